@@ -1,0 +1,4 @@
+kind: board
+name: local
+description: The machine that boardrig runs on.
+local: {}

@@ -1,0 +1,52 @@
+//! Cooperative cancellation: everything that waits looks at a token at least every `Cancel::POLL`.
+
+use super::{Error, Result};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+#[derive(Clone, Debug, Default)]
+pub struct Cancel {
+    flag: Arc<AtomicBool>,
+    parent: Option<Arc<Cancel>>,
+}
+
+impl Cancel {
+    pub const POLL: Duration = Duration::from_millis(50);
+
+    /// A token that SIGINT, SIGTERM and SIGHUP cancel.
+    pub fn on_signals() -> std::io::Result<Self> {
+        use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+        let cancel = Cancel::default();
+        for signal in [SIGINT, SIGTERM, SIGHUP] {
+            signal_hook::flag::register(signal, cancel.flag.clone())?;
+        }
+        Ok(cancel)
+    }
+
+    /// A token that follows this one, and can also be cancelled alone.
+    pub fn child(&self) -> Self {
+        Cancel { flag: Arc::default(), parent: Some(Arc::new(self.clone())) }
+    }
+
+    pub fn cancel(&self) {
+        self.flag.store(true, Ordering::SeqCst);
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.flag.load(Ordering::SeqCst) || self.parent.as_ref().is_some_and(|parent| parent.is_cancelled())
+    }
+
+    pub fn check(&self) -> Result<()> {
+        if self.is_cancelled() { Err(Error::cancelled()) } else { Ok(()) }
+    }
+
+    pub fn sleep(&self, duration: Duration) -> Result<()> {
+        let start = Instant::now();
+        while let Some(left) = duration.checked_sub(start.elapsed()) {
+            self.check()?;
+            std::thread::sleep(left.min(Self::POLL));
+        }
+        self.check()
+    }
+}

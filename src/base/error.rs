@@ -1,0 +1,122 @@
+//! The one error type. Its class decides a task's status and the process's exit code.
+
+use super::Span;
+use std::fmt;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Who is to blame. When a run has several errors, the smallest class gives the exit code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Class {
+    Cancelled,
+    /// The command line, a recipe or the lock is wrong.
+    Usage,
+    /// The work itself failed.
+    Failed,
+    /// The work finished, and its result is not acceptable.
+    Gate,
+    /// A board, the container engine or the network failed.
+    Lab,
+}
+
+impl Class {
+    pub fn exit_code(self) -> u8 {
+        match self {
+            Class::Cancelled => 130,
+            Class::Usage => 2,
+            Class::Failed => 1,
+            Class::Gate => 3,
+            Class::Lab => 4,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Error {
+    pub class: Class,
+    pub message: String,
+    /// What to do next.
+    pub help: Option<String>,
+    /// The place in a recipe that is at fault.
+    pub span: Option<Span>,
+}
+
+impl Error {
+    pub fn new(class: Class, message: impl Into<String>) -> Self {
+        Error { class, message: message.into(), help: None, span: None }
+    }
+
+    pub fn usage(message: impl Into<String>) -> Self {
+        Error::new(Class::Usage, message)
+    }
+
+    pub fn failed(message: impl Into<String>) -> Self {
+        Error::new(Class::Failed, message)
+    }
+
+    pub fn lab(message: impl Into<String>) -> Self {
+        Error::new(Class::Lab, message)
+    }
+
+    pub fn cancelled() -> Self {
+        Error::new(Class::Cancelled, "cancelled before it finished")
+    }
+
+    pub fn help(mut self, help: impl Into<String>) -> Self {
+        self.help = Some(help.into());
+        self
+    }
+
+    /// Points at a recipe, unless the error already has a more precise place.
+    pub fn at(mut self, span: &Span) -> Self {
+        self.span.get_or_insert_with(|| span.clone());
+        self
+    }
+
+    pub fn with_class(mut self, class: Class) -> Self {
+        self.class = class;
+        self
+    }
+
+    /// Puts what was being done in front of the message.
+    pub fn during(mut self, action: impl fmt::Display) -> Self {
+        self.message = format!("{action}: {}", self.message);
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Turns a library's error into a failure that says what was being done, followed by the chain of causes.
+pub trait Context<T> {
+    fn context<S: fmt::Display>(self, action: impl FnOnce() -> S) -> Result<T>;
+}
+
+impl<T, E: std::error::Error + 'static> Context<T> for Result<T, E> {
+    fn context<S: fmt::Display>(self, action: impl FnOnce() -> S) -> Result<T> {
+        self.map_err(|cause| from_cause(&cause).during(action()))
+    }
+}
+
+fn from_cause(cause: &(dyn std::error::Error + 'static)) -> Error {
+    let io = cause.downcast_ref::<std::io::Error>();
+    let ours = cause.downcast_ref::<Error>().or_else(|| io?.get_ref()?.downcast_ref());
+    if let Some(ours) = ours {
+        return ours.clone();
+    }
+    let mut chain: Vec<String> = std::iter::successors(Some(cause), |e| e.source()).map(|e| e.to_string()).collect();
+    chain.dedup_by(|inner, outer| outer.contains(inner.as_str()));
+    let error = Error::failed(chain.join(": "));
+    match io.map(std::io::Error::kind) {
+        Some(std::io::ErrorKind::StorageFull | std::io::ErrorKind::QuotaExceeded) => {
+            error.help("the disk is full: free some space, for example with `boardrig gc`, and run again")
+        }
+        _ => error,
+    }
+}

@@ -1,0 +1,107 @@
+//! File operations that stay correct when a process dies or another one runs beside it.
+
+use super::{Cancel, Context, Error, HashingWriter, Monitor, Result};
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+pub fn create_dir(path: &Path) -> Result<()> {
+    fs::create_dir_all(path).context(|| format!("cannot create {}", path.display()))
+}
+
+/// Runs an operation that makes `path`, creating the parent folders only if they turn out to be missing.
+pub fn with_parents<T>(path: &Path, make: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    match (make(), path.parent()) {
+        (Err(error), Some(parent)) if error.kind() == io::ErrorKind::NotFound => {
+            fs::create_dir_all(parent)?;
+            make()
+        }
+        (result, _) => result,
+    }
+}
+
+/// Replaces a file so that a reader, or a crash, sees the old content or the new and nothing between.
+pub fn write_atomic(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+    let write = || -> io::Result<()> {
+        let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        fs::create_dir_all(parent)?;
+        let mut file = tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o666)).tempfile_in(parent)?;
+        file.write_all(content.as_ref())?;
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        Ok(())
+    };
+    write().context(|| format!("cannot write {}", path.display()))
+}
+
+/// Removes a file or a folder, including folders that a script made read-only. A missing path is no error.
+pub fn remove(path: &Path) -> io::Result<()> {
+    match fs::remove_dir_all(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        Err(error) if error.kind() == io::ErrorKind::NotADirectory => fs::remove_file(path),
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            unlock_folders(path)?;
+            fs::remove_dir_all(path)
+        }
+        result => result,
+    }
+}
+
+fn unlock_folders(path: &Path) -> io::Result<()> {
+    if fs::symlink_metadata(path)?.is_dir() {
+        fs::set_permissions(path, fs::Permissions::from_mode(0o700))?;
+        for entry in fs::read_dir(path)? {
+            unlock_folders(&entry?.path())?;
+        }
+    }
+    Ok(())
+}
+
+/// Copies a stream, and returns its digest and size. Use `io::sink()` to hash alone.
+pub fn copy_hashing(mut from: impl Read, to: impl Write, cancel: &Cancel) -> io::Result<(super::Digest, u64)> {
+    const CHUNK: u64 = 8 << 20;
+    let mut hashing = HashingWriter::new(to);
+    let mut buffered = io::BufWriter::with_capacity(64 << 10, &mut hashing);
+    while io::copy(&mut from.by_ref().take(CHUNK), &mut buffered)? == CHUNK {
+        cancel.check().map_err(io::Error::other)?;
+    }
+    buffered.into_inner().map_err(io::IntoInnerError::into_error)?;
+    Ok(hashing.finish())
+}
+
+pub fn open_lock_file(path: &Path) -> Result<File> {
+    with_parents(path, || File::options().create(true).truncate(false).write(true).open(path))
+        .context(|| format!("cannot open {}", path.display()))
+}
+
+/// Takes an exclusive lock that ends when the returned file is dropped, or when the process dies.
+/// While another holds it, the task's status says that it is `waiting_for` something.
+pub fn lock(path: &Path, waiting_for: &str, monitor: &Monitor) -> Result<File> {
+    let file = open_lock_file(path)?;
+    let mut told = false;
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            Err(TryLockError::Error(error)) => return Err(error).context(|| format!("cannot lock {}", path.display())),
+            Err(TryLockError::WouldBlock) if told => monitor.cancel.sleep(Cancel::POLL)?,
+            Err(TryLockError::WouldBlock) => {
+                monitor.status(format!("waiting for {waiting_for}"));
+                told = true;
+            }
+        }
+    }
+}
+
+/// The folder for downloads and toolchains, which all of a user's projects share.
+pub fn user_cache() -> Result<PathBuf> {
+    let stated = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let base = stated.or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    base.map(|base| base.join("boardrig"))
+        .ok_or_else(|| Error::usage("this account has no home folder for the cache").help("set XDG_CACHE_HOME"))
+}
+
+/// Where a program is on `PATH`.
+pub fn find_program(name: &str) -> Option<PathBuf> {
+    which::which(name).ok()
+}

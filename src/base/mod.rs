@@ -1,0 +1,28 @@
+//! What every other module needs: errors, digests, cancellation, task logs and child processes.
+
+mod cancel;
+mod digest;
+mod error;
+pub mod fs;
+mod log;
+mod monitor;
+pub mod process;
+mod span;
+pub mod text;
+
+pub use cancel::Cancel;
+pub use digest::{Digest, HashingWriter};
+pub use error::{Class, Context, Error, Result};
+pub use log::Log;
+pub use monitor::{Monitor, Notice};
+pub use span::{SourceFile, Span};
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// 2020-01-01, the time that reproducible tools put into their outputs.
+pub const SOURCE_DATE_EPOCH: u64 = 1_577_836_800;
+
+/// Locks a mutex even if a holder panicked: that panic is already reported as its task's failure.
+pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

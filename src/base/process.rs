@@ -1,0 +1,145 @@
+//! Child processes that cannot outlive their task.
+//!
+//! Each child leads a process group of its own, so the terminal's Ctrl-C reaches boardrig alone, and a tool that
+//! swallows the signal and exits 0 cannot pass for finished. What leaves its group, as a daemon does, is found
+//! through `/proc`.
+
+use super::{Cancel, Context, Error, Monitor, Result, text};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process, kill_process_group, pidfd_open};
+use std::io::{self, PipeReader, Read};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+/// Runs a command with its stdout and stderr in the task's log.
+pub fn run(command: Command, timeout: Option<Duration>, monitor: &Monitor) -> Result<ExitStatus> {
+    supervise(command, timeout, monitor, None)
+}
+
+/// Runs a helper program and returns its stdout; stderr goes to the log. A failure quotes the log's last line.
+pub fn capture(command: Command, timeout: Option<Duration>, monitor: &Monitor) -> Result<String> {
+    let program = command.get_program().to_string_lossy().into_owned();
+    let mut stdout = Vec::new();
+    let status = supervise(command, timeout, monitor, Some(&mut stdout))?;
+    if !status.success() {
+        let last = monitor.log.tail(1).pop().map(|line| format!(": {line}")).unwrap_or_default();
+        return Err(Error::failed(format!("{program} {}{last}", describe(status))));
+    }
+    Ok(String::from_utf8_lossy(&stdout).into_owned())
+}
+
+/// How a process ended, as the rest of a sentence.
+pub fn describe(status: ExitStatus) -> String {
+    match (status.code(), status.signal()) {
+        (Some(code), _) => format!("exited with status {code}"),
+        (None, signal) => {
+            format!("was killed by {}", signal.and_then(signal_hook::low_level::signal_name).unwrap_or("a signal"))
+        }
+    }
+}
+
+pub fn timed_out(limit: Duration) -> Error {
+    Error::failed(format!("timed out after {}", text::duration(limit))).help("raise `timeout` if the work needs longer")
+}
+
+fn supervise(
+    mut command: Command,
+    timeout: Option<Duration>,
+    monitor: &Monitor,
+    mut captured: Option<&mut Vec<u8>>,
+) -> Result<ExitStatus> {
+    monitor.cancel.check()?;
+    let program = command.get_program().to_string_lossy().into_owned();
+    let (mut child, mut pipes) = spawn(&mut command, captured.is_some()).context(|| format!("cannot run {program}"))?;
+    drop(command);
+    let pid = Pid::from_child(&child);
+    // Readable once the child has ended. Kernels before 5.3 lack it, and notice at the next poll.
+    let ended = pidfd_open(pid, PidfdFlags::empty()).ok();
+    let start = Instant::now();
+    let mut buffer = [0; 16 << 10];
+    let mut pump = |pipes: &mut Vec<(PipeReader, bool)>, wait: Duration| {
+        let mut fds: Vec<PollFd> = pipes.iter().map(|(pipe, _)| PollFd::new(pipe, PollFlags::IN)).collect();
+        fds.extend(ended.iter().map(|fd| PollFd::new(fd, PollFlags::IN)));
+        let _ = poll(&mut fds, Timespec::try_from(wait).ok().as_ref());
+        let ready: Vec<bool> = fds.iter().take(pipes.len()).map(|fd| !fd.revents().is_empty()).collect();
+        let mut flags = ready.iter();
+        pipes.retain_mut(|(pipe, is_stdout)| {
+            if flags.next() != Some(&true) {
+                return true;
+            }
+            let read = pipe.read(&mut buffer).unwrap_or(0);
+            match &mut captured {
+                Some(captured) if *is_stdout => captured.extend_from_slice(&buffer[..read]),
+                _ => monitor.log.write(&buffer[..read]),
+            }
+            read > 0
+        });
+        ready.contains(&true)
+    };
+    let outcome = loop {
+        pump(&mut pipes, Cancel::POLL);
+        if let Some(status) = child.try_wait().transpose() {
+            break status.context(|| format!("cannot wait for {program}"));
+        }
+        let late = timeout.filter(|limit| start.elapsed() > *limit).map(timed_out);
+        if let Some(error) = monitor.cancel.check().err().or(late) {
+            kill_tree(pid);
+            let _ = child.wait();
+            break Err(error);
+        }
+    };
+    let _ = kill_process_group(pid, Signal::KILL);
+    // A pipe holds at most 1 MiB; more than that comes from a daemon, which is not waited for.
+    for _ in 0..256 {
+        if pipes.is_empty() || !pump(&mut pipes, Duration::ZERO) {
+            break;
+        }
+    }
+    monitor.cancel.check()?;
+    outcome
+}
+
+/// Starts the command, and returns its pipes, each with whether it carries stdout alone.
+fn spawn(command: &mut Command, separate: bool) -> io::Result<(Child, Vec<(PipeReader, bool)>)> {
+    let (errors, errors_end) = io::pipe()?;
+    let mut pipes = vec![(errors, false)];
+    if separate {
+        let (output, output_end) = io::pipe()?;
+        pipes.push((output, true));
+        command.stdout(output_end);
+    } else {
+        command.stdout(errors_end.try_clone()?);
+    }
+    Ok((command.stderr(errors_end).stdin(Stdio::null()).process_group(0).spawn()?, pipes))
+}
+
+/// Kills a process and all that descend from it. Each is stopped first, so that none forks out of reach.
+pub fn kill_tree(root: Pid) {
+    let _ = kill_process(root, Signal::STOP);
+    children(root).into_iter().for_each(kill_tree);
+    let _ = kill_process(root, Signal::KILL);
+}
+
+/// Makes orphaned descendants children of this process, where `kill_orphans` finds them.
+pub fn adopt_orphans() {
+    let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
+}
+
+/// Kills every remaining descendant of this process.
+pub fn kill_orphans() {
+    children(rustix::process::getpid()).into_iter().for_each(kill_tree);
+}
+
+fn children(parent: Pid) -> Vec<Pid> {
+    let parent_of = |pid: i32| -> Option<i32> {
+        let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+        stat.rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok()
+    };
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .filter(|pid| parent_of(*pid) == Some(parent.as_raw_pid()))
+        .filter_map(Pid::from_raw)
+        .collect()
+}

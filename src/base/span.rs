@@ -1,0 +1,64 @@
+//! Positions in the files that users write.
+
+use std::fmt;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub struct SourceFile {
+    /// The name that messages show.
+    pub name: String,
+    /// The folder that the file's relative paths start from.
+    pub dir: PathBuf,
+    /// Whether the file is embedded in the binary.
+    pub catalog: bool,
+    pub text: String,
+}
+
+#[derive(Clone)]
+pub struct Span {
+    pub file: Arc<SourceFile>,
+    /// Byte offsets into the file's text.
+    pub range: Range<usize>,
+}
+
+impl Span {
+    /// Line and column, both counted from 1.
+    pub fn position(&self) -> (usize, usize) {
+        let before = self.file.text.get(..self.range.start).unwrap_or(&self.file.text);
+        let line_start = before.rfind('\n').map_or(0, |at| at + 1);
+        (before.matches('\n').count() + 1, before[line_start..].chars().count() + 1)
+    }
+
+    /// The place of `value[part]`, where `value` is the decoded form of this span. YAML quoting and indentation shift
+    /// offsets, so the part is found again by its text; if it cannot be, the whole span is kept.
+    pub fn narrow(&self, value: &str, part: Range<usize>) -> Span {
+        let found = || {
+            let needle = value.get(part.clone())?.lines().next().filter(|line| !line.is_empty())?;
+            let earlier = value[..part.start].matches(needle).count();
+            let (offset, _) = self.file.text.get(self.range.clone())?.match_indices(needle).nth(earlier)?;
+            let start = self.range.start + offset;
+            Some(start..start + needle.len())
+        };
+        Span { file: self.file.clone(), range: found().unwrap_or_else(|| self.range.clone()) }
+    }
+}
+
+impl PartialEq for Span {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.file, &other.file) && self.range == other.range
+    }
+}
+
+impl fmt::Display for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (line, column) = self.position();
+        write!(f, "{}:{line}:{column}", self.file.name)
+    }
+}
+
+impl fmt::Debug for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

@@ -1,0 +1,63 @@
+//! Small pieces of wording that many messages share.
+
+use std::time::Duration;
+
+/// The candidate that a misspelt word most likely meant.
+pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let word = word.to_lowercase();
+    candidates
+        .into_iter()
+        .map(|candidate| (strsim::normalized_damerau_levenshtein(&word, &candidate.to_lowercase()), candidate))
+        .filter(|(likeness, _)| *likeness >= 0.5)
+        .min_by(|a, b| b.0.total_cmp(&a.0))
+        .map(|(_, candidate)| candidate)
+}
+
+/// Help for an unknown word: the nearest candidate, or else the choice.
+pub fn suggest<S: AsRef<str>>(word: &str, candidates: impl IntoIterator<Item = S>) -> String {
+    let candidates: Vec<S> = candidates.into_iter().collect();
+    match nearest(word, candidates.iter().map(S::as_ref)) {
+        Some(nearest) => format!("did you mean `{nearest}`?"),
+        None if candidates.is_empty() => "none is defined here".to_owned(),
+        None => format!("choose from: {}", list(&candidates)),
+    }
+}
+
+/// Names separated by commas, cut short when there are very many.
+pub fn list<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> String {
+    const MOST: usize = 30;
+    let names: Vec<S> = names.into_iter().collect();
+    let shown = names.iter().take(MOST).map(S::as_ref).collect::<Vec<_>>().join(", ");
+    if names.len() > MOST { format!("{shown} and {} more", names.len() - MOST) } else { shown }
+}
+
+/// `1 file`, `2 files`.
+pub fn count(n: usize, noun: &str) -> String {
+    format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
+}
+
+/// A duration as a recipe would state it.
+pub fn duration(duration: Duration) -> String {
+    humantime::format_duration(duration).to_string()
+}
+
+/// A number to four significant digits, without an exponent.
+pub fn number(value: f64) -> String {
+    if value.fract() == 0.0 || !value.is_finite() {
+        return value.to_string();
+    }
+    let decimals = (3.0 - value.abs().log10().floor()).clamp(0.0, 12.0) as usize;
+    format!("{value:.decimals$}")
+}
+
+/// One shell word that stands for exactly this text. Always quoted: a bare `done` or `2` can be syntax.
+pub fn shell_word(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
+/// A tool's output as plain lines: no colour codes, and a carriage return ends a line.
+pub fn plain(output: &[u8]) -> String {
+    let text = String::from_utf8_lossy(output).replace("\r\n", "\n").replace('\r', "\n");
+    // The stripper drops every control character but the newline, and tabs separate columns.
+    text.split('\t').map(strip_ansi_escapes::strip_str).collect::<Vec<_>>().join("\t")
+}

@@ -1,0 +1,1 @@
+//! Reaches a board: its shell, its power and its lease.

@@ -1,0 +1,41 @@
+//! Errors and warnings as the user sees them.
+
+use crate::base::Error;
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+use serde_json::{Value, json};
+use std::io::Write;
+
+/// Writes a line to stderr, which may be closed.
+pub fn say(line: &str) {
+    let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+pub fn warning(message: &str) -> String {
+    format!("{} {message}", console::style("warning:").yellow().bold().for_stderr())
+}
+
+pub fn render(error: &Error) -> String {
+    let mut group = Group::with_title(Level::ERROR.primary_title(error.message.as_str()));
+    if let Some(span) = &error.span {
+        let text = span.file.text.as_str();
+        let start = text.floor_char_boundary(span.range.start);
+        let line_end = text[start..].find(['\r', '\n']).map_or(text.len(), |at| start + at);
+        let marked =
+            AnnotationKind::Primary.span(start..text.floor_char_boundary(span.range.end).clamp(start, line_end));
+        group = group.element(Snippet::source(text).path(span.file.name.as_str()).fold(true).annotation(marked));
+    }
+    if let Some(help) = &error.help {
+        group = group.element(Level::HELP.message(help.as_str()));
+    }
+    let renderer = if console::colors_enabled_stderr() { Renderer::styled() } else { Renderer::plain() };
+    let gap = if error.span.is_some() { "\n" } else { "" };
+    format!("{}{gap}", renderer.render(&[group]))
+}
+
+pub fn json(error: &Error) -> Value {
+    let span = error.span.as_ref();
+    let (line, column) = span.map(|span| span.position()).unzip();
+    let snippet = span.zip(line).and_then(|(span, line)| span.file.text.lines().nth(line - 1));
+    let file = span.map(|span| &span.file.name);
+    json!({"message": error.message, "file": file, "line": line, "column": column, "snippet": snippet, "help": error.help})
+}

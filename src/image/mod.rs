@@ -1,0 +1,1 @@
+//! Partition tables, filesystems and block maps; writing to a card.

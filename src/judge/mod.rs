@@ -1,0 +1,1 @@
+//! Verdicts against a baseline, and their causes. Everything here is a pure function.

@@ -1,0 +1,1 @@
+//! Prepares and pins toolchains.

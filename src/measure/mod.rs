@@ -1,0 +1,5 @@
+//! The measurement protocol on a leased board.
+
+mod work;
+
+pub use work::{Cell, Command, Device, Need};

@@ -1,0 +1,80 @@
+//! What the farm is asked to do.
+
+use crate::base::{Error, Monitor, Result};
+use crate::recipe::{Benchmark, Board, BoardType, Kind, Parser, Project, Recipe, Script, Text, Typed};
+use crate::store::Inputs;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// One physical board, with everything that its recipes say of it.
+#[derive(Debug)]
+pub struct Device {
+    pub name: String,
+    pub board: Arc<Board>,
+    pub type_name: Option<String>,
+    /// The default type, for a board that names none.
+    pub board_type: Arc<BoardType>,
+}
+
+impl Device {
+    /// `recipe` is a board.
+    pub fn resolve(project: &Project, recipe: &Recipe) -> Result<Device> {
+        let unusable = |recipe: &Recipe| Error::usage(format!("{} has errors", recipe.id()));
+        let board = Board::of(recipe).ok_or_else(|| unusable(recipe))?.clone();
+        let type_name = board.board_type.as_ref();
+        let board_type =
+            match type_name.map(|name| project.find(name, &[Kind::BoardType], Some(&name.span))).transpose()? {
+                Some(recipe) => BoardType::of(recipe).ok_or_else(|| unusable(recipe))?.clone(),
+                None => Arc::default(),
+            };
+        Ok(Device {
+            name: recipe.name.value.clone(),
+            type_name: type_name.map(|name| name.value.clone()),
+            board,
+            board_type,
+        })
+    }
+
+    /// Whether it is the machine that builds.
+    pub fn is_local(&self) -> bool {
+        self.board.local.is_some()
+    }
+}
+
+/// A script for a board, and how to read its output.
+pub struct Command {
+    pub script: Script,
+    pub inputs: Inputs,
+    pub parser: Option<Arc<Parser>>,
+    pub timeout: Option<Duration>,
+}
+
+/// A version that a probe must report.
+#[derive(Clone, Debug)]
+pub struct Need {
+    pub probe: String,
+    /// Such as `>=1.24`.
+    pub version: Text,
+    /// Who asks, such as `backend hb-mapper (toolchain openexplorer)`.
+    pub by: String,
+}
+
+/// One cell of a benchmark, with all its inputs built.
+pub struct Cell {
+    pub id: String,
+    /// The benchmark's name.
+    pub benchmark: String,
+    /// For its `invocations`, `thermal`, `duration`, `setup` and `teardown`.
+    pub recipe: Arc<Benchmark>,
+    /// Any one of these will do.
+    pub boards: Vec<Arc<Device>>,
+    /// The board that measured the baseline.
+    pub preferred: Option<String>,
+    pub needs: Vec<Need>,
+    pub time: Command,
+    pub warmup: u32,
+    /// Run once, untimed; what it writes to `{{ out }}` is brought into the folder.
+    pub infer: Option<(Command, PathBuf)>,
+    pub monitor: Monitor,
+}

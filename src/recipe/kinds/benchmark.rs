@@ -1,0 +1,119 @@
+//! `kind: benchmark`, and the stages of a backend that run on a board.
+
+use super::step::check_script_names;
+use super::{ParserChoice, Requirement};
+use crate::base::Error;
+use crate::recipe::units::{Celsius, Duration, Percent};
+use crate::recipe::{At, Matrix, Node, Secrets, Shell, ShortOr, Text};
+use serde::Deserialize;
+use std::collections::BTreeMap;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Benchmark {
+    /// A type means any one board of that type; a board's name means that board.
+    pub boards: Vec<Text>,
+    /// Only boards that carry all of these are used.
+    pub labels: Vec<Text>,
+    pub matrix: Matrix,
+
+    // The general form.
+    pub run: Option<Text>,
+    pub shell: Shell,
+    pub inputs: BTreeMap<String, Text>,
+    pub params: BTreeMap<String, Node>,
+    pub env: BTreeMap<String, Text>,
+    pub secrets: Secrets,
+    pub templates: BTreeMap<String, Text>,
+    pub parse: Option<ParserChoice>,
+
+    // The model form.
+    pub models: Vec<Text>,
+    /// Narrows the backends that the boards' types have.
+    pub backends: Vec<Text>,
+    pub accuracy: Option<Accuracy>,
+
+    pub require: Vec<Requirement>,
+    /// Versions that a board's probes must report.
+    pub needs: BTreeMap<String, Text>,
+    pub setup: Option<Text>,
+    pub teardown: Option<Text>,
+    pub invocations: Option<At<ShortOr<u32, Adaptive>>>,
+    /// Samples dropped from the start of each invocation.
+    pub warmup: Option<u32>,
+    pub thermal: Option<Thermal>,
+    /// For one invocation.
+    pub timeout: Option<Duration>,
+    /// Soak mode: invoke for this long.
+    pub duration: Option<At<Duration>>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Adaptive {
+    pub min: u32,
+    pub max: u32,
+    pub until: Percent,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Thermal {
+    pub start_below: Option<Celsius>,
+    pub limit: Option<Celsius>,
+    pub wait: Option<Duration>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Accuracy {
+    pub dataset: Text,
+    pub count: Option<std::num::NonZeroU32>,
+    /// A score that the dataset must be able to give.
+    pub metric: Option<Text>,
+}
+
+/// A backend's `time` or `infer`.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Runner {
+    pub run: Text,
+    #[serde(default)]
+    pub shell: Shell,
+    #[serde(default)]
+    pub inputs: BTreeMap<String, Text>,
+    #[serde(default)]
+    pub params: BTreeMap<String, Node>,
+    #[serde(default)]
+    pub env: BTreeMap<String, Text>,
+    #[serde(default)]
+    pub templates: BTreeMap<String, Text>,
+    pub parse: Option<ParserChoice>,
+    /// For benchmarks that state none.
+    pub warmup: Option<u32>,
+    pub timeout: Option<Duration>,
+}
+
+impl Benchmark {
+    pub(super) fn check(&self, name: &Text, errors: &mut Vec<Error>) {
+        if let (Some(run), false) = (&self.run, self.models.is_empty()) {
+            errors.push(
+                run.error("a benchmark has `run` or `models`, not both")
+                    .help("with `models`, each backend supplies the command"),
+            );
+        }
+        if let Some(ShortOr::Long(parser)) = &self.parse {
+            parser.check(name, errors);
+        }
+        check_script_names(&self.inputs, &self.env, &self.secrets, &self.templates, name, errors);
+    }
+}
+
+impl Runner {
+    pub(super) fn check(&self, name: &Text, errors: &mut Vec<Error>) {
+        if let Some(ShortOr::Long(parser)) = &self.parse {
+            parser.check(name, errors);
+        }
+        check_script_names(&self.inputs, &self.env, &Secrets::default(), &self.templates, name, errors);
+    }
+}

@@ -1,0 +1,29 @@
+//! YAML to typed, validated recipes with source positions; templates; the embedded catalog.
+//!
+//! A recipe is checked here as far as it can be alone. What needs other recipes or a matrix cell is checked by `plan`.
+
+mod catalog;
+mod decode;
+mod kinds;
+mod load;
+mod matrix;
+mod project;
+mod reference;
+mod script;
+mod settings;
+mod shell;
+mod template;
+pub mod units;
+mod values;
+mod yaml;
+
+pub use catalog::CATALOG_LOCK;
+pub use kinds::*;
+pub use matrix::{Cell, Matrix, RESERVED_AXES};
+pub use project::{Project, Recipe};
+pub use reference::{Axes, Reference, cell_folder, file_name, inner_path, is_name, task_id};
+pub use script::{Rendered, Script, Shell, Words};
+pub use settings::Settings;
+pub use template::{Scope, is_template};
+pub use values::{At, Pattern, Secret, Secrets, ShortOr, Text};
+pub use yaml::Node;

@@ -1,0 +1,181 @@
+//! minijinja for recipes: strict about undefined names, and in scripts strict about values staying text.
+
+use super::Text;
+use super::shell::{self, MARK};
+use super::yaml::{self, Node};
+use crate::base::{Error, Result, text};
+use minijinja::value::{Object, ObjectRepr, Serde, Value, ValueKind};
+use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior};
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::{Arc, LazyLock};
+
+/// Bounds a runaway loop to a fraction of a second.
+const FUEL: u64 = 2_000_000;
+
+static PLAIN: LazyLock<Environment<'static>> = LazyLock::new(|| environment(false));
+static SCRIPT: LazyLock<Environment<'static>> = LazyLock::new(|| environment(true));
+
+/// The names that a template can use.
+#[derive(Clone, Debug, Default)]
+pub struct Scope(BTreeMap<&'static str, Value>);
+
+impl Scope {
+    pub fn with(mut self, name: &'static str, value: impl serde::Serialize) -> Self {
+        self.0.insert(name, Serde(value).into());
+        self
+    }
+
+    /// Renders a value that no shell will read.
+    pub fn text(&self, template: &Text) -> Result<Text> {
+        let value = if is_template(template) { self.render(&PLAIN, template)? } else { template.value.clone() };
+        Ok(Text { value, span: template.span.clone() })
+    }
+
+    /// Renders a shell script in which every value is quoted.
+    pub fn script(&self, template: &Text) -> Result<String> {
+        if !is_template(template) {
+            return Ok(template.value.clone());
+        }
+        shell::quote_values(&self.render(&SCRIPT, template)?).map_err(|misplaced| {
+            let spans =
+                SCRIPT.template_from_str(template).and_then(|compiled| compiled.render_with_spans(self.value()));
+            let spans = spans.map(|(_, spans)| spans).unwrap_or_default();
+            let source = spans.iter().find(|span| span.output_range().contains(&misplaced.offset));
+            let span = template.span.narrow(template, source.map_or(0..0, |span| span.source_range()));
+            Error::usage(format!("a value inside {} could be run as code", misplaced.place))
+                .at(&span)
+                .help("put the value in `env:` and write \"$NAME\" here; outside quotes, `{{ … }}` is already one word")
+        })
+    }
+
+    /// Renders every scalar in a tree of parameters.
+    pub fn tree(&self, node: &Node) -> Result<serde_json::Value> {
+        Ok(match &node.value {
+            yaml::Value::Scalar { text, .. } if is_template(text) => {
+                self.render(&PLAIN, &Text { value: text.to_string(), span: node.span.clone() })?.into()
+            }
+            yaml::Value::Scalar { text, plain } => yaml::typed(text, *plain),
+            yaml::Value::List(items) => items.iter().map(|item| self.tree(item)).collect::<Result<_>>()?,
+            yaml::Value::Map(entries) => {
+                let render =
+                    |(key, value): &(Node, Node)| Ok((key.text().unwrap_or_default().to_owned(), self.tree(value)?));
+                let sorted: BTreeMap<_, _> = entries.iter().map(render).collect::<Result<_>>()?;
+                sorted.into_iter().collect()
+            }
+        })
+    }
+
+    fn value(&self) -> Value {
+        Value::from(self.0.clone())
+    }
+
+    fn render(&self, environment: &Environment, template: &Text) -> Result<String> {
+        environment.render_str(template, self.value()).map_err(|cause| {
+            let span = template.span.narrow(template, cause.range().unwrap_or(0..0));
+            let detail = cause.detail().map(|detail| format!(": {detail}")).unwrap_or_default();
+            let error = Error::usage(format!("template: {}{detail}", cause.kind()));
+            match cause.kind() {
+                ErrorKind::UndefinedError => self.undefined(environment, template, &cause).unwrap_or(error),
+                ErrorKind::SyntaxError => {
+                    error.help("to keep `{{` or `{%` as text, put it between `{% raw %}` and `{% endraw %}`")
+                }
+                ErrorKind::OutOfFuel => error.help("the template loops too long"),
+                _ => error,
+            }
+            .at(&span)
+        })
+    }
+
+    /// Names the first part of a dotted name that does not exist, and what does.
+    fn undefined(&self, environment: &Environment, template: &Text, cause: &minijinja::Error) -> Option<Error> {
+        let line = template.lines().nth(cause.line()?.saturating_sub(1))?;
+        let mut names: Vec<String> =
+            environment.template_from_str(template).ok()?.undeclared_variables(true).into_iter().collect();
+        names.retain(|name| line.contains(name) && !environment.globals().any(|(global, _)| global == name));
+        names.sort_by_key(|name| line.find(name));
+        names.iter().find_map(|name| {
+            let mut value = self.value();
+            for part in name.split('.') {
+                match value.get_attr(part) {
+                    Ok(inner) if !inner.is_undefined() => value = inner,
+                    _ => {
+                        let keys = value.try_iter().ok().filter(|_| value.kind() == ValueKind::Map);
+                        let keys: Vec<String> = keys.into_iter().flatten().map(|key| key.to_string()).collect();
+                        let help = match keys.iter().find(|key| key.starts_with(&format!("{part}-"))) {
+                            Some(key) => format!("write a name that has a dash in brackets: `[\"{key}\"]`"),
+                            None => text::suggest(part, keys),
+                        };
+                        let start =
+                            cause.line().and_then(|_| template.find(line)).zip(line.find(name)).map(|(a, b)| a + b)?;
+                        let span = template.span.narrow(template, start..start + name.len());
+                        return Some(Error::usage(format!("`{name}` is undefined")).help(help).at(&span));
+                    }
+                }
+            }
+            None
+        })
+    }
+}
+
+pub fn is_template(text: &str) -> bool {
+    text.contains("{{") || text.contains("{%")
+}
+
+/// The result of `| raw`. minijinja's own safe strings will not do, since `tojson` and `escape` make them too.
+#[derive(Debug)]
+struct Raw(String);
+
+impl Object for Raw {
+    fn repr(self: &Arc<Self>) -> ObjectRepr {
+        ObjectRepr::Plain
+    }
+
+    fn render(self: &Arc<Self>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+fn environment(script: bool) -> Environment<'static> {
+    let mut environment = Environment::new();
+    let mut syntax = minijinja::syntax::SyntaxConfig::builder();
+    // `{#` must stay text for `${#x}`.
+    syntax.comment_delimiters("{%#", "#%}").keep_trailing_newline(true);
+    environment.set_syntax(syntax.build().expect("the delimiters are distinct"));
+    environment.set_undefined_behavior(UndefinedBehavior::Strict);
+    environment.set_auto_escape_callback(|_| AutoEscape::None);
+    environment.set_fuel(Some(FUEL));
+    environment.add_filter("raw", |value: &Value| Ok(Value::from_object(Raw(defined_words(value)?.join(" ")))));
+    // The built-in `join` lets an undefined item pass.
+    environment.add_filter("join", |value: &Value, between: Option<&str>| {
+        Ok(defined_words(value)?.join(between.unwrap_or("")))
+    });
+    environment.set_formatter(move |out, _, value| {
+        let mut words = words(value)?;
+        if script && value.downcast_object_ref::<Raw>().is_none() {
+            words.iter_mut().for_each(|word| *word = format!("{MARK}{}{MARK}", word.replace(MARK, "")));
+        }
+        Ok(out.write_str(&words.join(" "))?)
+    });
+    environment
+}
+
+/// A value as words: one for a scalar, one per item for a list, and none for `x if false`.
+fn words(value: &Value) -> Result<Vec<String>, minijinja::Error> {
+    match value.kind() {
+        ValueKind::Undefined => Ok(Vec::new()),
+        ValueKind::None => Ok(vec![String::new()]),
+        ValueKind::Bool => Ok(vec![value.is_true().to_string()]),
+        ValueKind::Seq | ValueKind::Iterable => {
+            Ok(value.try_iter()?.map(|item| defined_words(&item)).collect::<Result<Vec<_>, _>>()?.concat())
+        }
+        ValueKind::Map => {
+            Err(minijinja::Error::new(ErrorKind::InvalidOperation, "a map is not text; name a key, or use `| tojson`"))
+        }
+        _ => Ok(vec![value.to_string()]),
+    }
+}
+
+fn defined_words(value: &Value) -> Result<Vec<String>, minijinja::Error> {
+    if value.is_undefined() { Err(ErrorKind::UndefinedError.into()) } else { words(value) }
+}

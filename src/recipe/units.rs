@@ -1,0 +1,93 @@
+//! Quantities that carry their unit in a recipe.
+
+use serde::Deserialize;
+
+/// `90s`, `10m`, `1h 30m`.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Duration(pub std::time::Duration);
+
+/// `64MiB`, `16GB`, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Size(pub u64);
+
+/// `55C`.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Celsius(pub f64);
+
+/// `2%`, as the fraction 0.02.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Percent(pub f64);
+
+/// A longer duration would overflow a deadline.
+const TEN_YEARS: std::time::Duration = std::time::Duration::from_secs(10 * 365 * 24 * 3600);
+
+fn duration(text: &str) -> Option<Duration> {
+    // In lower case, because humantime reads `10M` as ten months.
+    humantime::parse_duration(&text.to_lowercase()).ok().filter(|duration| *duration <= TEN_YEARS).map(Duration)
+}
+
+fn size(text: &str) -> Option<Size> {
+    // A bare `64M` is binary to some tools and decimal to others.
+    let bytes = text.parse::<bytesize::ByteSize>().ok().filter(|_| text.ends_with(['B', 'b']))?;
+    Some(Size(bytes.as_u64())).filter(|size| size.0 < 1 << 60)
+}
+
+fn celsius(text: &str) -> Option<Celsius> {
+    finite(text.strip_suffix(['C', 'c'])?.trim_end_matches('°')).map(Celsius)
+}
+
+fn percent(text: &str) -> Option<Percent> {
+    finite(text.strip_suffix('%')?).filter(|value| *value >= 0.0).map(|value| Percent(value / 100.0))
+}
+
+fn finite(text: &str) -> Option<f64> {
+    text.trim().parse().ok().filter(|value: &f64| value.is_finite())
+}
+
+macro_rules! quantity {
+    ($name:ident, $parse:ident, $what:literal, $examples:literal) => {
+        impl std::str::FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                $parse(text.trim())
+                    .ok_or_else(|| format!("`{text}` is not {}; write it with a unit, like {}", $what, $examples))
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = String;
+
+            fn try_from(text: String) -> Result<Self, String> {
+                text.parse()
+            }
+        }
+    };
+}
+
+quantity!(Duration, duration, "a duration", "`90s` or `10m`");
+quantity!(Size, size, "a size", "`64MiB` or `16GB`");
+quantity!(Celsius, celsius, "a temperature", "`55C`");
+quantity!(Percent, percent, "a percentage", "`2%`");
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quantities_need_an_unambiguous_unit() {
+        assert_eq!("10M".parse(), Ok(Duration(std::time::Duration::from_secs(600))));
+        assert_eq!("1.5s".parse(), Ok(Duration(std::time::Duration::from_millis(1500))));
+        assert_eq!("64 MiB".parse(), Ok(Size(64 << 20)));
+        assert_eq!("16GB".parse(), Ok(Size(16_000_000_000)));
+        assert_eq!("55 °C".parse(), Ok(Celsius(55.0)));
+        assert!("90".parse::<Duration>().is_err());
+        assert!("64M".parse::<Size>().is_err());
+        assert!("55".parse::<Celsius>().is_err());
+        assert!("NaN%".parse::<Percent>().is_err());
+    }
+}

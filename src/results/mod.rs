@@ -1,0 +1,5 @@
+//! What was measured: its shape, and its history in SQLite.
+
+mod model;
+
+pub use model::*;

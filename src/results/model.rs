@@ -1,0 +1,210 @@
+//! One run and its measurements, as they are stored, exported and reported.
+
+use crate::base::{Class, Error};
+use crate::metrics::stats::{self, Estimate};
+use crate::recipe::{Axes, Better};
+use indexmap::IndexMap;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Run {
+    /// Such as `20260131-020000-7f3a`.
+    pub id: String,
+    pub started: Timestamp,
+    /// Both are absent while the run goes on, and if it was killed.
+    pub finished: Option<Timestamp>,
+    pub exit: Option<u8>,
+    /// As given on the command line, or the project's default.
+    pub targets: Vec<String>,
+    /// The version of boardrig.
+    pub version: String,
+    /// The `description` of the recipes involved, by id; a dataset's includes its licence.
+    pub descriptions: BTreeMap<String, String>,
+    /// Builds, downloads and toolchains that did not succeed, and why, by id.
+    pub failures: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Status {
+    Built,
+    Cached,
+    Measured,
+    Invalid,
+    Failed,
+    #[default]
+    Skipped,
+    Unsupported,
+    LabError,
+    Cancelled,
+}
+
+impl Status {
+    pub fn name(self) -> &'static str {
+        match self {
+            Status::Built => "built",
+            Status::Cached => "cached",
+            Status::Measured => "measured",
+            Status::Invalid => "invalid",
+            Status::Failed => "failed",
+            Status::Skipped => "skipped",
+            Status::Unsupported => "unsupported",
+            Status::LabError => "lab-error",
+            Status::Cancelled => "cancelled",
+        }
+    }
+
+    /// The status of a task that ended with this error.
+    pub fn of(error: &Error) -> Status {
+        match error.class {
+            Class::Cancelled => Status::Cancelled,
+            Class::Lab => Status::LabError,
+            Class::Usage | Class::Failed | Class::Gate => Status::Failed,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Flag {
+    // Why a result is invalid.
+    Throttled,
+    Overheated,
+    Rebooted,
+    Undervoltage,
+    Implausible,
+    // What it is.
+    Emulated,
+    Simulated,
+    Estimated,
+    Published,
+    Unpinned,
+    /// Made with a tool that is declared not to give the same bytes twice.
+    Irreproducible,
+}
+
+impl Flag {
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
+    pub fn invalidates(self) -> bool {
+        self <= Flag::Implausible
+    }
+}
+
+/// One cell of a benchmark, whether or not it could be measured.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Measurement {
+    /// The task's id.
+    pub id: String,
+    pub benchmark: String,
+    pub axes: Axes,
+    /// The physical board; the `board` axis may name a type.
+    pub board: Option<String>,
+    pub board_type: Option<String>,
+    /// The board type's `price`.
+    pub price: Option<f64>,
+    pub status: Status,
+    pub error: Option<String>,
+    pub help: Option<String>,
+    /// The `require` conditions that did not hold, each as a sentence.
+    pub unmet: Vec<String>,
+    pub flags: BTreeSet<Flag>,
+    pub started: Timestamp,
+    pub seconds: f64,
+    pub metrics: IndexMap<String, Metric>,
+    /// Empty on a board without sensors. A reading that failed is left out, never stored as 0.
+    pub telemetry: Vec<Series>,
+    /// Stretches during which the board throttled, in seconds since `started`.
+    pub throttled: Vec<(f64, f64)>,
+    /// What the board said of itself: `arch`, `cpu`, `kernel`, `libc`, `probe.NAME`, `setting.PATH` and so on.
+    pub facts: BTreeMap<String, String>,
+    /// Everything upstream, by id: a version or a digest that changes when the thing does.
+    pub pins: BTreeMap<String, String>,
+    /// Keys of the cached builds upstream, which `gc` keeps for a baseline.
+    pub builds: Vec<String>,
+    /// Kernel messages that appeared while measuring.
+    pub kernel_log: Vec<String>,
+    /// What a reader should know, such as clock skew, a sensor's guessed unit, or a retry on another board.
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Metric {
+    /// The median of the invocations' medians, or a score over `n` samples of a dataset.
+    pub value: f64,
+    /// The 95% interval.
+    pub low: Option<f64>,
+    pub high: Option<f64>,
+    pub n: usize,
+    pub unit: Option<String>,
+    pub better: Option<Better>,
+    /// What one sample is, if not a single run: `mean`, `median`, `min`.
+    pub statistic: Option<String>,
+    /// What was timed, or the dataset that was scored.
+    pub scope: Option<String>,
+    /// `simulated` or `estimated`, where that holds for this figure and not for the whole measurement.
+    pub flag: Option<Flag>,
+    pub invocations: Vec<Invocation>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Invocation {
+    /// Seconds since the measurement's `started`, by the clock of the machine that runs boardrig.
+    pub start: f64,
+    pub end: f64,
+    /// The samples dropped as warm-up; the first is the cold start.
+    pub warmup: Vec<f64>,
+    pub samples: Vec<f64>,
+}
+
+impl Metric {
+    /// `None` if no invocation has a sample.
+    pub fn from_invocations(invocations: Vec<Invocation>) -> Option<Metric> {
+        let medians: Vec<f64> =
+            invocations.iter().filter_map(|invocation| stats::median(&invocation.samples)).collect();
+        Some(Metric { invocations, ..stats::median_estimate(&medians)?.into() })
+    }
+}
+
+impl From<Estimate> for Metric {
+    fn from(estimate: Estimate) -> Self {
+        let (low, high) = estimate.interval.unzip();
+        Metric { value: estimate.value, low, high, n: estimate.n, ..Metric::default() }
+    }
+}
+
+/// One sensor's readings.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Series {
+    pub name: String,
+    pub quantity: Quantity,
+    /// Seconds since the measurement's `started`, and the value in the quantity's unit.
+    pub points: Vec<(f64, f64)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Quantity {
+    /// °C.
+    Temperature,
+    /// MHz.
+    Clock,
+    /// Percent.
+    Load,
+    /// MiB in use.
+    Memory,
+    /// W.
+    Power,
+    /// 1 while the condition holds, else 0.
+    Throttle,
+    Undervoltage,
+    Other,
+}

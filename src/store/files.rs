@@ -1,0 +1,114 @@
+//! A set of files known by content, wherever their bytes are kept.
+
+use crate::base::{Cancel, Context, Digest, Error, Result, fs};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+/// All that a build can see of a file. Times, owners and other mode bits are left out on purpose.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Entry {
+    File { sha256: Digest, size: u64, executable: bool },
+    Link { target: String },
+    Folder,
+}
+
+/// Entries by relative path. A folder sorts before its content.
+pub type Tree = BTreeMap<String, Entry>;
+
+#[derive(Clone, Debug)]
+pub struct Item {
+    pub entry: Entry,
+    /// Where a file's bytes are: in a store, or among the user's files, which may change at any moment.
+    pub from: PathBuf,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Files(pub BTreeMap<String, Item>);
+
+/// The content of each input's folder, by the input's name.
+pub type Inputs = BTreeMap<String, Files>;
+
+impl Files {
+    pub fn tree(&self) -> Tree {
+        self.0.iter().map(|(path, item)| (path.clone(), item.entry.clone())).collect()
+    }
+
+    /// Stands for every name, content, executable bit and link target.
+    pub fn digest(&self) -> Digest {
+        Digest::of_json(&self.0.iter().map(|(path, item)| (path, &item.entry)).collect::<Vec<_>>())
+    }
+
+    /// The total size of the files, in bytes.
+    pub fn size(&self) -> u64 {
+        self.0.values().map(|item| if let Entry::File { size, .. } = item.entry { size } else { 0 }).sum()
+    }
+
+    /// The file or folder at `path`, as the only top-level entry and under its last name.
+    pub fn select(&self, path: &str) -> Option<Files> {
+        let start = path.rfind('/').map_or(0, |slash| slash + 1);
+        let folder = format!("{path}/");
+        let below = self.0.range(folder.clone()..).take_while(|(other, _)| other.starts_with(&folder));
+        let chosen = self.0.get_key_value(path).into_iter().chain(below);
+        Some(Files(chosen.map(|(path, item)| (path[start..].to_owned(), item.clone())).collect()))
+            .filter(|files| !files.0.is_empty())
+    }
+
+    /// Adds other files inside a new top-level folder.
+    pub fn add_folder(&mut self, folder: &str, content: Files) {
+        self.0.insert(folder.to_owned(), Item { entry: Entry::Folder, from: PathBuf::new() });
+        self.0.extend(content.0.into_iter().map(|(path, item)| (format!("{folder}/{path}"), item)));
+    }
+
+    /// Copies everything into `dir`, which is created. The copies are the caller's to change.
+    pub fn copy_to(&self, dir: &Path, cancel: &Cancel) -> Result<()> {
+        fs::create_dir(dir)?;
+        self.0.iter().try_for_each(|(path, item)| item.create(&dir.join(path), cancel))
+    }
+}
+
+impl Item {
+    /// Makes this entry at a path where nothing is yet. A file gets a fixed time, which tools such as tar record.
+    pub fn create(&self, path: &Path, cancel: &Cancel) -> Result<()> {
+        let creating = || format!("cannot create {}", path.display());
+        match &self.entry {
+            Entry::Folder => fs::create_dir(path),
+            Entry::Link { target } => {
+                fs::with_parents(path, || std::os::unix::fs::symlink(target, path)).context(creating)
+            }
+            Entry::File { executable, .. } => {
+                let mode = if *executable { 0o755 } else { 0o644 };
+                let open = || File::options().write(true).create_new(true).mode(mode).open(path);
+                let file = fs::with_parents(path, open).context(creating)?;
+                self.write_to(&file, cancel)?;
+                file.set_modified(fixed_time()).context(creating)
+            }
+        }
+    }
+
+    /// Streams a file's bytes, and fails unless they are the ones that were hashed. Without this check, a file edited
+    /// during a run would have its result stored under the old content's key.
+    pub fn write_to(&self, to: impl Write, cancel: &Cancel) -> Result<()> {
+        let Entry::File { sha256, size, .. } = &self.entry else { return Ok(()) };
+        let copying = || format!("cannot copy {}", self.from.display());
+        let from = std::io::Read::take(File::open(&self.from).context(copying)?, *size);
+        if fs::copy_hashing(from, to, cancel).context(copying)?.0 == *sha256 {
+            return Ok(());
+        }
+        if super::blobs::discard_if_blob(&self.from, sha256) {
+            let error = Error::failed(format!("the stored file {} was damaged, and has been removed", sha256.short()));
+            return Err(error.help("run again to rebuild or fetch it"));
+        }
+        Err(Error::failed(format!("{} changed while boardrig was reading it", self.from.display())).help("run again"))
+    }
+}
+
+/// The time of every stored file and every copy of one: `SOURCE_DATE_EPOCH`.
+pub(super) fn fixed_time() -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_secs(crate::base::SOURCE_DATE_EPOCH)
+}

@@ -1,0 +1,197 @@
+//! Runs the real binary on a throwaway project.
+#![allow(dead_code, reason = "each test program uses a part of this")]
+
+use serde_json::Value;
+use std::fs;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_boardrig");
+
+/// A project in `project/`, with its own `home/` and `cache/` beside it.
+pub struct Rig {
+    pub dir: tempfile::TempDir,
+    pub env: Vec<(String, String)>,
+}
+
+impl Rig {
+    /// A project whose `recipes/main.yaml` is `recipes`.
+    pub fn new(recipes: &str) -> Rig {
+        let rig = Rig::empty();
+        rig.write("boardrig.yaml", "format: 1\n");
+        rig.recipes(recipes);
+        rig
+    }
+
+    pub fn empty() -> Rig {
+        let rig = Rig { dir: tempfile::Builder::new().prefix("boardrig-test-").tempdir().unwrap(), env: Vec::new() };
+        fs::create_dir(rig.root()).unwrap();
+        fs::create_dir(rig.outside("home")).unwrap();
+        rig
+    }
+
+    pub fn root(&self) -> PathBuf {
+        self.dir.path().join("project")
+    }
+
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.root().join(relative)
+    }
+
+    /// A path beside the project, for what scripts and tests tell each other.
+    pub fn outside(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    /// Replaces `recipes/main.yaml`. `@TMP@` stands for the folder that `outside` points into.
+    pub fn recipes(&self, text: &str) {
+        self.write("recipes/main.yaml", text.replace("@TMP@", self.dir.path().to_str().unwrap()));
+    }
+
+    pub fn write(&self, relative: &str, content: impl AsRef<[u8]>) {
+        let path = self.path(relative);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+
+    #[track_caller]
+    pub fn read(&self, relative: &str) -> String {
+        fs::read_to_string(self.path(relative)).unwrap_or_else(|cause| panic!("{relative}: {cause}"))
+    }
+
+    pub fn set_env(&mut self, name: &str, value: impl ToString) {
+        self.env.push((name.to_owned(), value.to_string()));
+    }
+
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(BINARY);
+        command.args(args).current_dir(self.root()).stdin(Stdio::null()).env_remove("SSH_AUTH_SOCK");
+        command.env("XDG_CACHE_HOME", self.outside("cache")).env("HOME", self.outside("home")).envs(self.env.clone());
+        command
+    }
+
+    pub fn run(&self, args: &[&str]) -> Outcome {
+        self.start(args).wait()
+    }
+
+    /// Runs with `--json`, and expects this exit code.
+    #[track_caller]
+    pub fn json(&self, args: &[&str], exit: i32) -> Outcome {
+        self.run(&[args, &["--json"]].concat()).exits(exit)
+    }
+
+    pub fn start(&self, args: &[&str]) -> Running {
+        Running::new(self.command(args))
+    }
+}
+
+/// A process that is killed if the test ends first.
+pub struct Running {
+    pub child: Child,
+    stdout: tempfile::NamedTempFile,
+    stderr: tempfile::NamedTempFile,
+}
+
+impl Running {
+    pub fn new(mut command: Command) -> Running {
+        let (stdout, stderr) = (tempfile::NamedTempFile::new().unwrap(), tempfile::NamedTempFile::new().unwrap());
+        command.stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap()).process_group(0);
+        Running { child: command.spawn().unwrap(), stdout, stderr }
+    }
+
+    /// `name` is as `kill` takes it, such as `INT`.
+    pub fn signal(&self, name: &str) {
+        let sent = Command::new("sh").args(["-c", &format!("kill -{name} {}", self.child.id())]).status().unwrap();
+        assert!(sent.success(), "the process has ended already: {}", self.stderr());
+    }
+
+    pub fn stderr(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.stderr.path()).unwrap()).into_owned()
+    }
+
+    pub fn wait(mut self) -> Outcome {
+        let code = self.child.wait().unwrap().code();
+        let stdout = String::from_utf8_lossy(&fs::read(self.stdout.path()).unwrap()).into_owned();
+        Outcome { code, stdout, stderr: self.stderr() }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+#[derive(Debug)]
+pub struct Outcome {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Outcome {
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "\n--- stdout\n{}\n--- stderr\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    /// Expects the text on stdout or stderr.
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        let found = self.stdout.contains(text) || self.stderr.contains(text);
+        assert!(found, "`{text}` is missing\n--- stdout\n{}\n--- stderr\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|cause| panic!("{cause}: {}\n{}", self.stdout, self.stderr))
+    }
+
+    #[track_caller]
+    pub fn tasks(&self) -> Vec<Value> {
+        self.json()["tasks"].as_array().expect("a list of tasks").clone()
+    }
+
+    #[track_caller]
+    pub fn task(&self, id: &str) -> Value {
+        self.tasks().into_iter().find(|task| task["id"] == id).unwrap_or_else(|| panic!("no task {id}: {}", self.stdout))
+    }
+
+    /// A text field of a task, or the empty string.
+    #[track_caller]
+    pub fn field(&self, id: &str, field: &str) -> String {
+        self.task(id)[field].as_str().unwrap_or_default().to_owned()
+    }
+
+    #[track_caller]
+    pub fn status(&self, id: &str) -> String {
+        self.field(id, "status")
+    }
+}
+
+/// Waits for something that must happen. The deadline only keeps a broken test from hanging.
+#[track_caller]
+pub fn wait_until(what: &str, mut happened: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !happened() {
+        assert!(start.elapsed() < Duration::from_secs(120), "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+#[track_caller]
+pub fn wait_for_file(path: &Path) {
+    wait_until(&format!("{} exists", path.display()), || path.exists());
+}
+
+/// Whether the process whose id is in this file still runs.
+pub fn is_alive(pid_file: &Path) -> bool {
+    let pid = fs::read_to_string(pid_file).unwrap();
+    let stat = fs::read_to_string(format!("/proc/{}/stat", pid.trim()));
+    stat.is_ok_and(|stat| !stat.rsplit_once(") ").unwrap().1.starts_with('Z'))
+}
