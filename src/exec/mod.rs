@@ -1,5 +1,6 @@
 //! Runs one script somewhere: on this machine, in a container, or on a board.
 
+pub mod container;
 mod host;
 mod job;
 

@@ -2,6 +2,7 @@
 
 mod benchmark;
 mod board;
+mod image;
 mod model;
 mod parser;
 mod pipeline;
@@ -12,6 +13,7 @@ mod toolchain;
 
 pub use benchmark::*;
 pub use board::*;
+pub use image::*;
 pub use model::*;
 pub use parser::*;
 pub use pipeline::*;
@@ -87,6 +89,7 @@ kinds! {
     "source" => Source,
     "toolchain" => Toolchain,
     "step" => Step,
+    "image" => Image,
     "dataset" => Dataset,
     "model" => Model,
     "backend" => Backend,
