@@ -25,6 +25,10 @@ pub struct Run {
     pub descriptions: BTreeMap<String, String>,
     /// Builds, downloads and toolchains that did not succeed, and why, by id.
     pub failures: BTreeMap<String, String>,
+    /// Gates that failed for no cell of this run, such as a baseline cell that vanished, each as a sentence.
+    pub failed_gates: Vec<String>,
+    /// Whether this holds figures imported from a publication, and was never run.
+    pub published: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -132,6 +136,66 @@ pub struct Measurement {
     pub kernel_log: Vec<String>,
     /// What a reader should know, such as clock skew, a sensor's guessed unit, or a retry on another board.
     pub notes: Vec<String>,
+    /// The name of the baseline that the verdicts refer to.
+    pub baseline: Option<String>,
+    /// What differs from the baseline's setup, such as `toolchain openexplorer 1.2.8 → 1.2.9`.
+    pub causes: Vec<String>,
+    /// The gates that this cell failed, each as a sentence.
+    pub failed_gates: Vec<String>,
+}
+
+impl Measurement {
+    /// Whether its figures may be ranked, judged or accepted as a baseline.
+    pub fn is_valid(&self) -> bool {
+        self.status == Status::Measured && !self.flags.iter().any(|flag| flag.invalidates())
+    }
+
+    /// The id without its kind.
+    pub fn name(&self) -> &str {
+        self.id.strip_prefix("benchmark/").unwrap_or(&self.id)
+    }
+
+    /// What makes a figure something else than a real board's measurement.
+    pub fn origin(&self, metric: &Metric) -> Option<Flag> {
+        let foreign = |flag: &Flag| (Flag::Emulated..=Flag::Published).contains(flag);
+        self.flags.iter().copied().chain(metric.flag).find(foreign)
+    }
+
+    /// The highest reading of any sensor of this quantity.
+    pub fn peak(&self, quantity: Quantity) -> Option<f64> {
+        let series = self.telemetry.iter().filter(|series| series.quantity == quantity);
+        series.flat_map(|series| &series.points).map(|(_, value)| *value).reduce(f64::max)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Regressed,
+    Inconclusive,
+    Improved,
+    New,
+    Unchanged,
+}
+
+impl Verdict {
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
+/// How a figure stands to its baseline.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Change {
+    /// The baseline's value, in the metric's unit.
+    pub from: f64,
+    /// Such as `+41%` or `-0.8pp`.
+    pub text: String,
+    /// As the pipeline states it.
+    pub gate: Option<String>,
+    /// Why the verdict is not what the size of the change suggests.
+    pub reason: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -152,6 +216,9 @@ pub struct Metric {
     /// `simulated` or `estimated`, where that holds for this figure and not for the whole measurement.
     pub flag: Option<Flag>,
     pub invocations: Vec<Invocation>,
+    /// Only for a gated metric.
+    pub verdict: Option<Verdict>,
+    pub change: Option<Change>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -171,6 +238,13 @@ impl Metric {
         let medians: Vec<f64> =
             invocations.iter().filter_map(|invocation| stats::median(&invocation.samples)).collect();
         Some(Metric { invocations, ..stats::median_estimate(&medians)?.into() })
+    }
+
+    /// The independent observations: each invocation's median, or else the value alone.
+    pub fn observations(&self) -> Vec<f64> {
+        let medians: Vec<f64> =
+            self.invocations.iter().filter_map(|invocation| stats::median(&invocation.samples)).collect();
+        if medians.is_empty() { vec![self.value] } else { medians }
     }
 }
 
