@@ -1,1 +1,212 @@
-//! Prepares and pins toolchains.
+//! Turns a toolchain recipe into a pinned place where scripts run.
+//!
+//! A toolchain is a stack: a site (this machine, or a container image), then a conda environment, then a Python one.
+//! Each level is pinned, installed once under a key made of all that lies below it, and adds to the identity.
+
+mod conda;
+mod host;
+mod python;
+mod site;
+
+use super::Locker;
+use crate::base::{Context, Digest, Error, Monitor, Result, process};
+use crate::exec::Executor;
+use crate::recipe::{Scope, Text, Toolchain};
+use crate::store::{Files, Index, Inputs};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use site::{Memo, Stack};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+/// Below the user's cache.
+const ENVIRONMENTS: &str = "environments";
+
+pub struct Request<'a> {
+    /// `toolchain/NAME`.
+    pub id: &'a str,
+    pub recipe: &'a Toolchain,
+    /// The files of `Toolchain::inputs`.
+    pub inputs: &'a Inputs,
+    pub index: &'a Index,
+    pub locker: &'a Locker,
+}
+
+pub struct Ready {
+    /// Enters every cache key. It is the same on every machine that has the same toolchain.
+    pub identity: Digest,
+    pub summary: String,
+    pub executor: Arc<dyn Executor>,
+    /// Whether it had to be installed, pulled or built now.
+    pub fresh: bool,
+    /// Whether it was made with what the network gave at the time.
+    pub unpinned: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+struct Pin {
+    /// By platform.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    conda: BTreeMap<String, Packages>,
+    /// By interpreter and platform.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    python: BTreeMap<String, Packages>,
+}
+
+type Packages = BTreeMap<String, Package>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Package {
+    version: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    build: Option<String>,
+    sha256: Digest,
+}
+
+/// The spec under which a toolchain is pinned, or `None` if nothing of it goes into the lock.
+pub fn spec(recipe: &Toolchain) -> Option<Digest> {
+    let set = |texts: &[Text]| texts.iter().map(|text| text.value.clone()).collect::<BTreeSet<_>>();
+    let conda = recipe.conda.as_ref().map(|conda| json!([set(&conda.packages), values(&conda.channels)]));
+    let python = recipe.python.as_ref().map(|python| {
+        json!([values(&python.version), set(&python.packages), set(&python.no_deps), set(&python.wheels)])
+    });
+    let parts = [None, conda, python];
+    parts.iter().any(Option::is_some).then(|| Digest::of_json(&parts))
+}
+
+/// Adds what the lock lacks. Only a level that another one is resolved in gets installed.
+pub fn pin(request: &Request, monitor: &Monitor) -> Result<()> {
+    if spec(request.recipe).is_some() {
+        assemble(request, false, monitor)?;
+    }
+    Ok(())
+}
+
+/// Pins and installs whatever is missing.
+pub fn prepare(request: &Request, monitor: &Monitor) -> Result<Ready> {
+    let (mut stack, pin) = assemble(request, true, monitor)?;
+    let mut folders = Vec::new();
+    for folder in &request.recipe.path {
+        let folder = stack.scope.text(folder)?;
+        folders.push(if request.recipe.container.is_some() { folder.value } else { utf8(&folder.path()?)? });
+    }
+    stack.path.splice(..0, folders);
+    for (name, value) in &request.recipe.env {
+        stack.env.insert(name.clone(), stack.scope.text(value)?.value);
+    }
+    let tools = host::tools(request, &stack.path, monitor)?;
+    stack.summary.extend(tools.iter().map(|(name, sha256)| format!("{name} {}", sha256.short())));
+    let identity = Digest::of_json(&(stack.identity, settings(request.recipe), tools));
+    let summary = match stack.summary.is_empty() {
+        true => "host".to_owned(),
+        false => format!("{} ({})", stack.summary.join(", "), identity.short()),
+    };
+    if !is_plain(request.recipe) {
+        last_seen(request, &pin, monitor)?.put(&(stack.identity, &stack.path))?;
+    }
+    let executor = stack.site.executor(stack.path, stack.env);
+    Ok(Ready { identity, summary, executor, fresh: stack.fresh, unpinned: stack.unpinned })
+}
+
+/// The identity, if it is known without the network or an engine.
+pub fn peek(request: &Request) -> Result<Option<Digest>> {
+    let monitor = Monitor::default();
+    if is_plain(request.recipe) {
+        return Ok(prepare(request, &monitor).ok().map(|ready| ready.identity));
+    }
+    let seen = last_seen(request, &stored_pin(request)?, &monitor).ok();
+    let Some((below, path)) = seen.and_then(|memo| memo.get::<(Digest, Vec<String>)>()) else { return Ok(None) };
+    let tools = host::tools(request, &path, &monitor).ok();
+    Ok(tools.map(|tools| Digest::of_json(&(below, settings(request.recipe), tools))))
+}
+
+/// The folders that `gc` may delete whole, once it has an exclusive lock on the folder.
+pub fn cached(cache_dir: &Path) -> Vec<PathBuf> {
+    let entries = cache_dir.join(ENVIRONMENTS).read_dir().into_iter().flatten().flatten();
+    entries.map(|entry| entry.path()).filter(|path| path.is_dir()).collect()
+}
+
+/// The programs that toolchains use, each with its version or the reason that it cannot be used.
+pub fn requirements() -> Vec<(&'static str, Result<String>)> {
+    let monitor = Monitor::default();
+    let python = python::find_on_host(None, &monitor).and_then(python::Interpreter::describe);
+    let micromamba = conda::micromamba().and_then(|program| {
+        let mut command = std::process::Command::new(program);
+        command.arg("--version");
+        Ok(process::capture(command, None, &monitor)?.trim().to_owned())
+    });
+    vec![("Python environments", python), ("conda environments", micromamba)]
+}
+
+/// Whether there is nothing to install.
+fn is_plain(recipe: &Toolchain) -> bool {
+    recipe.container.is_none() && recipe.conda.is_none() && recipe.python.is_none()
+}
+
+fn stored_pin(request: &Request) -> Result<Pin> {
+    let stored = spec(request.recipe).map(|spec| request.locker.get(request.id, &spec)).transpose()?;
+    Ok(stored.flatten().unwrap_or_default())
+}
+
+/// Goes up the stack. Without `install`, the top level is only pinned.
+fn assemble<'a>(request: &'a Request, install: bool, monitor: &'a Monitor) -> Result<(Stack<'a>, Pin)> {
+    let mut pin = stored_pin(request)?;
+    let recipe = request.recipe;
+    if recipe.container.is_some() {
+        return Err(Error::failed("container toolchains are not available yet"));
+    }
+    let mut stack = Stack {
+        request,
+        monitor,
+        site: Box::new(host::HostSite::new(&request.locker.cache_dir)),
+        identity: Digest::of("host"),
+        path: Vec::new(),
+        env: BTreeMap::new(),
+        scope: Scope::default(),
+        summary: Vec::new(),
+        fresh: false,
+        unpinned: false,
+    };
+    if let Some(conda) = &recipe.conda {
+        conda::add(conda, &mut pin.conda, install || recipe.python.is_some(), &mut stack)?;
+    }
+    if let Some(python) = &recipe.python {
+        python::add(python, &mut pin.python, install, &mut stack)?;
+    }
+    if let Some(spec) = spec(recipe) {
+        request.locker.put(request.id, &spec, &pin, monitor)?;
+    }
+    Ok((stack, pin))
+}
+
+/// Where `prepare` leaves the stack's identity for `peek`, under all that it follows from.
+fn last_seen(request: &Request, pin: &Pin, monitor: &Monitor) -> Result<Memo> {
+    let recipe = request.recipe;
+    let on_host = recipe.python.as_ref().filter(|_| recipe.container.is_none() && recipe.conda.is_none());
+    let interpreter = on_host.map(|python| python::remembered(python, &request.locker.cache_dir));
+    let inputs: Vec<Digest> = request.inputs.values().map(Files::digest).collect();
+    let _ = monitor;
+    Ok(Memo::about(&request.locker.cache_dir, &(spec(recipe), settings(recipe), pin, inputs, interpreter)))
+}
+
+/// What changes how scripts run, and installs nothing.
+fn settings(recipe: &Toolchain) -> Value {
+    let env: BTreeMap<_, _> = recipe.env.iter().map(|(name, value)| (name, &value.value)).collect();
+    json!([env, values(&recipe.path)])
+}
+
+fn values<'a>(texts: impl IntoIterator<Item = &'a Text>) -> Vec<&'a str> {
+    texts.into_iter().map(|text| text.as_str()).collect()
+}
+
+fn utf8(path: &Path) -> Result<String> {
+    let text = path.to_str().ok_or_else(|| Error::failed(format!("the path {} is not UTF-8", path.display())));
+    text.map(str::to_owned)
+}
+
+fn from_json<T: serde::de::DeserializeOwned>(json: &str, whose: &str) -> Result<T> {
+    serde_json::from_str(json).context(|| format!("cannot read the answer of {whose}"))
+}
