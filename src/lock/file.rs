@@ -56,6 +56,8 @@ pub struct Locker {
     pub policy: Policy,
     /// The user's cache, shared by all their projects.
     pub cache_dir: PathBuf,
+    /// The project's folder.
+    pub(super) root: PathBuf,
     path: PathBuf,
     guard_path: PathBuf,
     file: Mutex<LockFile>,
@@ -66,7 +68,8 @@ impl Locker {
     pub fn open(root: &Path, policy: Policy) -> Result<Locker> {
         let path = root.join(FILE);
         let (file, guard_path) = (Mutex::new(read(&path)?), root.join(".boardrig/locks/lock-file"));
-        Ok(Locker { policy, cache_dir: fs::user_cache()?, path, guard_path, file, changes: Mutex::default() })
+        let (cache_dir, root) = (fs::user_cache()?, root.to_owned());
+        Ok(Locker { policy, cache_dir, root, path, guard_path, file, changes: Mutex::default() })
     }
 
     /// Whether the user asked to move this pin.
