@@ -1,1 +1,58 @@
-//! Verdicts against a baseline, and their causes. Everything here is a pure function.
+//! Verdicts, their causes, and change points. `docs/baselines.md` gives the method and its error rates.
+//!
+//! Apart from loading the baseline, everything here is a pure function of results.
+
+pub mod causes;
+pub mod compare;
+pub mod creep;
+mod gates;
+mod noise;
+#[cfg(test)]
+mod simulation;
+pub mod tails;
+
+pub use gates::{Judge, Next};
+
+use crate::base::text;
+use crate::results::Metric;
+
+/// Whether a metric is a share of a dataset, which is shown in percent and changes by percentage points.
+pub fn is_score(metric: &Metric) -> bool {
+    let scored = metric.invocations.is_empty() && metric.unit.is_none() && (0.0..=1.0).contains(&metric.value);
+    scored && metric.low.is_some()
+}
+
+/// A value of this metric, with its unit.
+pub fn amount(metric: &Metric, value: f64) -> String {
+    match &metric.unit {
+        Some(unit) => format!("{} {unit}", text::number(value)),
+        None if is_score(metric) => format!("{:.2}%", value * 100.0),
+        None => text::number(value),
+    }
+}
+
+/// A change of this metric, such as `+41%` or `-0.80pp`.
+pub fn difference(metric: &Metric, from: f64, to: f64) -> String {
+    let percent = (to - from) / from.abs() * 100.0;
+    if from == to {
+        "0%".to_owned()
+    } else if is_score(metric) {
+        format!("{:+.2}pp", (to - from) * 100.0)
+    } else if !percent.is_finite() {
+        format!("{}{}", if to > from { "+" } else { "" }, amount(metric, to - from))
+    } else if (10.0..99.5).contains(&percent.abs()) || percent >= 99.5 {
+        format!("{percent:+.0}%")
+    } else {
+        format!("{percent:+.1}%")
+    }
+}
+
+/// What a judged metric did, and why: `latency_ms +41% (7 ms → 9.870 ms, gate 5%): toolchain sdk 1.2.8 → 1.2.9`.
+pub fn sentence(name: &str, metric: &Metric, causes: &[String]) -> Option<String> {
+    let change = metric.change.as_ref()?;
+    let gate = change.gate.as_ref().map(|gate| format!(", gate {gate}")).unwrap_or_default();
+    let (from, to) = (amount(metric, change.from), amount(metric, metric.value));
+    let why: Vec<&str> = change.reason.iter().chain(causes).map(String::as_str).collect();
+    let why = if why.is_empty() { "nothing that is recorded differs".to_owned() } else { why.join("; ") };
+    Some(format!("{name} {} ({from} → {to}{gate}): {why}", change.text))
+}

@@ -1,10 +1,13 @@
 //! What was measured: its shape, its history in SQLite, and the files that carry it elsewhere.
 
 pub mod archive;
+mod baseline;
 mod database;
 mod model;
+pub mod published;
 pub mod tidy;
 
+pub use baseline::{Acceptance, Accepted, Baseline, Figure};
 pub use database::{Database, Past, Setup};
 pub use model::*;
 

@@ -150,6 +150,17 @@ impl Measurement {
         self.status == Status::Measured && !self.flags.iter().any(|flag| flag.invalidates())
     }
 
+    /// Why it can be neither ranked nor a baseline, starting with its status.
+    pub fn objection(&self) -> Option<String> {
+        if self.is_valid() {
+            return (!self.unmet.is_empty()).then(|| format!("unmet requirement: {}", self.unmet.join("; ")));
+        }
+        let flags: Vec<String> = self.flags.iter().filter(|flag| flag.invalidates()).map(|flag| flag.name()).collect();
+        let flags = if flags.is_empty() { String::new() } else { format!(" ({})", flags.join(", ")) };
+        let error = self.error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
+        Some(format!("{}{flags}{error}", self.status.name()))
+    }
+
     /// The id without its kind.
     pub fn name(&self) -> &str {
         self.id.strip_prefix("benchmark/").unwrap_or(&self.id)

@@ -1,0 +1,58 @@
+"""Prints vectors.json: what SciPy gives for the statistics that boardrig computes. Needs SciPy 1.12 or later."""
+
+import importlib
+import json
+import math
+import random
+import statistics
+
+# Loaded by name, since nothing else in the repository needs SciPy or its type stubs.
+stats = importlib.import_module("scipy.stats")
+distance = importlib.import_module("scipy.spatial.distance")
+source = random.Random(1)
+
+
+def sample(count: int, level: float = 10) -> list[float]:
+    return [round(level * source.lognormvariate(0, 0.05), 4) for _ in range(count)]
+
+
+def median(values: list[float]) -> list[object]:
+    low, high = stats.quantile_test(values).confidence_interval(0.95)
+    return [values, statistics.median(values), None if math.isnan(low) else [low, high]]
+
+
+def percentile(count: int, share: float) -> list[object]:
+    """The rank, from 1, of the sample that MLPerf's early-stopping rule reports."""
+    allowed = [over for over in range(1, count) if stats.binom.cdf(over, count, 1 - share) <= 0.01]
+    return [count, share, count + 1 - max(allowed) if allowed else None]
+
+
+def contrast(old: list[list[float]], new: list[float]) -> list[object]:
+    """The change that noise could hide, as docs/baselines.md defines it."""
+    logs = [[math.log(value) for value in run] for run in [*old, new]]
+
+    def spread(runs: list[list[float]]) -> float:
+        pairs = [float(pair) for run in runs for pair in distance.pdist([[value] for value in run])]
+        return statistics.median(pairs) / float(math.sqrt(2) * stats.norm.ppf(0.75))
+
+    pooled, count = spread(logs), sum(map(len, old))
+    within = math.pi / 2 * (pooled**2 / count + max(pooled, spread(logs[-1:])) ** 2 / len(new))
+    between = stats.tvar([statistics.median(run) for run in logs[:-1]]) if len(old) > 1 else 0
+    drift = max(0, between - math.pi * pooled**2 / len(old[0])) * (1 + 1 / len(old))
+    freedom = 0.75 * (count + len(new) - len(logs))
+    margin = math.sqrt(stats.t.ppf(0.95, freedom) ** 2 * within + stats.norm.ppf(0.95) ** 2 * drift)
+    return [old, new, statistics.median(value for run in old for value in run) * math.expm1(margin)]
+
+
+shares = [(81, 263), (0, 20), (20, 20), (8791, 10000)]
+vectors = {
+    "medians": [median(sample(count)) for count in (1, 5, 6, 9, 10, 17, 40)],
+    "proportions": [[hits, n, *stats.binomtest(hits, n).proportion_ci(method="wilson")] for hits, n in shares],
+    "percentiles": [percentile(count, share) for count in (63, 64, 100, 661, 662, 5000) for share in (0.9, 0.99)],
+    "contrasts": [
+        contrast([sample(3)], sample(3)),
+        contrast([sample(10)], sample(10, 11)),
+        contrast([sample(10, level) for level in (9, 9.6, 10, 10.5, 11)], sample(12)),
+    ],
+}
+print(json.dumps(vectors))
