@@ -1,11 +1,87 @@
 //! `boardrig baseline`.
 
-use super::Context;
-use crate::base::{Error, Result};
+use super::context::{Context, table};
+use crate::base::{Error, Result, text};
+use crate::results::{Baseline, Database};
+use serde_json::json;
+use std::collections::BTreeSet;
 
+/// Accept results as the baseline that pipelines are judged against
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    #[command(subcommand)]
+    action: Option<Action>,
+}
 
-pub fn run(_args: Args, _context: &Context) -> Result<u8> {
-    Err(Error::usage("this version has no `baseline` command"))
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Start or replace baselines/NAME.json with the valid results of some runs
+    Set {
+        name: String,
+        /// A run to accept; may be repeated [default: the latest]
+        #[arg(long = "run", value_name = "ID")]
+        runs: Vec<String>,
+        /// Accept the latest N runs; five show the drift from run to run
+        #[arg(long, value_name = "N")]
+        last: Option<std::num::NonZeroUsize>,
+    },
+    /// List the baselines (the default)
+    List,
+    /// List a baseline's figures
+    Show { name: String },
+}
+
+pub fn run(args: Args, context: &Context) -> Result<u8> {
+    let root = context.root()?;
+    match args.action.unwrap_or(Action::List) {
+        Action::Set { name, runs, last } => {
+            let database = Database::open(&root.join(".boardrig"))?;
+            let mut chosen = runs.iter().map(|id| database.run(Some(id))).collect::<Result<Vec<_>>>()?;
+            if let Some(last) = last {
+                let mut all = database.runs()?;
+                let start = all.len().checked_sub(last.get()).ok_or_else(|| {
+                    Error::usage(format!(
+                        "`--last {last}` asks for more than the {} stored",
+                        text::count(all.len(), "run")
+                    ))
+                    .help("`boardrig results` lists the runs")
+                })?;
+                chosen.extend(all.drain(start..));
+            } else if chosen.is_empty() {
+                chosen.push(database.run(None)?);
+            }
+            let outcome = Baseline::accept(&root, &name, &database, &chosen)?;
+            context.output(|| json!(outcome), || outcome.describe(&name));
+        }
+        Action::List => {
+            let summary = |name: String| {
+                let baseline = Baseline::require(&root, &name)?;
+                let figures = baseline.cells.values().flatten().flat_map(|(_, accepted)| accepted.metrics.values());
+                let runs: BTreeSet<String> = figures.flat_map(|figure| figure.runs.keys().cloned()).collect();
+                Ok((name, baseline.cells.len(), runs))
+            };
+            let all = Baseline::names(&root).into_iter().map(summary).collect::<Result<Vec<_>>>()?;
+            let objects: Vec<_> =
+                all.iter().map(|(name, cells, runs)| json!({"name": name, "cells": cells, "runs": runs})).collect();
+            let rows = all.iter().map(|(name, cells, runs)| vec![name.clone(), cells.to_string(), text::list(runs)]);
+            context.output(|| json!({"baselines": objects}), || table(&["baseline", "cells", "runs"], rows));
+        }
+        Action::Show { name } => {
+            let baseline = Baseline::require(&root, &name)?;
+            let mut rows = Vec::new();
+            for (id, boards) in &baseline.cells {
+                for (board, accepted) in boards {
+                    rows.extend(accepted.metrics.iter().map(|(metric, figure)| {
+                        let value = crate::judge::amount(&figure.as_metric(), figure.value());
+                        vec![id.clone(), board.clone(), metric.clone(), value, figure.runs.len().to_string()]
+                    }));
+                }
+            }
+            context.output(
+                || json!({"cells": baseline.cells}),
+                || table(&["cell", "board", "metric", "value", "runs"], rows),
+            );
+        }
+    }
+    Ok(0)
 }

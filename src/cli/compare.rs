@@ -1,11 +1,119 @@
 //! `boardrig compare`.
 
-use super::Context;
-use crate::base::{Error, Result};
+use super::context::{Context, table};
+use crate::base::{Error, Result, text};
+use crate::judge::compare::{self, Pair};
+use crate::recipe::{Gate, Reference};
+use crate::results::{Acceptance, Baseline, Database};
+use indexmap::IndexMap;
+use serde_json::json;
+use std::path::Path;
 
+/// Say what changed between two runs or baselines, in the numbers and in the pins
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// The earlier side: a baseline's name, a run's id, `previous` or `latest`; add `:CELLS` to pick some, as in `latest:spin[board=a]`
+    a: String,
+    /// The later side
+    #[arg(default_value = "latest")]
+    b: String,
+}
 
-pub fn run(_args: Args, _context: &Context) -> Result<u8> {
-    Err(Error::usage("this version has no `compare` command"))
+struct Side {
+    name: String,
+    results: Baseline,
+    /// The cells that have no valid result.
+    left_out: Acceptance,
+}
+
+impl Side {
+    fn load(written: &str, root: &Path, database: &Database) -> Result<Side> {
+        let (name, cells) = written.split_once(':').map_or((written, None), |(name, cells)| (name, Some(cells)));
+        let mut side = Side { name: name.to_owned(), results: Baseline::default(), left_out: Acceptance::default() };
+        match Baseline::load(root, name.trim_start_matches("baselines/").trim_end_matches(".json"))? {
+            Some(baseline) => side.results = baseline,
+            None => {
+                let run = database.run(Some(name)).map_err(|mut error| {
+                    error.message = error.message.replace("there is no run", "there is no baseline or run");
+                    error
+                })?;
+                side.results.add(&run.id, &database.measurements(&run.id)?, &mut side.left_out);
+                side.name = run.id;
+            }
+        }
+        if let Some(cells) = cells {
+            Reference::parse(cells)?;
+            let picked = |id: &str| Reference::parse(id).is_ok_and(|cell| Gate::picks(cells, &cell.name, &cell.axes));
+            side.results.cells.retain(|id, _| picked(id));
+            side.left_out.refused.retain(|refusal| picked(&refusal.id));
+            if side.results.cells.is_empty() {
+                return Err(Error::usage(format!("{name} has no valid result for `{cells}`"))
+                    .help("`boardrig results RUN` lists a run's cells"));
+            }
+        }
+        Ok(side)
+    }
+
+    /// Its cells that are in no pair.
+    fn unpaired<'a>(&'a self, pairs: &[Pair]) -> Vec<&'a String> {
+        let paired: std::collections::HashSet<&String> =
+            pairs.iter().flat_map(|pair| pair.against.iter().chain([&pair.id])).collect();
+        self.results.cells.keys().filter(|id| !paired.contains(id)).collect()
+    }
+}
+
+pub fn run(args: Args, context: &Context) -> Result<u8> {
+    let root = context.root()?;
+    let database = Database::open(&root.join(".boardrig"))?;
+    let (a, b) = (Side::load(&args.a, &root, &database)?, Side::load(&args.b, &root, &database)?);
+    let pairs = compare::compare(&a.results, &b.results);
+    let object = || {
+        let refused: Vec<_> = a.left_out.refused.iter().chain(&b.left_out.refused).collect();
+        json!({"a": a.name, "b": b.name, "cells": pairs, "only_in_a": a.unpaired(&pairs), "only_in_b": b.unpaired(&pairs), "not_compared": refused})
+    };
+    context.output(object, || describe([&a, &b], &pairs));
+    Ok(0)
+}
+
+fn describe(sides: [&Side; 2], pairs: &[Pair]) -> String {
+    let mut rows = Vec::new();
+    let mut causes: IndexMap<String, Vec<&str>> = IndexMap::new();
+    for pair in pairs {
+        let name = pair.id.trim_start_matches("benchmark/");
+        let against = pair.against.as_ref().map(|id| format!("{} → ", id.trim_start_matches("benchmark/")));
+        let mut cell = against.unwrap_or_default() + name;
+        for (metric, difference) in &pair.metrics {
+            let [a, b] = difference.shown.clone();
+            let unlike = Some(difference.unlike.join("; "))
+                .filter(|why| !why.is_empty())
+                .map(|why| format!("not comparable: {why}"));
+            let verdict = unlike.unwrap_or(difference.verdict.to_owned());
+            rows.push(vec![
+                std::mem::take(&mut cell),
+                metric.clone(),
+                a,
+                b,
+                difference.change.clone().unwrap_or_default(),
+                verdict,
+            ]);
+        }
+        pair.causes.iter().for_each(|cause| causes.entry(cause.clone()).or_default().push(name));
+    }
+    let mut lines = vec![table(&["cell", "metric", &sides[0].name, &sides[1].name, "change", "verdict"], rows)];
+    lines.push(match (pairs.is_empty(), causes.is_empty()) {
+        (true, _) => "the two have no valid cell in common".to_owned(),
+        (_, true) => "no pin or fact differs".to_owned(),
+        _ => "what differs:".to_owned(),
+    });
+    for (cause, cells) in causes {
+        let place = if cells.len() == pairs.len() { String::new() } else { format!("  (in {})", text::list(cells)) };
+        lines.push(format!("  {cause}{place}"));
+    }
+    for side in sides {
+        lines.extend(side.unpaired(pairs).iter().map(|id| format!("only in {}: {id}", side.name)));
+        lines.extend(
+            side.left_out.refused.iter().map(|one| format!("not compared: {} of {}: {}", one.id, one.run, one.reason)),
+        );
+    }
+    lines.join("\n")
 }

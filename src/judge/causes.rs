@@ -6,8 +6,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 /// Smaller differences of peak temperature happen on any night.
 const DEGREES: f64 = 5.0;
-/// Facts that differ from one measurement to the next without being a cause of anything.
-const PASSING: [&str; 4] = ["boot_id", "clock_skew", "load", "uptime"];
 
 /// Pins, then facts, such as `toolchain openexplorer 1.2.8 → 1.2.9`.
 pub fn setups(old: &Setup, new: &Setup) -> Vec<String> {
@@ -39,7 +37,7 @@ pub fn results((old_board, old): (&str, &Accepted), (new_board, new): (&str, &Ac
 }
 
 fn changed(old: &BTreeMap<String, String>, new: &BTreeMap<String, String>, label: fn(&str) -> String) -> Vec<String> {
-    let keys: BTreeSet<&String> = old.keys().chain(new.keys()).filter(|key| !PASSING.contains(&key.as_str())).collect();
+    let keys: BTreeSet<&String> = old.keys().chain(new.keys()).collect();
     let describe = |key: &String| {
         let (from, to) = (old.get(key).map_or("none", String::as_str), new.get(key).map_or("none", String::as_str));
         let (short_from, short_to) = (abridged(from), abridged(to));

@@ -4,7 +4,7 @@ use super::gates::observations;
 use super::noise::Contrast;
 use super::{amount, causes, difference};
 use crate::recipe::Better;
-use crate::results::{Accepted, Baseline, Figure, Metric, natural_order};
+use crate::results::{Accepted, Baseline, Figure, natural_order};
 use serde::Serialize;
 
 #[derive(Serialize)]
@@ -80,20 +80,9 @@ fn metric(name: &str, sides: [&Accepted; 2], foreign: &[String], tests: usize) -
         a: old.map(Figure::value),
         b: new.map(Figure::value),
         unit: new.or(old).and_then(|figure| figure.unit.clone()),
-        change: converted.as_ref().zip(new).map(|(old, new)| difference(&format_of(new), old.value(), new.value())),
+        change: converted.as_ref().zip(new).map(|(old, new)| difference(&new.as_metric(), old.value(), new.value())),
         verdict,
         unlike,
-        shown: [old, new].map(|side| side.map_or("-".to_owned(), |figure| amount(&format_of(figure), figure.value()))),
-    }
-}
-
-/// Enough of a metric to print the figure's values.
-fn format_of(figure: &Figure) -> Metric {
-    let value = figure.value();
-    Metric {
-        value,
-        unit: figure.unit.clone(),
-        low: figure.scored_on.filter(|n| *n > 1).map(|_| value),
-        ..Metric::default()
+        shown: [old, new].map(|side| side.map_or("-".to_owned(), |figure| amount(&figure.as_metric(), figure.value()))),
     }
 }

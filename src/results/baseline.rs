@@ -75,6 +75,12 @@ impl Figure {
         stats::median(&self.runs.values().flatten().copied().collect::<Vec<_>>()).unwrap_or_default()
     }
 
+    /// Enough of a metric to print its values.
+    pub fn as_metric(&self) -> Metric {
+        let (value, is_score) = (self.value(), self.scored_on.is_some_and(|n| n > 1));
+        Metric { value, unit: self.unit.clone(), low: is_score.then_some(value), ..Metric::default() }
+    }
+
     /// The same figure in another unit, if the two measure the same thing.
     pub fn converted(&self, unit: Option<&str>) -> Option<Figure> {
         let mut figure = Figure { unit: unit.map(str::to_owned), ..self.clone() };
@@ -141,6 +147,27 @@ pub struct Acceptance {
     pub dropped: Vec<String>,
     /// Cells whose pins differ between the runs, so that their spread may be more than drift.
     pub mixed: BTreeSet<String>,
+}
+
+impl Acceptance {
+    pub fn describe(&self, name: &str) -> String {
+        let (cells, runs) = (text::count(self.accepted.len(), "cell"), text::count(self.runs.len(), "run"));
+        let mut lines = vec![format!("baseline `{name}` now has {cells} from {runs}: commit {}", self.path.display())];
+        lines.extend(self.refused.iter().map(|one| format!("refused {} of {}: {}", one.id, one.run, one.reason)));
+        lines.extend(self.kept.iter().map(|id| format!("kept the earlier baseline of {id}")));
+        lines.extend(self.dropped.iter().map(|id| format!("dropped {id}")));
+        if !self.mixed.is_empty() {
+            lines.push(format!(
+                "note: pins differ between these runs, which may hide a regression in {}",
+                text::list(&self.mixed)
+            ));
+        }
+        if self.runs.len() == 1 {
+            lines
+                .push(format!("note: one run shows no drift; after five, use `boardrig baseline set {name} --last 5`"));
+        }
+        lines.join("\n")
+    }
 }
 
 #[derive(Debug, Serialize)]

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 const FORMAT: u64 = 1;
 const SCHEMA: &str = "
@@ -39,7 +39,11 @@ pub struct Setup {
 
 impl Setup {
     pub fn of(measurement: &Measurement) -> Setup {
-        Setup { pins: measurement.pins.clone(), facts: measurement.facts.clone() }
+        // These differ from one measurement to the next without being the cause of anything.
+        const PASSING: [&str; 4] = ["boot_id", "clock_skew", "load", "uptime"];
+        let mut facts = measurement.facts.clone();
+        facts.retain(|name, _| !PASSING.contains(&name.as_str()));
+        Setup { pins: measurement.pins.clone(), facts }
     }
 }
 
@@ -106,10 +110,17 @@ impl Database {
     pub fn replace(&self, run: &Run, measurements: &[Measurement]) -> Result<()> {
         self.with(|connection| {
             let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            transaction.execute("DELETE FROM measurements WHERE run = ?1", [&run.id])?;
-            transaction.execute("DELETE FROM summaries WHERE run = ?1", [&run.id])?;
+            delete(&transaction, &run.id)?;
             insert_run(&transaction, run)?;
             measurements.iter().try_for_each(|measurement| insert(&transaction, &run.id, measurement))?;
+            transaction.commit()
+        })
+    }
+
+    pub fn remove(&self, run_id: &str) -> Result<()> {
+        self.with(|connection| {
+            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            delete(&transaction, run_id)?;
             transaction.commit()
         })
     }
@@ -165,7 +176,7 @@ impl Database {
         })
     }
 
-    pub fn setup(&self, digest: &str) -> Result<Arc<Setup>> {
+    pub fn setup(&self, digest: &str) -> Result<Setup> {
         Ok(self.documents("SELECT document FROM setups WHERE digest = ?1", [digest])?.pop().unwrap_or_default())
     }
 
@@ -181,6 +192,11 @@ fn decode<T: DeserializeOwned>(row: &rusqlite::Row, column: usize) -> rusqlite::
 
 fn encode(value: &impl Serialize) -> rusqlite::Result<String> {
     serde_json::to_string(value).map_err(|cause| rusqlite::Error::ToSqlConversionFailure(cause.into()))
+}
+
+fn delete(connection: &Connection, run_id: &str) -> rusqlite::Result<()> {
+    let rows = ["measurements WHERE run", "summaries WHERE run", "runs WHERE id"];
+    rows.iter().try_for_each(|rows| connection.execute(&format!("DELETE FROM {rows} = ?1"), [run_id]).map(drop))
 }
 
 fn insert_run(connection: &Connection, run: &Run) -> rusqlite::Result<()> {

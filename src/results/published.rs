@@ -2,7 +2,7 @@
 //!
 //! A file has a `board` column and either `metric` and `value` columns, or one column for each metric.
 
-use super::{Flag, Measurement, Metric, Status};
+use super::{Flag, Measurement, Metric, Run, Status};
 use crate::base::{Error, Result};
 use crate::metrics::units;
 use crate::recipe::{Better, Kind, task_id};
@@ -32,6 +32,14 @@ const SCORES: [&str; 6] = ["top1", "top5", "float_top1", "agreement", "map", "ma
 struct Row {
     line: u64,
     fields: IndexMap<String, String>,
+}
+
+/// The record that holds a file's figures. Importing a file of the same name again replaces them.
+pub fn run(file: &std::path::Path) -> Run {
+    let stem = column(&file.file_stem().unwrap_or_default().to_string_lossy()).replace('_', "-");
+    let (id, now) = (format!("published-{}", &stem[..stem.floor_char_boundary(100)]), jiff::Timestamp::now());
+    let version = env!("CARGO_PKG_VERSION").to_owned();
+    Run { id, started: now, finished: Some(now), exit: Some(0), version, published: true, ..Run::default() }
 }
 
 pub fn read(name: &str, content: &str) -> Result<Vec<Measurement>> {

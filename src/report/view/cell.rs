@@ -1,0 +1,234 @@
+//! One measurement as a report shows it.
+
+use super::{anchor, title};
+use crate::base::text;
+use crate::judge::{self, tails};
+use crate::metrics::stats;
+use crate::recipe::Axes;
+use crate::report::chart::{Chart, time};
+use crate::results::{Change, Flag, Measurement, Metric, Quantity, Status, Verdict};
+use indexmap::IndexMap;
+use serde::Serialize;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// The accuracy that a comparison shows is the first of these that it has.
+pub const SCORES: [&str; 4] = ["top1", "map", "map50", "agreement"];
+
+#[derive(Serialize)]
+pub struct Cell {
+    id: String,
+    name: String,
+    title: String,
+    anchor: String,
+    benchmark: String,
+    axes: Axes,
+    board: Option<String>,
+    status: Status,
+    valid: bool,
+    error: Option<String>,
+    help: Option<String>,
+    /// Unmet requirements and failed gates.
+    failures: Vec<String>,
+    flags: BTreeSet<Flag>,
+    seconds: f64,
+    /// The worst of its metrics' verdicts.
+    verdict: Option<Verdict>,
+    causes: Vec<String>,
+    metrics: IndexMap<String, Figure>,
+    /// The metric that it is compared by.
+    main: Option<Figure>,
+    samples: Option<Samples>,
+    /// The score less the float model's, in percentage points.
+    loss: Option<f64>,
+    /// The dataset, and the number of samples.
+    scored_on: Option<String>,
+    /// Whether it says where operators run.
+    placed: bool,
+    /// The names of its metrics that describe a soak.
+    soak: Vec<String>,
+    sensors: Sensors,
+    pub thermal: Option<Chart>,
+    pins: BTreeMap<String, String>,
+    facts: BTreeMap<String, String>,
+    notes: Vec<String>,
+    kernel_log: Vec<String>,
+    /// Measures it again.
+    command: Option<String>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Figure {
+    name: String,
+    pub value: f64,
+    low: Option<f64>,
+    high: Option<f64>,
+    n: usize,
+    unit: Option<String>,
+    /// The value with its unit, and the interval likewise.
+    pub text: String,
+    interval: Option<String>,
+    scope: Option<String>,
+    statistic: Option<String>,
+    origin: Option<Flag>,
+    verdict: Option<Verdict>,
+    change: Option<Change>,
+}
+
+#[derive(Serialize)]
+struct Samples {
+    count: usize,
+    min: f64,
+    p90: Option<f64>,
+    p99: Option<f64>,
+    max: f64,
+    /// The median of each invocation's first warm-up sample.
+    cold: Option<f64>,
+}
+
+#[derive(Serialize)]
+struct Sensors {
+    start: Option<f64>,
+    peak: Option<f64>,
+    lowest_clock: Option<f64>,
+    highest_clock: Option<f64>,
+    peak_power: Option<f64>,
+    first_throttle: Option<f64>,
+    throttled_seconds: f64,
+}
+
+/// The metric that a cell is compared by: the wanted one, or else the likeliest.
+pub fn main_metric<'a>(cell: &'a Measurement, wanted: &str) -> Option<(&'a String, &'a Metric)> {
+    cell.metrics
+        .iter()
+        .min_by_key(|(name, metric)| {
+            (*name != wanted, *name != "latency_ms", metric.invocations.is_empty(), metric.better.is_none())
+        })
+        // A cell that was never timed still has its model's size, which is nothing to compare it by.
+        .filter(|(name, metric)| *name == wanted || !metric.invocations.is_empty() || cell.status == Status::Measured)
+}
+
+pub fn sorted_samples(metric: &Metric) -> Vec<f64> {
+    stats::sorted(&metric.invocations.iter().flat_map(|one| &one.samples).copied().collect::<Vec<_>>())
+}
+
+impl Figure {
+    pub fn new(cell: &Measurement, name: &str, metric: &Metric) -> Figure {
+        let amount = |value: f64| match (name, metric.unit.as_deref()) {
+            ("output_cosine", _) => format!("{value:.5}"),
+            (_, Some("B")) => bytesize::ByteSize(value as u64).to_string(),
+            (_, None) if cell.flags.contains(&Flag::Published) && metric.better.is_some() => {
+                format!("{:.2}%", value * 100.0)
+            }
+            _ => judge::amount(metric, value),
+        };
+        let bare = |value| amount(value).trim_end_matches(|c: char| !c.is_ascii_digit()).to_owned();
+        Figure {
+            name: name.to_owned(),
+            value: metric.value,
+            low: metric.low,
+            high: metric.high,
+            n: metric.n,
+            unit: metric.unit.clone(),
+            text: amount(metric.value),
+            interval: metric.low.zip(metric.high).map(|(low, high)| format!("{} – {}", bare(low), bare(high))),
+            scope: metric.scope.clone(),
+            statistic: metric.statistic.clone(),
+            origin: cell.origin(metric),
+            verdict: metric.verdict,
+            change: metric.change.clone(),
+        }
+    }
+}
+
+impl Samples {
+    fn new(metric: &Metric) -> Option<Samples> {
+        let sorted = sorted_samples(metric);
+        // A percentile of means says nothing of single runs, and a rate's bad tail is the low one.
+        let single_runs = metric.statistic.is_none() && metric.better != Some(crate::recipe::Better::Higher);
+        let [p90, p99] = [0.9, 0.99].map(|share| tails::percentile(&sorted, share).filter(|_| single_runs));
+        let cold: Vec<f64> = metric.invocations.iter().filter_map(|one| one.warmup.first().copied()).collect();
+        Some(Samples {
+            count: sorted.len(),
+            min: *sorted.first()?,
+            p90,
+            p99,
+            max: *sorted.last()?,
+            cold: stats::median(&cold),
+        })
+    }
+}
+
+impl Sensors {
+    fn new(cell: &Measurement) -> Sensors {
+        let of = |quantity| cell.telemetry.iter().filter(move |series| series.quantity == quantity);
+        let first = of(Quantity::Temperature).filter_map(|series| series.points.first()).map(|point| point.1);
+        Sensors {
+            start: first.reduce(f64::max),
+            peak: cell.peak(Quantity::Temperature),
+            lowest_clock: of(Quantity::Clock).flat_map(|series| &series.points).map(|point| point.1).reduce(f64::min),
+            highest_clock: cell.peak(Quantity::Clock),
+            peak_power: cell.peak(Quantity::Power),
+            first_throttle: cell.throttled.first().map(|span| span.0),
+            throttled_seconds: cell.throttled.iter().map(|(from, to)| to - from).sum(),
+        }
+    }
+}
+
+impl Cell {
+    pub fn new(cell: &Measurement, wanted: &str) -> Cell {
+        let main = main_metric(cell, wanted);
+        let value = |name: &str| cell.metrics.get(name).map(|metric| metric.value);
+        let score = SCORES.iter().chain(&["output_cosine"]).find_map(|name| cell.metrics.get(*name));
+        let is_soak = cell.metrics.keys().any(|name| name.contains("sustained"));
+        let on_board = cell.board.as_ref().filter(|board| cell.axes.get("board") != Some(board));
+        let on_board = on_board.map(|board| format!(" --board {}", text::shell_word(board))).unwrap_or_default();
+        Cell {
+            id: cell.id.clone(),
+            name: cell.name().to_owned(),
+            title: title(cell),
+            anchor: anchor(cell),
+            benchmark: cell.benchmark.clone(),
+            axes: cell.axes.clone(),
+            board: cell.board.clone(),
+            status: cell.status,
+            valid: cell.is_valid(),
+            error: cell.error.clone(),
+            help: cell.help.clone(),
+            failures: cell.unmet.iter().chain(&cell.failed_gates).cloned().collect(),
+            flags: cell.flags.clone(),
+            seconds: cell.seconds,
+            verdict: cell.metrics.values().filter_map(|metric| metric.verdict).min(),
+            causes: cell.causes.clone(),
+            metrics: cell
+                .metrics
+                .iter()
+                .map(|(name, metric)| (name.clone(), Figure::new(cell, name, metric)))
+                .collect(),
+            main: main.map(|(name, metric)| Figure::new(cell, name, metric)),
+            samples: main.and_then(|(_, metric)| Samples::new(metric)),
+            loss: value("top1").zip(value("float_top1")).map(|(score, float)| (score - float) * 100.0),
+            scored_on: score
+                .map(|score| {
+                    text::list(
+                        score.scope.clone().into_iter().chain((score.n > 1).then(|| text::count(score.n, "sample"))),
+                    )
+                })
+                .map(|words| if words.is_empty() { "unstated".to_owned() } else { words }),
+            placed: ["npu_ops", "cpu_ops", "subgraphs"].into_iter().any(|name| value(name).is_some()),
+            soak: cell
+                .metrics
+                .keys()
+                .filter(|name| is_soak && ["sustained", "peak", "throttle"].iter().any(|word| name.contains(word)))
+                .cloned()
+                .collect(),
+            sensors: Sensors::new(cell),
+            thermal: time::thermal(cell, main),
+            pins: cell.pins.clone(),
+            facts: cell.facts.clone(),
+            notes: cell.notes.clone(),
+            kernel_log: cell.kernel_log.clone(),
+            command: (!cell.flags.contains(&Flag::Published))
+                .then(|| format!("boardrig run --locked {}{on_board}", text::shell_word(&cell.id))),
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! What a report says, as the data that templates are given. `docs/reports.md` lists it for users' own templates.
+
+mod cases;
+mod cell;
+mod history;
+mod lab;
+mod outcome;
+mod ranking;
+
+pub use outcome::Outcome;
+
+use super::chart::Chart;
+use crate::base::{Result, text};
+use crate::recipe::{Report, Section};
+use crate::results::{Database, Measurement, Run};
+use cell::Cell;
+use serde::Serialize;
+
+#[derive(Serialize)]
+pub struct Page {
+    title: String,
+    sections: Vec<Section>,
+    run: Run,
+    started: String,
+    duration: Option<String>,
+    outcome: Outcome,
+    cases: Vec<cases::Case>,
+    cells: Vec<Cell>,
+    groups: Vec<ranking::Group>,
+    overview: ranking::Overview,
+    trends: Vec<history::Trend>,
+    /// How many runs the trends go back, this one included.
+    runs: usize,
+    boards: Vec<lab::Board>,
+}
+
+impl Page {
+    pub fn new(db: &Database, run: &Run, report: &Report) -> Result<Page> {
+        let measured = db.measurements(&run.id)?;
+        let (publications, mut runs): (Vec<Run>, Vec<Run>) =
+            db.everything()?.into_iter().partition(|run| run.published);
+        let mut published = Vec::new();
+        for publication in publications.iter().filter(|other| report.published && other.id != run.id) {
+            published.extend(db.measurements(&publication.id)?);
+        }
+        runs.truncate(runs.iter().position(|other| other.id == run.id).map_or(0, |at| at + 1));
+        runs.drain(..runs.len().saturating_sub(report.history.max(1)));
+        let past = runs.into_iter().map(|run| Ok((db.summaries(&run.id)?, run))).collect::<Result<Vec<_>>>()?;
+        let outcome = Outcome::new(run, &measured);
+        let groups = ranking::groups(&measured, &published, &report.metric);
+        let seconds = run.finished.map(|end| end.duration_since(run.started).unsigned_abs().as_secs());
+        let names = run.targets.iter().map(|target| target.split_once('/').map_or(target.as_str(), |(_, name)| name));
+        Ok(Page {
+            title: report
+                .title
+                .clone()
+                .or(Some(text::list(names)).filter(|list| !list.is_empty()))
+                .unwrap_or(run.id.clone()),
+            sections: report.sections.clone(),
+            run: run.clone(),
+            started: run.started.strftime("%Y-%m-%d %H:%M UTC").to_string(),
+            duration: seconds.map(|seconds| text::duration(std::time::Duration::from_secs(seconds))),
+            cases: cases::cases(run, &measured, &outcome),
+            outcome,
+            cells: measured.iter().map(|one| Cell::new(one, &report.metric)).collect(),
+            overview: ranking::Overview::new(&groups),
+            groups,
+            trends: history::trends(db, &past, &measured, &report.metric)?,
+            runs: past.len(),
+            boards: lab::boards(&past, &measured),
+        })
+    }
+
+    pub fn charts(&self) -> impl Iterator<Item = &Chart> {
+        let groups =
+            self.groups.iter().flat_map(|group| group.bars.iter().chain(&group.pareto).chain(&group.distributions));
+        let thermal = self.cells.iter().flat_map(|cell| &cell.thermal);
+        groups.chain(thermal).chain(self.trends.iter().flat_map(|trend| &trend.chart))
+    }
+}
+
+/// The id of a cell's place in the HTML report.
+fn anchor(cell: &Measurement) -> String {
+    format!("cell-{}", crate::base::Digest::of(&cell.id).short())
+}
+
+/// The board as the benchmark names it, which may be a type.
+fn board_of(cell: &Measurement) -> &str {
+    cell.axes.get("board").or(cell.board.as_ref()).map_or("", String::as_str)
+}
+
+/// A cell's axes in words, such as `rdk-x5 · hb-mapper · int8 · threads=2`, leaving out those that `keep` refuses.
+fn label(cell: &Measurement, keep: impl Fn(&str) -> bool) -> String {
+    const PLAIN: [&str; 5] = ["model", "board", "backend", "precision", "variant"];
+    let plain = PLAIN.iter().filter(|axis| keep(axis)).filter_map(|axis| cell.axes.get(*axis).cloned());
+    let others = cell.axes.iter().filter(|(axis, _)| keep(axis) && !PLAIN.contains(&axis.as_str()));
+    plain.chain(others.map(|(axis, value)| format!("{axis}={value}"))).collect::<Vec<_>>().join(" · ")
+}
+
+/// A cell in words that tell it from any other.
+fn title(cell: &Measurement) -> String {
+    let axes = label(cell, |_| true);
+    if axes.is_empty() { cell.benchmark.clone() } else { format!("{}: {axes}", cell.benchmark) }
+}

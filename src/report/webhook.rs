@@ -1,0 +1,52 @@
+//! Tells a pipeline's webhook that a run failed. The address is often a secret, so no message repeats it.
+
+use super::view::Outcome;
+use crate::base::{Context, Error, Log, Result};
+use crate::recipe::{Pipeline, ShortOr};
+use crate::results::Database;
+use std::time::Duration;
+
+/// Chat services cut longer messages.
+const MOST_FINDINGS: usize = 15;
+const ATTEMPTS: u64 = 3;
+
+/// Does nothing for a pipeline without a webhook.
+pub fn webhook(pipeline: &Pipeline, db: &Database, run_id: &str) -> Result<()> {
+    let address = match &pipeline.webhook {
+        None => return Ok(()),
+        Some(ShortOr::Short(address)) => address.value.clone(),
+        Some(ShortOr::Long(secret)) => secret.reveal(&Log::default())?,
+    };
+    let run = db.run(Some(run_id))?;
+    let outcome = Outcome::new(&run, &db.measurements(&run.id)?);
+    let mut lines = vec![format!("boardrig run {}: {}", run.id, outcome.headline)];
+    let findings = outcome.findings.iter().take(MOST_FINDINGS);
+    lines.extend(
+        findings
+            .map(|one| format!("• {} {}: {}", one.label, one.subject(), one.text.lines().next().unwrap_or_default())),
+    );
+    // Slack reads `<…>` as a link or a mention.
+    let text = lines.join("\n").replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    let body = serde_json::json!({
+        "format": 1, "text": text, "run": run.id, "exit": run.exit, "targets": run.targets, "findings": outcome.findings,
+    });
+    // A redirect would turn the POST into a GET, which succeeds and delivers nothing.
+    let client = reqwest::blocking::Client::builder()
+        .timeout(Duration::from_secs(15))
+        .redirect(reqwest::redirect::Policy::none());
+    let client = client.build().context(|| "cannot call the webhook")?;
+    let mut attempt = 0;
+    loop {
+        attempt += 1;
+        match client.post(&address).json(&body).send().map(|response| response.status()) {
+            Ok(status) if status.is_success() => return Ok(()),
+            Ok(status) if attempt == ATTEMPTS || !status.is_server_error() => {
+                return Err(Error::lab(format!("the webhook answered {status}")).help("check the pipeline's `webhook`"));
+            }
+            Err(cause) if attempt == ATTEMPTS || !cause.is_connect() => {
+                return Err(cause.without_url()).context(|| "cannot call the webhook");
+            }
+            _ => std::thread::sleep(Duration::from_millis(500 * attempt)),
+        }
+    }
+}
