@@ -25,6 +25,8 @@ pub struct Run {
     pub descriptions: BTreeMap<String, String>,
     /// Builds, downloads and toolchains that did not succeed, and why, by id.
     pub failures: BTreeMap<String, String>,
+    /// The status of each of them, which tells the work's failures from the lab's.
+    pub failure_statuses: BTreeMap<String, Status>,
     /// Gates that failed for no cell of this run, such as a baseline cell that vanished, each as a sentence.
     pub failed_gates: Vec<String>,
     /// Whether this holds figures imported from a publication, and was never run.

@@ -14,6 +14,8 @@ pub struct Report {
     pub sections: Vec<Section>,
     /// What cells are compared by, where they have it.
     pub metric: String,
+    /// The axes along which cells compete. Any other axis changes the work, so cells are not ranked across it.
+    pub rank_across: Vec<String>,
     /// How many runs the history goes back.
     pub history: usize,
     /// Whether imported published figures are shown beside the measured ones.
@@ -53,6 +55,7 @@ impl Default for Report {
             formats: vec![Html, Markdown, Junit, Csv, Json, Svg],
             sections: vec![Comparison, Latency, Thermal, Accuracy, History, Lab, Results],
             metric: "latency_ms".to_owned(),
+            rank_across: ["board", "backend", "precision", "variant"].map(String::from).into(),
             history: 365,
             published: true,
             templates: BTreeMap::new(),

@@ -23,21 +23,23 @@ fn paint(set: Option<usize>) -> ShapeStyle {
 pub fn bars(subject: &str, axis: &str, bars: &[Bar], all: &[Bar]) -> Chart {
     let bottom = 6 + ROW * bars.len() as i32;
     Chart::draw("comparison", subject, bottom + 42, |canvas| {
-        let (low, high) =
-            bounds(all.iter().flat_map(|bar| [0.0, bar.value, bar.interval.map_or(0.0, |(_, high)| high)]));
-        let x = Scale::new(low, high * 1.02, (LEFT, RIGHT));
+        let ends = all.iter().flat_map(|bar| [bar.value, bar.interval.map_or(bar.value, |(_, high)| high)]);
+        let x = Scale::of_costs(ends, (LEFT, RIGHT));
         canvas.line([(LEFT, bottom), (RIGHT, bottom)], GRID);
         canvas.columns(&x, (bottom - 4, bottom + 3), tick);
-        canvas.text(axis, (WIDTH / 2, bottom + 30), HPos::Center, MUTED);
+        canvas.text(&x.title(axis), (WIDTH / 2, bottom + 30), HPos::Center, MUTED);
         for (bar, top) in bars.iter().zip((4..).step_by(ROW as usize)) {
             canvas.text(&fitted(&bar.label, RIGHT - LEFT - width(&bar.text) - 12), (LEFT, top + 8), HPos::Left, INK);
             canvas.text(&bar.text, (RIGHT, top + 8), HPos::Right, INK);
             let (zero, end) = (x.at(0.0), x.at(bar.value));
-            canvas.rectangle(
-                (zero.min(end), top + 18),
-                (zero.max(end).max(zero.min(end) + 2), top + 30),
-                paint(bar.set),
-            );
+            // A bar's length would mean nothing on a logarithmic scale.
+            if x.logarithmic {
+                canvas.line([(LEFT, top + 24), (RIGHT, top + 24)], GRID);
+                canvas.dot((end, top + 24), 6, paint(bar.set));
+            } else {
+                let (from, to) = (zero.min(end), zero.max(end));
+                canvas.rectangle((from, top + 18), (to.max(from + 2), top + 30), paint(bar.set));
+            }
             if let Some((low, high)) = bar.interval.map(|(low, high)| (x.at(low), x.at(high))) {
                 let (up, middle, down) = (top + 20, top + 24, top + 28);
                 canvas.line([(low, up), (low, down), (low, middle), (high, middle), (high, up), (high, down)], INK);
@@ -47,9 +49,9 @@ pub fn bars(subject: &str, axis: &str, bars: &[Bar], all: &[Bar]) -> Chart {
 }
 
 /// Each cell's sorted samples as a histogram round its own median, so that slow and fast cells share an axis.
-pub fn distributions(subject: &str, cells: &[(String, f64, &[f64])]) -> Chart {
+pub fn distributions(subject: &str, cells: &[(String, f64, Vec<f64>)]) -> Chart {
     const BINS: usize = 56;
-    const HEIGHT: i32 = 46;
+    const HEIGHT: i32 = 50;
     let bottom = 4 + HEIGHT * cells.len() as i32;
     Chart::draw("distribution", subject, bottom + 42, |canvas| {
         let away = |sample: f64, median: f64| (sample / median - 1.0) * 100.0;
@@ -97,17 +99,14 @@ pub struct Tradeoff {
     pub score: f64,
     pub interval: Option<(f64, f64)>,
     pub set: Option<usize>,
-    pub on_front: bool,
+    /// The front that it is on: its set, and whether its score is simulated.
+    pub front: Option<(usize, bool)>,
 }
 
 pub fn pareto(subject: &str, (cost, score): (&str, &str), points: &[Tradeoff]) -> Chart {
     let (top, bottom, left) = (30, 214, 50);
     Chart::draw("pareto", subject, bottom + 42, |canvas| {
-        let (low, high) = bounds(points.iter().map(|point| point.cost));
-        let x = match low > 0.0 && high / low > 8.0 {
-            true => Scale { logarithmic: true, ..Scale::new(low / 1.4, high * 1.4, (left, RIGHT)) },
-            false => Scale::new(low.min(0.0), high * 1.15, (left, RIGHT)),
-        };
+        let x = Scale::of_costs(points.iter().map(|point| point.cost), (left, RIGHT));
         let scores =
             points.iter().flat_map(|point| <[f64; 2]>::from(point.interval.unwrap_or((point.score, point.score))));
         let y = Scale::around(scores, 0.02, (bottom, top));
@@ -118,14 +117,12 @@ pub fn pareto(subject: &str, (cost, score): (&str, &str), points: &[Tradeoff]) -
             |value| if value > 100.001 { String::new() } else { format!("{}%", tick(value)) },
         );
         canvas.text(&fitted(score, RIGHT - LEFT), (LEFT, 12), HPos::Left, INK);
-        let axis = format!("{cost}{}", if x.logarithmic { ", log scale" } else { "" });
-        canvas.text(&axis, (WIDTH / 2, bottom + 30), HPos::Center, MUTED);
+        canvas.text(&x.title(cost), (WIDTH / 2, bottom + 30), HPos::Center, MUTED);
         let place = |point: &Tradeoff| (x.at(point.cost), y.at(point.score));
-        for set in points.iter().filter_map(|point| point.set).collect::<std::collections::BTreeSet<_>>() {
-            let mut front: Vec<Point> =
-                points.iter().filter(|point| point.on_front && point.set == Some(set)).map(place).collect();
+        for key in points.iter().filter_map(|point| point.front).collect::<std::collections::BTreeSet<_>>() {
+            let mut front: Vec<Point> = points.iter().filter(|point| point.front == Some(key)).map(place).collect();
             front.sort_unstable();
-            canvas.line(front, SERIES[set % SERIES.len()].mix(0.5).stroke_width(2));
+            canvas.line(front, MUTED.mix(0.4).stroke_width(2));
         }
         let mut taken: Vec<(Point, Point)> =
             points.iter().map(place).map(|(x, y)| ((x - 5, y - 5), (x + 5, y + 5))).collect();
@@ -135,23 +132,27 @@ pub fn pareto(subject: &str, (cost, score): (&str, &str), points: &[Tradeoff]) -
                 canvas.line([(at.0, y.at(low)), (at.0, y.at(high))], MUTED.mix(0.6));
             }
             canvas.dot(at, 4, paint(point.set));
-            if point.on_front {
+            if point.front.is_some() {
                 canvas.dot(at, 7, INK);
             }
         }
         // Labels go where there is room, those of the front first. The table names every point.
-        for point in points.iter().filter(|point| point.on_front).chain(points.iter().filter(|point| !point.on_front)) {
+        for point in points
+            .iter()
+            .filter(|point| point.front.is_some())
+            .chain(points.iter().filter(|point| point.front.is_none()))
+        {
             let (at, label) = (place(point), fitted(&point.label, 220));
             let spots = [0, -14, 14, -28, 28]
                 .into_iter()
-                .flat_map(|lift| [10, -10 - width(&label)].map(|side| (at.0 + side, at.1 + lift)));
+                .flat_map(|lift| [12, -12 - width(&label)].map(|side| (at.0 + side, at.1 + lift)));
             let free = spots.map(|(x, y)| ((x, y - 7), (x + width(&label), y + 7))).find(|(from, to)| {
                 let apart = |(a, b): &(Point, Point)| to.0 <= a.0 || b.0 <= from.0 || to.1 <= a.1 || b.1 <= from.1;
                 from.0 > left && to.0 < WIDTH && from.1 > top - 10 && to.1 < bottom && taken.iter().all(apart)
             });
             if let Some((from, to)) = free {
                 let (edge, side) = if from.0 > at.0 { (from.0, HPos::Left) } else { (to.0, HPos::Right) };
-                canvas.text(&label, (edge, from.1 + 7), side, if point.on_front { INK } else { MUTED });
+                canvas.text(&label, (edge, from.1 + 7), side, if point.front.is_some() { INK } else { MUTED });
                 taken.push((from, to));
             }
         }

@@ -105,7 +105,8 @@ impl Canvas<'_> {
 
     /// Horizontal grid lines from `left` to `right`, with their labels before them.
     fn rows(&self, scale: &Scale, (left, right): Point, label: impl Fn(f64) -> String) {
-        for tick in scale.ticks(4) {
+        let few = scale.ticks(4);
+        for tick in if few.len() > 1 { few } else { scale.ticks(7) } {
             self.line([(left, scale.at(tick)), (right, scale.at(tick))], GRID);
             self.text(&label(tick), (left - 6, scale.at(tick)), HPos::Right, MUTED);
         }
@@ -136,9 +137,23 @@ impl Scale {
         Scale::new(if low >= 0.0 { (low - room).max(0.0) } else { low - room }, high + room, pixels)
     }
 
+    /// From zero, or logarithmic where one slow board would otherwise squash all the others.
+    fn of_costs(values: impl IntoIterator<Item = f64>, pixels: Point) -> Scale {
+        match bounds(values) {
+            (low, high) if low > 0.0 && high / low > 20.0 => {
+                Scale { logarithmic: true, ..Scale::new(low / 1.5, high * 1.5, pixels) }
+            }
+            (low, high) => Scale::new(low.min(0.0), high.max(0.0) * 1.05, pixels),
+        }
+    }
+
+    fn title(&self, quantity: &str) -> String {
+        format!("{quantity}{}", if self.logarithmic { " (log scale)" } else { "" })
+    }
+
     fn at(&self, value: f64) -> i32 {
         let warp = |value: f64| if self.logarithmic { value.ln() } else { value };
-        let share = ((warp(value) - warp(self.low)) / (warp(self.high) - warp(self.low))).clamp(0.0, 1.0);
+        let share = ((warp(value.max(self.low)) - warp(self.low)) / (warp(self.high) - warp(self.low))).clamp(0.0, 1.0);
         self.pixels.0 + (share * f64::from(self.pixels.1 - self.pixels.0)).round() as i32
     }
 

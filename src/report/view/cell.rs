@@ -1,6 +1,6 @@
 //! One measurement as a report shows it.
 
-use super::{anchor, title};
+use super::{Titles, anchor};
 use crate::base::text;
 use crate::judge::{self, tails};
 use crate::metrics::stats;
@@ -40,8 +40,8 @@ pub struct Cell {
     samples: Option<Samples>,
     /// The score less the float model's, in percentage points.
     loss: Option<f64>,
-    /// The dataset, and the number of samples.
-    scored_on: Option<String>,
+    /// Its main accuracy.
+    score: Option<Figure>,
     /// Whether it says where operators run.
     placed: bool,
     /// The names of its metrics that describe a soak.
@@ -59,7 +59,7 @@ pub struct Cell {
 #[derive(Clone, Serialize)]
 pub struct Figure {
     name: String,
-    pub value: f64,
+    value: f64,
     low: Option<f64>,
     high: Option<f64>,
     n: usize,
@@ -69,7 +69,9 @@ pub struct Figure {
     interval: Option<String>,
     scope: Option<String>,
     statistic: Option<String>,
+    /// `emulated`, `simulated`, `estimated` or `published`; `flag` has it only if it is not true of the whole cell.
     origin: Option<Flag>,
+    flag: Option<Flag>,
     verdict: Option<Verdict>,
     change: Option<Change>,
 }
@@ -134,6 +136,7 @@ impl Figure {
             scope: metric.scope.clone(),
             statistic: metric.statistic.clone(),
             origin: cell.origin(metric),
+            flag: metric.flag,
             verdict: metric.verdict,
             change: metric.change.clone(),
         }
@@ -175,17 +178,17 @@ impl Sensors {
 }
 
 impl Cell {
-    pub fn new(cell: &Measurement, wanted: &str) -> Cell {
+    pub(super) fn new(cell: &Measurement, titles: &Titles, wanted: &str) -> Cell {
         let main = main_metric(cell, wanted);
         let value = |name: &str| cell.metrics.get(name).map(|metric| metric.value);
-        let score = SCORES.iter().chain(&["output_cosine"]).find_map(|name| cell.metrics.get(*name));
+        let score = SCORES.iter().chain(&["output_cosine"]).find_map(|name| cell.metrics.get_key_value(*name));
         let is_soak = cell.metrics.keys().any(|name| name.contains("sustained"));
         let on_board = cell.board.as_ref().filter(|board| cell.axes.get("board") != Some(board));
         let on_board = on_board.map(|board| format!(" --board {}", text::shell_word(board))).unwrap_or_default();
         Cell {
             id: cell.id.clone(),
             name: cell.name().to_owned(),
-            title: title(cell),
+            title: titles.of(cell),
             anchor: anchor(cell),
             benchmark: cell.benchmark.clone(),
             axes: cell.axes.clone(),
@@ -207,13 +210,7 @@ impl Cell {
             main: main.map(|(name, metric)| Figure::new(cell, name, metric)),
             samples: main.and_then(|(_, metric)| Samples::new(metric)),
             loss: value("top1").zip(value("float_top1")).map(|(score, float)| (score - float) * 100.0),
-            scored_on: score
-                .map(|score| {
-                    text::list(
-                        score.scope.clone().into_iter().chain((score.n > 1).then(|| text::count(score.n, "sample"))),
-                    )
-                })
-                .map(|words| if words.is_empty() { "unstated".to_owned() } else { words }),
+            score: score.map(|(name, metric)| Figure::new(cell, name, metric)),
             placed: ["npu_ops", "cpu_ops", "subgraphs"].into_iter().any(|name| value(name).is_some()),
             soak: cell
                 .metrics

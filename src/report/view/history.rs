@@ -1,7 +1,7 @@
 //! Each cell's valid results on the same board over earlier runs, with the change points and what changed there.
 
 use super::cell::main_metric;
-use super::{anchor, title};
+use super::{Titles, anchor};
 use crate::base::Result;
 use crate::judge::{self, causes, creep};
 use crate::metrics::units;
@@ -48,7 +48,13 @@ struct Line<'a> {
 }
 
 /// Those with the most recent change point come first.
-pub fn trends(db: &Database, past: &[(Vec<Past>, Run)], cells: &[Measurement], wanted: &str) -> Result<Vec<Trend>> {
+pub(super) fn trends(
+    db: &Database,
+    past: &[(Vec<Past>, Run)],
+    cells: &[Measurement],
+    titles: &Titles,
+    wanted: &str,
+) -> Result<Vec<Trend>> {
     let mut by_cell: HashMap<(&str, &Option<String>), Vec<(&Run, &Past)>> = HashMap::new();
     for (summaries, run) in past {
         for summary in summaries.iter().filter(|summary| summary.status == Status::Measured) {
@@ -74,7 +80,7 @@ pub fn trends(db: &Database, past: &[(Vec<Past>, Run)], cells: &[Measurement], w
         }
     }
     lines.sort_by_key(|line| std::cmp::Reverse(line.steps.last().map(|step| line.points[step.index].0.started)));
-    lines.iter().enumerate().map(|(at, line)| line.trend(db, at < MOST_CHARTS)).collect()
+    lines.iter().enumerate().map(|(at, line)| line.trend(db, titles, at < MOST_CHARTS)).collect()
 }
 
 impl Line<'_> {
@@ -92,7 +98,7 @@ impl Line<'_> {
         Ok(Event { date: self.date(at), run: self.points[at].0.id.clone(), change, causes })
     }
 
-    fn trend(&self, db: &Database, with_chart: bool) -> Result<Trend> {
+    fn trend(&self, db: &Database, titles: &Titles, with_chart: bool) -> Result<Trend> {
         let last = self.values.len() - 1;
         let moved: Vec<usize> =
             (1..=last).filter(|at| self.points[*at].1.setup != self.points[at - 1].1.setup).collect();
@@ -109,7 +115,7 @@ impl Line<'_> {
         let pin = |at: &usize| self.event(db, *at, (at - 1, *at), None);
         let (subject, dates) = (format!("{} {}", self.cell.name(), self.name), [self.date(0), self.date(last)]);
         Ok(Trend {
-            title: title(self.cell),
+            title: titles.of(self.cell),
             anchor: anchor(self.cell),
             metric: self.name.to_owned(),
             runs: self.values.len(),

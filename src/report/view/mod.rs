@@ -2,9 +2,12 @@
 
 mod cases;
 mod cell;
+mod drawings;
+mod group;
 mod history;
 mod lab;
 mod outcome;
+mod overview;
 mod ranking;
 
 pub use outcome::Outcome;
@@ -12,7 +15,7 @@ pub use outcome::Outcome;
 use super::chart::Chart;
 use crate::base::{Result, text};
 use crate::recipe::{Report, Section};
-use crate::results::{Database, Measurement, Run};
+use crate::results::{Database, Measurement, Run, natural_order};
 use cell::Cell;
 use serde::Serialize;
 
@@ -26,8 +29,8 @@ pub struct Page {
     outcome: Outcome,
     cases: Vec<cases::Case>,
     cells: Vec<Cell>,
-    groups: Vec<ranking::Group>,
-    overview: ranking::Overview,
+    groups: Vec<group::Group>,
+    overview: overview::Overview,
     trends: Vec<history::Trend>,
     /// How many runs the trends go back, this one included.
     runs: usize,
@@ -36,7 +39,9 @@ pub struct Page {
 
 impl Page {
     pub fn new(db: &Database, run: &Run, report: &Report) -> Result<Page> {
-        let measured = db.measurements(&run.id)?;
+        let mut measured = db.measurements(&run.id)?;
+        let titles = Titles::new(&measured);
+        measured.sort_by_cached_key(|cell| natural_order(&titles.of(cell)));
         let (publications, mut runs): (Vec<Run>, Vec<Run>) =
             db.everything()?.into_iter().partition(|run| run.published);
         let mut published = Vec::new();
@@ -47,7 +52,7 @@ impl Page {
         runs.drain(..runs.len().saturating_sub(report.history.max(1)));
         let past = runs.into_iter().map(|run| Ok((db.summaries(&run.id)?, run))).collect::<Result<Vec<_>>>()?;
         let outcome = Outcome::new(run, &measured);
-        let groups = ranking::groups(&measured, &published, &report.metric);
+        let groups = group::groups(&measured, &published, report);
         let seconds = run.finished.map(|end| end.duration_since(run.started).unsigned_abs().as_secs());
         let names = run.targets.iter().map(|target| target.split_once('/').map_or(target.as_str(), |(_, name)| name));
         Ok(Page {
@@ -62,10 +67,10 @@ impl Page {
             duration: seconds.map(|seconds| text::duration(std::time::Duration::from_secs(seconds))),
             cases: cases::cases(run, &measured, &outcome),
             outcome,
-            cells: measured.iter().map(|one| Cell::new(one, &report.metric)).collect(),
-            overview: ranking::Overview::new(&groups),
+            cells: measured.iter().map(|one| Cell::new(one, &titles, &report.metric)).collect(),
+            overview: overview::Overview::new(&groups),
             groups,
-            trends: history::trends(db, &past, &measured, &report.metric)?,
+            trends: history::trends(db, &past, &measured, &titles, &report.metric)?,
             runs: past.len(),
             boards: lab::boards(&past, &measured),
         })
@@ -97,8 +102,24 @@ fn label(cell: &Measurement, keep: impl Fn(&str) -> bool) -> String {
     plain.chain(others.map(|(axis, value)| format!("{axis}={value}"))).collect::<Vec<_>>().join(" · ")
 }
 
-/// A cell in words that tell it from any other.
-fn title(cell: &Measurement) -> String {
-    let axes = label(cell, |_| true);
-    if axes.is_empty() { cell.benchmark.clone() } else { format!("{}: {axes}", cell.benchmark) }
+/// Names cells by what tells them from the others of their run.
+struct Titles {
+    several_benchmarks: bool,
+    /// Whether every cell is on the same board, or type of board.
+    one_board: bool,
+}
+
+impl Titles {
+    fn new(cells: &[Measurement]) -> Titles {
+        let several_benchmarks = cells.iter().any(|cell| cell.benchmark != cells[0].benchmark);
+        Titles { several_benchmarks, one_board: cells.iter().all(|cell| board_of(cell) == board_of(&cells[0])) }
+    }
+
+    fn of(&self, cell: &Measurement) -> String {
+        match label(cell, |axis| axis != "board" || !self.one_board) {
+            axes if axes.is_empty() => cell.benchmark.clone(),
+            axes if cell.axes.contains_key("model") && !self.several_benchmarks => axes,
+            axes => format!("{}: {axes}", cell.benchmark),
+        }
+    }
 }

@@ -1,6 +1,6 @@
 //! The verdict on a run, and everything in it that deserves a reader's attention, worst first.
 
-use super::{anchor, title};
+use super::{Titles, anchor};
 use crate::base::text;
 use crate::judge;
 use crate::results::{Flag, Measurement, Run, Status, Verdict};
@@ -103,19 +103,24 @@ impl Outcome {
                 merged.entry((label, text)).or_insert(finding).tasks.extend(task);
             };
         for (id, error) in &run.failures {
-            // Had any of them been at fault itself, the exit code would be 1.
-            let (level, label) = match run.exit {
-                Some(3 | 4) => (Level::Lab, "lab-error"),
-                Some(0 | 130) => (Level::Note, "skipped"),
+            let (level, label) = match run.failure_statuses.get(id) {
+                Some(Status::LabError) => (Level::Lab, "lab-error"),
+                Some(status @ (Status::Cancelled | Status::Skipped)) => (Level::Note, status.name()),
+                Some(Status::Built | Status::Cached | Status::Unsupported) => (Level::Failed, "unmet"),
                 _ => (Level::Failed, "failed"),
             };
             add((level, label, error.clone()), None, Some(Task { id: id.clone(), title: id.clone(), anchor: None }));
         }
         run.failed_gates.iter().for_each(|gate| add((Level::Failed, "gate", gate.clone()), None, None));
+        let titles = Titles::new(cells);
         for cell in cells {
             for finding in findings(cell) {
                 let help = cell.help.as_ref().filter(|_| finding.1 == cell.status.name());
-                add(finding, help, Some(Task { id: cell.id.clone(), title: title(cell), anchor: Some(anchor(cell)) }));
+                add(
+                    finding,
+                    help,
+                    Some(Task { id: cell.id.clone(), title: titles.of(cell), anchor: Some(anchor(cell)) }),
+                );
             }
         }
         let mut findings: Vec<Finding> = merged.into_values().collect();
