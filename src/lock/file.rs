@@ -258,3 +258,18 @@ fn differences(old: &Value, new: &Value) -> Vec<String> {
         old.keys().chain(new.keys()).filter(|path| old.get(*path) != new.get(*path)).collect();
     paths.into_iter().map(|path| format!("{path}{} → {}", shown(&old, path), shown(&new, path))).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_and_hashes_that_look_like_other_values_stay_text() {
+        let texts = ["1.10", "20240101", "1234e56", "0755", "0x10", "1:2", "1_000", "no", "null", "~", "1e999", ".inf"];
+        let pinned = Pinned { spec: "1".repeat(64).parse().unwrap(), pin: serde_json::json!(texts) };
+        let file = LockFile { format: FORMAT, pins: [("source/x".to_owned(), pinned)].into(), ..LockFile::default() };
+        let yaml = serde_saphyr::to_string(&file).unwrap();
+        assert_eq!(parse(&yaml).unwrap(), file);
+        assert_eq!(parse(&format!("\u{feff}{HEADER}{yaml}").replace('\n', "\r\n")).unwrap(), file);
+    }
+}

@@ -159,7 +159,10 @@ impl Outcome {
 
     #[track_caller]
     pub fn task(&self, id: &str) -> Value {
-        self.tasks().into_iter().find(|task| task["id"] == id).unwrap_or_else(|| panic!("no task {id}: {}", self.stdout))
+        self.tasks()
+            .into_iter()
+            .find(|task| task["id"] == id)
+            .unwrap_or_else(|| panic!("no task {id}: {}", self.stdout))
     }
 
     /// A text field of a task, or the empty string.

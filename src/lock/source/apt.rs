@@ -94,6 +94,8 @@ impl<'a> Apt<'a> {
                 "APT::Install-Suggests=false",
                 "APT::Update::Error-Mode=any",
                 "Debug::NoLocking=true",
+                // apt would otherwise count itself as essential.
+                "pkgCacheGen::ForceEssential=,",
             ]
             .map(str::to_owned),
         );
@@ -117,7 +119,7 @@ impl<'a> Apt<'a> {
     /// The files that these requests stand for, with all that they depend on if `closure` is set.
     pub fn resolve(&self, requests: &[String], closure: bool) -> Result<Vec<Deb>> {
         let mut command = self.command(&[if closure { "install" } else { "download" }, "--print-uris", "--yes"])?;
-        command.args(requests);
+        command.arg("--").args(requests);
         let listing = tool::output(command, self.monitor).map_err(|error| self.explain(error))?;
         let debs: Vec<Deb> = listing.lines().filter_map(Deb::parse).collect();
         if debs.is_empty() {
@@ -127,7 +129,7 @@ impl<'a> Apt<'a> {
     }
 
     pub fn download(&self, debs: &[&Deb], into: &Path) -> Result<()> {
-        let mut command = self.command(&["download"])?;
+        let mut command = self.command(&["download", "--"])?;
         command.args(debs.iter().map(|deb| format!("{}={}", deb.name, deb.version))).current_dir(into);
         tool::output(command, self.monitor).map(drop).map_err(|error| self.explain(error))
     }

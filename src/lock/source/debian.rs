@@ -2,8 +2,8 @@
 
 use super::apt::{Apt, Deb};
 use super::cache::insert;
-use super::{Attempt, Origin, tool};
-use crate::base::{Class, Context, Result, text};
+use super::{Attempt, Origin};
+use crate::base::{Class, Context, Error, Result, text};
 use crate::recipe::Packages;
 use crate::store::Files;
 
@@ -48,7 +48,7 @@ fn as_requested(apt: &Apt, packages: &Packages) -> Result<Vec<Deb>> {
     let essential = packages.essential.then(|| "?essential".to_owned());
     let requests: Vec<String> = packages.packages.iter().map(|name| name.value.clone()).chain(essential).collect();
     let help = "check the names and `arch`, and that apt's sources have the suite and component";
-    apt.resolve(&requests, packages.dependencies).map_err(|error| tool::or_help(error, help))
+    apt.resolve(&requests, packages.dependencies).map_err(|error| advise(error, help))
 }
 
 /// The pinned versions that are not in the cache. Those that are go into `files`, whether or not apt still has them.
@@ -80,6 +80,12 @@ fn as_pinned(
              `boardrig lock --update {}`",
             attempt.id
         );
-        Err(tool::or_help(error, help))
+        Err(advise(error, &help))
     })
+}
+
+/// Adds to any help about a repository that could not be read, since that one may have nothing to do with the package.
+fn advise(error: Error, help: &str) -> Error {
+    let help = error.help.as_ref().map_or(help.to_owned(), |first| format!("{first}; if that is not it, {help}"));
+    error.help(help)
 }
