@@ -62,6 +62,8 @@ pub struct Thermal {
     pub start_below: Option<Celsius>,
     pub limit: Option<Celsius>,
     pub wait: Option<Duration>,
+    /// Keeps a throttled result valid, for a soak test that is meant to throttle.
+    pub allow_throttling: bool,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -94,7 +96,18 @@ pub struct Runner {
     pub timeout: Option<Duration>,
 }
 
+const MOST_INVOCATIONS: u32 = 100_000;
+
 impl Benchmark {
+    /// The fewest and the most invocations of a cell.
+    pub fn invocation_range(&self) -> (u32, u32) {
+        match self.invocations.as_deref() {
+            None => (10, 10),
+            Some(ShortOr::Short(count)) => (*count, *count),
+            Some(ShortOr::Long(adaptive)) => (adaptive.min, adaptive.max),
+        }
+    }
+
     pub(super) fn check(&self, name: &Text, errors: &mut Vec<Error>) {
         if let (Some(run), false) = (&self.run, self.models.is_empty()) {
             errors.push(
@@ -104,6 +117,17 @@ impl Benchmark {
         }
         if let Some(ShortOr::Long(parser)) = &self.parse {
             parser.check(name, errors);
+        }
+        if let Some(invocations) = &self.invocations {
+            let (min, max) = self.invocation_range();
+            if min == 0 || min > max || max > MOST_INVOCATIONS {
+                let error = invocations.error(format!("`invocations` must be from 1 to {MOST_INVOCATIONS}"));
+                errors.push(error.help("write a count, or `{min: 6, max: 40, until: 2%}` with `min` at most `max`"));
+            }
+            if self.duration.is_some() {
+                errors
+                    .push(invocations.error("a benchmark has `invocations` or `duration`, not both").help("keep one"));
+            }
         }
         check_script_names(&self.inputs, &self.env, &self.secrets, &self.templates, name, errors);
     }
