@@ -1,1 +1,21 @@
-//! Reaches a board: its shell, its power and its lease.
+//! Reaches a board: its shell, its lease, its power and its console.
+//!
+//! A driver implements one small trait. Everything above `Shell` is the same for every board, and needs only POSIX sh
+//! and BusyBox there: `worker` frames commands, `lease` keeps others out, and `transfer` moves files.
+
+mod access;
+mod console;
+mod lease;
+mod local;
+mod power;
+mod session;
+mod shell;
+mod transfer;
+mod worker;
+
+pub use access::{Access, Unreached};
+pub use console::Recording;
+pub use power::Power;
+pub use session::{Command, Output, Session, Streams, describe};
+pub use shell::{Channel, Shell};
+pub use transfer::Sent;

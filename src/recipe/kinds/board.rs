@@ -62,10 +62,13 @@ pub struct Sensor {
 #[serde(try_from = "String")]
 pub struct SensorUnit {
     /// The telemetry metric that it gives.
-    pub metric: &'static str,
+    pub metric: MetricName,
     /// How many of the sensor's units make one of the metric's.
     pub per_unit: f64,
 }
+
+/// An alias, because serde would try to borrow a plain `&str` from the input.
+type MetricName = &'static str;
 
 /// Spellings, the metric, and `per_unit`.
 const SENSOR_UNITS: &[(&[&str], &str, f64)] = &[
