@@ -4,13 +4,17 @@
 //! Each level is pinned, installed once under a key made of all that lies below it, and adds to the identity.
 
 mod conda;
+mod container;
+mod dockerfile;
+mod dockerignore;
 mod host;
+mod image;
 mod python;
 mod site;
 
 use super::Locker;
 use crate::base::{Context, Digest, Error, Monitor, Result, process};
-use crate::exec::Executor;
+use crate::exec::{Executor, container::Engine};
 use crate::recipe::{Scope, Text, Toolchain};
 use crate::store::{Files, Index, Inputs};
 use serde::{Deserialize, Serialize};
@@ -47,6 +51,11 @@ pub struct Ready {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 struct Pin {
+    /// The toolchain's image, or its Dockerfile's bases.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    images: BTreeMap<String, image::ImagePin>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    archive: Option<Digest>,
     /// By platform.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     conda: BTreeMap<String, Packages>,
@@ -73,7 +82,9 @@ pub fn spec(recipe: &Toolchain) -> Option<Digest> {
     let python = recipe.python.as_ref().map(|python| {
         json!([values(&python.version), set(&python.packages), set(&python.no_deps), set(&python.wheels)])
     });
-    let parts = [None, conda, python];
+    let container = recipe.container.as_ref().filter(|container| container.archive.as_ref().is_none_or(Text::is_path));
+    let container = container.map(|container| json!([values(&container.image), values(&container.archive)]));
+    let parts = [container, conda, python];
     parts.iter().any(Option::is_some).then(|| Digest::of_json(&parts))
 }
 
@@ -155,9 +166,6 @@ fn stored_pin(request: &Request) -> Result<Pin> {
 fn assemble<'a>(request: &'a Request, install: bool, monitor: &'a Monitor) -> Result<(Stack<'a>, Pin)> {
     let mut pin = stored_pin(request)?;
     let recipe = request.recipe;
-    if recipe.container.is_some() {
-        return Err(Error::failed("container toolchains are not available yet"));
-    }
     let mut stack = Stack {
         request,
         monitor,
@@ -170,6 +178,17 @@ fn assemble<'a>(request: &'a Request, install: bool, monitor: &'a Monitor) -> Re
         fresh: false,
         unpinned: false,
     };
+    if let Some(container) = &recipe.container {
+        let finder = image::Finder { recipe: container, request, monitor };
+        if install || recipe.conda.is_some() || recipe.python.is_some() {
+            let image::Base { image, identity, summary, fresh } = finder.provide(&mut pin)?;
+            let (task, settings) = (request.id.to_owned(), container::settings(container, Some(&image)));
+            let site = Box::new(container::ContainerSite { task, engine: Engine::get(monitor)?, image, settings });
+            stack = Stack { site, identity, summary: vec![summary], fresh, unpinned: container.network, ..stack };
+        } else {
+            finder.pin(&mut pin)?;
+        }
+    }
     if let Some(conda) = &recipe.conda {
         conda::add(conda, &mut pin.conda, install || recipe.python.is_some(), &mut stack)?;
     }
@@ -188,14 +207,15 @@ fn last_seen(request: &Request, pin: &Pin, monitor: &Monitor) -> Result<Memo> {
     let on_host = recipe.python.as_ref().filter(|_| recipe.container.is_none() && recipe.conda.is_none());
     let interpreter = on_host.map(|python| python::remembered(python, &request.locker.cache_dir));
     let inputs: Vec<Digest> = request.inputs.values().map(Files::digest).collect();
-    let _ = monitor;
-    Ok(Memo::about(&request.locker.cache_dir, &(spec(recipe), settings(recipe), pin, inputs, interpreter)))
+    let finder = recipe.container.as_ref().map(|recipe| image::Finder { recipe, request, monitor });
+    let image = finder.map(|finder| finder.ingredients()).transpose()?;
+    Ok(Memo::about(&request.locker.cache_dir, &(spec(recipe), settings(recipe), pin, inputs, interpreter, image)))
 }
 
 /// What changes how scripts run, and installs nothing.
 fn settings(recipe: &Toolchain) -> Value {
     let env: BTreeMap<_, _> = recipe.env.iter().map(|(name, value)| (name, &value.value)).collect();
-    json!([env, values(&recipe.path)])
+    json!([env, values(&recipe.path), recipe.container.as_ref().map(|recipe| container::settings(recipe, None))])
 }
 
 fn values<'a>(texts: impl IntoIterator<Item = &'a Text>) -> Vec<&'a str> {

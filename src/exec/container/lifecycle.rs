@@ -1,0 +1,320 @@
+//! One container, from its creation to its removal, and what its end means.
+
+use super::engine::is_missing;
+use super::{Engine, Settings, launch, owner, transfer};
+use crate::base::{Cancel, Context, Error, Monitor, Result, fs, process};
+use crate::exec::Limits;
+use bollard::errors::Error as ApiError;
+use bollard::models::{
+    ContainerConfig, ContainerCreateBody, ContainerState, DeviceMapping, HealthConfig, HostConfig, HostConfigLogConfig,
+    Mount, MountType,
+};
+use bollard::query_parameters::{
+    AttachContainerOptions, CommitContainerOptions, CreateContainerOptions, RemoveContainerOptions,
+};
+use futures_util::StreamExt;
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+use tokio::io::AsyncWriteExt;
+
+/// How long creating and removing may take. Ctrl-C waits for both, or a container could be left behind.
+const PATIENCE: Duration = Duration::from_secs(120);
+const KILLED: i64 = 128 + 9;
+
+pub struct Run<'a> {
+    pub task: &'a str,
+    pub image: &'a str,
+    pub settings: &'a Settings,
+    /// A folder with `in/` and `out/`, which the script sees at `root`.
+    pub dir: &'a Path,
+    pub root: &'a str,
+    pub hostname: &'a str,
+    pub shell: &'a [&'a str],
+    pub script: &'a str,
+    pub path: &'a [String],
+    pub env: BTreeMap<String, String>,
+    pub secrets: &'a BTreeMap<String, String>,
+    /// The engine's name of a network.
+    pub network: &'a str,
+    pub limits: Limits,
+    pub timeout: Option<Duration>,
+    pub install: Option<Install<'a>>,
+}
+
+/// Keeps the container as an image if the script succeeds.
+pub struct Install<'a> {
+    /// A folder to make for the script.
+    pub folder: &'a str,
+    pub name: &'a str,
+}
+
+/// How much of the job's folder is mounted. The rest is copied.
+#[derive(Clone, Copy, PartialEq)]
+enum Mounted {
+    All,
+    Inputs,
+    Nothing,
+}
+
+impl Engine {
+    /// Leaves the script's outputs in `run.dir`, owned by the caller, and no container.
+    pub fn run(&self, run: &Run, monitor: &Monitor) -> Result<()> {
+        ["work", "home"].iter().try_for_each(|folder| fs::create_dir(&run.dir.join(folder)))?;
+        launch::write(run)?;
+        transfer::make_readable(&run.dir.join("in"))?;
+        // The engine's short form for a mount, which alone can relabel, has no way to write a colon.
+        let nameable = run.dir.to_str().is_some_and(|dir| !(self.selinux && dir.contains(':')));
+        if nameable && run.install.is_none() && self.can_mount.load(Ordering::Relaxed) {
+            let mounted = if run.settings.user.is_none() && !self.remapped { Mounted::All } else { Mounted::Inputs };
+            if self.attempt(run, mounted, monitor)? {
+                return Ok(());
+            }
+            if self.can_mount.swap(false, Ordering::Relaxed) {
+                monitor.info(format!(
+                    "the engine at {} cannot see this machine's folders, so files are copied",
+                    self.address
+                ));
+            }
+        }
+        match self.attempt(run, Mounted::Nothing, monitor)? {
+            true => Ok(()),
+            false => {
+                Err(Error::lab(format!("the engine at {} did not pass the inputs on to the container", self.address)))
+            }
+        }
+    }
+
+    /// Returns false if the container could not see its files.
+    fn attempt(&self, run: &Run, mounted: Mounted, monitor: &Monitor) -> Result<bool> {
+        monitor.cancel.check()?;
+        let (name, labels) = owner::identify(run.task);
+        let options = CreateContainerOptions { name: Some(name.clone()), ..Default::default() };
+        let body = ContainerCreateBody { labels: Some(labels), ..self.configuration(run, mounted) };
+        let created = match self.patiently(self.docker.create_container(Some(options), body))? {
+            // Docker's words, then Podman's.
+            Err(cause) if ["bind source path", "statfs"].iter().any(|sign| cause.to_string().contains(sign)) => {
+                return Ok(false);
+            }
+            created => created.map_err(|cause| self.explain("create the container", cause))?,
+        };
+        created.warnings.iter().filter(|warning| !warning.contains("swap")).for_each(|warning| monitor.warn(warning));
+        let outcome = self.operate(&name, run, mounted, monitor);
+        if let Err(error) = self.remove(&name) {
+            monitor.warn(format!("the container {name} is left for the next run to remove: {error}"));
+        }
+        monitor.cancel.check()?;
+        outcome
+    }
+
+    fn configuration(&self, run: &Run, mounted: Mounted) -> ContainerCreateBody {
+        let caller = || format!("{}:{}", rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+        let user = run.settings.user.clone().unwrap_or_else(|| if self.rootless { "0:0".to_owned() } else { caller() });
+        let folders = [("", false, mounted == Mounted::All), ("/in", true, mounted != Mounted::Nothing)];
+        let (mut mounts, mut binds) = (Vec::new(), Vec::new());
+        for (folder, read_only, _) in folders.into_iter().filter(|(.., is_mounted)| *is_mounted) {
+            let (source, target) = (format!("{}{folder}", run.dir.display()), format!("{}{folder}", run.root));
+            if self.selinux {
+                binds.push(format!("{source}:{target}:{},z", if read_only { "ro" } else { "rw" }));
+            } else {
+                let (source, target, typ) = (Some(source), Some(target), Some(MountType::BIND));
+                mounts.push(Mount { source, target, typ, read_only: Some(read_only), ..Default::default() });
+            }
+        }
+        let device = |device: &String| {
+            let (outside, inside) = device.split_once(':').unwrap_or((device, device));
+            let [path_on_host, path_in_container, cgroup_permissions] =
+                [outside, inside, "rwm"].map(|text| Some(text.to_owned()));
+            DeviceMapping { path_on_host, path_in_container, cgroup_permissions }
+        };
+        let memory = run.limits.memory.map(|bytes| bytes as i64);
+        let mut entrypoint: Vec<String> = run.settings.entrypoint.iter().cloned().chain(launch::command(run)).collect();
+        ContainerCreateBody {
+            image: Some(run.image.to_owned()),
+            cmd: Some(entrypoint.split_off(1)),
+            entrypoint: Some(entrypoint),
+            user: Some(user),
+            hostname: Some(run.hostname.to_owned()),
+            open_stdin: Some(true),
+            stdin_once: Some(true),
+            healthcheck: Some(HealthConfig { test: Some(vec!["NONE".to_owned()]), ..Default::default() }),
+            host_config: Some(HostConfig {
+                mounts: Some(mounts),
+                binds: Some(binds),
+                network_mode: Some(run.network.to_owned()),
+                devices: Some(run.settings.devices.iter().map(device).collect()),
+                memory,
+                memory_swap: memory,
+                nano_cpus: run.limits.cpus.map(|cpus| (cpus.min(self.cpus).max(0.01) * 1e9) as i64),
+                // PyTorch's data loaders outgrow the usual 64 MB. Only what is used counts.
+                shm_size: Some(4 << 30),
+                // The engine's own log would keep secrets unmasked.
+                log_config: Some(HostConfigLogConfig { typ: Some("none".to_owned()), config: None }),
+                ..Default::default()
+            }),
+            ..Default::default()
+        }
+    }
+
+    fn operate(&self, name: &str, run: &Run, mounted: Mounted, monitor: &Monitor) -> Result<bool> {
+        let cancel = &monitor.cancel;
+        if mounted != Mounted::All {
+            self.upload(name, run, mounted == Mounted::Nothing, cancel)?;
+        }
+        let state = self.watch(name, run, monitor)?;
+        if mounted != Mounted::All {
+            self.download(name, run, launch::STATUS, cancel)?;
+        }
+        let file = run.dir.join(launch::STATUS);
+        let report = file.symlink_metadata().is_ok_and(|file| file.is_file()).then(|| std::fs::read_to_string(&file));
+        let report = report.transpose().context(|| "cannot read the script's exit status")?;
+        fs::remove(&file).context(|| "cannot clear the job's folder")?;
+        let exit = state.exit_code.unwrap_or(-1);
+        if report.is_none() && exit == launch::NOT_MOUNTED {
+            return Ok(false);
+        }
+        let status = report.as_ref().and_then(|report| report.trim().parse().ok());
+        if self.ran_out_of_memory(name, state, status.unwrap_or(exit), cancel)? {
+            return Err(out_of_memory(run.limits.memory));
+        }
+        judge(report.is_some(), status, exit).map_err(|error| self.hint(error, run, monitor))?;
+        if let Some(install) = &run.install {
+            self.commit(name, install.name, cancel)?;
+        } else if mounted != Mounted::All {
+            self.download(name, run, "out", cancel)?;
+        }
+        // A link in its place would lead to this machine's files, not the container's.
+        match run.dir.join("out").symlink_metadata().is_ok_and(|out| out.is_dir()) {
+            true => Ok(true),
+            false => Err(Error::failed("the script removed or replaced its output folder")),
+        }
+    }
+
+    /// Starts the container, and copies its output into the log until it stops.
+    fn watch(&self, name: &str, run: &Run, monitor: &Monitor) -> Result<ContainerState> {
+        let cancel = &monitor.cancel;
+        let options =
+            AttachContainerOptions { stream: true, stdin: true, stdout: true, stderr: true, ..Default::default() };
+        let mut attached =
+            self.call("attach to the container", self.docker.attach_container(name, Some(options)), cancel)?;
+        self.call("start the container", self.docker.start_container(name, None), cancel).map_err(
+            |error| match error.message.contains("\"/bin/sh\"") {
+                true => error.help("a toolchain's image needs a shell at /bin/sh"),
+                false => error,
+            },
+        )?;
+        let lines = format!("{}\n", launch::secrets(run));
+        let work = async {
+            // A container that has ended already takes no input, and its status says why.
+            let send = async { attached.input.write_all(lines.as_bytes()).await.and(attached.input.flush().await) };
+            let mut send = std::pin::pin!(futures_util::FutureExt::fuse(send));
+            loop {
+                tokio::select! {
+                    _ = &mut send => {}
+                    output = attached.output.next() => match output {
+                        Some(output) => monitor.log.write(&output?.into_bytes()),
+                        None => break,
+                    }
+                }
+            }
+            match self.docker.wait_container(name, None).next().await {
+                Some(Err(ApiError::DockerContainerWaitError { .. }) | Ok(_)) | None => {}
+                Some(Err(cause)) => return Err(cause),
+            }
+            Ok(self.docker.inspect_container(name, None).await?.state.unwrap_or_default())
+        };
+        let limit = run.timeout.unwrap_or(Duration::MAX);
+        match self.wait(async { tokio::time::timeout(limit, work).await }, cancel)? {
+            Err(_) => Err(process::timed_out(limit)),
+            Ok(Ok(state)) if state.running == Some(true) => {
+                Err(self.lost("it closed the connection to a running container"))
+            }
+            Ok(Err(cause)) if is_missing(&cause) => Err(self.lost("something else removed the container")),
+            Ok(state) => state.map_err(|cause| self.explain("follow the container", cause)),
+        }
+    }
+
+    /// A killed child counts even if the script went on: its part of the outputs is missing.
+    fn ran_out_of_memory(&self, name: &str, state: ContainerState, status: i64, cancel: &Cancel) -> Result<bool> {
+        if state.oom_killed == Some(true) || status != KILLED {
+            return Ok(state.oom_killed == Some(true));
+        }
+        // The engine may hear of the cause after the exit.
+        cancel.sleep(Duration::from_millis(500))?;
+        let again = self.call("inspect the container", self.docker.inspect_container(name, None), cancel)?;
+        Ok(again.state.and_then(|state| state.oom_killed) == Some(true))
+    }
+
+    fn hint(&self, error: Error, run: &Run, monitor: &Monitor) -> Error {
+        let printed = |sign: &str| monitor.log.tail(20).iter().any(|line| line.contains(sign));
+        if error.help.is_some() || run.install.is_some() {
+            error
+        } else if printed("Permission denied") && self.selinux {
+            error.help("the engine enforces SELinux, which may be what denied access: see `ausearch -m avc -ts recent`")
+        } else if printed("Permission denied") && run.settings.user.is_none() {
+            error.help("scripts run as the caller; for an image that needs another user, set the container's `user`")
+        } else if printed("Read-only file system") {
+            error.help("inputs are read-only: copy one into the working folder to change it")
+        } else if printed(": not found") || printed("command not found") {
+            error.help("if the image sets PATH in a profile or an entrypoint, set `login: true` or `entrypoint: image`")
+        } else if run.network == "none" && ["unreachable", "resol", "bad address"].into_iter().any(printed) {
+            error.help("a container has no network: make the download a source, or set the step's `network: true`")
+        } else {
+            error
+        }
+    }
+
+    fn commit(&self, container: &str, name: &str, cancel: &Cancel) -> Result<()> {
+        let (repo, tag) = name.split_once(':').map(|(repo, tag)| (repo.to_owned(), tag.to_owned())).unzip();
+        let options = CommitContainerOptions { container: Some(container.to_owned()), repo, tag, ..Default::default() };
+        self.call(
+            "save the container as an image",
+            self.docker.commit_container(options, ContainerConfig::default()),
+            cancel,
+        )
+        .map(drop)
+    }
+
+    /// Kills and removes a container, with the volumes that its image asked for.
+    pub(super) fn remove(&self, name: &str) -> Result<()> {
+        let options = RemoveContainerOptions { force: true, v: true, link: false };
+        match self.patiently(self.docker.remove_container(name, Some(options)))? {
+            Err(cause) if !is_missing(&cause) => Err(self.explain("remove the container", cause)),
+            _ => Ok(()),
+        }
+    }
+
+    fn patiently<T>(&self, request: impl Future<Output = T>) -> Result<T> {
+        let answer = self.wait(async { tokio::time::timeout(PATIENCE, request).await }, &Cancel::default())?;
+        answer.map_err(|_| self.lost("it does not answer"))
+    }
+}
+
+fn out_of_memory(limit: Option<u64>) -> Error {
+    match limit {
+        Some(limit) => {
+            Error::failed(format!("out of memory: the script passed its memory limit of {}", bytesize::ByteSize(limit)))
+                .help("raise the step's `resources.memory`")
+        }
+        None => Error::failed("out of memory: the engine's machine ran out, and the step has no memory limit")
+            .help("state its need as `resources.memory`, so that less runs beside it"),
+    }
+}
+
+/// `status` is the script's own report, and `exit` the container's.
+fn judge(started: bool, status: Option<i64>, exit: i64) -> Result<()> {
+    match (status, exit) {
+        (Some(0), 0) => Ok(()),
+        (Some(KILLED), _) | (None, KILLED) => Err(Error::failed("the script was killed by SIGKILL (status 137)").help(
+            "neither boardrig nor a limit of the container did it: look for `docker kill`, or at the script itself",
+        )),
+        (Some(0), _) => Err(Error::failed(format!("the entrypoint exited with status {exit} after the script"))),
+        (Some(status), _) => Err(Error::failed(format!("the script exited with status {status}"))),
+        (None, _) if started => {
+            Err(Error::failed(format!("the container stopped with status {exit} before the script ended")))
+        }
+        (None, _) => Err(Error::failed(format!("the container exited with status {exit} without running the script"))
+            .help("an `entrypoint` must run its arguments, and the image must be for the engine's processor")),
+    }
+}
