@@ -96,6 +96,11 @@ impl Locker {
             .transpose()
     }
 
+    /// Whether the project's own lock has a pin that answers this spec.
+    pub fn has(&self, id: &str, spec: &Digest) -> bool {
+        locked(&self.file).pins.get(id).is_some_and(|pinned| pinned.spec == *spec)
+    }
+
     /// Under `--locked`, fails unless the lock has a pin that answers this spec.
     pub fn check_frozen(&self, id: &str, spec: &Digest) -> Result<()> {
         match locked(&self.file).pins.get(id) {

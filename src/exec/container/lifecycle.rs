@@ -250,6 +250,8 @@ impl Engine {
         let printed = |sign: &str| monitor.log.tail(20).iter().any(|line| line.contains(sign));
         if error.help.is_some() || run.install.is_some() {
             error
+        } else if printed("No space left on device") {
+            error.help("a disk is full, the project's or the engine's: see `boardrig gc` and `docker system df`")
         } else if printed("Permission denied") && self.selinux {
             error.help("the engine enforces SELinux, which may be what denied access: see `ausearch -m avc -ts recent`")
         } else if printed("Permission denied") && run.settings.user.is_none() {

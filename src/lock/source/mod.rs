@@ -90,7 +90,13 @@ pub fn fetch(id: &str, source: &Source, index: &Index, locker: &Locker, monitor:
         None => {
             let pin = pinned.as_ref();
             let commit = pin.and_then(|pin| pin.origin.commit.as_deref());
-            try_places(&Attempt { id, place: source, pin, commit, cache: &cache, index, locker, monitor })?
+            let attempt = Attempt { id, place: source, pin, commit, cache: &cache, index, locker, monitor };
+            match (try_places(&attempt), pin) {
+                (Err(error), Some(pin)) if source.debian.is_some() && !locker.has(id, &spec) => {
+                    other_versions(&attempt, pin).ok_or(error)?
+                }
+                (found, _) => found?,
+            }
         }
     };
     locker.put(id, &spec, &pin, monitor)?;
@@ -100,7 +106,8 @@ pub fn fetch(id: &str, source: &Source, index: &Index, locker: &Locker, monitor:
 /// Makes sure that the lock has the source's pin, fetching only if none is known.
 pub fn pin(id: &str, source: &Source, index: &Index, locker: &Locker, monitor: &Monitor) -> Result<()> {
     let spec = spec(source);
-    match locker.get::<Pin>(id, &spec)? {
+    // The catalog's versions of Debian packages are taken over only if they can be had.
+    match locker.get::<Pin>(id, &spec)?.filter(|_| source.debian.is_none() || locker.has(id, &spec)) {
         Some(pin) => locker.put(id, &spec, &pin, monitor),
         None => fetch(id, source, index, locker, monitor).map(drop),
     }
@@ -145,6 +152,21 @@ fn try_places(first: &Attempt) -> Result<(Pin, Files)> {
         }
     }
     Err(all_failed(failures))
+}
+
+/// Debian drops old versions and other distributions never had them, so the catalog's pin gives way to what apt has.
+/// Other bytes under the same versions remain an error.
+fn other_versions(attempt: &Attempt, catalogs: &Pin) -> Option<(Pin, Files)> {
+    let found = try_places(&Attempt { pin: None, ..*attempt }).ok()?;
+    let versions = &found.0.origin.packages;
+    if versions.is_empty() || *versions == catalogs.origin.packages {
+        return None;
+    }
+    attempt.monitor.warn(format!(
+        "apt lacks the versions of {} that the catalog was tested with, so others are pinned",
+        attempt.id
+    ));
+    Some(found)
 }
 
 /// One error for several places. It has the class that comes first among exit codes.

@@ -22,6 +22,11 @@ impl Dockerfile {
             Regex::new(r"(?i)^(?:FROM\s+(?:--\S+\s+)*(\S+)(?:\s+AS\s+(\S+))?|COPY\s+(?:--\S+\s+)*--from=(\S+))")
                 .expect("valid")
         });
+        static BUILDKIT: LazyLock<Regex> = LazyLock::new(|| {
+            let (flag, here) =
+                (r"(?:--\S+\s+)*--(?:mount|network|security|chmod|link|parents|exclude)\b", r"\d*<<-?\W?[a-z_]");
+            Regex::new(&format!(r"(?i)^(?:RUN|COPY|ADD)\s+(?:{flag}|(?:.*\s)?{here})")).expect("valid")
+        });
         let (mut args, mut stages, mut instructions) =
             (BTreeMap::new(), BTreeSet::from(["scratch".to_owned()]), Vec::new());
         let mut in_stage = false;
@@ -34,6 +39,9 @@ impl Dockerfile {
             } else if word.eq_ignore_ascii_case("ADD") && rest.contains("://") && !network {
                 let error = Error::failed(format!("`{line}` downloads a file that nothing pins"));
                 return Err(error.help("make it a source and list it under the container's `inputs`"));
+            } else if BUILDKIT.is_match(&line) {
+                let error = Error::failed(format!("`{line}` needs BuildKit, and boardrig uses the classic builder"));
+                return Err(error.help("rewrite it, or build the image yourself and name it as `image` or `archive`"));
             }
             let found = IMAGE.captures(&line);
             let Some((found, image)) = found.as_ref().and_then(|found| Some((found, found.get(1).or(found.get(3))?)))

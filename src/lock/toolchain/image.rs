@@ -119,7 +119,11 @@ impl Finder<'_> {
         };
         let (image, fresh) = match (local, pinned.manifest) {
             (Some(local), _) if local.content == pinned.content => (local, false),
-            (_, Some(manifest)) => {
+            (local, Some(manifest)) => {
+                if local.is_some() {
+                    let id = self.request.id;
+                    self.monitor.warn(format!("the tag {name} has moved, and {id} stays with the pinned image"));
+                }
                 let exact = format!("{}@sha256:{manifest}", &name[..name.len() - split_name(name).2.len()]);
                 match engine.image(&exact, &self.monitor.cancel)? {
                     Some(image) => (image, false),
