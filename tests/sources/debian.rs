@@ -1,4 +1,4 @@
-use crate::server::{REFUSING, Server};
+use crate::server::{Server, refusing};
 use crate::support::{BINARY, Rig, Running};
 use crate::{ID, fetch, go_cold, names, output, outputs, recipe, sh};
 use std::os::unix::process::CommandExt;
@@ -36,8 +36,7 @@ fn rig(settings: &str, repositories: &[&str]) -> Rig {
 fn a_normal_user_fetches_with_empty_lists_and_a_broken_third_party_source() {
     let server = Server::new();
     publish(&server, "numbers", "1.0", "all", "", "one");
-    // After one refusal apt gives up on the whole host, so the broken source has its own loopback address.
-    let rig = rig("debian: numbers\ntake: usr/share/numbers/data", &["http://127.0.0.2:1", &server.url]);
+    let rig = rig("debian: numbers\ntake: usr/share/numbers/data", &[refusing(), &server.url]);
     // The build folder may be closed to other users. The copy is busy while another test's fork holds it open.
     std::fs::copy(BINARY, rig.outside("boardrig")).unwrap();
     let mut command = Command::new("sh");
@@ -111,7 +110,7 @@ fn an_unknown_package_fails_and_an_unreachable_archive_is_the_labs() {
     let server = Server::new();
     publish(&server, "numbers", "1.0", "all", "", "one");
     fetch(&rig("debian: numb.rs", &[&server.url]), 1).says("numb.rs");
-    let rig = rig("debian: numbers", &[REFUSING]);
+    let rig = rig("debian: numbers", &[refusing()]);
     fetch(&rig, 4).says("refused");
     let own = format!("debian: {{packages: numbers, repositories: \"deb [trusted=yes] {} ./\"}}", server.url);
     rig.recipes(&recipe(&own.replace("[trusted=yes] ", "")));

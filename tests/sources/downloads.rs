@@ -1,4 +1,4 @@
-use crate::server::{Fault, REFUSING, Server};
+use crate::server::{Fault, Server, refusing};
 use crate::support::{BINARY, Rig, Running, wait_until};
 use crate::{ID, assert_hidden, fetch, go_cold, output, recipe, rig, sha256};
 use std::process::Command;
@@ -56,7 +56,7 @@ fn a_missing_file_fails_at_once_and_an_outage_is_the_labs() {
     server.state().faults.extend((0..20).map(|_| Fault::Status(503)));
     assert_eq!(fetch(&rig, 4).says("503").status(ID), "lab-error");
     assert_eq!(server.count(), 6);
-    rig.recipes(&recipe(&format!("url: {REFUSING}/w.bin")));
+    rig.recipes(&recipe(&format!("url: {}/w.bin", refusing())));
     fetch(&rig, 4).says("refused");
 }
 
@@ -168,12 +168,12 @@ fn a_user_makes_the_token_a_password_and_the_cache_needs_neither() {
 #[test]
 fn the_machines_proxy_is_used() {
     let proxy = Server::with("w.bin", "one");
-    let mut rig = rig(&format!("url: {REFUSING}/w.bin"));
+    let mut rig = rig(&format!("url: {}/w.bin", refusing()));
     for (name, value) in [("HTTP_PROXY", &*proxy.url), ("http_proxy", &proxy.url), ("NO_PROXY", ""), ("no_proxy", "")] {
         rig.set_env(name, value);
     }
     assert_eq!(output(&rig, "w.bin"), "one");
-    assert_eq!(proxy.state().requests[0].path, format!("{REFUSING}/w.bin"));
+    assert_eq!(proxy.state().requests[0].path, format!("{}/w.bin", refusing()));
 }
 
 #[test]

@@ -1,4 +1,4 @@
-use crate::server::{REFUSING, Server};
+use crate::server::{Server, refusing};
 use crate::{ID, assert_hidden, fetch, go_cold, names, output, outputs, recipe, rig, sh};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -72,7 +72,7 @@ fn a_remote_repository_takes_a_token_and_needs_the_network() {
     let (server, elsewhere) = (Server::new(), Server::new());
     commit(server.dir(), "echo one > a");
     server.state().login = Some("Basic bWU6czNjcmV0".to_owned());
-    let mut rig = rig(&format!("git: {REFUSING}/.git"));
+    let mut rig = rig(&format!("git: {}/.git", refusing()));
     fetch(&rig, 4);
     rig.recipes(&recipe(&format!("git: {}/.git\nuser: me\ntoken: {{env: TOKEN}}", server.url)));
     rig.set_env("TOKEN", "s3cret");

@@ -30,8 +30,8 @@ fn recipe(settings: &str) -> String {
 /// A project with one source.
 fn rig(settings: &str) -> Rig {
     let mut rig = Rig::new(&recipe(settings));
-    rig.set_env("NO_PROXY", "127.0.0.1");
-    rig.set_env("no_proxy", "127.0.0.1");
+    rig.set_env("NO_PROXY", "127.0.0.1,127.0.0.2");
+    rig.set_env("no_proxy", "127.0.0.1,127.0.0.2");
     rig
 }
 

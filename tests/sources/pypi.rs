@@ -1,4 +1,4 @@
-use crate::server::{REFUSING, Server};
+use crate::server::{Server, refusing};
 use crate::support::Rig;
 use crate::{ID, assert_hidden, fetch, go_cold, names, output, outputs, recipe, sh, sha256};
 
@@ -99,7 +99,7 @@ fn pips_configuration_file_logins_and_folders_apply() {
     let server = Server::new();
     publish(&server, &FILES[..2]);
     server.state().login = Some("Basic bWU6czNjcmV0".to_owned());
-    let mut rig = rig("pypi: my-pkg", REFUSING);
+    let mut rig = rig("pypi: my-pkg", refusing());
     fetch(&rig, 4).says("refused");
     let private = server.url.replace("//", "//me:s3cret@");
     std::fs::write(rig.outside("pip.conf"), format!("[global]\nindex-url = {private}/simple\n")).unwrap();

@@ -3,12 +3,23 @@
 use super::sha256;
 use std::collections::{HashMap, VecDeque};
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 
-/// An address where nothing listens: no ordinary program can take this port.
-pub const REFUSING: &str = "http://127.0.0.1:1";
+/// An address whose port this process holds without listening. It is on a loopback address of its own, because apt
+/// gives up on a whole host after one refusal.
+pub fn refusing() -> &'static str {
+    use rustix::net::{AddressFamily, SocketFlags, SocketType, bind, getsockname, socket_with};
+    static HELD: LazyLock<(OwnedFd, String)> = LazyLock::new(|| {
+        let socket = socket_with(AddressFamily::INET, SocketType::STREAM, SocketFlags::CLOEXEC, None).unwrap();
+        bind(&socket, &SocketAddr::from(([127, 0, 0, 2], 0))).unwrap();
+        let url = format!("http://{}", SocketAddr::try_from(getsockname(&socket).unwrap()).unwrap());
+        (socket, url)
+    });
+    &HELD.1
+}
 
 pub enum Fault {
     Status(u16),
