@@ -1,0 +1,2 @@
+FROM scratch
+ADD root/root.tar /
