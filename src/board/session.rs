@@ -219,6 +219,15 @@ impl Session {
         }
     }
 
+    /// Kills what commands with `daemons` left running, but for the first `kept` of those commands.
+    pub fn stop_daemons(&self, kept: usize, monitor: &Monitor) -> Result<()> {
+        let mut parked = locked(&self.parked);
+        let newer = parked.len().saturating_sub(kept);
+        let victims: Vec<Worker> = parked.drain(..newer).collect();
+        drop(parked);
+        victims.into_iter().try_for_each(|victim| self.stop(victim, None, monitor))
+    }
+
     fn check(&self, monitor: &Monitor) -> Result<()> {
         monitor.cancel.check()?;
         self.lost().map_or(Ok(()), Err)

@@ -1,47 +1,81 @@
 //! Shares cells and steps out among the boards.
 
+use super::keeper::Keeper;
+use super::request::{Request, crashed};
+use super::roster::Roster;
+use super::step::Step;
 use super::{Cell, Device};
-use crate::base::{Cancel, Error, Monitor, Result};
+use crate::base::{Cancel, Monitor, Result, locked};
 use crate::exec::{Executor, Job};
-use crate::results::{Measurement, Status};
+use crate::results::Measurement;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
+/// Called exactly once, from any thread. It must not block or call the farm.
 pub type Done = Box<dyn FnOnce(Measurement) + Send>;
 
 pub struct Options {
     pub state_dir: PathBuf,
     pub run: String,
+    /// How long to wait for a board that another run holds. Without it, for as long as that takes.
     pub wait: Option<Duration>,
     pub cancel: Cancel,
 }
 
-pub struct Farm;
-
-const MISSING: &str = "this version cannot reach boards";
+/// It touches no board until there is work for it.
+#[derive(Clone)]
+pub struct Farm {
+    options: Arc<Options>,
+    roster: Arc<Roster>,
+    keepers: Arc<Mutex<Vec<JoinHandle<()>>>>,
+}
 
 impl Farm {
-    pub fn new(_options: Options) -> Farm {
-        Farm
+    pub fn new(options: Options) -> Farm {
+        Farm { options: Arc::new(options), roster: Arc::default(), keepers: Arc::default() }
     }
 
+    /// Returns at once.
     pub fn submit(&self, cells: Vec<(Cell, Done)>) {
-        for (_, done) in cells {
-            let result = Measurement { status: Status::LabError, error: Some(MISSING.into()), ..Default::default() };
-            std::thread::spawn(|| done(result));
+        let request = |(cell, done): (Cell, Done)| {
+            let (boards, preferred) = (cell.boards.clone(), cell.preferred.clone());
+            (Request::cell(cell, done), boards, preferred)
+        };
+        self.queue(cells.into_iter().map(request).collect());
+    }
+
+    fn queue(&self, requests: Vec<(Request, Vec<Arc<Device>>, Option<String>)>) {
+        for (seat, device) in self.roster.submit(requests) {
+            let keeper = Keeper::new(self.roster.clone(), seat, device, self.options.clone());
+            locked(&self.keepers).push(std::thread::spawn(|| keeper.run()));
         }
     }
 
-    pub fn executor(&self, _boards: Vec<Arc<Device>>) -> Arc<dyn Executor> {
-        Arc::new(Farm)
+    /// Runs each job on any one of these boards.
+    pub fn executor(&self, boards: Vec<Arc<Device>>) -> Arc<dyn Executor> {
+        Arc::new(OnBoards { farm: self.clone(), boards })
     }
 
-    pub fn finish(&self) {}
+    /// Once all work has been answered: waits until every board is as it was, and free.
+    pub fn finish(&self) {
+        self.roster.close();
+        for keeper in std::mem::take(&mut *locked(&self.keepers)) {
+            let _ = keeper.join();
+        }
+    }
 }
 
-impl Executor for Farm {
-    fn run(&self, _job: &Job, _monitor: &Monitor) -> Result<()> {
-        Err(Error::lab(MISSING))
+struct OnBoards {
+    farm: Farm,
+    boards: Vec<Arc<Device>>,
+}
+
+impl Executor for OnBoards {
+    fn run(&self, job: &Job, monitor: &Monitor) -> Result<()> {
+        let (answer, answered) = mpsc::channel();
+        self.farm.queue(vec![(Request::step(Step::new(job), monitor.clone(), answer), self.boards.clone(), None)]);
+        answered.recv().unwrap_or_else(|_| Err(crashed()))
     }
 }

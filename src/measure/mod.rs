@@ -1,7 +1,30 @@
-//! The measurement protocol on a leased board.
+//! The farm, and the measurement protocol on a leased board.
+//!
+//! The `roster` decides who takes what. Each board's `keeper` leases it as a `station` and works in `shift`s, in which
+//! each cell's `trial` takes turns. Whatever the lab spoils goes back to the roster, and is never the work's failure.
 
+mod cooling;
+mod evidence;
 mod farm;
+mod figures;
+mod journal;
+mod keeper;
+mod preflight;
+mod request;
+mod roster;
+mod sections;
+mod sensors;
+mod settings;
+mod shift;
+mod soak;
+mod station;
+mod step;
+mod stopping;
+mod telemetry;
+mod trial;
 mod work;
+mod workplace;
 
 pub use farm::{Done, Farm, Options};
+pub use preflight::{Inspection, inspect, probe};
 pub use work::{Cell, Command, Device, Need};

@@ -1,8 +1,9 @@
 //! What the farm is asked to do.
 
 use crate::base::{Error, Monitor, Result};
-use crate::recipe::{Benchmark, Board, BoardType, Kind, Parser, Project, Recipe, Script, Text, Typed};
+use crate::recipe::{Benchmark, Board, BoardType, Kind, Parser, Project, Recipe, Script, ShortOr, Text, Typed};
 use crate::store::Inputs;
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,6 +16,8 @@ pub struct Device {
     pub type_name: Option<String>,
     /// The default type, for a board that names none.
     pub board_type: Arc<BoardType>,
+    /// By the name of the sensor.
+    pub sensor_parsers: HashMap<String, Arc<Parser>>,
 }
 
 impl Device {
@@ -23,12 +26,26 @@ impl Device {
         let unusable = |recipe: &Recipe| Error::usage(format!("{} has errors", recipe.id()));
         let board = Board::of(recipe).ok_or_else(|| unusable(recipe))?.clone();
         let type_name = board.board_type.as_ref();
-        let board_type =
+        let board_type: Arc<BoardType> =
             match type_name.map(|name| project.find(name, &[Kind::BoardType], Some(&name.span))).transpose()? {
                 Some(recipe) => BoardType::of(recipe).ok_or_else(|| unusable(recipe))?.clone(),
                 None => Arc::default(),
             };
+        let mut sensor_parsers = HashMap::new();
+        for (sensor, choice) in
+            board_type.sensors.iter().flatten().filter_map(|(name, sensor)| Some((name, sensor.parse.as_ref()?)))
+        {
+            let parser = match choice {
+                ShortOr::Long(parser) => Arc::new(parser.clone()),
+                ShortOr::Short(name) => {
+                    let recipe = project.find(name, &[Kind::Parser], Some(&name.span))?;
+                    Parser::of(recipe).ok_or_else(|| unusable(recipe))?.clone()
+                }
+            };
+            sensor_parsers.insert(sensor.clone(), parser);
+        }
         Ok(Device {
+            sensor_parsers,
             name: recipe.name.value.clone(),
             type_name: type_name.map(|name| name.value.clone()),
             board,

@@ -15,6 +15,7 @@ mod shell;
 mod template;
 pub mod units;
 mod values;
+mod version;
 mod yaml;
 
 pub use catalog::CATALOG_LOCK;
@@ -26,4 +27,5 @@ pub use script::{Rendered, Script, Shell, Words};
 pub use settings::Settings;
 pub use template::{Scope, is_template};
 pub use values::{At, Pattern, Secret, Secrets, ShortOr, Text};
+pub use version::VersionRange;
 pub use yaml::Node;

@@ -4,7 +4,7 @@ use super::step::check_script_names;
 use super::{ParserChoice, Requirement};
 use crate::base::Error;
 use crate::recipe::units::{Celsius, Duration, Percent};
-use crate::recipe::{At, Matrix, Node, Secrets, Shell, ShortOr, Text};
+use crate::recipe::{At, Matrix, Node, Secrets, Shell, ShortOr, Text, VersionRange};
 use serde::Deserialize;
 use std::collections::BTreeMap;
 
@@ -128,6 +128,16 @@ impl Benchmark {
                 errors
                     .push(invocations.error("a benchmark has `invocations` or `duration`, not both").help("keep one"));
             }
+        }
+        errors.extend(self.needs.values().filter_map(|range| VersionRange::parse(range).err()));
+        if let Some(duration) = self.duration.as_ref().filter(|duration| duration.0.is_zero()) {
+            errors.push(duration.error("`duration` must be more than zero"));
+        }
+        let thermal = self.thermal.as_ref().and_then(|thermal| thermal.start_below.zip(thermal.limit));
+        if thermal.is_some_and(|(start, limit)| start.0 > limit.0) {
+            errors.push(
+                name.error("`thermal.start_below` is above `thermal.limit`").help("a board must start below its limit"),
+            );
         }
         check_script_names(&self.inputs, &self.env, &self.secrets, &self.templates, name, errors);
     }

@@ -1,0 +1,160 @@
+//! From what each invocation printed to a cell's metrics.
+
+use crate::base::{Error, Result, text};
+use crate::metrics::{Parsed, stats, units};
+use crate::recipe::{Better, Parser};
+use crate::results::{Flag, Invocation, Metric};
+use indexmap::IndexMap;
+use std::sync::Arc;
+
+/// The metric of a benchmark without a parser.
+pub const WALL: &str = "wall_ms";
+const LATENCY: &str = "latency_ms";
+
+/// The mean of one sensor's readings over an invocation.
+pub struct Power {
+    pub sensor: String,
+    pub watts: f64,
+    /// Whether the invocation was over before any reading, so that the one just after it stands in.
+    pub is_late: bool,
+}
+
+pub struct Figures {
+    parser: Option<Arc<Parser>>,
+    warmup: usize,
+    timed: IndexMap<String, Vec<Invocation>>,
+    /// Without a parser there is one sample to an invocation, so whole invocations warm up.
+    warm_walls: Vec<f64>,
+    power: Vec<(Invocation, Power, Option<f64>)>,
+    pub count: usize,
+}
+
+impl Figures {
+    pub fn new(parser: Option<Arc<Parser>>, warmup: u32) -> Figures {
+        let (timed, warm_walls, power) = Default::default();
+        Figures { parser, warmup: warmup as usize, timed, warm_walls, power, count: 0 }
+    }
+
+    /// `parsed` is absent for a benchmark without a parser.
+    pub fn add(&mut self, (start, end): (f64, f64), parsed: Option<Parsed>, power: Option<Power>) -> Result<()> {
+        let span = Invocation { start, end, ..Invocation::default() };
+        let split = match parsed {
+            Some(parsed) => self.split(parsed, &span)?,
+            None if self.count == 0 && self.warm_walls.len() < self.warmup => {
+                self.warm_walls.push((end - start) * 1e3);
+                return Ok(());
+            }
+            None => {
+                let (warmup, samples) = (std::mem::take(&mut self.warm_walls), vec![(end - start) * 1e3]);
+                IndexMap::from([(WALL.to_owned(), Invocation { warmup, samples, ..span })])
+            }
+        };
+        let median = |name: &str| stats::median(&split.get(name)?.samples).filter(|value| *value > 0.0);
+        let seconds_each = median("fps").map(f64::recip).or(median(LATENCY).map(|ms| ms / 1e3));
+        self.power.extend(power.map(|power| (span, power, seconds_each)));
+        split.into_iter().for_each(|(name, invocation)| self.timed.entry(name).or_default().push(invocation));
+        self.count += 1;
+        Ok(())
+    }
+
+    /// Sets the warm-up apart. A figure that sums up a whole invocation has none.
+    fn split(&self, parsed: Parsed, span: &Invocation) -> Result<IndexMap<String, Invocation>> {
+        let most = parsed.metrics.values().map(Vec::len).max();
+        let most = most.ok_or_else(|| {
+            Error::failed("the script succeeded, but its parser found no metric in the output")
+                .help("compare the parser with the task's log")
+        })?;
+        let split = |(name, mut samples): (String, Vec<f64>)| {
+            let is_summary = self.rule(&name).is_some_and(|rule| rule.statistic.is_some());
+            let dropped = match samples.len() > self.warmup {
+                _ if is_summary => 0,
+                true => self.warmup,
+                false if most > self.warmup && name != LATENCY => 0,
+                false => {
+                    let printed = text::count(samples.len(), "sample");
+                    return Err(Error::failed(format!(
+                        "an invocation gave {printed} of {name}, and `warmup: {}` leaves none",
+                        self.warmup
+                    ))
+                    .help("lower `warmup`, or let the tool repeat the work more often"));
+                }
+            };
+            Ok((name, Invocation { warmup: samples.drain(..dropped).collect(), samples, ..*span }))
+        };
+        parsed.metrics.into_iter().map(split).collect()
+    }
+
+    fn rule(&self, name: &str) -> Option<&crate::recipe::MetricRule> {
+        self.parser.as_ref()?.metrics.get(name)
+    }
+
+    /// Each invocation's median of the metric that the cell is compared by.
+    pub fn main_values(&self) -> Vec<f64> {
+        let main = self.timed.get(LATENCY).or(self.timed.values().next());
+        main.into_iter().flatten().filter_map(|invocation| stats::median(&invocation.samples)).collect()
+    }
+
+    pub fn into_metrics(mut self) -> IndexMap<String, Metric> {
+        let mut metrics = IndexMap::new();
+        for (name, invocations) in std::mem::take(&mut self.timed) {
+            let Some(metric) = Metric::from_invocations(invocations) else { continue };
+            let metric = match self.rule(&name) {
+                Some(rule) => {
+                    let (statistic, scope) = (rule.statistic.clone(), rule.scope.clone());
+                    Metric {
+                        unit: units::stored(&name, rule),
+                        better: units::better(&name, rule),
+                        statistic,
+                        scope,
+                        ..metric
+                    }
+                }
+                None if name == WALL => Metric { scope: Some("process".to_owned()), ..lower_is_better(&name, metric) },
+                None => Metric { unit: units::of_name(&name).map(str::to_owned), ..metric },
+            };
+            metrics.insert(name, metric);
+        }
+        let cold = metrics.get(LATENCY).and_then(|latency| {
+            let first =
+                |one: &Invocation| Some(Invocation { warmup: Vec::new(), samples: vec![*one.warmup.first()?], ..*one });
+            let cold = Metric::from_invocations(latency.invocations.iter().filter_map(first).collect())?;
+            Some(Metric { scope: latency.scope.clone(), ..cold })
+        });
+        let power = self.from_power(|watts, _| Some(watts));
+        let energy = self.from_power(|watts, seconds| Some(watts * seconds?));
+        for (name, metric) in [("cold_start_ms", cold), ("power_w", power), ("energy_j", energy)] {
+            if let Some(metric) = metric {
+                metrics.entry(name.to_owned()).or_insert(lower_is_better(name, metric));
+            }
+        }
+        metrics
+    }
+
+    /// Readings taken after the work are used only if there are no others, and make the figure an estimate.
+    fn from_power(&self, figure: fn(f64, Option<f64>) -> Option<f64>) -> Option<Metric> {
+        let (_, best, _) = self.power.iter().min_by_key(|(_, power, _)| power.is_late)?;
+        let alike =
+            self.power.iter().filter(|(_, power, _)| (power.is_late, &power.sensor) == (best.is_late, &best.sensor));
+        let invocations = alike.filter_map(|(span, power, seconds)| {
+            Some(Invocation { samples: vec![figure(power.watts, *seconds)?], ..span.clone() })
+        });
+        Some(Metric {
+            statistic: Some("mean".to_owned()),
+            scope: Some(format!("sensor {}", best.sensor)),
+            flag: best.is_late.then_some(Flag::Estimated),
+            ..Metric::from_invocations(invocations.collect())?
+        })
+    }
+}
+
+fn lower_is_better(name: &str, metric: Metric) -> Metric {
+    Metric { unit: units::of_name(name).map(str::to_owned), better: Some(Better::Lower), ..metric }
+}
+
+/// Why the figures cannot be true, if they cannot.
+pub fn impossible(metrics: &IndexMap<String, Metric>) -> Option<String> {
+    let mut speeds = [LATENCY, "fps"].into_iter().filter_map(|name| Some((name, metrics.get(name)?.value)));
+    speeds
+        .find(|(_, value)| *value <= 0.0)
+        .map(|(name, value)| format!("{name} is {}, which no real work gives", text::number(value)))
+}

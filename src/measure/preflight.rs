@@ -1,0 +1,180 @@
+//! What a board is, and whether it is fit for the work, found out before anything is sent to it.
+
+use super::sections::{self, Sections, code};
+use super::sensors::{self, CpuTime, Sensor};
+use super::{Device, Need};
+use crate::base::text::{self, shell_word};
+use crate::base::{Class, Error, Monitor, Result};
+use crate::board::{self, Command, Session, Streams};
+use crate::recipe::VersionRange;
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+pub type Facts = BTreeMap<String, String>;
+
+const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
+/// Without `max_idle_load`, a board busier than this gets a note.
+const NOTEWORTHY_LOAD: f64 = 0.3;
+/// How long a board gets to fall below `max_idle_load`.
+const SETTLING: Duration = Duration::from_secs(15);
+
+/// Names that mean one architecture.
+const ARCHES: [&[&str]; 3] = [&["aarch64", "arm64"], &["x86_64", "amd64"], &["armv7l", "armv7", "armhf", "armv8l"]];
+
+pub struct Inspection {
+    /// `arch`, `kernel`, `libc`, `cpu`, `cpus`, `model` and `os`, as far as the board tells.
+    pub facts: Facts,
+    pub sensors: Vec<Sensor>,
+}
+
+/// Needs no lease, and changes nothing.
+pub fn inspect(session: &Session, device: &Device, monitor: &Monitor) -> Result<Inspection> {
+    let sys = shell_word(device.board_type.sysfs.as_ref().map_or("/sys", |path| path));
+    let script =
+        format!("set +e\n{}sys={sys}\n{}section end", sections::prelude(), code(include_str!("sh/inspect.sh")));
+    let found = Sections::of(session.ask(&script, monitor)?.as_bytes());
+    let (kernel, arch) = found.get("uname").and_then(|uname| uname.rsplit_once(' ')).unzip();
+    let cpuinfo = found.get("cpuinfo").unwrap_or_default().lines().filter_map(|line| line.split_once(':'));
+    let (cpus, names): (Vec<_>, Vec<_>) = cpuinfo.partition(|(key, _)| key.trim() == "processor");
+    let count = cpus.len().to_string();
+    let facts = [
+        ("arch", arch),
+        ("kernel", kernel),
+        ("libc", found.get("libc")),
+        ("cpu", names.first().map(|(_, name)| *name)),
+        ("cpus", Some(count.as_str()).filter(|_| !cpus.is_empty())),
+        ("model", found.get("model")),
+        ("os", found.get("os").and_then(|line| line.split_once('=')).map(|(_, name)| name.trim_matches(['"', '\'']))),
+    ];
+    let known = |(name, value): (&str, Option<&str>)| {
+        Some((name.to_owned(), one_line(value?))).filter(|(_, value)| !value.is_empty())
+    };
+    Ok(Inspection { facts: facts.into_iter().filter_map(known).collect(), sensors: sensors::of(device, &found) })
+}
+
+fn one_line(output: &str) -> String {
+    text::plain(output.as_bytes()).split_whitespace().collect::<Vec<_>>().join(" ").chars().take(300).collect()
+}
+
+/// Holds the board against its type's `arch` and `libc`.
+pub fn check_platform(device: &Device, facts: &Facts) -> Result<()> {
+    let mismatch = |fact: &str, wanted: &crate::recipe::Text| {
+        let (found, type_name) =
+            (facts.get(fact).map_or("unknown", String::as_str), device.type_name.as_deref().unwrap_or_default());
+        Error::lab(format!("board {} has {fact} {found}, but its type {type_name} has {}", device.name, wanted.value))
+            .help("check the board's address, its `type` and the image on it")
+            .at(&wanted.span)
+    };
+    if let Some(wanted) = &device.board_type.arch {
+        let family =
+            |name: &str| ARCHES.iter().find(|names| names.contains(&name)).map_or(name, |names| names[0]).to_owned();
+        if facts.get("arch").is_none_or(|found| family(found) != family(&wanted.to_lowercase())) {
+            return Err(mismatch("arch", wanted));
+        }
+    }
+    if let Some(wanted) = &device.board_type.libc {
+        let (name, versions) = VersionRange::after_name(wanted)?;
+        let fits = |found: &String| {
+            found.starts_with(&name) && versions.is_none_or(|versions| versions.admits(found) == Some(true))
+        };
+        if !facts.get("libc").is_some_and(fits) {
+            return Err(mismatch("libc", wanted));
+        }
+    }
+    Ok(())
+}
+
+/// Looks for the device nodes of the board's type, and for the shell that a script asks for.
+pub fn check_present(session: &Session, device: &Device, shell: crate::recipe::Shell, monitor: &Monitor) -> Result<()> {
+    let (paths, program) = (&device.board_type.devices, shell.command()[0]);
+    let test = |(at, path): (usize, &crate::recipe::Text)| {
+        format!("set -- {}; [ -e \"$1\" ] || echo {at}\n", sections::pattern(path))
+    };
+    let mut script: String = paths.iter().enumerate().map(test).collect();
+    script.extend((program != "sh").then(|| format!("command -v {program} >/dev/null || echo shell\n")));
+    if script.is_empty() {
+        return Ok(());
+    }
+    let answer = session.ask(&script, monitor)?;
+    let Some(missing) = answer.lines().next() else { return Ok(()) };
+    Err(match missing.parse().ok().and_then(|at: usize| paths.get(at)) {
+        Some(path) => Error::lab(format!("board {} has no {}", device.name, path.value))
+            .help("check that its driver is loaded")
+            .at(&path.span),
+        None => Error::lab(format!("board {} has no {program}", device.name)).help("write the script for `sh`"),
+    })
+}
+
+/// Runs the type's probes. Each gives its output, or why it has none.
+pub fn probe(
+    session: &Session,
+    device: &Device,
+    monitor: &Monitor,
+) -> Result<BTreeMap<String, Result<String, String>>> {
+    let mut answers = BTreeMap::new();
+    for (name, script) in &device.board_type.probes {
+        let mut output = Vec::new();
+        let streams = Streams { stdin: None, stdout: &mut output, stderr: None };
+        let ended = session.exec(&Command::new(script.as_str(), PROBE_TIMEOUT), streams, monitor);
+        let said = monitor.log.mask(&one_line(&String::from_utf8_lossy(&output)));
+        let answer = match ended {
+            Ok(0) if said.is_empty() => Err("printed nothing".to_owned()),
+            Ok(0) => Ok(said),
+            Ok(status) => Err(format!("{}: {said}", board::describe(status)).trim_end_matches(": ").to_owned()),
+            Err(error) if error.class == Class::Failed => Err(error.message),
+            Err(error) => return Err(error),
+        };
+        answers.insert(name.clone(), answer);
+    }
+    Ok(answers)
+}
+
+pub fn check_needs(device: &Device, needs: &[Need], answers: &BTreeMap<String, Result<String, String>>) -> Result<()> {
+    for Need { probe, version, by } in needs {
+        let range = VersionRange::parse(version)?;
+        let has = match answers.get(probe) {
+            Some(Ok(found)) if range.admits(found) == Some(true) => continue,
+            Some(Ok(found)) => format!("has {probe} {found}"),
+            Some(Err(cause)) => format!("does not tell its {probe} (the probe {cause})"),
+            None => format!("has no probe `{probe}` in its type"),
+        };
+        let others = answers
+            .iter()
+            .filter(|(name, _)| *name != probe)
+            .filter_map(|(name, answer)| Some(format!("{name} {}", answer.as_ref().ok()?)));
+        let others = Some(text::list(others))
+            .filter(|list| !list.is_empty())
+            .map(|list| format!(" (it also has {list})"))
+            .unwrap_or_default();
+        return Err(Error::lab(format!(
+            "board {} {has}, but {by} needs {probe} {}{others}",
+            device.name, version.value
+        ))
+        .help("update the board, or pin a toolchain that matches it")
+        .at(&version.span));
+    }
+    Ok(())
+}
+
+/// A note, if other work keeps the board busy. With `max_idle_load` that is waited out, or else an error.
+pub fn check_idle(session: &Session, device: &Device, monitor: &Monitor) -> Result<Option<String>> {
+    let (limit, start) = (device.board_type.max_idle_load.map(|limit| limit.0), Instant::now());
+    let read = || session.ask("read -r line </proc/stat; echo \"$line\"", monitor).map(|line| CpuTime::parse(&line));
+    loop {
+        let before = read()?;
+        monitor.cancel.sleep(Duration::from_millis(if limit.is_some() { 1000 } else { 110 }))?;
+        let load = read()?.zip(before).and_then(|(after, before)| after.load_since(before));
+        let busy =
+            |load: f64| format!("board {} was {:.0}% busy with other work before measuring", device.name, load * 100.0);
+        match (load, limit) {
+            (_, None) => return Ok(load.filter(|load| *load > NOTEWORTHY_LOAD).map(busy)),
+            (Some(load), Some(limit)) if load <= limit => return Ok(None),
+            _ if start.elapsed() < SETTLING => monitor.status(format!("waiting for {} to be idle", device.name)),
+            (_, Some(limit)) => {
+                let found = load.map_or(format!("board {} does not tell its load", device.name), busy);
+                return Err(Error::lab(format!("{found}, and `max_idle_load` is {}%", text::number(limit * 100.0)))
+                    .help("stop what else runs on the board"));
+            }
+        }
+    }
+}

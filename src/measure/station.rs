@@ -1,0 +1,223 @@
+//! A board while this run holds its lease. Dropping a station puts the board back as it was, and frees it.
+
+use super::journal::{self, Part, SCRIPT_TIMEOUT};
+use super::preflight::{self, Facts, Inspection};
+use super::sections::{self, Sections};
+use super::telemetry::{Sample, Telemetry, Watch};
+use super::{Device, settings};
+use crate::base::text::{self, shell_word};
+use crate::base::{Class, Error, Monitor, Result};
+use crate::board::{self, Command, Output, Session};
+use crate::recipe::{Scope, Text};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// How many of the kernel's last lines are compared from one look to the next.
+const KERNEL_LINES: usize = 300;
+/// With less room than this in the work folder, a script's failure is the board's.
+const FULL_KIB: u64 = 64;
+
+pub struct Station {
+    /// First, since its threads hold on to the session.
+    watch: Option<Watch>,
+    pub session: Arc<Session>,
+    pub device: Arc<Device>,
+    pub facts: Facts,
+    /// What every result of this lease should say.
+    pub notes: Vec<String>,
+    pub telemetry: Arc<Telemetry>,
+    /// The last sample, if nothing has run on the board since.
+    pub fresh: Option<Sample>,
+    /// The board's boot id when the lease began.
+    pub boot: Option<String>,
+    /// Since when the board has been too warm to start.
+    pub hot: Option<Instant>,
+    /// Whether the board would be left changed if it vanished now.
+    pub has_journal: bool,
+    is_set_up: bool,
+    is_tuned: bool,
+    folders: u32,
+    /// For what has to be said when the lease ends.
+    monitor: Monitor,
+}
+
+/// What is too dear to read around every invocation.
+pub struct State {
+    pub settings: BTreeMap<String, String>,
+    pub kernel_log: Option<Vec<String>>,
+    /// The board's clock less this machine's, in seconds.
+    pub skew: Option<i64>,
+}
+
+impl Station {
+    /// The first thing to do with a new lease.
+    pub fn undo_leftovers(session: &Session, monitor: &Monitor) -> Result<()> {
+        if journal::undo(session, monitor)? {
+            monitor.info(format!("restored board {} to how it was before an interrupted lease", session.name()));
+        }
+        Ok(())
+    }
+
+    pub fn new(session: Session, device: Arc<Device>, monitor: &Monitor) -> Station {
+        Station {
+            watch: None,
+            session: Arc::new(session),
+            telemetry: Arc::new(Telemetry::new(Vec::new(), &device.board_type)),
+            device,
+            facts: Facts::new(),
+            notes: Vec::new(),
+            fresh: None,
+            boot: None,
+            hot: None,
+            has_journal: false,
+            is_set_up: false,
+            is_tuned: false,
+            folders: 0,
+            monitor: monitor.clone(),
+        }
+    }
+
+    /// Checks the board against its type, and runs the type's `setup`; once in a lease. An error makes the board unfit.
+    pub fn set_up(&mut self, monitor: &Monitor) -> Result<()> {
+        self.monitor = monitor.clone();
+        if self.is_set_up {
+            return Ok(());
+        }
+        let device = self.device.clone();
+        let mut inspection = preflight::inspect(&self.session, &device, monitor)?;
+        preflight::check_platform(&device, &inspection.facts)?;
+        if let Some(teardown) = &device.board_type.teardown {
+            self.has_journal = true;
+            journal::write_teardown(&self.session, Part::BoardType, &self.type_script(teardown)?, monitor)?;
+        }
+        if let Some(setup) = &device.board_type.setup {
+            monitor.status(format!("setting up {}", device.name));
+            let ran = self.run(&Command { daemons: true, ..self.type_script(setup)? }, monitor);
+            ran.map_err(|error| match error.class {
+                Class::Failed => {
+                    error.with_class(Class::Lab).during(format!("the setup of board {}", device.name)).at(&setup.span)
+                }
+                _ => error,
+            })?;
+            // It may have loaded a driver that brings sensors.
+            inspection = preflight::inspect(&self.session, &device, monitor)?;
+        }
+        let Inspection { facts, sensors } = inspection;
+        (self.facts, self.telemetry) = (facts, Arc::new(Telemetry::new(sensors, &device.board_type)));
+        self.is_set_up = true;
+        Ok(())
+    }
+
+    fn type_script(&self, script: &Text) -> Result<Command> {
+        let (device, scratch) = (&self.device, self.session.scratch());
+        let board = serde_json::json!({"name": device.name, "arch": device.board_type.arch.as_deref(), "params": device.board_type.params});
+        let script = Scope::default().with("board", board).script(script)?;
+        let env = [("HOME", scratch.as_str()), ("TZ", "UTC")].map(|(name, value)| (name.to_owned(), value.to_owned()));
+        Ok(Command { env: env.into(), dir: Some(scratch), ..Command::new(script, SCRIPT_TIMEOUT) })
+    }
+
+    /// Makes the board ready for measuring, which a step does not need; once in a lease. An error makes the board unfit.
+    pub fn tune(&mut self, monitor: &Monitor) -> Result<()> {
+        if self.is_tuned {
+            return Ok(());
+        }
+        self.notes.extend(preflight::check_idle(&self.session, &self.device, monitor)?);
+        self.has_journal |= !self.device.board_type.settings.is_empty();
+        settings::apply(&self.session, &self.device.board_type, monitor)?;
+        self.boot = self.telemetry.sample(&self.session, monitor)?.boot;
+        self.notes
+            .extend(self.boot.is_none().then(|| "the board has no boot id, so a reboot could go unnoticed".to_owned()));
+        self.watch = Some(Watch::start(&self.telemetry, &self.session));
+        self.is_tuned = true;
+        Ok(())
+    }
+
+    /// A path on the board that nothing else in this lease uses.
+    pub fn new_folder(&mut self) -> String {
+        self.folders += 1;
+        format!("{}/{}", self.session.scratch(), self.folders)
+    }
+
+    pub fn sample(&mut self, monitor: &Monitor) -> Result<Sample> {
+        Ok(self.fresh.insert(self.telemetry.sample(&self.session, monitor)?).clone())
+    }
+
+    /// Runs a user's script, which must succeed.
+    pub fn run(&mut self, command: &Command, monitor: &Monitor) -> Result<Output> {
+        self.fresh = None;
+        let output = self.session.run(command, monitor)?;
+        if output.status == 0 {
+            return Ok(output);
+        }
+        let ending = format!("the script {}", board::describe(output.status));
+        if matches!(output.status, 129 | 137 | 143) {
+            // A board that shuts down sends these signals a moment before it goes.
+            monitor.cancel.sleep(Duration::from_secs(2))?;
+        }
+        let free =
+            self.session.ask(&format!("df -Pk {} 2>/dev/null || :", shell_word(self.session.workdir())), monitor)?;
+        let columns: Vec<&str> = free.lines().skip(1).flat_map(str::split_whitespace).collect();
+        let kib = |back: usize| {
+            columns.get(columns.iter().position(|word| word.ends_with('%'))?.checked_sub(back)?)?.parse::<u64>().ok()
+        };
+        if kib(3).is_some_and(|size| size > 0) && kib(1).is_some_and(|free| free < FULL_KIB) {
+            return Err(Error::lab(format!(
+                "{ending}, and the disk of {} on {} is full",
+                self.session.workdir(),
+                self.device.name
+            ))
+            .help("free some space there, or change the board's `workdir`"));
+        }
+        Err(Error::failed(ending))
+    }
+
+    pub fn state(&mut self, monitor: &Monitor) -> Result<State> {
+        self.fresh = None;
+        let board_type = &self.device.board_type;
+        let kernel_log = board_type
+            .kernel_log
+            .as_ref()
+            .map_or("dmesg".to_owned(), |command| format!("sh -c {}", shell_word(command)));
+        let script = format!(
+            "set +e\n{}{}section kernel\n{{ {kernel_log} 2>/dev/null || section denied; }} | tail -n {KERNEL_LINES}\n\
+             section clock\ndate +%s\nsection end",
+            sections::prelude(),
+            settings::showing(board_type),
+        );
+        let found = Sections::of(self.session.ask(&script, monitor)?.as_bytes());
+        let lines = |log: &str| text::plain(log.as_bytes()).lines().map(str::to_owned).collect();
+        Ok(State {
+            settings: settings::values(board_type, &found),
+            kernel_log: found.get("kernel").filter(|_| found.get("denied").is_none()).map(lines),
+            skew: found
+                .get("clock")
+                .and_then(|clock| clock.parse::<i64>().ok()?.checked_sub(jiff::Timestamp::now().as_second())),
+        })
+    }
+
+    /// Kills what a benchmark's `setup` left running.
+    pub fn stop_daemons(&self, monitor: &Monitor) -> Result<()> {
+        self.session.stop_daemons(usize::from(self.device.board_type.setup.is_some()), monitor)
+    }
+
+    /// Why the board can no longer be used, if it is gone.
+    pub fn loss(&self) -> Option<Error> {
+        let _ = self.session.ask(":", &self.monitor);
+        self.session.lost()
+    }
+
+    /// Puts the board back as it was. It fails if the board was lost first.
+    pub fn close(mut self) -> Result<()> {
+        self.watch = None;
+        let undone = if self.has_journal { journal::undo(&self.session, &self.monitor).map(drop) } else { Ok(()) };
+        match (undone, self.session.lost()) {
+            (Err(_), Some(loss)) => return Err(loss),
+            (Err(error), None) => {
+                self.monitor.warn(format!("{error}; {}", error.help.as_deref().unwrap_or("look at the board")))
+            }
+            (Ok(()), _) => {}
+        }
+        Ok(())
+    }
+}

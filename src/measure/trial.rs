@@ -1,0 +1,424 @@
+//! One attempt to measure one cell on one board. It goes a turn at a time, so that cells can take turns.
+
+use super::evidence::{self, Evidence};
+use super::figures::{self, Figures, Power};
+use super::journal::{self, Part};
+use super::station::{State, Station};
+use super::stopping::Stopping;
+use super::telemetry::Sample;
+use super::workplace::Workplace;
+use super::{Cell, Device, cooling, preflight, soak, step};
+use crate::base::{Class, Error, Result, text};
+use crate::board::Command;
+use crate::metrics;
+use crate::recipe::{ShortOr, Text, Thermal};
+use crate::results::{Flag, Measurement, Quantity, Status};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// How often a long trial looks at the kernel's log, which is gone once the board is.
+const KERNEL_LOG_EVERY: Duration = Duration::from_secs(30);
+const MOST_KERNEL_LINES: usize = 500;
+/// In seconds.
+const NOTEWORTHY_SKEW: u64 = 60;
+
+#[derive(PartialEq)]
+pub enum Progress {
+    More,
+    Done,
+}
+
+pub struct Trial {
+    cell: Arc<Cell>,
+    thermal: Thermal,
+    result: Measurement,
+    evidence: Evidence,
+    figures: Figures,
+    /// For an adaptive count, with the width to reach.
+    stopping: Option<(Stopping, f64)>,
+    place: Option<Workplace>,
+    command: Option<Command>,
+    teardown: Option<Command>,
+    /// The board's state when measuring began, but with the kernel's log as it was last seen.
+    state: Option<(State, Instant)>,
+    first_start: Option<Instant>,
+    /// Invocations so far, and the time in them.
+    invoked: (usize, Duration),
+    /// The time in this trial's own turns.
+    busy: Duration,
+    is_timed: bool,
+}
+
+/// A result with nothing in it yet.
+pub fn blank(device: Option<&Device>) -> Measurement {
+    Measurement {
+        board: device.map(|device| device.name.clone()),
+        board_type: device.and_then(|device| device.type_name.clone()),
+        price: device.and_then(|device| device.board_type.price),
+        started: jiff::Timestamp::now(),
+        ..Measurement::default()
+    }
+}
+
+impl Trial {
+    pub fn new(cell: Arc<Cell>, station: &Station) -> Trial {
+        let thermal = cell.recipe.thermal.clone().unwrap_or_default();
+        let stopping = match cell.recipe.invocations.as_deref() {
+            Some(ShortOr::Long(range)) => Some((Stopping::new(range.min as usize, range.max as usize), range.until.0)),
+            _ => None,
+        };
+        let mut result =
+            Measurement { facts: station.facts.clone(), notes: station.notes.clone(), ..blank(Some(&station.device)) };
+        result.facts.extend(station.boot.clone().map(|boot| ("boot_id".to_owned(), boot)));
+        Trial {
+            evidence: Evidence::new(Instant::now(), thermal.limit.map(|limit| limit.0)),
+            figures: Figures::new(cell.time.parser.clone(), cell.warmup),
+            thermal,
+            result,
+            stopping,
+            cell,
+            place: None,
+            command: None,
+            teardown: None,
+            state: None,
+            first_start: None,
+            invoked: (0, Duration::ZERO),
+            busy: Duration::ZERO,
+            is_timed: false,
+        }
+    }
+
+    /// How much longer its invocations will take, going by those so far.
+    pub fn remaining(&self) -> Duration {
+        let left = (self.cell.recipe.invocation_range().0 as usize).saturating_sub(self.figures.count);
+        self.invoked.1.mul_f64(left as f64 / self.invoked.0.max(1) as f64)
+    }
+
+    pub fn has_rebooted(&self) -> bool {
+        self.evidence.faults.contains_key(&Flag::Rebooted)
+    }
+
+    /// One invocation, with the preparations before the first; or else the untimed run after the last.
+    pub fn take_turn(&mut self, station: &mut Station) -> Result<Progress> {
+        let start = Instant::now();
+        let progress = if self.is_timed { self.infer(station).map(|()| Progress::Done) } else { self.time(station) };
+        self.busy += start.elapsed();
+        progress
+    }
+
+    fn time(&mut self, station: &mut Station) -> Result<Progress> {
+        let command = match self.command.take() {
+            Some(command) => command,
+            None => self.prepare(station)?,
+        };
+        self.invoke(&command, station)?;
+        self.command = Some(command);
+        let must_stop = self.has_rebooted() || self.evidence.faults.contains_key(&Flag::Overheated);
+        self.is_timed = self.has_enough();
+        Ok(if must_stop || self.is_timed && self.cell.infer.is_none() { Progress::Done } else { Progress::More })
+    }
+
+    /// Everything from the cell's own preflight to its `setup`. Returns the command to time.
+    fn prepare(&mut self, station: &mut Station) -> Result<Command> {
+        let cell = self.cell.clone();
+        let (monitor, script) = (&cell.monitor, &cell.time.script);
+        let secrets = script.secrets.reveal(&monitor.log)?;
+        preflight::check_present(&station.session, &station.device, script.shell, monitor)?;
+        let answers = preflight::probe(&station.session, &station.device, monitor)?;
+        for (name, answer) in &answers {
+            match answer {
+                Ok(answer) => _ = self.result.facts.insert(format!("probe.{name}"), answer.clone()),
+                Err(cause) => self.result.notes.push(format!("probe {name} {cause}")),
+            }
+        }
+        preflight::check_needs(&station.device, &cell.needs, &answers)?;
+
+        let place = self.place.insert(Workplace::new(station, &cell.time.inputs, monitor)?);
+        let rendered = place.render(script)?;
+        place.lay_out(station, &rendered, monitor)?;
+        let with_secrets = |mut command: Command| {
+            command.env.extend(secrets.clone());
+            command
+        };
+        let sibling = |run: &Text| -> Result<Command> {
+            let timeout = cell.time.timeout.unwrap_or_default().max(journal::SCRIPT_TIMEOUT);
+            Ok(place.command(place.render(&script.sibling(run))?, script.shell, Some(timeout)))
+        };
+        if let Some(teardown) = cell.recipe.teardown.as_ref().map(sibling).transpose()? {
+            station.has_journal = true;
+            journal::write_teardown(&station.session, Part::Benchmark, &teardown, monitor)?;
+            self.teardown = Some(with_secrets(teardown));
+        }
+        if let Some(setup) = cell.recipe.setup.as_ref().map(sibling).transpose()? {
+            monitor.status(format!("setting up on {}", station.device.name));
+            station
+                .run(&Command { daemons: true, ..with_secrets(setup) }, monitor)
+                .map_err(|error| during(error, "setup"))?;
+        }
+        let command = with_secrets(place.command(rendered, script.shell, cell.time.timeout));
+
+        let state = station.state(monitor)?;
+        self.result.facts.extend(state.settings.iter().map(|(path, value)| (format!("setting.{path}"), value.clone())));
+        if let Some(skew) = state.skew.filter(|skew| skew.unsigned_abs() > NOTEWORTHY_SKEW) {
+            let way = if skew < 0 { "behind" } else { "ahead of" };
+            self.result.facts.insert("clock_skew".to_owned(), format!("{skew} s"));
+            self.result.notes.push(format!(
+                "clock skew: the board's clock is {} {way} this machine's, which alone is used",
+                roughly(skew)
+            ));
+        }
+        self.state = Some((state, Instant::now()));
+        Ok(command)
+    }
+
+    /// The sample before an invocation. The first waits for the board to cool, as does one after another cell's heat.
+    fn await_start(&mut self, station: &mut Station) -> Result<Sample> {
+        let monitor = &self.cell.monitor;
+        if self.invoked.0 > 0 {
+            let sample = station.fresh.take().map_or_else(|| station.sample(monitor), Ok)?;
+            let is_hot =
+                sample.hottest().zip(self.thermal.limit).is_some_and(|(hottest, limit)| hottest.value > limit.0);
+            if !is_hot {
+                return Ok(sample);
+            }
+        }
+        let (sample, waited) = cooling::cool_down(station, &self.thermal, monitor)?;
+        self.result
+            .notes
+            .extend(waited.map(|waited| format!("waited {:.1} s for the board to cool down", waited.as_secs_f64())));
+        Ok(sample)
+    }
+
+    fn invoke(&mut self, command: &Command, station: &mut Station) -> Result<()> {
+        let cell = self.cell.clone();
+        let (monitor, number) = (&cell.monitor, self.invoked.0 + 1);
+        let before = self.await_start(station)?;
+        if self.notice_reboot(station, &before, &format!("before invocation {number}")) {
+            return Ok(());
+        }
+        monitor.status(format!("{} on {}", self.describe_turn(), station.device.name));
+        let start = Instant::now();
+        let ran = station.run(command, monitor);
+        let end = Instant::now();
+        self.first_start.get_or_insert(start);
+        self.invoked = (number, self.invoked.1 + (end - start));
+
+        let during = station.telemetry.between(start, end);
+        let after = station.sample(monitor);
+        let power = power(&during, after.as_ref().ok());
+        let samples: Vec<Sample> = [before].into_iter().chain(during).chain(after.clone()).collect();
+        self.evidence.record(number, &samples);
+        if self.notice_reboot(station, &after?, &format!("in invocation {number}")) {
+            return Ok(());
+        }
+        let in_invocation = |error| during_invocation(error, number);
+        let output = ran.map_err(|error| in_invocation(error))?;
+        if self.thermal.limit.is_some()
+            && samples[1..].iter().all(|sample| sample.hottest().is_none())
+            && station.sample(monitor)?.hottest().is_none()
+        {
+            return Err(cooling::blind(station, &format!("in invocation {number}")));
+        }
+        let mut parsed = cell
+            .time
+            .parser
+            .as_ref()
+            .map(|parser| metrics::parse(parser, &output.text))
+            .transpose()
+            .map_err(in_invocation)?;
+        let facts = parsed.iter_mut().flat_map(|parsed| std::mem::take(&mut parsed.facts));
+        self.result.facts.extend(facts.map(|(name, value)| (name, monitor.log.mask(&value))));
+        let end = self.evidence.seconds(end);
+        self.figures.add((end - output.elapsed.as_secs_f64(), end), parsed, power)?;
+        if self.state.as_ref().is_some_and(|(_, looked)| looked.elapsed() > KERNEL_LOG_EVERY) {
+            self.look_at_state(station)?;
+        }
+        Ok(())
+    }
+
+    fn describe_turn(&self) -> String {
+        let number = self.figures.count + 1;
+        match (&self.cell.recipe.duration, self.cell.recipe.invocation_range().1) {
+            (Some(duration), _) => format!(
+                "soaking, {} s of {}",
+                self.first_start.map_or(0, |start| start.elapsed().as_secs()),
+                text::duration(duration.0)
+            ),
+            (None, most) if self.stopping.is_some() => format!("invocation {number} of at most {most}"),
+            (None, count) => format!("invocation {number} of {count}"),
+        }
+    }
+
+    fn notice_reboot(&mut self, station: &Station, sample: &Sample, when: &str) -> bool {
+        if let Some((old, new)) = station.boot.as_ref().zip(sample.boot.as_ref()).filter(|(old, new)| old != new) {
+            self.evidence.fault(
+                Flag::Rebooted,
+                format!("the board rebooted {when} (boot id {old} → {new}); only the samples from before are kept"),
+            );
+        }
+        self.has_rebooted()
+    }
+
+    fn has_enough(&mut self) -> bool {
+        let (count, (min, max)) = (self.figures.count, self.cell.recipe.invocation_range());
+        match (&self.cell.recipe.duration, &mut self.stopping) {
+            (Some(duration), _) => count > 0 && self.first_start.is_some_and(|start| start.elapsed() >= duration.0),
+            (None, Some((stopping, until))) if count >= min as usize => {
+                let is_narrow = stopping.is_within(&self.figures.main_values(), *until);
+                if !is_narrow && count >= max as usize {
+                    let until = text::number(*until * 100.0);
+                    self.result.notes.push(format!(
+                        "after {count} invocations, the most allowed, the interval is not yet within ±{until}%"
+                    ));
+                }
+                is_narrow || count >= max as usize
+            }
+            _ => count >= max as usize,
+        }
+    }
+
+    fn infer(&mut self, station: &mut Station) -> Result<()> {
+        let Some((infer, folder)) = &self.cell.infer else { return Ok(()) };
+        let monitor = &self.cell.monitor;
+        let place = Workplace::new(station, &infer.inputs, monitor)?;
+        let mut run = || {
+            let rendered = place.render(&infer.script)?;
+            place.lay_out(station, &rendered, monitor)?;
+            let mut command = place.command(rendered, infer.script.shell, infer.timeout);
+            command.env.extend(infer.script.secrets.reveal(&monitor.log)?);
+            monitor.status(format!("running the model's inputs through it on {}", station.device.name));
+            let output = station.run(&command, monitor)?;
+            infer.parser.as_ref().map(|parser| metrics::parse(parser, &output.text)).transpose()?;
+            step::fetch(&place, folder, station, monitor)
+        };
+        let ran = run();
+        place.clear(station, monitor);
+        ran.map_err(|error| during(error, "infer"))
+    }
+
+    /// Notes new kernel messages and a jump of the clock. Returns a setting that has changed, as a sentence.
+    fn look_at_state(&mut self, station: &mut Station) -> Result<Option<String>> {
+        let Some((before, looked)) = &mut self.state else { return Ok(None) };
+        let now = station.state(&self.cell.monitor)?;
+        if let Some((old, new)) = before.kernel_log.as_ref().zip(now.kernel_log.as_ref()) {
+            let log = &mut self.result.kernel_log;
+            log.extend(added(old, new).iter().map(|line| self.cell.monitor.log.mask(line)));
+            log.drain(..log.len().saturating_sub(MOST_KERNEL_LINES));
+        }
+        if let Some(jump) = now
+            .skew
+            .zip(before.skew)
+            .map(|(now, before)| now.saturating_sub(before))
+            .filter(|jump| jump.unsigned_abs() > NOTEWORTHY_SKEW)
+        {
+            self.result.notes.push(format!(
+                "clock skew: the board's clock jumped by {} while measuring; no figure here uses it",
+                roughly(jump)
+            ));
+        }
+        (before.kernel_log, before.skew, *looked) = (now.kernel_log, now.skew, Instant::now());
+        let changed = |(path, value): (&String, &String)| {
+            let now = now.settings.get(path).filter(|now| *now != value)?;
+            Some(format!("{path} changed from `{value}` to `{now}` while measuring"))
+        };
+        Ok(before.settings.iter().find_map(changed))
+    }
+
+    /// Cleans up on the board, whatever the outcome, and gives the result.
+    pub fn finish(mut self, station: &mut Station, mut outcome: Result<()>) -> Measurement {
+        let (start, cell) = (Instant::now(), self.cell.clone());
+        let drift = self.look_at_state(station).unwrap_or_else(|error| {
+            outcome = outcome.clone().and(Err(error));
+            None
+        });
+        let steady = cell.monitor.uncancellable();
+        if let Some(teardown) = self.teardown.take() {
+            let ran = station.run(&teardown, &steady).map_err(|error| during(error, "teardown"));
+            outcome = outcome.and(ran).and(journal::forget(&station.session, Part::Benchmark, &steady));
+        }
+        if cell.recipe.setup.is_some() {
+            outcome = outcome.and(station.stop_daemons(&steady));
+        }
+        self.place.take().into_iter().for_each(|place| place.clear(station, &cell.monitor));
+        self.result.notes.extend(station.telemetry.notes());
+        self.busy += start.elapsed();
+        self.conclude(outcome, drift)
+    }
+
+    /// The result as far as it goes, without a word to the board.
+    pub fn conclude(mut self, outcome: Result<()>, drift: Option<String>) -> Measurement {
+        let mut metrics = self.figures.into_metrics();
+        if let Some((stopping, _)) = &mut self.stopping {
+            metrics
+                .values_mut()
+                .for_each(|metric| (metric.low, metric.high) = stopping.interval(&metric.observations()).unzip());
+        }
+        if self.cell.recipe.duration.is_some() {
+            soak::add_figures(&mut metrics, self.evidence.first_throttle());
+        }
+        figures::impossible(&metrics).into_iter().for_each(|reason| self.evidence.fault(Flag::Implausible, reason));
+        if self.thermal.allow_throttling {
+            let allowed = self.evidence.faults.remove(&Flag::Throttled);
+            self.result.notes.extend(allowed.map(|reason| format!("{reason}, which this benchmark allows")));
+        }
+        let faults = &self.evidence.faults;
+        let reasons: Vec<String> = faults.values().cloned().chain(drift).collect();
+        let advice = faults
+            .keys()
+            .next_back()
+            .map_or("stop what else changes the board's settings", |flag| evidence::advice(*flag));
+        // A script may well fail on a board that is too hot, starved or restarting; mere throttling is no excuse.
+        let is_excused =
+            [Flag::Overheated, Flag::Undervoltage, Flag::Rebooted].iter().any(|flag| faults.contains_key(flag));
+        let invalid = |reasons: String| (Status::Invalid, Some(Error::lab(reasons).help(advice)));
+        let (status, error) = match outcome {
+            Ok(()) if reasons.is_empty() => (Status::Measured, None),
+            Ok(()) => invalid(reasons.join("; ")),
+            Err(error) if error.class == Class::Failed && is_excused => {
+                invalid(format!("{}; and {error}", reasons.join("; ")))
+            }
+            Err(error) => (Status::of(&error), Some(error)),
+        };
+        let mut result = Measurement { status, seconds: self.busy.as_secs_f64(), ..self.result };
+        result.help = error.as_ref().and_then(|error| error.help.clone());
+        result.error = error.map(|error| self.cell.monitor.log.mask(&error.message));
+        if matches!(status, Status::Measured | Status::Invalid) {
+            result.metrics = metrics;
+        }
+        self.evidence.add_to(&mut result);
+        result
+    }
+}
+
+/// Says which script failed. The lab's errors speak for themselves.
+fn during(error: Error, script: &str) -> Error {
+    if error.class == Class::Failed { error.during(script) } else { error }
+}
+
+fn during_invocation(error: Error, number: usize) -> Error {
+    if number > 1 { during(error, &format!("invocation {number}")) } else { error }
+}
+
+/// The mean of the first power sensor. Rails overlap, so they are never added up.
+fn power(during: &[Sample], after: Option<&Sample>) -> Option<Power> {
+    let late = after?.of(Quantity::Power).next()?;
+    let readings =
+        during.iter().flat_map(|sample| sample.of(Quantity::Power)).filter(|reading| reading.series == late.series);
+    let (count, sum) = readings.fold((0.0, 0.0), |(count, sum), reading| (count + 1.0, sum + reading.value));
+    Some(Power {
+        sensor: late.series.clone(),
+        watts: if count > 0.0 { sum / count } else { late.value },
+        is_late: count == 0.0,
+    })
+}
+
+/// The lines at the end of a log that were not there before. Its start may have scrolled away.
+fn added<'a>(old: &[String], new: &'a [String]) -> &'a [String] {
+    let overlap = (0..=old.len().min(new.len())).rev().find(|length| old[old.len() - length..] == new[..*length]);
+    &new[overlap.unwrap_or(0)..]
+}
+
+fn roughly(seconds: i64) -> String {
+    let exact = text::duration(Duration::from_secs(seconds.unsigned_abs()));
+    exact.split(' ').take(2).collect::<Vec<_>>().join(" ")
+}
