@@ -85,7 +85,8 @@ pub fn add_users(tree: &mut Tree, wanted: &BTreeMap<String, ImageUser>, inputs: 
         let existing = users.number(name, 2);
         let uid = existing.or(user.uid.as_deref().copied()).unwrap_or_else(|| users.free_id(1000, &stated));
         if let Some(stated) = &user.uid {
-            let holder = if existing.is_some() { (stated.value != uid).then_some(name.as_str()) } else { users.holder(uid) };
+            let holder =
+                if existing.is_some() { (stated.value != uid).then_some(name.as_str()) } else { users.holder(uid) };
             if let Some(holder) = holder {
                 let error = Error::failed(format!("in the image, `{holder}` already has the uid {uid}"));
                 return Err(error.at(&stated.span).help("leave `uid` out"));
@@ -134,7 +135,8 @@ fn keys(user: &ImageUser, inputs: &Inputs) -> Result<Vec<String>> {
         let bytes = if ImageUser::is_key(item) { item.as_bytes().to_vec() } else { inputs.content(item)?.bytes()? };
         let text = String::from_utf8_lossy(&bytes);
         let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
-        let keys: Vec<String> = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(str::to_owned).collect();
+        let keys: Vec<String> =
+            lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(str::to_owned).collect();
         if keys.is_empty() || keys.iter().any(|key| !key.contains(" AAAA")) {
             let what = if text.contains("PRIVATE KEY") { "a private key" } else { "not a public SSH key" };
             let error = Error::failed(format!("{} is {what}", item.value)).at(&item.span);
@@ -156,7 +158,8 @@ fn furnish(tree: &mut Tree, home: &str, (uid, gid): (u32, u32), is_new: bool, ke
         own(tree, id, Some(0o750));
         let skeleton = tree.matching("/etc/skel/*")?;
         for (path, name) in skeleton.iter().filter_map(|path| Some((path, path.rsplit_once('/')?.1))) {
-            if let Some(content) = tree.content(path).filter(|_| id != ROOT && tree.entry(&join(home, name)).is_none()) {
+            if let Some(content) = tree.content(path).filter(|_| id != ROOT && tree.entry(&join(home, name)).is_none())
+            {
                 let copy = tree.put(&join(home, name), Node::file(content.bytes()?, 0o644))?;
                 own(tree, copy, None);
             }

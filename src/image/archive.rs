@@ -35,7 +35,8 @@ impl Member {
             }
             What::HardLink(target) => {
                 let id = tree.entry(&join(folder, &target)).filter(|id| !tree.is_folder(*id));
-                let id = id.ok_or_else(|| Error::failed(format!("{path} is a hard link to {target}, which is missing")))?;
+                let id =
+                    id.ok_or_else(|| Error::failed(format!("{path} is a hard link to {target}, which is missing")))?;
                 tree.hard_link(&path, id).map(|()| id)
             }
         }
@@ -85,8 +86,11 @@ fn member(entry: &mut tar::Entry<impl Read>, inputs: &mut Inputs) -> Result<Memb
         mtime: header.mtime().context(reading)?.min(u32::MAX.into()) as i64,
         xattrs: xattrs(&pax)?,
     };
-    if pax.keys().any(|key| key.starts_with("SCHILY.acl.")) && !meta.xattrs.keys().any(|key| key.contains("posix_acl")) {
-        inputs.monitor.warn(format!("the ACL of {path} is left out; archive it with `tar --xattrs --xattrs-include='*'`"));
+    if pax.keys().any(|key| key.starts_with("SCHILY.acl.")) && !meta.xattrs.keys().any(|key| key.contains("posix_acl"))
+    {
+        inputs
+            .monitor
+            .warn(format!("the ACL of {path} is left out; archive it with `tar --xattrs --xattrs-include='*'`"));
     }
     let device = || Ok((header.device_major()?.unwrap_or(0), header.device_minor()?.unwrap_or(0)));
     let device = || io::Result::context(device(), reading);
@@ -105,7 +109,8 @@ fn member(entry: &mut tar::Entry<impl Read>, inputs: &mut Inputs) -> Result<Memb
 }
 
 fn utf8(name: &[u8]) -> Result<&str> {
-    std::str::from_utf8(name).map_err(|_| Error::failed(format!("`{}` is not UTF-8", name.escape_ascii())).help("rename it"))
+    std::str::from_utf8(name)
+        .map_err(|_| Error::failed(format!("`{}` is not UTF-8", name.escape_ascii())).help("rename it"))
 }
 
 fn inside(path: &[u8]) -> Result<String> {

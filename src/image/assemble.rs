@@ -53,7 +53,9 @@ fn assemble(request: &Request, monitor: &Monitor) -> Result<Files> {
         monitor.status(format!("writing partition {}", part.name));
         let range = &part.slot.range;
         match (&part.volume, &part.origin) {
-            (Some(volume), _) if part.rewrite => volume.write(&mut disk, range, cancel).map_err(|error| part.blame(error))?,
+            (Some(volume), _) if part.rewrite => {
+                volume.write(&mut disk, range, cancel).map_err(|error| part.blame(error))?
+            }
             (_, origin) => {
                 origin.iter().try_for_each(|origin| disk.copy(origin, range.start, cancel))?;
                 // Nothing says which of its bytes matter.
@@ -61,7 +63,8 @@ fn assemble(request: &Request, monitor: &Monitor) -> Result<Files> {
             }
         }
     }
-    let placed: Vec<_> = recipe.raw.iter().zip(&loaders).map(|(raw, loader)| Placed::at(raw.offset.0, loader)).collect();
+    let placed: Vec<_> =
+        recipe.raw.iter().zip(&loaders).map(|(raw, loader)| Placed::at(raw.offset.0, loader)).collect();
     disk.place(&placed, 1, cancel)?;
     table.write(&mut disk)?;
     finish::outputs(request, &disk, manifest, &parts, monitor)
@@ -78,7 +81,8 @@ fn populate(parts: &mut [Part], inputs: &mut Inputs) -> Result<Option<usize>> {
         }
     }
     let rank = |(index, part): (usize, &Part)| {
-        let (is_ext4, signs) = part.volume.as_ref().filter(|_| part.rewrite || recipe.base.is_some())?.likeness_to_root();
+        let (is_ext4, signs) =
+            part.volume.as_ref().filter(|_| part.rewrite || recipe.base.is_some())?.likeness_to_root();
         let marked = part.recipe.is_some_and(|partition| partition.root);
         Some((marked, is_ext4, part.name.to_lowercase().contains("root"), signs, Reverse(index)))
     };

@@ -5,6 +5,9 @@ use std::ops::Range;
 
 pub const BLOCK: u64 = 4096;
 
+/// Marks a map that has the zeros which matter, unlike one made from a file's holes.
+pub const FROM_LAYOUT: &str = "<!-- Made by boardrig from the image's layout. -->";
+
 pub struct Bmap {
     pub size: u64,
     /// In bytes, ascending.
@@ -17,14 +20,17 @@ const UNHASHED: &str = "00000000000000000000000000000000000000000000000000000000
 impl Bmap {
     pub fn to_xml(&self) -> String {
         let blocks = |range: &Range<u64>| (range.start / BLOCK, (range.end - 1) / BLOCK);
-        let mapped: u64 = self.ranges.iter().map(|(range, _)| blocks(range)).map(|(first, last)| last + 1 - first).sum();
+        let mapped: u64 =
+            self.ranges.iter().map(|(range, _)| blocks(range)).map(|(first, last)| last + 1 - first).sum();
         let line = |(range, sha256): &(Range<u64>, Digest)| match blocks(range) {
             (first, last) if first == last => format!("        <Range chksum=\"{sha256}\">{first}</Range>\n"),
             (first, last) => format!("        <Range chksum=\"{sha256}\">{first}-{last}</Range>\n"),
         };
-        let (size, count, lines) = (self.size, self.size.div_ceil(BLOCK), String::from_iter(self.ranges.iter().map(line)));
+        let (size, count, lines) =
+            (self.size, self.size.div_ceil(BLOCK), String::from_iter(self.ranges.iter().map(line)));
         let xml = format!(
             r#"<?xml version="1.0" ?>
+{FROM_LAYOUT}
 <bmap version="2.0">
     <ImageSize>{size}</ImageSize>
     <BlockSize>{BLOCK}</BlockSize>
@@ -60,7 +66,8 @@ impl Bmap {
         for node in tagged("Range") {
             let text = node.text().unwrap_or_default();
             let (first, last) = text.split_once('-').unwrap_or((text, text));
-            let range = number(first)?.saturating_mul(block)..number(last)?.saturating_add(1).saturating_mul(block).min(size);
+            let range =
+                number(first)?.saturating_mul(block)..number(last)?.saturating_add(1).saturating_mul(block).min(size);
             if range.is_empty() || ranges.last().is_some_and(|(before, _)| before.end > range.start) {
                 return Err(Error::failed(format!("its range {} is out of place", text.trim())));
             }

@@ -10,7 +10,9 @@ use super::table::{Slot, Table};
 use super::tree::Tree;
 use super::volume::Volume;
 use crate::base::{Digest, Error, Result, text};
-use crate::recipe::{At, Filesystem, HexId, ImageLayout, Partition, PartitionTable, PartitionType, SECTOR, Text, exact_size};
+use crate::recipe::{
+    At, Filesystem, HexId, ImageLayout, Partition, PartitionTable, PartitionType, SECTOR, Text, exact_size,
+};
 use std::ops::Range;
 use std::path::Path;
 
@@ -58,7 +60,8 @@ impl<'a> Card<'a> {
             let uuid = identifier(&partition.partuuid, identity, &format!("partition {name}"));
             table.add(&name, &range, partition.kind.as_deref().copied().unwrap_or(usual), bootable, uuid);
             let slot = table.slots().pop().expect("it was just added");
-            parts.push(Part::new(partition, slot, inputs).map_err(|error| error.during(format!("partition `{name}`")))?);
+            parts
+                .push(Part::new(partition, slot, inputs).map_err(|error| error.during(format!("partition `{name}`")))?);
         }
         Ok(Card { disk, table, parts })
     }
@@ -74,7 +77,14 @@ impl<'a> Card<'a> {
             inputs.cancel().check()?;
             let name = slot.title(volume.as_ref().ok().and_then(Option::as_ref));
             unreadable.push(volume.as_ref().err().cloned());
-            parts.push(Part { name, slot, recipe: None, origin: Some(origin), volume: volume.unwrap_or(None), rewrite: false });
+            parts.push(Part {
+                name,
+                slot,
+                recipe: None,
+                origin: Some(origin),
+                volume: volume.unwrap_or(None),
+                rewrite: false,
+            });
         }
         let old_end = parts.iter().map(|part| part.slot.range.end).max().unwrap_or(0);
         for partition in &recipe.partitions {
@@ -98,8 +108,10 @@ impl<'a> Card<'a> {
         let partitions = parts.iter().map(|part| (part.name.clone(), part.slot.range.clone())).collect();
         let layout = ImageLayout { size, table: table.ranges(size), partitions };
         recipe.overlaps(&layout, loaders).into_iter().next().map_or(Ok(()), Err)?;
-        if let Some((raw, _)) = recipe.raw.iter().zip(loaders).find(|(raw, len)| raw.offset.0 + len.unwrap_or(0) > size) {
-            let error = raw.offset.error(format!("loader {} reaches past the image's {}", raw.from.value, exact_size(size)));
+        if let Some((raw, _)) = recipe.raw.iter().zip(loaders).find(|(raw, len)| raw.offset.0 + len.unwrap_or(0) > size)
+        {
+            let error =
+                raw.offset.error(format!("loader {} reaches past the image's {}", raw.from.value, exact_size(size)));
             return Err(error.help("raise the image's `size`"));
         }
         let mut disk = Disk::create(path, size)?;
@@ -127,7 +139,8 @@ impl<'a> Part<'a> {
                 (Err(error), Some(_)) => return Err(error.at(&from.span)),
                 _ if bytes.len > room => {
                     let (needs, has) = (exact_size(bytes.len), exact_size(room));
-                    return Err(refuse(format!("{} has {needs}, but the partition has {has}", from.value)).help("raise its `size`"));
+                    return Err(refuse(format!("{} has {needs}, but the partition has {has}", from.value))
+                        .help("raise its `size`"));
                 }
                 (found, None) => found.inspect_err(|error| warn_unchecked(&name, error, inputs)).unwrap_or(None),
             };
@@ -138,7 +151,12 @@ impl<'a> Part<'a> {
             let uuid = identifier(&partition.uuid, inputs.request.identity, &format!("filesystem {name}"));
             let label = match is_ext4 {
                 true => name[..name.floor_char_boundary(16)].to_owned(),
-                false => name.to_uppercase().chars().map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).take(11).collect(),
+                false => name
+                    .to_uppercase()
+                    .chars()
+                    .map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' })
+                    .take(11)
+                    .collect(),
             };
             let volume = volume.get_or_insert_with(|| Volume { filesystem, label, uuid, tree: Tree::new(!is_ext4) });
             volume.filesystem = filesystem;
@@ -208,4 +226,3 @@ pub fn derived_uuid(identity: Digest, purpose: &str) -> [u8; 16] {
     (id[6], id[8]) = (id[6] & 0x0F | 0x40, id[8] & 0x3F | 0x80);
     id
 }
-

@@ -57,7 +57,8 @@ pub fn compare(a: &Path, b: &Path, cancel: &Cancel) -> Result<Differences> {
         let offset = first_difference(&a.whole.part(&gap)?, &b.whole.part(&gap)?, cancel)?;
         found.regions.extend(offset.map(|offset| Region { partition: None, offset: gap.start + offset }));
     }
-    let [old, new] = [&a, &b].map(|image| BTreeMap::from_iter(image.partitions.iter().map(|opened| (opened.slot.number, opened))));
+    let [old, new] =
+        [&a, &b].map(|image| BTreeMap::from_iter(image.partitions.iter().map(|opened| (opened.slot.number, opened))));
     for (_, old, new) in paired(&old, &new) {
         if let (Some(old), Some(new)) = (old, new) {
             found.note_slots(old, new);
@@ -65,7 +66,9 @@ pub fn compare(a: &Path, b: &Path, cancel: &Cancel) -> Result<Differences> {
                 image.whole.part(&(range.start.min(image.whole.len)..range.end.min(image.whole.len)))
             };
             match first_difference(&bytes(&a, &old.slot.range)?, &bytes(&b, &new.slot.range)?, cancel)? {
-                Some(offset) => found.regions.push(Region { partition: Some(new.name.clone()), offset: old.slot.range.start + offset }),
+                Some(offset) => found
+                    .regions
+                    .push(Region { partition: Some(new.name.clone()), offset: old.slot.range.start + offset }),
                 None => continue,
             }
         }
@@ -73,13 +76,22 @@ pub fn compare(a: &Path, b: &Path, cancel: &Cancel) -> Result<Differences> {
     }
     let (old, new) = (versions(&a)?, versions(&b)?);
     let changed = paired(&old, &new).filter(|(_, before, after)| before != after);
-    found.packages = changed.map(|(name, before, after)| PackageChange { name: name.clone(), before: before.cloned(), after: after.cloned() }).collect();
+    found.packages = changed
+        .map(|(name, before, after)| PackageChange {
+            name: name.clone(),
+            before: before.cloned(),
+            after: after.cloned(),
+        })
+        .collect();
     found.regions.sort_by_key(|region| region.offset);
     found.identical = found.layout.is_empty() && found.regions.is_empty();
     Ok(found)
 }
 
-fn paired<'a, K: Ord, V>(a: &'a BTreeMap<K, V>, b: &'a BTreeMap<K, V>) -> impl Iterator<Item = (&'a K, Option<&'a V>, Option<&'a V>)> {
+fn paired<'a, K: Ord, V>(
+    a: &'a BTreeMap<K, V>,
+    b: &'a BTreeMap<K, V>,
+) -> impl Iterator<Item = (&'a K, Option<&'a V>, Option<&'a V>)> {
     BTreeSet::from_iter(a.keys().chain(b.keys())).into_iter().map(|key| (key, a.get(key), b.get(key)))
 }
 
@@ -125,7 +137,8 @@ impl Differences {
     fn note_files(&mut self, old: Option<&Opened>, new: Option<&Opened>, cancel: &Cancel) -> Result<()> {
         let partition = new.or(old).map(|opened| opened.name.clone()).unwrap_or_default();
         if old.is_none() || new.is_none() {
-            self.layout.push(format!("partition `{partition}` was {}", if old.is_none() { "added" } else { "removed" }));
+            self.layout
+                .push(format!("partition `{partition}` was {}", if old.is_none() { "added" } else { "removed" }));
         }
         let mut listings = [Listing::new(), Listing::new()];
         for (opened, files) in [old, new].into_iter().zip(&mut listings) {
@@ -164,7 +177,10 @@ fn details(old: &Listed, new: &Listed) -> Vec<String> {
         ]
     };
     let change = |((what, before), (_, after)): ((&str, Option<String>), (&str, Option<String>))| {
-        before.zip(after).filter(|(before, after)| before != after).map(|(before, after)| format!("{what} {before} -> {after}"))
+        before
+            .zip(after)
+            .filter(|(before, after)| before != after)
+            .map(|(before, after)| format!("{what} {before} -> {after}"))
     };
     facts(old).into_iter().zip(facts(new)).filter_map(change).collect()
 }

@@ -106,7 +106,11 @@ enum Source {
     Input(Item),
     Memory(Arc<[u8]>),
     /// What no run covers reads as zeros. It is a hole, unless it is `reserved`, as a swap file's blocks are.
-    Runs { within: Slice, runs: Vec<Run>, reserved: Vec<Range<u64>> },
+    Runs {
+        within: Slice,
+        runs: Vec<Run>,
+        reserved: Vec<Range<u64>>,
+    },
 }
 
 impl Content {

@@ -14,7 +14,13 @@ use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::ops::Range;
 
-pub fn outputs(request: &Request, disk: &Disk, mut manifest: Manifest, parts: &[Part], monitor: &Monitor) -> Result<Files> {
+pub fn outputs(
+    request: &Request,
+    disk: &Disk,
+    mut manifest: Manifest,
+    parts: &[Part],
+    monitor: &Monitor,
+) -> Result<Files> {
     monitor.status(if request.recipe.compress.is_some() { "hashing and compressing" } else { "hashing" });
     let (size, mapped, cancel) = (disk.whole.len, disk.mapped(bmap::BLOCK), &monitor.cancel);
     let runs = mapped.iter().map(|range| Run { at: range.start, on_disk: range.start, len: range.end - range.start });
@@ -31,7 +37,8 @@ pub fn outputs(request: &Request, disk: &Disk, mut manifest: Manifest, parts: &[
         produce(&mut file)?;
         file.flush().context(writing).map(|()| item(end, file.finish()))
     };
-    let save_text = |end: &str, text: String| save(end, &|file| file.write_all(text.as_bytes()).context(|| "cannot write"));
+    let save_text =
+        |end: &str, text: String| save(end, &|file| file.write_all(text.as_bytes()).context(|| "cannot write"));
     let hash_range = |range: &Range<u64>| {
         let (part, len) = (disk.whole.part(range)?, range.end - range.start);
         let content = Content::of_runs(&part, len, vec![Run { at: 0, on_disk: 0, len }], Vec::new())?;

@@ -26,7 +26,8 @@ WantedBy=multi-user.target
 pub fn find(tree: &Tree) -> Result<Vec<(BakedIn, String)>> {
     let mut found = Vec::new();
     for path in [MACHINE_ID, DBUS_COPY] {
-        let is_alias = path == DBUS_COPY && tree.entry(path) != tree.find(path) && tree.find(path) == tree.find(MACHINE_ID);
+        let is_alias =
+            path == DBUS_COPY && tree.entry(path) != tree.find(path) && tree.find(path) == tree.find(MACHINE_ID);
         let id = tree.content(path).map(|content| content.bytes()).transpose()?.unwrap_or_default();
         if !is_alias && !matches!(id.trim_ascii(), b"" | b"uninitialized") {
             found.push((BakedIn::MachineId, path.to_owned()));

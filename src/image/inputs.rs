@@ -63,8 +63,10 @@ impl<'a> Inputs<'a> {
         match self.files(written)?[..] {
             [(_, item)] => Ok(item),
             ref files => {
-                let message = format!("`{}` has {}, and one is needed", written.value, text::count(files.len(), "file"));
-                let help = format!("name one, as `NAME:FILE` or a path: {}", text::list(files.iter().map(|file| file.0)));
+                let message =
+                    format!("`{}` has {}, and one is needed", written.value, text::count(files.len(), "file"));
+                let help =
+                    format!("name one, as `NAME:FILE` or a path: {}", text::list(files.iter().map(|file| file.0)));
                 Err(Error::failed(message).at(&written.span).help(help))
             }
         }

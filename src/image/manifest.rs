@@ -30,7 +30,8 @@ impl Identity {
         let reading = || "cannot read the image's manifest";
         let manifest: Value = serde_json::from_slice(manifest).context(reading)?;
         if let Some(format) = manifest["format"].as_u64().filter(|format| *format > FORMAT.into()) {
-            let error = Error::failed(format!("the image's manifest has format {format}, and this boardrig reads {FORMAT}"));
+            let error =
+                Error::failed(format!("the image's manifest has format {format}, and this boardrig reads {FORMAT}"));
             return Err(error.help("upgrade boardrig"));
         }
         serde_json::from_value(manifest).context(reading)
@@ -135,10 +136,13 @@ impl Manifest {
             uuid: part.volume.as_ref().map(|volume| volume.uuid_text()),
             files: None,
         };
-        let input = |files: &crate::store::Files| match files.0.first_key_value().map(|(name, item)| (name, &item.entry)) {
-            Some((name, Entry::File { sha256, .. })) if files.0.len() == 1 => Input { file: Some(name.clone()), sha256: *sha256 },
-            _ => Input { file: None, sha256: files.digest() },
-        };
+        let input =
+            |files: &crate::store::Files| match files.0.first_key_value().map(|(name, item)| (name, &item.entry)) {
+                Some((name, Entry::File { sha256, .. })) if files.0.len() == 1 => {
+                    Input { file: Some(name.clone()), sha256: *sha256 }
+                }
+                _ => Input { file: None, sha256: files.digest() },
+            };
         let release = trees().find_map(|tree| tree.text("/etc/os-release").ok().flatten()).unwrap_or_default();
         let distribution = release.lines().find_map(|line| line.strip_prefix("ID="));
         Ok(Manifest {
@@ -174,12 +178,17 @@ impl Manifest {
     /// The packages, and the inputs that the image was made from.
     pub fn sbom(&self, image: Digest) -> String {
         const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_').remove(b'~').remove(b':');
-        let hashes = |sha256: Option<Digest>| Vec::from_iter(sha256.map(|sha256| json!({"alg": "SHA-256", "content": sha256})));
+        let hashes =
+            |sha256: Option<Digest>| Vec::from_iter(sha256.map(|sha256| json!({"alg": "SHA-256", "content": sha256})));
         let mut components = BTreeMap::new();
         for package in &self.packages {
-            let [vendor, name, version, architecture] =
-                [self.distribution.as_deref().unwrap_or("debian"), &package.name, &package.version, &package.architecture]
-                    .map(|part| utf8_percent_encode(part, ESCAPED));
+            let [vendor, name, version, architecture] = [
+                self.distribution.as_deref().unwrap_or("debian"),
+                &package.name,
+                &package.version,
+                &package.architecture,
+            ]
+            .map(|part| utf8_percent_encode(part, ESCAPED));
             let space = if package.format == "deb" { format!("deb/{vendor}") } else { "generic".to_owned() };
             let purl = format!("pkg:{space}/{name}@{version}?arch={architecture}");
             let component = json!({"type": "library", "bom-ref": purl, "name": package.name, "version": package.version,
@@ -188,7 +197,8 @@ impl Manifest {
         }
         for (place, input) in &self.inputs {
             let (reference, name) = (format!("input:{place}"), input.file.as_ref().unwrap_or(place));
-            let component = json!({"type": "file", "bom-ref": reference, "name": name, "hashes": hashes(Some(input.sha256))});
+            let component =
+                json!({"type": "file", "bom-ref": reference, "name": name, "hashes": hashes(Some(input.sha256))});
             components.insert(reference, component);
         }
         let sbom = json!({

@@ -15,7 +15,8 @@ use std::collections::{BTreeMap, BTreeSet};
 const STATUS: &str = "/var/lib/dpkg/status";
 const INFO: &str = "/var/lib/dpkg/info";
 /// Yocto's and OpenWrt's opkg keeps the same format.
-const DATABASES: [(&str, &str); 3] = [(STATUS, "deb"), ("/var/lib/opkg/status", "opkg"), ("/usr/lib/opkg/status", "opkg")];
+const DATABASES: [(&str, &str); 3] =
+    [(STATUS, "deb"), ("/var/lib/opkg/status", "opkg"), ("/usr/lib/opkg/status", "opkg")];
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Package {
@@ -56,7 +57,9 @@ impl Stanza {
 pub fn installed(tree: &Tree) -> Result<Vec<Package>> {
     let mut packages = Vec::new();
     for (path, format) in DATABASES {
-        let is_gone = |stanza: &Stanza| ["not-installed", "config-files"].iter().any(|state| stanza.field("Status").ends_with(state));
+        let is_gone = |stanza: &Stanza| {
+            ["not-installed", "config-files"].iter().any(|state| stanza.field("Status").ends_with(state))
+        };
         packages.extend(Stanza::all(tree, path)?.iter().filter(|stanza| !is_gone(stanza)).map(|stanza| Package {
             name: stanza.field("Package").to_owned(),
             version: stanza.field("Version").to_owned(),
@@ -93,7 +96,8 @@ pub fn install(from: &Text, tree: &mut Tree, inputs: &mut Inputs) -> Result<()> 
     if let Some([twice, _]) = debs.array_windows().find(|[a, b]| a.stanza.id() == b.stanza.id()) {
         return Err(Error::failed(format!("`{}` has {} twice", from.value, twice.stanza.id())).help("keep one version"));
     }
-    let mut status: BTreeMap<String, Stanza> = Stanza::all(tree, STATUS)?.into_iter().map(|old| (old.id(), old)).collect();
+    let mut status: BTreeMap<String, Stanza> =
+        Stanza::all(tree, STATUS)?.into_iter().map(|old| (old.id(), old)).collect();
     check_architectures(&debs, &status, tree)?;
     drop_replaced(&debs, &status, tree)?;
     for deb in debs {

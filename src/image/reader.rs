@@ -42,7 +42,9 @@ impl Reader {
     /// A file's bytes. `partition` is a number, a GPT name or a label in any case; without one, the first partition
     /// that has the file gives it.
     pub fn file(&self, partition: Option<&str>, path: &str) -> Result<Vec<u8>> {
-        let is_named = |opened: &Opened, name: &str| opened.name.eq_ignore_ascii_case(name) || opened.slot.number.to_string() == name;
+        let is_named = |opened: &Opened, name: &str| {
+            opened.name.eq_ignore_ascii_case(name) || opened.slot.number.to_string() == name
+        };
         if let Some(name) = partition.filter(|name| !self.partitions.iter().any(|opened| is_named(opened, name))) {
             let help = text::suggest(name, self.partitions.iter().map(|opened| &opened.name));
             return Err(Error::failed(format!("the image has no partition `{name}`")).help(help));

@@ -69,7 +69,8 @@ impl ImageFile {
         let mut archive = zip::ZipArchive::new(file).context(reading)?;
         let names = archive.file_names().map(|name| name.map(String::from));
         let names: Vec<String> = names.collect::<Result<_, _>>().context(reading)?;
-        let files = names.iter().map(String::as_str).filter(|name| !name.ends_with('/') && !name.starts_with("__MACOSX/"));
+        let files =
+            names.iter().map(String::as_str).filter(|name| !name.ends_with('/') && !name.starts_with("__MACOSX/"));
         let name = the_image(files.collect()).map_err(|error| error.during(&self.name))?;
         consume(&mut decompressed(archive.by_name(name).context(reading)?).context(reading)?)
     }
@@ -78,14 +79,17 @@ impl ImageFile {
 /// The only file, or the only one named like an image; a plain image goes before compressed ones.
 pub fn the_image(names: Vec<&str>) -> Result<&str> {
     let ending = |packings: &[&str]| -> Vec<&str> {
-        let ends = || [".img", ".wic", ".sdcard"].iter().flat_map(|kind| packings.iter().map(move |end| format!("{kind}{end}")));
+        let ends = || {
+            [".img", ".wic", ".sdcard"].iter().flat_map(|kind| packings.iter().map(move |end| format!("{kind}{end}")))
+        };
         names.iter().copied().filter(|name| ends().any(|end| name.to_lowercase().ends_with(&end))).collect()
     };
     let choices = [ending(&[""]), ending(&[".xz", ".gz", ".zst", ".bz2", ".zip"]), names.clone()];
     match choices.iter().find(|choice| !choice.is_empty()).map(Vec::as_slice) {
         Some([only]) => Ok(only),
         Some(several) => {
-            let error = Error::failed(format!("it is not clear which is the image: {}", crate::base::text::list(several)));
+            let error =
+                Error::failed(format!("it is not clear which is the image: {}", crate::base::text::list(several)));
             Err(error.help("name one file"))
         }
         None => Err(Error::failed("it holds no file")),
@@ -93,7 +97,11 @@ pub fn the_image(names: Vec<&str>) -> Result<&str> {
 }
 
 /// Compresses what `produce` writes. The settings are fixed, and so are the bytes.
-pub fn compress(how: ImageCompression, to: impl Write, produce: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+pub fn compress(
+    how: ImageCompression,
+    to: impl Write,
+    produce: impl FnOnce(&mut dyn Write) -> Result<()>,
+) -> Result<()> {
     let compressing = || "cannot write the compressed image";
     match how {
         ImageCompression::Zstd => {

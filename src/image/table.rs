@@ -82,7 +82,12 @@ impl Table {
                 let slot = |(number, entry): (usize, &MBRPartitionEntry)| {
                     let start = u64::from(entry.starting_lba) * SECTOR;
                     let range = start..start + u64::from(entry.sectors) * SECTOR;
-                    Slot { number: number as u32, name: String::new(), range, partuuid: format!("{id:08x}-{number:02x}") }
+                    Slot {
+                        number: number as u32,
+                        name: String::new(),
+                        range,
+                        partuuid: format!("{id:08x}-{number:02x}"),
+                    }
                 };
                 mbr.iter().filter(|(_, entry)| entry.is_used() && !entry.is_extended()).map(slot).collect()
             }

@@ -83,7 +83,8 @@ impl<'a> Reader<'a> {
             let known = [(0x10, "meta_bg"), (0x400, "ea_inode"), (0x8000, "inline_data"), (0x10000, "encrypt")];
             let name = known.iter().find(|(bit, _)| unknown & bit != 0).map(|(_, name)| (*name).to_owned());
             let name = name.unwrap_or(if unknown == 0 { "bigalloc".to_owned() } else { format!("{unknown:#x}") });
-            let error = Error::failed(format!("the ext4 filesystem has the feature {name}, which boardrig cannot read"));
+            let error =
+                Error::failed(format!("the ext4 filesystem has the feature {name}, which boardrig cannot read"));
             return Err(error.help("give its files as a tar archive instead"));
         }
         let sane = superblock.log_block_size <= 6
@@ -124,7 +125,13 @@ impl<'a> Reader<'a> {
             Ok((name.ok_or_else(|| damaged("an extended attribute has no readable name"))?, entry.value))
         });
         let mtime = Inode::timestamp(inode.mtime, inode.mtime_extra).0;
-        Ok(Meta { mode: inode.mode & 0o7777, uid: inode.uid, gid: inode.gid, mtime, xattrs: named.collect::<Result<_>>()? })
+        Ok(Meta {
+            mode: inode.mode & 0o7777,
+            uid: inode.uid,
+            gid: inode.gid,
+            mtime,
+            xattrs: named.collect::<Result<_>>()?,
+        })
     }
 
     fn node(&self, inode: &Inode, raw: &[u8]) -> Result<Node> {

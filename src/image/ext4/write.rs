@@ -38,7 +38,9 @@ pub fn write<'a>(volume: &'a Volume, disk: &mut Disk, range: &Range<u64>, cancel
         overflow(lengths.clone().sum(), lengths.map(|len| len.next_multiple_of(BLOCK)).sum(), range)
     };
     let layout = match builder.seal() {
-        Err(mkext4::Error::Invalid(why)) if why.contains("too small") || why.contains("inodes needed") => Err(too_full()),
+        Err(mkext4::Error::Invalid(why)) if why.contains("too small") || why.contains("inodes needed") => {
+            Err(too_full())
+        }
         sealed => sealed.context(formatting),
     }?;
     let within = range.start..range.start + blocks * BLOCK;
@@ -77,7 +79,10 @@ fn declare<'a>(
     let mut handles: Vec<Option<InodeHandle>> = vec![None; tree.nodes.len()];
     handles[ROOT] = Some(mkext4::ROOT);
     let root = &tree.nodes[ROOT].meta;
-    builder.set_meta(mkext4::ROOT, inode(root)).and(set_xattrs(builder, mkext4::ROOT, root)).context(|| "cannot store /")?;
+    builder
+        .set_meta(mkext4::ROOT, inode(root))
+        .and(set_xattrs(builder, mkext4::ROOT, root))
+        .context(|| "cannot store /")?;
     let mut files = Vec::new();
     for visit in visits {
         let (node, name, storing) = (&tree.nodes[visit.id], visit.name, || format!("cannot store {}", visit.path));

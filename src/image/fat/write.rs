@@ -173,7 +173,8 @@ fn entry(short: &[u8; 11], attribute: u8, cluster: u64, size: u64, mtime: i64) -
     let utc = jiff::tz::Offset::UTC.to_datetime(moment.expect("the time was clamped"));
     let date = ((utc.year() - 1980) as u16) << 9 | (utc.month() as u16) << 5 | utc.day() as u16;
     let time = (utc.hour() as u16) << 11 | (utc.minute() as u16) << 5 | (utc.second() as u16 / 2);
-    let words = [time, date, date, (cluster >> 16) as u16, time, date, cluster as u16, size as u16, (size >> 16) as u16];
+    let words =
+        [time, date, date, (cluster >> 16) as u16, time, date, cluster as u16, size as u16, (size >> 16) as u16];
     short.iter().copied().chain([attribute, 0, 0]).chain(words.into_iter().flat_map(u16::to_le_bytes)).collect()
 }
 
@@ -204,7 +205,8 @@ fn table(objects: &[Object], bits: u64) -> Vec<u8> {
 fn boot_sectors(volume: &Volume, geometry: &Geometry, first_sector: u64, next_free: u64) -> Vec<u8> {
     let wide = geometry.bits == 32;
     let mut bytes = vec![0; if wide { 1024 } else { 512 }];
-    let mut set = |at: usize, width: usize, value: u64| bytes[at..at + width].copy_from_slice(&value.to_le_bytes()[..width]);
+    let mut set =
+        |at: usize, width: usize, value: u64| bytes[at..at + width].copy_from_slice(&value.to_le_bytes()[..width]);
     let extension = if wide { 64 } else { 36 };
     set(0, 3, 0x9000EB | (extension as u64 + 24) << 8);
     set(11, 2, SECTOR);
@@ -240,7 +242,11 @@ fn boot_sectors(volume: &Volume, geometry: &Geometry, first_sector: u64, next_fr
         set(22, 2, geometry.table);
     }
     bytes[3..11].copy_from_slice(b"MSWIN4.1");
-    bytes[extension + 7..][..11].copy_from_slice(&label(if volume.label.is_empty() { "NO NAME" } else { &volume.label }));
+    bytes[extension + 7..][..11].copy_from_slice(&label(if volume.label.is_empty() {
+        "NO NAME"
+    } else {
+        &volume.label
+    }));
     bytes[extension + 18..][..8].copy_from_slice(format!("FAT{}   ", geometry.bits).as_bytes());
     bytes
 }

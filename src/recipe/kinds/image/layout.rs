@@ -99,7 +99,8 @@ impl Image {
         }
         for (raw, size) in self.raw.iter().zip(loaders) {
             let (what, range) = (format!("loader {}", raw.from.value), raw.offset.0..raw.offset.0 + size.unwrap_or(1));
-            let what = if size.is_some() { whole(&what, &range) } else { format!("{what} (at offset {})", range.start) };
+            let what =
+                if size.is_some() { whole(&what, &range) } else { format!("{what} (at offset {})", range.start) };
             parts.push((what, range, Some(&raw.offset.span)));
         }
         let mut errors = Vec::new();
