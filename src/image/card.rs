@@ -13,7 +13,6 @@ use crate::base::{Digest, Error, Result, text};
 use crate::recipe::{
     At, Filesystem, HexId, ImageLayout, Partition, PartitionTable, PartitionType, SECTOR, Text, exact_size,
 };
-use std::ops::Range;
 use std::path::Path;
 
 pub struct Card<'a> {
