@@ -6,6 +6,7 @@ mod compare;
 mod context;
 mod diagnostic;
 mod flash;
+mod parse;
 mod report;
 mod results;
 
@@ -37,6 +38,7 @@ enum Command {
     Baseline(baseline::Args),
     Compare(compare::Args),
     Report(report::Args),
+    Parse(parse::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -53,5 +55,6 @@ fn dispatch(command: Command, context: &Context) -> Result<u8> {
         Command::Baseline(args) => baseline::run(args, context),
         Command::Compare(args) => compare::run(args, context),
         Command::Report(args) => report::run(args, context),
+        Command::Parse(args) => parse::run(args, context),
     }
 }

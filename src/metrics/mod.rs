@@ -4,4 +4,4 @@ mod parse;
 pub mod stats;
 pub mod units;
 
-pub use parse::{Parsed, parse};
+pub use parse::{Parsed, Reading, parse, read};

@@ -2,9 +2,10 @@
 
 use super::units;
 use crate::base::{Error, Result, text};
-use crate::recipe::{MetricRule, Parser};
-use indexmap::IndexMap;
-use regex::Regex;
+use crate::recipe::{At, MetricRule, Parser, Pattern, Take, Text};
+use indexmap::{IndexMap, IndexSet};
+use minijinja::Value;
+use regex::{Captures, Match, Regex};
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
@@ -15,53 +16,160 @@ pub struct Parsed {
     pub facts: BTreeMap<String, String>,
 }
 
+/// All that could be read, beside what is wrong.
+#[derive(Default)]
+pub struct Reading {
+    pub parsed: Parsed,
+    pub rows: Vec<serde_json::Map<String, serde_json::Value>>,
+    /// A failure pattern that matched, or else a number that could be misread.
+    pub failure: Option<Error>,
+    /// The metrics that are not optional, and that the output lacks.
+    pub missing: IndexMap<String, Error>,
+}
+
 /// A failure pattern, a missing metric and a number that could be misread are all errors.
 pub fn parse(parser: &Parser, output: &[u8]) -> Result<Parsed> {
+    let Reading { parsed, failure, missing, .. } = read(parser, output)?;
+    failure.or(missing.into_values().next()).map_or(Ok(parsed), Err)
+}
+
+/// Reads as much as it can. An `Err` is the parser's fault.
+pub fn read(parser: &Parser, output: &[u8]) -> Result<Reading> {
     let output = text::plain(output);
-    for pattern in &parser.fail_on {
-        if let Some(found) = pattern.regex()?.find(&output) {
-            let line = line_at(&output, found.start());
-            return Err(Error::failed(format!("the output matches the failure pattern `{}`: {line}", pattern.text)));
-        }
-    }
-    let mut parsed = Parsed::default();
+    let output = output.trim_start_matches('\u{feff}');
+    let mut reading = Reading { failure: failure(parser, output)?, ..Reading::default() };
     for (name, rule) in &parser.metrics {
-        let samples = samples(name, rule, &output)?;
-        if !samples.is_empty() {
-            parsed.metrics.insert(name.clone(), samples);
-        } else if !rule.optional {
-            let error = Error::failed(format!("no metric {name} in the output: nothing matches `{}`", rule.regex.text));
-            return Err(error.at(&rule.regex.span).help("compare the regex with the task's log"));
+        let source = rule.same_as.as_ref().and_then(|other| parser.metrics.get_key_value(&other.value));
+        match metric((name, rule), source.unwrap_or((name, rule)), output) {
+            Ok(Ok(samples)) => drop(reading.parsed.metrics.insert(name.clone(), samples)),
+            Ok(Err(absent)) => reading.missing.extend((!rule.optional).then(|| (name.clone(), absent))),
+            Err(error) => drop(reading.failure.get_or_insert(error)),
         }
     }
     for (name, pattern) in &parser.facts {
-        let found = pattern.regex()?.captures(&output).and_then(|groups| groups.iter().skip(1).flatten().next());
-        parsed.facts.extend(found.map(|found| (name.clone(), found.as_str().trim().to_owned())));
+        let found = pattern.regex()?.captures_iter(output).find_map(|groups| captured(&groups).next());
+        reading.parsed.facts.extend(found.map(|found| (name.clone(), found.as_str().trim().to_owned())));
     }
-    Ok(parsed)
+    for (name, pattern) in &parser.names {
+        let words = |groups: Captures| {
+            let words: Vec<&str> = captured(&groups).map(|word| word.as_str().trim()).collect();
+            match &words[..] {
+                [name, details @ ..] if !details.is_empty() => format!("{name} ({})", details.join(" ")),
+                _ => words.concat(),
+            }
+        };
+        let all: IndexSet<_> =
+            pattern.regex()?.captures_iter(output).map(words).filter(|one| !one.is_empty()).collect();
+        reading.parsed.facts.extend((!all.is_empty()).then(|| (name.clone(), text::list(all))));
+    }
+    if let Some(regex) = parser.rows.as_ref().map(|pattern| pattern.regex()).transpose()? {
+        let column = |groups: &Captures, name: &str| {
+            let text = groups.name(name)?.as_str().trim();
+            let value = units::of_name(name).and_then(|_| number(text, false));
+            Some((name.to_owned(), value.map_or(text.into(), Into::into)))
+        };
+        let row = |groups| regex.capture_names().flatten().filter_map(|name| column(&groups, name)).collect();
+        reading.rows = regex.captures_iter(output).map(row).collect();
+    }
+    Ok(reading)
 }
 
-fn samples(name: &str, rule: &MetricRule, output: &str) -> Result<Vec<f64>> {
-    let regex = rule.regex.regex()?;
+/// The earliest failure in the output, which is likeliest to be the cause of the others.
+fn failure(parser: &Parser, output: &str) -> Result<Option<Error>> {
+    let explained = parser.failures.iter().map(|(cause, pattern)| (Some(cause), pattern));
+    let mut found = Vec::new();
+    for (cause, pattern) in parser.fail_on.iter().map(|pattern| (None, pattern)).chain(explained) {
+        found.extend(pattern.regex()?.find(output).map(|at| (at, cause, pattern)));
+    }
+    Ok(found.into_iter().min_by_key(|(at, ..)| at.start()).map(|(at, cause, pattern)| {
+        let cause = cause.cloned().unwrap_or(format!("the output matches the failure pattern `{}`", pattern.text));
+        // A pattern may run on into the line that gives the reason.
+        let starts = at.as_str().trim_end().match_indices('\n').map(|(offset, _)| at.start() + offset + 1);
+        let lines: Vec<_> = [at.start()].into_iter().chain(starts).take(3).map(|at| line_at(output, at)).collect();
+        Error::failed(format!("{cause}: {}", lines.join(" ")))
+    }))
+}
+
+/// The groups that took part in a match.
+fn captured<'a>(groups: &Captures<'a>) -> impl Iterator<Item = Match<'a>> {
+    groups.iter().skip(1).flatten()
+}
+
+/// The metric's samples, read by the rule of `source`, or else why the output lacks it.
+fn metric(
+    (name, own): (&String, &MetricRule),
+    (source, rule): (&String, &MetricRule),
+    output: &str,
+) -> Result<Result<Vec<f64>>> {
+    let absent = |pattern: &At<Pattern>| {
+        let error = Error::failed(format!("no metric {name} in the output: nothing matches `{}`", pattern.text));
+        Ok(Err(error.at(&pattern.span).help("compare the regex with the task's log")))
+    };
+    let pattern = rule.regex.as_ref().ok_or_else(|| Error::usage(format!("metric {name} has no `regex`")))?;
+    for when in rule.when.iter().chain(&own.when) {
+        if !when.regex()?.is_match(output) {
+            return absent(when);
+        }
+    }
+    let mut output = output;
+    if let Some(after) = &rule.after {
+        let Some(last) = after.regex()?.find_iter(output).last() else { return absent(after) };
+        output = &output[last.end()..];
+    }
+    let regex = pattern.regex()?;
+    let texts = regex.captures_iter(output).filter_map(|groups| match groups.len() {
+        1 => Some(groups.get_match().as_str()),
+        _ => captured(&groups).next().map(|text| text.as_str()),
+    });
+    let samples = match rule.take {
+        Take::Count => vec![texts.count() as f64],
+        Take::Distinct => vec![texts.collect::<IndexSet<_>>().len() as f64],
+        _ => samples(source, rule, regex, output)?,
+    };
+    let (count, sum) = (samples.len(), samples.iter().sum::<f64>());
+    let take = if own.take == Take::Each { rule.take } else { own.take };
+    let taken = match take {
+        _ if count == 0 => return absent(pattern),
+        Take::Only if count > 1 => {
+            let error =
+                Error::failed(format!("the output has {count} values of {name}, which are of different things"));
+            return Ok(Err(error.at(&pattern.span).help("time one at a time, with a `matrix` for the others")));
+        }
+        Take::Each | Take::List | Take::Only | Take::Count | Take::Distinct => samples,
+        Take::First => vec![samples[0]],
+        Take::Last => vec![samples[count - 1]],
+        Take::Min => Vec::from_iter(samples.into_iter().reduce(f64::min)),
+        Take::Max => Vec::from_iter(samples.into_iter().reduce(f64::max)),
+        Take::Sum => vec![sum],
+        Take::Mean => vec![sum / count as f64],
+        Take::Any => vec![f64::from(samples.iter().any(|sample| *sample != 0.0))],
+    };
+    let printed = rule.unit.as_ref().map(|unit| unit.value.clone()).or(units::stored(source, rule));
+    let units = printed.zip(units::stored(name, own));
+    let stored = |value: f64| units.as_ref().and_then(|(from, to)| units::convert(value, from, to)).unwrap_or(value);
+    Ok(Ok(taken.into_iter().map(stored).collect()))
+}
+
+fn samples(name: &str, rule: &MetricRule, regex: &Regex, output: &str) -> Result<Vec<f64>> {
     let unreadable = |at: usize| {
         Error::failed(format!("{name} is ambiguous or not a finite number in: {}", line_at(output, at)))
             .help("the regex must capture the whole number, written with a decimal point")
     };
-    let stored = units::stored(name, rule);
     let mut samples = Vec::new();
     let mut matched = Vec::new();
     for groups in regex.captures_iter(output) {
-        let (whole, Some(number)) = (groups.get_match(), groups.iter().skip(1).flatten().next()) else { continue };
-        let value = number.as_str().trim().parse().ok().filter(|value: &f64| value.is_finite());
-        let value = value
-            .filter(|_| !is_cut(output, number.range(), whole.range()))
-            .ok_or_else(|| unreadable(number.start()))?;
-        let converted = rule.unit.as_ref().zip(stored.as_ref()).and_then(|(from, to)| units::convert(value, from, to));
-        samples.push(converted.unwrap_or(value));
+        let whole = groups.get_match();
         matched.push(whole.range());
+        let Some(first) = captured(&groups).next() else { continue };
+        let value = match &rule.value {
+            Some(expression) => computed(expression, regex, &groups, rule.thousands),
+            None => number(first.as_str(), rule.thousands),
+        };
+        let value = value.filter(|_| !is_cut(output, first.range(), whole.range()));
+        samples.push(value.ok_or_else(|| unreadable(first.start()))?);
     }
     // A line that would match but for its `NaN` or `12,5` must not just be skipped.
-    let overlooked = |found: &regex::Match| {
+    let overlooked = |found: &Match| {
         let next = matched.partition_point(|range| range.end <= found.start());
         matched.get(next).is_none_or(|range| range.start >= found.end())
     };
@@ -69,6 +177,33 @@ fn samples(name: &str, rule: &MetricRule, output: &str) -> Result<Vec<f64>> {
         Some(found) => Err(unreadable(found.start())),
         None => Ok(samples),
     }
+}
+
+/// A finite decimal number, or a hexadecimal one after `0x`.
+fn number(text: &str, thousands: bool) -> Option<f64> {
+    let text = text.trim();
+    let grouped = thousands && text.split('.').next()?.split(',').skip(1).all(|group| group.len() == 3);
+    let value = match text.strip_prefix("0x") {
+        Some(digits) => u64::from_str_radix(digits, 16).ok()? as f64,
+        None if grouped => text.replace(',', "").parse().ok()?,
+        None => text.parse().ok()?,
+    };
+    Some(value).filter(|value| value.is_finite())
+}
+
+/// What a `value` expression makes of a match. A group that is no number is text to it.
+fn computed(expression: &Text, regex: &Regex, groups: &Captures, thousands: bool) -> Option<f64> {
+    static ENVIRONMENT: LazyLock<minijinja::Environment> = LazyLock::new(|| {
+        let mut environment = minijinja::Environment::new();
+        environment.set_fuel(Some(10_000));
+        environment
+    });
+    let value = |text: Match| number(text.as_str(), thousands).map_or(Value::from(text.as_str()), Value::from);
+    let named = regex.capture_names().flatten().filter_map(|name| Some((name, value(groups.name(name)?))));
+    let names: BTreeMap<&str, Value> = captured(groups).take(1).map(|x| ("x", value(x))).chain(named).collect();
+    let result = ENVIRONMENT.compile_expression_owned(expression.value.clone()).ok()?.eval(Value::from(names)).ok()?;
+    let truth = (result.kind() == minijinja::value::ValueKind::Bool).then(|| f64::from(result.is_true()));
+    truth.or(f64::try_from(result).ok()).filter(|value| value.is_finite())
 }
 
 /// Whether the captured digits are part of a longer number, such as `12,5` or `1.2e+06`, that the regex did not see.

@@ -35,11 +35,24 @@ impl Project {
     pub fn load(root: PathBuf, errors: &mut Vec<Error>) -> Option<Project> {
         let settings = read_settings(&root, errors).map_err(|error| errors.push(error)).ok()?;
         let own = documents(&recipe_files(&root, errors), errors);
+        let recipes = Project::combine(&own, errors);
+        Some(Project { root, settings: settings?, recipes })
+    }
+
+    /// The catalog alone, for a command that needs no project.
+    pub fn of_catalog(root: PathBuf, errors: &mut Vec<Error>) -> Option<Project> {
+        let text = format!("format: {}", settings::FORMAT);
+        let file = SourceFile { name: settings::FILE.to_owned(), dir: root.clone(), catalog: true, text };
+        let settings = decode(yaml::parse(&Arc::new(file), errors).first()?, &[], errors)?;
+        Some(Project { root, settings, recipes: Project::combine(&Documents::new(), errors) })
+    }
+
+    fn combine(own: &Documents, errors: &mut Vec<Error>) -> BTreeMap<Kind, BTreeMap<String, Recipe>> {
         let embedded = documents(&catalog::recipe_files(), errors);
         let mut recipes: BTreeMap<Kind, BTreeMap<String, Recipe>> = BTreeMap::new();
         for (key, document) in own.iter().chain(embedded.iter().filter(|(key, _)| !own.contains_key(key))) {
             let before = errors.len();
-            let chain = ancestry(document, &own, &embedded).map_err(|error| errors.push(error)).unwrap_or_default();
+            let chain = ancestry(document, own, &embedded).map_err(|error| errors.push(error)).unwrap_or_default();
             let node = chain.iter().rev().map(|document| document.node.clone()).reduce(|base, node| node.over(&base));
             let body = node.as_ref().and_then(|node| Body::decode(document.kind, node, &COMMON_KEYS, errors));
             let damaged = errors.len() > before;
@@ -58,7 +71,7 @@ impl Project {
             };
             recipes.entry(key.0).or_default().insert(key.1.clone(), recipe);
         }
-        Some(Project { root, settings: settings?, recipes })
+        recipes
     }
 }
 

@@ -36,6 +36,12 @@ impl<T> At<T> {
     }
 }
 
+impl<T: serde::Serialize> serde::Serialize for At<T> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.value.serialize(serializer)
+    }
+}
+
 impl<T> std::ops::Deref for At<T> {
     type Target = T;
 
@@ -182,10 +188,11 @@ impl Secrets {
 
 /// A regular expression, in which `^` and `$` match at each line. It is checked at once and compiled on first use,
 /// since the catalog holds many and a run needs few.
-#[derive(Clone, Debug, serde::Deserialize)]
+#[derive(Clone, Debug, serde::Deserialize, serde::Serialize)]
 #[serde(try_from = "String")]
 pub struct Pattern {
     pub text: String,
+    #[serde(skip)]
     compiled: std::sync::OnceLock<Result<regex::Regex>>,
 }
 

@@ -1,0 +1,22 @@
+kind: parser
+name: ncnn
+description: Failures of the ncnn library, which its programs often survive with exit status 0
+extends: crash
+failures:
+  ncnn could not open the model: 'fopen .* failed'
+  ncnn could not load the model: 'parse magic failed|network graph not ready|param is too old|load_(?:model|param) .*failed'
+  ncnn lacks a layer that the model needs: 'layer .* not exists or registered'
+  the inputs or outputs do not fit the model: 'find_blob_index_by_name .* failed|input \d+ tensors while model has \d+ inputs'
+---
+kind: parser
+name: benchncnn
+description: "`benchncnn`: a row for each model, and the metrics too if there is only one"
+extends: ncnn
+rows: '^ *(?<model>\S.*?) +min = +(?<min_ms>[\d.]+) +max = +(?<max_ms>[\d.]+) +avg = +(?<mean_ms>[\d.]+) *$'
+metrics:
+  latency_ms: {same_as: mean_ms, statistic: mean, scope: inference with dummy weights}
+  mean_ms: {regex: ' avg = +([\d.]+)', take: only, statistic: mean}
+  min_ms: {regex: ' min = +([\d.]+)', take: only, statistic: min}
+  max_ms: {regex: ' max = +([\d.]+)', take: only, statistic: max}
+facts:
+  threads: '^num_threads = (\d+)'

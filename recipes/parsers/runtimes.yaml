@@ -1,0 +1,62 @@
+kind: parser
+name: tflite-benchmark-model
+description: "TensorFlow Lite's `benchmark_model`, without its warm-up, and what a delegate took"
+extends: crash
+metrics:
+  latency_ms: {same_as: mean_ms, statistic: mean, scope: inference}
+  mean_ms: {regex: 'Inference \(avg\): ([\d.]+(?:e\+\d+)?)', unit: us, statistic: mean}
+  min_ms: &timed {regex: '\bcount=.* min=(\d+)', after: 'Running benchmark for at least', unit: us, statistic: min, optional: true}
+  max_ms: {<<: *timed, regex: '\bcount=.* max=(\d+)', statistic: max}
+  p50_ms: {<<: *timed, regex: '\bcount=.* median=(\d+)', statistic: median}
+  p95_ms: {<<: *timed, regex: '\bcount=.* p95=(\d+)', statistic: p95}
+  first_ms: {regex: 'First inference: ([\d.]+(?:e\+\d+)?)(?:, |$)', unit: us, statistic: first, optional: true}
+  npu_ops: {regex: '(\d+) nodes delegated out of', take: first, optional: true}
+  cpu_ops: {regex: '(?<taken>\d+) nodes delegated out of (?<all>\d+) nodes', value: all - taken, take: first, optional: true, better: lower}
+  # XNNPACK is a delegate too, but runs on the CPU.
+  subgraphs:
+    regex: 'XNNPACK.*|nodes with (\d+) partitions|w/ (\d+) delegate kernels|will (?:be )?(completely|not be) executed by the delegate'
+    value: "1 if x == 'completely' else 0 if x == 'not be' else x"
+    take: first
+    optional: true
+    better: lower
+failures:
+  the delegate refused the model: 'Failed to apply \S+ delegate'
+  the benchmark failed: 'Benchmarking failed|Failed to (?:load|mmap) model'
+---
+kind: parser
+name: onnxruntime-perf-test
+description: "`onnxruntime_perf_test`; give it `-s` for percentiles"
+extends: crash
+metrics:
+  latency_ms: {same_as: mean_ms, statistic: mean, scope: inference}
+  mean_ms: {regex: '^Average inference time cost(?: total)?: ?([\d.]+) ms', statistic: mean}
+  min_ms: {regex: '^Min Latency: ([\d.e+-]+) s', unit: s, statistic: min, optional: true}
+  max_ms: {regex: '^Max Latency: ([\d.e+-]+) s', unit: s, statistic: max, optional: true}
+  p50_ms: {regex: '^P50 Latency: ([\d.e+-]+) s', unit: s, statistic: median, optional: true}
+  p90_ms: {regex: '^P90 Latency: ([\d.e+-]+) s', unit: s, statistic: p90, optional: true}
+  p95_ms: {regex: '^P95 Latency: ([\d.e+-]+) s', unit: s, statistic: p95, optional: true}
+  p99_ms: {regex: '^P99 Latency: ([\d.e+-]+) s', unit: s, statistic: p99, optional: true}
+  first_ms: {regex: '^First inference time cost: ([\d.]+) ms', statistic: first, optional: true}
+  fps: {regex: '^Number of inferences per second: ([\d.]+)', statistic: mean, optional: true}
+failures:
+  ONNX Runtime failed: '^Run failed|Load model from .* failed|\[ONNXRuntimeError\]'
+---
+kind: parser
+name: mlperf-loadgen
+description: "MLPerf LoadGen's `mlperf_log_summary.txt`; in the Offline scenario, only the rate"
+extends: crash
+metrics:
+  latency_ms: {same_as: mean_ms, statistic: mean, scope: whole query, optional: true}
+  # Offline latencies are time spent in the queue.
+  mean_ms: &timed {regex: '^Mean latency \(ns\) +: (\d+)', when: '^Scenario *: (?:Single|Multi|Server)', unit: ns, take: first, statistic: mean, optional: true}
+  min_ms: {<<: *timed, regex: '^Min latency \(ns\) +: (\d+)', statistic: min}
+  max_ms: {<<: *timed, regex: '^Max latency \(ns\) +: (\d+)', statistic: max}
+  p50_ms: {<<: *timed, regex: '^50\.00 percentile latency \(ns\) +: (\d+)', statistic: median}
+  p90_ms: {<<: *timed, regex: '^90\.00 percentile latency \(ns\) +: (\d+)', statistic: p90}
+  p95_ms: {<<: *timed, regex: '^95\.00 percentile latency \(ns\) +: (\d+)', statistic: p95}
+  p99_ms: {<<: *timed, regex: '^99\.00 percentile latency \(ns\) +: (\d+)', statistic: p99}
+  fps: {regex: '^(?:QPS w/o loadgen overhead|Samples per second|Completed samples per second) *: ([\d.]+(?:e\+\d+)?)', take: first, statistic: mean, optional: true}
+facts:
+  scenario: '^Scenario *: (.+)'
+failures:
+  LoadGen says that the run is not valid: '^Result is *: INVALID'
