@@ -2,6 +2,7 @@
 
 use super::local::Local;
 use super::power::{ByCommand, Power};
+use super::ssh::{self, HostKeys};
 use super::worker::Privilege;
 use super::{Recording, Session, Shell};
 use crate::base::{Class, Error, Monitor, Result, fs, text};
@@ -21,6 +22,7 @@ const OFF_FOR: Duration = Duration::from_secs(3);
 pub struct Access {
     pub name: String,
     pub board: Arc<Board>,
+    pub host_keys: HostKeys,
     pub(super) state_dir: PathBuf,
 }
 
@@ -32,7 +34,19 @@ pub struct Unreached {
 
 impl Access {
     pub fn new(name: &str, board: Arc<Board>, state_dir: &Path) -> Access {
-        Access { name: name.to_owned(), board, state_dir: state_dir.to_owned() }
+        Access {
+            name: name.to_owned(),
+            board,
+            host_keys: HostKeys::of(name, state_dir),
+            state_dir: state_dir.to_owned(),
+        }
+    }
+
+    /// Where the board is, as its recipe says.
+    pub fn address(&self) -> String {
+        let Some(ssh) = &self.board.ssh else { return "local".to_owned() };
+        let user = ssh.user.as_ref().map(|user| format!("{user}@")).unwrap_or_default();
+        format!("{user}{}{}", ssh.host, ssh.port.map(|port| format!(":{port}")).unwrap_or_default())
     }
 
     /// Connects, without taking the lease.
@@ -54,9 +68,9 @@ impl Access {
         })
     }
 
-    fn shell(&self, _monitor: &Monitor) -> Result<Box<dyn Shell>> {
+    fn shell(&self, monitor: &Monitor) -> Result<Box<dyn Shell>> {
         match &self.board.ssh {
-            Some(_) => Err(Error::lab("this version has no SSH")),
+            Some(server) => Ok(Box::new(ssh::connect(server, &self.host_keys, monitor)?)),
             None => Ok(Box::new(Local::default())),
         }
     }

@@ -165,6 +165,9 @@ impl Session {
             "noexec" => {
                 Error::lab(format!("{place} cannot run programs (it is mounted noexec); change the board's `workdir`"))
             }
+            "lacks" => {
+                return Error::lab(format!("board {} has no `{why}`", self.name())).help("enable that BusyBox applet");
+            }
             _ => return Error::lab(format!("what an earlier run left on {} cannot be stopped: {why}", self.name())),
         };
         let error = error.help("choose a folder on a writable file system that allows programs");

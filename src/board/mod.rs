@@ -10,6 +10,8 @@ mod local;
 mod power;
 mod session;
 mod shell;
+mod ssh;
+mod terminal;
 mod transfer;
 mod worker;
 
@@ -17,5 +19,6 @@ pub use access::{Access, Unreached};
 pub use console::Recording;
 pub use power::Power;
 pub use session::{Command, Output, Session, Streams, describe};
-pub use shell::{Channel, Shell};
+pub use shell::{Channel, Shell, Window};
+pub use terminal::read_stdin;
 pub use transfer::Sent;

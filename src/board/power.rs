@@ -1,6 +1,7 @@
 //! A board's power switch: commands on this machine, or HTTP requests.
 
-use crate::base::{Cancel, Class, Context, Error, Monitor, Result, process};
+use super::shell::interruptible;
+use crate::base::{Class, Context, Error, Monitor, Result, process};
 use crate::recipe::{PowerCommands, PowerRequests, ShortOr, Text};
 use std::time::Duration;
 
@@ -64,12 +65,9 @@ impl Power for PowerRequests {
         if let Some(body) = body {
             request = request.body(body);
         }
-        let sending = std::thread::spawn(|| request.send().map_err(reqwest::Error::without_url));
-        while !sending.is_finished() {
-            monitor.cancel.sleep(Cancel::POLL / 5)?;
-        }
-        let reply = sending.join().map_err(|_| Error::lab("the request failed"))?;
-        let reply = reply.context(|| "the switch did not answer").map_err(|error| blame_lab(error).at(&url.span))?;
+        // Without the address, which may hold a password.
+        let send = || request.send().map_err(reqwest::Error::without_url).context(|| "the switch did not answer");
+        let reply = interruptible(&monitor.cancel, send).map_err(|error| blame_lab(error).at(&url.span))?;
         if !reply.status().is_success() {
             return Err(Error::lab(format!("the switch answered {}", reply.status())).at(&url.span));
         }

@@ -41,7 +41,7 @@ impl Command {
     }
 }
 
-/// Writes a command's whole input.
+/// Writes a command's whole input. A flush also passes on its output, and gives `BrokenPipe` once it has ended.
 pub type Feed<'a> = &'a mut dyn FnMut(&mut dyn Write) -> Result<()>;
 
 pub struct Streams<'a> {
@@ -134,6 +134,11 @@ impl Session {
     /// The absolute path of boardrig's folder on the board, which outlasts leases.
     pub fn workdir(&self) -> &str {
         &self.workdir
+    }
+
+    /// The home folder of the account that logged in.
+    pub fn home(&self) -> &str {
+        &self.login.home
     }
 
     /// Why nothing more can be done in this session.

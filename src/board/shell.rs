@@ -1,14 +1,22 @@
 //! The one thing that a way to a board must offer: starting a command with its three streams attached.
 
-use crate::base::{Context, Error, Monitor, Result};
+use crate::base::{Cancel, Context, Error, Monitor, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::io::ErrorKind;
 use std::os::fd::OwnedFd;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 pub trait Shell: Send + Sync {
     /// Hands a command line to the board's login shell.
     fn open(&self, command: &str, monitor: &Monitor) -> Result<Channel>;
+
+    /// The same on a terminal, for a person.
+    fn open_terminal(&self, _command: &str, _size: Window, _monitor: &Monitor) -> Result<Channel> {
+        Err(Error::usage("this board offers no terminal").help("give a command after `--`"))
+    }
+
+    fn resize(&self, _size: Window) {}
 
     /// Why no command can be started any more.
     fn failure(&self) -> Option<Error> {
@@ -17,6 +25,12 @@ pub trait Shell: Send + Sync {
 
     /// Gives up on the board, without waiting for it.
     fn close(&self) {}
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Window {
+    pub columns: u16,
+    pub rows: u16,
 }
 
 /// The streams of a running command, and what has been read from them but not yet used.
@@ -88,4 +102,20 @@ pub(super) fn last_words(output: &[u8]) -> String {
     let text = crate::base::text::plain(output);
     let last = text.lines().map(str::trim).rfind(|line| !line.is_empty());
     last.map(|line| format!(": {}", line.chars().take(300).collect::<String>())).unwrap_or_default()
+}
+
+/// Runs blocking work, which has deadlines of its own, in a way that Ctrl-C can walk away from.
+pub(super) fn interruptible<T: Send + 'static>(
+    cancel: &Cancel,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let (done, result) = mpsc::channel();
+    std::thread::Builder::new().spawn(move || drop(done.send(work()))).context(|| "cannot start a thread")?;
+    loop {
+        match result.recv_timeout(Cancel::POLL) {
+            Ok(result) => return result,
+            Err(RecvTimeoutError::Timeout) => cancel.check()?,
+            Err(RecvTimeoutError::Disconnected) => return Err(Error::failed("a thread panicked")),
+        }
+    }
 }

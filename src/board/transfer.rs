@@ -276,6 +276,6 @@ impl Write for Progress<'_> {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.to.flush()
+        Ok(())
     }
 }

@@ -116,8 +116,7 @@ impl Worker {
             flow.ends[STDOUT] = None;
             let mut buffered = io::BufWriter::with_capacity(128 << 10, &mut flow);
             feed(&mut buffered)?;
-            buffered.flush().context(|| "cannot send to the board")?;
-            drop(buffered);
+            buffered.into_inner().map_err(io::IntoInnerError::into_error).context(|| "cannot send to the board")?;
             flow.channel.end_input();
         }
         while flow.ends.contains(&None) {
@@ -216,11 +215,15 @@ struct Flow<'a, 'b> {
 
 impl Flow<'_, '_> {
     fn step(&mut self, input: &[u8]) -> Result<usize> {
+        self.step_within(input, Cancel::POLL)
+    }
+
+    fn step_within(&mut self, input: &[u8], wait: Duration) -> Result<usize> {
         (self.wait)()?;
         if self.channel.has_ended() {
             return Err(Error::lab("the board's shell ended before the command did"));
         }
-        let taken = self.channel.exchange(input, Cancel::POLL);
+        let taken = self.channel.exchange(input, wait);
         for (stream, received) in self.channel.received.iter_mut().enumerate() {
             if self.ends[stream].is_some() {
                 received.clear();
@@ -257,7 +260,8 @@ impl Write for Flow<'_, '_> {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+        self.step_within(&[], Duration::ZERO).map_err(io::Error::other)?;
+        if self.ends[STDOUT].is_some() { Err(io::ErrorKind::BrokenPipe.into()) } else { Ok(()) }
     }
 }
 

@@ -99,8 +99,11 @@ refuse() {
     return 1
 }
 
-# Prints `held`, `busy WHO`, `contested`, `unwritable WHY`, `noexec` or `stuck WHY`.
+# Prints `held`, `busy WHO`, `contested`, `unwritable WHY`, `noexec`, `lacks TOOL` or `stuck WHY`.
 claim() {
+    for tool in awk cat chmod df du find grep head ls mkdir mv rm sha256sum sleep sort tail tar tee touch xargs; do
+        command -v $tool >/dev/null || { echo "lacks $tool" && return 1; }
+    done
     start_of $$
     ours=$workdir/boardrig-lease.$family.$boot.$$.$started.$token
     ours_shared=${shared:+$shared.$family.$boot.$$.$started.$token}

@@ -5,8 +5,8 @@
 # them or is in a session that one of them leads. So it finds what has cleared its environment, or left its parent.
 tagged() {
     {
-        grep -ls "BOARDRIG_JOB=$1" /proc/[0-9]*/environ
-        cat /proc/[0-9]*/stat
+        grep -ls "BOARDRIG_JOB=$1" /proc/[0-9]*/environ || :
+        cat /proc/[0-9]*/stat || :
     } 2>/dev/null | awk -v session="$2" '
         BEGIN { if (session > 1) found[session] = 1 }
         /^\/proc\// { split($0, path, "/"); found[path[3]] = 1; next }
@@ -25,7 +25,9 @@ tagged() {
 # shellcheck disable=SC2086 # The lists are numbers.
 stop_tagged() {
     rounds=0
-    while victims=$(tagged "$1" "$2") || :; [ -n "$victims" ]; do
+    while :; do
+        victims=$(tagged "$1" "$2") || return
+        [ -n "$victims" ] || return 0
         if [ "$rounds" -ge 8 ]; then
             echo "process ${victims%% *} survives SIGKILL" >&2
             return 1

@@ -145,6 +145,29 @@ pub struct Ssh {
     pub legacy: bool,
 }
 
+impl Ssh {
+    /// Takes `[USER@]HOST[:PORT]` apart. An IPv6 address needs brackets only before a port.
+    pub fn split_address(address: &str) -> Result<(Option<String>, String, Option<u16>), String> {
+        let wrong = || format!("`{address}` is not a host; write `[USER@]HOST[:PORT]`");
+        let rest = address.trim().trim_start_matches("ssh://").trim_end_matches('/');
+        let (user, rest) = rest.rsplit_once('@').map_or((None, rest), |(user, rest)| (Some(user.to_owned()), rest));
+        let (host, port) = match rest.rsplit_once(':').filter(|(host, _)| !host.contains(':') || host.ends_with(']')) {
+            Some((host, port)) => (host, Some(port.parse::<NonZeroU16>().map_err(|_| wrong())?.get())),
+            None => (rest, None),
+        };
+        let host = host.trim_start_matches('[').trim_end_matches(']');
+        let plain = |word: &str| {
+            !word.is_empty()
+                && !word.starts_with('-')
+                && word.chars().all(|c| c.is_alphanumeric() || "-_.:%+@".contains(c))
+        };
+        if !plain(host) || user.as_deref().is_some_and(|user| !plain(user) || user.contains(':')) {
+            return Err(wrong());
+        }
+        Ok((user, host.to_owned(), port))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
 pub enum HostKey {
@@ -254,6 +277,9 @@ impl BoardType {
 impl Board {
     pub(super) fn check(&self, name: &Text, errors: &mut Vec<Error>) {
         exactly_one(name, &[("local", self.local.is_some()), ("ssh", self.ssh.is_some())], errors);
+        if let Some(Err(message)) = self.ssh.as_ref().map(|ssh| Ssh::split_address(&ssh.host)) {
+            errors.push(name.error(message));
+        }
         let part = |key: &str, span: &crate::base::Span| Text { value: key.to_owned(), span: span.clone() };
         if let Some(power) = &self.power {
             let drivers = [("command", power.command.is_some()), ("http", power.http.is_some())];

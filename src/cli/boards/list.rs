@@ -1,0 +1,62 @@
+//! `boardrig boards list`.
+
+use crate::base::{Monitor, Result};
+use crate::board::Access;
+use crate::cli::context::{Context, table};
+use crate::recipe::Kind;
+use serde_json::json;
+
+#[derive(clap::Args, Default)]
+pub struct Args {
+    /// Also connect to each, and say whether it is free, held or unreachable
+    #[arg(long)]
+    status: bool,
+}
+
+/// A word, and what goes with it.
+fn status(access: &Access, monitor: &Monitor) -> (&'static str, Option<String>) {
+    match access.connect(monitor).and_then(|session| session.holder(monitor)) {
+        Ok(None) => ("free", None),
+        Ok(Some(holder)) => ("held", Some(holder)),
+        Err(error) => ("unreachable", Some(error.message)),
+    }
+}
+
+pub fn run(args: Args, context: &Context) -> Result<u8> {
+    let (project, monitor) = (context.project()?, context.monitor());
+    let boards: Vec<Access> =
+        project.of_kind(Kind::Board).map(|recipe| super::access(&project, recipe)).collect::<Result<_>>()?;
+    let states = super::side_by_side(&boards, |access| args.status.then(|| status(access, &monitor)));
+    monitor.cancel.check()?;
+    let type_of = |access: &Access| access.board.board_type.as_ref().map(|name| name.value.clone());
+    let row = |(access, state): (&Access, &Option<(&str, Option<String>)>)| {
+        json!({
+            "name": access.name, "type": type_of(access), "labels": access.board.labels, "address": access.address(),
+            "power": access.has_power(), "console": access.board.console.is_some(),
+            "status": state.as_ref().map(|state| state.0), "detail": state.as_ref().and_then(|state| state.1.as_ref()),
+        })
+    };
+    let line = |(access, state): (&Access, &Option<(&str, Option<String>)>)| {
+        let has = [("power", access.has_power()), ("console", access.board.console.is_some())];
+        let has: Vec<&str> = has.iter().filter(|(_, has)| *has).map(|(what, _)| *what).collect();
+        let state = state.iter().map(|(word, detail)| match detail {
+            Some(holder) if *word == "held" => format!("held by {holder}"),
+            Some(cause) => format!("{word}: {}", cause.split_once(": ").map_or(cause.as_str(), |parts| parts.1)),
+            None => (*word).to_owned(),
+        });
+        let cells = [
+            access.name.clone(),
+            type_of(access).unwrap_or_default(),
+            access.board.labels.join(","),
+            access.address(),
+            has.join(","),
+        ];
+        cells.into_iter().chain(state).map(|cell| if cell.is_empty() { "-".to_owned() } else { cell }).collect()
+    };
+    let header = ["board", "type", "labels", "address", "has", "status"];
+    context.output(
+        || json!({"boards": boards.iter().zip(&states).map(row).collect::<Vec<_>>()}),
+        || table(&header[..header.len() - usize::from(!args.status)], boards.iter().zip(&states).map(line)),
+    );
+    Ok(0)
+}

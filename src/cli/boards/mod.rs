@@ -1,0 +1,231 @@
+//! `boardrig boards`.
+
+mod list;
+
+use super::Context;
+use crate::base::{Cancel, Class, Context as _, Error, Monitor, Result, text};
+use crate::board::{self, Access, Command, Session, Streams};
+use crate::recipe::units::Duration;
+use crate::recipe::{Board, Kind, Project, Recipe, Typed};
+use serde_json::json;
+use std::io::{self, IsTerminal, Write};
+
+/// See, enter, power and free the boards
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Option<Action>,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List the project's boards (the default)
+    List(list::Args),
+    /// Open a shell on a board, or run one command there, while holding its lease
+    Shell(ShellArgs),
+    /// Attach to a board's serial console
+    Console { board: String },
+    /// Switch a board on or off, or off and on again
+    Power {
+        board: String,
+        #[arg(value_name = "on|off|cycle")]
+        action: String,
+        /// Also when a run holds the board
+        #[arg(long)]
+        force: bool,
+    },
+    /// Accept the host keys that boards have now
+    Trust {
+        #[arg(required = true)]
+        boards: Vec<String>,
+    },
+    /// End whoever's lease, stop what it started, and restore the board's settings
+    Release {
+        #[arg(required = true)]
+        boards: Vec<String>,
+    },
+}
+
+#[derive(clap::Args)]
+struct ShellArgs {
+    board: String,
+    /// Give up on a board that another run holds after this long
+    #[arg(long, value_name = "DURATION")]
+    wait: Option<Duration>,
+    /// Do not take the lease: look at a board while a run uses it, which may disturb that run
+    #[arg(long, conflicts_with = "wait")]
+    no_lease: bool,
+    /// Stop the command after this long
+    #[arg(long, value_name = "DURATION", requires = "command")]
+    timeout: Option<Duration>,
+    /// A script as one argument, or a program and its arguments, after `--`
+    command: Vec<String>,
+}
+
+pub fn run(args: Args, context: &Context) -> Result<u8> {
+    let monitor = context.monitor();
+    let named = |names: &[String]| -> Result<Vec<Access>> {
+        let project = context.project()?;
+        names.iter().map(|name| find(&project, name)).collect()
+    };
+    let one = |name: &String| find(&context.project()?, name);
+    match args.action.unwrap_or(Action::List(list::Args::default())) {
+        Action::List(args) => list::run(args, context),
+        Action::Shell(args) => shell(&one(&args.board)?, &args, context, &monitor),
+        Action::Console { board } => one(&board)?.attach_console(&monitor).map(|()| 0),
+        Action::Power { board, action, force } => {
+            let is_action = |word: &str| ["on", "off", "cycle"].contains(&word);
+            let (board, action) =
+                if !is_action(&action) && is_action(&board) { (action, board) } else { (board, action) };
+            if !is_action(&action) {
+                return Err(
+                    Error::usage(format!("a power switch cannot `{action}`")).help("choose from: on, off, cycle")
+                );
+            }
+            power(&one(&board)?, &action, force, &monitor)?;
+            context.output(|| json!({"board": board, "power": action}), || format!("{board}: power {action}"));
+            Ok(0)
+        }
+        Action::Trust { boards } => each(named(&boards)?, "host_key", context, |access| trust(access, &monitor)),
+        Action::Release { boards } => each(named(&boards)?, "released", context, |access| release(access, &monitor)),
+    }
+}
+
+fn find(project: &Project, name: &str) -> Result<Access> {
+    access(project, project.find(name.strip_prefix("board/").unwrap_or(name), &[Kind::Board], None)?)
+}
+
+fn access(project: &Project, recipe: &Recipe) -> Result<Access> {
+    let board = Board::of(recipe).ok_or_else(|| Error::usage(format!("{} has errors", recipe.id())))?;
+    Ok(Access::new(&recipe.name, board.clone(), &project.state_dir()))
+}
+
+/// What was done to a board: a value for JSON, and a sentence.
+type Done = (Option<String>, String);
+
+/// Acts on every board, also after one has failed.
+fn each(boards: Vec<Access>, field: &str, context: &Context, act: impl Fn(Access) -> Result<Done>) -> Result<u8> {
+    let (mut done, mut errors) = (Vec::new(), Vec::new());
+    for access in boards {
+        let name = access.name.clone();
+        match act(access) {
+            Ok(outcome) => done.push((name, outcome)),
+            Err(error) => errors.push(error),
+        }
+    }
+    let lines = || done.iter().map(|(name, (_, sentence))| format!("{name}: {sentence}\n")).collect();
+    if errors.is_empty() || !context.json {
+        let rows = done.iter().map(|(name, (value, _))| json!({"name": name, field: value}));
+        context.output(|| json!({"boards": rows.collect::<Vec<_>>()}), lines);
+    }
+    context.refuse(errors).map(|()| 0)
+}
+
+fn trust(mut access: Access, monitor: &Monitor) -> Result<Done> {
+    if access.board.ssh.is_none() {
+        return Err(Error::usage(format!("board {} is not reached by SSH, so it has no host key", access.name)));
+    }
+    access.host_keys.renew = true;
+    access.connect(monitor)?;
+    let stated = access.board.ssh.as_ref().is_some_and(|ssh| ssh.host_key.is_some());
+    Ok(match access.host_keys.remembered().filter(|_| !stated) {
+        Some(key) => (Some(key.clone()), format!("trusting {key}")),
+        None => (None, "its `host_key` accepts the key that it has".to_owned()),
+    })
+}
+
+fn release(access: Access, monitor: &Monitor) -> Result<Done> {
+    let mut session = access.connect(monitor)?;
+    let holder = session.evict(monitor)?;
+    // After a power cut nobody was there to clean up. If a waiting run is quicker to take the board, it does this itself.
+    if session.try_lease("boards release", monitor)?.is_none() {
+        let undo = text::shell_word(&session.undo_file());
+        let restored = session.ask(&format!("if [ -f {undo} ]; then sh {undo}; rm {undo}; fi"), monitor);
+        restored.map_err(|error| error.during("cannot restore the board's settings"))?;
+    }
+    let sentence = holder.as_ref().map_or("nobody held it".to_owned(), |holder| format!("released from {holder}"));
+    Ok((holder, sentence))
+}
+
+fn power(access: &Access, action: &str, force: bool, monitor: &Monitor) -> Result<()> {
+    // A board that does not answer has no holder, and is just the one that needs its switch.
+    if access.has_power() && action != "on" && !force {
+        let holder = access.connect(monitor).and_then(|session| session.holder(monitor));
+        if let Ok(Some(holder)) = holder {
+            return Err(
+                Error::lab(format!("board {} is held by {holder}", access.name)).help("`--force` switches it anyway")
+            );
+        }
+    }
+    monitor.cancel.check()?;
+    if action == "cycle" { access.power_cycle(monitor) } else { access.switch_power(action == "on", monitor) }
+}
+
+fn shell(access: &Access, args: &ShellArgs, context: &Context, monitor: &Monitor) -> Result<u8> {
+    let mut session = access.connect(monitor)?;
+    if !args.no_lease {
+        session.lease("boards shell", args.wait.map(|wait| wait.0), monitor)?;
+    }
+    let script = match &args.command[..] {
+        [] if io::stdin().is_terminal() && !context.json => return session.interact(monitor).map(|()| 0),
+        [] => "exec sh".to_owned(),
+        [script] => script.clone(),
+        words => words.iter().map(|word| text::shell_word(word)).collect::<Vec<_>>().join(" "),
+    };
+    let mut command =
+        Command::new(format!("set +eu\n{script}"), args.timeout.map_or(std::time::Duration::MAX, |limit| limit.0));
+    command.env.insert("HOME".to_owned(), session.home().to_owned());
+    command.script.insert_str(0, "cd 2>/dev/null || :; ");
+    if !context.json {
+        return with_stdin(&session, &command, &mut Flushed(io::stdout()), &mut io::stderr(), monitor);
+    }
+    let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+    let status = with_stdin(&session, &command, &mut stdout, &mut stderr, monitor)?;
+    let [stdout, stderr] = [&stdout, &stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    context.output(|| json!({"board": access.name, "exit": status, "stdout": stdout, "stderr": stderr}), String::new);
+    Ok(status)
+}
+
+fn with_stdin(
+    session: &Session,
+    command: &Command,
+    stdout: &mut dyn Write,
+    stderr: &mut dyn Write,
+    monitor: &Monitor,
+) -> Result<u8> {
+    let mut feed = |to: &mut dyn Write| {
+        while let Some(bytes) = board::read_stdin(Cancel::POLL / 5) {
+            match to.write_all(&bytes).and_then(|()| to.flush()) {
+                Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => break,
+                sent => sent.context(|| "the command was stopped")?,
+            }
+        }
+        Ok(())
+    };
+    let status = session.exec(command, Streams { stdin: Some(&mut feed), stdout, stderr: Some(stderr) }, monitor);
+    status.map_err(|error| if error.class == Class::Failed { Error { help: None, ..error } } else { error })
+}
+
+/// Shows a prompt that ends in no newline.
+struct Flushed<W>(W);
+
+impl<W: Write> Write for Flushed<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write_all(bytes).and_then(|()| self.0.flush()).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Asks all boards at once, so that those that are down cost one wait together.
+fn side_by_side<T: Send>(boards: &[Access], ask: impl Fn(&Access) -> T + Sync) -> Vec<T> {
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = boards.iter().map(|access| scope.spawn(|| ask(access))).collect();
+        threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
+    })
+}
