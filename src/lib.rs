@@ -4,6 +4,7 @@
 
 pub mod base;
 pub mod board;
+pub mod build;
 pub mod cli;
 pub mod exec;
 pub mod image;
@@ -11,7 +12,9 @@ pub mod judge;
 pub mod lock;
 pub mod measure;
 pub mod metrics;
+pub mod plan;
 pub mod recipe;
 pub mod report;
 pub mod results;
+pub mod run;
 pub mod store;

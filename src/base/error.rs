@@ -20,6 +20,12 @@ pub enum Class {
 }
 
 impl Class {
+    /// `None` for success.
+    pub fn of_exit(exit: u8) -> Option<Class> {
+        let all = [Class::Cancelled, Class::Usage, Class::Failed, Class::Gate, Class::Lab];
+        all.into_iter().find(|class| class.exit_code() == exit)
+    }
+
     pub fn exit_code(self) -> u8 {
         match self {
             Class::Cancelled => 130,

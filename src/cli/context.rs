@@ -2,6 +2,7 @@
 
 use super::diagnostic;
 use crate::base::{Cancel, Error, Log, Monitor, Notice, Result, text};
+use crate::plan::{Plan, Planner};
 use crate::recipe::Project;
 use serde_json::{Value, json};
 use std::cell::{OnceCell, RefCell};
@@ -36,10 +37,25 @@ impl Context {
 
     /// The project, if all its recipes load.
     pub fn project(&self) -> Result<Project> {
+        let (project, errors) = self.load()?;
+        self.refuse(errors).map(|()| project)
+    }
+
+    /// As much of the project as loads, and what is wrong with the rest.
+    pub fn load(&self) -> Result<(Project, Vec<Error>)> {
         let mut errors = Vec::new();
-        let project = Project::load(self.root()?, &mut errors);
+        match Project::load(self.root()?, &mut errors) {
+            Some(project) => Ok((project, errors)),
+            None => self.refuse(errors).and(Err(Error::usage("the project cannot be read"))),
+        }
+    }
+
+    /// The plan, if neither it nor loading gave any `errors`. Its warnings are printed.
+    pub fn plan<'p>(&self, planner: Planner<'p>, mut errors: Vec<Error>) -> Result<Plan<'p>> {
+        let plan = planner.finish(&mut errors);
         self.refuse(errors)?;
-        project.ok_or_else(|| Error::usage("the project cannot be read"))
+        plan.warnings.iter().for_each(|warning| diagnostic::say(&diagnostic::warning(warning)));
+        Ok(plan)
     }
 
     /// Fails with all of these errors, if there are any.
@@ -100,7 +116,7 @@ impl Context {
             diagnostic::say(&text::count(errors.len(), "error"));
         }
         let errors: Vec<Value> = errors.iter().map(diagnostic::json).collect();
-        self.output(|| json!({"exit": exit, "errors": errors, "tasks": []}), String::new);
+        self.output(|| json!({"run": null, "exit": exit, "errors": errors, "tasks": []}), String::new);
         exit
     }
 }

@@ -2,16 +2,27 @@
 
 mod baseline;
 mod boards;
+mod check;
+mod ci;
 mod compare;
 mod context;
 mod diagnostic;
+mod doctor;
 mod flash;
 mod parse;
+mod gc;
+mod init;
+mod logs;
+mod plan;
+mod progress;
 mod report;
 mod results;
+mod run;
+mod show;
+mod summary;
 
-use crate::base::Result;
-use clap::{Parser, Subcommand};
+use crate::base::{Error, Result};
+use clap::{CommandFactory, Parser, Subcommand};
 use context::Context;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -32,6 +43,12 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    Init(init::Args),
+    Check(check::Args),
+    Plan(plan::Args),
+    Run(run::Args),
+    Lock(run::LockArgs),
+    Verify(run::VerifyArgs),
     Boards(boards::Args),
     Flash(flash::Args),
     Results(results::Args),
@@ -39,16 +56,38 @@ enum Command {
     Compare(compare::Args),
     Report(report::Args),
     Parse(parse::Args),
+    Show(show::Args),
+    Logs(logs::Args),
+    Doctor(doctor::Args),
+    Gc(gc::Args),
+    /// Print the completion script for a shell
+    #[command(after_help = "Example:\n  boardrig completions bash > ~/.local/share/bash-completion/completions/boardrig")]
+    Completions { shell: clap_complete::Shell },
 }
 
 pub fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+    let arguments = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(error) if error.use_stderr() && std::env::args_os().any(|argument| argument == "--json") => {
+            let message = error.to_string().trim_start_matches("error: ").trim_end().to_owned();
+            return ExitCode::from(Context::new(PathBuf::new(), true).fail(Error::usage(message)));
+        }
+        Err(error) => error.exit(),
+    };
+    // What a script makes must not depend on who started the run.
+    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     let context = Context::new(arguments.dir, arguments.json);
     ExitCode::from(dispatch(arguments.command, &context).unwrap_or_else(|error| context.fail(error)))
 }
 
 fn dispatch(command: Command, context: &Context) -> Result<u8> {
     match command {
+        Command::Init(args) => init::run(args, context),
+        Command::Check(args) => check::run(args, context),
+        Command::Plan(args) => plan::run(args, context),
+        Command::Run(args) => run::run(args, context),
+        Command::Lock(args) => run::lock(args, context),
+        Command::Verify(args) => run::verify(args, context),
         Command::Boards(args) => boards::run(args, context),
         Command::Flash(args) => flash::run(args, context),
         Command::Results(args) => results::run(args, context),
@@ -56,5 +95,16 @@ fn dispatch(command: Command, context: &Context) -> Result<u8> {
         Command::Compare(args) => compare::run(args, context),
         Command::Report(args) => report::run(args, context),
         Command::Parse(args) => parse::run(args, context),
+        Command::Show(args) => show::run(args, context),
+        Command::Logs(args) => logs::run(args, context),
+        Command::Doctor(args) => doctor::run(args, context),
+        Command::Gc(args) => gc::run(args, context),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "boardrig", &mut script);
+            let script = String::from_utf8_lossy(&script).into_owned();
+            context.output(|| serde_json::json!({"script": script}), || script.clone());
+            Ok(0)
+        }
     }
 }

@@ -72,6 +72,21 @@ impl Locker {
         Ok(Locker { policy, cache_dir, root, path, guard_path, file, changes: Mutex::default() })
     }
 
+    /// Every SHA-256 that a pin names.
+    pub fn digests(&self) -> BTreeSet<Digest> {
+        let file = locked(&self.file);
+        let mut open: Vec<&Value> = file.pins.values().map(|pinned| &pinned.pin).collect();
+        let mut found = BTreeSet::new();
+        while let Some(value) = open.pop() {
+            match value {
+                Value::Object(fields) => open.extend(fields.values()),
+                Value::Array(items) => open.extend(items),
+                _ => found.extend(value.as_str().and_then(|text| text.parse::<Digest>().ok())),
+            }
+        }
+        found
+    }
+
     /// Whether the user asked to move this pin.
     pub fn is_updating(&self, id: &str) -> bool {
         match &self.policy.update {

@@ -1,7 +1,10 @@
 //! Numbers from tools' output, and what can be said about them. Everything here is a pure function.
 
+pub mod accuracy;
+mod condition;
 mod parse;
 pub mod stats;
 pub mod units;
 
+pub use condition::Condition;
 pub use parse::{Parsed, Reading, parse, read};

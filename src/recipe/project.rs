@@ -5,6 +5,9 @@ use crate::base::{Digest, Error, Result, Span, text};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+/// The folder of a project that holds its store, results and logs.
+pub const STATE_DIR: &str = ".boardrig";
+
 pub struct Project {
     pub root: PathBuf,
     pub settings: Settings,
@@ -37,28 +40,44 @@ impl Recipe {
         !self.name.span.file.catalog
     }
 
+    /// The toolchain `host` and the board `local`, which are part of boardrig rather than pinned with the catalog.
+    pub fn is_built_in(&self) -> bool {
+        !self.is_own() && matches!((self.kind, self.name.as_str()), (Kind::Toolchain, "host") | (Kind::Board, "local"))
+    }
+
     pub fn description(&self) -> Option<&str> {
         self.node.get("description").and_then(Node::text).map(str::trim)
+    }
+
+    /// What the recipe says, whatever its layout, comments and description.
+    pub fn content(&self) -> BTreeMap<&str, serde_json::Value> {
+        content(&self.node)
     }
 
     /// The digest of each catalog recipe behind this one, files included. Comments and descriptions do not count.
     pub fn catalog_digests(&self) -> impl Iterator<Item = (String, Digest)> {
         self.catalog.iter().map(|(id, node)| {
-            let entries =
-                node.entries().unwrap_or_default().iter().filter(|(key, _)| key.text() != Some("description"));
-            let content: BTreeMap<_, _> = entries.map(|(key, value)| (key.text().unwrap_or_default(), value)).collect();
-            let texts = content.values().flat_map(|value| value.scalars()).filter_map(Node::text);
+            let texts = node.scalars().into_iter().filter_map(Node::text);
             let paths = texts.filter(|text| text.starts_with("./") || text.starts_with("../"));
-            let files: Vec<_> = paths.map(|path| catalog::digests(&node.span.file.dir, path)).collect();
-            (id.clone(), Digest::of_json(&(content, files)))
+            let files: BTreeMap<_, _> = paths.map(|path| (path, catalog::digests(&node.span.file.dir, path))).collect();
+            (id.clone(), Digest::of_json(&(content(node), files)))
         })
     }
 }
 
+fn content(node: &Node) -> BTreeMap<&str, serde_json::Value> {
+    let sorted = |value: &Node| {
+        let mut value = serde_json::json!(value);
+        value.sort_all_objects();
+        value
+    };
+    let entries = node.entries().unwrap_or_default().iter().filter_map(|(key, value)| Some((key.text()?, value)));
+    entries.filter(|(key, _)| !matches!(*key, "description" | "extends")).map(|(key, value)| (key, sorted(value))).collect()
+}
+
 impl Project {
-    /// Where the store, the results and the logs are.
     pub fn state_dir(&self) -> PathBuf {
-        self.root.join(".boardrig")
+        self.root.join(STATE_DIR)
     }
 
     pub fn recipes(&self) -> impl Iterator<Item = &Recipe> {
@@ -71,6 +90,12 @@ impl Project {
 
     pub fn get(&self, kind: Kind, name: &str) -> Option<&Recipe> {
         self.recipes.get(&kind)?.get(name)
+    }
+
+    /// The recipe with an id such as `source/weights`.
+    pub fn by_id(&self, id: &str) -> Option<&Recipe> {
+        let (kind, name) = id.split_once('/')?;
+        self.get(Kind::named(kind)?, name)
     }
 
     /// The recipe called `name` among `kinds`, for a reference written at `from` or on the command line.

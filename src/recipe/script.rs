@@ -3,7 +3,7 @@
 //! The same script is rendered with fixed paths for its cache key, and with real ones wherever it runs.
 
 use super::{Scope, Secrets, Text};
-use crate::base::{Result, SOURCE_DATE_EPOCH};
+use crate::base::{Error, Result, SOURCE_DATE_EPOCH};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -67,17 +67,7 @@ impl Script {
 
     /// Renders for a place where each input's files are in the folder that `folder_of` gives for its name.
     pub fn render(&self, folder_of: impl Fn(&str) -> String, out: &str) -> Result<Rendered> {
-        let place = |(name, words): (&String, &Words)| {
-            let folder = folder_of(name);
-            let full = |path: &String| if path.is_empty() { folder.clone() } else { format!("{folder}/{path}") };
-            let words = match words {
-                Words::One(path) => Words::One(full(path)),
-                Words::Many(paths) => Words::Many(paths.iter().map(full).collect()),
-            };
-            (name.clone(), words)
-        };
-        let inputs: BTreeMap<_, _> = self.inputs.iter().map(place).collect();
-        let scope = self.scope.clone().with("inputs", inputs).with("out", out);
+        let scope = self.scope_at(folder_of, out);
         let render_all = |templates: &BTreeMap<String, Text>| -> Result<BTreeMap<String, String>> {
             templates.iter().map(|(name, template)| Ok((name.clone(), scope.text(template)?.value))).collect()
         };
@@ -89,5 +79,26 @@ impl Script {
         let mut env: BTreeMap<_, _> = fixed.map(|(name, value)| (name.to_owned(), value)).into();
         env.extend(render_all(&self.env)?);
         Ok(Rendered { script: scope.script(&self.run)?, env, files: render_all(&self.templates)? })
+    }
+
+    /// The first mistake in each of its templates.
+    pub fn mistakes(&self) -> Vec<Error> {
+        let scope = self.scope_at(str::to_owned, "out");
+        let texts = self.env.values().chain(self.templates.values());
+        texts.filter_map(|text| scope.text(text).err()).chain(scope.script(&self.run).err()).collect()
+    }
+
+    fn scope_at(&self, folder_of: impl Fn(&str) -> String, out: &str) -> Scope {
+        let place = |(name, words): (&String, &Words)| {
+            let folder = folder_of(name);
+            let full = |path: &String| if path.is_empty() { folder.clone() } else { format!("{folder}/{path}") };
+            let words = match words {
+                Words::One(path) => Words::One(full(path)),
+                Words::Many(paths) => Words::Many(paths.iter().map(full).collect()),
+            };
+            (name.clone(), words)
+        };
+        let inputs: BTreeMap<_, _> = self.inputs.iter().map(place).collect();
+        self.scope.clone().with("inputs", inputs).with("out", out)
     }
 }

@@ -26,6 +26,11 @@ impl Scope {
         self
     }
 
+    /// The value of a name, or null.
+    pub fn get(&self, name: &str) -> serde_json::Value {
+        self.0.get(name).and_then(|value| serde_json::to_value(value).ok()).unwrap_or_default()
+    }
+
     /// Renders a value that no shell will read.
     pub fn text(&self, template: &Text) -> Result<Text> {
         let value = if is_template(template) { self.render(&PLAIN, template)? } else { template.value.clone() };

@@ -49,14 +49,33 @@ impl Files {
         self.0.values().map(|item| if let Entry::File { size, .. } = item.entry { size } else { 0 }).sum()
     }
 
+    /// The entry that `path` stands for once links are followed, unless a link dangles or leads outside.
+    pub fn follow(&self, path: &str) -> Option<String> {
+        let mut path = path.to_owned();
+        for _ in 0..40 {
+            let Entry::Link { target } = &self.0.get(&path)?.entry else { return Some(path) };
+            let mut parts: Vec<&str> = path.split('/').collect();
+            parts.pop().filter(|_| !target.starts_with('/'))?;
+            for part in target.split('/').filter(|part| !matches!(*part, "" | ".")) {
+                if part == ".." {
+                    parts.pop()?;
+                } else {
+                    parts.push(part);
+                }
+            }
+            path = parts.join("/");
+        }
+        None
+    }
+
     /// The file or folder at `path`, as the only top-level entry and under its last name.
     pub fn select(&self, path: &str) -> Option<Files> {
-        let start = path.rfind('/').map_or(0, |slash| slash + 1);
+        let name = path.rsplit('/').next()?;
+        let path = self.follow(path)?;
         let folder = format!("{path}/");
         let below = self.0.range(folder.clone()..).take_while(|(other, _)| other.starts_with(&folder));
-        let chosen = self.0.get_key_value(path).into_iter().chain(below);
-        Some(Files(chosen.map(|(path, item)| (path[start..].to_owned(), item.clone())).collect()))
-            .filter(|files| !files.0.is_empty())
+        let chosen = self.0.get_key_value(&path).into_iter().chain(below);
+        Some(Files(chosen.map(|(full, item)| (format!("{name}{}", &full[path.len()..]), item.clone())).collect()))
     }
 
     /// Adds other files inside a new top-level folder.
@@ -81,11 +100,14 @@ impl Item {
             Entry::Link { target } => {
                 fs::with_parents(path, || std::os::unix::fs::symlink(target, path)).context(creating)
             }
-            Entry::File { executable, .. } => {
+            Entry::File { executable, size, .. } => {
                 let mode = if *executable { 0o755 } else { 0o644 };
                 let open = || File::options().write(true).create_new(true).mode(mode).open(path);
                 let file = fs::with_parents(path, open).context(creating)?;
-                self.write_to(&file, cancel)?;
+                self.write_to(Sparse(&file), cancel)?;
+                if *size >= HOLE as u64 {
+                    file.set_len(*size).context(creating)?;
+                }
                 file.set_modified(fixed_time()).context(creating)
             }
         }
@@ -105,6 +127,25 @@ impl Item {
             return Err(error.help("run again to rebuild or fetch it"));
         }
         Err(Error::failed(format!("{} changed while boardrig was reading it", self.from.display())).help("run again"))
+    }
+}
+
+/// A write of zeros at least this long leaves a hole, so that a mostly empty card image stays small on disk.
+const HOLE: usize = 32 << 10;
+
+struct Sparse<'a>(&'a File);
+
+impl Write for Sparse<'_> {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        static ZEROS: [u8; HOLE] = [0; HOLE];
+        if bytes.len() < HOLE || bytes.chunks(HOLE).any(|chunk| *chunk != ZEROS[..chunk.len()]) {
+            return self.0.write(bytes);
+        }
+        std::io::Seek::seek_relative(&mut self.0, bytes.len() as i64).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
     }
 }
 

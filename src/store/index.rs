@@ -36,7 +36,7 @@ pub struct Action {
 
 struct Latest {
     key: String,
-    action: String,
+    action: Option<Action>,
     used: i64,
 }
 
@@ -81,7 +81,7 @@ impl Index {
         let latest = db
             .prepare("SELECT id, key, action, used FROM tasks JOIN actions USING (key)")?
             .query_map([], |row| {
-                Ok((row.get(0)?, Latest { key: row.get(1)?, action: row.get(2)?, used: row.get(3)? }))
+                Ok((row.get(0)?, Latest { key: row.get(1)?, action: serde_json::from_str(row.get_ref(2)?.as_str()?).ok(), used: row.get(3)? }))
             })?
             .collect::<rusqlite::Result<_>>()?;
         let digests = db
@@ -103,9 +103,8 @@ impl Index {
     /// What this key produced, if any run has built it.
     pub fn action(&self, task: &str, key: &Digest) -> Result<Option<Action>> {
         let key = key.to_string();
-        let parse = |json: &str| serde_json::from_str(json).ok();
         match self.latest.get(task).filter(|latest| latest.key == key) {
-            Some(latest) => Ok(parse(&latest.action)),
+            Some(latest) => Ok(latest.action.clone()),
             None => self.stored_action(&key),
         }
     }
@@ -118,7 +117,7 @@ impl Index {
 
     /// How long the task took the last time, in seconds.
     pub fn last_duration(&self, task: &str) -> Option<f64> {
-        self.latest.get(task)?.action.rsplit_once(':')?.1.trim_end_matches('}').parse().ok()
+        Some(self.latest.get(task)?.action.as_ref()?.seconds)
     }
 
     /// The document whose hash was the task's key the last time.
@@ -140,6 +139,33 @@ impl Index {
                 now()
             ])?;
             db.prepare_cached("REPLACE INTO tasks VALUES (?, ?)")?.execute([task, &key]).map(drop)
+        })
+    }
+
+    /// Whether the task had this key the last time, too.
+    pub fn is_latest(&self, task: &str, key: &Digest) -> bool {
+        self.latest.get(task).is_some_and(|latest| latest.key == key.to_string())
+    }
+
+    /// Every action with its key and the time of its last use, least recently used first.
+    pub fn actions(&self) -> Result<Vec<(String, Option<Action>, i64)>> {
+        let db = locked(&self.db);
+        let row = |row: &rusqlite::Row| Ok((row.get(0)?, serde_json::from_str(row.get_ref(1)?.as_str()?).ok(), row.get(2)?));
+        let all = db.prepare("SELECT key, action, used FROM actions ORDER BY used, rowid").and_then(|mut query| query.query_map([], row)?.collect());
+        all.context(|| "cannot read the store's index")
+    }
+
+    /// Forgets these actions, and the digests of files that are gone.
+    pub fn forget(&self, keys: &[String]) -> Result<()> {
+        let digests = locked(&self.digests);
+        self.write(|db| {
+            for key in keys {
+                db.prepare_cached("DELETE FROM actions WHERE key = ?")?.execute([key])?;
+            }
+            for path in digests.keys().filter(|path| !Path::new(path).exists()) {
+                db.prepare_cached("DELETE FROM digests WHERE path = ?")?.execute([path])?;
+            }
+            db.execute("DELETE FROM tasks WHERE key NOT IN (SELECT key FROM actions)", []).map(drop)
         })
     }
 

@@ -101,6 +101,10 @@ pub struct Backend {
     pub precisions: Vec<String>,
     /// The precisions that need the model's calibration set.
     pub calibrated: Vec<Text>,
+    /// Whether it runs on any Linux board whose type lists no backends.
+    pub portable: bool,
+    /// For all stages, under their own.
+    pub params: BTreeMap<String, Node>,
     /// For the stages that name none.
     pub toolchain: Option<Text>,
     /// Versions that a board's probes must report, such as `runtime: ">=1.24"`.

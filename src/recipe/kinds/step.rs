@@ -72,6 +72,13 @@ impl From<ShortOr<Text, Limited>> for Requirement {
     }
 }
 
+impl Requirement {
+    /// Each axis that can limit it, with the values that it is limited to.
+    pub fn limits(&self) -> [(&'static str, &[Text]); 3] {
+        [("backend", &self.backends), ("model", &self.models), ("board", &self.boards)]
+    }
+}
+
 impl Step {
     pub(super) fn check(&self, name: &Text, errors: &mut Vec<Error>) {
         if let (Some(board), Some(_)) = (&self.board, &self.toolchain) {

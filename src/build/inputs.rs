@@ -1,0 +1,33 @@
+//! A task's inputs as files: the user's own, hashed now, and the outputs of finished tasks.
+
+use super::Products;
+use crate::base::{Cancel, Error, Result, text};
+use crate::plan::{Bindings, Input, Plan, TaskIndex};
+use crate::store::{self, Files, Index, Inputs};
+
+pub fn gather(bindings: &Bindings, plan: &Plan, products: &Products, index: &Index, cancel: &Cancel) -> Result<Inputs> {
+    let outputs = |task: TaskIndex, file: &Option<String>| -> Result<Files> {
+        let files = &products.get(task)?.files;
+        let Some(file) = file else { return Ok(files.clone()) };
+        files.select(file).ok_or_else(|| {
+            Error::failed(format!("{} has no output `{file}`", plan.tasks[task].id)).help(text::suggest(file, files.0.keys()))
+        })
+    };
+    let files = |input: &Input| match input {
+        Input::Path { path, .. } => store::scan(path, Some(index), cancel),
+        Input::Outputs { task, file } => outputs(*task, file),
+        Input::Gathered { cells, file } => cells.iter().try_fold(Files::default(), |mut all, (folder, task)| {
+            all.add_folder(folder, outputs(*task, file)?);
+            Ok(all)
+        }),
+    };
+    let named = |(name, input): (&String, &Input)| Ok((name.clone(), files(input).map_err(|error| error.during(format!("input {name}")))?));
+    bindings.iter().map(named).collect()
+}
+
+/// Each input in a folder of its name.
+pub fn collect(inputs: Inputs) -> Files {
+    let mut all = Files::default();
+    inputs.into_iter().for_each(|(name, files)| all.add_folder(&name, files));
+    all
+}

@@ -1,0 +1,25 @@
+//! `boardrig check`.
+
+use super::Context;
+use crate::base::{Result, text};
+use crate::lock::{Locker, Policy};
+use crate::plan::Planner;
+use serde_json::json;
+
+/// Validate every recipe and the lock, offline, and report all errors at once
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args, context: &Context) -> Result<u8> {
+    let (project, mut errors) = context.load()?;
+    errors.extend(Locker::open(&project.root, Policy::default()).err());
+    let mut planner = Planner::new(&project, &[]);
+    planner.everything();
+    let plan = context.plan(planner, errors)?;
+    let (recipes, tasks) = (project.recipes().filter(|recipe| recipe.is_own()).count(), plan.tasks.len());
+    context.output(
+        || json!({"exit": 0, "recipes": recipes, "tasks": tasks, "errors": [], "warnings": plan.warnings}),
+        || format!("No errors in {} and {}", text::count(recipes, "recipe"), text::count(tasks, "task")),
+    );
+    Ok(0)
+}

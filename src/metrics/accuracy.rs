@@ -1,0 +1,112 @@
+//! Scores a converted model's outputs against the float model's, and against labels.
+
+use super::stats::{self, Estimate};
+use crate::base::{Error, Result};
+
+/// The scores that need labels.
+pub const LABELLED: [&str; 2] = ["top1", "top5"];
+pub const UNLABELLED: [&str; 2] = ["output_cosine", "agreement"];
+
+/// One output of a model for a number of samples.
+pub struct Tensor {
+    /// The first dimension counts the samples.
+    pub shape: Vec<u64>,
+    pub values: Vec<f32>,
+}
+
+impl Tensor {
+    fn samples(&self) -> usize {
+        self.shape.first().map_or(0, |count| *count as usize)
+    }
+
+    fn rows(&self) -> std::slice::Chunks<'_, f32> {
+        self.values.chunks((self.values.len() / self.samples().max(1)).max(1))
+    }
+
+    /// Whether each sample is one list of class scores.
+    fn is_scores(&self) -> bool {
+        self.shape.iter().skip(1).filter(|size| **size > 1).count() == 1
+    }
+}
+
+/// `output_cosine`, which is the mean over samples for the worst output; and for a classifier `agreement` with the
+/// float model and, given labels, `top1`, `top5` and the float model's own `float_top1`.
+pub fn score(outputs: &[Tensor], float: &[Tensor], labels: Option<&[i64]>) -> Result<Vec<(&'static str, Estimate)>> {
+    if outputs.len() != float.len() {
+        return Err(Error::failed(format!("the model gave {} outputs, and the float model {}", outputs.len(), float.len())));
+    }
+    let mut cosines = Vec::new();
+    for (index, (output, float)) in outputs.iter().zip(float).enumerate() {
+        if output.samples() != float.samples() || output.values.len() != float.values.len() || float.values.is_empty() {
+            return Err(Error::failed(format!("output {index} has shape {:?}, and the float model's {:?}", output.shape, float.shape)));
+        }
+        if !output.values.iter().chain(&float.values).all(|value| value.is_finite()) {
+            return Err(Error::failed(format!("output {index} holds NaN or infinity")));
+        }
+        cosines.push(output.rows().zip(float.rows()).map(|(a, b)| cosine(a, b)).sum::<f64>() / float.samples() as f64);
+    }
+    let worst = cosines.into_iter().reduce(f64::min).ok_or_else(|| Error::failed("the float model gave no outputs"))?;
+    let (output, float, n) = (&outputs[0], &float[0], float[0].samples());
+    let mut scores = vec![("output_cosine", Estimate { value: worst, interval: None, n })];
+    if outputs.len() > 1 || !float.is_scores() {
+        return Ok(scores);
+    }
+    let share = |tensor: &Tensor, classes: &[usize], top: usize| {
+        stats::proportion(tensor.rows().zip(classes).filter(|(row, class)| rank(row, **class) < top).count(), n)
+    };
+    scores.push(("agreement", share(output, &float.rows().map(best).collect::<Vec<_>>(), 1)));
+    if let Some(labels) = labels {
+        let width = float.values.len() / n;
+        let classes: Option<Vec<usize>> = labels.iter().map(|label| usize::try_from(*label).ok().filter(|class| *class < width)).collect();
+        let classes = classes.filter(|classes| classes.len() == n).ok_or_else(|| {
+            Error::failed(format!("the labels do not fit: {n} numbers from 0 to {} are needed", width - 1))
+        })?;
+        scores.extend([("top1", share(output, &classes, 1)), ("float_top1", share(float, &classes, 1))]);
+        scores.extend((width > 5).then(|| ("top5", share(output, &classes, 5))));
+    }
+    Ok(scores)
+}
+
+/// An all-zero output is like nothing but another one.
+fn cosine(a: &[f32], b: &[f32]) -> f64 {
+    let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(a, b)| f64::from(*a) * f64::from(*b)).sum::<f64>();
+    let norm = (dot(a, a) * dot(b, b)).sqrt();
+    if norm > 0.0 { (dot(a, b) / norm).clamp(-1.0, 1.0) } else { f64::from(a == b) }
+}
+
+/// How many classes come before this one. Of equal scores the earlier class wins, as with `argmax`.
+fn rank(scores: &[f32], class: usize) -> usize {
+    scores.iter().enumerate().filter(|(other, score)| **score > scores[class] || **score == scores[class] && *other < class).count()
+}
+
+fn best(scores: &[f32]) -> usize {
+    (0..scores.len()).fold(0, |best, class| if scores[class] > scores[best] { class } else { best })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn tensor(values: &[f32]) -> [Tensor; 1] {
+        [Tensor { shape: vec![values.len() as u64 / 2, 2], values: values.to_vec() }]
+    }
+
+    #[test]
+    fn scores_follow_their_definitions() {
+        let float = tensor(&[1.0, 0.0, 0.0, 1.0, 3.0, 4.0, 1.0, 0.0]);
+        let output = tensor(&[2.0, 0.0, 0.0, 0.0, 4.0, 3.0, 1.0, 0.0]);
+        let scores = score(&output, &float, Some(&[0, 1, 1, 1])).unwrap();
+        let values: Vec<_> = scores.iter().map(|(name, estimate)| (*name, estimate.value)).collect();
+        let cosine = (1.0 + 0.0 + 0.96 + 1.0) / 4.0;
+        assert_eq!(values, [("output_cosine", cosine), ("agreement", 0.5), ("top1", 0.25), ("float_top1", 0.75)]);
+    }
+
+    #[test]
+    fn outputs_that_cannot_be_compared_are_errors() {
+        let float = tensor(&[1.0, 0.0, 0.0, 1.0]);
+        assert!(score(&tensor(&[1.0, 0.0]), &float, None).is_err());
+        assert!(score(&tensor(&[1.0, 0.0, f32::NAN, 1.0]), &float, None).is_err());
+        assert!(score(&[], &float, None).is_err());
+        assert!(score(&float, &float, Some(&[0, 2])).is_err());
+    }
+}

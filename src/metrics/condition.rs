@@ -1,0 +1,62 @@
+//! One `require` entry, such as `top1 >= 0.85` or `latency_ms < 20ms`.
+
+use super::units;
+use crate::base::{Result, text};
+use crate::recipe::Text;
+
+#[derive(Clone, Debug)]
+pub struct Condition {
+    pub metric: String,
+    /// Whether a value below, equal to and above the bound passes.
+    passes: [bool; 3],
+    bound: f64,
+    unit: Option<String>,
+    written: String,
+}
+
+const OPERATORS: [(&str, [bool; 3]); 6] = [
+    ("<=", [true, true, false]),
+    (">=", [false, true, true]),
+    ("==", [false, true, false]),
+    ("!=", [true, false, true]),
+    ("<", [true, false, false]),
+    (">", [false, false, true]),
+];
+
+impl Condition {
+    pub fn parse(written: &Text) -> Result<Condition> {
+        let parse = || {
+            let (metric, passes, rest) = OPERATORS.iter().find_map(|(operator, passes)| {
+                written.split_once(operator).map(|(metric, rest)| (metric.trim(), *passes, rest.trim()))
+            })?;
+            let number = rest.trim_end_matches(|c: char| c.is_alphabetic() || "%°".contains(c));
+            let bound = number.trim().parse().ok().filter(|bound: &f64| bound.is_finite())?;
+            let unit = Some(rest[number.len()..].to_owned()).filter(|unit| !unit.is_empty());
+            let is_name = !metric.is_empty() && !metric.contains(char::is_whitespace);
+            is_name.then(|| Condition { metric: metric.to_owned(), passes, bound, unit, written: written.trim().to_owned() })
+        };
+        parse().ok_or_else(|| {
+            written.error(format!("`{}` is not a condition", written.value))
+                .help("write a metric, one of < <= == != >= >, and a number, like `top1 >= 0.85`")
+        })
+    }
+
+    /// Why the condition does not hold for all these values of its metric, if it does not. No value is a failure too.
+    pub fn unmet<'a>(&self, values: &[f64], unit: Option<&str>, known: impl Iterator<Item = &'a String>) -> Option<String> {
+        let failure = |why: String| Some(format!("`{}` is not met: {why}", self.written));
+        if values.is_empty() {
+            return failure(format!("there is no metric {} ({})", self.metric, text::suggest(&self.metric, known)));
+        }
+        let bound = match (self.unit.as_deref(), unit.or_else(|| units::of_name(&self.metric))) {
+            (None, _) => Some(self.bound),
+            (Some("%"), None) => Some(self.bound / 100.0),
+            (Some(from), to) => to.and_then(|to| units::convert(self.bound, from, to)),
+        };
+        let Some(bound) = bound else { return failure(format!("{} is not measured in such a unit", self.metric)) };
+        let passes = |value: &f64| value.partial_cmp(&bound).is_some_and(|order| self.passes[(order as i8 + 1) as usize]);
+        let value = *values.iter().find(|value| !passes(value))?;
+        // Rounding must not make a failing value look like a passing one.
+        let short = Some(text::number(value)).filter(|short| !short.parse().is_ok_and(|shown| passes(&shown)));
+        failure(format!("{} is {}", self.metric, short.unwrap_or_else(|| value.to_string())))
+    }
+}

@@ -1,0 +1,202 @@
+//! A benchmark's cells on their way to the farm and back.
+//!
+//! Cells that become ready together go together, so that the farm can interleave them. Those for this machine wait
+//! until nothing is being built on it.
+
+use super::record::Record;
+use super::{Event, Message, Outcome, Session, pins, scoring};
+use crate::base::{Class, Digest, Error, Monitor, Notice, Result};
+use crate::build::{self, Activity, Product};
+use crate::measure::{self, Cell};
+use crate::plan::{self, Inference, Measure, TaskIndex, Work};
+use crate::results::{Measurement, Status};
+use crate::store::Inputs;
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+/// How long after one cell is ready the next may follow and still join it.
+pub const GATHER: Duration = Duration::from_millis(10);
+const LOG_TAIL: usize = 8;
+
+pub fn no_board(name: &str) -> Error {
+    Error::lab(format!("there is no board for `{name}`")).help("add one under boards/, with that `type` and the labels asked for")
+}
+
+/// The cell for the farm, and what is known of its result before measuring.
+pub fn prepare(session: &Session, task: TaskIndex, measure: &Measure, inputs: Inputs, own: Product, monitor: Monitor) -> Result<(Cell, Measurement)> {
+    let command = |command: &plan::Command, inputs: Inputs| measure::Command {
+        script: command.script.clone(),
+        inputs,
+        parser: command.parser.clone(),
+        timeout: command.timeout,
+    };
+    let mut known = Measurement { flags: own.flags, ..Measurement::default() };
+    pins::add_upstream(session, task, &mut known);
+    known.pins.extend(own.local_inputs.iter().map(|(name, digest)| (format!("input {name}"), pins::shown(digest))));
+    let rendered = measure.time.script.render_under("")?;
+    let protocol = (&measure.time.parser, measure.warmup, &measure.benchmark.setup);
+    known.pins.insert("command".to_owned(), pins::shown(&Digest::of_json(&(rendered.script, rendered.env, rendered.files, protocol))));
+    let mut infer = None;
+    if let Some(model) = &measure.model {
+        known.facts.insert("input".to_owned(), model.shape.clone());
+        if let Inference::OnBoard(runner) = &model.outputs {
+            let inputs = build::gather(&runner.inputs, session.plan, &session.products, &session.workspace.store.index, &monitor.cancel)?;
+            let folder = session.workspace.unused_path("inferred-");
+            crate::base::fs::create_dir(&folder)?;
+            infer = Some((command(runner, inputs), folder));
+        }
+    }
+    let task = &session.plan.tasks[task];
+    let cell = Cell {
+        id: task.id.clone(),
+        benchmark: task.recipe.name.value.clone(),
+        recipe: measure.benchmark.clone(),
+        boards: measure.boards.clone(),
+        preferred: None,
+        needs: measure.needs.clone(),
+        time: command(&measure.time, inputs),
+        warmup: measure.warmup,
+        infer,
+        monitor,
+    };
+    Ok((cell, known))
+}
+
+struct Outstanding {
+    known: Measurement,
+    monitor: Monitor,
+    inferred: Option<PathBuf>,
+    is_local: bool,
+}
+
+pub struct Cells<'a> {
+    session: &'a Session<'a>,
+    outstanding: HashMap<TaskIndex, Outstanding>,
+    remote: Vec<(TaskIndex, Cell)>,
+    local: Vec<(TaskIndex, Cell)>,
+    last_ready: Instant,
+    builds_ended: bool,
+    /// Held while this machine is being measured.
+    measuring: Option<std::fs::File>,
+    told_of_wait: bool,
+}
+
+impl<'a> Cells<'a> {
+    pub fn new(session: &'a Session<'a>) -> Self {
+        let (outstanding, remote, local) = Default::default();
+        Cells { session, outstanding, remote, local, last_ready: Instant::now(), builds_ended: false, measuring: None, told_of_wait: false }
+    }
+
+    /// Whether `submit_due` may have work even if no message comes.
+    pub fn is_waiting(&self) -> bool {
+        !self.remote.is_empty() || self.builds_ended && !self.local.is_empty()
+    }
+
+    pub fn builds_ended(&mut self) -> Option<Event> {
+        self.builds_ended = true;
+        None
+    }
+
+    pub fn ready(&mut self, task: TaskIndex, (cell, known): (Cell, Measurement), record: &Record) -> Option<Event> {
+        if let Some(earlier) = record.resumed(&cell.id, &known) {
+            let outcome = Outcome { reason: Some("measured before the run was interrupted".to_owned()), ..self.conclude(task, earlier) };
+            return Some(Event::Finished(task, Box::new(outcome)));
+        }
+        let is_local = cell.boards.iter().any(|board| board.is_local());
+        let inferred = cell.infer.as_ref().map(|(_, folder)| folder.clone());
+        self.outstanding.insert(task, Outstanding { known, monitor: cell.monitor.clone(), inferred, is_local });
+        if cell.boards.is_empty() {
+            let error = no_board(&self.session.plan.tasks[task].axes["board"]);
+            let unmeasured = Measurement { status: Status::LabError, error: Some(error.message), help: error.help, ..Measurement::default() };
+            return self.measured(task, Measurement { started: jiff::Timestamp::now(), ..unmeasured });
+        }
+        self.last_ready = Instant::now();
+        if is_local { &mut self.local } else { &mut self.remote }.push((task, cell));
+        None
+    }
+
+    pub fn submit_due(&mut self) {
+        let mut due = Vec::new();
+        if self.builds_ended || self.last_ready.elapsed() >= GATHER {
+            due.append(&mut self.remote);
+        }
+        if self.builds_ended && !self.local.is_empty() && self.machine_is_quiet() {
+            due.append(&mut self.local);
+        }
+        due.sort_by_key(|(task, _)| *task);
+        let session = self.session;
+        let with_done = |(task, cell): (TaskIndex, Cell)| {
+            cell.monitor.log.restart();
+            let messages = session.messages.clone();
+            let done: measure::Done = Box::new(move |measurement| drop(messages.send(Message::Measured(task, Box::new(measurement)))));
+            (cell, done)
+        };
+        if !due.is_empty() {
+            session.farm.submit(due.into_iter().map(with_done).collect());
+        }
+    }
+
+    fn machine_is_quiet(&mut self) -> bool {
+        if self.measuring.is_some() || self.session.cancel.is_cancelled() {
+            return true;
+        }
+        let Ok(entered) = self.session.workspace.try_enter(Activity::Measuring) else { return true };
+        self.measuring = entered;
+        if self.measuring.is_none() && self.last_ready.elapsed() > Duration::from_secs(1) && !std::mem::replace(&mut self.told_of_wait, true) {
+            self.session.send(Event::Notice(None, Notice::Info("waiting for another run to finish building on this machine".to_owned())));
+        }
+        self.measuring.is_some()
+    }
+
+    pub fn measured(&mut self, task: TaskIndex, mut measurement: Measurement) -> Option<Event> {
+        let Outstanding { known, monitor, inferred, .. } = self.outstanding.remove(&task)?;
+        if !self.outstanding.values().any(|other| other.is_local) {
+            self.measuring = None;
+        }
+        measurement.flags.extend(known.flags);
+        measurement.facts.extend(known.facts);
+        (measurement.pins, measurement.builds) = (known.pins, known.builds);
+        if let Work::Measure(measure) = &self.session.plan.tasks[task].work
+            && let Some(model) = &measure.model
+        {
+            let ran = matches!(measurement.status, Status::Measured | Status::Invalid);
+            let scored = scoring::add_conversion(self.session, model, &mut measurement)
+                .and_then(|()| scoring::add_scores(self.session, model, inferred.as_deref().filter(|_| ran), &mut measurement));
+            if let Err(error) = scored {
+                (measurement.status, measurement.error, measurement.help) = (Status::Failed, Some(error.message), error.help);
+            }
+        }
+        let mut outcome = self.conclude(task, measurement);
+        if outcome.status == Status::Failed {
+            outcome.log_tail = monitor.log.tail(LOG_TAIL);
+        }
+        Some(Event::Finished(task, Box::new(outcome)))
+    }
+
+    /// Checks `require`. The lab's failures never count against it, so without a valid result only what the
+    /// conversion or a simulator gave is checked.
+    fn conclude(&self, task: TaskIndex, mut measurement: Measurement) -> Outcome {
+        let class = match measurement.status {
+            Status::Failed => Some(Class::Failed),
+            Status::Invalid | Status::LabError => Some(Class::Lab),
+            _ => None,
+        };
+        let error = measurement.error.clone().map(|message| Error { help: measurement.help.clone(), ..Error::failed(message) });
+        let (status, seconds, flags) = (measurement.status, measurement.seconds, measurement.flags.clone());
+        let mut outcome = Outcome { status, class, error, seconds, flags, ..Outcome::default() };
+        let Work::Measure(measure) = &self.session.plan.tasks[task].work else { return outcome };
+        for condition in &measure.require {
+            let metric = measurement.metrics.get(&condition.metric);
+            if status == Status::Measured || status != Status::Invalid && metric.is_some_and(|metric| metric.invocations.is_empty()) {
+                let values = Vec::from_iter(metric.map(|metric| metric.value));
+                if let Some(why) = condition.unmet(&values, metric.and_then(|metric| metric.unit.as_deref()), measurement.metrics.keys()) {
+                    outcome.fail_gate(why);
+                }
+            }
+        }
+        measurement.unmet.clone_from(&outcome.unmet);
+        outcome.measurement = Some(measurement);
+        outcome
+    }
+}

@@ -1,0 +1,184 @@
+//! Runs a plan. Workers take tasks from a queue; the calling thread hands cells to the farm, stores their results,
+//! and passes every event to one observer, so that nothing else prints.
+
+mod cells;
+mod export;
+pub mod gc;
+pub mod machine;
+mod outcome;
+mod pins;
+mod preview;
+mod queue;
+mod record;
+mod resume;
+mod scoring;
+mod worker;
+
+pub use export::{log_path, out_folder};
+pub use outcome::{Event, Outcome, Output, Summary};
+pub use preview::{Step, preview};
+
+use crate::base::{Cancel, Class, Log, Monitor, Result, process};
+use crate::build::{Products, Workspace};
+use crate::lock::{self, Locker, Policy};
+use crate::measure::{self, Farm};
+use crate::plan::{Plan, TaskIndex, Work};
+use crate::recipe::Project;
+use crate::results::{Measurement, Status};
+use queue::Queue;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Mode {
+    #[default]
+    Run,
+    /// Only pins sources and toolchains.
+    Lock,
+    /// Builds everything twice, and measures nothing.
+    Verify,
+}
+
+#[derive(Default)]
+pub struct Options {
+    pub mode: Mode,
+    /// As the user gave them, for the record.
+    pub targets: Vec<String>,
+    pub jobs: Option<usize>,
+    pub policy: Policy,
+    pub fail_fast: bool,
+    pub resume: bool,
+    pub wait: Option<Duration>,
+}
+
+/// What the threads of one run share.
+struct Session<'a> {
+    project: &'a Project,
+    plan: &'a Plan<'a>,
+    options: &'a Options,
+    workspace: Workspace,
+    locker: Locker,
+    products: Products,
+    farm: Farm,
+    /// Follows Ctrl-C, and is also cancelled by `--fail-fast`.
+    cancel: Cancel,
+    messages: Sender<Message>,
+}
+
+enum Message {
+    Event(Event),
+    /// A cell whose inputs are ready, and what is known of its result so far.
+    Ready(TaskIndex, Box<(measure::Cell, Measurement)>),
+    Measured(TaskIndex, Box<Measurement>),
+    /// The queue is empty and no worker is busy.
+    Built,
+}
+
+impl Session<'_> {
+    fn send(&self, event: Event) {
+        let _ = self.messages.send(Message::Event(event));
+    }
+
+    fn monitor(&self, task: TaskIndex) -> Monitor {
+        let log = Log::to_file(log_path(&self.workspace.state_dir, &self.plan.tasks[task].id));
+        let messages = self.messages.clone();
+        Monitor::new(self.cancel.clone(), log, move |notice| drop(messages.send(Message::Event(Event::Notice(Some(task), notice)))))
+    }
+}
+
+/// An `Err` means that nothing ran.
+pub fn run(project: &Project, plan: &Plan, options: &Options, interrupt: &Cancel, observe: &mut dyn FnMut(&Event)) -> Result<Summary> {
+    let start = Instant::now();
+    let wanted = wanted(plan, options.mode);
+    let (messages, inbox) = mpsc::channel();
+    let locker = Locker::open(&project.root, options.policy.clone())?;
+    let notices = messages.clone();
+    let monitor = Monitor::new(interrupt.clone(), Log::default(), move |notice| drop(notices.send(Message::Event(Event::Notice(None, notice)))));
+    check_lock(project, plan, &wanted, &locker, options.mode, &monitor)?;
+    let mut record = record::Record::open(project, plan, &wanted, options, &monitor)?;
+    let (state_dir, cancel) = (project.state_dir(), interrupt.child());
+    let session = Session {
+        workspace: Workspace::open(&state_dir, &record.run.id)?,
+        farm: Farm::new(measure::Options { state_dir, run: record.run.id.clone(), wait: options.wait, cancel: cancel.clone() }),
+        products: Products::new(plan.tasks.len()),
+        project,
+        plan,
+        options,
+        locker,
+        cancel,
+        messages,
+    };
+    record.begin()?;
+    process::adopt_orphans();
+    observe(&Event::Planned(wanted.len()));
+    let queue = Queue::new(&session, &wanted);
+    let mut cells = cells::Cells::new(&session);
+    let mut outcomes: Vec<Option<Outcome>> = plan.tasks.iter().map(|_| None).collect();
+    std::thread::scope(|threads| {
+        for _ in 0..queue.workers() {
+            threads.spawn(|| worker::work(&session, &queue));
+        }
+        let mut left = wanted.len();
+        while left > 0 {
+            let message = if cells.is_waiting() { inbox.recv_timeout(cells::GATHER) } else { inbox.recv().map_err(RecvTimeoutError::from) };
+            let event = match message {
+                Ok(Message::Event(event)) => Some(event),
+                Ok(Message::Ready(task, ready)) => cells.ready(task, *ready, &record),
+                Ok(Message::Measured(task, measurement)) => cells.measured(task, *measurement),
+                Ok(Message::Built) => cells.builds_ended(),
+                Err(_) => None,
+            };
+            cells.submit_due();
+            let Some(mut event) = event else { continue };
+            if let Event::Finished(task, outcome) = &mut event {
+                record.keep(&plan.tasks[*task], outcome);
+                if options.fail_fast && outcome.class.is_some() {
+                    session.cancel.cancel();
+                }
+            }
+            observe(&event);
+            if let Event::Finished(task, outcome) = event {
+                outcomes[task] = Some(*outcome);
+                left -= 1;
+            }
+        }
+    });
+    session.farm.finish();
+    if outcomes.iter().flatten().any(|outcome| outcome.status != Status::Cached) {
+        process::kill_orphans();
+    }
+    if let Err(error) = session.workspace.store.index.flush() {
+        monitor.warn(error.message);
+    }
+    let outcomes = plan.order.iter().filter_map(|task| Some((*task, outcomes[*task].take()?))).collect();
+    let summary = record.finish(outcomes, interrupt.is_cancelled().then_some(Class::Cancelled), session.locker.changes(), start.elapsed());
+    inbox.try_iter().for_each(|message| if let Message::Event(event) = message { observe(&event) });
+    Ok(summary)
+}
+
+/// The tasks that a mode runs.
+fn wanted(plan: &Plan, mode: Mode) -> Vec<TaskIndex> {
+    let all = 0..plan.tasks.len();
+    match mode {
+        Mode::Run => all.collect(),
+        Mode::Verify => all.filter(|task| !plan.tasks[*task].is_cell()).collect(),
+        Mode::Lock => plan.upstream(all.filter(|task| matches!(plan.tasks[*task].work, Work::Fetch(_) | Work::Toolchain(..)))),
+    }
+}
+
+/// All that can be known of the lock before anything runs.
+fn check_lock(project: &Project, plan: &Plan, wanted: &[TaskIndex], locker: &Locker, mode: Mode, monitor: &Monitor) -> Result<()> {
+    for task in wanted.iter().map(|task| &plan.tasks[*task]) {
+        let spec = match &task.work {
+            Work::Fetch(source) => Some(lock::source::spec(source)),
+            Work::Toolchain(toolchain, _) => lock::toolchain::spec(toolchain),
+            _ => None,
+        };
+        spec.map_or(Ok(()), |spec| locker.check_frozen(&task.id, &spec))?;
+    }
+    if mode == Mode::Lock {
+        locker.prune(|id| project.by_id(id).is_some(), monitor)?;
+    }
+    let pinned = plan.recipes.values().filter(|recipe| !recipe.is_built_in());
+    locker.use_catalog(&pinned.flat_map(|recipe| recipe.catalog_digests()).collect(), monitor)
+}

@@ -1,0 +1,73 @@
+//! `plan`: what a run would do, found by the run's own keys and lookups, without fetching or building anything.
+
+use crate::base::{Cancel, Result};
+use crate::build::{self, Builder, Keyed, Product, Products, Workspace};
+use crate::lock::{Locker, Policy, source, toolchain};
+use crate::plan::{Plan, Task, TaskIndex, Work};
+use crate::recipe::Project;
+
+pub struct Step {
+    pub task: TaskIndex,
+    /// `cached`, `fetch`, `install`, `build`, `maybe`, `measure` or `unsupported`.
+    pub action: &'static str,
+    pub reason: Option<String>,
+}
+
+pub fn preview(project: &Project, plan: &Plan, cancel: &Cancel) -> Result<Vec<Step>> {
+    let workspace = Workspace::open(&project.state_dir(), &format!("plan-{}", fastrand::u64(..)))?;
+    let locker = Locker::open(&project.root, Policy { offline: true, ..Policy::default() })?;
+    let previewer = Previewer { plan, products: Products::new(plan.tasks.len()), workspace, locker, cancel };
+    let mut steps = Vec::new();
+    for &task in &plan.order {
+        let (action, reason) = match previewer.look(&plan.tasks[task])? {
+            Ok(product) => {
+                previewer.products.set(task, product);
+                ("cached", None)
+            }
+            Err((action, reason)) => (action, Some(reason)),
+        };
+        steps.push(Step { task, action, reason });
+    }
+    previewer.workspace.store.index.flush()?;
+    Ok(steps)
+}
+
+struct Previewer<'a> {
+    plan: &'a Plan<'a>,
+    products: Products,
+    workspace: Workspace,
+    locker: Locker,
+    cancel: &'a Cancel,
+}
+
+impl Previewer<'_> {
+    /// The task's product if it exists already, and otherwise what would be done and why.
+    fn look(&self, task: &Task) -> Result<Result<Product, (&'static str, String)>> {
+        let (index, locker) = (&self.workspace.store.index, &self.locker);
+        let pending = task.needs.iter().find(|need| self.products.get(**need).is_err());
+        match (&task.work, pending) {
+            (Work::Unsupported(reason), _) => return Ok(Err(("unsupported", reason.clone()))),
+            (Work::Measure(_), _) => return Ok(Err(("measure", "measurements always run".to_owned()))),
+            (Work::Build(_) | Work::Image(..), Some(_)) if index.last_duration(&task.id).is_none() => {
+                return Ok(Err(("build", "not built before".to_owned())));
+            }
+            (_, Some(need)) => return Ok(Err(("maybe", format!("if {} changes", self.plan.tasks[*need].id)))),
+            _ => {}
+        }
+        let gather = |bindings| build::gather(bindings, self.plan, &self.products, index, self.cancel);
+        let inputs = task.work.bindings().map(gather).transpose()?.unwrap_or_default();
+        let holding = |files| Product { files, ..Product::default() };
+        Ok(match &task.work {
+            Work::Fetch(recipe) => source::peek(&task.id, recipe, index, locker)?.map(holding).ok_or(("fetch", "not pinned, or not in the download cache".to_owned())),
+            Work::Toolchain(recipe, _) => toolchain::peek(&toolchain::Request { id: &task.id, recipe, inputs: &inputs, index, locker })?
+                .map(|identity| Product { key: Some(identity), ..Product::default() })
+                .ok_or(("install", "not pinned, or not installed".to_owned())),
+            Work::Collect(_) => Ok(holding(build::collect(inputs))),
+            _ => {
+                let keyed = Keyed::new(task, &inputs, self.plan, &self.products)?;
+                let found = Builder { task, inputs, keyed, workspace: &self.workspace }.lookup()?;
+                found.map(|built| holding(built.files)).map_err(|reason| ("build", reason))
+            }
+        })
+    }
+}

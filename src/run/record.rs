@@ -1,0 +1,112 @@
+//! The run's record: each cell stored as it ends, and at the end the exit code and the reports.
+
+use super::{Mode, Options, Outcome, Summary, resume};
+use crate::base::{Class, Error, Monitor, Result, text};
+use crate::plan::{Plan, Task, TaskIndex};
+use crate::recipe::{Dataset, FailOn, Kind, Project, Recipe, Typed};
+use crate::results::{Database, Measurement, Run, Status};
+use jiff::Timestamp;
+use std::collections::HashMap;
+use std::time::Duration;
+
+pub struct Record<'a> {
+    pub run: Run,
+    project: &'a Project,
+    plan: &'a Plan<'a>,
+    /// Only a run that measures is stored.
+    db: Option<Database>,
+    resumed: HashMap<String, Measurement>,
+    errors: Vec<Error>,
+}
+
+impl<'a> Record<'a> {
+    pub fn open(project: &'a Project, plan: &'a Plan<'a>, wanted: &[TaskIndex], options: &Options, monitor: &Monitor) -> Result<Self> {
+        let measures = options.mode == Mode::Run && wanted.iter().any(|task| plan.tasks[*task].is_cell());
+        let db = measures.then(|| Database::open(&project.state_dir())).transpose()?;
+        let started = Timestamp::now();
+        let mut run = Run {
+            id: format!("{}-{:04x}", started.strftime("%Y%m%d-%H%M%S"), fastrand::u16(..)),
+            started,
+            targets: options.targets.clone(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            ..Run::default()
+        };
+        let mut resumed = HashMap::new();
+        if let (Some(db), true) = (&db, options.resume) {
+            match resume::interrupted(db, &project.state_dir(), &run.targets)? {
+                Some(found) => {
+                    (run, resumed) = found;
+                    monitor.info(format!("resuming run {}, which had finished {}", run.id, text::count(resumed.len(), "cell")));
+                }
+                None => monitor.warn("the last run of these targets was not interrupted, so this is a new run"),
+            }
+        }
+        if measures {
+            run.descriptions = plan.recipes.iter().filter_map(|(id, recipe)| Some((id.clone(), description(recipe)?))).collect();
+        }
+        Ok(Record { run, project, plan, db, resumed, errors: Vec::new() })
+    }
+
+    pub fn begin(&self) -> Result<()> {
+        self.db.as_ref().map_or(Ok(()), |db| db.save_run(&self.run))
+    }
+
+    /// The cell's result from before the interruption, unless something upstream has changed since.
+    pub fn resumed(&self, id: &str, known: &Measurement) -> Option<Measurement> {
+        self.resumed.get(id).filter(|earlier| earlier.pins == known.pins).cloned()
+    }
+
+    /// Takes note of a finished task. A cell is stored whatever became of it.
+    pub fn keep(&mut self, task: &Task, outcome: &mut Outcome) {
+        let strict = |run: &&crate::plan::PipelineRun| run.pipeline.fail_on.contains(&FailOn::Unsupported) && run.tasks.iter().any(|other| self.plan.tasks[*other].id == task.id);
+        if let Some(run) = self.plan.pipelines.iter().filter(|_| outcome.status == Status::Unsupported).find(strict) {
+            outcome.fail_gate(format!("{} fails on what is unsupported", run.recipe.id()));
+        }
+        let Some(db) = &self.db else { return };
+        if !task.is_cell() {
+            let why = outcome.error.iter().map(|error| &error.message).chain(&outcome.unmet).next();
+            if let Some(why) = why.filter(|_| outcome.class.is_some()) {
+                self.run.failures.insert(task.id.clone(), why.clone());
+                self.run.failure_statuses.insert(task.id.clone(), outcome.status);
+            }
+            return;
+        }
+        // A second interruption must not replace what the first attempt had finished.
+        if outcome.status == Status::Cancelled && self.resumed.contains_key(&task.id) {
+            return;
+        }
+        let measurement = outcome.measurement.get_or_insert_with(|| Measurement {
+            status: outcome.status,
+            error: outcome.error.as_ref().map(|error| error.message.clone()),
+            help: outcome.error.as_ref().and_then(|error| error.help.clone()),
+            unmet: outcome.unmet.clone(),
+            started: Timestamp::now(),
+            ..Measurement::default()
+        });
+        (measurement.id, measurement.benchmark, measurement.axes) = (task.id.clone(), task.recipe.name.value.clone(), task.axes.clone());
+        if let Err(error) = db.save(&self.run.id, measurement) {
+            self.errors.push(error.during(format!("cannot store the result of {}", task.id)));
+        }
+    }
+
+    pub fn finish(mut self, outcomes: Vec<(TaskIndex, Outcome)>, interrupted: Option<Class>, lock_changes: Vec<String>, elapsed: Duration) -> Summary {
+        let of_tasks = outcomes.iter().filter_map(|(_, outcome)| outcome.class).chain(interrupted).min();
+        let exit = |errors: &[Error]| errors.iter().map(|error| error.class).chain(of_tasks).min().map_or(0, Class::exit_code);
+        let mut reports = Vec::new();
+        if let Some(db) = &self.db {
+            (self.run.finished, self.run.exit) = (Some(Timestamp::now()), Some(exit(&self.errors)));
+            let wanted: Vec<&Recipe> = self.plan.pipelines.iter().flat_map(|run| run.reports.iter().copied()).collect();
+            match db.save_run(&self.run).and_then(|()| crate::report::render(self.project, db, &self.run.id, &wanted)) {
+                Ok(paths) => reports = paths,
+                Err(error) => self.errors.push(error.with_class(Class::Failed)),
+            }
+        }
+        Summary { exit: exit(&self.errors), run: self.run.id, outcomes, errors: self.errors, reports, lock_changes, elapsed }
+    }
+}
+
+fn description(recipe: &Recipe) -> Option<String> {
+    let licence = Dataset::of(recipe).and_then(|dataset| dataset.licence.as_ref()).map(|licence| format!("Licence: {licence}."));
+    let parts: Vec<String> = recipe.description().map(str::to_owned).into_iter().chain(licence).collect();
+    (!parts.is_empty() && recipe.kind != Kind::Step).then(|| parts.join(" "))
+}

@@ -1,0 +1,205 @@
+//! What a worker thread does with each task.
+
+use super::queue::{Queue, Ticket};
+use super::{Event, Message, Mode, Outcome, Session, cells, export, pins};
+use crate::base::{Error, Monitor, Result};
+use crate::build::{self, Builder, Built, Keyed, Product};
+use crate::exec::{Executor, HostExecutor};
+use crate::lock::{source, toolchain};
+use crate::plan::{Bindings, Place, Task, Work};
+use crate::recipe::{Source, Toolchain};
+use crate::results::{Flag, Status};
+use crate::store::Inputs;
+use bytesize::ByteSize;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Instant;
+
+const LOG_TAIL: usize = 12;
+
+pub fn work(session: &Session, queue: &Queue) {
+    while let Some(ticket) = queue.take() {
+        let (index, start) = (ticket.task, Instant::now());
+        let worker = Worker { session, task: &session.plan.tasks[index], monitor: session.monitor(index), memory: queue.memory, ticket };
+        let result = catch_unwind(AssertUnwindSafe(|| worker.perform()))
+            .unwrap_or_else(|_| Err(Error::failed("boardrig itself crashed in this task").help("please report it, with the message above")));
+        let Some(mut outcome) = result.unwrap_or_else(|error| Some(worker.failure(error))) else {
+            queue.finish(index, None);
+            continue;
+        };
+        outcome.seconds = start.elapsed().as_secs_f64();
+        if worker.task.is_target && session.options.mode == Mode::Run && !matches!(outcome.status, Status::Built | Status::Cached | Status::Cancelled) {
+            export::withdraw(session, worker.task);
+        }
+        // A build that only differs from its rebuild still has outputs, so `verify` goes on to what needs them.
+        let blocks = !outcome.is_good() && (session.options.mode != Mode::Verify || session.products.get(index).is_err());
+        if session.options.fail_fast && outcome.class.is_some() {
+            session.cancel.cancel();
+        }
+        let blocker = worker.ticket.blocker.or(blocks.then_some(index));
+        drop(worker);
+        session.send(Event::Finished(index, Box::new(outcome)));
+        queue.finish(index, blocker);
+    }
+}
+
+struct Worker<'a> {
+    session: &'a Session<'a>,
+    task: &'a Task<'a>,
+    ticket: Ticket,
+    monitor: Monitor,
+    /// The machine's.
+    memory: u64,
+}
+
+impl Worker<'_> {
+    /// `None` for a cell that has gone on to the farm.
+    fn perform(&self) -> Result<Option<Outcome>> {
+        let session = self.session;
+        if let Work::Unsupported(reason) = &self.task.work {
+            return Ok(Some(Outcome::excused(Status::Unsupported, reason.clone())));
+        }
+        self.monitor.cancel.check()?;
+        if let Some(blocker) = self.ticket.blocker {
+            return Ok(Some(Outcome::excused(Status::Skipped, format!("it needs {}, which did not succeed", session.plan.tasks[blocker].id))));
+        }
+        let inputs = self.task.work.bindings().map(|bindings| self.gather(bindings)).transpose()?.unwrap_or_default();
+        let flags = self.task.needs.iter().flat_map(|need| session.products.get(*need)).flat_map(|need| need.flags.clone()).collect();
+        let mut product = Product { local_inputs: pins::local_inputs(self.task.work.bindings(), &inputs), flags, ..Product::default() };
+        let mut outcome = match &self.task.work {
+            Work::Measure(measure) => {
+                let ready = cells::prepare(session, self.ticket.task, measure, inputs, product, self.monitor.clone())?;
+                let _ = session.messages.send(Message::Ready(self.ticket.task, Box::new(ready)));
+                return Ok(None);
+            }
+            Work::Fetch(source) => self.fetch(source, &mut product)?,
+            Work::Toolchain(recipe, _) => self.toolchain(recipe, &inputs, &mut product)?,
+            Work::Collect(_) => {
+                product.files = build::collect(inputs);
+                done(None)
+            }
+            _ => self.build(inputs, &mut product)?,
+        };
+        outcome.outputs = export::outputs(session, self.task, &product.files, &self.monitor.cancel)?;
+        outcome.flags = product.flags.clone();
+        session.products.set(self.ticket.task, product);
+        Ok(Some(outcome))
+    }
+
+    fn failure(&self, mut error: Error) -> Outcome {
+        error.message = self.monitor.log.mask(&error.message);
+        let mut outcome = Outcome::failure(error);
+        if outcome.status != Status::Cancelled {
+            outcome.log_tail = self.monitor.log.tail(LOG_TAIL);
+        }
+        outcome
+    }
+
+    fn gather(&self, bindings: &Bindings) -> Result<Inputs> {
+        let session = self.session;
+        build::gather(bindings, session.plan, &session.products, &session.workspace.store.index, &self.monitor.cancel)
+    }
+
+    /// Under `lock`, what no other task needs is pinned without being fetched or installed.
+    fn only_pins(&self) -> bool {
+        self.session.options.mode == Mode::Lock && !self.ticket.is_needed
+    }
+
+    fn fetch(&self, recipe: &Source, product: &mut Product) -> Result<Outcome> {
+        let (id, index, locker) = (&self.task.id, &self.session.workspace.store.index, &self.session.locker);
+        if self.only_pins() {
+            return source::pin(id, recipe, index, locker, &self.monitor).map(|()| done(None));
+        }
+        let fetched = source::fetch(id, recipe, index, locker, &self.monitor)?;
+        (product.files, product.summary) = (fetched.files, Some(fetched.summary));
+        Ok(done(fetched.fresh.then(|| "not in the download cache".to_owned())))
+    }
+
+    fn toolchain(&self, recipe: &Toolchain, inputs: &Inputs, product: &mut Product) -> Result<Outcome> {
+        let (index, locker) = (&self.session.workspace.store.index, &self.session.locker);
+        let request = toolchain::Request { id: &self.task.id, recipe, inputs, index, locker };
+        if self.only_pins() {
+            return toolchain::pin(&request, &self.monitor).map(|()| done(None));
+        }
+        let ready = toolchain::prepare(&request, &self.monitor)?;
+        (product.key, product.summary, product.executor) = (Some(ready.identity), Some(ready.summary), Some(ready.executor));
+        product.flags.extend(ready.unpinned.then_some(Flag::Unpinned));
+        Ok(done(ready.fresh.then(|| "not installed yet".to_owned())))
+    }
+
+    fn executor(&self) -> Result<Option<Arc<dyn Executor>>> {
+        let Work::Build(build) = &self.task.work else { return Ok(None) };
+        let needed = build.limits.memory.filter(|needed| *needed > self.memory && !matches!(build.place, Place::Board(..)));
+        if let Some(needed) = needed {
+            let message = format!("it needs {} of memory, and this machine has {}", ByteSize(needed), ByteSize(self.memory));
+            return Err(Error::failed(message).help("lower `resources.memory`, or use a larger machine"));
+        }
+        Ok(match &build.place {
+            Place::Host => Some(Arc::new(HostExecutor::default())),
+            Place::Toolchain(toolchain) => self.session.products.get(*toolchain)?.executor.clone(),
+            Place::Board(name, boards) if boards.is_empty() => return Err(cells::no_board(name)),
+            Place::Board(_, boards) => Some(self.session.farm.executor(boards.clone())),
+        })
+    }
+
+    fn build(&self, inputs: Inputs, product: &mut Product) -> Result<Outcome> {
+        let session = self.session;
+        let keyed = Keyed::new(self.task, &inputs, session.plan, &session.products)?;
+        let builder = Builder { task: self.task, inputs, keyed, workspace: &session.workspace };
+        let built = match builder.lookup()? {
+            Ok(built) => built,
+            Err(reason) => {
+                session.send(Event::Started(self.ticket.task, reason.clone()));
+                builder.build(reason, self.executor()?.as_deref(), &self.monitor)?
+            }
+        };
+        let mut outcome = done(built.reason.clone());
+        outcome.provenance = export::provenance(session, &builder, &built)?;
+        if built.reason.is_none() {
+            session.workspace.store.index.hit(&self.task.id, &builder.keyed.key);
+        }
+        if let Work::Build(build) = &self.task.work {
+            product.flags.extend([(Flag::Unpinned, build.network), (Flag::Irreproducible, !build.reproducible)].iter().filter(|flag| flag.1).map(|flag| flag.0));
+            outcome.metrics = pins::build_metrics(build, &built.action);
+            for condition in &build.require {
+                let samples = built.action.metrics.get(&condition.metric).map_or(&[][..], Vec::as_slice);
+                let unit = outcome.metrics.get(&condition.metric).and_then(|metric| metric.unit.as_deref());
+                if let Some(why) = condition.unmet(samples, unit, built.action.metrics.keys()) {
+                    outcome.fail_gate(why);
+                }
+            }
+        }
+        if session.options.mode == Mode::Verify {
+            self.verify(&builder, &built, &mut outcome)?;
+        }
+        let Built { files, action, .. } = built;
+        (product.files, product.action, product.key) = (files, Some(action), Some(builder.keyed.key));
+        Ok(outcome)
+    }
+
+    /// Every build is repeated on the same inputs as the first time. If each gives the same bytes, so would a rebuild
+    /// of the whole chain; and one that does not cannot hide another behind it.
+    fn verify(&self, builder: &Builder, built: &Built, outcome: &mut Outcome) -> Result<()> {
+        let session = self.session;
+        session.send(Event::Started(self.ticket.task, "rebuilding to compare".to_owned()));
+        let evidence = export::task_path(".boardrig/verify", &self.task.id, "");
+        let difference = builder.rebuild(built, self.executor()?.as_deref(), &session.project.root.join(&evidence), &self.monitor)?;
+        let declared = matches!(&self.task.work, Work::Build(build) if !build.reproducible);
+        outcome.status = Status::Built;
+        outcome.reason = Some(match &difference {
+            None => "rebuilt to the same bytes".to_owned(),
+            Some(difference) if declared => format!("not reproducible, as its recipe declares: {difference}"),
+            Some(_) => "rebuilt to other bytes".to_owned(),
+        });
+        if let Some(difference) = difference.filter(|_| !declared) {
+            outcome.fail_gate(format!("not reproducible: {difference}; both builds are in {}", evidence.display()));
+        }
+        Ok(())
+    }
+}
+
+/// `reason` is why work had to be done, if any had.
+fn done(reason: Option<String>) -> Outcome {
+    Outcome { status: if reason.is_some() { Status::Built } else { Status::Cached }, reason, ..Outcome::default() }
+}
+
