@@ -22,9 +22,15 @@ pub(super) fn first_difference(first: &Files, second: &Files) -> Option<String> 
 
 fn describe(a: &Item, b: &Item) -> String {
     match (&a.entry, &b.entry) {
-        (Entry::File { sha256: x, .. }, Entry::File { sha256: y, .. }) if x == y => "differs in its executable bit".to_owned(),
-        (Entry::File { .. }, Entry::File { .. }) => offset(a, b).map_or("differs".to_owned(), |at| format!("differs from byte {at}")),
-        (Entry::Link { target: x }, Entry::Link { target: y }) => format!("links to {x} in one build and to {y} in the other"),
+        (Entry::File { sha256: x, .. }, Entry::File { sha256: y, .. }) if x == y => {
+            "differs in its executable bit".to_owned()
+        }
+        (Entry::File { .. }, Entry::File { .. }) => {
+            offset(a, b).map_or("differs".to_owned(), |at| format!("differs from byte {at}"))
+        }
+        (Entry::Link { target: x }, Entry::Link { target: y }) => {
+            format!("links to {x} in one build and to {y} in the other")
+        }
         _ => "differs in its file type".to_owned(),
     }
 }

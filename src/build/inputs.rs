@@ -10,7 +10,8 @@ pub fn gather(bindings: &Bindings, plan: &Plan, products: &Products, index: &Ind
         let files = &products.get(task)?.files;
         let Some(file) = file else { return Ok(files.clone()) };
         files.select(file).ok_or_else(|| {
-            Error::failed(format!("{} has no output `{file}`", plan.tasks[task].id)).help(text::suggest(file, files.0.keys()))
+            Error::failed(format!("{} has no output `{file}`", plan.tasks[task].id))
+                .help(text::suggest(file, files.0.keys()))
         })
     };
     let files = |input: &Input| match input {
@@ -21,7 +22,9 @@ pub fn gather(bindings: &Bindings, plan: &Plan, products: &Products, index: &Ind
             Ok(all)
         }),
     };
-    let named = |(name, input): (&String, &Input)| Ok((name.clone(), files(input).map_err(|error| error.during(format!("input {name}")))?));
+    let named = |(name, input): (&String, &Input)| {
+        Ok((name.clone(), files(input).map_err(|error| error.during(format!("input {name}")))?))
+    };
     bindings.iter().map(named).collect()
 }
 

@@ -37,14 +37,18 @@ impl Keyed {
                 document.add_script(build)?;
                 match &build.place {
                     Place::Host => document.set("toolchain", "host"),
-                    Place::Toolchain(toolchain) => document.set("toolchain", json!([plan.tasks[*toolchain].id, products.get(*toolchain)?.key])),
+                    Place::Toolchain(toolchain) => {
+                        document.set("toolchain", json!([plan.tasks[*toolchain].id, products.get(*toolchain)?.key]))
+                    }
                     Place::Board(name, _) => document.set("board", name),
                 }
                 &build.command.inputs
             }
             Work::Image(_, bindings) => {
                 document.set("boardrig's image format", crate::image::FORMAT);
-                document.parts.extend(task.recipe.content().into_iter().map(|(key, value)| (format!("`{key}`"), value)));
+                document
+                    .parts
+                    .extend(task.recipe.content().into_iter().map(|(key, value)| (format!("`{key}`"), value)));
                 bindings
             }
             _ => return Err(Error::failed(format!("{} is not a build", task.id))),
@@ -93,7 +97,8 @@ impl Document {
         for (name, files) in inputs {
             let mut part = json!({"content": files.digest()});
             if let Some(Ok(target)) = bindings.get(name).and_then(Input::path).map(|path| path.read_link()) {
-                let portable = if target.is_absolute() { target.file_name().unwrap_or_default() } else { target.as_os_str() };
+                let portable =
+                    if target.is_absolute() { target.file_name().unwrap_or_default() } else { target.as_os_str() };
                 part["link"] = portable.to_string_lossy().into();
             }
             self.set(format!("input {name}"), part);
@@ -110,7 +115,9 @@ impl Document {
 
     /// Why this document has no result, given the one stored for the task's last build.
     pub(super) fn changes_since(&self, last: Option<&str>) -> String {
-        let Some(last) = last.and_then(|last| serde_json::from_str::<Document>(last).ok()) else { return "not built before".to_owned() };
+        let Some(last) = last.and_then(|last| serde_json::from_str::<Document>(last).ok()) else {
+            return "not built before".to_owned();
+        };
         let differences = |old: &BTreeMap<String, Value>, new: &BTreeMap<String, Value>| -> Vec<String> {
             let describe = |name: &String| match (old.get(name), new.get(name)) {
                 (None, _) => Some(format!("{name} added")),

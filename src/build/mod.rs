@@ -59,7 +59,8 @@ impl Builder<'_> {
     pub fn build(&self, reason: String, executor: Option<&dyn Executor>, monitor: &Monitor) -> Result<Built> {
         let (store, key) = (&self.workspace.store, &self.keyed.key);
         let _claim = self.workspace.claim(key, monitor)?;
-        let finished_meanwhile = store.index.stored_action(&key.to_string())?.filter(|_| self.keyed.document.is_cached());
+        let finished_meanwhile =
+            store.index.stored_action(&key.to_string())?.filter(|_| self.keyed.document.is_cached());
         if let Some(built) = finished_meanwhile.and_then(|action| self.restore(action)) {
             return Ok(built);
         }
@@ -73,7 +74,13 @@ impl Builder<'_> {
 
     /// Builds again under other conditions, and says how the result differs from `first`, if it does.
     /// Both versions of a differing result are left in `evidence`.
-    pub fn rebuild(&self, first: &Built, executor: Option<&dyn Executor>, evidence: &Path, monitor: &Monitor) -> Result<Option<String>> {
+    pub fn rebuild(
+        &self,
+        first: &Built,
+        executor: Option<&dyn Executor>,
+        evidence: &Path,
+        monitor: &Monitor,
+    ) -> Result<Option<String>> {
         let now = jiff::Timestamp::now();
         // Two seconds is the step of the coarsest file times, those of FAT and zip.
         let wait = (first.action.finished + 3 - now.as_second()).clamp(0, 3);
@@ -81,7 +88,8 @@ impl Builder<'_> {
         // Whichever way puts the local date on another day than UTC's.
         let time_zone = if now.as_second() % 86_400 >= 43_200 { "VFY-13:45" } else { "VFY+13:45" }.to_owned();
         let scratch = self.workspace.scratch("rebuilt-elsewhere-")?;
-        let (second, _) = self.execute(scratch.path(), Some(&Variation { time_zone, umask: 0o027 }), executor, monitor)?;
+        let (second, _) =
+            self.execute(scratch.path(), Some(&Variation { time_zone, umask: 0o027 }), executor, monitor)?;
         let _ = fs::remove(evidence);
         let difference = compare::first_difference(&first.files, &second);
         if difference.is_some() {
@@ -91,8 +99,15 @@ impl Builder<'_> {
         Ok(difference)
     }
 
-    fn execute(&self, dir: &Path, variation: Option<&Variation>, executor: Option<&dyn Executor>, monitor: &Monitor) -> Result<(Files, Action)> {
-        let on_board = matches!(&self.task.work, Work::Build(build) if matches!(build.place, crate::plan::Place::Board(..)));
+    fn execute(
+        &self,
+        dir: &Path,
+        variation: Option<&Variation>,
+        executor: Option<&dyn Executor>,
+        monitor: &Monitor,
+    ) -> Result<(Files, Action)> {
+        let on_board =
+            matches!(&self.task.work, Work::Build(build) if matches!(build.place, crate::plan::Place::Board(..)));
         let _building = (!on_board).then(|| self.workspace.enter(Activity::Building, monitor)).transpose()?;
         monitor.log.restart();
         let start = Instant::now();
@@ -103,7 +118,15 @@ impl Builder<'_> {
                 fs::create_dir(&out).and(fs::create_dir(&scratch))?;
                 let words = bindings.iter().map(|(name, input)| (name.clone(), input.words())).collect();
                 let (name, identity) = (self.task.recipe.name.as_str(), self.keyed.key);
-                let request = crate::image::Request { name, recipe: image, inputs: &self.inputs, words: &words, identity, out: &out, scratch: &scratch };
+                let request = crate::image::Request {
+                    name,
+                    recipe: image,
+                    inputs: &self.inputs,
+                    words: &words,
+                    identity,
+                    out: &out,
+                    scratch: &scratch,
+                };
                 (crate::image::build(request, monitor)?, Default::default())
             }
             _ => return Err(Error::failed(format!("{} is not a build", self.task.id))),
@@ -152,5 +175,8 @@ pub fn output_digests(files: &Files, declared: &[crate::recipe::Text]) -> Vec<(S
         crate::store::Entry::File { sha256, .. } => Some(*sha256),
         _ => Some(files.select(name)?.digest()),
     };
-    top_level.chain(declared.iter().map(|output| &output.value)).filter_map(|name| Some((name.clone(), digest(name)?))).collect()
+    top_level
+        .chain(declared.iter().map(|output| &output.value))
+        .filter_map(|name| Some((name.clone(), digest(name)?)))
+        .collect()
 }

@@ -9,7 +9,9 @@ use std::path::Path;
 pub(super) fn collect(dir: &Path, declared: &[Text], cancel: &Cancel) -> Result<Files> {
     // Were it a link, the store would move files out of the folder that it points to.
     if !dir.symlink_metadata().is_ok_and(|dir| dir.is_dir()) {
-        return Err(Error::failed("the script removed or replaced its output folder").help("write into `{{ out }}` instead"));
+        return Err(
+            Error::failed("the script removed or replaced its output folder").help("write into `{{ out }}` instead")
+        );
     }
     let mut files = store::scan(dir, None, cancel)?;
     if declared.is_empty() {
@@ -20,7 +22,9 @@ pub(super) fn collect(dir: &Path, declared: &[Text], cancel: &Cancel) -> Result<
             true => format!("the output folder is empty; write it to `{{{{ out }}}}/{}`", missing.value),
             false => format!("the output folder holds: {}", text::list(files.0.keys())),
         };
-        return Err(Error::failed(format!("the script succeeded, but its output {} is missing", missing.value)).at(&missing.span).help(help));
+        return Err(Error::failed(format!("the script succeeded, but its output {} is missing", missing.value))
+            .at(&missing.span)
+            .help(help));
     }
     let related = |path: &str, output: &str| Path::new(path).starts_with(output) || Path::new(output).starts_with(path);
     files.0.retain(|path, _| declared.iter().any(|output| related(path, output)));

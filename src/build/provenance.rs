@@ -24,7 +24,9 @@ pub fn statement(builder: &Builder, built: &Built, plan: &Plan, products: &Produ
     for (name, input) in builder.task.work.bindings().into_iter().flatten() {
         let tasks = input.tasks();
         let from = (tasks.len() == 1).then(|| vec![plan.tasks[tasks[0]].id.as_str()]);
-        dependencies.extend(builder.inputs.get(name).into_iter().flat_map(|input| files(&format!("{name}/"), input, from.clone())));
+        dependencies.extend(
+            builder.inputs.get(name).into_iter().flat_map(|input| files(&format!("{name}/"), input, from.clone())),
+        );
     }
     if let Work::Build(build) = &builder.task.work
         && let Place::Toolchain(toolchain) = build.place

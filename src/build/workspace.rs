@@ -54,7 +54,9 @@ impl Workspace {
         let in_use = [Some(share(Workspace::store_lock(state_dir))?), cache_lock];
         let (temporary, dir) = (state_dir.join("tmp"), state_dir.join("tmp").join(run));
         let _turn = fs::lock(&state_dir.join("locks/tmp"), "another run to start", &Monitor::default())?;
-        for entry in std::fs::read_dir(&temporary).into_iter().flatten().flatten().filter(|entry| !is_held(&entry.path())) {
+        for entry in
+            std::fs::read_dir(&temporary).into_iter().flatten().flatten().filter(|entry| !is_held(&entry.path()))
+        {
             let _ = fs::remove(&entry.path());
         }
         fs::create_dir(&dir)?;

@@ -33,7 +33,11 @@ pub fn run(_: Args, context: &Context) -> Result<u8> {
         planner.finish(&mut errors)
     });
     let mut findings = examine(plan.as_ref());
-    findings.extend(project.as_ref().map(|project| Finding { what: "project folder".into(), found: space(&project.root), needed: true }));
+    findings.extend(project.as_ref().map(|project| Finding {
+        what: "project folder".into(),
+        found: space(&project.root),
+        needed: true,
+    }));
     if !errors.is_empty() {
         let found = Err(Error::usage(crate::base::text::count(errors.len(), "error")).help("see `boardrig check`"));
         findings.push(Finding { what: "recipes".into(), found, needed: true });
@@ -44,36 +48,50 @@ pub fn run(_: Args, context: &Context) -> Result<u8> {
         Ok(detail) => json!({"what": what, "ok": true, "needed": needed, "detail": detail}),
         Err(error) => json!({"what": what, "ok": false, "needed": needed, "detail": error.message, "help": error.help}),
     };
-    context.output(|| json!({"exit": exit, "checks": findings.iter().map(object).collect::<Vec<_>>()}), || findings.iter().map(line).collect());
+    context.output(|| json!({"exit": exit, "memory_bytes": crate::run::machine::memory(), "checks": findings.iter().map(object).collect::<Vec<_>>()}), || findings.iter().map(line).collect());
     Ok(exit)
 }
 
 fn examine(plan: Option<&Plan>) -> Vec<Finding> {
     let work = || plan.iter().flat_map(|plan| &plan.tasks).map(|task| &task.work);
-    let toolchains: Vec<&Toolchain> = work().filter_map(|work| if let Work::Toolchain(recipe, _) = work { Some(&**recipe) } else { None }).collect();
-    let sources: Vec<&Source> = work().filter_map(|work| if let Work::Fetch(recipe) = work { Some(&**recipe) } else { None }).collect();
+    let toolchains: Vec<&Toolchain> =
+        work().filter_map(|work| if let Work::Toolchain(recipe, _) = work { Some(&**recipe) } else { None }).collect();
+    let sources: Vec<&Source> =
+        work().filter_map(|work| if let Work::Fetch(recipe) = work { Some(&**recipe) } else { None }).collect();
     let on_host = || toolchains.iter().filter(|recipe| recipe.container.is_none());
     let finding = |what: &str, found, needed| Finding { what: what.to_owned(), found, needed };
     let (cpus, memory) = (crate::run::machine::cpus(), ByteSize(crate::run::machine::memory()));
     let mut findings = vec![
         finding("machine", Ok(format!("{}, {cpus} CPUs, {memory} of memory", std::env::consts::ARCH)), true),
         finding("scripts", program("sh"), true),
-        finding("containers", crate::exec::container::engine_summary(), toolchains.iter().any(|recipe| recipe.container.is_some())),
+        finding(
+            "containers",
+            crate::exec::container::engine_summary(),
+            toolchains.iter().any(|recipe| recipe.container.is_some()),
+        ),
         finding("git sources", program("git"), sources.iter().any(|source| source.git.is_some())),
         finding("Debian sources", program("apt-get"), sources.iter().any(|source| source.debian.is_some())),
     ];
     let needs_python = on_host().any(|recipe| recipe.python.is_some() && recipe.conda.is_none());
     let needed = [needs_python, toolchains.iter().any(|recipe| recipe.conda.is_some())];
-    findings.extend(toolchain::requirements().into_iter().zip(needed).map(|((what, found), needed)| finding(what, found, needed)));
+    findings.extend(
+        toolchain::requirements().into_iter().zip(needed).map(|((what, found), needed)| finding(what, found, needed)),
+    );
     let plain = on_host().filter(|recipe| recipe.python.is_none() && recipe.conda.is_none() && recipe.path.is_empty());
-    let tools: std::collections::BTreeSet<&str> = plain.flat_map(|recipe| &recipe.host).flat_map(|host| &host.tools).map(|tool| tool.as_str()).collect();
+    let tools: std::collections::BTreeSet<&str> =
+        plain.flat_map(|recipe| &recipe.host).flat_map(|host| &host.tools).map(|tool| tool.as_str()).collect();
     findings.extend(tools.into_iter().map(|tool| finding(&format!("program {tool}"), program(tool), true)));
-    findings.push(finding("download cache", fs::user_cache().and_then(|dir| fs::create_dir(&dir).and_then(|()| space(&dir))), true));
+    findings.push(finding(
+        "download cache",
+        fs::user_cache().and_then(|dir| fs::create_dir(&dir).and_then(|()| space(&dir))),
+        true,
+    ));
     findings
 }
 
 fn program(name: &str) -> Result<String> {
-    let path = fs::find_program(name).ok_or_else(|| Error::lab(format!("`{name}` is not on PATH")).help("install it"))?;
+    let path =
+        fs::find_program(name).ok_or_else(|| Error::lab(format!("`{name}` is not on PATH")).help("install it"))?;
     Ok(path.display().to_string())
 }
 
@@ -82,7 +100,11 @@ fn space(dir: &Path) -> Result<String> {
     let filesystem = rustix::fs::statvfs(dir).context(|| format!("cannot examine {}", dir.display()))?;
     let free = filesystem.f_bavail.saturating_mul(filesystem.f_frsize);
     let said = format!("{} free in {}", ByteSize(free), dir.display());
-    if free < LITTLE_SPACE { Err(Error::lab(format!("only {said}")).help("free some space, for example with `boardrig gc`")) } else { Ok(said) }
+    if free < LITTLE_SPACE {
+        Err(Error::lab(format!("only {said}")).help("free some space, for example with `boardrig gc`"))
+    } else {
+        Ok(said)
+    }
 }
 
 fn line(Finding { what, found, needed }: &Finding) -> String {

@@ -37,8 +37,12 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
     let cache = args.downloads.then(|| gc::user_cache(&root, &limits, &monitor)).transpose()?;
     let verb = if args.dry_run { "Would remove" } else { "Removed" };
     let line = |swept: &gc::Swept, noun: &str, place: &str, why: &str| {
-        let (removed, freed, left) = (text::count(swept.removed, noun), ByteSize(swept.freed_bytes), ByteSize(swept.kept_bytes));
-        format!("{verb} {removed} ({freed}) from {place}. {left} stay, with {} {why}.\n", text::count(swept.protected, noun))
+        let (removed, freed, left) =
+            (text::count(swept.removed, noun), ByteSize(swept.freed_bytes), ByteSize(swept.kept_bytes));
+        format!(
+            "{verb} {removed} ({freed}) from {place}. {left} stay, with {} {why}.\n",
+            text::count(swept.protected, noun)
+        )
     };
     let text = || {
         let shared = cache.iter().map(|cache| line(cache, "item", "the download cache", "pinned here or in use"));

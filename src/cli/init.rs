@@ -41,7 +41,11 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
         Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => String::new(),
         read => read.context(|| format!("cannot read {}", ignore_file.display()))?,
     };
-    let missing: String = IGNORED.iter().filter(|rule| ignored.lines().all(|line| line != **rule)).map(|rule| format!("{rule}\n")).collect();
+    let missing: String = IGNORED
+        .iter()
+        .filter(|rule| ignored.lines().all(|line| line != **rule))
+        .map(|rule| format!("{rule}\n"))
+        .collect();
     if !missing.is_empty() {
         let ending = if ignored.is_empty() || ignored.ends_with('\n') { "" } else { "\n" };
         written.push((".gitignore", format!("{ignored}{ending}{missing}")));
@@ -53,7 +57,11 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
     let text = || {
         let mut text: String = names(&written).iter().map(|path| format!("wrote {path}\n")).collect();
         text.extend(names(&kept).iter().map(|path| format!("kept your {path}\n")));
-        let enter = if root == PathBuf::from(".") { String::new() } else { format!("  cd {}\n", text::shell_word(&root.to_string_lossy())) };
+        let enter = if root == PathBuf::from(".") {
+            String::new()
+        } else {
+            format!("  cd {}\n", text::shell_word(&root.to_string_lossy()))
+        };
         text.extend(is_new.then(|| format!("\nNext:\n{enter}  boardrig run               # the example in recipes/\n  boardrig run quickstart    # two real models on two runtimes\n")));
         text
     };

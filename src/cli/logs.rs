@@ -18,14 +18,19 @@ pub struct Args {
 pub fn run(args: Args, context: &Context) -> Result<u8> {
     let state_dir = context.root()?.join(crate::recipe::STATE_DIR);
     // An id finds its log whatever has become of the recipe.
-    let ids = if log_path(&state_dir, &args.target).is_file() { vec![args.target.clone()] } else { ids(&args.target, context)? };
+    let ids = if log_path(&state_dir, &args.target).is_file() {
+        vec![args.target.clone()]
+    } else {
+        ids(&args.target, context)?
+    };
     let mut logs: Vec<(&String, PathBuf, String)> = Vec::new();
     for (id, path) in ids.iter().map(|id| (id, log_path(&state_dir, id))).filter(|(_, path)| path.is_file()) {
         let bytes = std::fs::read(&path).context(|| format!("cannot read {}", path.display()))?;
         logs.push((id, path, String::from_utf8_lossy(&bytes).into_owned()));
     }
     if logs.is_empty() {
-        return Err(Error::usage(format!("there is no log for {}", text::list(&ids))).help("it has not run here, or it printed nothing"));
+        return Err(Error::usage(format!("there is no log for {}", text::list(&ids)))
+            .help("it has not run here, or it printed nothing"));
     }
     let titled = |(id, _, log): &(&String, PathBuf, String)| match ids.len() {
         1 => log.clone(),

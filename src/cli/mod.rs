@@ -61,8 +61,12 @@ enum Command {
     Doctor(doctor::Args),
     Gc(gc::Args),
     /// Print the completion script for a shell
-    #[command(after_help = "Example:\n  boardrig completions bash > ~/.local/share/bash-completion/completions/boardrig")]
-    Completions { shell: clap_complete::Shell },
+    #[command(
+        after_help = "Example:\n  boardrig completions bash > ~/.local/share/bash-completion/completions/boardrig"
+    )]
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
 
 pub fn main() -> ExitCode {

@@ -28,10 +28,16 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
         let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
         steps.iter().for_each(|step| *counts.entry(step.action).or_default() += 1);
         let counts = text::list(counts.iter().map(|(action, count)| format!("{count} {action}")));
-        let row = |step: &Step| vec![step.action.to_owned(), plan.tasks[step.task].id.clone(), step.reason.clone().unwrap_or_default()];
+        let row = |step: &Step| {
+            vec![step.action.to_owned(), plan.tasks[step.task].id.clone(), step.reason.clone().unwrap_or_default()]
+        };
         match steps.is_empty() {
             true => "Nothing to do".to_owned(),
-            false => format!("{}\n{}: {counts}", table(&["action", "task", "why"], steps.iter().map(row)), text::count(steps.len(), "task")),
+            false => format!(
+                "{}\n{}: {counts}",
+                table(&["action", "task", "why"], steps.iter().map(row)),
+                text::count(steps.len(), "task")
+            ),
         }
     };
     context.output(|| json!({"tasks": steps.iter().map(object).collect::<Vec<_>>()}), listing);

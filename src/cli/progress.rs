@@ -34,7 +34,9 @@ impl<'a> Progress<'a> {
     pub fn show(&mut self, event: &Event) {
         match event {
             Event::Planned(tasks) => self.bar = start_bar(*tasks),
-            Event::Started(task, reason) if self.bar.is_some() => self.live.entry(*task).or_default().0.clone_from(reason),
+            Event::Started(task, reason) if self.bar.is_some() => {
+                self.live.entry(*task).or_default().0.clone_from(reason)
+            }
             Event::Started(task, reason) => self.line(style("building").cyan(), *task, &format!(": {reason}")),
             Event::Notice(task, notice) => self.notice(*task, notice),
             Event::Finished(task, outcome) => {
@@ -66,14 +68,23 @@ impl<'a> Progress<'a> {
         match (outcome.status, &outcome.error) {
             (Status::Cached | Status::Cancelled, _) => {}
             (Status::Built, _) => {
-                let reason = outcome.reason.as_ref().filter(|_| self.bar.is_some() || !self.plan.tasks[task].is_build());
-                self.line(word, task, &format!("{took}{}", reason.map(|reason| format!(": {reason}")).unwrap_or_default()));
+                let reason =
+                    outcome.reason.as_ref().filter(|_| self.bar.is_some() || !self.plan.tasks[task].is_build());
+                self.line(
+                    word,
+                    task,
+                    &format!("{took}{}", reason.map(|reason| format!(": {reason}")).unwrap_or_default()),
+                );
             }
             (Status::Failed | Status::LabError, Some(error)) => {
                 self.line(word, task, &took);
-                outcome.log_tail.iter().for_each(|line| self.say(&format!("{:>WORD$} {line}", style("|").dim().for_stderr())));
+                outcome
+                    .log_tail
+                    .iter()
+                    .for_each(|line| self.say(&format!("{:>WORD$} {line}", style("|").dim().for_stderr())));
                 let id = &self.plan.tasks[task].id;
-                let logs = (!outcome.log_tail.is_empty()).then(|| format!("see `boardrig logs {}`", text::shell_word(id)));
+                let logs =
+                    (!outcome.log_tail.is_empty()).then(|| format!("see `boardrig logs {}`", text::shell_word(id)));
                 self.say(&diagnostic::render(&Error { help: error.help.clone().or(logs), ..error.clone() }.during(id)));
             }
             (_, Some(error)) => self.line(word, task, &format!(": {error}")),

@@ -140,8 +140,10 @@ pub fn lock(args: LockArgs, context: &Context) -> Result<u8> {
 /// The id of the source or toolchain that a name on the command line stands for.
 fn pinned(project: &Project, written: &str) -> Result<String> {
     let reference = Reference::parse(written)?;
-    let kinds: Vec<Kind> =
-        [Kind::Source, Kind::Toolchain].into_iter().filter(|kind| reference.kind.is_none_or(|its| its == *kind)).collect();
+    let kinds: Vec<Kind> = [Kind::Source, Kind::Toolchain]
+        .into_iter()
+        .filter(|kind| reference.kind.is_none_or(|its| its == *kind))
+        .collect();
     if kinds.is_empty() {
         return Err(Error::usage(format!("`{written}` has no pin")).help("name a source or a toolchain"));
     }

@@ -31,12 +31,16 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
         planner.targets(&[crate::recipe::task_id(recipe.kind, &recipe.name, &reference.axes)]);
     }
     let plan = context.plan(planner, Vec::new())?;
-    let cells = plan.tasks.iter().filter(|task| task.is_target).map(|task| cell(&plan, task)).collect::<Result<Vec<_>>>()?;
+    let cells =
+        plan.tasks.iter().filter(|task| task.is_target).map(|task| cell(&plan, task)).collect::<Result<Vec<_>>>()?;
     let mut text = format!("# {}\n{}", recipe.name.span, yaml(&recipe.node)?);
     for cell in &cells {
         text += &format!("---\n{}", yaml(cell)?);
     }
-    context.output(|| json!({"id": recipe.id(), "file": recipe.name.span.file.name, "recipe": recipe.node, "tasks": cells}), || text);
+    context.output(
+        || json!({"id": recipe.id(), "file": recipe.name.span.file.name, "recipe": recipe.node, "tasks": cells}),
+        || text,
+    );
     Ok(0)
 }
 
@@ -65,7 +69,8 @@ fn list(project: &Project, context: &Context) {
     let mut recipes: Vec<&Recipe> = project.recipes().collect();
     recipes.sort_by_key(|recipe| recipe.is_own());
     let origin = |recipe: &Recipe| if recipe.is_own() { "project" } else { "catalog" };
-    let object = |recipe: &&Recipe| json!({"id": recipe.id(), "from": origin(recipe), "description": recipe.description()});
+    let object =
+        |recipe: &&Recipe| json!({"id": recipe.id(), "from": origin(recipe), "description": recipe.description()});
     let row = |recipe: &&Recipe| {
         let description = recipe.description().and_then(|text| text.lines().next()).unwrap_or_default();
         vec![recipe.id(), origin(recipe).to_owned(), console::truncate_str(description, 70, "…").into_owned()]

@@ -21,7 +21,8 @@ const MAX_LISTED: usize = 20;
 const SCORES: [&str; 3] = ["top1", "map", "output_cosine"];
 
 pub fn json(plan: &Plan, summary: &Summary) -> Value {
-    let tasks: Vec<Value> = summary.outcomes.iter().map(|(task, outcome)| task_json(&plan.tasks[*task], outcome)).collect();
+    let tasks: Vec<Value> =
+        summary.outcomes.iter().map(|(task, outcome)| task_json(&plan.tasks[*task], outcome)).collect();
     let errors: Vec<Value> = summary.errors.iter().map(diagnostic::json).collect();
     let mut document = json!({"run": summary.run, "exit": summary.exit, "tasks": null, "errors": errors, "reports": summary.reports, "lock_changes": summary.lock_changes});
     document["tasks"] = Value::Array(tasks);
@@ -30,7 +31,10 @@ pub fn json(plan: &Plan, summary: &Summary) -> Value {
 
 fn task_json(task: &Task, outcome: &Outcome) -> Value {
     let cell = outcome.measurement.as_ref();
-    let outputs = outcome.outputs.iter().map(|output| (output.name.clone(), json!({"path": output.path, "sha256": output.sha256})));
+    let outputs = outcome
+        .outputs
+        .iter()
+        .map(|output| (output.name.clone(), json!({"path": output.path, "sha256": output.sha256})));
     let metrics = cell.map_or(&outcome.metrics, |cell| &cell.metrics);
     let gates = outcome.unmet.join("; ");
     let error = outcome.error.as_ref().map(|error| &error.message).or(Some(&gates).filter(|gates| !gates.is_empty()));
@@ -77,34 +81,60 @@ pub fn text(project: &Project, plan: &Plan, summary: &Summary, mode: Mode) -> St
     let outcomes = || summary.outcomes.iter().map(|(task, outcome)| (&plan.tasks[*task], outcome));
     let shown = |path: &Path| from_here(&project.root.join(path));
     let mut benchmarks: IndexMap<&str, Vec<(&Task, &Outcome)>> = IndexMap::new();
-    outcomes().filter(|(task, _)| task.is_cell()).for_each(|cell| benchmarks.entry(&cell.0.recipe.name).or_default().push(cell));
+    outcomes()
+        .filter(|(task, _)| task.is_cell())
+        .for_each(|cell| benchmarks.entry(&cell.0.recipe.name).or_default().push(cell));
     let mut parts: Vec<String> = benchmarks.iter().map(|(name, cells)| cell_table(name, cells)).collect();
     match mode {
-        Mode::Lock if summary.lock_changes.is_empty() && summary.exit == 0 => parts.push("boardrig.lock is up to date\n".to_owned()),
+        Mode::Lock if summary.lock_changes.is_empty() && summary.exit == 0 => {
+            parts.push("boardrig.lock is up to date\n".to_owned())
+        }
         Mode::Lock => parts.push(summary.lock_changes.iter().map(|change| format!("{change}\n")).collect()),
         Mode::Verify => {
             let rebuilt = outcomes().filter(|(task, outcome)| task.is_build() && outcome.is_good());
-            parts.push(listed(rebuilt.filter_map(|(task, outcome)| Some(format!("{}: {}", task.id, outcome.reason.as_ref()?)))));
+            parts.push(listed(
+                rebuilt.filter_map(|(task, outcome)| Some(format!("{}: {}", task.id, outcome.reason.as_ref()?))),
+            ));
         }
         Mode::Run => {
-            let targets = outcomes().filter(|(task, outcome)| task.is_target && outcome.is_good() && task.recipe.kind != Kind::Toolchain);
-            parts.push(listed(targets.flat_map(|(_, outcome)| &outcome.outputs).filter_map(|output| output.path.as_deref()).map(shown)));
+            let targets = outcomes()
+                .filter(|(task, outcome)| task.is_target && outcome.is_good() && task.recipe.kind != Kind::Toolchain);
+            parts.push(listed(
+                targets
+                    .flat_map(|(_, outcome)| &outcome.outputs)
+                    .filter_map(|output| output.path.as_deref())
+                    .map(shown),
+            ));
         }
     }
     let problems = outcomes().filter(|(_, outcome)| outcome.class.is_some()).map(|(task, outcome)| {
-        let why: Vec<&str> = outcome.error.iter().map(|error| &error.message).chain(&outcome.unmet).filter_map(|why| why.lines().next()).collect();
+        let why: Vec<&str> = outcome
+            .error
+            .iter()
+            .map(|error| &error.message)
+            .chain(&outcome.unmet)
+            .filter_map(|why| why.lines().next())
+            .collect();
         format!("{} {}: {}", style("✗").red(), task.id, why.join("; "))
     });
     parts.push(listed(problems));
     let mut last = tally(summary);
     for (index, report) in summary.reports.iter().enumerate().filter(|(index, _)| *index == 0) {
         let others = summary.reports.len() - index - 1;
-        let beside = if others == 0 { String::new() } else { format!(" (and {} beside it)", text::count(others, "other format")) };
+        let beside = if others == 0 {
+            String::new()
+        } else {
+            format!(" (and {} beside it)", text::count(others, "other format"))
+        };
         let _ = writeln!(last, "Report: {}{beside}", style(shown(report)).bold());
     }
     parts.push(last);
     parts.retain(|part| !part.is_empty());
-    let gap = if outcomes().any(|(_, outcome)| outcome.status != Status::Cached) && console::user_attended() { "\n" } else { "" };
+    let gap = if outcomes().any(|(_, outcome)| outcome.status != Status::Cached) && console::user_attended() {
+        "\n"
+    } else {
+        ""
+    };
     format!("{gap}{}", parts.join("\n"))
 }
 
@@ -117,7 +147,8 @@ fn listed(mut lines: impl Iterator<Item = String>) -> String {
 }
 
 fn from_here(path: &Path) -> String {
-    static HERE: std::sync::LazyLock<std::path::PathBuf> = std::sync::LazyLock::new(|| std::env::current_dir().unwrap_or_default());
+    static HERE: std::sync::LazyLock<std::path::PathBuf> =
+        std::sync::LazyLock::new(|| std::env::current_dir().unwrap_or_default());
     path.strip_prefix(&*HERE).unwrap_or(path).display().to_string()
 }
 
@@ -150,14 +181,23 @@ fn cell_table(benchmark: &str, cells: &[(&Task, &Outcome)]) -> String {
     let row = |(task, outcome): &(&Task, &Outcome)| {
         let cell = outcome.measurement.as_ref();
         let device = cell.and_then(|cell| cell.board.as_ref());
-        let value = |axis: &&str| device.filter(|_| *axis == "board").or(task.axes.get(*axis)).cloned().unwrap_or_default();
+        let value =
+            |axis: &&str| device.filter(|_| *axis == "board").or(task.axes.get(*axis)).cloned().unwrap_or_default();
         let figure = |name: &&str| cell.and_then(|cell| cell.metrics.get(*name)).map(figure).unwrap_or_default();
-        let notes = outcome.flags.iter().map(|flag| flag.name()).chain((!outcome.unmet.is_empty()).then(|| "gate failed".to_owned()));
+        let notes = outcome
+            .flags
+            .iter()
+            .map(|flag| flag.name())
+            .chain((!outcome.unmet.is_empty()).then(|| "gate failed".to_owned()));
         let status = std::iter::once(styled(outcome).to_string()).chain(notes).collect::<Vec<_>>().join(", ");
         axes.iter().map(value).chain(metrics.iter().map(figure)).chain([status]).collect()
     };
     let header = [&axes[..], &metrics[..], &["status"]].concat();
-    format!("{}\n{}", style(format!("benchmark/{benchmark}")).bold().underlined(), table(&header, cells.iter().map(row)))
+    format!(
+        "{}\n{}",
+        style(format!("benchmark/{benchmark}")).bold().underlined(),
+        table(&header, cells.iter().map(row))
+    )
 }
 
 /// `latency_ms`, or else the first metric that the benchmark's own command gave.
@@ -167,7 +207,8 @@ fn main_metric(cell: &Measurement) -> Option<&str> {
 }
 
 fn figure(metric: &Metric) -> String {
-    let bare = |value: f64| if judge::is_score(metric) { format!("{:.1}%", value * 100.0) } else { text::number(value) };
+    let bare =
+        |value: f64| if judge::is_score(metric) { format!("{:.1}%", value * 100.0) } else { text::number(value) };
     let interval = metric.low.zip(metric.high).filter(|_| !metric.invocations.is_empty());
     let mut text = bare(metric.value);
     text.extend(interval.map(|(low, high)| style(format!(" [{}, {}]", bare(low), bare(high))).dim().to_string()));

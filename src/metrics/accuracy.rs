@@ -33,12 +33,19 @@ impl Tensor {
 /// float model and, given labels, `top1`, `top5` and the float model's own `float_top1`.
 pub fn score(outputs: &[Tensor], float: &[Tensor], labels: Option<&[i64]>) -> Result<Vec<(&'static str, Estimate)>> {
     if outputs.len() != float.len() {
-        return Err(Error::failed(format!("the model gave {} outputs, and the float model {}", outputs.len(), float.len())));
+        return Err(Error::failed(format!(
+            "the model gave {} outputs, and the float model {}",
+            outputs.len(),
+            float.len()
+        )));
     }
     let mut cosines = Vec::new();
     for (index, (output, float)) in outputs.iter().zip(float).enumerate() {
         if output.samples() != float.samples() || output.values.len() != float.values.len() || float.values.is_empty() {
-            return Err(Error::failed(format!("output {index} has shape {:?}, and the float model's {:?}", output.shape, float.shape)));
+            return Err(Error::failed(format!(
+                "output {index} has shape {:?}, and the float model's {:?}",
+                output.shape, float.shape
+            )));
         }
         if !output.values.iter().chain(&float.values).all(|value| value.is_finite()) {
             return Err(Error::failed(format!("output {index} holds NaN or infinity")));
@@ -57,7 +64,8 @@ pub fn score(outputs: &[Tensor], float: &[Tensor], labels: Option<&[i64]>) -> Re
     scores.push(("agreement", share(output, &float.rows().map(best).collect::<Vec<_>>(), 1)));
     if let Some(labels) = labels {
         let width = float.values.len() / n;
-        let classes: Option<Vec<usize>> = labels.iter().map(|label| usize::try_from(*label).ok().filter(|class| *class < width)).collect();
+        let classes: Option<Vec<usize>> =
+            labels.iter().map(|label| usize::try_from(*label).ok().filter(|class| *class < width)).collect();
         let classes = classes.filter(|classes| classes.len() == n).ok_or_else(|| {
             Error::failed(format!("the labels do not fit: {n} numbers from 0 to {} are needed", width - 1))
         })?;
@@ -76,7 +84,11 @@ fn cosine(a: &[f32], b: &[f32]) -> f64 {
 
 /// How many classes come before this one. Of equal scores the earlier class wins, as with `argmax`.
 fn rank(scores: &[f32], class: usize) -> usize {
-    scores.iter().enumerate().filter(|(other, score)| **score > scores[class] || **score == scores[class] && *other < class).count()
+    scores
+        .iter()
+        .enumerate()
+        .filter(|(other, score)| **score > scores[class] || **score == scores[class] && *other < class)
+        .count()
 }
 
 fn best(scores: &[f32]) -> usize {

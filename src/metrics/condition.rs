@@ -33,16 +33,28 @@ impl Condition {
             let bound = number.trim().parse().ok().filter(|bound: &f64| bound.is_finite())?;
             let unit = Some(rest[number.len()..].to_owned()).filter(|unit| !unit.is_empty());
             let is_name = !metric.is_empty() && !metric.contains(char::is_whitespace);
-            is_name.then(|| Condition { metric: metric.to_owned(), passes, bound, unit, written: written.trim().to_owned() })
+            is_name.then(|| Condition {
+                metric: metric.to_owned(),
+                passes,
+                bound,
+                unit,
+                written: written.trim().to_owned(),
+            })
         };
         parse().ok_or_else(|| {
-            written.error(format!("`{}` is not a condition", written.value))
+            written
+                .error(format!("`{}` is not a condition", written.value))
                 .help("write a metric, one of < <= == != >= >, and a number, like `top1 >= 0.85`")
         })
     }
 
     /// Why the condition does not hold for all these values of its metric, if it does not. No value is a failure too.
-    pub fn unmet<'a>(&self, values: &[f64], unit: Option<&str>, known: impl Iterator<Item = &'a String>) -> Option<String> {
+    pub fn unmet<'a>(
+        &self,
+        values: &[f64],
+        unit: Option<&str>,
+        known: impl Iterator<Item = &'a String>,
+    ) -> Option<String> {
         let failure = |why: String| Some(format!("`{}` is not met: {why}", self.written));
         if values.is_empty() {
             return failure(format!("there is no metric {} ({})", self.metric, text::suggest(&self.metric, known)));
@@ -53,7 +65,8 @@ impl Condition {
             (Some(from), to) => to.and_then(|to| units::convert(self.bound, from, to)),
         };
         let Some(bound) = bound else { return failure(format!("{} is not measured in such a unit", self.metric)) };
-        let passes = |value: &f64| value.partial_cmp(&bound).is_some_and(|order| self.passes[(order as i8 + 1) as usize]);
+        let passes =
+            |value: &f64| value.partial_cmp(&bound).is_some_and(|order| self.passes[(order as i8 + 1) as usize]);
         let value = *values.iter().find(|value| !passes(value))?;
         // Rounding must not make a failing value look like a passing one.
         let short = Some(text::number(value)).filter(|short| !short.parse().is_ok_and(|shown| passes(&shown)));

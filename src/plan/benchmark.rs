@@ -26,7 +26,11 @@ impl<'p> Planner<'p> {
             }
             let backends = self.backends_for(recipe, benchmark, &entry)?;
             for (model, _) in &models {
-                outer.extend(backends.iter().map(|backend| cell.clone().with("model", &model.name).with("backend", &backend.name)));
+                outer.extend(
+                    backends
+                        .iter()
+                        .map(|backend| cell.clone().with("model", &model.name).with("backend", &backend.name)),
+                );
             }
         }
         let mut seen = BTreeSet::new();
@@ -46,7 +50,11 @@ impl<'p> Planner<'p> {
     /// The entries of `boards:`. Under `--board`, the chosen boards stand in for `local` if no entry covers them.
     fn entries(&mut self, recipe: &Recipe, benchmark: &Benchmark) -> Planned<Vec<BoardEntry>> {
         let named = |name: &str| Text { value: name.to_owned(), span: recipe.name.span.clone() };
-        let names = if benchmark.boards.is_empty() && !recipe.damaged { vec![named("local")] } else { benchmark.boards.clone() };
+        let names = if benchmark.boards.is_empty() && !recipe.damaged {
+            vec![named("local")]
+        } else {
+            benchmark.boards.clone()
+        };
         let mut entries: Vec<BoardEntry> = all(names.iter().map(|name| self.board_entry(name, &benchmark.labels)))?;
         let covered = entries.iter().flat_map(|entry| &entry.devices).any(|device| self.is_chosen(device));
         if !covered && entries.iter().any(|entry| entry.name == "local") {
@@ -65,7 +73,9 @@ impl<'p> Planner<'p> {
     }
 
     fn backends_for(&mut self, recipe: &Recipe, benchmark: &Benchmark, entry: &BoardEntry) -> Planned<Vec<&'p Recipe>> {
-        let mut find = |names: &[Text]| -> Planned<Vec<&'p Recipe>> { all(names.iter().map(|name| Ok(self.named::<Backend>(name)?.0))) };
+        let mut find = |names: &[Text]| -> Planned<Vec<&'p Recipe>> {
+            all(names.iter().map(|name| Ok(self.named::<Backend>(name)?.0)))
+        };
         let (asked, mut offered) = (find(&benchmark.backends)?, find(&entry.board_type.backends)?);
         if offered.is_empty() {
             offered = if asked.is_empty() { self.portable_backends() } else { asked.clone() };
@@ -82,11 +92,17 @@ impl<'p> Planner<'p> {
     fn with_defaults(&self, mut cell: Cell) -> Vec<Cell> {
         let find = |kind: Kind| self.project.get(kind, cell.get(kind.name())?);
         let (Some(model), Some(backend)) = (find(Kind::Model), find(Kind::Backend)) else { return vec![cell] };
-        if let (None, Some(default)) = (cell.get("precision"), Backend::of(backend).and_then(|backend| backend.precisions.first())) {
+        if let (None, Some(default)) =
+            (cell.get("precision"), Backend::of(backend).and_then(|backend| backend.precisions.first()))
+        {
             cell = cell.with("precision", default);
         }
         let open = Model::of(model).filter(|_| cell.get("variant").is_none());
-        let cells: Vec<Cell> = open.iter().flat_map(|model| variants(model, &backend.name)).map(|name| cell.clone().with("variant", name)).collect();
+        let cells: Vec<Cell> = open
+            .iter()
+            .flat_map(|model| variants(model, &backend.name))
+            .map(|name| cell.clone().with("variant", name))
+            .collect();
         if cells.is_empty() { vec![cell] } else { cells }
     }
 
@@ -95,13 +111,22 @@ impl<'p> Planner<'p> {
         for (axis, names) in benchmark.require.iter().flat_map(|requirement| requirement.limits()) {
             let known: BTreeSet<&str> = cells.iter().filter_map(|cell| cell.get(axis)).collect();
             for name in names.iter().filter(|name| !known.contains(name.as_str())) {
-                self.report(name.error(format!("this benchmark has no {axis} `{}`", name.value)).help(text::suggest(name, &known)));
+                self.report(
+                    name.error(format!("this benchmark has no {axis} `{}`", name.value))
+                        .help(text::suggest(name, &known)),
+                );
             }
         }
     }
 
-    pub(super) fn lower_benchmark(&mut self, recipe: &'p Recipe, benchmark: &'p Arc<Benchmark>, cell: &Cell) -> Planned<Work> {
-        let axis = |name: &str| cell.get(name).map(|value| Text { value: value.to_owned(), span: recipe.name.span.clone() });
+    pub(super) fn lower_benchmark(
+        &mut self,
+        recipe: &'p Recipe,
+        benchmark: &'p Arc<Benchmark>,
+        cell: &Cell,
+    ) -> Planned<Work> {
+        let axis =
+            |name: &str| cell.get(name).map(|value| Text { value: value.to_owned(), span: recipe.name.span.clone() });
         let entry = self.board_entry(&axis("board").ok_or(super::planner::Reported)?, &benchmark.labels)?;
         let require = self.conditions(&benchmark.require, cell);
         let mut needs = needs_of(&benchmark.needs, recipe.id());
@@ -118,7 +143,8 @@ impl<'p> Planner<'p> {
                 if let Some(reason) = refusal(owner, model, backend, cell) {
                     return Ok(Work::Unsupported(reason));
                 }
-                let toolchain = backend.toolchain.as_ref().map(|name| format!(" (toolchain {})", name.value)).unwrap_or_default();
+                let toolchain =
+                    backend.toolchain.as_ref().map(|name| format!(" (toolchain {})", name.value)).unwrap_or_default();
                 needs.extend(needs_of(&backend.needs, format!("backend {}{toolchain}", setting.recipe.name.value)));
                 setting.scope = entry.add_to(setting.scope);
                 let (time, scoring) = self.model_commands(benchmark, (owner, model), backend, setting)?;
@@ -129,7 +155,15 @@ impl<'p> Planner<'p> {
             self.try_out(&time.script.sibling(script), recipe)?;
         }
         let warmup = benchmark.warmup.or(warmup).unwrap_or(0);
-        let measure = Measure { benchmark: benchmark.clone(), boards: entry.devices, needs, time, warmup, require: require?, model };
+        let measure = Measure {
+            benchmark: benchmark.clone(),
+            boards: entry.devices,
+            needs,
+            time,
+            warmup,
+            require: require?,
+            model,
+        };
         Ok(Work::Measure(Box::new(measure)))
     }
 
@@ -145,17 +179,29 @@ impl<'p> Planner<'p> {
             (None, Some(samples)) => (Some(&samples.dataset), samples.count),
             (None, None) => (None, None),
         };
-        let labelled = dataset.map(|name| self.named::<Dataset>(name)).transpose()?.is_some_and(|(_, dataset)| dataset.labels.is_some());
+        let labelled = dataset
+            .map(|name| self.named::<Dataset>(name))
+            .transpose()?
+            .is_some_and(|(_, dataset)| dataset.labels.is_some());
         let metric = benchmark.accuracy.as_ref().and_then(|accuracy| accuracy.metric.as_ref());
-        if let Some(metric) = metric.filter(|metric| !(UNLABELLED.contains(&metric.as_str()) || labelled && LABELLED.contains(&metric.as_str()))) {
-            let help = if LABELLED.contains(&metric.as_str()) { "give the dataset `labels`".to_owned() } else { text::suggest(metric, LABELLED.iter().chain(&UNLABELLED)) };
+        if let Some(metric) = metric.filter(|metric| {
+            !(UNLABELLED.contains(&metric.as_str()) || labelled && LABELLED.contains(&metric.as_str()))
+        }) {
+            let help = if LABELLED.contains(&metric.as_str()) {
+                "give the dataset `labels`".to_owned()
+            } else {
+                text::suggest(metric, LABELLED.iter().chain(&UNLABELLED))
+            };
             return Err(self.report(metric.error(format!("this dataset cannot give `{}`", metric.value)).help(help)));
         }
         let (cell, scored) = (setting.cell.clone(), sample_axes(dataset, count));
         let (conversion, samples) = (self.conversion(owner, &cell), self.stage(owner, "samples", &scored, &cell));
         let one_sample = self.stage(owner, "samples", &sample_axes(dataset, Some(NonZeroU32::MIN)), &cell);
         setting.inputs.insert("converted".to_owned(), Input::of(conversion));
-        let time = backend.time.as_ref().ok_or_else(|| self.missing(setting.recipe, "time", "add the command that times a model on the board"))?;
+        let time = backend
+            .time
+            .as_ref()
+            .ok_or_else(|| self.missing(setting.recipe, "time", "add the command that times a model on the board"))?;
         let mut on_board = |runner: &Runner, samples| {
             let mut setting = setting.clone();
             setting.inputs.insert("samples".to_owned(), Input::of(samples));
@@ -165,18 +211,39 @@ impl<'p> Planner<'p> {
             (written.params, written.env, written.timeout) = (&params, &env, benchmark.timeout.or(runner.timeout));
             self.command(&written, setting)
         };
-        let (time, infer) = (on_board(time, one_sample)?, backend.infer.as_ref().map(|infer| on_board(infer, samples)).transpose()?);
+        let (time, infer) =
+            (on_board(time, one_sample)?, backend.infer.as_ref().map(|infer| on_board(infer, samples)).transpose()?);
         let outputs = match (infer, &backend.simulate) {
             (Some(infer), _) => Inference::OnBoard(infer),
             (None, Some(_)) => Inference::Simulated(self.stage(owner, "simulate", &scored, &cell)),
-            (None, None) => return Err(self.missing(setting.recipe, "infer", "add `infer` or `simulate`, so that the converted model can be scored")),
+            (None, None) => {
+                return Err(self.missing(
+                    setting.recipe,
+                    "infer",
+                    "add `infer` or `simulate`, so that the converted model can be scored",
+                ));
+            }
         };
         let (dataset, metric) = (dataset.map(|name| name.value.clone()), metric.map(|name| name.value.clone()));
         let shape = model.input.shape.iter().map(u32::to_string).collect::<Vec<_>>().join("x");
-        Ok((time, Scoring { conversion, samples, shape, float: self.stage(owner, "float", &scored, &cell), outputs, dataset, metric }))
+        Ok((
+            time,
+            Scoring {
+                conversion,
+                samples,
+                shape,
+                float: self.stage(owner, "float", &scored, &cell),
+                outputs,
+                dataset,
+                metric,
+            },
+        ))
     }
 }
 
 fn needs_of(versions: &BTreeMap<String, Text>, by: String) -> Vec<Need> {
-    versions.iter().map(|(probe, version)| Need { probe: probe.clone(), version: version.clone(), by: by.clone() }).collect()
+    versions
+        .iter()
+        .map(|(probe, version)| Need { probe: probe.clone(), version: version.clone(), by: by.clone() })
+        .collect()
 }

@@ -33,14 +33,18 @@ impl<'p> Planner<'p> {
             let device = self.device(recipe)?;
             (device.board_type.clone(), vec![device])
         } else {
-            let is_of_type = |board: &&Recipe| Board::of(board).and_then(|board| board.board_type.as_deref()) == Some(&recipe.name.value);
-            let devices: Vec<_> = all(self.project.of_kind(Kind::Board).filter(is_of_type).map(|board| self.device(board)))?;
+            let is_of_type = |board: &&Recipe| {
+                Board::of(board).and_then(|board| board.board_type.as_deref()) == Some(&recipe.name.value)
+            };
+            let devices: Vec<_> =
+                all(self.project.of_kind(Kind::Board).filter(is_of_type).map(|board| self.device(board)))?;
             (BoardType::of(recipe).ok_or(Reported)?.clone(), devices)
         };
         devices.retain(|device| labels.iter().all(|label| device.board.labels.contains(label)));
         if devices.is_empty() {
             let labelled = if labels.is_empty() { "" } else { " with the labels asked for" };
-            self.warnings.push(format!("{}: there is no board for `{bare}`{labelled}, so nothing can run on it", name.span));
+            self.warnings
+                .push(format!("{}: there is no board for `{bare}`{labelled}, so nothing can run on it", name.span));
         }
         if devices.iter().any(|device| self.is_chosen(device)) {
             devices.retain(|device| self.is_chosen(device));

@@ -30,7 +30,13 @@ pub(super) struct Selection {
 
 impl<'p> Planner<'p> {
     /// The cells that have the `stated` values, and the `consumer`'s values on any other axis that both have.
-    pub(super) fn select(&mut self, recipe: &'p Recipe, stated: &Axes, consumer: &Cell, at: Option<&Span>) -> Planned<Selection> {
+    pub(super) fn select(
+        &mut self,
+        recipe: &'p Recipe,
+        stated: &Axes,
+        consumer: &Cell,
+        at: Option<&Span>,
+    ) -> Planned<Selection> {
         let mut wanted = consumer.axes();
         wanted.extend(stated.clone());
         let cells = match recipe.kind {
@@ -39,7 +45,9 @@ impl<'p> Planner<'p> {
         };
         wanted.retain(|axis, _| cells.axes.contains(axis) || stated.contains_key(axis));
         let exact = cells.by_axes.get(&wanted).filter(|_| wanted.len() == cells.axes.len());
-        let agrees = |cell: &&Cell| cell.has(stated) && wanted.iter().all(|(axis, value)| cell.get(axis).is_none_or(|own| own == value));
+        let agrees = |cell: &&Cell| {
+            cell.has(stated) && wanted.iter().all(|(axis, value)| cell.get(axis).is_none_or(|own| own == value))
+        };
         let found: Vec<Cell> = match exact {
             Some(index) => vec![cells.all[*index].clone()],
             None => cells.all.iter().filter(agrees).cloned().collect(),
@@ -70,7 +78,9 @@ fn no_such_cell(recipe: &Recipe, cells: &Cells, wanted: &Axes) -> Error {
         let values: BTreeSet<&str> = cells.all.iter().filter_map(|cell| cell.get(axis)).collect();
         match values.contains(value.as_str()) {
             true => None,
-            false if values.is_empty() => Some(format!("it has no axis `{axis}`; {}", text::suggest(axis, &cells.axes))),
+            false if values.is_empty() => {
+                Some(format!("it has no axis `{axis}`; {}", text::suggest(axis, &cells.axes)))
+            }
             false => Some(format!("`{axis}` has no value `{value}`; {}", text::suggest(value, values))),
         }
     };

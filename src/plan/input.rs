@@ -75,7 +75,8 @@ impl<'p> Planner<'p> {
         }
         let (recipe, Reference { axes, file, .. }) = self.note(self.producer(written))?;
         let selection = self.select(recipe, &axes, consumer, Some(&written.span))?;
-        let cells: Vec<_> = selection.cells.iter().map(|cell| (cell_folder(&cell.axes()), self.want(recipe, cell))).collect();
+        let cells: Vec<_> =
+            selection.cells.iter().map(|cell| (cell_folder(&cell.axes()), self.want(recipe, cell))).collect();
         if let Some(file) = &file {
             self.selections.extend(cells.iter().map(|(_, task)| (*task, file.clone(), Some(written.span.clone()))));
         }

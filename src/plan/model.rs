@@ -25,19 +25,32 @@ pub(super) fn sample_axes(dataset: Option<&Text>, count: Option<std::num::NonZer
 }
 
 pub(super) fn only(cell: &Cell, axes: &[&str]) -> Cell {
-    Cell(cell.0.iter().filter(|(axis, _)| axes.contains(&axis.as_str())).map(|(axis, value)| (axis.clone(), (&*value.text).into())).collect())
+    Cell(
+        cell.0
+            .iter()
+            .filter(|(axis, _)| axes.contains(&axis.as_str()))
+            .map(|(axis, value)| (axis.clone(), (&*value.text).into()))
+            .collect(),
+    )
 }
 
 /// The variants worth converting for a backend: not those that only change other backends' options.
 pub(super) fn variants<'a>(model: &'a Model, backend: &'a str) -> impl Iterator<Item = &'a String> {
-    model.variants.iter().filter(move |(_, options)| options.is_empty() || options.contains_key(backend)).map(|(name, _)| name)
+    model
+        .variants
+        .iter()
+        .filter(move |(_, options)| options.is_empty() || options.contains_key(backend))
+        .map(|(name, _)| name)
 }
 
 /// Why a backend cannot take this cell, if it cannot.
 pub(super) fn refusal(recipe: &Recipe, model: &Model, backend: &Backend, cell: &Cell) -> Option<String> {
     let (name, precision) = (cell.get("backend")?, cell.get("precision")?);
     if !backend.precisions.iter().any(|known| known == precision) {
-        return Some(format!("backend {name} has no {precision}, only {}", crate::base::text::list(&backend.precisions)));
+        return Some(format!(
+            "backend {name} has no {precision}, only {}",
+            crate::base::text::list(&backend.precisions)
+        ));
     }
     let variant = cell.get("variant").filter(|variant| !model.variants.contains_key(*variant))?;
     Some(format!("{} has no variant {variant}", recipe.id()))
@@ -71,7 +84,10 @@ impl<'p> Planner<'p> {
     }
 
     pub(super) fn portable_backends(&self) -> Vec<&'p Recipe> {
-        self.project.of_kind(Kind::Backend).filter(|recipe| Backend::of(recipe).is_some_and(|backend| backend.portable)).collect()
+        self.project
+            .of_kind(Kind::Backend)
+            .filter(|recipe| Backend::of(recipe).is_some_and(|backend| backend.portable))
+            .collect()
     }
 
     pub(super) fn conversion(&mut self, model: &'p Recipe, cell: &Cell) -> TaskIndex {
@@ -86,14 +102,22 @@ impl<'p> Planner<'p> {
     }
 
     /// What every stage of a backend is given.
-    pub(super) fn backend_setting(&mut self, recipe: &'p Recipe, model: &Model, cell: &Cell) -> Planned<(&'p Backend, Setting<'p>)> {
+    pub(super) fn backend_setting(
+        &mut self,
+        recipe: &'p Recipe,
+        model: &Model,
+        cell: &Cell,
+    ) -> Planned<(&'p Backend, Setting<'p>)> {
         let name = cell.get("backend").unwrap_or(FLOAT_BACKEND);
-        let (owner, backend) = self.named::<Backend>(&Text { value: name.to_owned(), span: recipe.name.span.clone() })?;
+        let (owner, backend) =
+            self.named::<Backend>(&Text { value: name.to_owned(), span: recipe.name.span.clone() })?;
         let of_variant = cell.get("variant").and_then(|variant| model.variants.get(variant)?.get(name));
-        let options = model.options.get(name).into_iter().chain(of_variant).cloned().reduce(|base: Node, over| over.over(&base));
+        let options =
+            model.options.get(name).into_iter().chain(of_variant).cloned().reduce(|base: Node, over| over.over(&base));
         let mut setting = Setting::new(owner, cell);
         let options = options.filter(|options| !options.is_null()).map_or(json!({}), |options| json!(options));
-        setting.scope = setting.scope.with("model", json!({"name": recipe.name, "input": model.input})).with("options", options);
+        setting.scope =
+            setting.scope.with("model", json!({"name": recipe.name, "input": model.input})).with("options", options);
         setting.params = backend.params.clone();
         setting.toolchain = backend.toolchain.as_ref();
         Ok((backend, setting))
@@ -117,7 +141,8 @@ impl<'p> Planner<'p> {
         }
         if backend.calibrated.iter().any(|precision| cell.get("precision") == Some(precision)) {
             let help = "a quantised conversion needs it: add `calibration: {dataset: NAME, count: 100}`";
-            let Samples { dataset, count } = model.calibration.as_ref().ok_or_else(|| self.missing(recipe, "calibration", help))?;
+            let Samples { dataset, count } =
+                model.calibration.as_ref().ok_or_else(|| self.missing(recipe, "calibration", help))?;
             self.named::<Dataset>(dataset)?;
             give("calibration", Input::of(self.stage(recipe, "samples", &sample_axes(Some(dataset), *count), cell)));
         }
@@ -140,7 +165,8 @@ impl<'p> Planner<'p> {
     fn add_dataset(&mut self, model: &Recipe, setting: &mut Setting<'p>) -> Planned<()> {
         let mut described = json!({"format": "random", "count": setting.cell.get("count")});
         if let Some(name) = setting.cell.get("dataset") {
-            let (recipe, dataset) = self.named::<Dataset>(&Text { value: name.to_owned(), span: model.name.span.clone() })?;
+            let (recipe, dataset) =
+                self.named::<Dataset>(&Text { value: name.to_owned(), span: model.name.span.clone() })?;
             described["format"] = json!(dataset.format);
             setting.inputs.insert("dataset".to_owned(), Input::of(self.want(recipe, &Cell::default())));
         }

@@ -26,7 +26,9 @@ pub(super) fn topological(tasks: &[Task], errors: &mut Vec<Error>) -> Vec<TaskIn
                     marks[need] = Mark::Open;
                     path.push((need, tasks[need].needs.iter()));
                 }
-                Some((need, Mark::Open)) if !in_cycle.iter().any(|recipe| std::ptr::eq(*recipe, tasks[need].recipe)) => {
+                Some((need, Mark::Open))
+                    if !in_cycle.iter().any(|recipe| std::ptr::eq(*recipe, tasks[need].recipe)) =>
+                {
                     let members = path.iter().map(|(task, _)| *task).skip_while(|task| *task != need).chain([need]);
                     let ids: Vec<&str> = members.map(|task| tasks[task].id.as_str()).collect();
                     let error = tasks[need].recipe.name.error(format!("inputs go in a cycle: {}", ids.join(" → ")));

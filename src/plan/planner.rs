@@ -61,7 +61,8 @@ impl<'p> Planner<'p> {
     pub fn finish(mut self, errors: &mut Vec<Error>) -> Plan<'p> {
         while let Some((index, cell)) = self.pending.pop_front() {
             if self.tasks.len() > MAX_TASKS {
-                self.errors.push(Error::usage(format!("there are more than {MAX_TASKS} tasks")).help("name fewer targets"));
+                self.errors
+                    .push(Error::usage(format!("there are more than {MAX_TASKS} tasks")).help("name fewer targets"));
                 break;
             }
             if let Ok(work) = self.lower(self.tasks[index].recipe, &cell) {
@@ -80,7 +81,9 @@ impl<'p> Planner<'p> {
     fn lower(&mut self, recipe: &'p Recipe, cell: &Cell) -> Planned<Work> {
         match recipe.body.as_ref().ok_or(Reported)? {
             Body::Source(source) => Ok(Work::Fetch(source.clone())),
-            Body::Toolchain(toolchain) => Ok(Work::Toolchain(toolchain.clone(), self.bind_all(&toolchain.inputs(), cell)?)),
+            Body::Toolchain(toolchain) => {
+                Ok(Work::Toolchain(toolchain.clone(), self.bind_all(&toolchain.inputs(), cell)?))
+            }
             Body::Image(image) => Ok(Work::Image(image.clone(), self.bind_all(&image.inputs(), cell)?)),
             Body::Dataset(dataset) => {
                 let named = [("samples", Some(&dataset.samples)), ("labels", dataset.labels.as_ref())];
@@ -147,16 +150,19 @@ impl<'p> Planner<'p> {
         for (task, file, at) in std::mem::take(&mut self.selections) {
             let task = &self.tasks[task];
             let outputs = match &task.work {
-                Work::Build(build) if !build.outputs.is_empty() => build.outputs.iter().map(|output| output.value.clone()).collect(),
+                Work::Build(build) if !build.outputs.is_empty() => {
+                    build.outputs.iter().map(|output| output.value.clone()).collect()
+                }
                 Work::Fetch(source) => source.outputs().unwrap_or_default(),
                 Work::Image(image, _) => image.outputs(&task.recipe.name),
                 _ => Vec::new(),
             };
             let (wanted, id) = (std::path::Path::new(&file), &task.id);
-            let related = |output: &String| wanted.starts_with(output) || std::path::Path::new(output).starts_with(wanted);
+            let related =
+                |output: &String| wanted.starts_with(output) || std::path::Path::new(output).starts_with(wanted);
             if !outputs.is_empty() && !task.recipe.damaged && !outputs.iter().any(related) {
                 let error = Error::usage(format!("{id} has no output `{file}`")).help(text::suggest(&file, outputs));
-self.report(at.iter().fold(error, Error::at));
+                self.report(at.iter().fold(error, Error::at));
             }
         }
     }

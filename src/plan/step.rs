@@ -7,8 +7,8 @@ use crate::exec::Limits;
 use crate::metrics::Condition;
 use crate::recipe::units::Duration;
 use crate::recipe::{
-    Cell, Node, Parser, ParserChoice, Recipe, Requirement, Scope, Script, Secrets, Shell, ShortOr, Step, Text, Toolchain,
-    inner_path,
+    Cell, Node, Parser, ParserChoice, Recipe, Requirement, Scope, Script, Secrets, Shell, ShortOr, Step, Text,
+    Toolchain, inner_path,
 };
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -92,7 +92,10 @@ impl<'p> Planner<'p> {
             outputs: outputs?,
             require: require?,
             cache: step.cache.unwrap_or(true),
-            limits: Limits { cpus: resources.cpus.as_deref().copied(), memory: resources.memory.as_ref().map(|size| size.0) },
+            limits: Limits {
+                cpus: resources.cpus.as_deref().copied(),
+                memory: resources.memory.as_ref().map(|size| size.0),
+            },
             network: step.network,
             reproducible: step.reproducible.unwrap_or(true),
         })))
@@ -123,7 +126,8 @@ impl<'p> Planner<'p> {
             inputs.insert(name.clone(), bound.unwrap_or(Input::Gathered { cells: Vec::new(), file: None }));
         }
         let templates = written.templates.iter();
-        let templates = all(templates.map(|(name, path)| Ok((name.clone(), self.note(scope.text(path).and_then(template_file))?))));
+        let templates =
+            all(templates.map(|(name, path)| Ok((name.clone(), self.note(scope.text(path).and_then(template_file))?))));
         let parser = written.parse.map(|choice| self.parser(choice)).transpose();
         let run = written.run.ok_or_else(|| self.missing(setting.recipe, "run", "add the script, like `run: make`"))?;
         complete &= templates.is_ok();
@@ -147,7 +151,9 @@ impl<'p> Planner<'p> {
             return Ok(());
         }
         // In a damaged recipe a name may be undefined only because its entry was set aside.
-        for error in script.mistakes().into_iter().filter(|error| !(recipe.damaged && is_written(recipe, &error.message))) {
+        for error in
+            script.mistakes().into_iter().filter(|error| !(recipe.damaged && is_written(recipe, &error.message)))
+        {
             self.report(error);
         }
         Err(Reported)
@@ -163,7 +169,9 @@ impl<'p> Planner<'p> {
     /// The conditions that apply to a cell.
     pub(super) fn conditions(&mut self, require: &[Requirement], cell: &Cell) -> Planned<Vec<Condition>> {
         let applies = |requirement: &&Requirement| {
-            let allows = |(axis, names): &(&str, &[Text])| names.is_empty() || names.iter().any(|name| cell.get(axis).is_none_or(|own| own == name.value));
+            let allows = |(axis, names): &(&str, &[Text])| {
+                names.is_empty() || names.iter().any(|name| cell.get(axis).is_none_or(|own| own == name.value))
+            };
             requirement.limits().iter().all(allows)
         };
         all(require.iter().filter(applies).map(|requirement| self.note(Condition::parse(&requirement.that))))
@@ -173,13 +181,16 @@ impl<'p> Planner<'p> {
 /// Whether an "is undefined" message names something like `inputs.x` that the recipe's text does have.
 fn is_written(recipe: &Recipe, message: &str) -> bool {
     let name = message.strip_suffix("` is undefined").and_then(|name| name.strip_prefix('`')?.split_once('.'));
-    name.is_some_and(|(section, key)| recipe.node.get(section).is_none_or(|section| section.entries().is_none() || section.get(key).is_some()))
+    name.is_some_and(|(section, key)| {
+        recipe.node.get(section).is_none_or(|section| section.entries().is_none() || section.get(key).is_some())
+    })
 }
 
 fn output_path(output: Text) -> Result<Text> {
     match inner_path(&output) {
         Some(value) => Ok(Text { value, ..output }),
-        None => Err(output.error(format!("output `{}` is not inside the output folder", output.value))
+        None => Err(output
+            .error(format!("output `{}` is not inside the output folder", output.value))
             .help("name it relative to `{{ out }}`, like `model.bin`")),
     }
 }
@@ -187,12 +198,19 @@ fn output_path(output: Text) -> Result<Text> {
 fn template_file(written: Text) -> Result<Text> {
     let path = written.existing_path()?;
     if !path.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_TEMPLATE_SIZE) {
-        return Err(written.error(format!("{} is not a file of at most {} MiB", written.value, MAX_TEMPLATE_SIZE >> 20)));
+        return Err(written.error(format!(
+            "{} is not a file of at most {} MiB",
+            written.value,
+            MAX_TEMPLATE_SIZE >> 20
+        )));
     }
     let text = std::fs::read_to_string(&path).context(|| format!("cannot read {}", written.value));
     let text = text.map_err(|error| written.error(error.message).help("a template is UTF-8 text"))?;
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-    let name = std::path::Path::new(&written.span.file.name).with_file_name(written.trim_start_matches("./")).display().to_string();
+    let name = std::path::Path::new(&written.span.file.name)
+        .with_file_name(written.trim_start_matches("./"))
+        .display()
+        .to_string();
     let file = SourceFile { name, dir: path.with_file_name(""), catalog: false, text: text.clone() };
     Ok(Text { span: Span { range: 0..text.len(), file: Arc::new(file) }, value: text })
 }

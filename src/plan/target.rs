@@ -5,22 +5,33 @@ use super::{PipelineRun, TaskIndex};
 use crate::base::{Error, Result, Span};
 use crate::recipe::{Cell, Kind, Pipeline, Project, Recipe, Reference, Report, Typed};
 
-const RUNNABLE: [Kind; 8] =
-    [Kind::Pipeline, Kind::Benchmark, Kind::Step, Kind::Image, Kind::Source, Kind::Dataset, Kind::Model, Kind::Toolchain];
+const RUNNABLE: [Kind; 8] = [
+    Kind::Pipeline,
+    Kind::Benchmark,
+    Kind::Step,
+    Kind::Image,
+    Kind::Source,
+    Kind::Dataset,
+    Kind::Model,
+    Kind::Toolchain,
+];
 
 impl<'p> Planner<'p> {
     /// Asks for these targets. With none: the project's `default`, or else all that it defines to build or measure.
     pub fn targets(&mut self, targets: &[String]) {
         let default = &self.project.settings.default;
         let mut open = Vec::new();
-        for (target, at) in targets.iter().map(|target| (target, None)).chain(
-            default.iter().filter(|_| targets.is_empty()).map(|target| (&target.value, Some(&target.span))),
-        ) {
+        for (target, at) in targets
+            .iter()
+            .map(|target| (target, None))
+            .chain(default.iter().filter(|_| targets.is_empty()).map(|target| (&target.value, Some(&target.span))))
+        {
             let _ = self.target(target, at, &mut open);
         }
         if targets.is_empty() && default.is_empty() {
             let kinds = [Kind::Pipeline, Kind::Benchmark, Kind::Step, Kind::Image, Kind::Source];
-            for recipe in kinds.into_iter().flat_map(|kind| self.project.of_kind(kind)).filter(|recipe| recipe.is_own()) {
+            for recipe in kinds.into_iter().flat_map(|kind| self.project.of_kind(kind)).filter(|recipe| recipe.is_own())
+            {
                 let _ = self.whole(recipe);
             }
         }
@@ -46,7 +57,13 @@ impl<'p> Planner<'p> {
         Ok(tasks)
     }
 
-    fn cells_as_targets(&mut self, recipe: &'p Recipe, axes: &crate::recipe::Axes, at: Option<&Span>, open: &mut Vec<&'p Recipe>) -> Planned<Vec<TaskIndex>> {
+    fn cells_as_targets(
+        &mut self,
+        recipe: &'p Recipe,
+        axes: &crate::recipe::Axes,
+        at: Option<&Span>,
+        open: &mut Vec<&'p Recipe>,
+    ) -> Planned<Vec<TaskIndex>> {
         let selection = self.select(recipe, axes, &Cell::default(), at)?;
         if recipe.kind == Kind::Pipeline {
             return self.pipeline(recipe, open);
@@ -71,7 +88,10 @@ impl<'p> Planner<'p> {
         let pipeline = Pipeline::of(recipe).ok_or(Reported)?;
         self.uses(recipe);
         open.push(recipe);
-        let found = pipeline.targets.iter().flat_map(|target| self.target(target, Some(&target.span), open).unwrap_or_default());
+        let found = pipeline
+            .targets
+            .iter()
+            .flat_map(|target| self.target(target, Some(&target.span), open).unwrap_or_default());
         let mut tasks: Vec<TaskIndex> = found.collect();
         open.pop();
         tasks.sort_unstable();
@@ -83,7 +103,12 @@ impl<'p> Planner<'p> {
 }
 
 /// A bare name that a pipeline shares with another recipe means the pipeline, except inside that pipeline.
-fn find<'p>(project: &'p Project, written: &str, at: Option<&Span>, inside: Option<&Recipe>) -> Result<(&'p Recipe, Reference)> {
+fn find<'p>(
+    project: &'p Project,
+    written: &str,
+    at: Option<&Span>,
+    inside: Option<&Recipe>,
+) -> Result<(&'p Recipe, Reference)> {
     let reference = Reference::parse(written)?;
     let name = &reference.name;
     let recipe = match reference.kind {

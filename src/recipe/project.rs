@@ -72,7 +72,10 @@ fn content(node: &Node) -> BTreeMap<&str, serde_json::Value> {
         value
     };
     let entries = node.entries().unwrap_or_default().iter().filter_map(|(key, value)| Some((key.text()?, value)));
-    entries.filter(|(key, _)| !matches!(*key, "description" | "extends")).map(|(key, value)| (key, sorted(value))).collect()
+    entries
+        .filter(|(key, _)| !matches!(*key, "description" | "extends"))
+        .map(|(key, value)| (key, sorted(value)))
+        .collect()
 }
 
 impl Project {

@@ -20,11 +20,19 @@ pub const GATHER: Duration = Duration::from_millis(10);
 const LOG_TAIL: usize = 8;
 
 pub fn no_board(name: &str) -> Error {
-    Error::lab(format!("there is no board for `{name}`")).help("add one under boards/, with that `type` and the labels asked for")
+    Error::lab(format!("there is no board for `{name}`"))
+        .help("add one under boards/, with that `type` and the labels asked for")
 }
 
 /// The cell for the farm, and what is known of its result before measuring.
-pub fn prepare(session: &Session, task: TaskIndex, measure: &Measure, inputs: Inputs, own: Product, monitor: Monitor) -> Result<(Cell, Measurement)> {
+pub fn prepare(
+    session: &Session,
+    task: TaskIndex,
+    measure: &Measure,
+    inputs: Inputs,
+    own: Product,
+    monitor: Monitor,
+) -> Result<(Cell, Measurement)> {
     let command = |command: &plan::Command, inputs: Inputs| measure::Command {
         script: command.script.clone(),
         inputs,
@@ -36,12 +44,21 @@ pub fn prepare(session: &Session, task: TaskIndex, measure: &Measure, inputs: In
     known.pins.extend(own.local_inputs.iter().map(|(name, digest)| (format!("input {name}"), pins::shown(digest))));
     let rendered = measure.time.script.render_under("")?;
     let protocol = (&measure.time.parser, measure.warmup, &measure.benchmark.setup);
-    known.pins.insert("command".to_owned(), pins::shown(&Digest::of_json(&(rendered.script, rendered.env, rendered.files, protocol))));
+    known.pins.insert(
+        "command".to_owned(),
+        pins::shown(&Digest::of_json(&(rendered.script, rendered.env, rendered.files, protocol))),
+    );
     let mut infer = None;
     if let Some(model) = &measure.model {
         known.facts.insert("input".to_owned(), model.shape.clone());
         if let Inference::OnBoard(runner) = &model.outputs {
-            let inputs = build::gather(&runner.inputs, session.plan, &session.products, &session.workspace.store.index, &monitor.cancel)?;
+            let inputs = build::gather(
+                &runner.inputs,
+                session.plan,
+                &session.products,
+                &session.workspace.store.index,
+                &monitor.cancel,
+            )?;
             let folder = session.workspace.unused_path("inferred-");
             crate::base::fs::create_dir(&folder)?;
             infer = Some((command(runner, inputs), folder));
@@ -85,7 +102,16 @@ pub struct Cells<'a> {
 impl<'a> Cells<'a> {
     pub fn new(session: &'a Session<'a>) -> Self {
         let (outstanding, remote, local) = Default::default();
-        Cells { session, outstanding, remote, local, last_ready: Instant::now(), builds_ended: false, measuring: None, told_of_wait: false }
+        Cells {
+            session,
+            outstanding,
+            remote,
+            local,
+            last_ready: Instant::now(),
+            builds_ended: false,
+            measuring: None,
+            told_of_wait: false,
+        }
     }
 
     /// Whether `submit_due` may have work even if no message comes.
@@ -100,7 +126,10 @@ impl<'a> Cells<'a> {
 
     pub fn ready(&mut self, task: TaskIndex, (cell, known): (Cell, Measurement), record: &Record) -> Option<Event> {
         if let Some(earlier) = record.resumed(&cell.id, &known) {
-            let outcome = Outcome { reason: Some("measured before the run was interrupted".to_owned()), ..self.conclude(task, earlier) };
+            let outcome = Outcome {
+                reason: Some("measured before the run was interrupted".to_owned()),
+                ..self.conclude(task, earlier)
+            };
             return Some(Event::Finished(task, Box::new(outcome)));
         }
         let is_local = cell.boards.iter().any(|board| board.is_local());
@@ -108,7 +137,12 @@ impl<'a> Cells<'a> {
         self.outstanding.insert(task, Outstanding { known, monitor: cell.monitor.clone(), inferred, is_local });
         if cell.boards.is_empty() {
             let error = no_board(&self.session.plan.tasks[task].axes["board"]);
-            let unmeasured = Measurement { status: Status::LabError, error: Some(error.message), help: error.help, ..Measurement::default() };
+            let unmeasured = Measurement {
+                status: Status::LabError,
+                error: Some(error.message),
+                help: error.help,
+                ..Measurement::default()
+            };
             return self.measured(task, Measurement { started: jiff::Timestamp::now(), ..unmeasured });
         }
         self.last_ready = Instant::now();
@@ -129,7 +163,8 @@ impl<'a> Cells<'a> {
         let with_done = |(task, cell): (TaskIndex, Cell)| {
             cell.monitor.log.restart();
             let messages = session.messages.clone();
-            let done: measure::Done = Box::new(move |measurement| drop(messages.send(Message::Measured(task, Box::new(measurement)))));
+            let done: measure::Done =
+                Box::new(move |measurement| drop(messages.send(Message::Measured(task, Box::new(measurement)))));
             (cell, done)
         };
         if !due.is_empty() {
@@ -143,8 +178,14 @@ impl<'a> Cells<'a> {
         }
         let Ok(entered) = self.session.workspace.try_enter(Activity::Measuring) else { return true };
         self.measuring = entered;
-        if self.measuring.is_none() && self.last_ready.elapsed() > Duration::from_secs(1) && !std::mem::replace(&mut self.told_of_wait, true) {
-            self.session.send(Event::Notice(None, Notice::Info("waiting for another run to finish building on this machine".to_owned())));
+        if self.measuring.is_none()
+            && self.last_ready.elapsed() > Duration::from_secs(1)
+            && !std::mem::replace(&mut self.told_of_wait, true)
+        {
+            self.session.send(Event::Notice(
+                None,
+                Notice::Info("waiting for another run to finish building on this machine".to_owned()),
+            ));
         }
         self.measuring.is_some()
     }
@@ -161,10 +202,12 @@ impl<'a> Cells<'a> {
             && let Some(model) = &measure.model
         {
             let ran = matches!(measurement.status, Status::Measured | Status::Invalid);
-            let scored = scoring::add_conversion(self.session, model, &mut measurement)
-                .and_then(|()| scoring::add_scores(self.session, model, inferred.as_deref().filter(|_| ran), &mut measurement));
+            let scored = scoring::add_conversion(self.session, model, &mut measurement).and_then(|()| {
+                scoring::add_scores(self.session, model, inferred.as_deref().filter(|_| ran), &mut measurement)
+            });
             if let Err(error) = scored {
-                (measurement.status, measurement.error, measurement.help) = (Status::Failed, Some(error.message), error.help);
+                (measurement.status, measurement.error, measurement.help) =
+                    (Status::Failed, Some(error.message), error.help);
             }
         }
         let mut outcome = self.conclude(task, measurement);
@@ -182,15 +225,22 @@ impl<'a> Cells<'a> {
             Status::Invalid | Status::LabError => Some(Class::Lab),
             _ => None,
         };
-        let error = measurement.error.clone().map(|message| Error { help: measurement.help.clone(), ..Error::failed(message) });
+        let error =
+            measurement.error.clone().map(|message| Error { help: measurement.help.clone(), ..Error::failed(message) });
         let (status, seconds, flags) = (measurement.status, measurement.seconds, measurement.flags.clone());
         let mut outcome = Outcome { status, class, error, seconds, flags, ..Outcome::default() };
         let Work::Measure(measure) = &self.session.plan.tasks[task].work else { return outcome };
         for condition in &measure.require {
             let metric = measurement.metrics.get(&condition.metric);
-            if status == Status::Measured || status != Status::Invalid && metric.is_some_and(|metric| metric.invocations.is_empty()) {
+            if status == Status::Measured
+                || status != Status::Invalid && metric.is_some_and(|metric| metric.invocations.is_empty())
+            {
                 let values = Vec::from_iter(metric.map(|metric| metric.value));
-                if let Some(why) = condition.unmet(&values, metric.and_then(|metric| metric.unit.as_deref()), measurement.metrics.keys()) {
+                if let Some(why) = condition.unmet(
+                    &values,
+                    metric.and_then(|metric| metric.unit.as_deref()),
+                    measurement.metrics.keys(),
+                ) {
                     outcome.fail_gate(why);
                 }
             }

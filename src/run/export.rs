@@ -29,7 +29,11 @@ pub fn out_folder(project: &Project, task: &Task) -> PathBuf {
     let (name, kind) = (task.recipe.name.as_str(), task.recipe.kind);
     let namesakes = PRECEDENCE.iter().filter_map(|kind| project.get(*kind, name));
     let owner = namesakes.min_by_key(|recipe| !recipe.is_own()).filter(|_| !RESERVED.contains(&name));
-    let mut path = Path::new("out").join(if owner.is_some_and(|owner| owner.kind == kind) { name.to_owned() } else { format!("{name}@{}", kind.name()) });
+    let mut path = Path::new("out").join(if owner.is_some_and(|owner| owner.kind == kind) {
+        name.to_owned()
+    } else {
+        format!("{name}@{}", kind.name())
+    });
     path.extend((!task.axes.is_empty()).then(|| cell_folder(&task.axes)));
     path
 }
@@ -44,7 +48,11 @@ pub(super) fn outputs(session: &Session, task: &Task, files: &Files, cancel: &Ca
     }
     let declared = if let Work::Build(build) = &task.work { &build.outputs[..] } else { &[] };
     let stored = |name: &str| Some(files.0.get(name)?.from.strip_prefix(root).ok()?.to_owned());
-    let output = |(name, sha256): (String, _)| Output { path: folder.as_ref().map(|folder| folder.join(&name)).or_else(|| stored(&name)), name, sha256 };
+    let output = |(name, sha256): (String, _)| Output {
+        path: folder.as_ref().map(|folder| folder.join(&name)).or_else(|| stored(&name)),
+        name,
+        sha256,
+    };
     Ok(build::output_digests(files, declared).into_iter().map(output).collect())
 }
 
@@ -62,14 +70,21 @@ fn synchronise(session: &Session, dir: &Path, files: &Files, cancel: &Cancel) ->
         Err(_) => Files::default(),
         Ok(found) => match store::scan(dir, Some(index), cancel).ok().filter(|_| found.is_dir()) {
             Some(present) => present,
-            None => cancel.check().and_then(|()| fs::remove(dir).context(|| format!("cannot replace {}", dir.display()))).map(|()| Files::default())?,
+            None => cancel
+                .check()
+                .and_then(|()| fs::remove(dir).context(|| format!("cannot replace {}", dir.display())))
+                .map(|()| Files::default())?,
         },
     };
     let same_type = |a: &Entry, b: &Entry| std::mem::discriminant(a) == std::mem::discriminant(b);
-    for (path, _) in present.0.iter().filter(|(path, old)| files.0.get(*path).is_none_or(|new| !same_type(&new.entry, &old.entry))) {
+    for (path, _) in
+        present.0.iter().filter(|(path, old)| files.0.get(*path).is_none_or(|new| !same_type(&new.entry, &old.entry)))
+    {
         fs::remove(&dir.join(path)).context(|| format!("cannot remove {}", dir.join(path).display()))?;
     }
-    for (path, item) in files.0.iter().filter(|(path, new)| present.0.get(*path).is_none_or(|old| old.entry != new.entry)) {
+    for (path, item) in
+        files.0.iter().filter(|(path, new)| present.0.get(*path).is_none_or(|old| old.entry != new.entry))
+    {
         let path = dir.join(path);
         if item.entry == Entry::Folder {
             fs::create_dir(&path)?;
@@ -103,9 +118,13 @@ pub(super) fn provenance(session: &Session, builder: &Builder, built: &Built) ->
     }
     let relative = provenance_path(&builder.task.id);
     let path = session.project.root.join(&relative);
-    if built.reason.is_some() || !session.workspace.store.index.is_latest(&builder.task.id, &builder.keyed.key) || !path.exists() {
+    if built.reason.is_some()
+        || !session.workspace.store.index.is_latest(&builder.task.id, &builder.keyed.key)
+        || !path.exists()
+    {
         let statement = build::statement(builder, built, session.plan, &session.products);
-        fs::with_parents(&path, || std::fs::write(&path, format!("{statement:#}\n"))).context(|| format!("cannot write {}", relative.display()))?;
+        fs::with_parents(&path, || std::fs::write(&path, format!("{statement:#}\n")))
+            .context(|| format!("cannot write {}", relative.display()))?;
     }
     Ok(Some(relative))
 }

@@ -94,7 +94,12 @@ pub fn user_cache(root: &Path, limits: &Limits, monitor: &Monitor) -> Result<Swe
             swept.protected += 1;
         } else if limits.evicts(used, swept.kept_bytes) {
             limits.remove(&path)?;
-            swept = Swept { removed: swept.removed + 1, freed_bytes: swept.freed_bytes + size, kept_bytes: swept.kept_bytes - size, ..swept };
+            swept = Swept {
+                removed: swept.removed + 1,
+                freed_bytes: swept.freed_bytes + size,
+                kept_bytes: swept.kept_bytes - size,
+                ..swept
+            };
         }
     }
     Ok(swept)
@@ -112,7 +117,9 @@ fn needed_by_baselines(root: &Path) -> Result<HashSet<String>> {
 
 fn blobs_of(action: &Option<Action>) -> HashSet<String> {
     let entries = action.iter().flat_map(|action| action.outputs.values());
-    entries.filter_map(|entry| if let Entry::File { sha256, .. } = entry { Some(sha256.to_string()) } else { None }).collect()
+    entries
+        .filter_map(|entry| if let Entry::File { sha256, .. } = entry { Some(sha256.to_string()) } else { None })
+        .collect()
 }
 
 fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {

@@ -17,7 +17,9 @@ pub fn memory() -> u64 {
         _ => None,
     });
     let stated = limits.flat_map(|(root, group, file)| {
-        Path::new(group).ancestors().filter_map(move |group| std::fs::read_to_string(format!("{root}{}/{file}", group.display())).ok())
+        Path::new(group)
+            .ancestors()
+            .filter_map(move |group| std::fs::read_to_string(format!("{root}{}/{file}", group.display())).ok())
     });
     stated.filter_map(|limit| limit.trim().parse().ok()).fold(physical, u64::min)
 }

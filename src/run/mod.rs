@@ -82,24 +82,39 @@ impl Session<'_> {
     fn monitor(&self, task: TaskIndex) -> Monitor {
         let log = Log::to_file(log_path(&self.workspace.state_dir, &self.plan.tasks[task].id));
         let messages = self.messages.clone();
-        Monitor::new(self.cancel.clone(), log, move |notice| drop(messages.send(Message::Event(Event::Notice(Some(task), notice)))))
+        Monitor::new(self.cancel.clone(), log, move |notice| {
+            drop(messages.send(Message::Event(Event::Notice(Some(task), notice))))
+        })
     }
 }
 
 /// An `Err` means that nothing ran.
-pub fn run(project: &Project, plan: &Plan, options: &Options, interrupt: &Cancel, observe: &mut dyn FnMut(&Event)) -> Result<Summary> {
+pub fn run(
+    project: &Project,
+    plan: &Plan,
+    options: &Options,
+    interrupt: &Cancel,
+    observe: &mut dyn FnMut(&Event),
+) -> Result<Summary> {
     let start = Instant::now();
     let wanted = wanted(plan, options.mode);
     let (messages, inbox) = mpsc::channel();
     let locker = Locker::open(&project.root, options.policy.clone())?;
     let notices = messages.clone();
-    let monitor = Monitor::new(interrupt.clone(), Log::default(), move |notice| drop(notices.send(Message::Event(Event::Notice(None, notice)))));
+    let monitor = Monitor::new(interrupt.clone(), Log::default(), move |notice| {
+        drop(notices.send(Message::Event(Event::Notice(None, notice))))
+    });
     check_lock(project, plan, &wanted, &locker, options.mode, &monitor)?;
     let mut record = record::Record::open(project, plan, &wanted, options, &monitor)?;
     let (state_dir, cancel) = (project.state_dir(), interrupt.child());
     let session = Session {
         workspace: Workspace::open(&state_dir, &record.run.id)?,
-        farm: Farm::new(measure::Options { state_dir, run: record.run.id.clone(), wait: options.wait, cancel: cancel.clone() }),
+        farm: Farm::new(measure::Options {
+            state_dir,
+            run: record.run.id.clone(),
+            wait: options.wait,
+            cancel: cancel.clone(),
+        }),
         products: Products::new(plan.tasks.len()),
         project,
         plan,
@@ -120,7 +135,11 @@ pub fn run(project: &Project, plan: &Plan, options: &Options, interrupt: &Cancel
         }
         let mut left = wanted.len();
         while left > 0 {
-            let message = if cells.is_waiting() { inbox.recv_timeout(cells::GATHER) } else { inbox.recv().map_err(RecvTimeoutError::from) };
+            let message = if cells.is_waiting() {
+                inbox.recv_timeout(cells::GATHER)
+            } else {
+                inbox.recv().map_err(RecvTimeoutError::from)
+            };
             let event = match message {
                 Ok(Message::Event(event)) => Some(event),
                 Ok(Message::Ready(task, ready)) => cells.ready(task, *ready, &record),
@@ -151,8 +170,17 @@ pub fn run(project: &Project, plan: &Plan, options: &Options, interrupt: &Cancel
         monitor.warn(error.message);
     }
     let outcomes = plan.order.iter().filter_map(|task| Some((*task, outcomes[*task].take()?))).collect();
-    let summary = record.finish(outcomes, interrupt.is_cancelled().then_some(Class::Cancelled), session.locker.changes(), start.elapsed());
-    inbox.try_iter().for_each(|message| if let Message::Event(event) = message { observe(&event) });
+    let summary = record.finish(
+        outcomes,
+        interrupt.is_cancelled().then_some(Class::Cancelled),
+        session.locker.changes(),
+        start.elapsed(),
+    );
+    inbox.try_iter().for_each(|message| {
+        if let Message::Event(event) = message {
+            observe(&event)
+        }
+    });
     Ok(summary)
 }
 
@@ -162,12 +190,21 @@ fn wanted(plan: &Plan, mode: Mode) -> Vec<TaskIndex> {
     match mode {
         Mode::Run => all.collect(),
         Mode::Verify => all.filter(|task| !plan.tasks[*task].is_cell()).collect(),
-        Mode::Lock => plan.upstream(all.filter(|task| matches!(plan.tasks[*task].work, Work::Fetch(_) | Work::Toolchain(..)))),
+        Mode::Lock => {
+            plan.upstream(all.filter(|task| matches!(plan.tasks[*task].work, Work::Fetch(_) | Work::Toolchain(..))))
+        }
     }
 }
 
 /// All that can be known of the lock before anything runs.
-fn check_lock(project: &Project, plan: &Plan, wanted: &[TaskIndex], locker: &Locker, mode: Mode, monitor: &Monitor) -> Result<()> {
+fn check_lock(
+    project: &Project,
+    plan: &Plan,
+    wanted: &[TaskIndex],
+    locker: &Locker,
+    mode: Mode,
+    monitor: &Monitor,
+) -> Result<()> {
     for task in wanted.iter().map(|task| &plan.tasks[*task]) {
         let spec = match &task.work {
             Work::Fetch(source) => Some(lock::source::spec(source)),

@@ -21,8 +21,12 @@ pub fn add_upstream(session: &Session, cell: TaskIndex, measurement: &mut Measur
     let plan = session.plan;
     for index in plan.upstream(plan.tasks[cell].needs.iter().copied()) {
         let (task, Ok(product)) = (&plan.tasks[index], session.products.get(index)) else { continue };
-        measurement.pins.insert(task.id.clone(), product.summary.clone().unwrap_or_else(|| shown(&product.files.digest())));
-        measurement.pins.extend(product.local_inputs.iter().map(|(name, digest)| (format!("{} input {name}", task.id), shown(digest))));
+        measurement
+            .pins
+            .insert(task.id.clone(), product.summary.clone().unwrap_or_else(|| shown(&product.files.digest())));
+        measurement.pins.extend(
+            product.local_inputs.iter().map(|(name, digest)| (format!("{} input {name}", task.id), shown(digest))),
+        );
         measurement.builds.extend(product.key.filter(|_| product.action.is_some()).map(|key| key.to_string()));
     }
     for kind in [Kind::Model, Kind::Backend] {
@@ -42,7 +46,16 @@ pub fn build_metrics(build: &Build, action: &Action) -> IndexMap<String, Metric>
     let metrics = rules.filter_map(|(name, rule)| {
         let samples = action.metrics.get(name)?;
         let (value, n) = (crate::metrics::stats::median(samples)?, samples.len());
-        Some((name.clone(), Metric { value, n, unit: units::stored(name, rule), better: units::better(name, rule), ..Metric::default() }))
+        Some((
+            name.clone(),
+            Metric {
+                value,
+                n,
+                unit: units::stored(name, rule),
+                better: units::better(name, rule),
+                ..Metric::default()
+            },
+        ))
     });
     metrics.collect()
 }

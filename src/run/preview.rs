@@ -58,10 +58,14 @@ impl Previewer<'_> {
         let inputs = task.work.bindings().map(gather).transpose()?.unwrap_or_default();
         let holding = |files| Product { files, ..Product::default() };
         Ok(match &task.work {
-            Work::Fetch(recipe) => source::peek(&task.id, recipe, index, locker)?.map(holding).ok_or(("fetch", "not pinned, or not in the download cache".to_owned())),
-            Work::Toolchain(recipe, _) => toolchain::peek(&toolchain::Request { id: &task.id, recipe, inputs: &inputs, index, locker })?
-                .map(|identity| Product { key: Some(identity), ..Product::default() })
-                .ok_or(("install", "not pinned, or not installed".to_owned())),
+            Work::Fetch(recipe) => source::peek(&task.id, recipe, index, locker)?
+                .map(holding)
+                .ok_or(("fetch", "not pinned, or not in the download cache".to_owned())),
+            Work::Toolchain(recipe, _) => {
+                toolchain::peek(&toolchain::Request { id: &task.id, recipe, inputs: &inputs, index, locker })?
+                    .map(|identity| Product { key: Some(identity), ..Product::default() })
+                    .ok_or(("install", "not pinned, or not installed".to_owned()))
+            }
             Work::Collect(_) => Ok(holding(build::collect(inputs))),
             _ => {
                 let keyed = Keyed::new(task, &inputs, self.plan, &self.products)?;

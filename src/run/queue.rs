@@ -52,7 +52,8 @@ pub struct Ticket {
 impl Queue {
     pub fn new(session: &Session, wanted: &[TaskIndex]) -> Queue {
         let (tasks, jobs) = (&session.plan.tasks, session.options.jobs.unwrap_or_else(machine::cpus));
-        let limits_memory = tasks.iter().any(|task| matches!(&task.work, Work::Build(build) if build.limits.memory.is_some()));
+        let limits_memory =
+            tasks.iter().any(|task| matches!(&task.work, Work::Build(build) if build.limits.memory.is_some()));
         let memory = if limits_memory { machine::memory() } else { u64::MAX };
         let cost = |work: &Work| match work {
             Work::Build(build) if matches!(build.place, Place::Board(..)) => Cost::default(),
@@ -70,21 +71,40 @@ impl Queue {
         }
         let mut priority = vec![0; tasks.len()];
         for &task in session.plan.order.iter().rev() {
-            let own = session.workspace.store.index.last_duration(&tasks[task].id).map_or(1000, |seconds| (seconds * 1e3) as u64 + 1);
+            let own = session
+                .workspace
+                .store
+                .index
+                .last_duration(&tasks[task].id)
+                .map_or(1000, |seconds| (seconds * 1e3) as u64 + 1);
             priority[task] = own + dependents[task].iter().map(|dependent| priority[*dependent]).max().unwrap_or(0);
         }
         // Handing a cell to its board takes no time, and a board that waits is the dearest thing in a run.
         wanted.iter().filter(|task| tasks[**task].is_cell()).for_each(|task| priority[*task] = u64::MAX);
         let state = State {
-            ready: wanted.iter().filter(|task| tasks[**task].needs.is_empty()).map(|task| (Reverse(priority[*task]), *task)).collect(),
+            ready: wanted
+                .iter()
+                .filter(|task| tasks[**task].needs.is_empty())
+                .map(|task| (Reverse(priority[*task]), *task))
+                .collect(),
             waiting: tasks.iter().map(|task| task.needs.len()).collect(),
             blocker: vec![None; tasks.len()],
             free: Cost { cpus: jobs, memory },
             unfinished: wanted.len(),
         };
-        let on_boards = wanted.iter().filter(|task| matches!(tasks[**task].work, Work::Build(_)) && cost[**task].cpus == 0).count();
+        let on_boards =
+            wanted.iter().filter(|task| matches!(tasks[**task].work, Work::Build(_)) && cost[**task].cpus == 0).count();
         let workers = jobs.saturating_add(on_boards.min(MAX_BOARD_STEPS)).min(wanted.len());
-        Queue { state: Mutex::new(state), changed: Condvar::new(), dependents, priority, cost, workers, messages: session.messages.clone(), memory }
+        Queue {
+            state: Mutex::new(state),
+            changed: Condvar::new(),
+            dependents,
+            priority,
+            cost,
+            workers,
+            messages: session.messages.clone(),
+            memory,
+        }
     }
 
     pub fn workers(&self) -> usize {
@@ -95,12 +115,18 @@ impl Queue {
     pub fn take(&self) -> Option<Ticket> {
         let mut state = locked(&self.state);
         while state.unfinished > 0 {
-            let fits = |(_, task): &&(Reverse<u64>, TaskIndex)| self.cost[*task].cpus <= state.free.cpus && self.cost[*task].memory <= state.free.memory;
+            let fits = |(_, task): &&(Reverse<u64>, TaskIndex)| {
+                self.cost[*task].cpus <= state.free.cpus && self.cost[*task].memory <= state.free.memory
+            };
             if let Some(entry @ (_, task)) = state.ready.iter().take(LOOKAHEAD).find(fits).copied() {
                 state.ready.remove(&entry);
                 state.free.cpus -= self.cost[task].cpus;
                 state.free.memory -= self.cost[task].memory;
-                return Some(Ticket { task, blocker: state.blocker[task], is_needed: !self.dependents[task].is_empty() });
+                return Some(Ticket {
+                    task,
+                    blocker: state.blocker[task],
+                    is_needed: !self.dependents[task].is_empty(),
+                });
             }
             state = self.changed.wait(state).unwrap_or_else(PoisonError::into_inner);
         }

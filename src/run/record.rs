@@ -20,7 +20,13 @@ pub struct Record<'a> {
 }
 
 impl<'a> Record<'a> {
-    pub fn open(project: &'a Project, plan: &'a Plan<'a>, wanted: &[TaskIndex], options: &Options, monitor: &Monitor) -> Result<Self> {
+    pub fn open(
+        project: &'a Project,
+        plan: &'a Plan<'a>,
+        wanted: &[TaskIndex],
+        options: &Options,
+        monitor: &Monitor,
+    ) -> Result<Self> {
         let measures = options.mode == Mode::Run && wanted.iter().any(|task| plan.tasks[*task].is_cell());
         let db = measures.then(|| Database::open(&project.state_dir())).transpose()?;
         let started = Timestamp::now();
@@ -36,13 +42,18 @@ impl<'a> Record<'a> {
             match resume::interrupted(db, &project.state_dir(), &run.targets)? {
                 Some(found) => {
                     (run, resumed) = found;
-                    monitor.info(format!("resuming run {}, which had finished {}", run.id, text::count(resumed.len(), "cell")));
+                    monitor.info(format!(
+                        "resuming run {}, which had finished {}",
+                        run.id,
+                        text::count(resumed.len(), "cell")
+                    ));
                 }
                 None => monitor.warn("the last run of these targets was not interrupted, so this is a new run"),
             }
         }
         if measures {
-            run.descriptions = plan.recipes.iter().filter_map(|(id, recipe)| Some((id.clone(), description(recipe)?))).collect();
+            run.descriptions =
+                plan.recipes.iter().filter_map(|(id, recipe)| Some((id.clone(), description(recipe)?))).collect();
         }
         Ok(Record { run, project, plan, db, resumed, errors: Vec::new() })
     }
@@ -58,7 +69,10 @@ impl<'a> Record<'a> {
 
     /// Takes note of a finished task. A cell is stored whatever became of it.
     pub fn keep(&mut self, task: &Task, outcome: &mut Outcome) {
-        let strict = |run: &&crate::plan::PipelineRun| run.pipeline.fail_on.contains(&FailOn::Unsupported) && run.tasks.iter().any(|other| self.plan.tasks[*other].id == task.id);
+        let strict = |run: &&crate::plan::PipelineRun| {
+            run.pipeline.fail_on.contains(&FailOn::Unsupported)
+                && run.tasks.iter().any(|other| self.plan.tasks[*other].id == task.id)
+        };
         if let Some(run) = self.plan.pipelines.iter().filter(|_| outcome.status == Status::Unsupported).find(strict) {
             outcome.fail_gate(format!("{} fails on what is unsupported", run.recipe.id()));
         }
@@ -83,15 +97,23 @@ impl<'a> Record<'a> {
             started: Timestamp::now(),
             ..Measurement::default()
         });
-        (measurement.id, measurement.benchmark, measurement.axes) = (task.id.clone(), task.recipe.name.value.clone(), task.axes.clone());
+        (measurement.id, measurement.benchmark, measurement.axes) =
+            (task.id.clone(), task.recipe.name.value.clone(), task.axes.clone());
         if let Err(error) = db.save(&self.run.id, measurement) {
             self.errors.push(error.during(format!("cannot store the result of {}", task.id)));
         }
     }
 
-    pub fn finish(mut self, outcomes: Vec<(TaskIndex, Outcome)>, interrupted: Option<Class>, lock_changes: Vec<String>, elapsed: Duration) -> Summary {
+    pub fn finish(
+        mut self,
+        outcomes: Vec<(TaskIndex, Outcome)>,
+        interrupted: Option<Class>,
+        lock_changes: Vec<String>,
+        elapsed: Duration,
+    ) -> Summary {
         let of_tasks = outcomes.iter().filter_map(|(_, outcome)| outcome.class).chain(interrupted).min();
-        let exit = |errors: &[Error]| errors.iter().map(|error| error.class).chain(of_tasks).min().map_or(0, Class::exit_code);
+        let exit =
+            |errors: &[Error]| errors.iter().map(|error| error.class).chain(of_tasks).min().map_or(0, Class::exit_code);
         let mut reports = Vec::new();
         if let Some(db) = &self.db {
             (self.run.finished, self.run.exit) = (Some(Timestamp::now()), Some(exit(&self.errors)));
@@ -101,12 +123,21 @@ impl<'a> Record<'a> {
                 Err(error) => self.errors.push(error.with_class(Class::Failed)),
             }
         }
-        Summary { exit: exit(&self.errors), run: self.run.id, outcomes, errors: self.errors, reports, lock_changes, elapsed }
+        Summary {
+            exit: exit(&self.errors),
+            run: self.run.id,
+            outcomes,
+            errors: self.errors,
+            reports,
+            lock_changes,
+            elapsed,
+        }
     }
 }
 
 fn description(recipe: &Recipe) -> Option<String> {
-    let licence = Dataset::of(recipe).and_then(|dataset| dataset.licence.as_ref()).map(|licence| format!("Licence: {licence}."));
+    let licence =
+        Dataset::of(recipe).and_then(|dataset| dataset.licence.as_ref()).map(|licence| format!("Licence: {licence}."));
     let parts: Vec<String> = recipe.description().map(str::to_owned).into_iter().chain(licence).collect();
     (!parts.is_empty() && recipe.kind != Kind::Step).then(|| parts.join(" "))
 }

@@ -18,15 +18,29 @@ pub fn add_conversion(session: &Session, scoring: &Scoring, measurement: &mut Me
             metric.flag = (metric.unit.as_deref() == Some("ms") || name == "fps").then_some(Flag::Estimated);
             measurement.metrics.entry(name).or_insert(metric);
         }
-        action.facts.iter().for_each(|(name, fact)| drop(measurement.facts.entry(name.clone()).or_insert_with(|| fact.clone())));
+        action
+            .facts
+            .iter()
+            .for_each(|(name, fact)| drop(measurement.facts.entry(name.clone()).or_insert_with(|| fact.clone())));
     }
-    let size = Metric { value: converted.files.size() as f64, n: 1, unit: Some("B".to_owned()), better: Some(Better::Lower), ..Metric::default() };
+    let size = Metric {
+        value: converted.files.size() as f64,
+        n: 1,
+        unit: Some("B".to_owned()),
+        better: Some(Better::Lower),
+        ..Metric::default()
+    };
     measurement.metrics.entry("model_bytes".to_owned()).or_insert(size);
     Ok(())
 }
 
 /// `inferred` is the folder with the board's outputs, if they come from the board.
-pub fn add_scores(session: &Session, scoring: &Scoring, inferred: Option<&Path>, measurement: &mut Measurement) -> Result<()> {
+pub fn add_scores(
+    session: &Session,
+    scoring: &Scoring,
+    inferred: Option<&Path>,
+    measurement: &mut Measurement,
+) -> Result<()> {
     let files = |task| session.products.get(task).map(|product| &product.files);
     let (outputs, flag) = match (&scoring.outputs, inferred) {
         (Inference::Simulated(task), _) => (tensors(files(*task)?)?, Some(Flag::Simulated)),
@@ -34,14 +48,20 @@ pub fn add_scores(session: &Session, scoring: &Scoring, inferred: Option<&Path>,
         (Inference::OnBoard(_), None) => return Ok(()),
     };
     let labels = array::<i64>(files(scoring.samples)?, "labels.npy")?.map(|(_, labels)| labels);
-    let scores = accuracy::score(&outputs, &tensors(files(scoring.float)?)?, labels.as_deref()).map_err(|error| error.during("scoring"))?;
+    let scores = accuracy::score(&outputs, &tensors(files(scoring.float)?)?, labels.as_deref())
+        .map_err(|error| error.during("scoring"))?;
     if let Some(wanted) = scoring.metric.as_ref().filter(|wanted| scores.iter().all(|(name, _)| name != wanted)) {
-        return Err(Error::failed(format!("{wanted} cannot be scored: the model's output is not one list of enough class scores")));
+        return Err(Error::failed(format!(
+            "{wanted} cannot be scored: the model's output is not one list of enough class scores"
+        )));
     }
     let scope = Some(scoring.dataset.clone().unwrap_or_else(|| "random inputs".to_owned()));
     for (name, estimate) in scores {
         let flag = flag.filter(|_| name != "float_top1");
-        measurement.metrics.insert(name.to_owned(), Metric { better: Some(Better::Higher), scope: scope.clone(), flag, ..estimate.into() });
+        measurement.metrics.insert(
+            name.to_owned(),
+            Metric { better: Some(Better::Higher), scope: scope.clone(), flag, ..estimate.into() },
+        );
     }
     Ok(())
 }

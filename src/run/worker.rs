@@ -20,19 +20,30 @@ const LOG_TAIL: usize = 12;
 pub fn work(session: &Session, queue: &Queue) {
     while let Some(ticket) = queue.take() {
         let (index, start) = (ticket.task, Instant::now());
-        let worker = Worker { session, task: &session.plan.tasks[index], monitor: session.monitor(index), memory: queue.memory, ticket };
-        let result = catch_unwind(AssertUnwindSafe(|| worker.perform()))
-            .unwrap_or_else(|_| Err(Error::failed("boardrig itself crashed in this task").help("please report it, with the message above")));
+        let worker = Worker {
+            session,
+            task: &session.plan.tasks[index],
+            monitor: session.monitor(index),
+            memory: queue.memory,
+            ticket,
+        };
+        let result = catch_unwind(AssertUnwindSafe(|| worker.perform())).unwrap_or_else(|_| {
+            Err(Error::failed("boardrig itself crashed in this task").help("please report it, with the message above"))
+        });
         let Some(mut outcome) = result.unwrap_or_else(|error| Some(worker.failure(error))) else {
             queue.finish(index, None);
             continue;
         };
         outcome.seconds = start.elapsed().as_secs_f64();
-        if worker.task.is_target && session.options.mode == Mode::Run && !matches!(outcome.status, Status::Built | Status::Cached | Status::Cancelled) {
+        if worker.task.is_target
+            && session.options.mode == Mode::Run
+            && !matches!(outcome.status, Status::Built | Status::Cached | Status::Cancelled)
+        {
             export::withdraw(session, worker.task);
         }
         // A build that only differs from its rebuild still has outputs, so `verify` goes on to what needs them.
-        let blocks = !outcome.is_good() && (session.options.mode != Mode::Verify || session.products.get(index).is_err());
+        let blocks =
+            !outcome.is_good() && (session.options.mode != Mode::Verify || session.products.get(index).is_err());
         if session.options.fail_fast && outcome.class.is_some() {
             session.cancel.cancel();
         }
@@ -61,11 +72,24 @@ impl Worker<'_> {
         }
         self.monitor.cancel.check()?;
         if let Some(blocker) = self.ticket.blocker {
-            return Ok(Some(Outcome::excused(Status::Skipped, format!("it needs {}, which did not succeed", session.plan.tasks[blocker].id))));
+            return Ok(Some(Outcome::excused(
+                Status::Skipped,
+                format!("it needs {}, which did not succeed", session.plan.tasks[blocker].id),
+            )));
         }
         let inputs = self.task.work.bindings().map(|bindings| self.gather(bindings)).transpose()?.unwrap_or_default();
-        let flags = self.task.needs.iter().flat_map(|need| session.products.get(*need)).flat_map(|need| need.flags.clone()).collect();
-        let mut product = Product { local_inputs: pins::local_inputs(self.task.work.bindings(), &inputs), flags, ..Product::default() };
+        let flags = self
+            .task
+            .needs
+            .iter()
+            .flat_map(|need| session.products.get(*need))
+            .flat_map(|need| need.flags.clone())
+            .collect();
+        let mut product = Product {
+            local_inputs: pins::local_inputs(self.task.work.bindings(), &inputs),
+            flags,
+            ..Product::default()
+        };
         let mut outcome = match &self.task.work {
             Work::Measure(measure) => {
                 let ready = cells::prepare(session, self.ticket.task, measure, inputs, product, self.monitor.clone())?;
@@ -122,16 +146,19 @@ impl Worker<'_> {
             return toolchain::pin(&request, &self.monitor).map(|()| done(None));
         }
         let ready = toolchain::prepare(&request, &self.monitor)?;
-        (product.key, product.summary, product.executor) = (Some(ready.identity), Some(ready.summary), Some(ready.executor));
+        (product.key, product.summary, product.executor) =
+            (Some(ready.identity), Some(ready.summary), Some(ready.executor));
         product.flags.extend(ready.unpinned.then_some(Flag::Unpinned));
         Ok(done(ready.fresh.then(|| "not installed yet".to_owned())))
     }
 
     fn executor(&self) -> Result<Option<Arc<dyn Executor>>> {
         let Work::Build(build) = &self.task.work else { return Ok(None) };
-        let needed = build.limits.memory.filter(|needed| *needed > self.memory && !matches!(build.place, Place::Board(..)));
+        let needed =
+            build.limits.memory.filter(|needed| *needed > self.memory && !matches!(build.place, Place::Board(..)));
         if let Some(needed) = needed {
-            let message = format!("it needs {} of memory, and this machine has {}", ByteSize(needed), ByteSize(self.memory));
+            let message =
+                format!("it needs {} of memory, and this machine has {}", ByteSize(needed), ByteSize(self.memory));
             return Err(Error::failed(message).help("lower `resources.memory`, or use a larger machine"));
         }
         Ok(match &build.place {
@@ -159,7 +186,12 @@ impl Worker<'_> {
             session.workspace.store.index.hit(&self.task.id, &builder.keyed.key);
         }
         if let Work::Build(build) = &self.task.work {
-            product.flags.extend([(Flag::Unpinned, build.network), (Flag::Irreproducible, !build.reproducible)].iter().filter(|flag| flag.1).map(|flag| flag.0));
+            product.flags.extend(
+                [(Flag::Unpinned, build.network), (Flag::Irreproducible, !build.reproducible)]
+                    .iter()
+                    .filter(|flag| flag.1)
+                    .map(|flag| flag.0),
+            );
             outcome.metrics = pins::build_metrics(build, &built.action);
             for condition in &build.require {
                 let samples = built.action.metrics.get(&condition.metric).map_or(&[][..], Vec::as_slice);
@@ -183,7 +215,12 @@ impl Worker<'_> {
         let session = self.session;
         session.send(Event::Started(self.ticket.task, "rebuilding to compare".to_owned()));
         let evidence = export::task_path(".boardrig/verify", &self.task.id, "");
-        let difference = builder.rebuild(built, self.executor()?.as_deref(), &session.project.root.join(&evidence), &self.monitor)?;
+        let difference = builder.rebuild(
+            built,
+            self.executor()?.as_deref(),
+            &session.project.root.join(&evidence),
+            &self.monitor,
+        )?;
         let declared = matches!(&self.task.work, Work::Build(build) if !build.reproducible);
         outcome.status = Status::Built;
         outcome.reason = Some(match &difference {
@@ -202,4 +239,3 @@ impl Worker<'_> {
 fn done(reason: Option<String>) -> Outcome {
     Outcome { status: if reason.is_some() { Status::Built } else { Status::Cached }, reason, ..Outcome::default() }
 }
-

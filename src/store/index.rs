@@ -81,7 +81,14 @@ impl Index {
         let latest = db
             .prepare("SELECT id, key, action, used FROM tasks JOIN actions USING (key)")?
             .query_map([], |row| {
-                Ok((row.get(0)?, Latest { key: row.get(1)?, action: serde_json::from_str(row.get_ref(2)?.as_str()?).ok(), used: row.get(3)? }))
+                Ok((
+                    row.get(0)?,
+                    Latest {
+                        key: row.get(1)?,
+                        action: serde_json::from_str(row.get_ref(2)?.as_str()?).ok(),
+                        used: row.get(3)?,
+                    },
+                ))
             })?
             .collect::<rusqlite::Result<_>>()?;
         let digests = db
@@ -150,8 +157,11 @@ impl Index {
     /// Every action with its key and the time of its last use, least recently used first.
     pub fn actions(&self) -> Result<Vec<(String, Option<Action>, i64)>> {
         let db = locked(&self.db);
-        let row = |row: &rusqlite::Row| Ok((row.get(0)?, serde_json::from_str(row.get_ref(1)?.as_str()?).ok(), row.get(2)?));
-        let all = db.prepare("SELECT key, action, used FROM actions ORDER BY used, rowid").and_then(|mut query| query.query_map([], row)?.collect());
+        let row =
+            |row: &rusqlite::Row| Ok((row.get(0)?, serde_json::from_str(row.get_ref(1)?.as_str()?).ok(), row.get(2)?));
+        let all = db
+            .prepare("SELECT key, action, used FROM actions ORDER BY used, rowid")
+            .and_then(|mut query| query.query_map([], row)?.collect());
         all.context(|| "cannot read the store's index")
     }
 

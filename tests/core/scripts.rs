@@ -1,0 +1,113 @@
+//! What a script sees, and what it cannot do.
+
+use crate::step;
+use crate::support::{Rig, is_alive};
+use std::fs;
+
+#[test]
+fn values_reach_a_script_as_text() {
+    let values = ["a b", "$(touch pwned)", "`id`", "it's", "\"; exit 1 #", "*", "", "-n", "line\nbreak", "\\", "~"];
+    let keys = format!("params: {{all: {}}}", serde_json::json!(values));
+    let script = "printf '<%s>' {{ params.all }} > {{ out }}/o\nprintf '<%s>' x{{ params.all[1] }}y >> {{ out }}/o\ntest ! -e pwned";
+    let rig = Rig::new(&step("q", &keys, script));
+    rig.json(&["run"], 0);
+    assert_eq!(rig.read("out/q/o"), values.map(|value| format!("<{value}>")).concat() + "<x$(touch pwned)y>");
+}
+
+#[test]
+fn a_value_is_rendered_once() {
+    let keys = "matrix: {v: ['{{ 6 * 7 }}']}\nenv: {V: '{{ matrix.v }}'}";
+    let rig = Rig::new(&step("q", keys, "echo {{ matrix.v }} \"$V\" > {{ out }}/o"));
+    let path = rig.json(&["run"], 0).tasks()[0]["outputs"]["o"]["path"].clone();
+    assert_eq!(rig.read(path.as_str().unwrap()), "{{ 6 * 7 }} {{ 6 * 7 }}\n");
+}
+
+#[test]
+fn scalars_stay_as_typed() {
+    let keys =
+        "params: {all: [1.10, 0755, 1234e56, ON, no, 0x1F, 1_000, 2026-01-02]}\nenv: {V: 1.10}\nmatrix: {m: [010]}";
+    let rig = Rig::new(&step("q", keys, "x=abc; echo {{ params.all }} $V {{ matrix.m }} ${#x} > {{ out }}/o"));
+    rig.json(&["run"], 0);
+    assert_eq!(rig.read("out/q/m=010/o"), "1.10 0755 1234e56 ON no 0x1F 1_000 2026-01-02 1.10 010 3\n");
+}
+
+#[test]
+fn raw_opts_out_of_quoting() {
+    let rig = Rig::new(&step("q", "params: {code: 'echo a; echo b'}", "{ {{ params.code | raw }}; } > {{ out }}/o"));
+    rig.json(&["run"], 0);
+    assert_eq!(rig.read("out/q/o"), "a\nb\n");
+}
+
+#[test]
+fn a_value_where_quoting_cannot_hold_is_refused() {
+    for script in [
+        "echo \"{{ params.x }}\"",
+        "echo '{{ params.x }}'",
+        "cat <<END\n{{ params.x }}\nEND",
+        "echo $(( {{ params.x }} ))",
+    ] {
+        Rig::new(&step("q", "params: {x: 1}", script))
+            .run(&["check"])
+            .exits(2)
+            .says("could be run as code")
+            .says("env");
+    }
+}
+
+#[test]
+fn a_script_starts_in_an_empty_folder_with_a_fixed_environment() {
+    let script = "test -z \"$(ls -A)\"; test -d \"$HOME\"; env | grep -Ev '^(PATH|HOME|PWD|OLDPWD|SHLVL|_)=' | sort > {{ out }}/o";
+    let mut rig = Rig::new(&step("e", "env: {MINE: yes}", script));
+    rig.set_env("LEAK", "1");
+    rig.set_env("TZ", "Asia/Tokyo");
+    rig.json(&["run"], 0);
+    assert_eq!(rig.read("out/e/o"), "LC_ALL=C\nMINE=yes\nSOURCE_DATE_EPOCH=1577836800\nTZ=UTC\n");
+}
+
+#[test]
+fn a_script_stops_at_its_first_error() {
+    for (keys, script) in [("", "false"), ("", "echo $UNSET"), ("shell: bash", "false | cat")] {
+        Rig::new(&step("e", keys, &format!("{script}\ntouch {{{{ out }}}}/o"))).json(&["run"], 1);
+    }
+}
+
+#[test]
+fn a_script_cannot_damage_its_inputs_or_the_store() {
+    let script =
+        "for f in {{ inputs.file }} {{ inputs.made }}; do chmod u+w $f; echo ruined > $f; done; touch {{ out }}/o";
+    let vandal = step("vandal", "inputs: {file: ./files/in, made: 'made:o'}", script);
+    let rig = Rig::new(&(step("made", "", "echo sound > {{ out }}/o") + &vandal));
+    rig.write("recipes/files/in", "sound\n");
+    rig.json(&["run", "vandal"], 0);
+    assert_eq!(rig.json(&["run", "made"], 0).status("step/made"), "cached");
+    assert_eq!((rig.read("recipes/files/in"), rig.read("out/made/o")), ("sound\n".into(), "sound\n".into()));
+}
+
+#[test]
+fn a_timeout_ends_the_whole_process_tree() {
+    let script = "trap '' TERM INT; setsid sleep 600 & echo $! > @TMP@/pid; sleep 600";
+    let rig = Rig::new(&step("slow", "timeout: 3s", script));
+    assert!(rig.json(&["run"], 1).field("step/slow", "error").contains("timed out after 3s"));
+    crate::support::wait_until("the daemon has gone", || !is_alive(&rig.outside("pid")));
+}
+
+#[test]
+fn a_secret_reaches_the_script_and_nothing_else() {
+    const SECRET: &str = "hunter2-0a1b2c3d";
+    let script = "echo \"token is $TOKEN\"; echo ${#TOKEN} > {{ out }}/o";
+    let failing =
+        step("bad", "secrets: [TOKEN]\nparse: {fail_on: ['^denied.*']}", "echo denied $TOKEN; touch {{ out }}/o");
+    let mut rig = Rig::new(&(step("s", "secrets: [TOKEN]", script) + &failing));
+    rig.json(&["run", "s"], 1).says("TOKEN is not in the environment");
+    rig.set_env("TOKEN", SECRET);
+    let printed =
+        [rig.json(&["run"], 1), rig.run(&["show", "s"]).exits(0), rig.run(&["logs", "s"]).says("token is ***")];
+    assert_eq!(rig.read("out/s/o"), "16\n");
+    assert!(!format!("{printed:?}").contains(SECRET));
+    for entry in walkdir::WalkDir::new(rig.dir.path()).into_iter().flatten().filter(|entry| entry.file_type().is_file())
+    {
+        assert!(!String::from_utf8_lossy(&fs::read(entry.path()).unwrap()).contains(SECRET), "{entry:?}");
+    }
+    rig.set_env("TOKEN", "another");
+    assert_eq!(rig.json(&["run", "s"], 0).status("step/s"), "cached");
+}
