@@ -69,7 +69,7 @@ fn examine(plan: Option<&Plan>) -> Vec<Finding> {
             crate::exec::container::engine_summary(),
             toolchains.iter().any(|recipe| recipe.container.is_some()),
         ),
-        finding("git sources", program("git"), sources.iter().any(|source| source.git.is_some())),
+        finding("git sources", program("git"), sources.iter().any(|source| !source.git.is_empty())),
         finding("Debian sources", program("apt-get"), sources.iter().any(|source| source.debian.is_some())),
     ];
     let needs_python = on_host().any(|recipe| recipe.python.is_some() && recipe.conda.is_none());

@@ -132,6 +132,7 @@ fn name(path: &Path) -> String {
 
 /// What a file or folder takes on the disk, so that a sparse image counts for what it holds.
 fn size(path: &Path) -> u64 {
-    let files = walkdir::WalkDir::new(path).into_iter().flatten().filter_map(|entry| entry.metadata().ok());
+    let files =
+        walkdir::WalkDir::new(path).into_iter().flatten().filter_map(|entry| entry.path().symlink_metadata().ok());
     files.map(|file| file.len().min(file.blocks() * 512)).sum()
 }

@@ -1,0 +1,100 @@
+"""The build engine beside ninja, on the same graph of small steps; and a large input that has not changed.
+
+Needs ninja and GNU time. The graph is 100 chains. Each starts from a file, and each step copies the one before it
+and adds a line.
+"""
+
+import argparse
+import shutil
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+from common import BOARDRIG, Timing, goal, timed
+
+CHAINS = 100
+JOBS = "2"
+
+
+def write_graph(root: Path, steps: int) -> None:
+    (root / "recipes/files").mkdir(parents=True)
+    (root / "boardrig.yaml").write_text("format: 1\n")
+    recipes, ninja = [], ["rule step\n  command = cat $in > $out && echo $line >> $out\n"]
+    for chain in range(CHAINS):
+        (root / f"recipes/files/{chain}.txt").write_text(f"chain {chain}\n")
+        reference, path = f"./files/{chain}.txt", f"recipes/files/{chain}.txt"
+        for link in range(steps // CHAINS):
+            name = f"s{chain}-{link}"
+            recipes.append(
+                f"kind: step\nname: {name}\ninputs: {{previous: '{reference}'}}\noutputs: [o]\n"
+                f"run: cat {{{{ inputs.previous }}}} > {{{{ out }}}}/o && echo {link} >> {{{{ out }}}}/o\n"
+            )
+            ninja.append(f"build ninja/{name}: step {path}\n  line = {link}\n")
+            reference, path = f"{name}:o", f"ninja/{name}"
+    (root / "recipes/steps.yaml").write_text("---\n".join(recipes))
+    (root / "build.ninja").write_text("".join(ninja))
+
+
+def summarise(timings: list[Timing]) -> Timing:
+    return Timing(statistics.median(t.seconds for t in timings), max(t.peak_mb for t in timings))
+
+
+def measure(root: Path, steps: int, rounds: int) -> dict[str, Timing]:
+    """The tools take turns, so that a change in the machine's load touches both."""
+    commands = {"boardrig": [BOARDRIG, "run", "--jobs", JOBS], "ninja": ["ninja", "-j", JOBS]}
+    timings: dict[str, list[Timing]] = {}
+    for round_ in range(rounds):
+        project = root / f"{steps}-{round_}"
+        write_graph(project, steps)
+        for phase in ["cold"] + ["no-op"] * 7:
+            for tool, command in commands.items():
+                timings.setdefault(f"{tool} {phase}", []).append(timed(command, project))
+        last = f"s0-{steps // CHAINS - 1}"
+        if (project / "out" / last / "o").read_bytes() != (project / "ninja" / last).read_bytes():
+            sys.exit("the two tools built different files")
+    result = {name: summarise(found) for name, found in timings.items()}
+    for name, timing in result.items():
+        print(f"     {steps} steps, {name}: {timing.seconds * 1e3:.0f} ms, {timing.peak_mb:.0f} MB", flush=True)
+    return result
+
+
+def large_input(root: Path, gigabytes: int) -> bool:
+    """The file is sparse, so it costs hashing time but no disk."""
+    project = root / "large"
+    (project / "recipes/files").mkdir(parents=True)
+    (project / "boardrig.yaml").write_text("format: 1\n")
+    with (project / "recipes/files/big").open("wb") as big:
+        big.truncate(gigabytes * 10**9)
+    (project / "recipes/size.yaml").write_text(
+        "kind: step\nname: size\ninputs: {big: ./files/big}\nrun: stat -c %s {{ inputs.big }} > {{ out }}/o\n"
+    )
+    timed(["sleep", "0.1"], project)
+    first, second = (timed([BOARDRIG, "run"], project).seconds for _ in range(2))
+    detail = f"{first:.1f} s, then {second * 1e3:.0f} ms"
+    return goal(f"unchanged {gigabytes} GB input, second run against first", second / first * 100, 1, "%", detail)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--gigabytes", type=int, default=10)
+    arguments = parser.parse_args()
+    if not shutil.which("ninja"):
+        sys.exit("install ninja first")
+    with tempfile.TemporaryDirectory() as folder:
+        root = Path(folder)
+        small, large = measure(root, 1000, arguments.rounds), measure(root, 10_000, (arguments.rounds + 1) // 2)
+        held = []
+        for phase, limit in [("no-op", 5), ("cold", 1.5)]:
+            ours = small[f"boardrig {phase}"].seconds
+            held.append(goal(f"{phase} against ninja", ours / small[f"ninja {phase}"].seconds, limit, "x"))
+            held.append(goal(f"{phase}, ten times the steps", large[f"boardrig {phase}"].seconds / ours, 12, "x"))
+        held.append(goal("peak memory", max(small[f"boardrig {p}"].peak_mb for p in ["cold", "no-op"]), 100, " MB"))
+        if arguments.gigabytes:
+            held.append(large_input(root, arguments.gigabytes))
+    sys.exit(0 if all(held) else 1)
+
+
+if __name__ == "__main__":
+    main()
