@@ -16,7 +16,7 @@ pub use product::{Product, Products};
 pub use provenance::statement;
 pub use workspace::{Activity, Workspace};
 
-use crate::base::{Digest, Error, Monitor, Result, fs};
+use crate::base::{Class, Digest, Error, Monitor, Result, fs};
 use crate::exec::{Executor, Job, Variation};
 use crate::plan::{Build, Task, Work};
 use crate::store::{Action, Files, Inputs};
@@ -154,7 +154,7 @@ impl Builder<'_> {
             id: &self.task.id,
             script: &command.script,
             inputs: &self.inputs,
-            secrets: command.script.secrets.reveal(&monitor.log)?,
+            secrets: command.script.secrets.reveal(&monitor.log).map_err(|error| error.with_class(Class::Failed))?,
             dir,
             timeout: command.timeout,
             limits: build.limits,

@@ -1,7 +1,7 @@
 //! `boardrig gc`.
 
-use super::Context;
-use crate::base::{Result, text};
+use super::{Context, diagnostic};
+use crate::base::{Log, Monitor, Notice, Result, text};
 use crate::run::gc::{self, Limits};
 use bytesize::ByteSize;
 use serde_json::json;
@@ -32,7 +32,12 @@ pub struct Args {
 pub fn run(args: Args, context: &Context) -> Result<u8> {
     let max_age = args.max_age.or(args.max_size.is_none().then_some(Duration::from_hours(30 * 24)));
     let limits = Limits { max_size: args.max_size.map(|size| size.0), max_age, dry_run: args.dry_run };
-    let (root, monitor) = (context.root()?, context.monitor());
+    let root = context.root()?;
+    let monitor = Monitor::new(context.cancel(), Log::default(), |notice| {
+        if let Notice::Status(waiting) = notice {
+            diagnostic::say(&waiting);
+        }
+    });
     let store = gc::store(&root, &limits, &monitor)?;
     let cache = args.downloads.then(|| gc::user_cache(&root, &limits, &monitor)).transpose()?;
     let verb = if args.dry_run { "Would remove" } else { "Removed" };

@@ -46,7 +46,7 @@ fn a_value_where_quoting_cannot_hold_is_refused() {
         "cat <<END\n{{ params.x }}\nEND",
         "echo $(( {{ params.x }} ))",
     ] {
-        Rig::new(&step("q", "params: {x: 1}", script))
+        Rig::new(&step("q", "params: {x: a}", script))
             .run(&["check"])
             .exits(2)
             .says("could be run as code")
