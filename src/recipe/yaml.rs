@@ -94,7 +94,9 @@ impl Serialize for Node {
             _ if self.is_null() => serializer.serialize_none(),
             Value::Scalar { text, plain } => typed(text, *plain).serialize(serializer),
             Value::List(items) => serializer.collect_seq(items.iter()),
-            Value::Map(entries) => serializer.collect_map(entries.iter().map(|(key, value)| (key.text(), value))),
+            Value::Map(entries) => {
+                serializer.collect_map(entries.iter().map(|(key, value)| (key.text().unwrap_or_default(), value)))
+            }
         }
     }
 }
