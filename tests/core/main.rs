@@ -8,6 +8,7 @@ mod check;
 mod commands;
 mod gc;
 mod install;
+mod layers;
 mod scheduler;
 mod scripts;
 mod steps;
