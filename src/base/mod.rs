@@ -9,6 +9,7 @@ mod monitor;
 pub mod process;
 mod span;
 pub mod text;
+pub mod units;
 
 pub use cancel::Cancel;
 pub use digest::{Digest, HashingWriter};

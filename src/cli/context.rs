@@ -28,7 +28,8 @@ impl Context {
 
     /// A path from the command line.
     pub fn path(&self, path: &Path) -> PathBuf {
-        self.dir.join(path).components().collect()
+        let path: PathBuf = self.dir.join(path).components().collect();
+        path.strip_prefix(".").ok().filter(|rest| !rest.as_os_str().is_empty()).map_or(path.clone(), Path::to_owned)
     }
 
     pub fn root(&self) -> Result<PathBuf> {

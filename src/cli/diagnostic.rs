@@ -15,21 +15,19 @@ pub fn warning(message: &str) -> String {
 }
 
 pub fn render(error: &Error) -> String {
-    let mut group = Group::with_title(Level::ERROR.primary_title(error.message.as_str()));
-    if let Some(span) = &error.span {
-        let text = span.file.text.as_str();
-        let start = text.floor_char_boundary(span.range.start);
-        let line_end = text[start..].find(['\r', '\n']).map_or(text.len(), |at| start + at);
-        let marked =
-            AnnotationKind::Primary.span(start..text.floor_char_boundary(span.range.end).clamp(start, line_end));
-        group = group.element(Snippet::source(text).path(span.file.name.as_str()).fold(true).annotation(marked));
-    }
-    if let Some(help) = &error.help {
-        group = group.element(Level::HELP.message(help.as_str()));
-    }
     let renderer = if console::colors_enabled_stderr() { Renderer::styled() } else { Renderer::plain() };
-    let gap = if error.span.is_some() { "\n" } else { "" };
-    format!("{}{gap}", renderer.render(&[group]))
+    let title = Group::with_title(Level::ERROR.primary_title(error.message.as_str()));
+    let Some(span) = &error.span else {
+        let help = error.help.iter().map(|help| format!("\n  {} {help}", console::style("help:").bold().for_stderr()));
+        return std::iter::once(renderer.render(&[title])).chain(help).collect();
+    };
+    let text = span.file.text.as_str();
+    let start = text.floor_char_boundary(span.range.start);
+    let line_end = text[start..].find(['\r', '\n']).map_or(text.len(), |at| start + at);
+    let marked = AnnotationKind::Primary.span(start..text.floor_char_boundary(span.range.end).clamp(start, line_end));
+    let group = title.element(Snippet::source(text).path(span.file.name.as_str()).fold(true).annotation(marked));
+    let group = group.elements(error.help.iter().map(|help| Level::HELP.message(help.as_str())));
+    format!("{}\n", renderer.render(&[group]))
 }
 
 pub fn json(error: &Error) -> Value {

@@ -1,59 +1,19 @@
 //! A metric's unit and direction, which its name usually gives.
 
+pub use crate::base::units::{convert, of_name};
+use crate::base::units::{quantity, spelling};
 use crate::recipe::{Better, MetricRule};
-
-/// Spellings of each unit, the first being the one shown; its quantity; and its size in that quantity's base unit.
-const UNITS: &[(&[&str], &str, f64)] = &[
-    (&["ns"], "time", 1.0),
-    (&["us", "µs", "μs", "usec"], "time", 1e3),
-    (&["ms", "msec"], "time", 1e6),
-    (&["s", "sec", "seconds"], "time", 1e9),
-    (&["mW"], "power", 1.0),
-    (&["W"], "power", 1e3),
-    (&["mJ"], "energy", 1.0),
-    (&["J"], "energy", 1e3),
-    (&["Hz"], "frequency", 1.0),
-    (&["kHz"], "frequency", 1e3),
-    (&["MHz"], "frequency", 1e6),
-    (&["GHz"], "frequency", 1e9),
-    (&["B", "bytes"], "size", 1.0),
-    (&["KiB"], "size", 1024.0),
-    (&["MiB"], "size", 1_048_576.0),
-    (&["°C", "c", "celsius"], "temperature", 1e3),
-    (&["millicelsius"], "temperature", 1.0),
-    (&["%", "pct"], "share", 1.0),
-    (&["fps"], "rate", 1.0),
-];
-
-fn find(unit: &str) -> Option<&'static (&'static [&'static str], &'static str, f64)> {
-    UNITS.iter().find(|(spellings, ..)| spellings.iter().any(|spelling| spelling.eq_ignore_ascii_case(unit)))
-}
-
-/// A value in another unit, if both measure the same thing.
-pub fn convert(value: f64, from: &str, to: &str) -> Option<f64> {
-    if from == to {
-        return Some(value);
-    }
-    let (from, to) = (find(from)?, find(to)?);
-    (from.1 == to.1).then(|| if from.2 >= to.2 { value * (from.2 / to.2) } else { value / (to.2 / from.2) })
-}
-
-/// The unit that a name such as `latency_ms` or `fps` states.
-pub fn of_name(metric: &str) -> Option<&'static str> {
-    let suffix = metric.rsplit('_').next().filter(|suffix| *suffix != "b" && (*suffix != metric || metric == "fps"))?;
-    find(suffix).map(|(spellings, ..)| spellings[0])
-}
 
 /// The unit in which a metric is stored: the name's, or else the parser's.
 pub fn stored(metric: &str, rule: &MetricRule) -> Option<String> {
-    let stated = rule.unit.as_ref().map(|unit| find(unit).map_or(unit.as_str(), |(spellings, ..)| spellings[0]));
+    let stated = rule.unit.as_ref().map(|unit| spelling(unit).unwrap_or(unit));
     let named = of_name(metric).filter(|named| stated.is_none_or(|stated| convert(1.0, stated, named).is_some()));
     named.or(stated).map(str::to_owned)
 }
 
 /// Which way is better: as the parser says, or else as the unit suggests. Where neither tells, nothing is ranked.
 pub fn better(metric: &str, rule: &MetricRule) -> Option<Better> {
-    rule.better.or_else(|| match find(&stored(metric, rule)?)?.1 {
+    rule.better.or_else(|| match quantity(&stored(metric, rule)?)? {
         "time" | "power" | "energy" | "size" | "temperature" => Some(Better::Lower),
         "rate" => Some(Better::Higher),
         _ => None,

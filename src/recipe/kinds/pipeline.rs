@@ -2,7 +2,7 @@
 
 use super::{Better, Kind};
 use crate::base::Error;
-use crate::metrics::units;
+use crate::base::units;
 use crate::recipe::{At, Axes, Reference, Secret, ShortOr, Text, is_name};
 use indexmap::IndexMap;
 use serde::Deserialize;
