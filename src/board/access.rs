@@ -70,7 +70,7 @@ impl Access {
 
     fn shell(&self, monitor: &Monitor) -> Result<Box<dyn Shell>> {
         match &self.board.ssh {
-            Some(server) => Ok(Box::new(ssh::connect(server, &self.host_keys, monitor)?)),
+            Some(server) => ssh::shell(server, &self.host_keys, monitor),
             None => Ok(Box::new(Local::default())),
         }
     }

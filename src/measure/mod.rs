@@ -26,5 +26,5 @@ mod work;
 mod workplace;
 
 pub use farm::{Done, Farm, Options};
-pub use preflight::{Inspection, inspect, probe};
+pub use preflight::{Inspection, check_platform, check_present, inspect, probe};
 pub use work::{Cell, Command, Device, Need};

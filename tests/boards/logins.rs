@@ -239,3 +239,32 @@ fn ctrl_c_ends_the_wait_for_a_silent_server() {
     running.signal("INT");
     running.wait().exits(130);
 }
+
+#[test]
+fn a_server_with_only_sha1_needs_the_opt_in_and_its_key_is_still_checked() {
+    let config = "HostKeyAlgorithms ssh-rsa\nPubkeyAcceptedAlgorithms ssh-rsa\nKexAlgorithms diffie-hellman-group14-sha1\n\
+                  Ciphers aes128-ctr\nMACs hmac-sha1";
+    let boot = "grep -q ssh-rsa host.pub || { rm host; ssh-keygen -q -t rsa -b 2048 -N '' -f host; }";
+    let mut server = Server::with(Options { config: config.to_owned(), boot: boot.to_owned(), ..Options::default() });
+    sh(server.dir.path(), "ssh-keygen -q -t rsa -b 2048 -N sesame -f rsa; cat rsa.pub >>root/.ssh/authorized_keys");
+    let login = "user: root, key: {file: @SERVER@/rsa}, passphrase: {env: PHRASE}";
+    let mut rig = Rig::new(&board_with(&server, login));
+    rig.set_env("PHRASE", "sesame");
+    on_board(&rig, "true").exits(4).says("add `legacy: true`");
+    rig.recipes(&board_with(&server, &format!("{login}, legacy: true")));
+    assert_eq!(whoami(&rig), "0");
+    on_board(&rig, "kill -KILL $$").exits(137);
+
+    let jump = Server::openssh();
+    let way = format!("jump: {{host: 'root@127.0.0.1:{}', key: {{file: {}}}}}", jump.port, jump.key().display());
+    rig.recipes(&board_with(&server, &format!("user: lab, password: {{env: PW}}, legacy: true, {way}")));
+    rig.set_env("PW", "wrong");
+    on_board(&rig, "true").exits(4).says("as lab: it was refused");
+    rig.set_env("PW", PASSWORD);
+    assert_eq!(whoami(&rig), "4242");
+    let running = crate::start_on_board(&rig, "sleep 600");
+    crate::support::wait_until("it runs", || server.runs("sleep 600"));
+    server.change_host_key();
+    running.wait().exits(4).says("board b was lost");
+    on_board(&rig, "true").exits(4).says("the host key of b changed");
+}

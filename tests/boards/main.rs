@@ -6,8 +6,11 @@ mod servers;
 mod support;
 
 mod commands;
+mod equipment;
 mod leases;
 mod logins;
+mod probe;
+mod transfers;
 
 use support::{Outcome, Rig, Running};
 

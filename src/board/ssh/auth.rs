@@ -54,14 +54,21 @@ pub fn log_in(session: &Session, hop: &Hop, monitor: &Monitor) -> Result<()> {
         _ => {
             let tried =
                 if attempts.notes.is_empty() { "there is no key to try".to_owned() } else { attempts.notes.join("; ") };
+            let is_old = session.banner().is_some_and(|banner| banner.contains("dropbear_201"));
+            let old = if is_old { "; this old dropbear takes RSA keys only with `legacy: true`" } else { "" };
             Err(Error::usage(format!("cannot log in to {} as {}: {tried}", hop.address(), hop.user))
-                .help(format!("the server takes {methods}; state `user:` and `key:` or `password:` under `ssh:`")))
+                .help(format!("the server takes {methods}; state `user:` and `key:` or `password:` under `ssh:`{old}")))
         }
     }
 }
 
 fn broken(hop: &Hop, cause: &ssh2::Error) -> Error {
     Error::lab(format!("{} stopped answering during the login ({})", hop.address(), cause.message()))
+}
+
+/// A private key without what editors and CI variables do to it.
+pub fn tidy(key: &str) -> String {
+    format!("{}\n", key.trim_start_matches('\u{feff}').trim().replace('\r', ""))
 }
 
 fn public(line: &str) -> Option<Vec<u8>> {
@@ -94,7 +101,7 @@ impl Attempts<'_> {
         if self.is_over() {
             return true;
         }
-        let key = format!("{}\n", key.trim_start_matches('\u{feff}').trim().replace('\r', ""));
+        let key = tidy(key);
         let passphrase = self.passphrase.as_deref().unwrap_or_default();
         let Err(cause) = self.session.userauth_pubkey_memory(&self.hop.user, None, &key, Some(passphrase)) else {
             return true;

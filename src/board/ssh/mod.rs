@@ -5,12 +5,14 @@
 
 mod auth;
 mod host_keys;
+mod legacy;
 mod pump;
 mod route;
 
 pub use host_keys::HostKeys;
 pub use pump::Connection;
 
+use super::Shell;
 use super::shell::interruptible;
 use crate::base::{Cancel, Context, Error, Monitor, Result, locked};
 use crate::recipe::{HostKey, Ssh};
@@ -34,22 +36,38 @@ const KEX_FAILURE: ErrorCode = ErrorCode::Session(-5);
 const TIMEOUT: ErrorCode = ErrorCode::Session(-9);
 
 /// Connects and logs in, through any jump hosts. A refusal is a usage error, and no answer is a lab error.
+pub fn shell(ssh: &Ssh, keys: &HostKeys, monitor: &Monitor) -> Result<Box<dyn Shell>> {
+    if ssh.legacy {
+        Ok(Box::new(travel(ssh, keys, monitor, legacy::log_in)?))
+    } else {
+        Ok(Box::new(connect(ssh, keys, monitor)?))
+    }
+}
+
+/// The same, for a server that is not `legacy`.
 pub fn connect(ssh: &Ssh, keys: &HostKeys, monitor: &Monitor) -> Result<Connection> {
+    travel(ssh, keys, monitor, log_in)
+}
+
+type LogIn<T> = fn(&Hop, Option<Arc<Connection>>, &HostKeys, &Monitor) -> Result<T>;
+
+fn travel<T: Send + 'static>(ssh: &Ssh, keys: &HostKeys, monitor: &Monitor, arrive: LogIn<T>) -> Result<T> {
     let hops = route::resolve(ssh, monitor)?;
     let (keys, watched) = (keys.clone(), monitor.clone());
     interruptible(&monitor.cancel, move || {
         let mut through: Option<Arc<Connection>> = None;
         let (board, jumps) = hops.split_last().expect("a route ends at the board");
         for hop in jumps {
+            let _turn = Turn::take(hop.address(), &watched.cancel)?;
             let reached = log_in(hop, through, &keys, &watched);
             through = Some(Arc::new(reached.map_err(|error| error.during(format!("jump host {}", hop.host)))?));
         }
-        log_in(board, through, &keys, &watched)
+        let _turn = Turn::take(board.address(), &watched.cancel)?;
+        arrive(board, through, &keys, &watched)
     })
 }
 
 fn log_in(hop: &Hop, through: Option<Arc<Connection>>, keys: &HostKeys, monitor: &Monitor) -> Result<Connection> {
-    let _turn = Turn::take(hop.address(), &monitor.cancel)?;
     let expected = keys.expected(hop)?;
     let mut preferences = host_keys::algorithms(expected.as_ref()).into_iter();
     let first = preferences.next().unwrap_or_default();

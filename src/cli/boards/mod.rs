@@ -1,6 +1,7 @@
 //! `boardrig boards`.
 
 mod list;
+mod probe;
 
 use super::Context;
 use crate::base::{Cancel, Class, Context as _, Error, Monitor, Result, text};
@@ -21,6 +22,8 @@ pub struct Args {
 enum Action {
     /// List the project's boards (the default)
     List(list::Args),
+    /// Say what a board is; for a new host, print a recipe for it
+    Probe(probe::Args),
     /// Open a shell on a board, or run one command there, while holding its lease
     Shell(ShellArgs),
     /// Attach to a board's serial console
@@ -71,6 +74,7 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
     let one = |name: &String| find(&context.project()?, name);
     match args.action.unwrap_or(Action::List(list::Args::default())) {
         Action::List(args) => list::run(args, context),
+        Action::Probe(args) => probe::run(args, context),
         Action::Shell(args) => shell(&one(&args.board)?, &args, context, &monitor),
         Action::Console { board } => one(&board)?.attach_console(&monitor).map(|()| 0),
         Action::Power { board, action, force } => {

@@ -146,6 +146,16 @@ pub struct Ssh {
 }
 
 impl Ssh {
+    fn check(&self) -> Result<(), String> {
+        Ssh::split_address(&self.host)?;
+        match &self.jump {
+            Some(ShortOr::Long(jump)) if jump.legacy => Err("a jump host cannot be `legacy`".to_owned()),
+            Some(ShortOr::Long(jump)) => jump.check(),
+            Some(ShortOr::Short(chain)) => chain.split(',').try_for_each(|jump| Ssh::split_address(jump).map(drop)),
+            None => Ok(()),
+        }
+    }
+
     /// Takes `[USER@]HOST[:PORT]` apart. An IPv6 address needs brackets only before a port.
     pub fn split_address(address: &str) -> Result<(Option<String>, String, Option<u16>), String> {
         let wrong = || format!("`{address}` is not a host; write `[USER@]HOST[:PORT]`");
@@ -277,17 +287,26 @@ impl BoardType {
 impl Board {
     pub(super) fn check(&self, name: &Text, errors: &mut Vec<Error>) {
         exactly_one(name, &[("local", self.local.is_some()), ("ssh", self.ssh.is_some())], errors);
-        if let Some(Err(message)) = self.ssh.as_ref().map(|ssh| Ssh::split_address(&ssh.host)) {
-            errors.push(name.error(message));
-        }
+        errors.extend(self.ssh.iter().filter_map(|ssh| ssh.check().err()).map(|message| name.error(message)));
         let part = |key: &str, span: &crate::base::Span| Text { value: key.to_owned(), span: span.clone() };
         if let Some(power) = &self.power {
             let drivers = [("command", power.command.is_some()), ("http", power.http.is_some())];
             exactly_one(&part("power", &power.span), &drivers, errors);
+            for request in power.http.iter().flat_map(|http| [&http.on, &http.off]) {
+                let (ShortOr::Short(url) | ShortOr::Long(PowerRequest { url, .. })) = request;
+                if !url::Url::parse(url).is_ok_and(|url| ["http", "https"].contains(&url.scheme())) {
+                    errors.push(url.error("this is not an HTTP address").help("start it with `http://` or `https://`"));
+                }
+            }
         }
         if let Some(console) = &self.console {
             let drivers = [("device", console.device.is_some()), ("tcp", console.tcp.is_some())];
             exactly_one(&part("console", &console.span), &drivers, errors);
+            if let Some(tcp) =
+                console.tcp.as_ref().filter(|tcp| !matches!(Ssh::split_address(tcp), Ok((None, _, Some(_)))))
+            {
+                errors.push(tcp.error("a console's `tcp` is `HOST:PORT`"));
+            }
         }
         if let Some(workdir) = &self.workdir {
             let placed =

@@ -1,0 +1,244 @@
+//! `boardrig boards probe`: what a board is, and a recipe for a host that has none yet.
+
+use crate::base::{Context as _, Error, Monitor, Result, SourceFile, Span, text};
+use crate::board::Access;
+use crate::cli::context::Context;
+use crate::measure::{self, Device};
+use crate::recipe::{Board, BoardType, Kind, Project, Secret, ShortOr, Ssh, Text, Typed, is_name};
+use serde_json::{Value, json};
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A board's name, or a new host as [USER@]HOST[:PORT]; without it, every board
+    target: Option<String>,
+    /// The name for the new board
+    #[arg(long, requires = "target", help_heading = NEW)]
+    name: Option<String>,
+    #[arg(short, long, requires = "target", help_heading = NEW)]
+    port: Option<std::num::NonZeroU16>,
+    #[arg(short = 'l', long, requires = "target", help_heading = NEW)]
+    user: Option<String>,
+    /// The private key to log in with
+    #[arg(short = 'i', long, value_name = "FILE", requires = "target", help_heading = NEW)]
+    key: Option<PathBuf>,
+    /// The environment variable that holds the password
+    #[arg(long, value_name = "NAME", requires = "target", help_heading = NEW)]
+    password_env: Option<String>,
+    #[arg(short = 'J', long, value_name = "[USER@]HOST[:PORT]", requires = "target", help_heading = NEW)]
+    jump: Option<String>,
+    /// Allow the SHA-1 algorithms of old servers
+    #[arg(long, requires = "target", help_heading = NEW)]
+    legacy: bool,
+}
+
+const NEW: &str = "For a new host";
+
+/// What a board tells of itself.
+struct Found {
+    facts: BTreeMap<String, String>,
+    sensors: Vec<String>,
+    probes: BTreeMap<String, Result<String, String>>,
+    holder: Option<String>,
+    /// The known types whose architecture and device nodes it has.
+    types: Vec<String>,
+}
+
+pub fn run(args: Args, context: &Context) -> Result<u8> {
+    let project = context.root().is_ok().then(|| context.project()).transpose()?;
+    let is_known = |name: &str| project.as_ref().is_some_and(|project| super::find(project, name).is_ok());
+    match (args.target.as_deref(), &project) {
+        (Some(host), _) if !is_known(host) && host != "local" => new_host(host, &args, project.as_ref(), context),
+        (target, Some(project)) => known(target, project, context),
+        (_, None) => context.root().map(|_| 0),
+    }
+}
+
+fn examine(
+    access: &Access,
+    device: &Device,
+    candidates: &[(String, Arc<BoardType>)],
+    monitor: &Monitor,
+) -> Result<Found> {
+    let session = access.connect(monitor)?;
+    let holder = session.holder(monitor)?;
+    let inspection = measure::inspect(&session, device, monitor)?;
+    // A type's probes may start a vendor's runtime, which would disturb the holder's measurement.
+    let probes = if holder.is_none() { measure::probe(&session, device, monitor)? } else { BTreeMap::new() };
+    let fits = |(name, board_type): &&(String, Arc<BoardType>)| {
+        let (name, type_name, board) = (device.name.clone(), Some(name.clone()), device.board.clone());
+        let supposed =
+            Device { name, type_name, board, board_type: board_type.clone(), sensor_parsers: Default::default() };
+        measure::check_platform(&supposed, &inspection.facts).is_ok()
+            && measure::check_present(&session, &supposed, crate::recipe::Shell::Sh, monitor).is_ok()
+    };
+    let types = candidates.iter().filter(fits).map(|(name, _)| name.clone()).collect();
+    let sensors = inspection.sensors.iter().map(|sensor| sensor.name.clone()).collect();
+    Ok(Found { facts: inspection.facts, sensors, probes, holder, types })
+}
+
+impl Found {
+    fn json(&self, name: &str) -> Value {
+        let probes: BTreeMap<_, _> = self.probes.iter().map(|(name, answer)| (name, answer.as_ref().ok())).collect();
+        json!({"name": name, "facts": self.facts, "sensors": self.sensors, "probes": probes, "holder": self.holder})
+    }
+
+    fn lines(&self) -> Vec<String> {
+        let sensors = if self.sensors.is_empty() { "none found".to_owned() } else { text::list(&self.sensors) };
+        let probes = self.probes.iter().map(|(name, answer)| match answer {
+            Ok(said) => format!("{name}: {said}"),
+            Err(cause) => format!("{name}: unknown, the probe {cause}"),
+        });
+        let facts = self.facts.iter().map(|(name, value)| format!("{name}: {value}"));
+        let held = self.holder.iter().map(|holder| format!("held by: {holder}"));
+        facts.chain([format!("sensors: {sensors}")]).chain(probes).chain(held).collect()
+    }
+}
+
+fn known(target: Option<&str>, project: &Project, context: &Context) -> Result<u8> {
+    let boards: Vec<Access> = match target {
+        Some(name) => vec![super::find(project, name)?],
+        None => project.of_kind(Kind::Board).map(|recipe| super::access(project, recipe)).collect::<Result<_>>()?,
+    };
+    let monitor = context.monitor();
+    let results = super::side_by_side(&boards, |access| {
+        let device = Device::resolve(project, project.find(&access.name, &[Kind::Board], None)?)?;
+        let found = examine(access, &device, &[], &monitor)?;
+        let misfit = measure::check_platform(&device, &found.facts).err();
+        Ok((found, misfit))
+    });
+    monitor.cancel.check()?;
+    let (mut rows, mut shown, mut errors) = (Vec::new(), String::new(), Vec::new());
+    for (access, result) in boards.iter().zip(results) {
+        let (mut row, error) = match result {
+            Ok((found, misfit)) => {
+                let _ = writeln!(shown, "{}\n  {}", access.name, found.lines().join("\n  "));
+                (found.json(&access.name), misfit)
+            }
+            Err(error) => (json!({"name": access.name}), Some(error)),
+        };
+        row["error"] = json!(error.as_ref().map(|error: &Error| &error.message));
+        rows.push(row);
+        errors.extend(error);
+    }
+    let exit = errors.iter().map(|error| error.class).min().map_or(0, crate::base::Class::exit_code);
+    context.output(|| json!({"exit": exit, "boards": rows}), || shown);
+    errors.iter().for_each(|error| crate::cli::diagnostic::say(&crate::cli::diagnostic::render(error)));
+    Ok(exit)
+}
+
+/// A value from the command line, where a recipe's would go.
+fn typed(value: String) -> Text {
+    let file =
+        SourceFile { name: "the command line".to_owned(), dir: PathBuf::new(), catalog: false, text: value.clone() };
+    Text { span: Span { range: 0..value.len(), file: Arc::new(file) }, value }
+}
+
+fn new_host(target: &str, args: &Args, project: Option<&Project>, context: &Context) -> Result<u8> {
+    let (user, host, port) = Ssh::split_address(target).map_err(Error::usage)?;
+    let key = args
+        .key
+        .as_ref()
+        .map(|key| std::path::absolute(context.path(key)))
+        .transpose()
+        .context(|| "cannot find the key")?;
+    let ssh = Ssh {
+        host,
+        port: args.port.or(port.and_then(std::num::NonZeroU16::new)),
+        user: args.user.clone().or(user),
+        key: key.as_ref().map(|key| Secret::File(typed(key.display().to_string()))),
+        password: args.password_env.clone().map(|name| Secret::Env(typed(name))),
+        jump: args.jump.clone().map(ShortOr::Short),
+        legacy: args.legacy,
+        ..Ssh::default()
+    };
+    let plain = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' };
+    let name = args.name.clone().unwrap_or_else(|| {
+        let address: String = ssh.host.trim_end_matches(".local").chars().map(plain).collect();
+        if address.starts_with(|c: char| c.is_ascii_alphabetic()) {
+            address
+        } else {
+            format!("board-{}", address.trim_matches('-'))
+        }
+    });
+    if !is_name(&name) {
+        return Err(Error::usage(format!("`{name}` cannot be a board's name")).help("choose another with `--name`"));
+    }
+    // The key is remembered when the board is first used by its recipe, not by this look at it.
+    let keys = tempfile::tempdir().context(|| "cannot make a temporary folder")?;
+    let board = Arc::new(Board { ssh: Some(ssh.clone()), ..Board::default() });
+    let access = Access::new(&name, board.clone(), keys.path());
+    let device = Device {
+        name: name.clone(),
+        board,
+        type_name: None,
+        board_type: Arc::default(),
+        sensor_parsers: Default::default(),
+    };
+    let types = project.iter().flat_map(|project| project.of_kind(Kind::BoardType));
+    let types = types.filter_map(|recipe| Some((recipe.name.value.clone(), BoardType::of(recipe)?.clone())));
+    let candidates: Vec<_> = types.filter(|(_, board_type)| !board_type.devices.is_empty()).collect();
+    let quiet = Monitor::new(context.cancel(), Default::default(), |_| {});
+    let found = examine(&access, &device, &candidates, &quiet).map_err(|error| {
+        let boards = project.iter().flat_map(|project| project.of_kind(Kind::Board)).map(|recipe| recipe.name.as_str());
+        match text::nearest(target, boards) {
+            Some(nearest) if error.help.is_none() => error.help(format!("did you mean the board `{nearest}`?")),
+            _ => error,
+        }
+    })?;
+    let recipe = recipe(&name, &ssh, key.as_deref(), access.host_keys.remembered(), &found);
+    let mut row = found.json(&name);
+    row["types"] = json!(found.types);
+    context.output(|| json!({"boards": [row], "recipe": recipe}), || recipe.clone());
+    Ok(0)
+}
+
+/// A YAML scalar that stands for exactly this text.
+fn scalar(value: &str) -> String {
+    let bare = value.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '/')
+        && value.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c))
+        && !value.eq_ignore_ascii_case("null");
+    if bare { value.to_owned() } else { Value::from(value).to_string() }
+}
+
+fn recipe(name: &str, ssh: &Ssh, key: Option<&Path>, host_key: Option<String>, found: &Found) -> String {
+    let mut yaml: String = found.lines().iter().map(|line| format!("# {line}\n")).collect();
+    let _ = writeln!(yaml, "# host key: {}", host_key.unwrap_or_default());
+    let type_name = match &found.types[..] {
+        [only] => only.clone(),
+        several => {
+            if !several.is_empty() {
+                let _ = writeln!(yaml, "# It has the devices of these known types: {}", text::list(several));
+            }
+            let _ = writeln!(yaml, "kind: board-type\nname: {name}-type");
+            let libc = found.facts.get("libc").and_then(|libc| libc.split_whitespace().next());
+            for (key, value) in [("arch", found.facts.get("arch").map(String::as_str)), ("libc", libc)] {
+                yaml.extend(value.map(|value| format!("{key}: {}\n", scalar(value))));
+            }
+            yaml.push_str("---\n");
+            format!("{name}-type")
+        }
+    };
+    let _ = writeln!(yaml, "kind: board\nname: {name}\ntype: {type_name}\nssh:\n  host: {}", scalar(&ssh.host));
+    let home = std::env::home_dir().filter(|home| home.parent().is_some());
+    let key = key.map(|key| match home.and_then(|home| key.strip_prefix(home).ok()) {
+        Some(rest) => format!("~/{}", rest.display()),
+        None => key.display().to_string(),
+    });
+    let password = ssh.password.as_ref().map(|(Secret::Env(name) | Secret::File(name))| name.as_str());
+    let jump =
+        ssh.jump.as_ref().and_then(|jump| if let ShortOr::Short(jump) = jump { Some(jump.as_str()) } else { None });
+    let settings = [
+        ("port", ssh.port.map(|port| port.to_string())),
+        ("user", ssh.user.as_deref().map(scalar)),
+        ("key", key.map(|key| format!("{{file: {}}}", scalar(&key)))),
+        ("password", password.map(|name| format!("{{env: {}}}", scalar(name)))),
+        ("jump", jump.map(scalar)),
+        ("legacy", ssh.legacy.then(|| "true".to_owned())),
+    ];
+    yaml.extend(settings.into_iter().filter_map(|(key, value)| Some(format!("  {key}: {}\n", value?))));
+    yaml
+}
