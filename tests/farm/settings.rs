@@ -1,0 +1,101 @@
+//! Settings are applied for measuring, and put back however the run ends.
+
+use crate::support::{wait_for_file, wait_until};
+use crate::*;
+
+const SETTINGS: &str = "settings:\n  @TMP@/cpufreq/policy*/scaling_governor: performance\n  @TMP@/hugepages: never\n\
+    teardown: echo down >>@TMP@/log";
+
+const ORIGINAL: [(&str, &str); 3] = [
+    ("cpufreq/policy0/scaling_governor", "ondemand\n"),
+    ("cpufreq/policy4/scaling_governor", "schedutil\n"),
+    ("cpufreq/policy0/ondemand/up_threshold", "63\n"),
+];
+
+/// The script also does what the kernel does on a change of governor: it resets a tunable.
+fn tuned(ending: &str) -> Rig {
+    let run = "cat @TMP@/cpufreq/*/scaling_governor @TMP@/hugepages >@TMP@/seen; echo 95 >@TMP@/cpufreq/policy0/ondemand/up_threshold";
+    let rig = rig(SETTINGS, &format!("run: {run}; touch @TMP@/began; {ending}\ninvocations: 1"));
+    ORIGINAL.iter().for_each(|(path, value)| put(&rig, path, value));
+    put(&rig, "hugepages", "always [madvise] never\n");
+    rig
+}
+
+fn is_restored(rig: &Rig) -> bool {
+    ORIGINAL.iter().all(|(path, value)| get(rig, path) == *value)
+        && get(rig, "hugepages") == "madvise"
+        && words(rig, "log") == ["down"]
+}
+
+#[test]
+fn each_policy_gets_its_own_values_back_after_success_and_failure() {
+    for exit in [0, 1] {
+        let rig = tuned(&format!("exit {exit}"));
+        rig.json(&["run"], exit);
+        assert_eq!(words(&rig, "seen"), ["performance", "performance", "never"]);
+        assert!(is_restored(&rig));
+        let fact = format!("setting.{}", rig.outside("cpufreq/policy4/scaling_governor").display());
+        assert_eq!(stored(&rig, CELL)["facts"][fact], "performance");
+    }
+}
+
+#[test]
+fn settings_are_back_when_an_interrupted_run_exits() {
+    let rig = tuned("sleep 600");
+    let run = rig.start(&["run", "--json"]);
+    wait_for_file(&rig.outside("began"));
+    run.signal("INT");
+    assert_eq!(run.wait().exits(130).status(CELL), "cancelled");
+    assert!(is_restored(&rig));
+}
+
+#[test]
+fn the_board_restores_its_settings_by_itself_when_boardrig_is_killed() {
+    let rig = tuned("sleep 600");
+    let run = rig.start(&["run"]);
+    wait_for_file(&rig.outside("began"));
+    run.signal("KILL");
+    wait_until("the settings are back", || is_restored(&rig));
+}
+
+#[test]
+fn after_a_power_cut_the_next_run_restores_the_settings_first() {
+    // What a power cut leaves: the changed files and the journal, with nothing running.
+    let rig = tuned(
+        "mkdir @TMP@/cut; cp -a @TMP@/cpufreq @TMP@/hugepages @TMP@/cut; mkdir @TMP@/cut/one; cp @TMP@/one/*undo* @TMP@/cut/one",
+    );
+    rig.json(&["run"], 0);
+    assert!(
+        std::process::Command::new("cp")
+            .arg("-a")
+            .arg(rig.outside("cut/."))
+            .arg(rig.dir.path())
+            .status()
+            .unwrap()
+            .success()
+    );
+    put(&rig, "log", "");
+    assert!(!is_restored(&rig));
+    rig.recipes(&(boards("", &["one"]) + &benchmark("run: cat @TMP@/cpufreq/*/scaling_governor >@TMP@/seen")));
+    rig.json(&["run"], 0).says("restored board one");
+    assert_eq!(words(&rig, "seen"), ["ondemand", "schedutil"]);
+    assert!(is_restored(&rig));
+}
+
+#[test]
+fn a_setting_that_is_missing_or_does_not_hold_stops_the_measurement() {
+    for (path, cause) in [("@TMP@/none/*", "has no readable"), ("/dev/null", "reads `` after `on` was written")] {
+        let rig = rig(&format!("settings: {{@TMP@/mode: fast, {path}: 'on'}}"), "run: touch @TMP@/ran");
+        put(&rig, "mode", "slow");
+        assert_eq!(rig.json(&["run"], 4).says(cause).status(CELL), "lab-error");
+        assert!(get(&rig, "mode") == "slow" && !rig.outside("ran").exists());
+    }
+}
+
+#[test]
+fn a_setting_that_changes_while_measuring_makes_the_result_invalid() {
+    let rig = rig("settings: {@TMP@/mode: fast}", "run: echo eco >@TMP@/mode");
+    put(&rig, "mode", "it's slow\n");
+    assert_eq!(rig.json(&["run"], 4).says("changed from `fast` to `eco`").status(CELL), "invalid");
+    assert_eq!(get(&rig, "mode"), "it's slow\n");
+}
