@@ -2,7 +2,7 @@
 
 use crate::base::{Error, Result, text};
 use crate::metrics::{Parsed, stats, units};
-use crate::recipe::{Better, Parser};
+use crate::recipe::{Better, Parser, Take};
 use crate::results::{Flag, Invocation, Metric};
 use indexmap::IndexMap;
 use std::sync::Arc;
@@ -65,7 +65,9 @@ impl Figures {
                 .help("compare the parser with the task's log")
         })?;
         let split = |(name, mut samples): (String, Vec<f64>)| {
-            let is_summary = self.rule(&name).is_some_and(|rule| rule.statistic.is_some());
+            let is_summary = self
+                .rule(&name)
+                .is_some_and(|rule| rule.statistic.is_some() || !matches!(rule.take, Take::Each | Take::List));
             let dropped = match samples.len() > self.warmup {
                 _ if is_summary => 0,
                 true => self.warmup,

@@ -5,10 +5,11 @@ use super::roster::{Next, Roster};
 use super::shift::{Shift, Upset};
 use super::station::Station;
 use super::{Device, Options};
-use crate::base::{Class, Error, Monitor, Result, text};
+use crate::base::{Class, Error, Log, Monitor, Result, fs, text};
 use crate::board::{Access, Recording, Session};
 use crate::recipe::file_name;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -33,8 +34,10 @@ pub struct Keeper {
     console: Option<Recording>,
     has_answered: bool,
     strikes: u32,
-    /// The board was lost with changes or processes of ours on it, so it is worth getting back even without work.
-    is_unclean: bool,
+    was_lost: bool,
+    /// A file that exists from when a board that has settings is leased until it is known to be as it was. Such a board
+    /// is worth getting back even without work for it, also for a later run.
+    changed: PathBuf,
 }
 
 /// What came of one try to get the board.
@@ -48,6 +51,7 @@ enum Entry {
 impl Keeper {
     pub fn new(roster: Arc<Roster>, seat: usize, device: Arc<Device>, options: Arc<Options>) -> Keeper {
         let access = Access::new(&device.name, device.board.clone(), &options.state_dir);
+        let changed = options.state_dir.join("changed-boards").join(file_name(device.name.clone()));
         Keeper {
             roster,
             seat,
@@ -57,7 +61,8 @@ impl Keeper {
             console: None,
             has_answered: false,
             strikes: 0,
-            is_unclean: false,
+            was_lost: false,
+            changed,
         }
     }
 
@@ -75,11 +80,11 @@ impl Keeper {
             let request = match self.roster.next(self.seat, station.is_some().then_some(LINGER)) {
                 Next::Work(request) => request,
                 idle => {
-                    if let Some(Err(loss)) = station.take().map(|station| station.close()) {
-                        self.is_unclean = true;
+                    if let Some(Err(loss)) = station.take().map(|station| self.close(*station)) {
+                        self.was_lost = true;
                         station = self.regain(Entry::Silent(loss), &monitor)?;
                     } else if matches!(idle, Next::Closing) {
-                        return Ok(());
+                        return self.revisit();
                     }
                     continue;
                 }
@@ -108,23 +113,38 @@ impl Keeper {
         }
     }
 
+    fn close(&self, station: Station) -> Result<()> {
+        station.close().inspect(|()| _ = std::fs::remove_file(&self.changed))
+    }
+
+    /// Leases a board that this run had no work for, if an earlier run left it changed.
+    fn revisit(&mut self) -> Result<()> {
+        if !self.has_answered && self.changed.exists() {
+            let monitor = Monitor::new(self.options.cancel.clone(), Log::default(), |_| {});
+            if let Entry::In(station) = self.enter(None, &monitor)? {
+                self.close(*station)?;
+            }
+        }
+        Ok(())
+    }
+
     fn recover(&mut self, station: Box<Station>, upset: Upset, monitor: &Monitor) -> Result<Option<Box<Station>>> {
         match upset {
             // A new lease applies the settings again.
             Upset::Rebooted => {
-                let _ = station.close();
+                let _ = self.close(*station);
                 Ok(None)
             }
             Upset::Unfit(error) => {
                 self.roster.set_out(self.seat, error.clone());
                 self.report_out(&error, monitor);
-                let _ = station.close();
+                let _ = self.close(*station);
                 Err(error)
             }
             Upset::Lost(loss, is_repeat) => {
                 drop(station);
                 monitor.warn(&loss.message);
-                self.is_unclean = true;
+                self.was_lost = true;
                 self.strikes += u32::from(!is_repeat);
                 if self.strikes < MOST_STRIKES {
                     let entry = self.enter(None, monitor).inspect_err(|error| self.report_out(error, monitor))?;
@@ -135,7 +155,9 @@ impl Keeper {
                 self.roster.set_out(self.seat, error.clone());
                 self.report_out(&error, monitor);
                 // Leasing it once more is what cleans it.
-                let _ = self.revive(loss, monitor);
+                if let Ok(Some(station)) = self.regain(Entry::Silent(loss), monitor) {
+                    let _ = self.close(*station);
+                }
                 Err(error)
             }
         }
@@ -174,7 +196,10 @@ impl Keeper {
         });
         match leased {
             Ok(None) => {
-                self.is_unclean = false;
+                self.was_lost = false;
+                if !self.device.board_type.settings.is_empty() || self.device.board_type.teardown.is_some() {
+                    let _ = fs::with_parents(&self.changed, || std::fs::write(&self.changed, ""));
+                }
                 Ok(Entry::In(Box::new(Station::new(session, self.device.clone(), monitor))))
             }
             Ok(Some(holder)) => Ok(Entry::Held(Box::new(session), holder)),
@@ -212,7 +237,8 @@ impl Keeper {
         let mut named = None;
         loop {
             // The lease that we lost ends by itself, and no `--wait` applies to it.
-            let is_ours = self.is_unclean && holder.contains(&format!("run {}", self.options.run));
+            let is_ours =
+                (self.was_lost || self.changed.exists()) && holder.contains(&format!("run {}", self.options.run));
             let limit = if is_ours { Some(AFTER_POWER) } else { self.options.wait };
             self.roster
                 .set_away(self.seat, start + if is_ours { AFTER_POWER } else { LOYALTY.min(limit.unwrap_or(LOYALTY)) });
@@ -241,6 +267,7 @@ impl Keeper {
     fn revive(&mut self, mut error: Error, monitor: &Monitor) -> Result<Option<Entry>> {
         let stated = self.device.board.boot_timeout.map(|limit| limit.0);
         let has_power = self.access.has_power();
+        let is_owed = self.changed.exists() || has_power && self.was_lost;
         let unaided = match (has_power, self.has_answered) {
             (false, true) => stated.unwrap_or(AFTER_LOSS),
             (false, false) => stated.unwrap_or(AT_FIRST),
@@ -254,7 +281,7 @@ impl Keeper {
             }
             let start = Instant::now();
             while start.elapsed() < limit {
-                if !self.is_unclean && self.roster.wanted(self.seat).is_none() && self.roster.is_closing() {
+                if !is_owed && self.roster.wanted(self.seat).is_none() && self.roster.is_closing() {
                     return Ok(None);
                 }
                 self.options
@@ -269,7 +296,7 @@ impl Keeper {
                 error.message += &format!(", still {} after a power cycle", text::duration(limit));
             }
         }
-        if self.is_unclean && !self.device.board_type.settings.is_empty() {
+        if self.has_answered && self.changed.exists() {
             monitor.warn(format!(
                 "board {} may still have this run's settings; it is put back when it is next used",
                 self.device.name

@@ -209,6 +209,9 @@ impl Roster {
 
     fn withdraw(&self, seat: usize, presence: Presence) {
         let mut state = locked(&self.0);
+        if matches!(state.seats[seat].presence, Presence::Out(_)) {
+            return;
+        }
         state.seats[seat].presence = presence;
         let handed = state.seats[seat].handed.take();
         state.queue.extend(handed);

@@ -162,7 +162,7 @@ impl Sensor {
                 values.extend(pairs.filter_map(|(metric, value)| Some((metric.trim().to_owned(), number(value)?))));
             }
             Format::Parsed(parser) => {
-                let parsed = metrics::parse(parser, output.as_bytes()).unwrap_or_default();
+                let parsed = metrics::read(parser, output.as_bytes()).unwrap_or_default().parsed;
                 let highest =
                     |(metric, samples): (String, Vec<f64>)| Some((metric, samples.into_iter().reduce(f64::max)?));
                 values.extend(parsed.metrics.into_iter().filter_map(highest));
@@ -194,8 +194,8 @@ impl Sensor {
         let (meaning, value) = match (metric, metrics::units::of_name(metric)) {
             ("throttled_now", _) => (Meaning::Level(Quantity::Throttle), f64::from(value != 0.0)),
             ("undervoltage_now", _) => (Meaning::Level(Quantity::Undervoltage), f64::from(value != 0.0)),
-            ("throttled_count", _) => (Meaning::Count(Flag::Throttled), value),
-            ("undervoltage_count", _) => (Meaning::Count(Flag::Undervoltage), value),
+            ("throttled_count" | "throttled_since_boot", _) => (Meaning::Count(Flag::Throttled), value),
+            ("undervoltage_count" | "undervoltage_since_boot", _) => (Meaning::Count(Flag::Undervoltage), value),
             (_, Some("°C")) if value == 0.0 || !REAL_CELSIUS.contains(&value) => return None,
             (_, Some("MHz" | "W")) if value <= 0.0 => return None,
             (_, Some("°C")) => (Meaning::Level(Quantity::Temperature), value),

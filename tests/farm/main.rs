@@ -5,6 +5,12 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+#[path = "../support/servers.rs"]
+mod servers;
+
+mod chaos;
+mod faults;
+mod lab;
 mod preflight;
 mod protocol;
 mod scheduling;

@@ -163,6 +163,18 @@ fn firmware_bits_from_before_the_run_are_told_from_new_ones() {
 }
 
 #[test]
+fn the_catalogs_firmware_parser_tells_the_same() {
+    let sensors = "sensors: {fw: {run: 'echo throttled=$(cat @TMP@/bits)', parse: vcgencmd}}";
+    for (bits, flags) in
+        [("0x10000", json!([])), ("0x50000", json!(["throttled"])), ("0x10001", json!(["undervoltage"]))]
+    {
+        let rig = rig(sensors, &third(&format!("echo {bits} >@TMP@/new; mv @TMP@/new @TMP@/bits"), ""));
+        put(&rig, "bits", "0x10000");
+        assert_eq!(rig.run(&["run", "--json"]).task(CELL)["flags"], flags);
+    }
+}
+
+#[test]
 fn a_clock_under_its_floor_and_a_cooling_device_are_throttling() {
     let rig =
         rig("sensors: {npu: {file: @TMP@/hz, unit: MHz, throttled_below: 900}}", &third("echo 500 >@TMP@/hz", ""));

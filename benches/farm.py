@@ -1,0 +1,172 @@
+#!/usr/bin/env python3
+"""The farm's goals: cheap invocations, a busy farm, a large one, and telemetry that does not disturb.
+
+Usage: benches/farm.py [--small] [invocations] [balance] [scale] [telemetry]
+
+It starts its own sshd on loopback. `--small` only shows that the benchmark works.
+"""
+
+import getpass
+import json
+import os
+import random
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from common import BOARDRIG, Timing, goal, timed
+
+SMALL = "--small" in sys.argv
+PARSE = "parse: {metrics: {latency_ms: {regex: 'took ([0-9.]+) ms'}}}\n"
+
+
+@dataclass
+class Lab:
+    root: Path
+    port: int
+
+    def project(self, name: str, boards: int, benchmark: str, board_type: str = "") -> Path:
+        """A project whose boards all lie behind the one server, each with a work folder of its own."""
+        project = self.root / name
+        (project / "recipes").mkdir(parents=True)
+        (project / "boardrig.yaml").write_text("format: 1\n")
+        ssh = f"{{host: 127.0.0.1, port: {self.port}, user: {getpass.getuser()}, key: {{file: {self.root}/key}}}}"
+        documents = [f"kind: board-type\nname: sbc\n{board_type}\n", f"kind: benchmark\nname: b\n{benchmark}\n"]
+        documents[1] += "boards: [sbc]\n"
+        for number in range(boards):
+            documents.append(f"kind: board\nname: b{number}\ntype: sbc\nssh: {ssh}\nworkdir: {project}/w/{number}\n")
+        (project / "recipes/main.yaml").write_text("---\n".join(documents))
+        return project
+
+    def run(self, project: Path) -> Timing:
+        return timed([BOARDRIG, "run"], project, {"XDG_CACHE_HOME": str(self.root / "cache")})
+
+
+def cells(project: Path) -> list[dict[str, Any]]:
+    """What the latest run stored."""
+    export = subprocess.check_output([BOARDRIG, "results", "export", "--last", "1", "--format", "json"], cwd=project)
+    return list(json.loads(export)["runs"][0]["measurements"])
+
+
+@contextmanager
+def lab() -> Iterator[Lab]:
+    with tempfile.TemporaryDirectory(prefix="boardrig-bench-") as folder:
+        root = Path(folder)
+        for key in ("key", "host"):
+            subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", root / key], check=True)
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        # An empty home keeps this account's start-up files out of every login.
+        (root / "sshd_config").write_text(
+            f"ListenAddress 127.0.0.1:{port}\nHostKey {root}/host\nAuthorizedKeysFile {root}/key.pub\nPidFile none\n"
+            f"UsePAM no\nStrictModes no\nMaxStartups 1000\nSetEnv HOME={root} PATH=/usr/bin:/bin\n"
+        )
+        if os.geteuid() == 0:
+            Path("/run/sshd").mkdir(exist_ok=True)
+        server = subprocess.Popen(["/usr/sbin/sshd", "-D", "-f", root / "sshd_config"])
+        try:
+            while subprocess.run(["ssh-keyscan", "-p", str(port), "127.0.0.1"], capture_output=True).returncode != 0:
+                if server.poll() is not None:
+                    sys.exit("sshd did not start")
+            yield Lab(root, port)
+        finally:
+            server.terminate()
+            server.wait()
+
+
+def invocations(lab: Lab) -> bool:
+    """A whole `boardrig run`, from its start to its report, against 100 calls with their master's login."""
+    project = lab.project("invocations", 1, f"run: echo took 1 ms\n{PARSE}invocations: 100")
+    ssh = (
+        f"ssh -F /dev/null -i {lab.root}/key -p {lab.port} -o UserKnownHostsFile={lab.root}/known "
+        f"-o StrictHostKeyChecking=accept-new -o ControlMaster=auto -o ControlPath={lab.root}/master "
+        "-o ControlPersist=60 127.0.0.1"
+    )
+    calls = f"for _ in $(seq 100); do {ssh} echo took 1 ms; done; {ssh} -O exit"
+    rounds = [(lab.run(project), timed(["sh", "-ec", calls], project)) for _ in range(1 if SMALL else 5)]
+    ours, theirs = (statistics.median(pair[side].seconds for pair in rounds) for side in (0, 1))
+    return goal("100 invocations against ControlMaster", ours / theirs, 0.5, "x", f"{ours:.2f} s and {theirs:.2f} s")
+
+
+def balance(lab: Lab) -> bool:
+    """No schedule beats the total work shared out evenly. The second run knows how long each cell took in the first."""
+    boards, each, scale = (4, 3, 0.1) if SMALL else (64, 8, 1.0)
+    draw = random.Random(1)
+    sleeps = sorted({round(draw.uniform(2, 20) * scale, 4) for _ in range(boards * each)})
+    draw.shuffle(sleeps)
+    best = max(sum(sleeps) / boards, *sleeps)
+    project = lab.project("balance", boards, f"matrix: {{s: {sleeps}}}\nrun: sleep {{{{ matrix.s }}}}\ninvocations: 1")
+    first, second = lab.run(project).seconds, lab.run(project).seconds
+    print(f"     {boards} boards, {len(sleeps)} cells of unknown length: {first / best:.3f}x, {first:.1f} s")
+    return goal(f"{boards} boards against the best possible", second / best, 1.05, "x", f"{second:.1f} s, {best:.1f} s")
+
+
+def scale(lab: Lab) -> bool:
+    """Every cell waits until all have begun, so all boards are leased and sampled at once."""
+    boards = 10 if SMALL else 250
+    gate = lab.root / "gate"
+    gate.mkdir()
+    wait = f"touch {gate}/{{{{ matrix.n }}}}; until set -- {gate}/*; [ $# = {boards} ]; do sleep 3; done"
+    benchmark = f"matrix: {{n: {list(range(boards))}}}\nrun: {wait}; echo took 1 ms\n{PARSE}invocations: 3\ntimeout: 3m"
+    project = lab.project("scale", boards, benchmark)
+    timing = lab.run(project)
+    used = {cell["board"] for cell in cells(project)}
+    if len(used) != boards:
+        sys.exit(f"only {len(used)} boards were used")
+    return goal(f"memory with {boards} boards at work", timing.peak_mb, 300, " MB", f"in {timing.seconds:.0f} s")
+
+
+def telemetry(lab: Lab) -> bool:
+    """The work keeps every CPU busy, so whatever sampling takes, on either side of the connection, it takes from it.
+
+    The work reports its wall time over the CPU time that it got, which is steady where this machine's speed is not.
+    """
+    sysfs = lab.root / "sys"
+    files = [f"class/thermal/thermal_zone{zone}/temp" for zone in range(6)]
+    files += [f"devices/system/cpu/cpufreq/policy{cpu}/scaling_cur_freq" for cpu in range(3)]
+    for name in [*files, "class/devfreq/npu/cur_freq"]:
+        (sysfs / name).parent.mkdir(parents=True)
+        (sysfs / name).write_text("45000\n")
+    (lab.root / "spin.py").write_text(
+        "import os, time\n"
+        "cpus, start = sorted(os.sched_getaffinity(0)), time.perf_counter()\n"
+        "for cpu in cpus:\n"
+        "    if os.fork() == 0:\n"
+        "        os.sched_setaffinity(0, [cpu])\n"
+        f"        while time.perf_counter() - start < {0.5 if SMALL else 3}: pass\n"
+        "        os._exit(0)\n"
+        "got = sum(sum(os.wait3(0)[2][:2]) for _ in cpus)\n"
+        "print('took', 1000 * len(cpus) * (time.perf_counter() - start) / got, 'ms')\n"
+    )
+    work = f"run: {sys.executable} {lab.root}/spin.py\n{PARSE}invocations: 2"
+    projects = [lab.project("watched", 1, work, f"sysfs: {sysfs}"), lab.project("unwatched", 1, work, "sensors: {}")]
+    costs: list[list[float]] = [[], []]
+    for _ in range(1 if SMALL else 5):
+        for project, found in zip(projects, costs, strict=True):
+            lab.run(project)
+            metrics = cells(project)[0]["metrics"]
+            found += [one["samples"][0] for one in metrics["latency_ms"]["invocations"]]
+    watched, unwatched = map(statistics.median, costs)
+    detail = f"{watched:.1f} and {unwatched:.1f} ms of wall time for a second of CPU"
+    return goal("slowdown from sampling 12 sensors", 100 * (watched / unwatched - 1), 1, "%", detail)
+
+
+def main() -> int:
+    benchmarks = {function.__name__: function for function in (invocations, balance, scale, telemetry)}
+    names = [name for name in sys.argv[1:] if name != "--small"] or list(benchmarks)
+    if not set(names) <= set(benchmarks):
+        sys.exit(__doc__)
+    with lab() as started:
+        results = [benchmarks[name](started) for name in names]
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
