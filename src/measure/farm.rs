@@ -1,5 +1,6 @@
 //! Shares cells and steps out among the boards.
 
+use super::durations::Durations;
 use super::keeper::Keeper;
 use super::request::{Request, crashed};
 use super::roster::Roster;
@@ -7,9 +8,9 @@ use super::step::Step;
 use super::{Cell, Device};
 use crate::base::{Cancel, Monitor, Result, locked};
 use crate::exec::{Executor, Job};
-use crate::results::Measurement;
+use crate::results::{Measurement, Status};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -30,18 +31,33 @@ pub struct Farm {
     options: Arc<Options>,
     roster: Arc<Roster>,
     keepers: Arc<Mutex<Vec<JoinHandle<()>>>>,
+    durations: OnceLock<Arc<Mutex<Durations>>>,
 }
 
 impl Farm {
     pub fn new(options: Options) -> Farm {
-        Farm { options: Arc::new(options), roster: Arc::default(), keepers: Arc::default() }
+        Farm { options: Arc::new(options), roster: Arc::default(), keepers: Arc::default(), durations: OnceLock::new() }
     }
 
     /// Returns at once.
     pub fn submit(&self, cells: Vec<(Cell, Done)>) {
         let request = |(cell, done): (Cell, Done)| {
             let (boards, preferred) = (cell.boards.clone(), cell.preferred.clone());
-            (Request::cell(cell, done), boards, preferred)
+            if boards.len() < 2 {
+                return (Request::cell(cell, done), boards, preferred);
+            }
+            let durations =
+                self.durations.get_or_init(|| Arc::new(Mutex::new(Durations::load(&self.options.state_dir)))).clone();
+            let expected = locked(&durations).expected(&cell.id);
+            let noting = move |result: Measurement| {
+                if result.status == Status::Measured {
+                    locked(&durations).note(&result.id, result.seconds);
+                }
+                done(result);
+            };
+            let mut request = Request::cell(cell, Box::new(noting));
+            request.expected = Some(expected);
+            (request, boards, preferred)
         };
         self.queue(cells.into_iter().map(request).collect());
     }
@@ -61,6 +77,7 @@ impl Farm {
     /// Once all work has been answered: waits until every board is as it was, and free.
     pub fn finish(&self) {
         self.roster.close();
+        self.durations.get().inspect(|durations| locked(durations).save(&self.options.state_dir));
         for keeper in std::mem::take(&mut *locked(&self.keepers)) {
             let _ = keeper.join();
         }

@@ -4,6 +4,7 @@
 //! each cell's `trial` takes turns. Whatever the lab spoils goes back to the roster, and is never the work's failure.
 
 mod cooling;
+mod durations;
 mod evidence;
 mod farm;
 mod figures;

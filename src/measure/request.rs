@@ -6,6 +6,7 @@ use crate::base::{Error, Monitor, Result};
 use crate::results::{Measurement, Status};
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
+use std::time::Duration;
 
 #[derive(Clone)]
 pub enum Work {
@@ -25,6 +26,8 @@ pub struct Request {
     /// The seats of the boards that may still take it, in rising order.
     pub boards: Vec<usize>,
     pub preferred: Option<usize>,
+    /// Only for a cell with a choice of boards. On one board the order makes no difference to the total.
+    pub expected: Option<Duration>,
     /// The seats of the boards that were lost while it ran.
     pub lost_on: Vec<usize>,
     /// What the lab made of each earlier attempt.
@@ -43,7 +46,7 @@ impl Request {
 
     fn new(monitor: Monitor, work: Work, reply: Reply) -> Request {
         let (boards, lost_on, setbacks) = Default::default();
-        Request { work, monitor, boards, preferred: None, lost_on, setbacks, reply: Some(reply) }
+        Request { work, monitor, boards, preferred: None, expected: None, lost_on, setbacks, reply: Some(reply) }
     }
 
     /// The benchmark with whose other cells it may take turns. A soak needs the board to itself, one cell's `setup`
@@ -56,13 +59,9 @@ impl Request {
 
     /// Higher goes first: what others wait for, what has fewest boards to choose from, and then the longest.
     pub fn urgency(&self) -> impl Ord + use<> {
-        let (is_step, expected) = match &self.work {
-            Work::Cell(cell) => (false, cell.time.timeout.filter(|_| false)),
-            Work::Step(_) => (true, None),
-        };
+        let is_step = matches!(self.work, Work::Step(_));
         let choice = if self.preferred.is_some() { 1 } else { self.boards.len() };
-        // On one board the order makes no difference to the total, so the recipe's order stands.
-        (self.lost_on.is_empty(), is_step, std::cmp::Reverse(choice), expected.filter(|_| choice > 1))
+        (self.lost_on.is_empty(), is_step, std::cmp::Reverse(choice), self.expected)
     }
 
     pub fn set_back(&mut self, attempt: Measurement) {

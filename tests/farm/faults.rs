@@ -8,7 +8,7 @@ use serde_json::json;
 
 /// The first invocation anywhere hangs, having said where it is.
 fn hangs_once() -> String {
-    let run = "run: |\n  if mkdir @TMP@/first 2>/dev/null; then echo half way; cp /mnt/name @TMP@/hung; sleep 600; fi\n  echo took 5 ms";
+    let run = "run: |\n  if mkdir @TMP@/first 2>/dev/null; then echo half way; seq 999; cp /mnt/name @TMP@/hung; sleep 600; fi\n  echo took 5 ms";
     format!("{run}\n{TOOK}\ninvocations: 3")
 }
 

@@ -28,6 +28,24 @@ fn a_board_that_is_stuck_on_one_cell_holds_up_no_other() {
 }
 
 #[test]
+fn the_cell_that_took_longest_starts_first_the_next_time() {
+    let run = "run: |\n  echo {{ matrix.n }} >>@TMP@/order\n  [ {{ matrix.n }} != 6 ] || [ -e @TMP@/again ] || sleep 6";
+    let rig = Rig::new(
+        &(boards("", &["x", "y"]) + &benchmark(&format!("matrix: {{n: [1, 2, 3, 4, 5, 6]}}\n{run}\ninvocations: 1"))),
+    );
+    rig.json(&["run"], 0);
+    put(&rig, "again", "");
+    // Now no cell ends before the last one has begun.
+    rig.recipes(
+        &rig.read("recipes/main.yaml")
+            .replace("  [ {{", "  until grep -q 6 @TMP@/order; do sleep 0.05; done\n  [ {{")
+            .replace("invocations", "timeout: 60s\ninvocations"),
+    );
+    put(&rig, "order", "");
+    rig.json(&["run"], 0);
+}
+
+#[test]
 fn labels_narrow_the_boards() {
     let recipes =
         boards("", &["x", "y"]) + "labels: [fan]\n" + &benchmark("labels: [fan]\nmatrix: {n: [1, 2, 3]}\nrun: 'true'");
