@@ -24,7 +24,7 @@ enum Fault {
 const RUN: &str = r#"run: |
   name=$(cat /mnt/name)
   sample=$(od -An -N4 -tu4 /dev/urandom | tr -d ' ')1
-  echo "$sample {{ matrix.n }} $name $(cat /proc/sys/kernel/random/boot_id) $(cat /mnt/governor)" >>@TMP@/invocations
+  echo $sample {{ matrix.n }} $name $(cat /proc/sys/kernel/random/boot_id /mnt/governor) >>@TMP@/invocations
   sleep 600 &
   if [ -e @TMP@/doomed-$name ]; then touch @TMP@/caught-$name; while [ -e @TMP@/doomed-$name ]; do sleep 0.1; done; fi
   sleep 0.4
@@ -34,6 +34,14 @@ const RUN: &str = r#"run: |
 fn measured(rig: &Rig) -> BTreeMap<String, Value> {
     let cells = stored_cells(rig).into_iter().filter(|cell| cell["status"] == "measured");
     cells.map(|cell| (cell["axes"]["n"].as_str().unwrap().to_owned(), cell)).collect()
+}
+
+#[track_caller]
+fn wait_during(run: &mut support::Running, what: &str, happened: impl Fn() -> bool) {
+    wait_until(what, || {
+        assert!(run.child.try_wait().unwrap().is_none(), "the run ended before {what}: {}", run.stderr());
+        happened()
+    });
 }
 
 fn night(seed: u64) {
@@ -61,9 +69,9 @@ fn night(seed: u64) {
     let mut run = rig.start(&["run", "--json"]);
     let mut at_death = None;
     for (after, target) in events {
-        wait_until("the next fault is due", || invoked() >= after);
+        wait_during(&mut run, "the next fault is due", || invoked() >= after);
         let Some(at) = target else {
-            wait_until("a cell is finished", || !measured(&rig).is_empty());
+            wait_during(&mut run, "a cell is finished", || !measured(&rig).is_empty());
             run.signal("KILL");
             run.wait();
             at_death = Some((measured(&rig), invoked()));
@@ -72,7 +80,7 @@ fn night(seed: u64) {
         };
         let (board, doomed) = (&boards[at], format!("doomed-b{at}"));
         put(&rig, &doomed, "");
-        support::wait_for_file(&rig.outside(&format!("caught-b{at}")));
+        wait_during(&mut run, "the board is at work", || rig.outside(&format!("caught-b{at}")).exists());
         match faults[at].unwrap() {
             Killed => board.server().stop(),
             Frozen => board.server().freeze(),
