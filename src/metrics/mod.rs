@@ -2,6 +2,7 @@
 
 pub mod accuracy;
 mod condition;
+pub mod detection;
 mod parse;
 pub mod stats;
 pub mod units;
