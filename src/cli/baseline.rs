@@ -50,7 +50,12 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
             } else if chosen.is_empty() {
                 chosen.push(database.run(None)?);
             }
-            let outcome = Baseline::accept(&root, &name, &database, &chosen)?;
+            if let Some(run) = chosen.iter().find(|run| run.published) {
+                return Err(Error::usage(format!("{} holds published figures, which are never a baseline", run.id)));
+            }
+            let in_order: BTreeSet<_> = chosen.into_iter().map(|run| (run.started, run.id)).collect();
+            let runs = in_order.into_iter().map(|(_, id)| database.measurements(&id).map(|cells| (id, cells)));
+            let outcome = Baseline::accept(&root, &name, runs.collect::<Result<_>>()?, &BTreeSet::new())?;
             context.output(|| json!(outcome), || outcome.describe(&name));
         }
         Action::List => {

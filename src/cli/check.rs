@@ -4,6 +4,9 @@ use super::Context;
 use crate::base::{Result, text};
 use crate::lock::{Locker, Policy};
 use crate::plan::Planner;
+use crate::recipe::Kind;
+use crate::report;
+use crate::results::Baseline;
 use serde_json::json;
 
 /// Validate every recipe and the lock, offline, and report all errors at once
@@ -13,6 +16,9 @@ pub struct Args {}
 pub fn run(_: Args, context: &Context) -> Result<u8> {
     let (project, mut errors) = context.load()?;
     errors.extend(Locker::open(&project.root, Policy::default()).err());
+    let baselines = Baseline::names(&project.root);
+    errors.extend(baselines.iter().filter_map(|name| Baseline::load(&project.root, name).err()));
+    errors.extend(project.of_kind(Kind::Report).filter(|one| !one.damaged).filter_map(|one| report::check(one).err()));
     let mut planner = Planner::new(&project, &[]);
     planner.everything();
     let plan = context.plan(planner, errors)?;

@@ -26,6 +26,9 @@ pub struct Args {
     /// Finish the interrupted run of these targets, without measuring its finished cells again
     #[arg(long)]
     resume: bool,
+    /// Start or replace the pipeline's baseline with this run's valid results
+    #[arg(long)]
+    accept: bool,
     /// Give up on a board that is in use after this long, such as 30m
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     wait: Option<Duration>,
@@ -104,7 +107,14 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
     if targets.is_empty() {
         targets.extend(project.settings.default.iter().map(|target| target.value.clone()));
     }
-    let options = Options { targets, resume: args.resume, wait: args.wait, ..args.building.options(Mode::Run) };
+    let options = Options {
+        targets,
+        accept: args.accept,
+        narrowed: !args.selection.boards.is_empty(),
+        resume: args.resume,
+        wait: args.wait,
+        ..args.building.options(Mode::Run)
+    };
     conclude(context, &project, &plan, &options)
 }
 

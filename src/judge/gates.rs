@@ -3,7 +3,7 @@
 //! A metric has `regressed` only if two attempts are each beyond the gate, and together beyond the noise.
 
 use super::noise::{self, Contrast};
-use super::{amount, causes, difference, sentence};
+use super::{UNCONFIRMED, amount, causes, difference, sentence};
 use crate::base::{Result, text};
 use crate::metrics::{stats, units};
 use crate::recipe::{Allowance, Better, FailOn, Gate, Pipeline};
@@ -40,6 +40,13 @@ pub(super) fn observations(figure: &Figure) -> Vec<&[f64]> {
 /// How much worse `to` is than `from`.
 fn loss(better: Better, from: f64, to: f64) -> f64 {
     if better == Better::Lower { to - from } else { from - to }
+}
+
+/// Whether a figure only accompanies the latency, as a tool's maximum does. Such figures are too noisy to gate unasked.
+fn is_incidental(cell: &Measurement, name: &str) -> bool {
+    let sums_up = cell.metrics.get(name).is_some_and(|metric| metric.statistic.is_some());
+    name == "cold_start_ms"
+        || sums_up && !matches!(name, "latency_ms" | "fps") && cell.metrics.contains_key("latency_ms")
 }
 
 impl Judge {
@@ -79,7 +86,8 @@ impl Judge {
     fn allowance(&self, cell: &Measurement, metric: &str, better: Option<Better>) -> Option<&Allowance> {
         match self.pipeline.gates.get(metric) {
             Some(gate) => Some(gate.allowance(&cell.benchmark, &cell.axes)).filter(|gate| gate.amount.is_some()),
-            None => (self.pipeline.gates.is_empty() && better.is_some()).then_some(&self.default),
+            None => (self.pipeline.gates.is_empty() && better.is_some() && !is_incidental(cell, metric))
+                .then_some(&self.default),
         }
     }
 
@@ -147,7 +155,7 @@ impl Judge {
                 (Some(Ok((better, allowed))), _, Some(old)) if unlike.is_empty() => {
                     let (verdict, reason) = trial.verdict(old, better, allowed).unwrap_or_else(|| {
                         next = if earlier.is_none() { Next::MeasureAgain } else { next };
-                        (Verdict::Inconclusive, Some("not confirmed by a second attempt on this board".to_owned()))
+                        (Verdict::Inconclusive, Some(UNCONFIRMED.to_owned()))
                     });
                     (Some(verdict), reason)
                 }
@@ -173,14 +181,10 @@ impl Judge {
         next
     }
 
-    /// The gates that fail for no single cell. `cells` are all those of the pipeline, measured or not; `whole` is false
-    /// when the run was narrowed to some of them.
-    pub fn missing(&self, cells: &[&Measurement], whole: bool) -> Vec<String> {
-        if !whole {
-            return Vec::new();
-        }
-        let ids: BTreeSet<&str> = cells.iter().map(|cell| cell.id.as_str()).collect();
-        let vanished = self.baseline.cells.keys().filter(|id| !ids.contains(id.as_str()));
+    /// The gates that fail for no single cell. `cells` are all those of the pipeline, measured or not; `ids` are those
+    /// of every pipeline that has this baseline.
+    pub fn missing(&self, cells: &[&Measurement], ids: &BTreeSet<String>) -> Vec<String> {
+        let vanished = self.baseline.cells.keys().filter(|id| !ids.contains(*id));
         let mut failed: Vec<String> =
             vanished.map(|id| format!("{id} is in baseline `{}`, and vanished from the pipeline", self.name)).collect();
         // A benchmark that the lab kept from running might have given the metric.

@@ -16,6 +16,8 @@ pub use gates::{Judge, Next};
 use crate::base::text;
 use crate::results::Metric;
 
+const UNCONFIRMED: &str = "not confirmed by a second attempt on this board";
+
 /// Whether a metric is a share of a dataset, which is shown in percent and changes by percentage points.
 pub fn is_score(metric: &Metric) -> bool {
     let scored = metric.invocations.is_empty() && metric.unit.is_none() && (0.0..=1.0).contains(&metric.value);
@@ -45,6 +47,12 @@ pub fn difference(metric: &Metric, from: f64, to: f64) -> String {
     } else {
         format!("{percent:+.1}%")
     }
+}
+
+/// What made this metric a suspect, such as `latency_ms 9 ms (+41%)`, if it is one.
+pub fn doubt(name: &str, metric: &Metric) -> Option<String> {
+    let change = metric.change.as_ref().filter(|change| change.reason.as_deref() == Some(UNCONFIRMED))?;
+    Some(format!("{name} {} ({})", amount(metric, metric.value), change.text))
 }
 
 /// What a judged metric did, and why: `latency_ms +41% (7 ms → 9.870 ms, gate 5%): toolchain sdk 1.2.8 → 1.2.9`.

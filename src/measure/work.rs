@@ -60,6 +60,7 @@ impl Device {
 }
 
 /// A script for a board, and how to read its output.
+#[derive(Clone)]
 pub struct Command {
     pub script: Script,
     pub inputs: Inputs,
@@ -78,6 +79,7 @@ pub struct Need {
 }
 
 /// One cell of a benchmark, with all its inputs built.
+#[derive(Clone)]
 pub struct Cell {
     pub id: String,
     /// The benchmark's name.

@@ -3,7 +3,7 @@
 use super::view::Outcome;
 use crate::base::{Context, Error, Log, Result};
 use crate::recipe::{Pipeline, ShortOr};
-use crate::results::Database;
+use crate::results::{Measurement, Run};
 use std::time::Duration;
 
 /// Chat services cut longer messages.
@@ -11,14 +11,13 @@ const MOST_FINDINGS: usize = 15;
 const ATTEMPTS: u64 = 3;
 
 /// Does nothing for a pipeline without a webhook.
-pub fn webhook(pipeline: &Pipeline, db: &Database, run_id: &str) -> Result<()> {
+pub fn webhook(pipeline: &Pipeline, run: &Run, cells: &[Measurement]) -> Result<()> {
     let address = match &pipeline.webhook {
         None => return Ok(()),
         Some(ShortOr::Short(address)) => address.value.clone(),
         Some(ShortOr::Long(secret)) => secret.reveal(&Log::default())?,
     };
-    let run = db.run(Some(run_id))?;
-    let outcome = Outcome::new(&run, &db.measurements(&run.id)?);
+    let outcome = Outcome::new(run, cells);
     let mut lines = vec![format!("boardrig run {}: {}", run.id, outcome.headline)];
     let findings = outcome.findings.iter().take(MOST_FINDINGS);
     lines.extend(

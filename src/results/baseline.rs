@@ -3,7 +3,7 @@
 //! A baseline keeps each invocation's median, run by run, since a verdict needs both the noise within a run and the
 //! drift between runs. Cells are kept per physical board.
 
-use super::{Database, Flag, Measurement, Metric, Run, Setup, check_format};
+use super::{Flag, Measurement, Metric, Setup, check_format};
 use crate::base::{Class, Context, Error, Result, fs, text};
 use crate::metrics::{stats, units};
 use crate::recipe::{Better, is_name};
@@ -251,21 +251,23 @@ impl Baseline {
         }
     }
 
-    /// Starts or replaces a baseline with the valid results of these runs. Without any, the file stays as it was.
-    pub fn accept(root: &Path, name: &str, database: &Database, runs: &[Run]) -> Result<Acceptance> {
+    /// Starts or replaces a baseline with the valid results of these runs, oldest first. Without any, the file stays
+    /// as it was. Of the cells that the runs do not have, those in `wanted` keep their earlier baseline.
+    pub fn accept(
+        root: &Path,
+        name: &str,
+        runs: Vec<(String, Vec<Measurement>)>,
+        wanted: &BTreeSet<String>,
+    ) -> Result<Acceptance> {
         if !is_name(name) {
             return Err(Error::usage(format!("`{name}` is not a baseline's name")).help("write a word, like `main`"));
         }
         let earlier = Baseline::load(root, name)?.unwrap_or_default();
         let mut baseline = Baseline { format: FORMAT, ..Baseline::default() };
         let mut outcome = Acceptance { path: Baseline::path(name), ..Acceptance::default() };
-        let in_order: BTreeMap<_, _> = runs.iter().map(|run| ((run.started, &run.id), run)).collect();
-        for run in in_order.into_values().rev() {
-            if run.published {
-                return Err(Error::usage(format!("{} holds published figures, which are never a baseline", run.id)));
-            }
-            baseline.add(&run.id, &database.measurements(&run.id)?, &mut outcome);
-            outcome.runs.insert(0, run.id.clone());
+        for (run, cells) in runs.into_iter().rev() {
+            baseline.add(&run, &cells, &mut outcome);
+            outcome.runs.insert(0, run);
         }
         if baseline.cells.is_empty() {
             let refused = outcome.refused.iter().map(|refusal| format!("\n{}: {}", refusal.id, refusal.reason));
@@ -275,7 +277,8 @@ impl Baseline {
         }
         for (id, boards) in earlier.cells.into_iter().filter(|(id, _)| !outcome.accepted.contains(id)) {
             // A bad night must not take a cell's guard away; a cell that can no longer run is given up.
-            if outcome.refused.iter().any(|refusal| refusal.id == id && !refusal.reason.starts_with("unsupported")) {
+            let refusal = outcome.refused.iter().find(|refusal| refusal.id == id);
+            if refusal.map_or(wanted.contains(&id), |refusal| !refusal.reason.starts_with("unsupported")) {
                 outcome.kept.push(id.clone());
                 baseline.cells.insert(id, boards);
             } else {

@@ -90,6 +90,8 @@ struct Outstanding {
 pub struct Cells<'a> {
     session: &'a Session<'a>,
     outstanding: HashMap<TaskIndex, Outstanding>,
+    /// What it takes to measure each cell a second time.
+    spares: HashMap<TaskIndex, (Cell, Measurement)>,
     remote: Vec<(TaskIndex, Cell)>,
     local: Vec<(TaskIndex, Cell)>,
     last_ready: Instant,
@@ -101,10 +103,11 @@ pub struct Cells<'a> {
 
 impl<'a> Cells<'a> {
     pub fn new(session: &'a Session<'a>) -> Self {
-        let (outstanding, remote, local) = Default::default();
+        let (outstanding, spares, remote, local) = Default::default();
         Cells {
             session,
             outstanding,
+            spares,
             remote,
             local,
             last_ready: Instant::now(),
@@ -124,7 +127,9 @@ impl<'a> Cells<'a> {
         None
     }
 
-    pub fn ready(&mut self, task: TaskIndex, (cell, known): (Cell, Measurement), record: &Record) -> Option<Event> {
+    pub fn ready(&mut self, task: TaskIndex, (mut cell, known): (Cell, Measurement), record: &Record) -> Option<Event> {
+        cell.preferred = record.judging.board(task);
+        self.spares.extend(cell.preferred.is_some().then(|| (task, (cell.clone(), known.clone()))));
         if let Some(earlier) = record.resumed(&cell.id, &known) {
             let outcome = Outcome {
                 reason: Some("measured before the run was interrupted".to_owned()),
@@ -132,6 +137,26 @@ impl<'a> Cells<'a> {
             };
             return Some(Event::Finished(task, Box::new(outcome)));
         }
+        self.enqueue(task, cell, known)
+    }
+
+    /// Measures a suspect a second time, on the same board.
+    pub fn again(&mut self, task: TaskIndex, first: &Outcome) {
+        let (mut cell, known) = self.spares.remove(&task).expect("a suspect has a baseline, and so a spare");
+        let board = first.measurement.as_ref().and_then(|first| first.board.as_ref());
+        if cell.boards.iter().any(|device| Some(&device.name) == board) {
+            cell.boards.retain(|device| Some(&device.name) == board);
+        }
+        if let Some((_, folder)) = &mut cell.infer {
+            *folder = self.session.workspace.unused_path("inferred-");
+            // The farm reports a folder that it cannot write to.
+            let _ = crate::base::fs::create_dir(folder);
+        }
+        cell.monitor.info("beyond its gate, so measuring again");
+        self.enqueue(task, cell, known).into_iter().for_each(|event| self.session.send(event));
+    }
+
+    fn enqueue(&mut self, task: TaskIndex, cell: Cell, known: Measurement) -> Option<Event> {
         let is_local = cell.boards.iter().any(|board| board.is_local());
         let inferred = cell.infer.as_ref().map(|(_, folder)| folder.clone());
         self.outstanding.insert(task, Outstanding { known, monitor: cell.monitor.clone(), inferred, is_local });

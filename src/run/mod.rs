@@ -4,6 +4,7 @@
 mod cells;
 mod export;
 pub mod gc;
+mod judging;
 pub mod machine;
 mod outcome;
 mod pins;
@@ -20,6 +21,7 @@ pub use preview::{Step, preview};
 
 use crate::base::{Cancel, Class, Log, Monitor, Result, process};
 use crate::build::{Products, Workspace};
+use crate::judge::Next;
 use crate::lock::{self, Locker, Policy};
 use crate::measure::{self, Farm};
 use crate::plan::{Plan, TaskIndex, Work};
@@ -48,6 +50,10 @@ pub struct Options {
     pub policy: Policy,
     pub fail_fast: bool,
     pub resume: bool,
+    /// Make the results the pipelines' baselines.
+    pub accept: bool,
+    /// Whether `--board` left cells out.
+    pub narrowed: bool,
     pub wait: Option<Duration>,
 }
 
@@ -150,7 +156,10 @@ pub fn run(
             cells.submit_due();
             let Some(mut event) = event else { continue };
             if let Event::Finished(task, outcome) = &mut event {
-                record.keep(&plan.tasks[*task], outcome);
+                if record.keep(*task, outcome) == Next::MeasureAgain {
+                    cells.again(*task, outcome);
+                    continue;
+                }
                 if options.fail_fast && outcome.class.is_some() {
                     session.cancel.cancel();
                 }
@@ -175,6 +184,7 @@ pub fn run(
         interrupt.is_cancelled().then_some(Class::Cancelled),
         session.locker.changes(),
         start.elapsed(),
+        &monitor,
     );
     inbox.try_iter().for_each(|message| {
         if let Message::Event(event) = message {

@@ -1,8 +1,10 @@
 //! The run's record: each cell stored as it ends, and at the end the exit code and the reports.
 
+use super::judging::Judging;
 use super::{Mode, Options, Outcome, Summary, resume};
 use crate::base::{Class, Error, Monitor, Result, text};
-use crate::plan::{Plan, Task, TaskIndex};
+use crate::judge::Next;
+use crate::plan::{Plan, TaskIndex};
 use crate::recipe::{Dataset, FailOn, Kind, Project, Recipe, Typed};
 use crate::results::{Database, Measurement, Run, Status};
 use jiff::Timestamp;
@@ -11,6 +13,7 @@ use std::time::Duration;
 
 pub struct Record<'a> {
     pub run: Run,
+    pub judging: Judging<'a>,
     project: &'a Project,
     plan: &'a Plan<'a>,
     /// Only a run that measures is stored.
@@ -24,9 +27,10 @@ impl<'a> Record<'a> {
         project: &'a Project,
         plan: &'a Plan<'a>,
         wanted: &[TaskIndex],
-        options: &Options,
+        options: &'a Options,
         monitor: &Monitor,
     ) -> Result<Self> {
+        let judging = Judging::open(project, plan, options)?;
         let measures = options.mode == Mode::Run && wanted.iter().any(|task| plan.tasks[*task].is_cell());
         let db = measures.then(|| Database::open(&project.state_dir())).transpose()?;
         let started = Timestamp::now();
@@ -55,7 +59,7 @@ impl<'a> Record<'a> {
             run.descriptions =
                 plan.recipes.iter().filter_map(|(id, recipe)| Some((id.clone(), description(recipe)?))).collect();
         }
-        Ok(Record { run, project, plan, db, resumed, errors: Vec::new() })
+        Ok(Record { run, judging, project, plan, db, resumed, errors: Vec::new() })
     }
 
     pub fn begin(&self) -> Result<()> {
@@ -67,8 +71,9 @@ impl<'a> Record<'a> {
         self.resumed.get(id).filter(|earlier| earlier.pins == known.pins).cloned()
     }
 
-    /// Takes note of a finished task. A cell is stored whatever became of it.
-    pub fn keep(&mut self, task: &Task, outcome: &mut Outcome) {
+    /// Takes note of a finished task. A cell is stored whatever became of it, also if it is to be measured again.
+    pub fn keep(&mut self, index: TaskIndex, outcome: &mut Outcome) -> Next {
+        let task = &self.plan.tasks[index];
         let strict = |run: &&crate::plan::PipelineRun| {
             run.pipeline.fail_on.contains(&FailOn::Unsupported)
                 && run.tasks.iter().any(|other| self.plan.tasks[*other].id == task.id)
@@ -76,18 +81,13 @@ impl<'a> Record<'a> {
         if let Some(run) = self.plan.pipelines.iter().filter(|_| outcome.status == Status::Unsupported).find(strict) {
             outcome.fail_gate(format!("{} fails on what is unsupported", run.recipe.id()));
         }
-        let Some(db) = &self.db else { return };
         if !task.is_cell() {
             let why = outcome.error.iter().map(|error| &error.message).chain(&outcome.unmet).next();
             if let Some(why) = why.filter(|_| outcome.class.is_some()) {
                 self.run.failures.insert(task.id.clone(), why.clone());
                 self.run.failure_statuses.insert(task.id.clone(), outcome.status);
             }
-            return;
-        }
-        // A second interruption must not replace what the first attempt had finished.
-        if outcome.status == Status::Cancelled && self.resumed.contains_key(&task.id) {
-            return;
+            return Next::Done;
         }
         let measurement = outcome.measurement.get_or_insert_with(|| Measurement {
             status: outcome.status,
@@ -99,9 +99,15 @@ impl<'a> Record<'a> {
         });
         (measurement.id, measurement.benchmark, measurement.axes) =
             (task.id.clone(), task.recipe.name.value.clone(), task.axes.clone());
-        if let Err(error) = db.save(&self.run.id, measurement) {
+        let next = self.judging.judge(index, outcome);
+        // A second interruption must not replace what the first attempt had finished.
+        let is_kept = outcome.status == Status::Cancelled && self.resumed.contains_key(&task.id);
+        if let (Some(db), Some(measurement), false) = (&self.db, &outcome.measurement, is_kept)
+            && let Err(error) = db.save(&self.run.id, measurement)
+        {
             self.errors.push(error.during(format!("cannot store the result of {}", task.id)));
         }
+        next
     }
 
     pub fn finish(
@@ -110,7 +116,18 @@ impl<'a> Record<'a> {
         interrupted: Option<Class>,
         lock_changes: Vec<String>,
         elapsed: Duration,
+        monitor: &Monitor,
     ) -> Summary {
+        if interrupted.is_none() {
+            self.run.failed_gates = self.judging.missing(&outcomes);
+            self.errors.extend(self.run.failed_gates.iter().map(|why| Error::new(Class::Gate, why)));
+            for accepted in self.db.iter().flat_map(|db| self.judging.accept(db, &self.run)) {
+                match accepted {
+                    Ok(said) => said.lines().for_each(|line| monitor.info(line.trim_start_matches("note: "))),
+                    Err(error) => self.errors.push(error),
+                }
+            }
+        }
         let of_tasks = outcomes.iter().filter_map(|(_, outcome)| outcome.class).chain(interrupted).min();
         let exit =
             |errors: &[Error]| errors.iter().map(|error| error.class).chain(of_tasks).min().map_or(0, Class::exit_code);
@@ -123,6 +140,8 @@ impl<'a> Record<'a> {
                 Err(error) => self.errors.push(error.with_class(Class::Failed)),
             }
         }
+        self.run.exit = Some(exit(&self.errors));
+        self.judging.announce(&self.run, &outcomes).into_iter().for_each(|warning| monitor.warn(warning));
         Summary {
             exit: exit(&self.errors),
             run: self.run.id,

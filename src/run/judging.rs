@@ -1,0 +1,137 @@
+//! The pipelines' baselines and gates, applied to a run: each cell as it ends, and the whole at the end.
+
+use super::{Mode, Options, Outcome};
+use crate::base::{Class, Error, Result};
+use crate::judge::{Judge, Next};
+use crate::plan::{PipelineRun, Plan, Planner, TaskIndex};
+use crate::recipe::{Kind, Pipeline, Project, Typed};
+use crate::results::{Baseline, Database, Measurement, Run, Status};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+pub struct Judging<'a> {
+    project: &'a Project,
+    plan: &'a Plan<'a>,
+    options: &'a Options,
+    /// For each pipeline that names a baseline, with its cells.
+    judges: Vec<(Judge, BTreeSet<TaskIndex>)>,
+    /// The first attempt of each cell that is being measured again.
+    suspects: HashMap<TaskIndex, Measurement>,
+}
+
+impl<'a> Judging<'a> {
+    /// Fails if a baseline is missing or damaged.
+    pub fn open(project: &'a Project, plan: &'a Plan<'a>, options: &'a Options) -> Result<Self> {
+        let mut judges = Vec::new();
+        for PipelineRun { pipeline, tasks, .. } in plan.pipelines.iter().filter(|_| options.mode == Mode::Run) {
+            let cells = tasks.iter().copied().filter(|task| plan.tasks[*task].is_cell()).collect();
+            judges.extend(Judge::load(&project.root, pipeline, options.accept)?.map(|judge| (judge, cells)));
+        }
+        if options.accept && judges.iter().all(|(_, cells): &(_, BTreeSet<_>)| cells.is_empty()) {
+            return Err(Error::usage("`--accept` needs a pipeline with benchmarks and a baseline")
+                .help("add `baseline: main` to the pipeline, and name the pipeline as the target"));
+        }
+        Ok(Judging { project, plan, options, judges, suspects: HashMap::new() })
+    }
+
+    /// The board that measured the cell's baseline.
+    pub fn board(&self, task: TaskIndex) -> Option<String> {
+        let mut judges = self.judges.iter().filter(|(_, cells)| cells.contains(&task));
+        judges.find_map(|(judge, _)| judge.board(&self.plan.tasks[task].id)).map(str::to_owned)
+    }
+
+    /// Gives a finished cell its verdicts, and fails the outcome for each gate that does not hold.
+    pub fn judge(&mut self, task: TaskIndex, outcome: &mut Outcome) -> Next {
+        let Some(cell) = &mut outcome.measurement else { return Next::Done };
+        let earlier = self.suspects.remove(&task);
+        match (earlier.clone(), cell.status) {
+            // The first attempt stands, unconfirmed, and `--resume` takes it up again.
+            (Some(first), Status::Cancelled) => {
+                *outcome = Outcome { status: first.status, seconds: first.seconds, ..Outcome::default() };
+                (outcome.flags, outcome.measurement) = (first.flags.clone(), Some(first));
+                return Next::Done;
+            }
+            (Some(first), Status::LabError | Status::Failed | Status::Invalid) => {
+                let sentences = first.metrics.iter().filter_map(|(name, metric)| crate::judge::doubt(name, metric));
+                cell.notes.extend(sentences.map(|doubt| format!("this was a second attempt; the first gave {doubt}")));
+            }
+            _ => {}
+        }
+        let judges = self.judges.iter().filter(|(_, cells)| cells.contains(&task));
+        let mut next = Next::Done;
+        let mut judged: Vec<Measurement> = Vec::new();
+        for (judge, cells) in judges {
+            let copy = judged.push_mut(cell.clone());
+            if judge.judge(copy, earlier.as_ref(), cells.len()) == Next::MeasureAgain {
+                next = Next::MeasureAgain;
+            }
+        }
+        // Under several pipelines every failed gate counts, and the verdicts shown are the worst pipeline's.
+        let failed: indexmap::IndexSet<String> = judged.iter().flat_map(|one| one.failed_gates.clone()).collect();
+        let worst = |one: &Measurement| {
+            let verdict = one.metrics.values().filter_map(|metric| metric.verdict).min();
+            (one.is_valid(), verdict.is_none(), verdict)
+        };
+        let Some(shown) = judged.into_iter().min_by_key(worst) else { return Next::Done };
+        *cell = Measurement { failed_gates: failed.iter().cloned().collect(), ..shown };
+        if next == Next::MeasureAgain {
+            self.suspects.insert(task, cell.clone());
+        }
+        if cell.status != outcome.status {
+            outcome.error = cell.error.clone().map(|why| Error { help: cell.help.clone(), ..Error::lab(why) });
+            (outcome.status, outcome.flags) = (cell.status, cell.flags.clone());
+            outcome.class = outcome.class.or(Some(Class::Lab));
+        }
+        failed.into_iter().for_each(|why| outcome.fail_gate(why));
+        next
+    }
+
+    /// The gates that fail for no single cell.
+    pub fn missing(&self, outcomes: &[(TaskIndex, Outcome)]) -> Vec<String> {
+        let mut failed = indexmap::IndexSet::new();
+        // With `--board`, most of a pipeline is not meant to be there.
+        for (judge, cells) in self.judges.iter().filter(|_| !self.options.narrowed) {
+            let own = outcomes.iter().filter(|(task, _)| cells.contains(task));
+            let own: Vec<_> = own.filter_map(|(_, outcome)| outcome.measurement.as_ref()).collect();
+            failed.extend(judge.missing(&own, &self.sharing(judge.name())));
+        }
+        failed.into_iter().collect()
+    }
+
+    /// The ids of the cells of all the project's pipelines that are judged by this baseline.
+    fn sharing(&self, baseline: &str) -> BTreeSet<String> {
+        let names = |pipeline: &Pipeline| pipeline.baseline.as_ref().is_some_and(|name| name.value == baseline);
+        let pipelines =
+            self.project.of_kind(Kind::Pipeline).filter(|one| Pipeline::of(one).is_some_and(|one| names(one)));
+        let mut planner = Planner::new(self.project, &[]);
+        planner.targets(&Vec::from_iter(pipelines.map(|recipe| recipe.id())));
+        planner.finish(&mut Vec::new()).tasks.into_iter().filter(|task| task.is_cell()).map(|task| task.id).collect()
+    }
+
+    /// With `--accept`, makes this run's results the baselines, and says what became of each.
+    pub fn accept(&self, db: &Database, run: &Run) -> Vec<Result<String>> {
+        let mut baselines: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
+        for (judge, cells) in self.judges.iter().filter(|(_, cells)| self.options.accept && !cells.is_empty()) {
+            baselines.entry(judge.name()).or_default().extend(cells.iter().map(|task| &*self.plan.tasks[*task].id));
+        }
+        let accept = |(name, ids): (&str, BTreeSet<&str>)| {
+            let mut cells = db.measurements(&run.id)?;
+            cells.retain(|cell| ids.contains(cell.id.as_str()));
+            let outcome =
+                Baseline::accept(&self.project.root, name, vec![(run.id.clone(), cells)], &self.sharing(name));
+            outcome.map(|outcome| outcome.describe(name))
+        };
+        baselines.into_iter().map(accept).collect()
+    }
+
+    /// Tells the pipelines' webhooks of a run that failed, and returns a warning for each that was not reached.
+    pub fn announce(&self, run: &Run, outcomes: &[(TaskIndex, Outcome)]) -> Vec<String> {
+        let failed = self.options.mode == Mode::Run && matches!(run.exit, Some(1..=4));
+        let pipelines = self.plan.pipelines.iter().filter(|one| failed && one.pipeline.webhook.is_some());
+        let tell = |one: &PipelineRun| {
+            let cells: Vec<_> = outcomes.iter().filter_map(|(_, outcome)| outcome.measurement.clone()).collect();
+            let error = crate::report::webhook(&one.pipeline, run, &cells).err()?;
+            Some(format!("nobody was told that {} failed: {}", one.recipe.id(), error.message))
+        };
+        pipelines.filter_map(tell).collect()
+    }
+}

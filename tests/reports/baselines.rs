@@ -1,0 +1,64 @@
+use crate::*;
+
+#[test]
+fn a_missing_or_damaged_baseline_stops_the_run_before_anything_runs() {
+    let rig = project("");
+    night(&rig, 2).says("there is no baseline `main`").says("--accept");
+    rig.json(&["run", "spin", "--accept"], 2).says("baseline");
+    for (content, said) in [("<<<<<<< HEAD", "is not a baseline"), (r#"{"format": 9}"#, "upgrade")] {
+        rig.write("baselines/main.json", content);
+        night(&rig, 2).says(said);
+        rig.json(&["run", "nightly", "--accept"], 2);
+        rig.json(&["check"], 2).says(said);
+        assert_eq!(rig.read("baselines/main.json"), content);
+    }
+    assert_eq!(invocations(&rig), 0);
+}
+
+#[test]
+fn a_baseline_is_diffable_and_needs_no_history() {
+    let rig = project("");
+    accept(&rig);
+    let text = rig.read("baselines/main.json");
+    has(&text, "\": [10.0, 10.0, 10.0]\n");
+    assert!(!text.contains(rig.dir.path().to_str().unwrap()), "{text}");
+    std::fs::remove_dir_all(rig.path(".boardrig")).unwrap();
+    rig.write("baselines/main.json", format!("\u{feff}{}", text.replace('\n', "\r\n")));
+    prints(&rig, "took 11 ms");
+    night(&rig, 3);
+    accept(&rig);
+    night(&rig, 0);
+    rig.run(&["baseline", "show", "main"]).exits(0).says("11 ms");
+    assert_eq!(rig.json(&["baseline"], 0).json()["baselines"][0]["cells"], 1);
+}
+
+#[test]
+fn a_failed_night_does_not_take_a_cells_baseline_away() {
+    let rig = project("");
+    let two = recipes("").replace("invocations: 3", "invocations: 2\nmatrix: {n: [1, 2]}\nenv: {N: '{{ matrix.n }}'}");
+    rig.recipes(&two);
+    accept(&rig);
+    script(&rig, "[ $N = 1 ]; echo took 30 ms");
+    rig.json(&["run", "nightly", "--accept"], 1).says("kept the earlier baseline of benchmark/spin[board=local,n=2]");
+    let set = rig.json(&["baseline", "set", "main"], 0).json();
+    assert_eq!(set["refused"][0]["id"], "benchmark/spin[board=local,n=2]");
+    prints(&rig, "took 30 ms");
+    let verdicts = night(&rig, 3).tasks().into_iter().map(|task| task["metrics"]["latency_ms"]["verdict"].clone());
+    assert_eq!(Vec::from_iter(verdicts), ["unchanged", "regressed"]);
+}
+
+#[test]
+fn part_of_a_baseline_can_be_run_and_accepted_without_losing_the_rest() {
+    let rig = project("");
+    let others = "---\nkind: board\nname: a\nlocal: {}\n---\nkind: board\nname: b\nlocal: {}
+---\nkind: pipeline\nname: quick\ntargets: ['spin[board=a]']\nbaseline: main
+---\nkind: benchmark\nname: aside\nboards: [a]\ninvocations: 1\nrun: 'true'\n";
+    rig.recipes(&(recipes("").replace("[local]", "[a, b]") + others));
+    rig.json(&["run", "nightly", "aside", "--accept"], 0);
+    for part in [&["run", "quick"][..], &["run", "nightly", "--board", "a"]] {
+        rig.json(part, 0);
+        rig.json(&[part, &["--accept"]].concat(), 0);
+        assert_eq!(rig.json(&["baseline"], 0).json()["baselines"][0]["cells"], 2);
+    }
+    night(&rig, 0);
+}
