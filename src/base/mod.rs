@@ -10,6 +10,7 @@ pub mod process;
 mod span;
 pub mod text;
 pub mod units;
+mod wait;
 
 pub use cancel::Cancel;
 pub use digest::{Digest, HashingWriter};
@@ -17,6 +18,7 @@ pub use error::{Class, Context, Error, Result};
 pub use log::Log;
 pub use monitor::{Monitor, Notice};
 pub use span::{SourceFile, Span};
+pub use wait::wait;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

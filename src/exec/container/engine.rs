@@ -1,6 +1,6 @@
 //! The connection to the engine, as blocking calls that Ctrl-C can end.
 
-use crate::base::{Cancel, Class, Context, Digest, Error, Monitor, Result, locked};
+use crate::base::{Cancel, Class, Context, Digest, Error, Monitor, Result, locked, wait};
 use bollard::Docker;
 use bollard::errors::Error as ApiError;
 use serde_json::Value;
@@ -16,7 +16,6 @@ const NO_LIMIT: Duration = Duration::from_secs(365 * 24 * 3600);
 
 pub struct Engine {
     pub(super) docker: Docker,
-    runtime: tokio::runtime::Runtime,
     pub address: String,
     version: String,
     pub(super) cpus: f64,
@@ -57,19 +56,16 @@ impl Engine {
             };
             error.during(format!("cannot reach the container engine at {address}")).with_class(Class::Lab).help(help)
         };
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
-        let runtime = runtime.context(|| "cannot start a thread")?;
         let greeting = async {
             let docker = Docker::connect_with_host(&address)?.with_timeout(GREETING);
             let info = docker.info().await?;
             Ok((docker.with_timeout(NO_LIMIT), info))
         };
-        let (docker, info) = block_on(&runtime, greeting, cancel)?.map_err(|cause| unreachable(chain(cause)))?;
+        let (docker, info) = wait(greeting, cancel)?.map_err(|cause| unreachable(chain(cause)))?;
         let options = info.security_options.unwrap_or_default();
         let has = |name: &str| options.iter().any(|option| option.contains(&format!("name={name}")));
         Ok(Engine {
             docker,
-            runtime,
             version: info.server_version.unwrap_or_default(),
             cpus: info.ncpu.map_or(f64::INFINITY, |cpus| cpus as f64),
             rootless: has("rootless"),
@@ -80,14 +76,9 @@ impl Engine {
         })
     }
 
-    /// Waits for a future, unless the token is cancelled first.
-    pub(super) fn wait<T>(&self, future: impl Future<Output = T>, cancel: &Cancel) -> Result<T> {
-        block_on(&self.runtime, future, cancel)
-    }
-
     /// Makes a request whose failure needs no closer look.
     pub(super) fn call<T>(&self, action: &str, request: impl Future<Output = Answer<T>>, cancel: &Cancel) -> Result<T> {
-        self.wait(request, cancel)?.map_err(|cause| self.explain(action, cause))
+        wait(request, cancel)?.map_err(|cause| self.explain(action, cause))
     }
 
     /// What the engine refuses is a failure; an engine that does not answer is the lab's.
@@ -118,18 +109,6 @@ pub(super) fn is_missing(error: &ApiError) -> bool {
 
 fn chain(cause: ApiError) -> Error {
     Err::<(), _>(cause).context(|| "the request failed").unwrap_err()
-}
-
-fn block_on<T>(runtime: &tokio::runtime::Runtime, future: impl Future<Output = T>, cancel: &Cancel) -> Result<T> {
-    runtime.block_on(async {
-        let mut future = std::pin::pin!(future);
-        loop {
-            cancel.check()?;
-            if let Ok(value) = tokio::time::timeout(Cancel::POLL, &mut future).await {
-                return Ok(value);
-            }
-        }
-    })
 }
 
 /// DOCKER_HOST, the docker command's current context, or the first usual socket that exists.

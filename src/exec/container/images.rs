@@ -2,7 +2,7 @@
 
 use super::engine::{Answer, is_missing};
 use super::{Engine, transfer};
-use crate::base::{Cancel, Class, Context, Digest, Error, Monitor, Result};
+use crate::base::{Cancel, Class, Context, Digest, Error, Monitor, Result, wait};
 use crate::store::{Entry, Files, Item};
 use bollard::auth::DockerCredentials;
 use bollard::query_parameters::{BuildImageOptions, CreateImageOptions, ImportImageOptions};
@@ -59,7 +59,7 @@ pub fn split_name(name: &str) -> (Option<&str>, &str, &str) {
 
 impl Engine {
     pub fn image(&self, name: &str, cancel: &Cancel) -> Result<Option<Image>> {
-        let found = match self.wait(self.docker.inspect_image(name), cancel)? {
+        let found = match wait(self.docker.inspect_image(name), cancel)? {
             Err(cause) if is_missing(&cause) => return Ok(None),
             found => found.map_err(|cause| self.explain(&format!("inspect the image {name}"), cause))?,
         };

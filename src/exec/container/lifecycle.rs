@@ -2,7 +2,7 @@
 
 use super::engine::is_missing;
 use super::{Engine, Settings, launch, owner, transfer};
-use crate::base::{Cancel, Context, Error, Monitor, Result, fs, process};
+use crate::base::{Cancel, Context, Error, Monitor, Result, fs, process, wait};
 use crate::exec::Limits;
 use bollard::errors::Error as ApiError;
 use bollard::models::{
@@ -225,7 +225,7 @@ impl Engine {
             Ok(self.docker.inspect_container(name, None).await?.state.unwrap_or_default())
         };
         let limit = run.timeout.unwrap_or(Duration::MAX);
-        match self.wait(async { tokio::time::timeout(limit, work).await }, cancel)? {
+        match wait(async { tokio::time::timeout(limit, work).await }, cancel)? {
             Err(_) => Err(process::timed_out(limit)),
             Ok(Ok(state)) if state.running == Some(true) => {
                 Err(self.lost("it closed the connection to a running container"))
@@ -288,7 +288,7 @@ impl Engine {
     }
 
     fn patiently<T>(&self, request: impl Future<Output = T>) -> Result<T> {
-        let answer = self.wait(async { tokio::time::timeout(PATIENCE, request).await }, &Cancel::default())?;
+        let answer = wait(async { tokio::time::timeout(PATIENCE, request).await }, &Cancel::default())?;
         answer.map_err(|_| self.lost("it does not answer"))
     }
 }

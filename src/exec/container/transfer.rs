@@ -2,7 +2,7 @@
 
 use super::engine::{Answer, is_missing};
 use super::{Engine, Run};
-use crate::base::{Cancel, Context, Error, Result, SOURCE_DATE_EPOCH, fs};
+use crate::base::{Cancel, Context, Error, Result, SOURCE_DATE_EPOCH, fs, wait};
 use bollard::query_parameters::{DownloadFromContainerOptions, UploadToContainerOptions};
 use bytes::Bytes;
 use futures_util::stream::{BoxStream, Stream, StreamExt};
@@ -163,7 +163,7 @@ impl Engine {
         fs::remove(&run.dir.join(name)).context(|| "cannot clear the job's folder")?;
         let options = DownloadFromContainerOptions { path: format!("{}/{name}", run.root) };
         let mut response = self.docker.download_from_container(container, Some(options)).boxed().fuse();
-        let chunk = match self.wait(response.next(), cancel)?.transpose() {
+        let chunk = match wait(response.next(), cancel)?.transpose() {
             Err(error) if is_missing(&error) => return Ok(()),
             first => first.map_err(|cause| self.explain("copy the outputs from the container", cause))?,
         };

@@ -3,15 +3,13 @@
 //! The asynchronous client is used only because its waits can be cut short. Redirects are followed here, so that each
 //! hop is compared with the origin that the credentials were given for.
 
-use crate::base::{Cancel, Class, Context, Error, Monitor, Result};
+use crate::base::{Class, Context, Error, Monitor, Result};
 use crate::recipe::Source;
 use base64::Engine;
 use reqwest::header::{self, HeaderMap, HeaderValue};
 use reqwest::{Client, ClientBuilder, Method, Response, StatusCode};
 use std::cell::Cell;
-use std::sync::LazyLock;
 use std::time::Duration;
-use tokio::runtime::Runtime;
 use url::Url;
 
 const TRIES: u32 = 5;
@@ -163,19 +161,7 @@ impl<'a> Http<'a> {
     }
 
     fn wait<T>(&self, url: &Url, work: impl Future<Output = reqwest::Result<T>>) -> Result<T> {
-        static RUNTIME: LazyLock<Result<Runtime>> = LazyLock::new(|| {
-            let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
-            runtime.context(|| "cannot set up downloads")
-        });
-        let mut work = std::pin::pin!(work);
-        let outcome = RUNTIME.as_ref().map_err(Error::clone)?.block_on(async {
-            loop {
-                self.monitor.cancel.check()?;
-                if let Ok(outcome) = tokio::time::timeout(Cancel::POLL, &mut work).await {
-                    return Ok::<_, Error>(outcome);
-                }
-            }
-        })?;
+        let outcome = crate::base::wait(work, &self.monitor.cancel)?;
         outcome.map_err(reqwest::Error::without_url).context(|| format!("cannot download {}", shown(url))).map_err(
             |error| {
                 error.with_class(Class::Lab).help("check the network, HTTPS_PROXY and SSL_CERT_FILE, and run again")

@@ -1,0 +1,21 @@
+//! Blocking calls into asynchronous clients, which are used because Ctrl-C can cut their waits short.
+
+use super::{Cancel, Context, Error, Result};
+use std::sync::LazyLock;
+use tokio::runtime::{Builder, Runtime};
+
+/// Waits for a future, unless the token is cancelled first.
+pub fn wait<T>(future: impl Future<Output = T>, cancel: &Cancel) -> Result<T> {
+    static RUNTIME: LazyLock<Result<Runtime>> = LazyLock::new(|| {
+        Builder::new_multi_thread().worker_threads(1).enable_all().build().context(|| "cannot start a thread")
+    });
+    RUNTIME.as_ref().map_err(Error::clone)?.block_on(async {
+        let mut future = std::pin::pin!(future);
+        loop {
+            cancel.check()?;
+            if let Ok(value) = tokio::time::timeout(Cancel::POLL, &mut future).await {
+                return Ok(value);
+            }
+        }
+    })
+}
