@@ -19,7 +19,7 @@ pub use workspace::{Activity, Workspace};
 use crate::base::{Class, Digest, Error, Monitor, Result, fs};
 use crate::exec::{Executor, Job, Variation};
 use crate::plan::{Build, Task, Work};
-use crate::store::{Action, Files, Inputs};
+use crate::store::{Action, Files, Inputs, shared::Shared};
 use std::path::Path;
 use std::time::Instant;
 
@@ -49,6 +49,16 @@ impl Builder<'_> {
             Some(action) => self.restore(action).ok_or_else(|| "its stored outputs are missing or damaged".to_owned()),
             None => Err(self.keyed.document.changes_since(index.last_document(&self.task.id)?.as_deref())),
         })
+    }
+
+    /// The result that another machine has shared, now also in this store.
+    pub fn adopt(&self, shared: &Shared, monitor: &Monitor) -> Result<Option<Built>> {
+        let (store, key, scratch) = (&self.workspace.store, &self.keyed.key, self.workspace.scratch("shared-")?);
+        let built = shared.fetch(key, &store.blobs, scratch.path(), monitor)?.and_then(|action| self.restore(action));
+        if let Some(built) = &built {
+            store.index.record(&self.task.id, key, &self.keyed.document.stored()?, &built.action)?;
+        }
+        Ok(built)
     }
 
     fn restore(&self, action: Action) -> Option<Built> {

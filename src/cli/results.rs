@@ -4,6 +4,7 @@ use super::context::{Context, table};
 use crate::base::{Class, Context as _, Error, Result, fs, text};
 use crate::judge;
 use crate::results::{Database, Measurement, Run, Status, archive, published, tidy};
+use crate::run::sharing;
 use serde_json::json;
 use std::io::{BufRead, BufReader, BufWriter, Read, Seek, Write};
 use std::path::{Path, PathBuf};
@@ -55,6 +56,8 @@ enum Action {
         #[arg(required = true)]
         files: Vec<PathBuf>,
     },
+    /// Exchange runs with the shared cache, as `run` does
+    Sync,
     /// Delete a run, or imported published figures
     Remove { id: String },
 }
@@ -70,6 +73,7 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
     };
     match args.action {
         Some(Action::Import { files }) => import(&database, &files, choice.format, context)?,
+        Some(Action::Sync) => return sync(&database, context),
         Some(Action::Remove { id }) => {
             let run = database.run(Some(&id))?;
             database.remove(&run.id)?;
@@ -90,6 +94,17 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
             .try_for_each(|run| database.measurements(&run.id).map(|cells| context.print(&list_cells(run, &cells))))?,
     }
     Ok(0)
+}
+
+fn sync(database: &Database, context: &Context) -> Result<u8> {
+    let none = || Error::usage("this project has no shared cache, or it is off").help("set `cache` in boardrig.yaml");
+    let shared = sharing::open(&context.project()?)?.ok_or_else(none)?;
+    let exchanged = sharing::exchange(&shared, database, true, &context.monitor());
+    let exchanged =
+        exchanged.map_err(|error| error.during(format!("the shared cache at {}", shared.bucket.location())))?;
+    let said = || format!("received {} and sent {}", text::count(exchanged.received, "run"), exchanged.sent);
+    context.output(|| json!(exchanged), said);
+    Ok(if exchanged.damaged == 0 { 0 } else { Class::Failed.exit_code() })
 }
 
 /// A reader that has gone, as `head` does, is no error.

@@ -13,6 +13,7 @@ mod queue;
 mod record;
 mod resume;
 mod scoring;
+pub mod sharing;
 mod worker;
 
 pub use export::{log_path, out_folder};
@@ -27,6 +28,7 @@ use crate::measure::{self, Farm};
 use crate::plan::{Plan, TaskIndex, Work};
 use crate::recipe::Project;
 use crate::results::{Measurement, Status};
+use crate::store::shared::Shared;
 use queue::Queue;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
@@ -66,6 +68,7 @@ struct Session<'a> {
     locker: Locker,
     products: Products,
     farm: Farm,
+    shared: Option<Shared>,
     /// Follows Ctrl-C, and is also cancelled by `--fail-fast`.
     cancel: Cancel,
     messages: Sender<Message>,
@@ -110,6 +113,7 @@ pub fn run(
     let monitor = Monitor::new(interrupt.clone(), Log::default(), move |notice| {
         drop(notices.send(Message::Event(Event::Notice(None, notice))))
     });
+    let shared = sharing::open(project)?.filter(|_| !options.policy.offline);
     check_lock(project, plan, &wanted, &locker, options.mode, &monitor)?;
     let mut record = record::Record::open(project, plan, &wanted, options, &monitor)?;
     let (state_dir, cancel) = (project.state_dir(), interrupt.child());
@@ -126,10 +130,13 @@ pub fn run(
         plan,
         options,
         locker,
+        shared,
         cancel,
         messages,
     };
     record.begin()?;
+    let sharing_history = session.shared.as_ref().filter(|_| record.db.is_some());
+    sharing_history.inspect(|shared| sharing::try_exchange(shared, project, true, &monitor));
     process::adopt_orphans();
     observe(&Event::Planned(wanted.len()));
     let queue = Queue::new(&session, &wanted);
@@ -186,6 +193,7 @@ pub fn run(
         start.elapsed(),
         &monitor,
     );
+    sharing_history.inspect(|shared| sharing::try_exchange(shared, project, false, &monitor));
     inbox.try_iter().for_each(|message| {
         if let Message::Event(event) = message {
             observe(&event)

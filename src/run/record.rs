@@ -17,7 +17,7 @@ pub struct Record<'a> {
     project: &'a Project,
     plan: &'a Plan<'a>,
     /// Only a run that measures is stored.
-    db: Option<Database>,
+    pub db: Option<Database>,
     resumed: HashMap<String, Measurement>,
     errors: Vec<Error>,
 }

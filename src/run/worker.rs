@@ -1,7 +1,7 @@
 //! What a worker thread does with each task.
 
 use super::queue::{Queue, Ticket};
-use super::{Event, Message, Mode, Outcome, Session, cells, export, pins};
+use super::{Event, Message, Mode, Outcome, Session, cells, export, pins, sharing};
 use crate::base::{Error, Monitor, Result};
 use crate::build::{self, Builder, Built, Keyed, Product};
 use crate::exec::{Executor, HostExecutor};
@@ -173,14 +173,23 @@ impl Worker<'_> {
         let session = self.session;
         let keyed = Keyed::new(self.task, &inputs, session.plan, &session.products)?;
         let builder = Builder { task: self.task, inputs, keyed, workspace: &session.workspace };
-        let built = match builder.lookup()? {
+        let shared = session.shared.as_ref().filter(|_| sharing::is_shareable(session.plan, self.task));
+        let found = builder.lookup()?;
+        let adopted =
+            shared.filter(|_| found.is_err()).map(|shared| builder.adopt(shared, &self.monitor)).transpose()?.flatten();
+        let origin = adopted.as_ref().map(|_| "from the shared cache".to_owned());
+        let built = match adopted.map_or(found, Ok) {
             Ok(built) => built,
             Err(reason) => {
                 session.send(Event::Started(self.ticket.task, reason.clone()));
                 builder.build(reason, self.executor()?.as_deref(), &self.monitor)?
             }
         };
+        if let Some(shared) = shared {
+            shared.publish(&builder.keyed.key, &built.action, &built.files, built.reason.is_some(), &self.monitor)?;
+        }
         let mut outcome = done(built.reason.clone());
+        outcome.reason = outcome.reason.or(origin);
         outcome.provenance = export::provenance(session, &builder, &built)?;
         if built.reason.is_none() {
             session.workspace.store.index.hit(&self.task.id, &builder.keyed.key);

@@ -133,7 +133,7 @@ impl Item {
 /// A write of zeros at least this long leaves a hole, so that a mostly empty card image stays small on disk.
 const HOLE: usize = 32 << 10;
 
-struct Sparse<'a>(&'a File);
+pub(super) struct Sparse<'a>(pub &'a File);
 
 impl Write for Sparse<'_> {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {

@@ -4,6 +4,7 @@ mod blobs;
 mod files;
 mod index;
 mod scan;
+pub mod shared;
 
 pub use blobs::Blobs;
 pub use files::{Entry, Files, Inputs, Item, Tree};

@@ -98,6 +98,12 @@ impl Toolchain {
         inputs
     }
 
+    /// Whether it says what its programs are, so that its results mean the same on another machine.
+    pub fn is_pinned(&self) -> bool {
+        let names_tools = self.host.as_ref().is_some_and(|host| !host.tools.is_empty());
+        names_tools || self.container.is_some() || self.conda.is_some() || self.python.is_some()
+    }
+
     pub(super) fn check(&self, name: &Text, errors: &mut Vec<Error>) {
         let (host, container) = (("host", self.host.is_some()), ("container", self.container.is_some()));
         if host.1 && container.1 || self.python.is_none() && self.conda.is_none() {
