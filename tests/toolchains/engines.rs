@@ -151,12 +151,12 @@ fn the_docker_commands_current_context_is_followed() {
 fn a_full_engine_disk_fails_clearly_and_the_rerun_is_right() {
     let engine = OwnEngine::docker("mount -t tmpfs -o size=4m tmpfs data", "");
     let image = Image::new(&Docker::machines(), "head -c 6M /dev/urandom > big", &[]);
-    let mut rig = rig("container: {archive: ./sdk.tar}", "head -c 40000000 /dev/zero > /tmp/x; wc -c < /big", "");
+    let mut rig = rig("container: {archive: ./sdk.tar}", "dd if=/dev/zero of=/tmp/x bs=1M count=40; wc -c < /big", "");
     image.save(&rig.path("recipes/sdk.tar"));
     engine.serve(&mut rig);
     run(&rig, 1).says("the engine's disk is full");
     engine.resize("40m");
-    assert!(run(&rig, 1).says("disk is full").status(STEP) == "failed");
+    assert_eq!(run(&rig, 1).says("disk is full").status(STEP), "failed");
     engine.resize("200m");
     assert_eq!(result(&rig), "6291456");
 }

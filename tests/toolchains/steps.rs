@@ -33,7 +33,7 @@ fn a_step_gets_its_inputs_templates_and_variables_and_is_then_cached() {
     rig.set_env("LEAK", "leaked");
     assert_eq!(result(&rig), "text\nn=0755\nhello\nit's $(loud)|toolchain|UTC|C|");
     assert_eq!(run(&rig, 0).status(STEP), "cached");
-    assert_eq!(rig.json(&["plan", STEP], 0).status(STEP), "cached");
+    assert_eq!(rig.json(&["plan", STEP], 0).field(STEP, "action"), "cached");
 }
 
 #[test]

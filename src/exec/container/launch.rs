@@ -1,7 +1,7 @@
 //! The shell scripts that start a job inside its container. They need a POSIX shell and no other program.
 //!
 //! `launch` takes the secrets from stdin, where no record of the engine holds them, and writes the script's exit
-//! status to a file: without that file, nothing proves that an entrypoint ran the script at all.
+//! status and the number of kills to a file: without that file, nothing proves that an entrypoint ran the script at all.
 
 use super::Run;
 use crate::base::{Context, Result, fs, text::shell_word};
@@ -11,6 +11,14 @@ const FOLDER: &str = "in/.boardrig";
 pub const STATUS: &str = "status";
 /// The container's exit status when it cannot see the job's folder.
 pub const NOT_MOUNTED: i64 = 97;
+
+/// Asks the kernel how many of the container's processes it has killed for memory, since not every engine tells.
+const COUNT_KILLS: &str = r#"count_kills() {
+  kills=0
+  for file in /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control; do
+    [ ! -r $file ] || while read -r key value; do [ "$key" != oom_kill ] || kills=$value; done <$file
+  done
+}"#;
 
 /// Reads the start-up files as a terminal's login would. Many `.bashrc` files return early for any other shell.
 const LOGIN: &str = r#"exec 2>&3 3>&-; image_path=$PATH; PS1=${PS1:-$ }
@@ -49,8 +57,11 @@ boardrig_newline='
 '
 if IFS= read -r boardrig_secrets; then eval "$boardrig_secrets"; exec 8<&0; else exec 8</dev/null; fi
 exec </dev/null
+{COUNT_KILLS}
+count_kills; before=$kills
 {start}
-echo $? >{root}/{STATUS}
+status=$?; count_kills
+echo $status $((kills - before)) >{root}/{STATUS}
 "#
     );
     // boardrig keeps stdin open, and sends a second line to arm this. If it dies, the script must not work on.

@@ -174,8 +174,10 @@ impl Engine {
         if report.is_none() && exit == launch::NOT_MOUNTED {
             return Ok(false);
         }
-        let status = report.as_ref().and_then(|report| report.trim().parse().ok());
-        if self.ran_out_of_memory(name, state, status.unwrap_or(exit), cancel)? {
+        let mut numbers =
+            report.iter().flat_map(|report| report.split_whitespace()).map(|word| word.parse::<i64>().ok());
+        let (status, kills) = (numbers.next().flatten(), numbers.next().flatten());
+        if kills > Some(0) || self.ran_out_of_memory(name, state, status.unwrap_or(exit), cancel)? {
             return Err(out_of_memory(run.limits.memory));
         }
         judge(report.is_some(), status, exit).map_err(|error| self.hint(error, run, monitor))?;
@@ -309,7 +311,7 @@ fn judge(started: bool, status: Option<i64>, exit: i64) -> Result<()> {
     match (status, exit) {
         (Some(0), 0) => Ok(()),
         (Some(KILLED), _) | (None, KILLED) => Err(Error::failed("the script was killed by SIGKILL (status 137)").help(
-            "neither boardrig nor a limit of the container did it: look for `docker kill`, or at the script itself",
+            "boardrig did not do it, and nothing points to memory: look for `docker kill`, or at the script itself",
         )),
         (Some(0), _) => Err(Error::failed(format!("the entrypoint exited with status {exit} after the script"))),
         (Some(status), _) => Err(Error::failed(format!("the script exited with status {status}"))),

@@ -140,7 +140,9 @@ fn lend_settings(workshop: &Workshop, monitor: &Monitor) -> Result<BTreeMap<Stri
         std::env::var_os("SSL_CERT_FILE").map(PathBuf::from).into_iter().chain(usual).find(|path| path.is_file())
     {
         let bundle = lend(&bundle)?;
-        variables.extend(["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"].map(|name| (name.to_owned(), bundle.clone())));
+        variables.extend(
+            ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "MAMBA_SSL_VERIFY"].map(|name| (name.to_owned(), bundle.clone())),
+        );
     }
     let ask = |program: &str, arguments: &[&str]| {
         let mut command = Command::new(program);

@@ -91,8 +91,8 @@ impl Stack<'_> {
         }
         let lines = self.monitor.log.tail(60);
         let last = |signs: &[&str]| {
-            let line = lines.iter().rfind(|line| signs.iter().any(|sign| line.contains(sign)));
-            line.map(|line| format!("cannot {action}: {}", line.trim()))
+            let line = signs.iter().find_map(|sign| lines.iter().rfind(|line| line.contains(sign)));
+            line.map(|line| format!("cannot {action}: {}", line.trim_start_matches([' ', '└', '├', '─', '│']).trim()))
         };
         if let Some(message) = last(&["No space left on device"]) {
             Error::failed(message).help("the disk is full: free some space, for example with `boardrig gc`")
@@ -121,7 +121,7 @@ impl Stack<'_> {
     }
 }
 
-/// Texts in an installer's output that tell why it failed.
+/// Texts in an installer's output that tell why it failed, the most telling first.
 pub struct Signs {
     pub changed: &'static [&'static str],
     pub network: &'static [&'static str],
