@@ -5,6 +5,7 @@ use crate::base::{Error, Result};
 
 /// The scores that need labels.
 pub const LABELLED: [&str; 2] = ["top1", "top5"];
+pub const BOXES: [&str; 2] = ["map", "map50"];
 pub const UNLABELLED: [&str; 2] = ["output_cosine", "agreement"];
 
 /// One output of a model for a number of samples.
@@ -23,6 +24,10 @@ impl Tensor {
         self.values.chunks((self.values.len() / self.samples().max(1)).max(1))
     }
 
+    fn is_constant(&self) -> bool {
+        self.rows().zip(self.rows().skip(1)).all(|(a, b)| a == b)
+    }
+
     /// Whether each sample is one list of class scores.
     fn is_scores(&self) -> bool {
         self.shape.iter().skip(1).filter(|size| **size > 1).count() == 1
@@ -30,7 +35,7 @@ impl Tensor {
 }
 
 /// `output_cosine`, which is the mean over samples for the worst output; and for a classifier `agreement` with the
-/// float model and, given labels, `top1`, `top5` and the float model's own `float_top1`.
+/// float model and, given labels, `top1`, `top5`, the float model's own `float_top1`, and `top1_loss`.
 pub fn score(outputs: &[Tensor], float: &[Tensor], labels: Option<&[i64]>) -> Result<Vec<(&'static str, Estimate)>> {
     if outputs.len() != float.len() {
         return Err(Error::failed(format!(
@@ -50,11 +55,19 @@ pub fn score(outputs: &[Tensor], float: &[Tensor], labels: Option<&[i64]>) -> Re
         if !output.values.iter().chain(&float.values).all(|value| value.is_finite()) {
             return Err(Error::failed(format!("output {index} holds NaN or infinity")));
         }
-        cosines.push(output.rows().zip(float.rows()).map(|(a, b)| cosine(a, b)).sum::<f64>() / float.samples() as f64);
+        let first = float.rows().next().unwrap_or_default();
+        if output.is_constant() && float.rows().any(|row| cosine(row, first) < 0.99) {
+            let what = if output.values.iter().all(|value| *value == 0.0) { "all zeros" } else { "the same" };
+            let message =
+                format!("output {index} is {what} for all {} samples, unlike the float model's", float.samples());
+            return Err(Error::failed(message).help("the runner does not feed the input, or reads a stale result"));
+        }
+        cosines.push(mean(&output.rows().zip(float.rows()).map(|(a, b)| cosine(a, b)).collect::<Vec<_>>()));
     }
-    let worst = cosines.into_iter().reduce(f64::min).ok_or_else(|| Error::failed("the float model gave no outputs"))?;
+    let worst = cosines.into_iter().min_by(|a, b| a.value.total_cmp(&b.value));
+    let worst = worst.ok_or_else(|| Error::failed("the float model gave no outputs"))?;
     let (output, float, n) = (&outputs[0], &float[0], float[0].samples());
-    let mut scores = vec![("output_cosine", Estimate { value: worst, interval: None, n })];
+    let mut scores = vec![("output_cosine", worst)];
     if outputs.len() > 1 || !float.is_scores() {
         return Ok(scores);
     }
@@ -70,9 +83,33 @@ pub fn score(outputs: &[Tensor], float: &[Tensor], labels: Option<&[i64]>) -> Re
             Error::failed(format!("the labels do not fit: {n} numbers from 0 to {} are needed", width - 1))
         })?;
         scores.extend([("top1", share(output, &classes, 1)), ("float_top1", share(float, &classes, 1))]);
+        let right =
+            |tensor: &Tensor| tensor.rows().zip(&classes).map(|(row, class)| best(row) == *class).collect::<Vec<_>>();
+        scores.push(("top1_loss", paired_loss(&right(float), &right(output))));
         scores.extend((width > 5).then(|| ("top5", share(output, &classes, 5))));
     }
     Ok(scores)
+}
+
+/// The mean of some cosines, with Student's interval.
+fn mean(values: &[f64]) -> Estimate {
+    use statrs::distribution::{ContinuousCDF, StudentsT};
+    let (n, count) = (values.len(), values.len() as f64);
+    let value = values.iter().sum::<f64>() / count;
+    let error = (values.iter().map(|other| (other - value).powi(2)).sum::<f64>() / (count - 1.0) / count).sqrt();
+    let spread = StudentsT::new(0.0, 1.0, count - 1.0).ok().map(|t| t.inverse_cdf(0.975) * error);
+    Estimate { value, interval: spread.map(|spread| ((value - spread).max(-1.0), (value + spread).min(1.0))), n }
+}
+
+/// The share of the same samples that was right before and no longer is, less the reverse, with Agresti and Min's
+/// interval.
+fn paired_loss(before: &[bool], after: &[bool]) -> Estimate {
+    let count = |pair| before.iter().zip(after).filter(|found| *found == pair).count() as f64;
+    let (lost, won, n) = (count((&true, &false)), count((&false, &true)), before.len());
+    let (value, padded) = ((lost - won) / n as f64, n as f64 + 2.0);
+    let centre = (lost - won) / padded;
+    let spread = 1.96 * (lost + won + 1.0 - (lost - won).powi(2) / padded).sqrt() / padded;
+    Estimate { value, interval: Some(((centre - spread).clamp(-1.0, value), (centre + spread).clamp(value, 1.0))), n }
 }
 
 /// An all-zero output is like nothing but another one.
@@ -110,7 +147,10 @@ mod tests {
         let scores = score(&output, &float, Some(&[0, 1, 1, 1])).unwrap();
         let values: Vec<_> = scores.iter().map(|(name, estimate)| (*name, estimate.value)).collect();
         let cosine = (1.0 + 0.0 + 0.96 + 1.0) / 4.0;
-        assert_eq!(values, [("output_cosine", cosine), ("agreement", 0.5), ("top1", 0.25), ("float_top1", 0.75)]);
+        assert_eq!(
+            values,
+            [("output_cosine", cosine), ("agreement", 0.5), ("top1", 0.25), ("float_top1", 0.75), ("top1_loss", 0.5)]
+        );
     }
 
     #[test]
@@ -118,6 +158,7 @@ mod tests {
         let float = tensor(&[1.0, 0.0, 0.0, 1.0]);
         assert!(score(&tensor(&[1.0, 0.0]), &float, None).is_err());
         assert!(score(&tensor(&[1.0, 0.0, f32::NAN, 1.0]), &float, None).is_err());
+        assert!(score(&tensor(&[1.0, 0.0, 1.0, 0.0]), &float, None).is_err());
         assert!(score(&[], &float, None).is_err());
         assert!(score(&float, &float, Some(&[0, 2])).is_err());
     }

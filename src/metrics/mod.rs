@@ -3,6 +3,7 @@
 pub mod accuracy;
 mod condition;
 pub mod detection;
+pub mod onnx;
 mod parse;
 pub mod stats;
 pub mod units;

@@ -1,16 +1,15 @@
 //! A benchmark's cells, and the measurement behind each.
 
 use super::boards::BoardEntry;
-use super::model::{refusal, sample_axes, variants};
+use super::model::{refusal, variants};
 use super::planner::{Planned, Planner, all};
+use super::scoring::Subject;
 use super::step::{Setting, written};
-use super::{Command, Inference, Input, Measure, Scoring, Work};
+use super::{Measure, Work};
 use crate::base::text;
 use crate::measure::Need;
-use crate::metrics::accuracy::{LABELLED, UNLABELLED};
-use crate::recipe::{Backend, Benchmark, Cell, Dataset, Kind, Model, Recipe, Runner, Text, Typed};
+use crate::recipe::{Backend, Benchmark, Cell, Kind, Model, Recipe, Text, Typed};
 use std::collections::{BTreeMap, BTreeSet};
-use std::num::NonZeroU32;
 use std::sync::Arc;
 
 impl<'p> Planner<'p> {
@@ -55,7 +54,7 @@ impl<'p> Planner<'p> {
         } else {
             benchmark.boards.clone()
         };
-        let mut entries: Vec<BoardEntry> = all(names.iter().map(|name| self.board_entry(name, &benchmark.labels)))?;
+        let mut entries: Vec<BoardEntry> = all(names.iter().map(|name| self.entry(name, benchmark)))?;
         let covered = entries.iter().flat_map(|entry| &entry.devices).any(|device| self.is_chosen(device));
         if !covered && entries.iter().any(|entry| entry.name == "local") {
             for name in self.only_boards.clone() {
@@ -63,6 +62,16 @@ impl<'p> Planner<'p> {
             }
         }
         Ok(entries)
+    }
+
+    /// A simulation needs no board, so the lack of one is not worth a warning.
+    fn entry(&mut self, name: &Text, benchmark: &Benchmark) -> Planned<BoardEntry> {
+        let before = self.warnings.len();
+        let entry = self.board_entry(name, &benchmark.labels);
+        if benchmark.simulate {
+            self.warnings.truncate(before);
+        }
+        entry
     }
 
     fn narrow(&mut self, recipe: &Recipe, benchmark: &Benchmark, mut cells: Vec<Cell>) -> Planned<Vec<Cell>> {
@@ -127,7 +136,7 @@ impl<'p> Planner<'p> {
     ) -> Planned<Work> {
         let axis =
             |name: &str| cell.get(name).map(|value| Text { value: value.to_owned(), span: recipe.name.span.clone() });
-        let entry = self.board_entry(&axis("board").ok_or(super::planner::Reported)?, &benchmark.labels)?;
+        let entry = self.entry(&axis("board").ok_or(super::planner::Reported)?, benchmark)?;
         let require = self.conditions(&benchmark.require, cell);
         let mut needs = needs_of(&benchmark.needs, recipe.id());
         let (time, warmup, model) = match axis("model") {
@@ -147,7 +156,11 @@ impl<'p> Planner<'p> {
                     backend.toolchain.as_ref().map(|name| format!(" (toolchain {})", name.value)).unwrap_or_default();
                 needs.extend(needs_of(&backend.needs, format!("backend {}{toolchain}", setting.recipe.name.value)));
                 setting.scope = entry.add_to(setting.scope);
-                let (time, scoring) = self.model_commands(benchmark, (owner, model), backend, setting)?;
+                let subject = Subject { benchmark, recipe: owner, model, backend, setting };
+                if let Some(reason) = subject.refusal() {
+                    return Ok(Work::Unsupported(reason));
+                }
+                let (time, scoring) = self.model_commands(&subject, require.as_deref().unwrap_or_default())?;
                 (time, backend.time.as_ref().and_then(|time| time.warmup), Some(scoring))
             }
         };
@@ -165,79 +178,6 @@ impl<'p> Planner<'p> {
             model,
         };
         Ok(Work::Measure(Box::new(measure)))
-    }
-
-    fn model_commands(
-        &mut self,
-        benchmark: &Benchmark,
-        (owner, model): (&'p Recipe, &Model),
-        backend: &'p Backend,
-        mut setting: Setting<'p>,
-    ) -> Planned<(Command, Scoring)> {
-        let (dataset, count) = match (&benchmark.accuracy, &model.accuracy) {
-            (Some(accuracy), _) => (Some(&accuracy.dataset), accuracy.count),
-            (None, Some(samples)) => (Some(&samples.dataset), samples.count),
-            (None, None) => (None, None),
-        };
-        let labelled = dataset
-            .map(|name| self.named::<Dataset>(name))
-            .transpose()?
-            .is_some_and(|(_, dataset)| dataset.labels.is_some());
-        let metric = benchmark.accuracy.as_ref().and_then(|accuracy| accuracy.metric.as_ref());
-        if let Some(metric) = metric.filter(|metric| {
-            !(UNLABELLED.contains(&metric.as_str()) || labelled && LABELLED.contains(&metric.as_str()))
-        }) {
-            let help = if LABELLED.contains(&metric.as_str()) {
-                "give the dataset `labels`".to_owned()
-            } else {
-                text::suggest(metric, LABELLED.iter().chain(&UNLABELLED))
-            };
-            return Err(self.report(metric.error(format!("this dataset cannot give `{}`", metric.value)).help(help)));
-        }
-        let (cell, scored) = (setting.cell.clone(), sample_axes(dataset, count));
-        let (conversion, samples) = (self.conversion(owner, &cell), self.stage(owner, "samples", &scored, &cell));
-        let one_sample = self.stage(owner, "samples", &sample_axes(dataset, Some(NonZeroU32::MIN)), &cell);
-        setting.inputs.insert("converted".to_owned(), Input::of(conversion));
-        let time = backend
-            .time
-            .as_ref()
-            .ok_or_else(|| self.missing(setting.recipe, "time", "add the command that times a model on the board"))?;
-        let mut on_board = |runner: &Runner, samples| {
-            let mut setting = setting.clone();
-            setting.inputs.insert("samples".to_owned(), Input::of(samples));
-            let params: BTreeMap<_, _> = runner.params.clone().into_iter().chain(benchmark.params.clone()).collect();
-            let env: BTreeMap<_, _> = runner.env.clone().into_iter().chain(benchmark.env.clone()).collect();
-            let mut written = written!(runner, run: Some(&runner.run), secrets: Some(&benchmark.secrets));
-            (written.params, written.env, written.timeout) = (&params, &env, benchmark.timeout.or(runner.timeout));
-            self.command(&written, setting)
-        };
-        let (time, infer) =
-            (on_board(time, one_sample)?, backend.infer.as_ref().map(|infer| on_board(infer, samples)).transpose()?);
-        let outputs = match (infer, &backend.simulate) {
-            (Some(infer), _) => Inference::OnBoard(infer),
-            (None, Some(_)) => Inference::Simulated(self.stage(owner, "simulate", &scored, &cell)),
-            (None, None) => {
-                return Err(self.missing(
-                    setting.recipe,
-                    "infer",
-                    "add `infer` or `simulate`, so that the converted model can be scored",
-                ));
-            }
-        };
-        let (dataset, metric) = (dataset.map(|name| name.value.clone()), metric.map(|name| name.value.clone()));
-        let shape = model.input.shape.iter().map(u32::to_string).collect::<Vec<_>>().join("x");
-        Ok((
-            time,
-            Scoring {
-                conversion,
-                samples,
-                shape,
-                float: self.stage(owner, "float", &scored, &cell),
-                outputs,
-                dataset,
-                metric,
-            },
-        ))
     }
 }
 

@@ -34,7 +34,7 @@ impl<'p> Planner<'p> {
 
     /// Its scripts need a model to render, and are checked with each benchmark that uses them.
     fn check_backend(&mut self, backend: &Backend) {
-        let builds = || [&backend.prepare, &backend.convert, &backend.simulate].into_iter().flatten();
+        let builds = || [&backend.prepare, &backend.convert, &backend.simulate, &backend.pack].into_iter().flatten();
         self.check_names::<Toolchain>(builds().filter_map(|stage| stage.toolchain.as_ref()).chain(&backend.toolchain));
         let runners = [&backend.time, &backend.infer].into_iter().flatten().map(|runner| &runner.parse);
         self.check_names::<Parser>(builds().map(|stage| &stage.parse).chain(runners).filter_map(|parse| match parse {
@@ -44,14 +44,18 @@ impl<'p> Planner<'p> {
     }
 
     fn check_model(&mut self, recipe: &'p Recipe, model: &Model) {
-        let _ = self.bind(&model.onnx, &Cell::default());
+        for file in model.onnx.iter().chain(model.files.values()) {
+            let _ = self.bind(file, &Cell::default());
+        }
         for samples in [&model.calibration, &model.accuracy].into_iter().flatten() {
             if self.named::<Dataset>(&samples.dataset).is_ok() {
                 self.stage(recipe, "samples", &sample_axes(Some(&samples.dataset), samples.count), &Cell::default());
             }
         }
-        for (backend, options) in model.variants.values().chain([&model.options]).flatten() {
-            let _ = self.named::<Backend>(&Text { value: backend.clone(), span: options.span.clone() });
+        for (name, options) in model.variants.values().chain([&model.options]).flatten() {
+            if let Ok((_, backend)) = self.named::<Backend>(&Text { value: name.clone(), span: options.span.clone() }) {
+                let _ = self.check_options(name, backend, options);
+            }
         }
     }
 }

@@ -10,6 +10,7 @@ mod input;
 mod model;
 mod order;
 mod planner;
+mod scoring;
 mod step;
 mod target;
 
@@ -18,8 +19,8 @@ pub use planner::Planner;
 
 use crate::exec::Limits;
 use crate::measure::{Device, Need};
-use crate::metrics::Condition;
-use crate::recipe::{Axes, Benchmark, Image, Parser, Pipeline, Recipe, Script, Source, Text, Toolchain};
+use crate::metrics::{Condition, onnx};
+use crate::recipe::{Axes, Benchmark, Image, ModelInput, Parser, Pipeline, Recipe, Script, Source, Text, Toolchain};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -84,6 +85,8 @@ pub struct Build {
     pub limits: Limits,
     pub network: bool,
     pub reproducible: bool,
+    /// What must hold for the input `model`, if this converts or runs an ONNX model.
+    pub converts: Option<onnx::Demands>,
 }
 
 pub enum Place {
@@ -104,14 +107,23 @@ pub struct Measure {
     pub model: Option<Scoring>,
 }
 
-/// What scores a converted model.
+/// A converted model, and what scores it.
 pub struct Scoring {
     pub conversion: TaskIndex,
+    pub input: ModelInput,
+    /// `None` for a backend that only times.
+    pub scored: Option<Scored>,
+    /// The backends' conditions on the metrics that the benchmark leaves open.
+    pub expect: Vec<Condition>,
+}
+
+pub struct Scored {
     pub samples: TaskIndex,
     pub float: TaskIndex,
     pub outputs: Inference,
-    /// The model's input, as `1x3x224x224`.
-    pub shape: String,
+    pub calibration: Option<TaskIndex>,
+    /// The model's own `score` step.
+    pub own_score: Option<TaskIndex>,
     /// The dataset's name; `None` for random inputs.
     pub dataset: Option<String>,
     /// A score that the benchmark asks for by name.
@@ -119,7 +131,10 @@ pub struct Scoring {
 }
 
 pub enum Inference {
+    /// Under the lease of the measurement.
     OnBoard(Command),
+    /// On a board beforehand, because a step needs the outputs.
+    Earlier(TaskIndex),
     Simulated(TaskIndex),
 }
 
@@ -146,10 +161,15 @@ impl Work {
         if let Work::Measure(measure) = self
             && let Some(model) = &measure.model
         {
-            needs.extend([model.conversion, model.samples, model.float]);
-            match &model.outputs {
-                Inference::OnBoard(command) => needs.extend(of(&command.inputs)),
-                Inference::Simulated(task) => needs.push(*task),
+            needs.push(model.conversion);
+            if let Some(scored) = &model.scored {
+                needs.extend(
+                    [scored.samples, scored.float].into_iter().chain(scored.calibration).chain(scored.own_score),
+                );
+                match &scored.outputs {
+                    Inference::OnBoard(command) => needs.extend(of(&command.inputs)),
+                    Inference::Earlier(task) | Inference::Simulated(task) => needs.push(*task),
+                }
             }
         }
         needs.sort_unstable();

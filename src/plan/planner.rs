@@ -86,7 +86,11 @@ impl<'p> Planner<'p> {
             }
             Body::Image(image) => Ok(Work::Image(image.clone(), self.bind_all(&image.inputs(), cell)?)),
             Body::Dataset(dataset) => {
-                let named = [("samples", Some(&dataset.samples)), ("labels", dataset.labels.as_ref())];
+                let named = [
+                    ("samples", Some(&dataset.samples)),
+                    ("labels", dataset.labels.as_ref()),
+                    ("classes", dataset.classes.as_ref()),
+                ];
                 let inputs = named.into_iter().filter_map(|(name, written)| Some((name.to_owned(), written?.clone())));
                 Ok(Work::Collect(self.bind_all(&inputs.collect(), cell)?))
             }

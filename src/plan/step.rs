@@ -55,13 +55,17 @@ pub(super) struct Setting<'p> {
     pub scope: Scope,
     pub params: BTreeMap<String, Node>,
     pub inputs: Bindings,
+    /// Inputs as written, and variables, under the script's own.
+    pub shared_inputs: BTreeMap<String, Text>,
+    pub env: BTreeMap<String, Text>,
     pub toolchain: Option<&'p Text>,
 }
 
 impl<'p> Setting<'p> {
     pub(super) fn new(recipe: &'p Recipe, cell: &Cell) -> Self {
         let scope = Scope::default().with("matrix", cell);
-        Setting { recipe, cell: cell.clone(), scope, params: BTreeMap::new(), inputs: Bindings::new(), toolchain: None }
+        let (params, inputs, shared_inputs, env) = Default::default();
+        Setting { recipe, cell: cell.clone(), scope, params, inputs, shared_inputs, env, toolchain: None }
     }
 }
 
@@ -98,6 +102,7 @@ impl<'p> Planner<'p> {
             },
             network: step.network,
             reproducible: step.reproducible.unwrap_or(true),
+            converts: None,
         })))
     }
 
@@ -119,7 +124,8 @@ impl<'p> Planner<'p> {
 
     fn command_in(&mut self, scope: Scope, written: &Written, setting: Setting<'p>) -> Planned<Command> {
         let (mut inputs, mut complete) = (setting.inputs, true);
-        for (name, input) in written.inputs {
+        let shared = setting.shared_inputs.iter().filter(|(name, _)| !written.inputs.contains_key(*name));
+        for (name, input) in shared.chain(written.inputs) {
             let bound = self.note(scope.text(input)).and_then(|input| self.bind(&input, &setting.cell));
             complete &= bound.is_ok();
             // A stand-in, so that the script's own mistakes are found in the same pass.
@@ -134,7 +140,7 @@ impl<'p> Planner<'p> {
         let script = Script {
             run: run.clone(),
             shell: written.shell,
-            env: written.env.clone(),
+            env: setting.env.into_iter().chain(written.env.clone()).collect(),
             secrets: written.secrets.cloned().unwrap_or_default(),
             templates: templates.unwrap_or_default(),
             inputs: inputs.iter().map(|(name, input)| (name.clone(), input.words())).collect(),

@@ -9,7 +9,7 @@ use crate::base::{Class, Digest, Error, Monitor, Notice, Result};
 use crate::build::{self, Activity, Product};
 use crate::measure::{self, Cell};
 use crate::plan::{self, Inference, Measure, TaskIndex, Work};
-use crate::results::{Measurement, Status};
+use crate::results::{Flag, Measurement, Status};
 use crate::store::Inputs;
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -50,8 +50,9 @@ pub fn prepare(
     );
     let mut infer = None;
     if let Some(model) = &measure.model {
-        known.facts.insert("input".to_owned(), model.shape.clone());
-        if let Inference::OnBoard(runner) = &model.outputs {
+        let shape: Vec<_> = model.input.shape.iter().map(u32::to_string).collect();
+        known.facts.insert("input".to_owned(), shape.join("x"));
+        if let Some(Inference::OnBoard(runner)) = model.scored.as_ref().map(|scored| &scored.outputs) {
             let inputs = build::gather(
                 &runner.inputs,
                 session.plan,
@@ -160,6 +161,10 @@ impl<'a> Cells<'a> {
         let is_local = cell.boards.iter().any(|board| board.is_local());
         let inferred = cell.infer.as_ref().map(|(_, folder)| folder.clone());
         self.outstanding.insert(task, Outstanding { known, monitor: cell.monitor.clone(), inferred, is_local });
+        if cell.recipe.simulate {
+            let (status, flags, started) = (Status::Measured, [Flag::Simulated].into(), jiff::Timestamp::now());
+            return self.measured(task, Measurement { status, flags, started, ..Measurement::default() });
+        }
         if cell.boards.is_empty() {
             let error = no_board(&self.session.plan.tasks[task].axes["board"]);
             let unmeasured = Measurement {
@@ -227,10 +232,8 @@ impl<'a> Cells<'a> {
             && let Some(model) = &measure.model
         {
             let ran = matches!(measurement.status, Status::Measured | Status::Invalid);
-            let scored = scoring::add_conversion(self.session, model, &mut measurement).and_then(|()| {
-                scoring::add_scores(self.session, model, inferred.as_deref().filter(|_| ran), &mut measurement)
-            });
-            if let Err(error) = scored {
+            let inferred = inferred.as_deref().filter(|_| ran);
+            if let Err(error) = scoring::add(self.session, model, inferred, &mut measurement, &monitor) {
                 (measurement.status, measurement.error, measurement.help) =
                     (Status::Failed, Some(error.message), error.help);
             }
@@ -266,9 +269,12 @@ impl<'a> Cells<'a> {
                     metric.and_then(|metric| metric.unit.as_deref()),
                     measurement.metrics.keys(),
                 ) {
-                    outcome.fail_gate(why);
+                    outcome.fail_gate(scoring::with_cause(why, condition, &measurement));
                 }
             }
+        }
+        for why in measure.model.iter().flat_map(|model| scoring::unexpected(model, &measurement)) {
+            outcome.fail_gate(why);
         }
         measurement.unmet.clone_from(&outcome.unmet);
         outcome.measurement = Some(measurement);

@@ -67,6 +67,8 @@ struct Session<'a> {
     workspace: Workspace,
     locker: Locker,
     products: Products,
+    /// The tasks whose backend turned out not to take their model, and why.
+    unsupported: std::sync::Mutex<std::collections::HashMap<TaskIndex, String>>,
     farm: Farm,
     shared: Option<Shared>,
     /// Follows Ctrl-C, and is also cancelled by `--fail-fast`.
@@ -126,6 +128,7 @@ pub fn run(
             cancel: cancel.clone(),
         }),
         products: Products::new(plan.tasks.len()),
+        unsupported: Default::default(),
         project,
         plan,
         options,

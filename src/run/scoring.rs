@@ -1,82 +1,219 @@
 //! Adds to a model's measurement what its conversion reported, and its scores against the float model.
 
 use super::{Session, pins};
-use crate::base::{Context, Error, Result};
+use crate::base::{Context, Error, Monitor, Result, text};
+use crate::metrics::Condition;
 use crate::metrics::accuracy::{self, Tensor};
-use crate::plan::{Inference, Scoring, Work};
+use crate::plan::{Inference, Scored, Scoring, TaskIndex, Work};
 use crate::recipe::Better;
 use crate::results::{Flag, Measurement, Metric};
-use crate::store::{self, Entry, Files};
+use crate::store::{self, Action, Entry, Files, Inputs};
+use serde::Deserialize;
+use std::collections::HashSet;
 use std::path::Path;
 
-/// What the conversion said of itself, which is known even if the board never answers.
-pub fn add_conversion(session: &Session, scoring: &Scoring, measurement: &mut Measurement) -> Result<()> {
-    let converted = session.products.get(scoring.conversion)?;
-    if let (Work::Build(build), Some(action)) = (&session.plan.tasks[scoring.conversion].work, &converted.action) {
-        for (name, mut metric) in pins::build_metrics(build, action) {
-            // No compiler has timed a board.
-            metric.flag = (metric.unit.as_deref() == Some("ms") || name == "fps").then_some(Flag::Estimated);
-            measurement.metrics.entry(name).or_insert(metric);
-        }
-        action
-            .facts
-            .iter()
-            .for_each(|(name, fact)| drop(measurement.facts.entry(name.clone()).or_insert_with(|| fact.clone())));
-    }
-    let size = Metric {
-        value: converted.files.size() as f64,
-        n: 1,
-        unit: Some("B".to_owned()),
-        better: Some(Better::Lower),
-        ..Metric::default()
+/// How many times larger or smaller than the scored samples the calibration samples may be.
+const MAX_SCALE_RATIO: f64 = 10.0;
+const PLACEMENT: [&str; 3] = ["subgraphs", "cpu_ops", "npu_ops"];
+
+/// Why a build's backend cannot take its model, if it cannot.
+pub fn refusal(work: &Work, inputs: &Inputs) -> Result<Option<String>> {
+    let Work::Build(build) = work else { return Ok(None) };
+    let (Some(demands), Some(files)) = (&build.converts, inputs.get("model")) else { return Ok(None) };
+    let ([item], true) = (&files.0.values().collect::<Vec<_>>()[..], files.size() < 1 << 31) else {
+        return Err(Error::failed("`onnx` must be one file, under 2 GiB").help("name a step's file as `STEP:FILE`"));
     };
-    measurement.metrics.entry("model_bytes".to_owned()).or_insert(size);
-    Ok(())
+    demands.refusal(&std::fs::read(&item.from).context(|| "cannot read the model")?)
 }
 
-/// `inferred` is the folder with the board's outputs, if they come from the board.
-pub fn add_scores(
+/// An operator on the CPU costs little at the model's end, and much between two parts on the accelerator.
+pub fn split_graph(action: &Action) -> Option<String> {
+    let parts = *action.metrics.get("subgraphs")?.last().filter(|parts| **parts > 1.0)?;
+    let names = action.facts.get("cpu_op_names").map(|names| format!(": {names}")).unwrap_or_default();
+    Some(format!("operators on the CPU split the model into {parts} subgraphs{names}"))
+}
+
+/// `inferred` is the folder with the board's outputs, if it gave any.
+pub fn add(
     session: &Session,
     scoring: &Scoring,
     inferred: Option<&Path>,
     measurement: &mut Measurement,
+    monitor: &Monitor,
 ) -> Result<()> {
-    let files = |task| session.products.get(task).map(|product| &product.files);
-    let (outputs, flag) = match (&scoring.outputs, inferred) {
-        (Inference::Simulated(task), _) => (tensors(files(*task)?)?, Some(Flag::Simulated)),
-        (Inference::OnBoard(_), Some(folder)) => (tensors(&store::scan(folder, None, &Default::default())?)?, None),
-        (Inference::OnBoard(_), None) => return Ok(()),
+    // What the conversion said of itself is known even if the board never answers.
+    add_reported(session, scoring.conversion, measurement, |name, metric| {
+        // No compiler has timed a board.
+        metric.flag = (metric.unit.as_deref() == Some("ms") || name == "fps").then_some(Flag::Estimated);
+        name != "output_cosine"
+    })?;
+    let converted = &session.products.get(scoring.conversion)?.files;
+    let bytes = converted.size() - converted.select("simulator").map_or(0, |files| files.size());
+    let (unit, better) = (Some("B".to_owned()), Some(Better::Lower));
+    let size = Metric { value: bytes as f64, n: 1, unit, better, ..Metric::default() };
+    measurement.metrics.entry("model_bytes".to_owned()).or_insert(size);
+    let Some(scored) = &scoring.scored else {
+        measurement.notes.push("this backend only times: nothing checked that the outputs are right".to_owned());
+        return Ok(());
     };
-    let labels = array::<i64>(files(scoring.samples)?, "labels.npy")?.map(|(_, labels)| labels);
-    let scores = accuracy::score(&outputs, &tensors(files(scoring.float)?)?, labels.as_deref())
-        .map_err(|error| error.during("scoring"))?;
-    if let Some(wanted) = scoring.metric.as_ref().filter(|wanted| scores.iter().all(|(name, _)| name != wanted)) {
-        return Err(Error::failed(format!(
-            "{wanted} cannot be scored: the model's output is not one list of enough class scores"
-        )));
-    }
-    let scope = Some(scoring.dataset.clone().unwrap_or_else(|| "random inputs".to_owned()));
-    for (name, estimate) in scores {
-        let flag = flag.filter(|_| name != "float_top1");
-        measurement.metrics.insert(
-            name.to_owned(),
-            Metric { better: Some(Better::Higher), scope: scope.clone(), flag, ..estimate.into() },
-        );
+    let known = measurement.notes.len();
+    add_scores(session, scored, inferred, measurement).map_err(|error| error.during("scoring"))?;
+    measurement.notes[known..].iter().for_each(|note| monitor.warn(note));
+    Ok(())
+}
+
+/// Adds those metrics of a build that `adjust` keeps, and its facts.
+fn add_reported(
+    session: &Session,
+    task: TaskIndex,
+    measurement: &mut Measurement,
+    adjust: impl Fn(&str, &mut Metric) -> bool,
+) -> Result<()> {
+    if let (Work::Build(build), Some(action)) = (&session.plan.tasks[task].work, &session.products.get(task)?.action) {
+        for (name, mut metric) in pins::build_metrics(build, action) {
+            if adjust(&name, &mut metric) {
+                measurement.metrics.entry(name).or_insert(metric);
+            }
+        }
+        for (name, fact) in &action.facts {
+            measurement.facts.entry(name.clone()).or_insert_with(|| fact.clone());
+        }
     }
     Ok(())
 }
 
-/// `output0.npy`, `output1.npy` and so on.
-fn tensors(files: &Files) -> Result<Vec<Tensor>> {
-    let arrays = (0..).map_while(|index| array(files, &format!("output{index}.npy")).transpose());
-    arrays.map(|array| array.map(|(shape, values)| Tensor { shape, values })).collect()
+fn add_scores(
+    session: &Session,
+    scored: &Scored,
+    inferred: Option<&Path>,
+    measurement: &mut Measurement,
+) -> Result<()> {
+    let files = |task| session.products.get(task).map(|product| &product.files);
+    let (outputs, flag) = match (&scored.outputs, inferred) {
+        (Inference::Simulated(task), _) => (files(*task)?.clone(), Some(Flag::Simulated)),
+        (Inference::Earlier(task), _) => (files(*task)?.clone(), None),
+        (Inference::OnBoard(_), Some(folder)) => (store::scan(folder, None, &Default::default())?, None),
+        (Inference::OnBoard(_), None) => return Ok(()),
+    };
+    let samples = files(scored.samples)?;
+    if let (Some(calibration), Some(_)) = (scored.calibration, &scored.dataset) {
+        measurement.notes.extend(compare_calibration(files(calibration)?, samples)?);
+    }
+    let float = tensors(files(scored.float)?, &[])?;
+    let outputs = tensors(&outputs, &float)?;
+    let labels = array::<i64>(samples, "labels.npy")?.map(|(_, labels)| labels);
+    let mut scores = accuracy::score(&outputs, &float, labels.as_deref())?;
+    // On noise every class is about as likely, and any rounding changes the winner.
+    scores.retain(|(name, _)| scored.dataset.is_some() || *name != "agreement");
+    let scope = Some(scored.dataset.clone().unwrap_or_else(|| "random inputs".to_owned()));
+    for (name, estimate) in scores {
+        let flag = flag.filter(|_| !name.starts_with("float_"));
+        // A share of a loss near zero means nothing, so gates go by the score itself.
+        let better = (!name.ends_with("_loss")).then_some(Better::Higher);
+        measurement.metrics.insert(name.to_owned(), Metric { better, scope: scope.clone(), flag, ..estimate.into() });
+    }
+    let n = float[0].shape[0] as usize;
+    if let Some(task) = scored.own_score {
+        add_reported(session, task, measurement, |_, metric| {
+            (metric.scope, metric.flag, metric.n) = (scope.clone(), flag, n);
+            true
+        })?;
+    }
+    let classes = (float[0].values.len() / n) as f64;
+    let guesses = |top1: &&Metric| n >= 50 && top1.low.is_some_and(|low| low <= 1.0 / classes);
+    if measurement.metrics.get("float_top1").filter(guesses).is_some() {
+        let note =
+            "the float model itself does no better than guessing: check the model's `input` and the labels' order";
+        measurement.notes.push(note.to_owned());
+    }
+    match scored.metric.as_ref().filter(|wanted| !measurement.metrics.contains_key(*wanted)) {
+        Some(wanted) => Err(Error::failed(format!("these samples and outputs do not give {wanted}"))
+            .help("top1 and top5 need labels, and one output that is a list of enough class scores")),
+        None => Ok(()),
+    }
+}
+
+/// Refuses calibration samples on another scale, and says if the scored ones are not held out.
+fn compare_calibration(calibration: &Files, samples: &Files) -> Result<Option<String>> {
+    #[derive(Deserialize)]
+    struct Summary {
+        rms: f64,
+        digests: Vec<String>,
+    }
+    let (Some(calibration), Some(scored)) =
+        (json::<Summary>(calibration, "summary.json")?, json::<Summary>(samples, "summary.json")?)
+    else {
+        return Ok(None);
+    };
+    let ratio = calibration.rms / scored.rms;
+    if !(1.0 / MAX_SCALE_RATIO..=MAX_SCALE_RATIO).contains(&ratio) {
+        let message = format!("the calibration samples are mis-scaled: {} times the scored ones", text::number(ratio));
+        return Err(Error::failed(message).help("give both datasets the same scale, that before `mean` and `std`"));
+    }
+    let used: HashSet<_> = calibration.digests.iter().collect();
+    let (shared, n) = (scored.digests.iter().filter(|digest| used.contains(digest)).count(), scored.digests.len());
+    Ok((shared > 0).then(|| format!("{shared} of the {n} scored samples also calibrated the model, which flatters it")))
+}
+
+/// An unmet condition on placement, with the operators that are behind it.
+pub fn with_cause(why: String, condition: &Condition, measurement: &Measurement) -> String {
+    match measurement.facts.get("cpu_op_names").filter(|_| PLACEMENT.contains(&condition.metric.as_str())) {
+        Some(names) => format!("{why}; on the CPU: {names}"),
+        None => why,
+    }
+}
+
+/// The backends' conditions that fail by more than the metric's interval.
+pub fn unexpected(scoring: &Scoring, measurement: &Measurement) -> Vec<String> {
+    let unmet = |condition: &Condition| {
+        let metric = measurement.metrics.get(&condition.metric)?;
+        let why = |value: f64| condition.unmet(&[value], metric.unit.as_deref(), std::iter::empty());
+        let is_certain = metric.low.into_iter().chain(metric.high).all(|end| why(end).is_some());
+        let why = with_cause(why(metric.value).filter(|_| is_certain)?, condition, measurement);
+        Some(format!(
+            "{why}, so the conversion looks broken (a `require` on {} replaces this default)",
+            condition.metric
+        ))
+    };
+    scoring.expect.iter().filter_map(unmet).collect()
+}
+
+/// `output0.npy`, `output1.npy` and so on; or bare floats in `output0.f32`, which take the shapes of `like`.
+fn tensors(files: &Files, like: &[Tensor]) -> Result<Vec<Tensor>> {
+    let tensor = |index: usize| -> Result<Option<Tensor>> {
+        let name = format!("output{index}.f32");
+        let Some(path) = file(files, &name) else {
+            return Ok(array(files, &format!("output{index}.npy"))?.map(|(shape, values)| Tensor { shape, values }));
+        };
+        let bytes = std::fs::read(path).context(|| format!("cannot read {name}"))?;
+        let values: Vec<f32> = bytes.as_chunks().0.iter().map(|bytes| f32::from_le_bytes(*bytes)).collect();
+        match like.get(index) {
+            Some(like) if bytes.len() != 4 * like.values.len() => Err(Error::failed(format!(
+                "output {index} has {} values, and the float model's {}, in the shape {:?}",
+                bytes.len() as f64 / 4.0,
+                like.values.len(),
+                like.shape
+            ))),
+            like => Ok(Some(Tensor { shape: like.map_or(vec![1], |like| like.shape.clone()), values })),
+        }
+    };
+    (0..).map_while(|index| tensor(index).transpose()).collect()
+}
+
+fn file<'a>(files: &'a Files, name: &str) -> Option<&'a Path> {
+    files.0.get(name).filter(|item| matches!(item.entry, Entry::File { .. })).map(|item| item.from.as_ref())
+}
+
+fn json<T: serde::de::DeserializeOwned>(files: &Files, name: &str) -> Result<Option<T>> {
+    let read = |path| -> std::io::Result<T> { Ok(serde_json::from_slice(&std::fs::read(path)?)?) };
+    file(files, name).map(read).transpose().context(|| format!("cannot read {name}"))
 }
 
 fn array<T: npyz::Deserialize>(files: &Files, name: &str) -> Result<Option<(Vec<u64>, Vec<T>)>> {
-    let Some(item) = files.0.get(name).filter(|item| matches!(item.entry, Entry::File { .. })) else { return Ok(None) };
+    let Some(path) = file(files, name) else { return Ok(None) };
     let read = || {
-        let file = npyz::NpyFile::new(std::io::BufReader::new(std::fs::File::open(&item.from)?))?;
-        if file.order() != npyz::Order::C || file.len() > std::fs::metadata(&item.from)?.len() {
+        let file = npyz::NpyFile::new(std::io::BufReader::new(std::fs::File::open(path)?))?;
+        if file.order() != npyz::Order::C || file.len() > std::fs::metadata(path)?.len() {
             return Err(std::io::Error::other("it is cut short, or not in C order"));
         }
         Ok(Some((file.shape().to_vec(), file.into_vec()?)))

@@ -1,8 +1,8 @@
 //! What a worker thread does with each task.
 
 use super::queue::{Queue, Ticket};
-use super::{Event, Message, Mode, Outcome, Session, cells, export, pins, sharing};
-use crate::base::{Error, Monitor, Result};
+use super::{Event, Message, Mode, Outcome, Session, cells, export, pins, scoring, sharing};
+use crate::base::{Error, Monitor, Result, locked};
 use crate::build::{self, Builder, Built, Keyed, Product};
 use crate::exec::{Executor, HostExecutor};
 use crate::lock::{source, toolchain};
@@ -72,12 +72,19 @@ impl Worker<'_> {
         }
         self.monitor.cancel.check()?;
         if let Some(blocker) = self.ticket.blocker {
+            if let Some(reason) = locked(&session.unsupported).get(&blocker) {
+                return Ok(Some(Outcome::excused(Status::Unsupported, reason.clone())));
+            }
             return Ok(Some(Outcome::excused(
                 Status::Skipped,
                 format!("it needs {}, which did not succeed", session.plan.tasks[blocker].id),
             )));
         }
         let inputs = self.task.work.bindings().map(|bindings| self.gather(bindings)).transpose()?.unwrap_or_default();
+        if let Some(reason) = scoring::refusal(&self.task.work, &inputs)? {
+            locked(&session.unsupported).insert(self.ticket.task, reason.clone());
+            return Ok(Some(Outcome::excused(Status::Unsupported, reason)));
+        }
         let flags = self
             .task
             .needs
@@ -202,6 +209,9 @@ impl Worker<'_> {
                     .map(|flag| flag.0),
             );
             outcome.metrics = pins::build_metrics(build, &built.action);
+            if let Some(warning) = scoring::split_graph(&built.action).filter(|_| build.converts.is_some()) {
+                self.monitor.warn(warning);
+            }
             for condition in &build.require {
                 let samples = built.action.metrics.get(&condition.metric).map_or(&[][..], Vec::as_slice);
                 let unit = outcome.metrics.get(&condition.metric).and_then(|metric| metric.unit.as_deref());

@@ -32,6 +32,8 @@ pub struct Benchmark {
     /// Narrows the backends that the boards' types have.
     pub backends: Vec<Text>,
     pub accuracy: Option<Accuracy>,
+    /// Scores the models in the vendors' simulators, and uses no board.
+    pub simulate: bool,
 
     pub require: Vec<Requirement>,
     /// Versions that a board's probes must report.
@@ -69,8 +71,11 @@ pub struct Thermal {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Accuracy {
-    pub dataset: Text,
+    /// By default the model's own.
+    pub dataset: Option<Text>,
     pub count: Option<std::num::NonZeroU32>,
+    /// The most samples for a simulator, in place of its backend's `budget`.
+    pub budget: Option<std::num::NonZeroU32>,
     /// A score that the dataset must be able to give.
     pub metric: Option<Text>,
 }
@@ -114,6 +119,9 @@ impl Benchmark {
                 run.error("a benchmark has `run` or `models`, not both")
                     .help("with `models`, each backend supplies the command"),
             );
+        }
+        if self.run.is_some() && (self.simulate || self.accuracy.is_some()) {
+            errors.push(name.error("`simulate` and `accuracy` are for a benchmark with `models`").help("remove them"));
         }
         if let Some(ShortOr::Long(parser)) = &self.parse {
             parser.check(name, errors);

@@ -1,0 +1,21 @@
+"""Times or runs a model with ONNX Runtime on the CPU."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+import harness
+import onnxruntime
+from interchange import Input, Network
+
+
+def load(arguments: Namespace, stated: Input) -> Network:
+    print(f"runtime: onnxruntime {onnxruntime.__version__}")
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = arguments.threads
+    session = onnxruntime.InferenceSession(f"{arguments.model}/model.onnx", options, ["CPUExecutionProvider"])
+    return lambda sample: session.run(None, {stated.name: sample})
+
+
+if __name__ == "__main__":
+    harness.main(load)

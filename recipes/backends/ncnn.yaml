@@ -1,0 +1,54 @@
+kind: toolchain
+name: ncnn
+python:
+  packages: [numpy]
+  # pnnx would bring PyTorch, which its converter for ONNX does not use.
+  no_deps: [ncnn==1.0.20261020, pnnx==20261020]
+path: ["{{ site_packages }}/pnnx"]
+env: {OPENBLAS_NUM_THREADS: "1"}
+---
+kind: step
+name: ncnn-runtime
+description: ncnn and NumPy, as a folder to send to a board.
+toolchain: ncnn
+inputs: {tools: model-tools}
+run: python {{ inputs.tools }}/bundle.py {{ out }} numpy ncnn
+---
+kind: backend
+name: ncnn
+description: ncnn on the CPU, converted by pnnx.
+portable: true
+precisions: [fp32, int8]
+calibrated: [int8]
+toolchain: ncnn
+params: {threads: "{{ matrix.threads | default(1) }}"}
+inputs: {tools: model-tools, scripts: ./files/ncnn}
+env: {PYTHONPATH: "{{ inputs.tools }}:{{ inputs.scripts }}", OPENBLAS_NUM_THREADS: "1"}
+convert:
+  run: |
+    cp {{ inputs.model }} model.onnx
+    pnnx model.onnx fp16=0 ncnnparam=model.param ncnnbin=model.bin inputshape={{ model.input.shape | tojson | replace(' ', '') }}
+    python -c 'import run_ncnn; run_ncnn.open_net(".", threads=1)'
+    {% if matrix.precision == 'int8' %}
+    python {{ inputs.scripts }}/quantise_ncnn.py . {{ inputs.calibration }} {{ out }}
+    {% else %}
+    cp model.param model.bin {{ out }}
+    {% endif %}
+  outputs: [model.param, model.bin]
+  # pnnx exits 0 after these.
+  parse: {fail_on: ['^ignore \S+ ', 'not supported yet']}
+simulate:
+  run: python {{ inputs.scripts }}/run_ncnn.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }}
+time:
+  inputs: &runtime
+    runtime: "{{ 'model-tools' if board.params.python is defined else 'ncnn-runtime' }}"
+  env: &python
+    PYTHON: "{{ board.params.python | default('') }}"
+    RUNTIME: "{{ inputs.runtime }}"
+  run: sh {{ inputs.tools }}/python.sh {{ inputs.scripts }}/run_ncnn.py time {{ inputs.converted }} {{ inputs.samples }} --threads {{ params.threads }}
+  parse: model-runner
+  warmup: 3
+infer:
+  inputs: *runtime
+  env: *python
+  run: sh {{ inputs.tools }}/python.sh {{ inputs.scripts }}/run_ncnn.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }} --threads {{ params.threads }}
