@@ -1,5 +1,6 @@
 //! From a board's recipe to its drivers. A new kind of board is added here.
 
+use super::card::Emulator;
 use super::local::Local;
 use super::power::{ByCommand, Power};
 use super::ssh::{self, HostKeys};
@@ -8,7 +9,7 @@ use super::{Recording, Session, Shell};
 use crate::base::{Class, Error, Monitor, Result, fs, text};
 use crate::recipe::{Board, ShortOr, file_name};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 const WORKDIR: &str = "/var/tmp/boardrig";
@@ -24,6 +25,7 @@ pub struct Access {
     pub board: Arc<Board>,
     pub host_keys: HostKeys,
     pub(super) state_dir: PathBuf,
+    pub(super) emulator: Arc<Mutex<Emulator>>,
 }
 
 pub struct Unreached {
@@ -39,11 +41,15 @@ impl Access {
             board,
             host_keys: HostKeys::of(name, state_dir),
             state_dir: state_dir.to_owned(),
+            emulator: Arc::default(),
         }
     }
 
     /// Where the board is, as its recipe says.
     pub fn address(&self) -> String {
+        if let Some(qemu) = &self.board.qemu {
+            return format!("QEMU {}", qemu.machine);
+        }
         let Some(ssh) = &self.board.ssh else { return "local".to_owned() };
         let user = ssh.user.as_ref().map(|user| format!("{user}@")).unwrap_or_default();
         format!("{user}{}{}", ssh.host, ssh.port.map(|port| format!(":{port}")).unwrap_or_default())
@@ -69,6 +75,9 @@ impl Access {
     }
 
     fn shell(&self, monitor: &Monitor) -> Result<Box<dyn Shell>> {
+        if let Some(qemu) = &self.board.qemu {
+            return Ok(Box::new(self.emulate(qemu, monitor)?));
+        }
         match &self.board.ssh {
             Some(server) => ssh::shell(server, &self.host_keys, monitor),
             None => Ok(Box::new(Local::default())),

@@ -4,10 +4,12 @@
 //! and BusyBox there: `worker` frames commands, `lease` keeps others out, and `transfer` moves files.
 
 mod access;
+mod card;
 mod console;
 mod lease;
 mod local;
 mod power;
+mod qemu;
 mod session;
 mod shell;
 mod ssh;

@@ -14,6 +14,13 @@ pub(super) fn first_difference(first: &Files, second: &Files) -> Option<String> 
     });
     let (path, items) = differences.next()?;
     let how = items.map_or("is in only one of the two builds".to_owned(), |(a, b)| describe(a, b));
+    let how = match items
+        .filter(|_| path.ends_with(".img"))
+        .map(|(a, b)| crate::image::compare(&a.from, &b.from, &Default::default()))
+    {
+        Some(Ok(found)) => format!("{how}: {}", crate::base::text::list(found.to_string().lines())),
+        _ => how,
+    };
     Some(match differences.count() {
         0 => format!("{path} {how}"),
         more => format!("{path} {how} (and {} more)", crate::base::text::count(more, "file")),

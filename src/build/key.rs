@@ -42,6 +42,9 @@ impl Keyed {
                     }
                     Place::Board(name, _) => document.set("board", name),
                 }
+                for (board, image) in &build.command.images {
+                    document.set(format!("image of {board}"), products.get(*image)?.key);
+                }
                 &build.command.inputs
             }
             Work::Image(_, bindings) => {

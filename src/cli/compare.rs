@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use serde_json::json;
 use std::path::Path;
 
-/// Say what changed between two runs or baselines, in the numbers and in the pins
+/// Say what changed between two runs or baselines, in the numbers and in the pins; or between two image files
 #[derive(clap::Args)]
 pub struct Args {
     /// The earlier side: a baseline's name, a run's id, `previous` or `latest`; add `:CELLS` to pick some, as in `latest:spin[board=a]`
@@ -63,6 +63,21 @@ impl Side {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<u8> {
+    let is_image = |written: &str| {
+        written
+            .rsplit('/')
+            .next()
+            .is_some_and(|name| [".img", ".wic", ".sdcard", ".zip"].iter().any(|end| name.to_lowercase().contains(end)))
+    };
+    if is_image(&args.a) || is_image(&args.b) {
+        let [a, b] = [&args.a, &args.b].map(|written| context.path(Path::new(written)));
+        if let Some(missing) = [&a, &b].into_iter().find(|path| !path.is_file()) {
+            return Err(Error::usage(format!("there is no file {}", missing.display())).help("name two image files"));
+        }
+        let differences = crate::image::compare(&a, &b, &context.cancel())?;
+        context.output(|| json!(differences), || differences.to_string());
+        return Ok(0);
+    }
     let root = context.root()?;
     let database = Database::open(&root.join(".boardrig"))?;
     let (a, b) = (Side::load(&args.a, &root, &database)?, Side::load(&args.b, &root, &database)?);

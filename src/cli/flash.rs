@@ -2,21 +2,34 @@
 
 use super::{Context, diagnostic};
 use crate::base::{Error, Log, Monitor, Notice, Result};
+use crate::board::Access;
 use crate::image::flash::{self, Source, Target};
+use crate::image::{Built, Identity};
 use crate::recipe::exact_size;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 /// Write an image to a card, and read it back
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  boardrig flash golden --to /dev/sdb
+  boardrig flash out/golden/golden.img.zst --to card.bin --yes
+  boardrig flash golden --board sbc-01")]
 pub struct Args {
     /// An image recipe, which is built if need be, or a file: plain, .xz, .zst, .gz, .bz2 or .zip
     image: String,
     /// The card, such as /dev/sdb, or an existing file that stands in for one
-    #[arg(long, value_name = "DEVICE_OR_FILE", required = true)]
+    #[arg(long, value_name = "DEVICE_OR_FILE", required_unless_present = "board")]
     to: Option<PathBuf>,
+    /// A board of the farm, which is flashed as its `flash:` says
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["to", "check", "any_disk"])]
+    board: Option<String>,
+    /// Wait this long for a board that a run holds
+    #[arg(long, value_name = "DURATION", requires = "board")]
+    wait: Option<crate::recipe::units::Duration>,
     /// Do not ask before erasing
     #[arg(long, short)]
     yes: bool,
@@ -35,9 +48,14 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<u8> {
-    let image = image_file(&args.image, context)?;
+    let board = args.board.as_ref().map(|name| super::boards::find(&context.project()?, name)).transpose()?;
+    board.iter().try_for_each(|board| board.flasher().map(drop))?;
+    let (image, identity) = image_file(&args.image, context)?;
     let bmap = args.bmap.as_ref().map(|bmap| context.path(bmap));
     let source = Source::open(&image, bmap.as_deref(), !args.no_bmap, &context.monitor())?;
+    if let Some(board) = board {
+        return flash_board(&board, &source, identity, &args, context);
+    }
     let to = context.path(args.to.as_deref().expect("clap requires it"));
     let target = Target::open(&to, &source, args.any_disk, !args.check)?;
     if !args.check {
@@ -61,12 +79,46 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
     Ok(0)
 }
 
-fn image_file(written: &str, context: &Context) -> Result<PathBuf> {
-    let path = context.path(Path::new(written));
-    if !path.is_file() {
-        return Err(Error::usage(format!("there is no file {written}")).help("name an `.img` file"));
+fn flash_board(
+    board: &Access,
+    source: &Source,
+    identity: Option<Identity>,
+    args: &Args,
+    context: &Context,
+) -> Result<u8> {
+    confirm(&format!("the card of board {}", board.name), args, context)?;
+    let monitor = progress(context);
+    // A board that does not answer has no holder, and may be just the one that needs a new image.
+    if let Ok(mut session) = board.connect(&monitor) {
+        session.lease("flash", Some(args.wait.map_or(Duration::ZERO, |wait| wait.0)), &monitor)?;
     }
-    Ok(path)
+    board.flash(source, identity.as_ref(), &monitor)?;
+    drop(monitor);
+    context.output(
+        || json!({"exit": 0, "image": source.path, "board": board.name, "identity": identity.as_ref().map(|image| image.identity)}),
+        || format!("flashed {} to board {}, which is up again", source.path.display(), board.name),
+    );
+    Ok(0)
+}
+
+/// The file, and for a recipe what a board that runs it reports.
+fn image_file(written: &str, context: &Context) -> Result<(PathBuf, Option<Identity>)> {
+    let path = context.path(Path::new(written));
+    if path.is_file() {
+        return Ok((path, None));
+    }
+    let is_recipe =
+        crate::recipe::is_name(written.strip_prefix("image/").unwrap_or(written)) && !written.contains(".img");
+    if !is_recipe {
+        return Err(Error::usage(format!("there is no file {written}")).help("name an image's file or its recipe"));
+    }
+    build(written, context).map(|image| (image.file, Some(image.identity)))
+}
+
+pub(super) fn build(name: &str, context: &Context) -> Result<Built> {
+    let name = name.strip_prefix("image/").unwrap_or(name);
+    let folder = super::run::build_target(context, &format!("image/{name}"))?;
+    Built::find(name, |output| folder.join(output))
 }
 
 fn confirm(what: &str, args: &Args, context: &Context) -> Result<()> {

@@ -27,7 +27,7 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
         project.get(Kind::Pipeline, &reference.name).filter(|_| reference.kind.is_none()).ok_or(error)
     })?;
     let mut planner = Planner::new(&project, &[]);
-    if matches!(recipe.kind, Kind::Step | Kind::Benchmark) || !reference.axes.is_empty() {
+    if matches!(recipe.kind, Kind::Step | Kind::KernelModule | Kind::Benchmark) || !reference.axes.is_empty() {
         planner.targets(&[crate::recipe::task_id(recipe.kind, &recipe.name, &reference.axes)]);
     }
     let plan = context.plan(planner, Vec::new())?;

@@ -5,7 +5,7 @@ use super::disk::Placed;
 use super::inputs::Inputs;
 use super::manifest::{MANIFEST_PATH, Manifest};
 use super::tree::{Node, Tree};
-use super::{accounts, entries, finish, identity};
+use super::{accounts, entries, finish, identity, kernel};
 use crate::base::{Class, Digest, Error, Monitor, Result, fs, text};
 use crate::recipe::{Image, Words};
 use crate::store::{self, Files};
@@ -43,8 +43,9 @@ fn assemble(request: &Request, monitor: &Monitor) -> Result<Files> {
     let Card { mut disk, mut table, mut parts } = Card::prepare(&path, &sizes, &inputs)?;
 
     let root = populate(&mut parts, &mut inputs)?;
+    let modules = root.map(|root| kernel::install(&recipe.modules, parts[root].tree(), &inputs)).transpose()?;
     refuse_identity(&parts, recipe)?;
-    let manifest = Manifest::new(request, table.kind(), &parts)?;
+    let manifest = Manifest::new(request, table.kind(), &parts, modules.unwrap_or_default())?;
     if let Some(root) = root {
         parts[root].tree().put(MANIFEST_PATH, Node::file(manifest.inside(), 0o644))?;
     }
@@ -88,8 +89,8 @@ fn populate(parts: &mut [Part], inputs: &mut Inputs) -> Result<Option<usize>> {
     };
     let root = parts.iter().enumerate().filter_map(rank).max().map(|(.., Reverse(index))| index);
     let has_system = root.and_then(|root| parts[root].volume.as_ref()).is_some_and(|volume| volume.is_ext4());
-    if !has_system && (recipe.hostname.is_some() || !recipe.users.is_empty() || recipe.first_boot) {
-        return Err(Error::failed("`hostname`, `users` and `first_boot` need a root filesystem on ext4"));
+    if !has_system && recipe.needs_root() {
+        return Err(Error::failed("`hostname`, `users`, `modules` and `first_boot` need a root filesystem on ext4"));
     }
     let Some(root) = root else { return Ok(None) };
     parts[root].rewrite = true;

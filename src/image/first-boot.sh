@@ -19,4 +19,9 @@ if command -v dropbearkey >/dev/null && [ ! -L /etc/dropbear ]; then
         fi
     done
 fi
+# An emulated board is handed a key for root on the kernel's command line, in the form that systemd also reads.
+key=$(sed -n 's/.*systemd\.set_credential_binary=ssh\.authorized_keys\.root:\([^ ]*\).*/\1/p' /proc/cmdline)
+if [ -n "$key" ] && key=$(echo "$key" | base64 -d) && ! grep -qsF "$key" ~root/.ssh/authorized_keys; then
+    (umask 077 && mkdir -p ~root/.ssh && echo "$key" >>~root/.ssh/authorized_keys)
+fi
 sync

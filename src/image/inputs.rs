@@ -6,7 +6,7 @@ use super::disk::joined;
 use super::stream::{self, ImageFile};
 use crate::base::{Cancel, Context, Error, Monitor, Result, text};
 use crate::recipe::{Text, Words};
-use crate::store::{Entry, Item};
+use crate::store::{Entry, Files, Item};
 use std::collections::BTreeMap;
 use std::io::{self, Read};
 
@@ -33,9 +33,17 @@ impl<'a> Inputs<'a> {
         &self.monitor.cancel
     }
 
-    pub fn get(&self, written: &Text) -> Result<Input<'a>> {
+    fn name(&self, written: &Text) -> &str {
         let name = self.names.iter().find(|(_, text)| text.span == written.span && text.value == written.value);
-        let (name, _) = name.expect("`Image::inputs` lists every input");
+        name.expect("`Image::inputs` lists every input").0
+    }
+
+    pub fn all(&self, written: &Text) -> &'a Files {
+        &self.request.inputs[self.name(written)]
+    }
+
+    pub fn get(&self, written: &Text) -> Result<Input<'a>> {
+        let name = self.name(written);
         let files = &self.request.inputs[name].0;
         let Words::One(top) = &self.request.words[name] else {
             let error = Error::failed(format!("`{}` stands for several cells of a matrix", written.value));

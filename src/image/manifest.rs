@@ -2,6 +2,7 @@
 
 use super::Request;
 use super::card::{Part, derived_uuid};
+use super::kernel::Installed;
 use super::packages::{self, Package};
 use super::tree::{Kind, Node, Tree};
 use super::volume::uuid_text;
@@ -22,6 +23,12 @@ const FORMAT: u32 = 1;
 pub struct Identity {
     pub name: String,
     pub identity: Digest,
+}
+
+impl std::fmt::Display for Identity {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "image {} ({})", self.name, self.identity.short())
+    }
 }
 
 impl Identity {
@@ -50,6 +57,7 @@ pub struct Manifest {
     partitions: Vec<Partition>,
     /// A file's hash, or one that stands for a whole folder.
     inputs: BTreeMap<String, Input>,
+    modules: Vec<Installed>,
     packages: Vec<Package>,
     #[serde(skip)]
     distribution: Option<String>,
@@ -123,7 +131,7 @@ pub fn listing(tree: &Tree, cancel: &Cancel) -> Result<Listing> {
 }
 
 impl Manifest {
-    pub fn new(request: &Request, table: &'static str, parts: &[Part]) -> Result<Manifest> {
+    pub fn new(request: &Request, table: &'static str, parts: &[Part], modules: Vec<Installed>) -> Result<Manifest> {
         let trees = || parts.iter().filter_map(|part| Some(&part.volume.as_ref()?.tree));
         let partition = |part: &Part| Partition {
             name: part.name.clone(),
@@ -153,6 +161,7 @@ impl Manifest {
             table,
             partitions: parts.iter().map(partition).collect(),
             inputs: request.inputs.iter().map(|(name, files)| (name.clone(), input(files))).collect(),
+            modules,
             packages: trees().map(packages::installed).collect::<Result<Vec<_>>>()?.concat(),
             distribution: distribution.map(|id| id.trim_matches(['"', '\'']).to_owned()),
         })

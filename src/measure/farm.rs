@@ -5,7 +5,7 @@ use super::keeper::Keeper;
 use super::request::{Request, crashed};
 use super::roster::Roster;
 use super::step::Step;
-use super::{Cell, Device};
+use super::{Cell, Device, Fitting};
 use crate::base::{Cancel, Monitor, Result, locked};
 use crate::exec::{Executor, Job};
 use crate::results::{Measurement, Status};
@@ -70,8 +70,8 @@ impl Farm {
     }
 
     /// Runs each job on any one of these boards.
-    pub fn executor(&self, boards: Vec<Arc<Device>>) -> Arc<dyn Executor> {
-        Arc::new(OnBoards { farm: self.clone(), boards })
+    pub fn executor(&self, boards: Vec<Arc<Device>>, fitting: Fitting) -> Arc<dyn Executor> {
+        Arc::new(OnBoards { farm: self.clone(), boards, fitting })
     }
 
     /// Once all work has been answered: waits until every board is as it was, and free.
@@ -87,12 +87,17 @@ impl Farm {
 struct OnBoards {
     farm: Farm,
     boards: Vec<Arc<Device>>,
+    fitting: Fitting,
 }
 
 impl Executor for OnBoards {
     fn run(&self, job: &Job, monitor: &Monitor) -> Result<()> {
         let (answer, answered) = mpsc::channel();
-        self.farm.queue(vec![(Request::step(Step::new(job), monitor.clone(), answer), self.boards.clone(), None)]);
+        self.farm.queue(vec![(
+            Request::step(Step::new(job, self.fitting.clone()), monitor.clone(), answer),
+            self.boards.clone(),
+            None,
+        )]);
         answered.recv().unwrap_or_else(|_| Err(crashed()))
     }
 }

@@ -19,6 +19,7 @@ pub enum Part {
     Benchmark = 1,
     Settings,
     BoardType,
+    Modules,
 }
 
 fn path(session: &Session, part: Part) -> String {

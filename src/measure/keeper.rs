@@ -1,12 +1,13 @@
 //! One thread for each board: it gets the board, keeps it at work, and gets it back when it is lost.
 
-use super::request::crashed;
+use super::request::{Request, crashed, failure};
 use super::roster::{Next, Roster};
 use super::shift::{Shift, Upset};
 use super::station::Station;
 use super::{Device, Options};
 use crate::base::{Class, Error, Log, Monitor, Result, fs, text};
 use crate::board::{Access, Recording, Session};
+use crate::image::Built;
 use crate::recipe::file_name;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
@@ -32,6 +33,10 @@ pub struct Keeper {
     options: Arc<Options>,
     access: Access,
     console: Option<Recording>,
+    /// The image that the latest work needs.
+    image: Option<Arc<Built>>,
+    /// Whether it was flashed for that work, so that flashing again would not help.
+    is_flashed: bool,
     has_answered: bool,
     strikes: u32,
     was_lost: bool,
@@ -59,6 +64,8 @@ impl Keeper {
             options,
             access,
             console: None,
+            image: None,
+            is_flashed: false,
             has_answered: false,
             strikes: 0,
             was_lost: false,
@@ -90,6 +97,7 @@ impl Keeper {
                 }
             };
             monitor = request.monitor.clone();
+            self.make_way(&request, &mut station);
             let mut current = match station
                 .take()
                 .map_or_else(|| self.enter(None, &monitor), |station| Ok(Entry::In(station)))
@@ -103,6 +111,11 @@ impl Keeper {
                     continue;
                 }
             };
+            if let Some(why) = self.wrong_image(&current, &monitor) {
+                station = self.change_image(current, request, why, &monitor)?;
+                continue;
+            }
+            self.is_flashed = false;
             let mut shift = Shift { roster: &self.roster, seat: self.seat, station: &mut current, has_finished: false };
             let worked = shift.work(request);
             self.strikes = if shift.has_finished { 0 } else { self.strikes };
@@ -126,6 +139,67 @@ impl Keeper {
             }
         }
         Ok(())
+    }
+
+    /// Ends a lease that has another image or other modules than this work needs.
+    fn make_way(&mut self, request: &Request, station: &mut Option<Box<Station>>) {
+        let wanted = request.fitting().on(&self.device.name);
+        if let Some(Err(_)) = station
+            .take_if(|station| station.fitted.as_ref().is_some_and(|fitted| *fitted != wanted))
+            .map(|station| self.close(*station))
+        {
+            self.was_lost = true;
+        }
+        self.image = request.fitting().images.get(&self.device.name).cloned();
+        self.image.iter().for_each(|image| self.access.insert(image.clone()));
+    }
+
+    /// Why the board does not count as running the image that is needed.
+    fn wrong_image(&self, station: &Station, monitor: &Monitor) -> Option<Result<String>> {
+        // An emulated board has just booted it, even if it has no root filesystem to say so.
+        let image = self.image.as_ref().filter(|_| station.fitted.is_none() && self.device.board.qemu.is_none())?;
+        station.session.lacks(&image.identity, monitor).transpose()
+    }
+
+    fn change_image(
+        &mut self,
+        station: Box<Station>,
+        request: Request,
+        why: Result<String>,
+        monitor: &Monitor,
+    ) -> Result<Option<Box<Station>>> {
+        match (why, self.access.flasher()) {
+            (Ok(why), Ok(_)) if !self.is_flashed => {
+                self.roster.set_away(self.seat, Instant::now() + LOYALTY);
+                self.roster.put_back([request]);
+                let _ = self.close(*station);
+                let entry = self.flash(&why, monitor).inspect_err(|error| self.report_out(error, monitor))?;
+                self.regain(entry, monitor)
+            }
+            (why, flasher) => {
+                let error = match (why, flasher) {
+                    (Ok(why), Err(_)) => Error::lab(format!("{why}, and has no flasher"))
+                        .help("give the board `flash:`, or write its card with `boardrig flash IMAGE --to DEVICE`"),
+                    (Ok(why), Ok(_)) => {
+                        self.is_flashed = false;
+                        Error::lab(format!("{why}, although it has just been flashed"))
+                    }
+                    (Err(error), _) => error,
+                };
+                self.roster.refuse(self.seat, request, failure(Some(&self.device), &error));
+                let _ = self.close(*station);
+                Ok(None)
+            }
+        }
+    }
+
+    fn flash(&mut self, why: &str, monitor: &Monitor) -> Result<Entry> {
+        if let Some(image) = &self.image {
+            monitor.info(format!("{why}: flashing it"));
+            self.is_flashed = true;
+            self.access.flash(&image.source(monitor)?, Some(&image.identity), monitor)?;
+        }
+        self.enter(None, monitor)
     }
 
     fn recover(&mut self, station: Box<Station>, upset: Upset, monitor: &Monitor) -> Result<Option<Box<Station>>> {
@@ -165,7 +239,8 @@ impl Keeper {
 
     fn report_out(&self, error: &Error, monitor: &Monitor) {
         if error.class != Class::Cancelled {
-            monitor.warn(format!("board {} takes no more work in this run: {error}", self.device.name));
+            let cause = error.message.lines().next().unwrap_or_default();
+            monitor.warn(format!("board {} takes no more work in this run: {cause}", self.device.name));
         }
     }
 
@@ -295,6 +370,10 @@ impl Keeper {
             if cycles {
                 error.message += &format!(", still {} after a power cycle", text::duration(limit));
             }
+        }
+        // Its card may be blank or broken.
+        if self.image.is_some() && self.access.flasher().is_ok() && !self.is_flashed {
+            return self.flash(&error.message, monitor).map(Some);
         }
         if self.has_answered && self.changed.exists() {
             monitor.warn(format!(

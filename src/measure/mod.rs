@@ -8,6 +8,7 @@ mod durations;
 mod evidence;
 mod farm;
 mod figures;
+mod fitting;
 mod journal;
 mod keeper;
 mod preflight;
@@ -27,5 +28,6 @@ mod work;
 mod workplace;
 
 pub use farm::{Done, Farm, Options};
+pub use fitting::{Fitting, MODULES_INPUT};
 pub use preflight::{Inspection, check_platform, check_present, inspect, probe};
 pub use work::{Cell, Command, Device, Need};

@@ -49,12 +49,22 @@ impl Request {
         Request { work, monitor, boards, preferred: None, expected: None, lost_on, setbacks, reply: Some(reply) }
     }
 
+    pub fn fitting(&self) -> &super::Fitting {
+        match &self.work {
+            Work::Cell(cell) => &cell.fitting,
+            Work::Step(step) => &step.fitting,
+        }
+    }
+
     /// The benchmark with whose other cells it may take turns. A soak needs the board to itself, one cell's `setup`
     /// could spoil another's, and what has brought a board down once must not take others with it again.
     pub fn company(&self) -> Option<&str> {
         let Work::Cell(cell) = &self.work else { return None };
         let is_alone = cell.recipe.duration.is_some() || cell.recipe.setup.is_some() || cell.recipe.teardown.is_some();
-        (!is_alone && self.lost_on.is_empty()).then_some(&cell.benchmark)
+        // Its cells may then need different images or modules.
+        let varies =
+            cell.recipe.image.iter().any(|name| crate::recipe::is_template(name)) || !cell.recipe.modules.is_empty();
+        (!is_alone && !varies && self.lost_on.is_empty()).then_some(&cell.benchmark)
     }
 
     /// Higher goes first: what others wait for, what has fewest boards to choose from, and then the longest.

@@ -18,6 +18,7 @@ const MOST_TOGETHER: usize = 16;
 pub enum Upset {
     /// With whether the work that ran had brought a board down before.
     Lost(Error, bool),
+    /// Or some modules were loaded and others not: the next work needs a new lease.
     Rebooted,
     Unfit(Error),
 }
@@ -33,6 +34,17 @@ pub struct Shift<'a> {
 impl Shift<'_> {
     pub fn work(&mut self, request: Request) -> Result<(), Upset> {
         let monitor = request.monitor.clone();
+        if self.station.fitted.is_none()
+            && let Err(error) = request.fitting().apply(self.station, &monitor)
+        {
+            let attempt = failure(Some(&self.station.device), &error);
+            match (self.loss(&error), error.class) {
+                (Some(loss), _) => return Err(self.lose(request, attempt, Vec::new(), loss)),
+                (None, Class::Lab) => self.roster.refuse(self.seat, request, attempt),
+                (None, _) => request.answer(attempt),
+            }
+            return Err(Upset::Rebooted);
+        }
         let ready = self.station.set_up(&monitor).and_then(|()| match request.work {
             Work::Cell(_) => self.station.tune(&monitor),
             Work::Step(_) => Ok(()),

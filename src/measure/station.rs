@@ -35,6 +35,8 @@ pub struct Station {
     pub hot: Option<Instant>,
     /// Whether the board would be left changed if it vanished now.
     pub has_journal: bool,
+    /// The image and modules that have been seen to, which holds for the rest of the lease.
+    pub fitted: Option<super::fitting::Fitted>,
     is_set_up: bool,
     is_tuned: bool,
     folders: u32,
@@ -71,6 +73,7 @@ impl Station {
             boot: None,
             hot: None,
             has_journal: false,
+            fitted: None,
             is_set_up: false,
             is_tuned: false,
             folders: 0,

@@ -13,6 +13,7 @@ use std::time::Duration;
 
 /// A `Job` that can go to a board's thread.
 pub struct Step {
+    pub fitting: super::Fitting,
     id: String,
     script: Script,
     inputs: Inputs,
@@ -23,8 +24,9 @@ pub struct Step {
 }
 
 impl Step {
-    pub fn new(job: &Job) -> Step {
+    pub fn new(job: &Job, fitting: super::Fitting) -> Step {
         Step {
+            fitting,
             id: job.id.to_owned(),
             script: job.script.clone(),
             inputs: job.inputs.clone(),

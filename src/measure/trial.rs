@@ -55,6 +55,7 @@ pub fn blank(device: Option<&Device>) -> Measurement {
         board: device.map(|device| device.name.clone()),
         board_type: device.and_then(|device| device.type_name.clone()),
         price: device.and_then(|device| device.board_type.price),
+        flags: device.and_then(|device| device.board.qemu.as_ref()).map(|_| Flag::Emulated).into_iter().collect(),
         started: jiff::Timestamp::now(),
         ..Measurement::default()
     }

@@ -53,9 +53,14 @@ impl Device {
         })
     }
 
-    /// Whether it is the machine that builds.
+    /// The image that it runs unless a benchmark names another.
+    pub fn image(&self) -> Option<&Text> {
+        self.board.qemu.as_ref().and_then(|qemu| qemu.image.as_ref()).or(self.board_type.image.as_ref())
+    }
+
+    /// Whether it runs on the machine that builds.
     pub fn is_local(&self) -> bool {
-        self.board.local.is_some()
+        self.board.local.is_some() || self.board.qemu.is_some()
     }
 }
 
@@ -91,6 +96,7 @@ pub struct Cell {
     /// The board that measured the baseline.
     pub preferred: Option<String>,
     pub needs: Vec<Need>,
+    pub fitting: super::Fitting,
     pub time: Command,
     pub warmup: u32,
     /// Run once, untimed; what it writes to `{{ out }}` is brought into the folder.

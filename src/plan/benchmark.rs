@@ -139,7 +139,7 @@ impl<'p> Planner<'p> {
         let entry = self.entry(&axis("board").ok_or(super::planner::Reported)?, benchmark)?;
         let require = self.conditions(&benchmark.require, cell);
         let mut needs = needs_of(&benchmark.needs, recipe.id());
-        let (time, warmup, model) = match axis("model") {
+        let (mut time, warmup, model) = match axis("model") {
             None => {
                 let mut setting = Setting::new(recipe, cell);
                 setting.scope = entry.add_to(setting.scope);
@@ -164,6 +164,7 @@ impl<'p> Planner<'p> {
                 (time, backend.time.as_ref().and_then(|time| time.warmup), Some(scoring))
             }
         };
+        self.fit(&mut time, &entry, Some(benchmark), cell)?;
         for script in [&benchmark.setup, &benchmark.teardown].into_iter().flatten() {
             self.try_out(&time.script.sibling(script), recipe)?;
         }

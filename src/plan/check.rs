@@ -16,8 +16,14 @@ impl<'p> Planner<'p> {
 
     fn check(&mut self, recipe: &'p Recipe) -> Planned<()> {
         match recipe.body.as_ref().ok_or(Reported)? {
-            Body::Board(_) => drop(self.device(recipe)?),
-            Body::BoardType(board_type) => self.check_names::<Backend>(&board_type.backends),
+            Body::Board(_) => {
+                let device = self.device(recipe)?;
+                self.check_names::<crate::recipe::Image>(device.image());
+            }
+            Body::BoardType(board_type) => {
+                self.check_names::<Backend>(&board_type.backends);
+                self.check_names::<crate::recipe::Image>(&board_type.image);
+            }
             Body::Backend(backend) => self.check_backend(backend),
             Body::Model(model) => self.check_model(recipe, model),
             Body::Parser(_) | Body::Report(_) => {}

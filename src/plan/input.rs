@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 /// The kinds whose tasks give files.
-const WITH_OUTPUTS: [Kind; 5] = [Kind::Source, Kind::Step, Kind::Image, Kind::Dataset, Kind::Model];
+const WITH_OUTPUTS: [Kind; 6] = [Kind::Source, Kind::Step, Kind::KernelModule, Kind::Image, Kind::Dataset, Kind::Model];
 
 pub type Bindings = BTreeMap<String, Input>;
 

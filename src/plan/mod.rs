@@ -6,6 +6,7 @@ mod benchmark;
 mod boards;
 mod cells;
 mod check;
+mod fitting;
 mod input;
 mod model;
 mod order;
@@ -71,6 +72,8 @@ pub enum Work {
 pub struct Command {
     pub script: Script,
     pub inputs: Bindings,
+    /// The image that each board must run, by the board's name.
+    pub images: BTreeMap<String, TaskIndex>,
     pub parser: Option<Arc<Parser>>,
     pub timeout: Option<Duration>,
 }
@@ -171,6 +174,11 @@ impl Work {
                     Inference::Earlier(task) | Inference::Simulated(task) => needs.push(*task),
                 }
             }
+        }
+        match self {
+            Work::Build(build) => needs.extend(build.command.images.values()),
+            Work::Measure(measure) => needs.extend(measure.time.images.values()),
+            _ => {}
         }
         needs.sort_unstable();
         needs.dedup();

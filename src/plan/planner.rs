@@ -94,6 +94,7 @@ impl<'p> Planner<'p> {
                 let inputs = named.into_iter().filter_map(|(name, written)| Some((name.to_owned(), written?.clone())));
                 Ok(Work::Collect(self.bind_all(&inputs.collect(), cell)?))
             }
+            Body::KernelModule(module) => self.lower_step(recipe, &module.step, cell),
             Body::Step(step) => self.lower_step(recipe, step, cell),
             Body::Model(model) => self.lower_model(recipe, model, cell),
             Body::Benchmark(benchmark) => self.lower_benchmark(recipe, benchmark, cell),

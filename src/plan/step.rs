@@ -75,11 +75,12 @@ impl<'p> Planner<'p> {
     }
 
     pub(super) fn build(&mut self, step: &'p Step, mut setting: Setting<'p>) -> Planned<Work> {
+        let (mut on_board, cell) = (None, setting.cell.clone());
         let place = match (&step.board, step.toolchain.as_ref().or(setting.toolchain)) {
             (Some(board), _) => self.note(setting.scope.text(board)).and_then(|name| {
                 let entry = self.board_entry(&name, &[])?;
                 setting.scope = entry.add_to(setting.scope.clone());
-                Ok(Place::Board(name.value, entry.devices))
+                Ok(Place::Board(name.value, on_board.insert(entry).devices.clone()))
             }),
             (None, Some(toolchain)) => self.note(setting.scope.text(toolchain)).and_then(|name| self.toolchain(&name)),
             (None, None) => self.toolchain(&Text { value: "host".to_owned(), span: setting.recipe.name.span.clone() }),
@@ -88,7 +89,10 @@ impl<'p> Planner<'p> {
         let written = written!(step, run: step.run.as_ref(), secrets: Some(&step.secrets));
         let scope = self.with_params(&written, &setting)?;
         let outputs = all(step.outputs.iter().map(|output| self.note(scope.text(output).and_then(output_path))));
-        let command = self.command_in(scope, &written, setting);
+        let mut command = self.command_in(scope, &written, setting);
+        if let (Ok(command), Some(entry)) = (&mut command, &on_board) {
+            self.fit(command, entry, None, &cell)?;
+        }
         let resources = &step.resources;
         Ok(Work::Build(Box::new(Build {
             command: command?,
@@ -147,7 +151,13 @@ impl<'p> Planner<'p> {
             scope,
         };
         self.try_out(&script, setting.recipe)?;
-        let command = Command { script, inputs, parser: parser?, timeout: written.timeout.map(|timeout| timeout.0) };
+        let command = Command {
+            script,
+            inputs,
+            images: BTreeMap::new(),
+            parser: parser?,
+            timeout: written.timeout.map(|timeout| timeout.0),
+        };
         if complete { Ok(command) } else { Err(Reported) }
     }
 

@@ -5,10 +5,11 @@ use super::{PipelineRun, TaskIndex};
 use crate::base::{Error, Result, Span};
 use crate::recipe::{Cell, Kind, Pipeline, Project, Recipe, Reference, Report, Typed};
 
-const RUNNABLE: [Kind; 8] = [
+const RUNNABLE: [Kind; 9] = [
     Kind::Pipeline,
     Kind::Benchmark,
     Kind::Step,
+    Kind::KernelModule,
     Kind::Image,
     Kind::Source,
     Kind::Dataset,
@@ -29,7 +30,7 @@ impl<'p> Planner<'p> {
             let _ = self.target(target, at, &mut open);
         }
         if targets.is_empty() && default.is_empty() {
-            let kinds = [Kind::Pipeline, Kind::Benchmark, Kind::Step, Kind::Image, Kind::Source];
+            let kinds = [Kind::Pipeline, Kind::Benchmark, Kind::Step, Kind::KernelModule, Kind::Image, Kind::Source];
             for recipe in kinds.into_iter().flat_map(|kind| self.project.of_kind(kind)).filter(|recipe| recipe.is_own())
             {
                 let _ = self.whole(recipe);

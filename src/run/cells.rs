@@ -73,6 +73,7 @@ pub fn prepare(
         boards: measure.boards.clone(),
         preferred: None,
         needs: measure.needs.clone(),
+        fitting: super::fitting::resolve(session, &measure.time, &inputs)?,
         time: command(&measure.time, inputs),
         warmup: measure.warmup,
         infer,

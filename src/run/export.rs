@@ -25,7 +25,8 @@ pub fn log_path(state_dir: &Path, id: &str) -> PathBuf {
 
 /// `out/NAME`, then a folder for the cell. Where that is taken, by boardrig or by another kind, it is `out/NAME@KIND`.
 pub fn out_folder(project: &Project, task: &Task) -> PathBuf {
-    const PRECEDENCE: [Kind; 5] = [Kind::Step, Kind::Image, Kind::Source, Kind::Dataset, Kind::Model];
+    const PRECEDENCE: [Kind; 6] =
+        [Kind::Step, Kind::Image, Kind::KernelModule, Kind::Source, Kind::Dataset, Kind::Model];
     let (name, kind) = (task.recipe.name.as_str(), task.recipe.kind);
     let namesakes = PRECEDENCE.iter().filter_map(|kind| project.get(*kind, name));
     let owner = namesakes.min_by_key(|recipe| !recipe.is_own()).filter(|_| !RESERVED.contains(&name));

@@ -3,6 +3,7 @@
 
 mod cells;
 mod export;
+mod fitting;
 pub mod gc;
 mod judging;
 pub mod machine;
@@ -71,6 +72,8 @@ struct Session<'a> {
     unsupported: std::sync::Mutex<std::collections::HashMap<TaskIndex, String>>,
     farm: Farm,
     shared: Option<Shared>,
+    /// The images that boards have been asked to run.
+    images: std::sync::Mutex<std::collections::HashMap<TaskIndex, std::sync::Arc<crate::image::Built>>>,
     /// Follows Ctrl-C, and is also cancelled by `--fail-fast`.
     cancel: Cancel,
     messages: Sender<Message>,
@@ -129,6 +132,7 @@ pub fn run(
         }),
         products: Products::new(plan.tasks.len()),
         unsupported: Default::default(),
+        images: Default::default(),
         project,
         plan,
         options,

@@ -159,7 +159,7 @@ impl Worker<'_> {
         Ok(done(ready.fresh.then(|| "not installed yet".to_owned())))
     }
 
-    fn executor(&self) -> Result<Option<Arc<dyn Executor>>> {
+    fn executor(&self, inputs: &Inputs) -> Result<Option<Arc<dyn Executor>>> {
         let Work::Build(build) = &self.task.work else { return Ok(None) };
         let needed =
             build.limits.memory.filter(|needed| *needed > self.memory && !matches!(build.place, Place::Board(..)));
@@ -172,7 +172,11 @@ impl Worker<'_> {
             Place::Host => Some(Arc::new(HostExecutor::default())),
             Place::Toolchain(toolchain) => self.session.products.get(*toolchain)?.executor.clone(),
             Place::Board(name, boards) if boards.is_empty() => return Err(cells::no_board(name)),
-            Place::Board(_, boards) => Some(self.session.farm.executor(boards.clone())),
+            Place::Board(_, boards) => Some(
+                self.session
+                    .farm
+                    .executor(boards.clone(), super::fitting::resolve(self.session, &build.command, inputs)?),
+            ),
         })
     }
 
@@ -189,7 +193,7 @@ impl Worker<'_> {
             Ok(built) => built,
             Err(reason) => {
                 session.send(Event::Started(self.ticket.task, reason.clone()));
-                builder.build(reason, self.executor()?.as_deref(), &self.monitor)?
+                builder.build(reason, self.executor(&builder.inputs)?.as_deref(), &self.monitor)?
             }
         };
         if let Some(shared) = shared {
@@ -236,7 +240,7 @@ impl Worker<'_> {
         let evidence = export::task_path(".boardrig/verify", &self.task.id, "");
         let difference = builder.rebuild(
             built,
-            self.executor()?.as_deref(),
+            self.executor(&builder.inputs)?.as_deref(),
             &session.project.root.join(&evidence),
             &self.monitor,
         )?;

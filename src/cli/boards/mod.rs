@@ -75,7 +75,7 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
     match args.action.unwrap_or(Action::List(list::Args::default())) {
         Action::List(args) => list::run(args, context),
         Action::Probe(args) => probe::run(args, context),
-        Action::Shell(args) => shell(&one(&args.board)?, &args, context, &monitor),
+        Action::Shell(args) => shell(&with_image(one(&args.board)?, context)?, &args, context, &monitor),
         Action::Console { board } => one(&board)?.attach_console(&monitor).map(|()| 0),
         Action::Power { board, action, force } => {
             let is_action = |word: &str| ["on", "off", "cycle"].contains(&word);
@@ -95,13 +95,23 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
     }
 }
 
-fn find(project: &Project, name: &str) -> Result<Access> {
+pub(super) fn find(project: &Project, name: &str) -> Result<Access> {
     access(project, project.find(name.strip_prefix("board/").unwrap_or(name), &[Kind::Board], None)?)
 }
 
 fn access(project: &Project, recipe: &Recipe) -> Result<Access> {
     let board = Board::of(recipe).ok_or_else(|| Error::usage(format!("{} has errors", recipe.id())))?;
     Ok(Access::new(&recipe.name, board.clone(), &project.state_dir()))
+}
+
+/// Builds the image that an emulated board boots.
+fn with_image(access: Access, context: &Context) -> Result<Access> {
+    let project = context.project()?;
+    let device = crate::measure::Device::resolve(&project, project.find(&access.name, &[Kind::Board], None)?)?;
+    if let Some(name) = device.image().filter(|_| access.board.qemu.is_some()) {
+        access.insert(super::flash::build(name, context)?.into());
+    }
+    Ok(access)
 }
 
 /// What was done to a board: a value for JSON, and a sentence.

@@ -100,7 +100,7 @@ impl Found {
 
 fn known(target: Option<&str>, project: &Project, context: &Context) -> Result<u8> {
     let boards: Vec<Access> = match target {
-        Some(name) => vec![super::find(project, name)?],
+        Some(name) => vec![super::with_image(super::find(project, name)?, context)?],
         None => project.of_kind(Kind::Board).map(|recipe| super::access(project, recipe)).collect::<Result<_>>()?,
     };
     let monitor = context.monitor();

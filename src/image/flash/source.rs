@@ -30,6 +30,7 @@ impl Buffer {
 
 pub struct Source {
     pub(super) image: ImageFile,
+    pub path: PathBuf,
     /// Once it is decompressed.
     pub size: u64,
     pub bmap: Option<PathBuf>,
@@ -55,7 +56,7 @@ impl Source {
                     return Err(unusable(Error::failed(format!("it maps {size} bytes, and the image has {real}"))));
                 }
                 let ranges = ranges.into_iter().map(|(range, sha256)| (range, Some(sha256))).collect();
-                return Ok(Source { image, size, bmap: Some(found), ranges });
+                return Ok(Source { image, path: path.to_owned(), size, bmap: Some(found), ranges });
             }
             monitor.info(format!(
                 "{} is not boardrig's, so the whole image is written; `--bmap` uses it",
@@ -75,7 +76,7 @@ impl Source {
         if size == 0 {
             return Err(Error::failed(format!("{} is empty", image.name)));
         }
-        Ok(Source { image, size, bmap: None, ranges: vec![(0..size, sha256)] })
+        Ok(Source { image, path: path.to_owned(), size, bmap: None, ranges: vec![(0..size, sha256)] })
     }
 
     /// How many bytes go to the card.

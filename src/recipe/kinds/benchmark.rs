@@ -38,6 +38,10 @@ pub struct Benchmark {
     pub require: Vec<Requirement>,
     /// Versions that a board's probes must report.
     pub needs: BTreeMap<String, Text>,
+    /// The image that the board must run. A board that reports another is flashed first.
+    pub image: Option<Text>,
+    /// Kernel modules to load on the running board.
+    pub modules: Vec<Text>,
     pub setup: Option<Text>,
     pub teardown: Option<Text>,
     pub invocations: Option<At<ShortOr<u32, Adaptive>>>,

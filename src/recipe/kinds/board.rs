@@ -1,6 +1,6 @@
 //! `kind: board` and `kind: board-type`.
 
-use super::{ParserChoice, exactly_one};
+use super::{Flasher, ParserChoice, Qemu, exactly_one};
 use crate::base::{Error, text};
 use crate::recipe::units::{Duration, Percent, Size};
 use crate::recipe::{At, Node, Secret, ShortOr, Text};
@@ -32,6 +32,10 @@ pub struct BoardType {
     pub settings: IndexMap<String, Text>,
     /// Commands whose output is recorded with each result.
     pub probes: IndexMap<String, Text>,
+    /// The image that its boards must run.
+    pub image: Option<Text>,
+    /// Kernel modules to load for each lease.
+    pub modules: Vec<Text>,
     /// Scripts for the start and the end of a lease.
     pub setup: Option<Text>,
     pub teardown: Option<Text>,
@@ -109,6 +113,8 @@ pub struct Board {
     pub labels: Vec<String>,
     pub local: Option<Local>,
     pub ssh: Option<Ssh>,
+    pub qemu: Option<At<Qemu>>,
+    pub flash: Option<At<Flasher>>,
     /// Runs everything on the board as root.
     pub sudo: Option<ShortOr<bool, Sudo>>,
     /// A folder on the board for the lease, the inputs and scratch files.
@@ -286,7 +292,18 @@ impl BoardType {
 
 impl Board {
     pub(super) fn check(&self, name: &Text, errors: &mut Vec<Error>) {
-        exactly_one(name, &[("local", self.local.is_some()), ("ssh", self.ssh.is_some())], errors);
+        exactly_one(
+            name,
+            &[("local", self.local.is_some()), ("ssh", self.ssh.is_some()), ("qemu", self.qemu.is_some())],
+            errors,
+        );
+        if let Some(qemu) = &self.qemu {
+            Qemu::check(qemu, errors);
+            if self.flash.is_some() || self.power.is_some() || self.console.is_some() {
+                errors.push(qemu.error("an emulated board has no `flash`, `power` or `console`").help("remove them"));
+            }
+        }
+        self.flash.iter().for_each(|flasher| Flasher::check(flasher, errors));
         errors.extend(self.ssh.iter().filter_map(|ssh| ssh.check().err()).map(|message| name.error(message)));
         let part = |key: &str, span: &crate::base::Span| Text { value: key.to_owned(), span: span.clone() };
         if let Some(power) = &self.power {

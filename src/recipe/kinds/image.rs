@@ -26,6 +26,8 @@ pub struct Image {
     pub max_size: Option<At<Size>>,
     pub raw: Vec<RawLoader>,
     pub partitions: Vec<Partition>,
+    /// Kernel modules to check, install and load at boot: `kernel-module` recipes, or files.
+    pub modules: Vec<Text>,
     pub hostname: Option<Text>,
     pub users: BTreeMap<String, ImageUser>,
     /// Removes the machine-id and SSH host keys, and has each board make its own.
@@ -142,6 +144,9 @@ impl Image {
                 add(format!("{}.files.{}", partition.name.value, index + 1), input);
             }
         }
+        for (index, modules) in self.modules.iter().enumerate() {
+            add(format!("modules.{}", index + 1), Some(modules));
+        }
         for (name, user) in &self.users {
             for (index, key) in user.ssh_keys.iter().enumerate() {
                 add(format!("{name}.ssh_keys.{}", index + 1), Some(key).filter(|key| !ImageUser::is_key(key)));
@@ -154,6 +159,11 @@ impl Image {
     pub fn outputs(&self, name: &str) -> Vec<String> {
         let fixed = ["img", "img.bmap", "manifest.json", "cdx.json", "sha256"].map(|end| format!("{name}.{end}"));
         fixed.into_iter().chain(self.compress.map(|how| format!("{name}.img.{}", how.extension()))).collect()
+    }
+
+    /// Whether it asks for what only a root filesystem can have.
+    pub fn needs_root(&self) -> bool {
+        self.hostname.is_some() || !self.users.is_empty() || self.first_boot || !self.modules.is_empty()
     }
 
     pub fn table(&self) -> PartitionTable {
@@ -231,8 +241,8 @@ impl Image {
         HexId::check(&self.id, gpt, errors);
         self.partitions.iter().for_each(|partition| partition.check_new(gpt, errors));
         let has_ext4 = self.partitions.iter().any(|partition| partition.filesystem() == Some(Filesystem::Ext4));
-        if !has_ext4 && (self.hostname.is_some() || !self.users.is_empty() || self.first_boot) {
-            let error = name.error("`hostname`, `users` and `first_boot` need a root filesystem");
+        if !has_ext4 && self.needs_root() {
+            let error = name.error("`hostname`, `users`, `modules` and `first_boot` need a root filesystem");
             errors.push(error.help("add a partition with `filesystem: ext4`"));
         }
         // A loader's size is known only when it is built; its first byte can already be in the wrong place.

@@ -3,9 +3,11 @@
 mod benchmark;
 mod board;
 mod image;
+mod kernel_module;
 mod model;
 mod parser;
 mod pipeline;
+mod qemu;
 mod report;
 mod source;
 mod step;
@@ -14,9 +16,11 @@ mod toolchain;
 pub use benchmark::*;
 pub use board::*;
 pub use image::*;
+pub use kernel_module::*;
 pub use model::*;
 pub use parser::*;
 pub use pipeline::*;
+pub use qemu::*;
 pub use report::*;
 pub use source::*;
 pub use step::*;
@@ -89,6 +93,7 @@ kinds! {
     "source" => Source,
     "toolchain" => Toolchain,
     "step" => Step,
+    "kernel-module" => KernelModule,
     "image" => Image,
     "dataset" => Dataset,
     "model" => Model,

@@ -1,0 +1,111 @@
+//! What work needs a board to run: an image, and kernel modules on top of it.
+
+use super::journal::{self, Part, SCRIPT_TIMEOUT};
+use super::station::Station;
+use crate::base::text::{self, shell_word};
+use crate::base::{Digest, Error, Monitor, Result};
+use crate::board::Command;
+use crate::image::kernel::ModuleSet;
+use crate::image::{Built, Identity};
+use crate::store::Files;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// Starts the names of the inputs that are kernel modules. A user's input cannot have such a name.
+pub const MODULES_INPUT: &str = "kernel modules ";
+const FUNCTIONS: &str = include_str!("sh/modules.sh");
+
+#[derive(Clone, Default)]
+pub struct Fitting {
+    /// By the board's name.
+    pub images: BTreeMap<String, Arc<Built>>,
+    pub modules: Vec<Files>,
+}
+
+/// A lease serves one fitting; work that needs another gets a new lease.
+#[derive(PartialEq)]
+pub struct Fitted(Option<Identity>, Vec<Digest>);
+
+impl Fitting {
+    pub(super) fn on(&self, board: &str) -> Fitted {
+        Fitted(
+            self.images.get(board).map(|image| image.identity.clone()),
+            self.modules.iter().map(Files::digest).collect(),
+        )
+    }
+
+    /// Loads the modules until the lease ends, and waits for the devices that they and the image's own should bring.
+    pub(super) fn apply(&self, station: &mut Station, monitor: &Monitor) -> Result<()> {
+        let name = station.device.name.clone();
+        let mut devices = self.images.get(&name).map(|image| image.devices.clone()).unwrap_or_default();
+        let sets = self
+            .modules
+            .iter()
+            .map(ModuleSet::read)
+            .collect::<Result<Vec<_>>>()
+            .map_err(|error| error.during("`modules`"))?;
+        if !sets.is_empty() {
+            check(&sets, station, monitor)?;
+        }
+        let (mut load, mut unload, mut sent) = (String::new(), String::new(), Vec::new());
+        for (set, files) in sets.iter().zip(&self.modules) {
+            let folder = station.session.send(files, monitor)?;
+            for member in &set.modules {
+                let (module, path) =
+                    (shell_word(&member.module.name), shell_word(&format!("{}/{}", folder.path, member.path)));
+                let depends: String =
+                    member.module.depends.iter().map(|name| format!(" {}", shell_word(name))).collect();
+                load += &format!("load {module} {path}{depends}\n");
+                unload.insert_str(0, &format!(" {module}"));
+            }
+            devices.extend(set.notes.devices.clone());
+            sent.push(folder);
+        }
+        if !unload.is_empty() {
+            let present = station.session.ask(&format!("{FUNCTIONS}\nloaded{unload}"), monitor)?;
+            let restore: String = present.lines().map(|name| format!("modprobe {} || :\n", shell_word(name))).collect();
+            station.has_journal = true;
+            journal::write(
+                &station.session,
+                Part::Modules,
+                &format!("{FUNCTIONS}\nunload{unload} || exit 1\n{restore}"),
+                monitor,
+            )?;
+            load.insert_str(0, &format!("unload{unload}\n"));
+        }
+        load.extend(devices.iter().map(|device| format!("await {}\n", shell_word(device))));
+        if !load.is_empty() {
+            monitor.status(format!("checking the drivers of {name}"));
+            let output = station.session.run(&Command::new(format!("{FUNCTIONS}\n{load}"), SCRIPT_TIMEOUT), monitor)?;
+            if output.status != 0 {
+                return Err(Error::failed(format!("on board {name}, {}", text::plain(&output.text).trim_end())));
+            }
+        }
+        station.fitted = Some(self.on(&name));
+        Ok(())
+    }
+}
+
+/// With symbol versions, a kernel loads a module of another release without a word.
+fn check(sets: &[ModuleSet], station: &Station, monitor: &Monitor) -> Result<()> {
+    if sets.iter().any(|set| set.modules.is_empty()) {
+        return Err(Error::failed("an item of `modules` has only overlays, which a running board cannot take")
+            .help("add them to its image"));
+    }
+    let answer = station.session.ask("uname -r; uname -m", monitor)?;
+    let (release, machine) = answer.trim().split_once('\n').unwrap_or_default();
+    for module in sets.iter().flat_map(|set| &set.modules).map(|member| &member.module) {
+        let (built, runs) = match module.runs_on(machine) {
+            false => (module.architecture, machine),
+            true => (module.release(), release),
+        };
+        if built != runs {
+            let error = Error::lab(format!(
+                "module {} is built for {built}, but board {} runs {runs}",
+                module.name, station.device.name
+            ));
+            return Err(error.help("build it against the board's kernel, or give the board the matching `image`"));
+        }
+    }
+    Ok(())
+}

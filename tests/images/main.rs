@@ -1,0 +1,142 @@
+//! Images, cards and kernel modules, judged by the tools that Linux itself uses.
+
+mod assembly;
+mod base;
+mod boot;
+mod farm;
+mod flash;
+mod modules;
+mod random;
+#[path = "../support/servers.rs"]
+mod servers;
+#[path = "../support/mod.rs"]
+mod support;
+mod system;
+
+use serde_json::Value;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use support::{Outcome, Rig, Running};
+
+/// Runs a script in the project, and returns its stdout.
+#[track_caller]
+fn sh(rig: &Rig, script: &str) -> String {
+    let mut command = Command::new("sh");
+    command.args(["-euc", &format!("PATH=$PATH:/usr/sbin:/sbin; {script}")]).current_dir(rig.root());
+    let output = command.env("LC_ALL", "C.UTF-8").env("MTOOLS_SKIP_CHECK", "1").stdin(Stdio::null()).output().unwrap();
+    let [stdout, stderr] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    assert!(output.status.success(), "{script}\n{stdout}{stderr}");
+    stdout.trim().to_owned()
+}
+
+/// A card of this size that is full of old data.
+fn used_card(rig: &Rig, name: &str, size: u64) {
+    rig.write(name, vec![0xFF; size as usize]);
+}
+
+/// Builds an image, copies it with bmaptool and to a used card, and checks that card. Its partitions are left in the
+/// project as `p1`, `p2` and so on. Returns the partition table.
+#[track_caller]
+fn build(rig: &Rig, name: &str) -> Value {
+    rig.json(&["run", &format!("image/{name}")], 0);
+    let image = format!("out/{name}/{name}.img");
+    used_card(rig, "card", rig.path(&image).metadata().unwrap().len());
+    // bmaptool empties a target that is a file, so the map is also applied to a used card by hand.
+    sh(
+        rig,
+        &format!(
+            r#"(cd out/{name} && sha256sum --quiet -c {name}.sha256)
+            bmaptool -q copy {image} copied && cmp {image} copied
+            /usr/bin/python3 -c 'import re, sys
+image, card = open(sys.argv[1], "rb"), open("card", "r+b")
+for first, last in re.findall(r">(\d+)(?:-(\d+))?</Range>", open(sys.argv[1] + ".bmap").read()):
+    image.seek(int(first) * 4096), card.seek(int(first) * 4096)
+    card.write(image.read((int(last or first) + 1 - int(first)) * 4096))' {image}"#
+        ),
+    );
+    check_card(rig, "card")
+}
+
+#[track_caller]
+fn check_card(rig: &Rig, card: &str) -> Value {
+    let verdict = sh(rig, &format!("sfdisk -V {card} 2>&1"));
+    assert!(verdict.contains("No errors detected") && !verdict.contains("corrupt"), "{verdict}");
+    let table = serde_json::from_str::<Value>(&sh(rig, &format!("sfdisk -J {card}"))).unwrap()["partitiontable"].take();
+    for (number, partition) in (1..).zip(table["partitions"].as_array().unwrap()) {
+        let [start, size] = ["start", "size"].map(|key| partition[key].as_u64().unwrap() * 512);
+        let said = sh(
+            rig,
+            &format!(
+                "dd if={card} of=p{number} bs=1M skip={start} count={size} iflag=skip_bytes,count_bytes conv=sparse status=none
+                case $(blkid -p -s TYPE -o value p{number} || :) in
+                    ext*) e2fsck -fn p{number} 2>&1 ;;
+                    vfat) fsck.vfat -n p{number} ;;
+                esac"
+            ),
+        );
+        // e2fsck exits 0 after some complaints.
+        assert!(!said.contains("? no"), "{said}");
+    }
+    table
+}
+
+/// Asks debugfs about a partition that `build` left.
+#[track_caller]
+fn debugfs(rig: &Rig, partition: &str, request: &str) -> String {
+    sh(rig, &format!("debugfs -R '{request}' {partition} 2>/dev/null"))
+}
+
+/// A file's mode, uid and gid.
+#[track_caller]
+fn stat(rig: &Rig, partition: &str, path: &str) -> String {
+    let said = debugfs(rig, partition, &format!("stat {path}"));
+    let after = |word: &str| said.split_whitespace().skip_while(|other| *other != word).nth(1).unwrap_or("none");
+    format!("{} {}:{}", after("Mode:"), after("User:"), after("Group:"))
+}
+
+/// Runs boardrig as `nobody`, to whom the whole rig is given. Without root, the caller is unprivileged already.
+fn start_unprivileged(rig: &Rig, args: &[&str]) -> Running {
+    const NOBODY: u32 = 65534;
+    let template = rig.command(args);
+    if sh(rig, "id -u") != "0" {
+        return Running::new(template);
+    }
+    sh(rig, &format!("[ -e ../boardrig ] || cp {} ../boardrig; chown -R {NOBODY}:{NOBODY} ..", support::BINARY));
+    let mut command = Command::new(rig.outside("boardrig"));
+    command.args(args).envs(template.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    command.env("PATH", "/usr/bin:/bin").current_dir(rig.root()).stdin(Stdio::null()).uid(NOBODY).gid(NOBODY);
+    Running::new(command)
+}
+
+fn unprivileged(rig: &Rig, args: &[&str]) -> Outcome {
+    start_unprivileged(rig, args).wait()
+}
+
+/// A project with one small image `card`, whose root partition has these `files` and which ends with `more`.
+fn with_root(files: &str, more: &str) -> Rig {
+    Rig::new(&root_recipe(files, more))
+}
+
+fn root_recipe(files: &str, more: &str) -> String {
+    format!(
+        "kind: image\nname: card\npartitions: [{{name: root, filesystem: ext4, size: 24MiB, files: [{files}]}}]\n{more}\n"
+    )
+}
+
+/// FAT and ext4, from the folders `boot` and `root` under `recipes/files`.
+const TWO_PARTITIONS: &str = "
+kind: image
+name: card
+partitions:
+  - {name: boot, filesystem: fat, size: 8MiB, files: [{from: ./files/boot, to: /}]}
+  - {name: root, filesystem: ext4, size: 24MiB, files: [{from: ./files/root, to: /}]}
+";
+
+fn two_partitions(more: &str) -> Rig {
+    let rig = Rig::new(&format!("{TWO_PARTITIONS}{more}"));
+    rig.write("recipes/files/boot/zImage", "kernel");
+    rig.write("recipes/files/boot/overlays/npu.dtbo", "overlay");
+    rig.write("recipes/files/root/etc/motd", "hello\n");
+    rig.write("recipes/files/root/opt/model.bin", [vec![1; 70_000], vec![0; 200_000], vec![2; 5]].concat());
+    rig
+}

@@ -1,0 +1,98 @@
+//! Seeded random trees go in, and other people's tools must get the same trees out.
+
+use crate::support::Rig;
+use crate::*;
+use fastrand::Rng;
+use std::fs::{self, File};
+use std::os::unix::fs::{FileExt, symlink};
+use std::path::{Path, PathBuf};
+
+fn name(random: &mut Rng, number: usize, for_fat: bool) -> String {
+    let alphabet: Vec<char> = if for_fat { "abXY09 ._-+éß模型" } else { "abXY09 ._-+éß模型😀*:\\'" }.chars().collect();
+    let length = *random.choice(&[0, 3, 7, 12, 25, 55]).unwrap();
+    let mut name: String = (0..length).map(|_| *random.choice(&alphabet).unwrap()).collect();
+    if random.u8(..20) == 0 {
+        name = "n".repeat(244);
+    }
+    format!("{}{number}{}", name.trim_start(), random.choice(["", ".TXT", ".tar.gz"]).unwrap())
+}
+
+fn grow(top: &Path, random: &mut Rng, for_fat: bool) {
+    fs::create_dir_all(top.join("crowded")).unwrap();
+    let (mut folders, mut files) = (vec![top.to_owned()], Vec::<PathBuf>::new());
+    for number in 0..random.usize(300..1200) {
+        fs::write(top.join("crowded").join(name(random, number, for_fat)), "").unwrap();
+    }
+    for number in 0..150 {
+        let path = random.choice(&folders).unwrap().join(name(random, number, for_fat));
+        match random.u8(..10) {
+            0 | 1 if path.as_os_str().len() < 600 => {
+                fs::create_dir(&path).unwrap();
+                folders.push(path);
+            }
+            2 if !for_fat => symlink("t".repeat(random.usize(1..200)), path).unwrap(),
+            3 if !files.is_empty() => fs::hard_link(random.choice(&files).unwrap(), path).unwrap(),
+            4 if !for_fat => {
+                let (file, size) = (File::create(path).unwrap(), random.u64(1..3 << 20));
+                (0..random.u8(..9)).for_each(|_| file.write_all_at(b"island", random.u64(..size)).unwrap());
+                file.set_len(size).unwrap();
+            }
+            _ => {
+                let mut bytes = vec![0; *random.choice(&[0, 1, 511, 512, 4095, 4096, 4097, 70_001]).unwrap()];
+                random.fill(&mut bytes);
+                fs::write(&path, bytes).unwrap();
+                files.push(path);
+            }
+        }
+    }
+}
+
+fn round_trip(seed: u64) {
+    let mut random = Rng::with_seed(seed);
+    let (table, fat, format) =
+        [("mbr", "fat16", "gnu"), ("gpt", "fat32", "posix"), ("mbr", "fat", "posix")][seed as usize % 3];
+    let rig = Rig::new(&format!(
+        "
+kind: image
+name: card
+table: {table}
+partitions:
+  - {{name: boot, filesystem: {fat}, size: {}KiB, files: [{{from: ./files/boot, to: /}}]}}
+  - name: root
+    filesystem: ext4
+    size: {}KiB
+    files: [{{from: ./files/tree.tar, to: /packed, unpack: true}}, {{from: ./files/tree, to: /loose}}]
+",
+        random.u32(34_000..40_000),
+        random.u32(60_000..80_000),
+    ));
+    grow(&rig.path("recipes/files/boot"), &mut random, true);
+    grow(&rig.path("recipes/files/tree"), &mut random, false);
+    sh(&rig, &format!("cd recipes/files; tar -cSf tree.tar --format={format} -C tree ."));
+    build(&rig, "card");
+    sh(
+        &rig,
+        "mkdir fat ext; mcopy -s -i p1 '::*' fat; diff -r recipes/files/boot fat
+        debugfs -R 'rdump /packed /loose ext' p2
+        for copy in packed loose; do diff -r --no-dereference recipes/files/tree ext/$copy; done",
+    );
+    // Read back by boardrig itself and written anew, they are still the same.
+    rig.recipes("kind: image\nname: again\nbase: ../copied\npartitions: [{name: boot, files: [{folder: /crowded}]}, {name: root, grow: 1MiB}]");
+    sh(&rig, "mv copied base.img; sed -i s/copied/base.img/ recipes/main.yaml");
+    build(&rig, "again");
+    sh(
+        &rig,
+        "mkdir fat2 ext2; mcopy -s -i p1 '::*' fat2; diff -r fat fat2; debugfs -R 'rdump /packed /loose ext2' p2; diff -r --no-dereference ext ext2",
+    );
+}
+
+#[test]
+fn random_trees_come_back_unchanged() {
+    (0..3).for_each(round_trip);
+}
+
+#[test]
+#[ignore = "slow"]
+fn many_more_random_trees_come_back_unchanged() {
+    (3..30).for_each(round_trip);
+}
