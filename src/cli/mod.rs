@@ -18,6 +18,7 @@ mod progress;
 mod report;
 mod results;
 mod run;
+mod schema;
 mod show;
 mod summary;
 
@@ -60,6 +61,7 @@ enum Command {
     Logs(logs::Args),
     Doctor(doctor::Args),
     Gc(gc::Args),
+    Schema(schema::Args),
     /// Print the completion script for a shell
     #[command(
         after_help = "Example:\n  boardrig completions bash > ~/.local/share/bash-completion/completions/boardrig"
@@ -102,6 +104,7 @@ fn dispatch(command: Command, context: &Context) -> Result<u8> {
         Command::Show(args) => show::run(args, context),
         Command::Logs(args) => logs::run(args, context),
         Command::Doctor(args) => doctor::run(args, context),
+        Command::Schema(args) => schema::run(args, context),
         Command::Gc(args) => gc::run(args, context),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -11,11 +11,11 @@ use std::fmt;
 use std::marker::PhantomData;
 
 const MAX_ERRORS: usize = 100;
-const NODE: &str = "$boardrig::Node";
+pub(super) const NODE: &str = "$boardrig::Node";
 
 thread_local! {
     /// Carries a node to `FromNode`, past serde's data model, which has no room for positions.
-    static HANDOVER: RefCell<Option<Node>> = const { RefCell::new(None) };
+    pub(super) static HANDOVER: RefCell<Option<Node>> = const { RefCell::new(None) };
 }
 
 /// Decodes what it can. `elsewhere` names top-level keys that the caller reads itself.

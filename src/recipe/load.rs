@@ -10,7 +10,7 @@ use std::sync::Arc;
 const MAX_FILE_SIZE: u64 = 16 << 20;
 const MAX_EXTENDS: usize = 64;
 /// The keys that every kind has.
-const COMMON_KEYS: [&str; 4] = ["kind", "name", "extends", "description"];
+pub(super) const COMMON_KEYS: [&str; 4] = ["kind", "name", "extends", "description"];
 
 struct Document {
     kind: Kind,

@@ -9,6 +9,7 @@ mod load;
 mod matrix;
 mod project;
 mod reference;
+pub mod schema;
 mod script;
 mod settings;
 mod shell;

@@ -10,6 +10,7 @@ mod gc;
 mod install;
 mod layers;
 mod scheduler;
+mod schema;
 mod scripts;
 mod steps;
 mod verify;

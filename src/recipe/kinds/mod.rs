@@ -54,6 +54,12 @@ macro_rules! kinds {
         impl Kind {
             pub const ALL: &[Kind] = &[$(Kind::$kind,)*];
 
+            pub(super) fn schema(self) -> serde_json::Value {
+                match self {
+                    $(Kind::$kind => super::schema::of::<$kind>(),)*
+                }
+            }
+
             pub fn name(self) -> &'static str {
                 match self {
                     $(Kind::$kind => $name,)*
