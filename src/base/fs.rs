@@ -93,6 +93,19 @@ pub fn lock(path: &Path, waiting_for: &str, monitor: &Monitor) -> Result<File> {
     }
 }
 
+/// Locks one byte of a file until the file is dropped, unless another opening of it holds that byte.
+pub fn try_lock_byte(file: &File, offset: libc::off_t) -> io::Result<bool> {
+    // SAFETY: `flock` is plain data, and the call only reads it.
+    let status = unsafe {
+        let lock = libc::flock { l_type: libc::F_WRLCK as _, l_start: offset, l_len: 1, ..std::mem::zeroed() };
+        libc::fcntl(std::os::fd::AsRawFd::as_raw_fd(file), libc::F_OFD_SETLK, &lock)
+    };
+    match (status == -1).then(io::Error::last_os_error) {
+        Some(error) if error.kind() != io::ErrorKind::WouldBlock => Err(error),
+        busy => Ok(busy.is_none()),
+    }
+}
+
 /// The folder for downloads and toolchains, which all of a user's projects share.
 pub fn user_cache() -> Result<PathBuf> {
     let stated = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());

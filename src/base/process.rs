@@ -126,6 +126,11 @@ pub fn adopt_orphans() {
     let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
 }
 
+/// False only if no process has outlived its parent since `adopt_orphans`. The kernel gives those to the main thread.
+pub fn may_have_orphans() -> bool {
+    !std::fs::read(format!("/proc/self/task/{}/children", std::process::id())).is_ok_and(|children| children.is_empty())
+}
+
 /// Kills every remaining descendant of this process.
 pub fn kill_orphans() {
     children(rustix::process::getpid()).into_iter().for_each(kill_tree);

@@ -8,6 +8,7 @@ mod key;
 mod outputs;
 mod product;
 mod provenance;
+mod scratch;
 mod workspace;
 
 pub use inputs::{collect, gather};
@@ -74,7 +75,10 @@ impl Builder<'_> {
         if let Some(built) = finished_meanwhile.and_then(|action| self.restore(action)) {
             return Ok(built);
         }
-        let scratch = self.workspace.scratch("")?;
+        let scratch = match executor.is_some_and(Executor::is_host) {
+            true => self.workspace.host_scratch(&self.inputs)?,
+            false => self.workspace.scratch("")?,
+        };
         let (files, action) = self.execute(scratch.path(), None, executor, monitor)?;
         let files = store.blobs.absorb(files, &monitor.cancel)?;
         monitor.cancel.check()?;

@@ -1,9 +1,10 @@
 //! A run's share of `.boardrig/`, and the locks that let several runs use one project.
 //!
-//! Every lock is an `flock`, so a killed run leaves none behind. Its scratch folder is removed by the next run.
+//! Every lock ends with its process, so a killed run leaves none behind. Its scratch folder is removed by the next run.
 
+use super::scratch::{Scratch, Spares};
 use crate::base::{Cancel, Context, Digest, Monitor, Result, fs};
-use crate::store::Store;
+use crate::store::{Inputs, Store};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -13,6 +14,7 @@ pub struct Workspace {
     pub state_dir: PathBuf,
     dir: PathBuf,
     scratches: AtomicUsize,
+    spares: Spares,
     /// On the store and the user's cache. Runs share them; `gc` takes them alone.
     _in_use: [Option<File>; 2],
     _alive: File,
@@ -23,24 +25,6 @@ pub struct Workspace {
 pub enum Activity {
     Building,
     Measuring,
-}
-
-/// A path that is removed when this is dropped.
-pub struct Temporary {
-    path: PathBuf,
-    _lock: Option<File>,
-}
-
-impl Temporary {
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-}
-
-impl Drop for Temporary {
-    fn drop(&mut self) {
-        let _ = fs::remove(&self.path);
-    }
 }
 
 impl Workspace {
@@ -63,7 +47,15 @@ impl Workspace {
         let alive = File::open(&dir).context(|| format!("cannot open {}", dir.display()))?;
         alive.try_lock().context(|| format!("run {run} is still going"))?;
         let (state_dir, scratches) = (state_dir.to_owned(), AtomicUsize::new(0));
-        Ok(Workspace { store: Store::open(&state_dir)?, state_dir, dir, scratches, _in_use: in_use, _alive: alive })
+        Ok(Workspace {
+            store: Store::open(&state_dir)?,
+            state_dir,
+            dir,
+            scratches,
+            spares: Spares::default(),
+            _in_use: in_use,
+            _alive: alive,
+        })
     }
 
     pub fn store_lock(state_dir: &Path) -> PathBuf {
@@ -80,10 +72,13 @@ impl Workspace {
     }
 
     /// A new empty folder, on the store's filesystem.
-    pub fn scratch(&self, prefix: &str) -> Result<Temporary> {
-        let path = self.unused_path(prefix);
-        fs::create_dir(&path)?;
-        Ok(Temporary { path, _lock: None })
+    pub fn scratch(&self, prefix: &str) -> Result<Scratch<'_>> {
+        Scratch::new(self.unused_path(prefix))
+    }
+
+    /// The same for a script on this machine, perhaps with its empty folders in place.
+    pub(super) fn host_scratch(&self, inputs: &Inputs) -> Result<Scratch<'_>> {
+        Scratch::reused(self.unused_path(""), &self.spares, inputs)
     }
 
     /// A path where nothing is, and that ends with the run.
@@ -91,10 +86,15 @@ impl Workspace {
         self.dir.join(format!("{prefix}{}", self.scratches.fetch_add(1, Ordering::Relaxed)))
     }
 
-    /// Waits until no other run is building this key.
-    pub(super) fn claim(&self, key: &Digest, monitor: &Monitor) -> Result<Temporary> {
-        let path = self.state_dir.join("locks").join(key.to_string());
-        Ok(Temporary { _lock: Some(fs::lock(&path, "another run that is building it", monitor)?), path })
+    /// Waits until no other run is building this key. The claim is a lock on the byte of one file that the key picks.
+    pub(super) fn claim(&self, key: &Digest, monitor: &Monitor) -> Result<File> {
+        let file = fs::open_lock_file(&self.state_dir.join("locks/builds"))?;
+        let byte = libc::off_t::from_str_radix(&key.to_string()[..size_of::<libc::off_t>() * 2 - 1], 16).unwrap_or(0);
+        while !fs::try_lock_byte(&file, byte).context(|| "cannot lock the project")? {
+            monitor.status("waiting for another run that is building it");
+            monitor.cancel.sleep(Cancel::POLL)?;
+        }
+        Ok(file)
     }
 
     /// Joins those who build, or those who measure, unless the other side is at work. Dropping the file leaves.

@@ -115,7 +115,11 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
         wait: args.wait,
         ..args.building.options(Mode::Run)
     };
-    conclude(context, &project, &plan, &options)
+    let exit = conclude(context, &project, &plan, &options);
+    // The process is about to end, and freeing a large plan piece by piece would only delay that.
+    std::mem::forget(plan);
+    std::mem::forget(project);
+    exit
 }
 
 pub fn verify(args: VerifyArgs, context: &Context) -> Result<u8> {

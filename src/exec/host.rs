@@ -18,6 +18,10 @@ pub struct HostExecutor {
 }
 
 impl Executor for HostExecutor {
+    fn is_host(&self) -> bool {
+        true
+    }
+
     fn run(&self, job: &Job, monitor: &Monitor) -> Result<()> {
         let root = job.dir.to_str().ok_or_else(|| Error::failed("the project's path is not UTF-8"))?;
         let rendered = job.render(root)?;

@@ -14,7 +14,7 @@ pub struct Job<'a> {
     pub inputs: &'a Inputs,
     /// Variables for the script alone: they must not show in a command line or in an engine's records.
     pub secrets: BTreeMap<String, String>,
-    /// An empty folder on this machine, which the caller clears afterwards.
+    /// A folder on this machine without files, which the caller clears afterwards.
     pub dir: &'a Path,
     pub timeout: Option<Duration>,
     pub limits: Limits,

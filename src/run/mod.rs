@@ -31,7 +31,7 @@ use crate::recipe::Project;
 use crate::results::{Measurement, Status};
 use crate::store::shared::Shared;
 use queue::Queue;
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -155,17 +155,12 @@ pub fn run(
         }
         let mut left = wanted.len();
         while left > 0 {
-            let message = if cells.is_waiting() {
-                inbox.recv_timeout(cells::GATHER)
-            } else {
-                inbox.recv().map_err(RecvTimeoutError::from)
-            };
-            let event = match message {
-                Ok(Message::Event(event)) => Some(event),
-                Ok(Message::Ready(task, ready)) => cells.ready(task, *ready, &record),
-                Ok(Message::Measured(task, measurement)) => cells.measured(task, *measurement),
-                Ok(Message::Built) => cells.builds_ended(),
-                Err(_) => None,
+            let event = match receive(&inbox, cells.is_waiting().then_some(cells::GATHER)) {
+                Some(Message::Event(event)) => Some(event),
+                Some(Message::Ready(task, ready)) => cells.ready(task, *ready, &record),
+                Some(Message::Measured(task, measurement)) => cells.measured(task, *measurement),
+                Some(Message::Built) => cells.builds_ended(),
+                None => None,
             };
             cells.submit_due();
             let Some(mut event) = event else { continue };
@@ -207,6 +202,14 @@ pub fn run(
         }
     });
     Ok(summary)
+}
+
+/// A short nap first lets messages gather, so that workers need not wake this thread for every cache hit.
+fn receive(inbox: &Receiver<Message>, limit: Option<Duration>) -> Option<Message> {
+    inbox.try_recv().ok().or_else(|| {
+        std::thread::sleep(Duration::from_micros(500));
+        inbox.recv_timeout(limit.unwrap_or(Duration::MAX)).ok()
+    })
 }
 
 /// The tasks that a mode runs.

@@ -40,6 +40,8 @@ struct State {
     blocker: Vec<Option<TaskIndex>>,
     free: Cost,
     unfinished: usize,
+    /// Workers that wait for a change.
+    idle: usize,
 }
 
 pub struct Ticket {
@@ -91,6 +93,7 @@ impl Queue {
             blocker: vec![None; tasks.len()],
             free: Cost { cpus: jobs, memory },
             unfinished: wanted.len(),
+            idle: 0,
         };
         let on_boards =
             wanted.iter().filter(|task| matches!(tasks[**task].work, Work::Build(_)) && cost[**task].cpus == 0).count();
@@ -128,7 +131,9 @@ impl Queue {
                     is_needed: !self.dependents[task].is_empty(),
                 });
             }
+            state.idle += 1;
             state = self.changed.wait(state).unwrap_or_else(PoisonError::into_inner);
+            state.idle -= 1;
         }
         None
     }
@@ -149,6 +154,8 @@ impl Queue {
         if state.unfinished == 0 {
             let _ = self.messages.send(Message::Built);
         }
-        self.changed.notify_all();
+        if state.idle > 0 {
+            self.changed.notify_all();
+        }
     }
 }

@@ -111,3 +111,34 @@ fn a_secret_reaches_the_script_and_nothing_else() {
     rig.set_env("TOKEN", "another");
     assert_eq!(rig.json(&["run", "s"], 0).status("step/s"), "cached");
 }
+
+#[test]
+fn a_script_finds_nothing_of_the_one_before() {
+    let clean =
+        "test -z \"$(find . ~ {{ out }} -mindepth 1)\"; test \"$(ls ../in)\" = $INPUT; test $(stat -c %a .) = 755";
+    let litter = [
+        "mkdir -p a/b ~/.c; touch x ../y ../in/z {{ out }}/extra",
+        "chmod 700 .",
+        "cd ..; rm -r work; ln -s @TMP@ work",
+        "true",
+    ];
+    let recipes = litter.iter().enumerate().map(|(n, litter)| {
+        let keys = format!(
+            "inputs: {{i{n}: {}}}\nenv: {{INPUT: i{n}}}",
+            if n == 0 { "./main.yaml".to_owned() } else { format!("s{}", n - 1) }
+        );
+        step(&format!("s{n}"), &keys, &format!("{clean}; touch {{{{ out }}}}/o; {litter}"))
+    });
+    let rig = Rig::new(&recipes.collect::<String>());
+    rig.json(&["run", "--jobs", "1"], 0);
+    assert!(rig.path("boardrig.yaml").exists());
+}
+
+#[test]
+fn a_daemon_cannot_write_into_a_later_step() {
+    let daemon = "cd {{ out }}; touch o; setsid sh -c 'touch @TMP@/up; until [ -e @TMP@/go ]; do sleep 0.02; done; touch stray @TMP@/done' 2>/dev/null &\n\
+                  until [ -e @TMP@/up ]; do sleep 0.02; done";
+    let later =
+        "touch @TMP@/go; until [ -e @TMP@/done ]; do sleep 0.02; done; test ! -e {{ out }}/stray; touch {{ out }}/o";
+    Rig::new(&(step("first", "", daemon) + &step("later", "inputs: {f: first}\ntimeout: 2m", later))).json(&["run"], 0);
+}
