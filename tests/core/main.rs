@@ -6,6 +6,7 @@ mod support;
 mod cache;
 mod check;
 mod commands;
+mod docs;
 mod gc;
 mod install;
 mod layers;
