@@ -3,8 +3,8 @@
 
 Usage: benches/ssh.py [--small]
 
-boardrig's time is a whole run that has to send the input, less a whole run with a tiny one; scp's likewise. So logins and
-the rest of a run count for neither. boardrig also hashes the input on both sides, which scp does not.
+boardrig's time is a whole run that has to send the input, with its login, lease and report. It also hashes the input on
+both sides, which scp does not. The one-byte case shows what each tool costs apart from the transfer.
 """
 
 import os
@@ -16,7 +16,7 @@ from pathlib import Path
 from common import goal, timed
 from farm import SMALL, Lab, lab
 
-ROUNDS = 1 if SMALL else 5
+ROUNDS = 1 if SMALL else 3
 
 
 def times(server: Lab, name: str, files: int, size: int) -> tuple[float, float, float]:
@@ -56,10 +56,10 @@ def main() -> bool:
     holds = True
     cases = {"one file": (1, 8 << 20 if SMALL else 512 << 20), "small files": (100 if SMALL else 5000, 20_000)}
     with lab() as server:
-        idle = times(server, "idle", 1, 1)
+        ours, scp, _ = times(server, "idle", 1, 1)
+        print(f"     one byte: {ours:.2f} s, scp {scp:.2f} s")
         for name, (files, size) in cases.items():
-            found = times(server, name.replace(" ", "-"), files, size)
-            ours, scp, checked = (full - empty for full, empty in zip(found, idle, strict=True))
+            ours, scp, checked = times(server, name.replace(" ", "-"), files, size)
             detail = f"{files} x {size} bytes: {ours:.2f} s, scp {scp:.2f} s, scp and sha256sum {checked:.2f} s"
             holds &= goal(f"{name} against scp", ours / scp, 1.1, "x", detail)
     return holds

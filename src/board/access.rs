@@ -1,6 +1,7 @@
 //! From a board's recipe to its drivers. A new kind of board is added here.
 
 use super::card::Emulator;
+use super::labgrid::Hold;
 use super::local::Local;
 use super::power::{ByCommand, Power};
 use super::ssh::{self, HostKeys};
@@ -24,6 +25,8 @@ pub struct Access {
     pub name: String,
     pub board: Arc<Board>,
     pub host_keys: HostKeys,
+    /// Its labgrid place, while that is held or waited for.
+    pub(super) hold: Arc<Mutex<Option<Hold>>>,
     pub(super) state_dir: PathBuf,
     pub(super) emulator: Arc<Mutex<Emulator>>,
 }
@@ -40,6 +43,7 @@ impl Access {
             name: name.to_owned(),
             board,
             host_keys: HostKeys::of(name, state_dir),
+            hold: Arc::default(),
             state_dir: state_dir.to_owned(),
             emulator: Arc::default(),
         }
@@ -50,7 +54,10 @@ impl Access {
         if let Some(qemu) = &self.board.qemu {
             return format!("QEMU {}", qemu.machine);
         }
-        let Some(ssh) = &self.board.ssh else { return "local".to_owned() };
+        let Some(ssh) = &self.board.ssh else {
+            let labgrid = self.board.labgrid.as_ref();
+            return labgrid.map_or("local".to_owned(), |stated| format!("labgrid {}", self.filters(stated).join(" ")));
+        };
         let user = ssh.user.as_ref().map(|user| format!("{user}@")).unwrap_or_default();
         format!("{user}{}{}", ssh.host, ssh.port.map(|port| format!(":{port}")).unwrap_or_default())
     }
@@ -78,9 +85,10 @@ impl Access {
         if let Some(qemu) = &self.board.qemu {
             return Ok(Box::new(self.emulate(qemu, monitor)?));
         }
-        match &self.board.ssh {
-            Some(server) => ssh::shell(server, &self.host_keys, monitor),
-            None => Ok(Box::new(Local::default())),
+        match (&self.board.ssh, &self.board.labgrid) {
+            (Some(server), _) => ssh::shell(server, &self.host_keys, monitor),
+            (None, Some(stated)) => self.place_shell(stated, monitor),
+            (None, None) => Ok(Box::new(Local::default())),
         }
     }
 
@@ -110,14 +118,15 @@ impl Access {
     }
 
     fn power(&self) -> Option<Box<dyn Power>> {
-        let power = self.board.power.as_ref()?;
+        let Some(power) = &self.board.power else { return self.place_power() };
         match (&power.command, &power.http) {
-            (Some(commands), _) => Some(Box::new(ByCommand { board: self.name.clone(), commands: commands.clone() })),
+            (Some(commands), _) => Some(Box::new(ByCommand { board: self.clone(), commands: commands.clone() })),
             (None, requests) => Some(Box::new(requests.clone()?)),
         }
     }
 
     pub fn switch_power(&self, on: bool, monitor: &Monitor) -> Result<()> {
+        self.occupy(Some(Duration::ZERO), monitor)?;
         let power = self.power().ok_or_else(|| {
             Error::usage(format!("board {} has no power switch", self.name)).help("give it `power:` in its recipe")
         })?;

@@ -81,6 +81,7 @@ impl Access {
     /// Writes the card, and waits until the board is up and, if `expected` is given, reports that image.
     pub fn flash(&self, source: &Source, expected: Option<&Identity>, monitor: &Monitor) -> Result<()> {
         let flasher = self.flasher()?;
+        self.occupy(Some(Duration::ZERO), monitor)?;
         // The board's lease is on the card that is being replaced, so this machine keeps its own runs apart.
         let lock = fs::user_cache()?.join("flashing").join(file_name(self.name.clone()));
         let _turn = fs::lock(&lock, &format!("another run that is flashing {}", self.name), monitor)?;
@@ -129,7 +130,7 @@ impl Access {
 
     fn command(&self, key: &str, script: &Option<Text>, monitor: &Monitor) -> Result<()> {
         let Some(script) = script else { return Ok(()) };
-        let ran = process::capture(lab_command(script, &self.name), Some(SWITCHING), monitor);
+        let ran = process::capture(lab_command(script, self), Some(SWITCHING), monitor);
         ran.map(drop).map_err(|error| blame_lab(error).during(format!("`{key}`")).at(&script.span))
     }
 
@@ -153,7 +154,7 @@ impl Access {
     fn write_by_command(&self, script: &Text, source: &Source, monitor: &Monitor) -> Result<()> {
         // Stored files have no extensions, and tools go by them.
         let (dir, linking) = (tempfile::tempdir().context(|| "cannot make a folder")?, || "cannot link to the image");
-        let mut command = lab_command(script, &self.name);
+        let mut command = lab_command(script, self);
         let name = source
             .path
             .file_name()

@@ -180,13 +180,17 @@ fn named(holder: &str) -> String {
     if holder.trim().is_empty() { "another run".to_owned() } else { holder }
 }
 
-fn host_name() -> String {
+pub(super) fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
-fn holder(run: &str) -> String {
+pub(super) fn user_name() -> String {
     let user = ["USER", "LOGNAME"].iter().find_map(|name| std::env::var(name).ok());
-    let user = user.unwrap_or_else(|| format!("uid{}", rustix::process::getuid().as_raw()));
+    user.unwrap_or_else(|| format!("uid{}", rustix::process::getuid().as_raw()))
+}
+
+fn holder(run: &str) -> String {
+    let user = user_name();
     let since = jiff::Timestamp::now().strftime("%Y-%m-%d %H:%M:%S UTC");
     format!("{user}@{} (run {run}, pid {}, since {since})", host_name(), std::process::id()).replace('\n', " ")
 }

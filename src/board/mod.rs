@@ -6,6 +6,7 @@
 mod access;
 mod card;
 mod console;
+mod labgrid;
 mod lease;
 mod local;
 mod power;

@@ -1,5 +1,6 @@
 //! A board's power switch: commands on this machine, or HTTP requests.
 
+use super::Access;
 use super::shell::interruptible;
 use crate::base::{Class, Context, Error, Monitor, Result, process};
 use crate::recipe::{PowerCommands, PowerRequests, ShortOr, Text};
@@ -14,9 +15,10 @@ pub trait Power: Send + Sync {
 
 /// A user's command for the lab's equipment. It runs beside its recipe with the caller's environment, since such tools
 /// need their own settings and credentials.
-pub(super) fn lab_command(script: &Text, board: &str) -> std::process::Command {
+pub(super) fn lab_command(script: &Text, board: &Access) -> std::process::Command {
     let mut command = std::process::Command::new("/bin/sh");
-    command.args(["-euc", "--", script]).env("BOARD", board);
+    command.args(["-euc", "--", script]).env("BOARD", &board.name);
+    board.lend_place(&mut command);
     if !script.span.file.catalog {
         command.current_dir(&script.span.file.dir);
     }
@@ -29,7 +31,7 @@ pub(super) fn blame_lab(error: Error) -> Error {
 }
 
 pub(super) struct ByCommand {
-    pub board: String,
+    pub board: Access,
     pub commands: PowerCommands,
 }
 

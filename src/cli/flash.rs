@@ -88,6 +88,8 @@ fn flash_board(
 ) -> Result<u8> {
     confirm(&format!("the card of board {}", board.name), args, context)?;
     let monitor = progress(context);
+    super::boards::single(board, &monitor)?;
+    board.occupy(Some(args.wait.map_or(Duration::ZERO, |wait| wait.0)), &monitor)?;
     // A board that does not answer has no holder, and may be just the one that needs a new image.
     if let Ok(mut session) = board.connect(&monitor) {
         session.lease("flash", Some(args.wait.map_or(Duration::ZERO, |wait| wait.0)), &monitor)?;

@@ -7,8 +7,10 @@ use super::roster::Roster;
 use super::step::Step;
 use super::{Cell, Device, Fitting};
 use crate::base::{Cancel, Monitor, Result, locked};
+use crate::board::Access;
 use crate::exec::{Executor, Job};
 use crate::results::{Measurement, Status};
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::thread::JoinHandle;
@@ -32,11 +34,19 @@ pub struct Farm {
     roster: Arc<Roster>,
     keepers: Arc<Mutex<Vec<JoinHandle<()>>>>,
     durations: OnceLock<Arc<Mutex<Durations>>>,
+    /// The places of each labgrid board, as they were when it was first needed.
+    places: Arc<Mutex<HashMap<String, Vec<Arc<Device>>>>>,
 }
 
 impl Farm {
     pub fn new(options: Options) -> Farm {
-        Farm { options: Arc::new(options), roster: Arc::default(), keepers: Arc::default(), durations: OnceLock::new() }
+        Farm {
+            options: Arc::new(options),
+            roster: Arc::default(),
+            keepers: Arc::default(),
+            durations: OnceLock::new(),
+            places: Arc::default(),
+        }
     }
 
     /// Returns at once.
@@ -62,11 +72,26 @@ impl Farm {
         self.queue(cells.into_iter().map(request).collect());
     }
 
-    fn queue(&self, requests: Vec<(Request, Vec<Arc<Device>>, Option<String>)>) {
+    fn queue(&self, mut requests: Vec<(Request, Vec<Arc<Device>>, Option<String>)>) {
+        for (request, boards, _) in &mut requests {
+            *boards = boards.iter().flat_map(|device| self.physical(device, &request.monitor)).collect();
+        }
         for (seat, device) in self.roster.submit(requests) {
             let keeper = Keeper::new(self.roster.clone(), seat, device, self.options.clone());
             locked(&self.keepers).push(std::thread::spawn(|| keeper.run()));
         }
+    }
+
+    /// A labgrid board's places. If they cannot be listed it stands for itself, and its keeper reports why.
+    fn physical(&self, device: &Arc<Device>, monitor: &Monitor) -> Vec<Arc<Device>> {
+        if device.board.labgrid.is_none() {
+            return vec![device.clone()];
+        }
+        let list = || match Access::new(&device.name, device.board.clone(), &self.options.state_dir).members(monitor) {
+            Ok(names) => names.iter().filter_map(|name| device.narrowed_to(name)).collect(),
+            Err(_) => vec![device.clone()],
+        };
+        locked(&self.places).entry(device.name.clone()).or_insert_with(list).clone()
     }
 
     /// Runs each job on any one of these boards.

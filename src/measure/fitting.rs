@@ -36,7 +36,7 @@ impl Fitting {
 
     /// Loads the modules until the lease ends, and waits for the devices that they and the image's own should bring.
     pub(super) fn apply(&self, station: &mut Station, monitor: &Monitor) -> Result<()> {
-        let name = station.device.name.clone();
+        let name = station.device.recipe_name().to_owned();
         let mut devices = self.images.get(&name).map(|image| image.devices.clone()).unwrap_or_default();
         let sets = self
             .modules

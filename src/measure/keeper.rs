@@ -48,8 +48,8 @@ pub struct Keeper {
 /// What came of one try to get the board.
 enum Entry {
     In(Box<Station>),
-    /// With the session on which to ask again, and who holds it.
-    Held(Box<Session>, String),
+    /// With the session on which to ask again, unless it is held in labgrid, and who holds it.
+    Held(Option<Box<Session>>, String),
     Silent(Error),
 }
 
@@ -84,6 +84,9 @@ impl Keeper {
     fn serve(&mut self) -> Result<()> {
         let (mut station, mut monitor): (Option<Box<Station>>, _) = (None, Monitor::default());
         loop {
+            if station.is_none() {
+                self.access.vacate();
+            }
             let request = match self.roster.next(self.seat, station.is_some().then_some(LINGER)) {
                 Next::Work(request) => request,
                 idle => {
@@ -143,14 +146,14 @@ impl Keeper {
 
     /// Ends a lease that has another image or other modules than this work needs.
     fn make_way(&mut self, request: &Request, station: &mut Option<Box<Station>>) {
-        let wanted = request.fitting().on(&self.device.name);
+        let wanted = request.fitting().on(self.device.recipe_name());
         if let Some(Err(_)) = station
             .take_if(|station| station.fitted.as_ref().is_some_and(|fitted| *fitted != wanted))
             .map(|station| self.close(*station))
         {
             self.was_lost = true;
         }
-        self.image = request.fitting().images.get(&self.device.name).cloned();
+        self.image = request.fitting().images.get(self.device.recipe_name()).cloned();
         self.image.iter().for_each(|image| self.access.insert(image.clone()));
     }
 
@@ -246,6 +249,9 @@ impl Keeper {
 
     /// Connects, unless there is a session, and tries once for the lease. An error is one that waiting would not mend.
     fn enter(&mut self, session: Option<Box<Session>>, monitor: &Monitor) -> Result<Entry> {
+        if let Some(holder) = self.access.try_occupy(monitor)? {
+            return Ok(Entry::Held(None, holder));
+        }
         if self.console.is_none() && !self.has_answered {
             let log = self
                 .options
@@ -277,7 +283,7 @@ impl Keeper {
                 }
                 Ok(Entry::In(Box::new(Station::new(session, self.device.clone(), monitor))))
             }
-            Ok(Some(holder)) => Ok(Entry::Held(Box::new(session), holder)),
+            Ok(Some(holder)) => Ok(Entry::Held(Some(Box::new(session)), holder)),
             Err(error) => session.lost().map(Entry::Silent).ok_or(error),
         }
     }
@@ -298,16 +304,22 @@ impl Keeper {
             };
             entry = match next.inspect_err(|error| self.report_out(error, monitor))? {
                 Some(entry) => entry,
-                None => match self.roster.await_wanted(self.seat) {
-                    Some(monitor) => self.enter(None, &monitor)?,
-                    None => return Ok(None),
-                },
+                None => {
+                    self.access.vacate();
+                    let Some(monitor) = self.roster.await_wanted(self.seat) else { return Ok(None) };
+                    self.enter(None, &monitor)?
+                }
             };
         }
     }
 
     /// Waits for another run's lease to end. `None` if the board is not needed any more, or `--wait` is over.
-    fn queue_up(&mut self, mut session: Box<Session>, mut holder: String, monitor: &Monitor) -> Result<Option<Entry>> {
+    fn queue_up(
+        &mut self,
+        mut session: Option<Box<Session>>,
+        mut holder: String,
+        monitor: &Monitor,
+    ) -> Result<Option<Entry>> {
         let (start, name) = (Instant::now(), self.device.name.clone());
         let mut named = None;
         loop {
@@ -331,7 +343,7 @@ impl Keeper {
                 named = Some(holder);
             }
             self.options.cancel.sleep(left.min(Duration::from_millis(fastrand::u64(300..700))))?;
-            match self.enter(Some(session), &waiter)? {
+            match self.enter(session, &waiter)? {
                 Entry::Held(again, by) => (session, holder) = (again, by),
                 other => return Ok(Some(other)),
             }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 /// One physical board, with everything that its recipes say of it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Device {
     pub name: String,
     pub board: Arc<Board>,
@@ -56,6 +56,17 @@ impl Device {
     /// The image that it runs unless a benchmark names another.
     pub fn image(&self) -> Option<&Text> {
         self.board.qemu.as_ref().and_then(|qemu| qemu.image.as_ref()).or(self.board_type.image.as_ref())
+    }
+
+    /// Without the `@PLACE` of one of a labgrid board's places.
+    pub fn recipe_name(&self) -> &str {
+        self.name.split('@').next().unwrap_or(&self.name)
+    }
+
+    /// The physical board of that name, if it is this one or one of its places.
+    pub fn narrowed_to(&self, name: &str) -> Option<Arc<Device>> {
+        let is_ours = name.split('@').next() == Some(self.recipe_name());
+        is_ours.then(|| Arc::new(Device { name: name.to_owned(), ..self.clone() }))
     }
 
     /// Whether it runs on the machine that builds.

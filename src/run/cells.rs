@@ -146,8 +146,8 @@ impl<'a> Cells<'a> {
     pub fn again(&mut self, task: TaskIndex, first: &Outcome) {
         let (mut cell, known) = self.spares.remove(&task).expect("a suspect has a baseline, and so a spare");
         let board = first.measurement.as_ref().and_then(|first| first.board.as_ref());
-        if cell.boards.iter().any(|device| Some(&device.name) == board) {
-            cell.boards.retain(|device| Some(&device.name) == board);
+        if let Some(same) = cell.boards.iter().find_map(|device| device.narrowed_to(board?)) {
+            cell.boards = vec![same];
         }
         if let Some((_, folder)) = &mut cell.infer {
             *folder = self.session.workspace.unused_path("inferred-");

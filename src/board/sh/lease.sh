@@ -79,12 +79,14 @@ finish() {
     kill -KILL "$watchdog" 2>/dev/null
     rm -f "$ours.held"
     stop_tagged "$token-w" 0 2>/dev/null
+    survivors=$?
     undo=$workdir/boardrig-undo.sh
     if [ -f "$undo" ]; then
         { sh "$undo" && rm -f "$undo"; } </dev/null >/dev/null 2>&1
     fi
     clear_scratch
-    withdraw
+    # A claim that stays behind makes the next holder try again, and refuse the board if that fails too.
+    [ "$survivors" != 0 ] || withdraw
     echo ended
     exit
 }

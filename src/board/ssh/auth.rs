@@ -45,7 +45,7 @@ pub fn log_in(session: &Session, hop: &Hop, monitor: &Monitor) -> Result<()> {
             }
         }
     }
-    if let Some(password) = &password {
+    if let Some(password) = password.as_ref().or(hop.stated.known_password.as_ref()) {
         attempts.password(password, &methods);
     }
     match attempts.broken {

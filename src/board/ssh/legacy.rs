@@ -166,7 +166,7 @@ pub(super) fn log_in(
     write_private(&at("askpass"), ASKPASS, 0o700)?;
     master.env("SSH_ASKPASS", at("askpass")).env("SSH_ASKPASS_REQUIRE", "force");
     master.env("PASSPHRASE", reveal(&hop.stated.passphrase)?.unwrap_or_default());
-    match reveal(&hop.stated.password)? {
+    match reveal(&hop.stated.password)?.or(hop.stated.known_password.clone()) {
         Some(password) => master.env("PASSWORD", password),
         None => master.arg("-oPreferredAuthentications=publickey"),
     };

@@ -15,7 +15,7 @@ pub struct Args {
 
 /// A word, and what goes with it.
 fn status(access: &Access, monitor: &Monitor) -> (&'static str, Option<String>) {
-    match access.connect(monitor).and_then(|session| session.holder(monitor)) {
+    match access.place_holder(monitor).unwrap_or_else(|| access.connect(monitor)?.holder(monitor)) {
         Ok(None) => ("free", None),
         Ok(Some(holder)) => ("held", Some(holder)),
         Err(error) => ("unreachable", Some(error.message)),

@@ -96,7 +96,22 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
 }
 
 pub(super) fn find(project: &Project, name: &str) -> Result<Access> {
-    access(project, project.find(name.strip_prefix("board/").unwrap_or(name), &[Kind::Board], None)?)
+    let name = name.strip_prefix("board/").unwrap_or(name);
+    // `BOARD@PLACE` is one of a labgrid board's places.
+    let pool = name.split_once('@').and_then(|(pool, _)| access(project, project.get(Kind::Board, pool)?).ok());
+    match pool.filter(|pool| pool.board.labgrid.is_some()) {
+        Some(pool) => Ok(Access::new(name, pool.board, &project.state_dir())),
+        None => access(project, project.find(name, &[Kind::Board], None)?),
+    }
+}
+
+/// Refuses a labgrid board that stands for several places.
+pub(super) fn single(access: &Access, monitor: &Monitor) -> Result<()> {
+    match &access.members(monitor)?[..] {
+        [_] => Ok(()),
+        several => Err(Error::usage(format!("board {} stands for several places", access.name))
+            .help(format!("name one of: {}", text::list(several)))),
+    }
 }
 
 fn access(project: &Project, recipe: &Recipe) -> Result<Access> {
@@ -136,19 +151,26 @@ fn each(boards: Vec<Access>, field: &str, context: &Context, act: impl Fn(Access
 }
 
 fn trust(mut access: Access, monitor: &Monitor) -> Result<Done> {
-    if access.board.ssh.is_none() {
+    let ssh = access.board.ssh.clone().or_else(|| Some(access.board.labgrid.as_ref()?.ssh.clone().unwrap_or_default()));
+    single(&access, monitor)?;
+    if ssh.is_none() {
         return Err(Error::usage(format!("board {} is not reached by SSH, so it has no host key", access.name)));
     }
     access.host_keys.renew = true;
     access.connect(monitor)?;
-    let stated = access.board.ssh.as_ref().is_some_and(|ssh| ssh.host_key.is_some());
+    let stated = ssh.is_some_and(|ssh| ssh.host_key.is_some());
     Ok(match access.host_keys.remembered().filter(|_| !stated) {
         Some(key) => (Some(key.clone()), format!("trusting {key}")),
-        None => (None, "its `host_key` accepts the key that it has".to_owned()),
+        None => (None, "the key that it has is accepted".to_owned()),
     })
 }
 
 fn release(access: Access, monitor: &Monitor) -> Result<Done> {
+    if let Some(swept) = access.sweep_places(monitor).transpose()? {
+        let sentence =
+            format!("gave back to labgrid what {} left; others' places stay theirs", text::count(swept, "crashed run"));
+        return Ok(((swept > 0).then(|| text::count(swept, "crashed run")), sentence));
+    }
     let mut session = access.connect(monitor)?;
     let holder = session.evict(monitor)?;
     // After a power cut nobody was there to clean up. If a waiting run is quicker to take the board, it does this itself.
@@ -162,6 +184,7 @@ fn release(access: Access, monitor: &Monitor) -> Result<Done> {
 }
 
 fn power(access: &Access, action: &str, force: bool, monitor: &Monitor) -> Result<()> {
+    single(access, monitor)?;
     // A board that does not answer has no holder, and is just the one that needs its switch.
     if access.has_power() && action != "on" && !force {
         let holder = access.connect(monitor).and_then(|session| session.holder(monitor));
@@ -176,6 +199,7 @@ fn power(access: &Access, action: &str, force: bool, monitor: &Monitor) -> Resul
 }
 
 fn shell(access: &Access, args: &ShellArgs, context: &Context, monitor: &Monitor) -> Result<u8> {
+    access.occupy(args.wait.map(|wait| wait.0).or(args.no_lease.then_some(std::time::Duration::ZERO)), monitor)?;
     let mut session = access.connect(monitor)?;
     if !args.no_lease {
         session.lease("boards shell", args.wait.map(|wait| wait.0), monitor)?;

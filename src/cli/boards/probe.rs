@@ -105,7 +105,10 @@ fn known(target: Option<&str>, project: &Project, context: &Context) -> Result<u
     };
     let monitor = context.monitor();
     let results = super::side_by_side(&boards, |access| {
-        let device = Device::resolve(project, project.find(&access.name, &[Kind::Board], None)?)?;
+        let device = Device::resolve(
+            project,
+            project.find(access.name.split('@').next().unwrap_or_default(), &[Kind::Board], None)?,
+        )?;
         let found = examine(access, &device, &[], &monitor)?;
         let misfit = measure::check_platform(&device, &found.facts).err();
         Ok((found, misfit))

@@ -1,6 +1,6 @@
 //! `kind: board` and `kind: board-type`.
 
-use super::{Flasher, ParserChoice, Qemu, exactly_one};
+use super::{Flasher, Labgrid, ParserChoice, Qemu, exactly_one};
 use crate::base::{Error, text};
 use crate::recipe::units::{Duration, Percent, Size};
 use crate::recipe::{At, Node, Secret, ShortOr, Text};
@@ -115,6 +115,7 @@ pub struct Board {
     pub ssh: Option<Ssh>,
     pub qemu: Option<At<Qemu>>,
     pub flash: Option<At<Flasher>>,
+    pub labgrid: Option<At<Labgrid>>,
     /// Runs everything on the board as root.
     pub sudo: Option<ShortOr<bool, Sudo>>,
     /// A folder on the board for the lease, the inputs and scratch files.
@@ -135,12 +136,16 @@ pub struct Local {}
 #[serde(deny_unknown_fields)]
 pub struct Ssh {
     /// An address, or a name in `~/.ssh/config`.
+    #[serde(default)]
     pub host: String,
     pub port: Option<NonZeroU16>,
     pub user: Option<String>,
     pub key: Option<Secret>,
     pub passphrase: Option<Secret>,
     pub password: Option<Secret>,
+    /// One that labgrid gave, which is tried after the keys.
+    #[serde(skip)]
+    pub known_password: Option<String>,
     pub host_key: Option<HostKey>,
     /// `[USER@]HOST[:PORT]`, or a map like this one.
     pub jump: Option<ShortOr<String, Box<Ssh>>>,
@@ -153,7 +158,13 @@ pub struct Ssh {
 
 impl Ssh {
     fn check(&self) -> Result<(), String> {
-        Ssh::split_address(&self.host)?;
+        if self.host.is_empty() {
+            return Err("`ssh` needs a `host`".to_owned());
+        }
+        Ssh::split_address(&self.host).and_then(|_| self.check_jump())
+    }
+
+    pub(super) fn check_jump(&self) -> Result<(), String> {
         match &self.jump {
             Some(ShortOr::Long(jump)) if jump.legacy => Err("a jump host cannot be `legacy`".to_owned()),
             Some(ShortOr::Long(jump)) => jump.check(),
@@ -294,7 +305,12 @@ impl Board {
     pub(super) fn check(&self, name: &Text, errors: &mut Vec<Error>) {
         exactly_one(
             name,
-            &[("local", self.local.is_some()), ("ssh", self.ssh.is_some()), ("qemu", self.qemu.is_some())],
+            &[
+                ("local", self.local.is_some()),
+                ("ssh", self.ssh.is_some()),
+                ("qemu", self.qemu.is_some()),
+                ("labgrid", self.labgrid.is_some()),
+            ],
             errors,
         );
         if let Some(qemu) = &self.qemu {
@@ -304,6 +320,7 @@ impl Board {
             }
         }
         self.flash.iter().for_each(|flasher| Flasher::check(flasher, errors));
+        self.labgrid.iter().for_each(|labgrid| Labgrid::check(labgrid, errors));
         errors.extend(self.ssh.iter().filter_map(|ssh| ssh.check().err()).map(|message| name.error(message)));
         let part = |key: &str, span: &crate::base::Span| Text { value: key.to_owned(), span: span.clone() };
         if let Some(power) = &self.power {
