@@ -49,9 +49,11 @@ fn footprint_in(name: &str) -> Option<u64> {
     size.parse().ok().filter(|_| digest.len() == 32 && digest.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
-/// Long enough for a slow card or link. A dead one is noticed sooner, by the lease.
-fn deadline(bytes: u64) -> Duration {
-    Duration::from_secs(120 + bytes / 20_000)
+/// A script that goes through this many bytes. Its deadline allows for a slow card or link; a dead one is noticed sooner,
+/// by the lease.
+fn handling(bytes: u64, script: &str) -> Command {
+    let hasher = if bytes >= LARGE { "prefer_openssl" } else { "" };
+    Command::new(format!("{INPUTS}\n{hasher}\n{script}"), Duration::from_secs(120 + bytes / 20_000))
 }
 
 /// The digests in the output of `sha256sum`, sorted. Its versions write odd file names differently, so those are left out.
@@ -77,7 +79,7 @@ impl Session {
         let checked = known.0.contains_key(&name);
         let check = if checked { String::new() } else { format!("hashes {name};") };
         let script = format!("if is_untouched {name}; then {check} mark_used {name}; echo there; fi");
-        let answer = self.ask_with(&self.in_cache(&script, files.size()), None, monitor)?;
+        let answer = self.ask_with(&self.in_cache(&script, if checked { 0 } else { files.size() }), None, monitor)?;
         if !answer.ends_with("there\n") || !checked && digests(&answer) != expected(files.0.values()) {
             self.make_room(&name, footprint(files), &known, monitor)?;
             self.upload(&name, files, monitor).map_err(|error| {
@@ -98,7 +100,7 @@ impl Session {
 
     fn in_cache(&self, script: &str, bytes: u64) -> Command {
         let cache = shell_word(&self.cache());
-        Command::new(format!("{INPUTS}\n[ -d {cache} ] || mkdir {cache}\ncd {cache}\n{script}"), deadline(bytes))
+        handling(bytes, &format!("[ -d {cache} ] || mkdir {cache}\ncd {cache}\n{script}"))
     }
 
     /// Drops the entries that were used longest ago until the new one fits, both the bound and the disk.
@@ -182,7 +184,7 @@ impl Session {
         let size = self.ask(&format!("{enter}; du -sk ."), monitor)?;
         let size =
             size.split_whitespace().next().and_then(|kib| kib.parse::<u64>().ok()).unwrap_or(0).saturating_mul(1024);
-        let command = |script: &str| Command::new(format!("{INPUTS}\n{enter}\n{script}"), deadline(size));
+        let command = |script: &str| handling(size, &format!("{enter}\n{script}"));
         let stated = digests(&self.ask_with(&command("hashes ."), None, monitor)?);
         let storing = || format!("cannot store the files of {} in {}", self.name(), local.display());
         fs::create_dir(local)?;

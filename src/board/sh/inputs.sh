@@ -2,6 +2,13 @@
 # The cache of inputs, which is the current folder. An entry is a folder NAME, made as NAME.part and renamed when its
 # content has been checked, and a file NAME.list with its listing. The file `used` orders the entries by last use.
 
+hasher=sha256sum
+
+# OpenSSL uses the CPU's SHA instructions, and is several times faster, but slower to start.
+prefer_openssl() {
+    ! openssl dgst -sha256 -r </dev/null >/dev/null 2>&1 || hasher='openssl dgst -sha256 -r'
+}
+
 # Stands for names, sizes, modes, link targets and times. Every file is dated 2020, so any write shows, whatever the
 # board's clock says.
 listing() (
@@ -12,8 +19,9 @@ listing() (
 # Prints the SHA-256 of each file in a folder, one a line.
 hashes() (
     cd "$1" || exit
-    # The extra file keeps sha256sum from reading its input when there are no others.
-    find . -type f -print0 | xargs -0 sha256sum /dev/null | grep -v ' /dev/null$' || :
+    # The extra file keeps the hasher from reading its input when there are no others.
+    # shellcheck disable=SC2086
+    find . -type f -print0 | xargs -0 $hasher /dev/null | grep -v '^[0-9a-f]* ./dev/null$' || :
 )
 
 is_untouched() {
@@ -45,7 +53,7 @@ mark_used() {
 # receive_file PATH MODE: stores the input, and prints its SHA-256, which is worked out while the data arrives.
 receive_file() {
     mkdir -p "${1%/*}"
-    { tee "$1" || rm -f "$1"; } | sha256sum
+    { tee "$1" || rm -f "$1"; } | $hasher
     [ -f "$1" ]
     chmod "$2" "$1"
     TZ=UTC touch -t 202001010000 "$1"
