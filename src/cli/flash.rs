@@ -66,11 +66,14 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
         )?;
         flash::write(&source, &target, &progress(context))?;
     }
+    let start = std::time::Instant::now();
     flash::read_back(&source, &target, &progress(context))?;
+    let seconds = start.elapsed().as_secs_f64();
     let (mapped, size) = (source.mapped(), source.size);
     let written = if args.check { 0 } else { mapped };
     context.output(
-        || json!({"exit": 0, "image": image, "to": to, "bmap": source.bmap, "size": size, "written": written, "verified": mapped}),
+        || json!({"exit": 0, "image": image, "to": to, "bmap": source.bmap, "size": size, "written": written, "verified": mapped,
+                "read_back_seconds": seconds}),
         || match args.check {
             true => format!("{} holds {}: compared {}", target.name, image.display(), exact_size(mapped)),
             false => format!("flashed {} to {}: wrote and read back {}", image.display(), target.name, exact_size(mapped)),

@@ -7,7 +7,7 @@ use crate::base::{Cancel, Context, Result, fs};
 use crate::build::{self, Builder, Built};
 use crate::plan::{Task, Work};
 use crate::recipe::{Kind, Project, cell_folder, file_name};
-use crate::store::{self, Entry, Files};
+use crate::store::{self, Entry, Files, Item};
 use std::path::{Path, PathBuf};
 
 /// Folders of `out/` that belong to no recipe.
@@ -40,12 +40,20 @@ pub fn out_folder(project: &Project, task: &Task) -> PathBuf {
 }
 
 /// Lists a task's outputs, having brought its folder up to date if it is a target.
-pub(super) fn outputs(session: &Session, task: &Task, files: &Files, cancel: &Cancel) -> Result<Vec<Output>> {
+pub(super) fn outputs(
+    session: &Session,
+    task: &Task,
+    files: &Files,
+    is_built: bool,
+    cancel: &Cancel,
+) -> Result<Vec<Output>> {
     let root = &session.project.root;
     let exported = task.is_target && session.options.mode != Mode::Lock && !matches!(task.work, Work::Toolchain(..));
     let folder = exported.then(|| out_folder(session.project, task));
     if let Some(folder) = &folder {
-        synchronise(session, &root.join(folder), files, cancel)?;
+        // Hashing an image a second time would take as long as building it.
+        let is_fresh = is_built && session.options.mode == Mode::Run && matches!(task.work, Work::Image(..));
+        synchronise(session, &root.join(folder), files, if is_fresh { Item::duplicate } else { Item::create }, cancel)?;
     }
     let declared = if let Work::Build(build) = &task.work { &build.outputs[..] } else { &[] };
     let stored = |name: &str| Some(files.0.get(name)?.from.strip_prefix(root).ok()?.to_owned());
@@ -65,7 +73,13 @@ pub(super) fn withdraw(session: &Session, task: &Task) {
     }
 }
 
-fn synchronise(session: &Session, dir: &Path, files: &Files, cancel: &Cancel) -> Result<()> {
+fn synchronise(
+    session: &Session,
+    dir: &Path,
+    files: &Files,
+    copy: fn(&Item, &Path, &Cancel) -> Result<()>,
+    cancel: &Cancel,
+) -> Result<()> {
     let index = &session.workspace.store.index;
     let present = match dir.symlink_metadata() {
         Err(_) => Files::default(),
@@ -92,11 +106,11 @@ fn synchronise(session: &Session, dir: &Path, files: &Files, cancel: &Cancel) ->
             continue;
         }
         let mut staged = session.workspace.unused_path("export-");
-        item.create(&staged, cancel)?;
+        copy(item, &staged, cancel)?;
         let mut moved = fs::with_parents(&path, || std::fs::rename(&staged, &path));
         if moved.as_ref().is_err_and(|cause| cause.kind() == std::io::ErrorKind::CrossesDevices) {
             staged = path.with_file_name(format!(".boardrig-{}", fastrand::u64(..)));
-            item.create(&staged, cancel)?;
+            copy(item, &staged, cancel)?;
             moved = std::fs::rename(&staged, &path);
         }
         moved.context(|| format!("cannot write {}", path.display()))?;

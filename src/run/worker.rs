@@ -111,7 +111,8 @@ impl Worker<'_> {
             }
             _ => self.build(inputs, &mut product)?,
         };
-        outcome.outputs = export::outputs(session, self.task, &product.files, &self.monitor.cancel)?;
+        outcome.outputs =
+            export::outputs(session, self.task, &product.files, outcome.status == Status::Built, &self.monitor.cancel)?;
         outcome.flags = product.flags.clone();
         session.products.set(self.ticket.task, product);
         Ok(Some(outcome))

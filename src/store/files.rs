@@ -113,6 +113,30 @@ impl Item {
         }
     }
 
+    /// Like `create`, for a file that this process has only just hashed: the kernel copies it, and skips its holes.
+    pub fn duplicate(&self, path: &Path, cancel: &Cancel) -> Result<()> {
+        use rustix::fs::{SeekFrom, seek};
+        let Entry::File { size, executable: false, .. } = self.entry else { return self.create(path, cancel) };
+        let copy = || -> std::io::Result<()> {
+            let from = File::open(&self.from)?;
+            let mut to =
+                fs::with_parents(path, || File::options().write(true).create_new(true).mode(0o644).open(path))?;
+            let mut at = 0;
+            loop {
+                cancel.check().map_err(std::io::Error::other)?;
+                let start = match seek(&from, SeekFrom::Data(at)) {
+                    Err(rustix::io::Errno::NXIO) => break,
+                    start => start?,
+                };
+                at = seek(&from, SeekFrom::Hole(start))?.min(start + (256 << 20));
+                seek(&from, SeekFrom::Start(start)).and(seek(&to, SeekFrom::Start(start)))?;
+                std::io::copy(&mut std::io::Read::take(&from, at - start), &mut to)?;
+            }
+            to.set_len(size).and_then(|()| to.set_modified(fixed_time()))
+        };
+        copy().context(|| format!("cannot create {}", path.display()))
+    }
+
     /// Streams a file's bytes, and fails unless they are the ones that were hashed. Without this check, a file edited
     /// during a run would have its result stored under the old content's key.
     pub fn write_to(&self, to: impl Write, cancel: &Cancel) -> Result<()> {
