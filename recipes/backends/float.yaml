@@ -9,9 +9,10 @@ env: {PYTHONPATH: "{{ inputs.tools }}"}
 expect: ["output_cosine >= 0.95", "agreement >= 0.8", "top1_loss <= 0.05"]
 prepare:
   run: python {{ inputs.scripts }}/prepare.py {{ model.input | tojson }} {{ dataset | tojson }} {{ out }} {{ inputs.dataset | default([]) }}
-  parse: {fail_on: ['^error: ']}
+  parse: {failures: {the samples were refused: '^error: '}}
 simulate:
   run: python {{ inputs.scripts }}/reference.py {{ inputs.model }} {{ inputs.samples }} {{ out }}
+  parse: {failures: {the float model did not run: '^error: |^onnxruntime\S+: '}}
 ---
 kind: step
 name: model-tools
@@ -21,6 +22,7 @@ run: cp {{ inputs.tools }}/*.py {{ inputs.tools }}/*.sh {{ out }}
 ---
 kind: parser
 name: model-runner
+extends: crash
 description: The catalog's own runners, which print each run's times.
 metrics:
   latency_ms: {regex: '^run: .*inference ([0-9.]+) ms', scope: inference}
@@ -28,3 +30,5 @@ metrics:
   postprocess_ms: {regex: '^run: .*postprocess ([0-9.]+) ms', optional: true}
 facts:
   runtime: '^runtime: (.+)'
+failures:
+  the runner failed: '^error: '

@@ -14,6 +14,13 @@ toolchain: ncnn
 inputs: {tools: model-tools}
 run: python {{ inputs.tools }}/bundle.py {{ out }} numpy ncnn
 ---
+kind: parser
+name: pnnx
+description: Operators that pnnx drops, after which it exits 0
+extends: ncnn
+failures:
+  pnnx cannot convert an operator: '^ignore \S+ |not supported yet'
+---
 kind: backend
 name: ncnn
 description: ncnn on the CPU, converted by pnnx.
@@ -21,6 +28,7 @@ portable: true
 precisions: [fp32, int8]
 calibrated: [int8]
 toolchain: ncnn
+accepts: {standard_operators: true}
 params: {threads: "{{ matrix.threads | default(1) }}"}
 inputs: {tools: model-tools, scripts: ./files/ncnn}
 env: {PYTHONPATH: "{{ inputs.tools }}:{{ inputs.scripts }}", OPENBLAS_NUM_THREADS: "1"}
@@ -35,8 +43,7 @@ convert:
     cp model.param model.bin {{ out }}
     {% endif %}
   outputs: [model.param, model.bin]
-  # pnnx exits 0 after these.
-  parse: {fail_on: ['^ignore \S+ ', 'not supported yet']}
+  parse: pnnx
 simulate:
   run: python {{ inputs.scripts }}/run_ncnn.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }}
 time:

@@ -175,7 +175,16 @@ impl Builder<'_> {
             network: build.network,
             variation,
         };
-        executor.run(&job, monitor)?;
+        executor.run(&job, monitor).map_err(|error| {
+            // The parser may know the cause, which says more than an exit status.
+            let parser = command.parser.as_ref().filter(|_| error.class == Class::Failed);
+            let cause =
+                parser.and_then(|parser| crate::metrics::read(parser, &monitor.log.whole().ok()?).ok()?.failure);
+            match cause {
+                Some(cause) => Error { message: format!("{}; {}", error.message, cause.message), ..error },
+                None => error,
+            }
+        })?;
         let parsed = command.parser.as_ref().map(|parser| crate::metrics::parse(parser, &monitor.log.whole()?));
         let parsed = parsed.transpose()?.unwrap_or_default();
         Ok((outputs::collect(&job.out_dir(), &build.outputs, &monitor.cancel)?, parsed))

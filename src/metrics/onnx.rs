@@ -46,6 +46,10 @@ struct Graph {
 struct Node {
     #[prost(string, tag = "3")]
     name: String,
+    #[prost(string, tag = "4")]
+    operator: String,
+    #[prost(string, tag = "7")]
+    domain: String,
 }
 
 #[derive(Message)]
@@ -98,7 +102,7 @@ impl Demands {
     pub fn refusal(&self, file: &[u8]) -> Result<Option<String>> {
         let damaged = || Error::failed("the model's file is not ONNX, or is cut short").help("export it again");
         let model = Model::decode(file).map_err(|_| damaged())?;
-        let opset = model.opsets.iter().find(|opset| matches!(opset.domain.as_str(), "" | "ai.onnx"));
+        let opset = model.opsets.iter().find(|opset| is_standard(&opset.domain));
         let (graph, opset) = model.graph.as_ref().zip(opset.map(|opset| opset.version)).ok_or_else(damaged)?;
         if graph.constants.iter().any(|constant| constant.data_location == EXTERNAL) {
             let error = Error::failed("the model keeps its weights in another file");
@@ -109,7 +113,7 @@ impl Demands {
             let error = Error::failed(format!("the model has no node named `{}`", name.value)).at(&name.span);
             return Err(error.help(text::suggest(name, graph.nodes.iter().map(|node| &node.name))));
         }
-        let Accepts { min_opset, max_opset, max_ir, static_shapes } = self.accepts;
+        let Accepts { min_opset, max_opset, max_ir, static_shapes, standard_operators } = self.accepts;
         let why = if let Some(most) = max_opset.filter(|most| opset > *most) {
             format!("opsets up to {most}, and the model has opset {opset}")
         } else if let Some(least) = min_opset.filter(|least| opset < *least) {
@@ -118,6 +122,8 @@ impl Demands {
             format!("IR versions up to {most}, and the model has IR version {}", model.ir_version)
         } else if static_shapes && sizes.iter().any(Option::is_none) {
             format!("only static shapes, and input {} is dynamic: {}", self.input.name, shown(&sizes))
+        } else if let Some(node) = graph.nodes.iter().find(|node| standard_operators && !is_standard(&node.domain)) {
+            format!("only standard operators, and node {} is {}.{}", node.name, node.domain, node.operator)
         } else {
             return Ok(None);
         };
@@ -148,6 +154,10 @@ impl Demands {
         }
         Ok(sizes)
     }
+}
+
+fn is_standard(domain: &str) -> bool {
+    matches!(domain, "" | "ai.onnx")
 }
 
 fn shown(sizes: &[Option<i64>]) -> String {

@@ -54,7 +54,8 @@ impl<'p> Planner<'p> {
         } else {
             benchmark.boards.clone()
         };
-        let mut entries: Vec<BoardEntry> = all(names.iter().map(|name| self.entry(name, benchmark)))?;
+        let mut entries: Vec<BoardEntry> =
+            all(names.iter().map(|name| self.entry(name, benchmark, benchmark.simulate)))?;
         let covered = entries.iter().flat_map(|entry| &entry.devices).any(|device| self.is_chosen(device));
         if !covered && entries.iter().any(|entry| entry.name == "local") {
             for name in self.only_boards.clone() {
@@ -64,11 +65,11 @@ impl<'p> Planner<'p> {
         Ok(entries)
     }
 
-    /// A simulation needs no board, so the lack of one is not worth a warning.
-    fn entry(&mut self, name: &Text, benchmark: &Benchmark) -> Planned<BoardEntry> {
+    /// `quiet` drops the warning that it has no board.
+    fn entry(&mut self, name: &Text, benchmark: &Benchmark, quiet: bool) -> Planned<BoardEntry> {
         let before = self.warnings.len();
         let entry = self.board_entry(name, &benchmark.labels);
-        if benchmark.simulate {
+        if quiet {
             self.warnings.truncate(before);
         }
         entry
@@ -136,7 +137,7 @@ impl<'p> Planner<'p> {
     ) -> Planned<Work> {
         let axis =
             |name: &str| cell.get(name).map(|value| Text { value: value.to_owned(), span: recipe.name.span.clone() });
-        let entry = self.entry(&axis("board").ok_or(super::planner::Reported)?, benchmark)?;
+        let entry = self.entry(&axis("board").ok_or(super::planner::Reported)?, benchmark, true)?;
         let require = self.conditions(&benchmark.require, cell);
         let mut needs = needs_of(&benchmark.needs, recipe.id());
         let (mut time, warmup, model) = match axis("model") {

@@ -2,8 +2,8 @@
 
 use super::{Session, pins};
 use crate::base::{Context, Error, Monitor, Result, text};
-use crate::metrics::Condition;
-use crate::metrics::accuracy::{self, Tensor};
+use crate::metrics::accuracy::{self, BOXES, Tensor};
+use crate::metrics::{Condition, detection};
 use crate::plan::{Inference, Scored, Scoring, TaskIndex, Work};
 use crate::recipe::Better;
 use crate::results::{Flag, Measurement, Metric};
@@ -57,7 +57,8 @@ pub fn add(
         return Ok(());
     };
     let known = measurement.notes.len();
-    add_scores(session, scored, inferred, measurement).map_err(|error| error.during("scoring"))?;
+    add_scores(session, scored, scoring.input.size(), inferred, measurement)
+        .map_err(|error| error.during("scoring"))?;
     measurement.notes[known..].iter().for_each(|note| monitor.warn(note));
     Ok(())
 }
@@ -85,6 +86,7 @@ fn add_reported(
 fn add_scores(
     session: &Session,
     scored: &Scored,
+    size: Option<(u32, u32)>,
     inferred: Option<&Path>,
     measurement: &mut Measurement,
 ) -> Result<()> {
@@ -105,6 +107,13 @@ fn add_scores(
     let mut scores = accuracy::score(&outputs, &float, labels.as_deref())?;
     // On noise every class is about as likely, and any rounding changes the winner.
     scores.retain(|(name, _)| scored.dataset.is_some() || *name != "agreement");
+    // A model with its own step, or scored for something else, may have a head that is not YOLO's.
+    let wants_boxes = scored.metric.as_ref().map_or(scored.own_score.is_none(), |name| BOXES.contains(&name.as_str()));
+    if let (Some(truth), Some(size), true) = (json(samples, "truth.json")?, size, wants_boxes) {
+        let of_float = detection::score(&float, size, &truth)?.into_iter().find(|(name, _)| *name == "map");
+        scores.extend(detection::score(&outputs, size, &truth)?);
+        scores.extend(of_float.map(|(_, map)| ("float_map", map)));
+    }
     let scope = Some(scored.dataset.clone().unwrap_or_else(|| "random inputs".to_owned()));
     for (name, estimate) in scores {
         let flag = flag.filter(|_| !name.starts_with("float_"));

@@ -159,6 +159,8 @@ pub struct Accepts {
     pub max_opset: Option<i64>,
     pub max_ir: Option<i64>,
     pub static_shapes: bool,
+    /// Refuses operators from outside ONNX's own domain.
+    pub standard_operators: bool,
 }
 
 impl Dataset {

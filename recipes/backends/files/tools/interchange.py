@@ -76,6 +76,16 @@ class Samples(Sequence):  # type: ignore[type-arg]
         return np.array(self._all[index])[None]
 
 
+def read_outputs(folder: str | Path, float_folder: str | Path) -> list[Array]:
+    """A converted model's outputs, in the shapes of the float model's. The first dimension counts the samples."""
+    outputs: list[Array] = []
+    while (like := Path(float_folder, f"output{len(outputs)}.npy")).exists():
+        bare = Path(folder, like.stem + ".f32")
+        values = np.fromfile(bare, "<f4") if bare.exists() else np.load(bare.with_suffix(".npy"))
+        outputs.append(values.reshape(np.load(like, mmap_mode="r").shape))
+    return outputs
+
+
 def write_outputs(folder: str | Path, results: Iterable[Sequence[Array]]) -> None:
     """Appends each sample's outputs to `output0.f32`, `output1.f32` and so on."""
     for outputs in results:

@@ -1,0 +1,11 @@
+kind: board-type
+name: jetson-orin
+description: NVIDIA Jetson Orin with JetPack 5 or 6.
+arch: aarch64
+backends: [tensorrt]
+sensors:
+  module: {run: tegrastats --interval 100 | head -n 1, parse: tegrastats}
+probes:
+  tensorrt: dpkg-query -W -f '${Version}' libnvinfer-bin
+  system: head -n 1 /etc/nv_tegra_release
+  power-mode: nvpmodel -q

@@ -1,0 +1,36 @@
+kind: board-type
+name: raspberry-pi-5
+description: Raspberry Pi 5 on its CPU, with ONNX Runtime and ncnn installed for its `python3`.
+arch: aarch64
+backends: [onnxruntime, ncnn, tflite]
+params: {python: python3}
+sensors:
+  cpu: {file: /sys/class/thermal/thermal_zone0/temp, unit: millicelsius}
+  cpu-clock: {file: /sys/devices/system/cpu/cpufreq/policy0/scaling_cur_freq, unit: kHz}
+  firmware: {run: vcgencmd get_throttled, parse: vcgencmd}
+settings:
+  /sys/devices/system/cpu/cpufreq/policy0/scaling_governor: performance
+probes:
+  firmware: vcgencmd version
+---
+kind: board-type
+name: m4c-hat
+extends: raspberry-pi-5
+description: Sipeed M4C-Hat (Axera AX650N), as a PCIe card of a Raspberry Pi 5.
+backends: [pulsar2]
+sensors:
+  # The Pi's thermal zone says nothing of the card. Only a login shell has these tools on its PATH.
+  card: {run: /usr/bin/axcl/axcl-smi, parse: axcl-smi}
+probes:
+  driver: /usr/bin/axcl/axcl-smi | grep -o 'Driver *V[0-9.]*'
+  card: /usr/bin/axcl/axcl-smi | grep -o 'AX[0-9][0-9A-Z]* *V[0-9.]*'
+---
+kind: board-type
+name: hailo-8
+extends: raspberry-pi-5
+description: A Hailo-8 or Hailo-8L on a Raspberry Pi 5.
+backends: [hailo]
+devices: [/dev/hailo0]
+probes:
+  runtime: hailortcli --version
+  driver: cat /sys/module/hailo_pci/version

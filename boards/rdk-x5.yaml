@@ -1,0 +1,19 @@
+kind: board-type
+name: rdk-x5
+description: D-Robotics RDK X5, with eight Cortex-A55 cores and a BPU.
+arch: aarch64
+backends: [hb-mapper]
+devices: [/sys/devices/system/bpu/bpu0]
+sensors:
+  soc: {run: hrut_somstatus, parse: hrut-somstatus}
+  bpu-load: {file: /sys/devices/system/bpu/bpu0/ratio, unit: percent}
+  bpu-clock: {file: /sys/class/devfreq/3a000000.bpu/cur_freq, unit: Hz}
+  cpu-clock: {file: /sys/devices/system/cpu/cpufreq/policy0/scaling_cur_freq, unit: kHz}
+settings:
+  /sys/devices/system/cpu/cpufreq/policy0/scaling_governor: performance
+  /sys/class/devfreq/3a000000.bpu/governor: performance
+probes:
+  # Other libraries announce their versions first.
+  runtime: hrt_model_exec --version 2>&1 | grep -v -e BPU_PLAT -e '\[HBRT\]'
+  system: cat /etc/version
+  boost: cat /sys/devices/system/cpu/cpufreq/boost

@@ -1,0 +1,137 @@
+// runner time MODEL_FOLDER SAMPLES RUNS
+// runner infer MODEL_FOLDER SAMPLES OUT_FOLDER
+//
+// SAMPLES holds raw samples, one after another. The environment describes them: SHAPE (without the batch), LAYOUT,
+// TYPE (uint8 or float32), MEAN and STD.
+
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <fstream>
+#include <iterator>
+#include <sstream>
+#include <string>
+#include <vector>
+
+#include "net.h"
+
+namespace {
+
+[[noreturn]] void fail(const std::string &message) {
+    std::fprintf(stderr, "error: %s\n", message.c_str());
+    std::exit(1);
+}
+
+std::string setting(const std::string &name) {
+    const char *value = std::getenv(name.c_str());
+    if (!value) fail(name + " is not set");
+    return value;
+}
+
+template <typename T> std::vector<T> numbers(const std::string &name) {
+    std::istringstream words(setting(name));
+    return {std::istream_iterator<T>(words), std::istream_iterator<T>()};
+}
+
+struct Input {
+    std::vector<int> shape = numbers<int>("SHAPE");
+    std::vector<float> mean = numbers<float>("MEAN"), deviation = numbers<float>("STD");
+    bool channels_first = setting("LAYOUT") == "nchw", is_bytes = setting("TYPE") == "uint8";
+
+    size_t values() const {
+        size_t product = 1;
+        for (int size : shape) product *= size;
+        return product;
+    }
+
+    template <typename T> ncnn::Mat normalised_from(const T *sample) const {
+        ncnn::Mat flat(static_cast<int>(values()));
+        const size_t channels = mean.size(), pixels = values() / channels;
+        for (size_t channel = 0; channel < channels; channel++) {
+            const size_t first = channels_first ? channel * pixels : channel, step = channels_first ? 1 : channels;
+            const float offset = mean[channel], scale = 1 / deviation[channel];
+            for (size_t pixel = 0, at = first; pixel < pixels; pixel++, at += step) flat[at] = (sample[at] - offset) * scale;
+        }
+        switch (shape.size()) {
+        case 1: return flat;
+        case 2: return flat.reshape(shape[1], shape[0]);
+        case 3: return flat.reshape(shape[2], shape[1], shape[0]);
+        case 4: return flat.reshape(shape[3], shape[2], shape[1], shape[0]);
+        default: fail("ncnn takes at most four dimensions after the batch");
+        }
+    }
+
+    ncnn::Mat normalised(const void *sample) const {
+        return is_bytes ? normalised_from(static_cast<const unsigned char *>(sample))
+                        : normalised_from(static_cast<const float *>(sample));
+    }
+};
+
+// pnnx names the outputs out0, out1 and so on, in the ONNX model's order.
+std::vector<std::string> output_names(const ncnn::Net &net) {
+    std::vector<std::string> names;
+    const std::vector<const char *> &all = net.output_names();
+    while (std::find(all.begin(), all.end(), "out" + std::to_string(names.size())) != all.end())
+        names.push_back("out" + std::to_string(names.size()));
+    if (names.empty()) fail("the model has no output named out0");
+    return names;
+}
+
+std::vector<ncnn::Mat> run(const ncnn::Net &net, const ncnn::Mat &input, const std::vector<std::string> &names) {
+    // An extractor keeps its results, so one that is used again computes nothing.
+    ncnn::Extractor extractor = net.create_extractor();
+    if (extractor.input("in0", input) != 0) fail("the model has no input named in0");
+    std::vector<ncnn::Mat> outputs(names.size());
+    for (size_t index = 0; index < names.size(); index++)
+        if (extractor.extract(names[index].c_str(), outputs[index]) != 0) fail("ncnn failed on the way to " + names[index]);
+    return outputs;
+}
+
+double now_ms() {
+    return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+} // namespace
+
+int main(int count, char **words) {
+    if (count != 5) fail("usage: runner time|infer MODEL_FOLDER SAMPLES RUNS|OUT_FOLDER");
+    const std::string action = words[1], model = words[2], last = words[4];
+    const Input input;
+    if (input.mean.empty() || input.mean.size() != input.deviation.size()) fail("MEAN and STD need a value for each channel");
+    ncnn::Net net;
+    net.opt.num_threads = 1;
+    net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = net.opt.use_bf16_storage = false;
+    if (net.load_param((model + "/model.param").c_str()) != 0 || net.load_model((model + "/model.bin").c_str()) != 0)
+        fail("ncnn cannot load the model; if it lacks a layer, add that to `layers` of step ncnn-armhf-library");
+    std::printf("runtime: ncnn %s\n", NCNN_VERSION_STRING);
+    const std::vector<std::string> names = output_names(net);
+    std::ifstream samples(words[3], std::ios::binary);
+    std::vector<char> sample(input.values() * (input.is_bytes ? 1 : sizeof(float)));
+    if (!samples.read(sample.data(), sample.size())) fail("cannot read a sample");
+
+    if (action == "time") {
+        for (int runs = std::atoi(last.c_str()); runs > 0; runs--) {
+            const double start = now_ms();
+            const ncnn::Mat prepared = input.normalised(sample.data());
+            const double middle = now_ms();
+            run(net, prepared, names);
+            std::printf("run: preprocess %.6f ms, inference %.6f ms\n", middle - start, now_ms() - middle);
+        }
+        return 0;
+    }
+    std::vector<std::ofstream> files;
+    for (size_t index = 0; index < names.size(); index++)
+        files.emplace_back(last + "/output" + std::to_string(index) + ".f32", std::ios::binary);
+    do {
+        const std::vector<ncnn::Mat> outputs = run(net, input.normalised(sample.data()), names);
+        for (size_t index = 0; index < outputs.size(); index++) {
+            const ncnn::Mat &output = outputs[index];
+            // Channels are padded in memory.
+            for (int channel = 0; channel < output.c; channel++)
+                files[index].write(static_cast<const char *>(output.channel(channel).data), sizeof(float) * output.w * output.h * output.d);
+        }
+    } while (samples.read(sample.data(), sample.size()));
+    for (std::ofstream &file : files)
+        if (!file.flush()) fail("cannot write to " + last);
+}

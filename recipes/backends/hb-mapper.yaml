@@ -1,0 +1,72 @@
+kind: toolchain
+name: openexplorer
+description: D-Robotics' hb_mapper 1.24, from its Python package. Its OpenCV needs this machine's libGL and GLib.
+# hb_mapper imports PyTorch, and conda's build of that is the small one.
+conda: {packages: [python=3.10, "pytorch=2.3.*=cpu_generic*", "numpy=1.23.*", pip]}
+# Later versions of setuptools lack pkg_resources, without which it "can not find hbdk library".
+python: {packages: [rdkx5-yolo-mapper==1.0.0, setuptools==69.5.1]}
+---
+kind: source
+name: openexplorer-archive
+supplied:
+  file: docker_openexplorer_ubuntu_20_x5_cpu_v1.2.8.tar.gz
+  from: D-Robotics' OpenExplorer downloads for the RDK X5; it is the offline Docker image for CPUs
+---
+kind: toolchain
+name: openexplorer-docker
+description: The same tools, from D-Robotics' Docker archive.
+container: {archive: openexplorer-archive}
+---
+kind: backend
+name: hb-mapper
+description: The BPU of the D-Robotics RDK X5.
+precisions: [int8]
+calibrated: [int8]
+toolchain: openexplorer
+accepts: {max_opset: 11, max_ir: 9, static_shapes: true, standard_operators: true}
+needs: {runtime: ">=1.24"}
+expect: [npu_ops >= 1]
+budget: 1000
+options: {nodes: {}, optimize: O3, calibration: default}
+params:
+  # What the model takes on the board.
+  input: >-
+    {{ 'gray' if model.input.color == 'gray'
+       else 'nv12' if model.input.color != 'none' and model.input.height is even and model.input.width is even
+       else 'featuremap' }}
+  runs: 200
+inputs: {tools: model-tools, scripts: ./files/hb-mapper}
+env: {PYTHONPATH: "{{ inputs.tools }}"}
+convert:
+  templates: {config.yaml: ./files/hb-mapper/config.yaml.j2}
+  run: |
+    python3 {{ inputs.tools }}/pack.py {{ inputs.calibration }} calibration --as {{ 'normalised' if params.input == 'featuremap' else 'float32' }}
+    rm calibration/list.txt
+    hb_mapper makertbin --model-type onnx --config config.yaml
+    mkdir {{ out }}/simulator
+    cp work/model.bin {{ out }}
+    cp work/model_quantized_model.onnx {{ out }}/simulator/quantized.onnx
+    echo {{ params.input }} > {{ out }}/simulator/input
+  outputs: [model.bin, simulator]
+  parse: hb-mapper
+  # It embeds the paths of temporary files.
+  reproducible: false
+simulate:
+  run: python3 {{ inputs.scripts }}/simulate.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }}
+pack:
+  toolchain: onnxruntime
+  run: |
+    python {{ inputs.tools }}/pack.py {{ inputs.samples }} {{ out }} --as {{ {'gray': 'uint8', 'nv12': 'nv12', 'featuremap': 'normalised'}[params.input] }}
+time:
+  run: hrt_model_exec perf --model_file {{ inputs.converted }}/model.bin --core_id 0 --thread_num 1 --frame_count {{ params.runs }}
+  parse: hrt-model-exec
+infer:
+  run: |
+    for sample in {{ inputs.samples }}/*.bin; do
+      rm -rf dump && mkdir dump
+      hrt_model_exec infer --model_file {{ inputs.converted }}/model.bin --input_file "$sample" --enable_dump=true --dump_format bin --dump_path dump
+      for file in dump/model_infer_output_*.bin; do
+        rest=${file#dump/model_infer_output_}
+        cat "$file" >> {{ out }}/output"${rest%%[_.]*}".f32
+      done
+    done

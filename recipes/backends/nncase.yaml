@@ -1,0 +1,44 @@
+kind: toolchain
+name: nncase
+description: Kendryte's compiler and simulator. A .kmodel loads only in a runtime of the same version.
+conda: {packages: [python=3.11, dotnet-runtime=7, pip]}
+python: {packages: [nncase==2.11.0, nncase-kpu==2.11.0, numpy]}
+env: {DOTNET_ROOT: "{{ conda_prefix }}/lib/dotnet"}
+# The simulator is a program in there.
+path: ["{{ site_packages }}"]
+---
+kind: parser
+name: nncase-convert
+description: The catalog's script for nncase
+extends: nncase
+facts:
+  compiler: '^compiler: (.+)'
+failures:
+  nncase exited 0 without using the KPU: '^error: the .kmodel has no KPU code'
+---
+kind: backend
+name: nncase
+description: The KPU of the Kendryte K230, under Linux.
+precisions: [int8]
+calibrated: [int8]
+toolchain: nncase
+# With a dynamic dimension nncase skips both quantisation and the KPU, and says nothing.
+accepts: {static_shapes: true, standard_operators: true}
+needs: {runtime: "2.11"}
+budget: 100
+options: {method: NoClip, activations: uint8, weights: uint8}
+inputs: {tools: model-tools, scripts: ./files/nncase}
+env: {PYTHONPATH: "{{ inputs.tools }}"}
+convert:
+  run: python3 {{ inputs.scripts }}/convert.py {{ inputs.model }} {{ inputs.calibration }} {{ out }} {{ options | tojson }}
+  outputs: [model.kmodel, outputs]
+  parse: nncase-convert
+simulate:
+  parse: nncase
+  run: python3 {{ inputs.scripts }}/kmodel.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }}
+time:
+  run: python3 -B {{ inputs.scripts }}/kmodel.py time {{ inputs.converted }} {{ inputs.samples }}
+  parse: model-runner
+  warmup: 3
+infer:
+  run: python3 -B {{ inputs.scripts }}/kmodel.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }}

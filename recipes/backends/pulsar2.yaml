@@ -1,0 +1,70 @@
+kind: source
+name: pulsar2-archive
+supplied:
+  file: ax_pulsar2_5.2.tar.gz
+  from: the Hugging Face repository AXERA-TECH/Pulsar2
+---
+kind: toolchain
+name: pulsar2
+description: Axera's compiler and simulator, from its Docker archive.
+# The image's profile sets up its PATH.
+container: {archive: pulsar2-archive, login: true}
+---
+kind: backend
+name: pulsar2
+description: The NPU of an Axera AX650 or AX8850 card, through AXCL. Times leave out the copies over PCIe.
+precisions: [int8]
+calibrated: [int8]
+toolchain: pulsar2
+accepts: {static_shapes: true, standard_operators: true}
+expect: [subgraphs >= 1]
+budget: 100
+options: {target: AX650, cores: 3, method: MinMax, nodes: {}}
+params: {runs: 100, program: /usr/bin/axcl/axcl_run_model}
+inputs: {tools: model-tools, scripts: ./files/pulsar2}
+env: {PYTHONPATH: "{{ inputs.tools }}"}
+convert:
+  run: |
+    python3 {{ inputs.scripts }}/configure.py {{ inputs.model }} {{ inputs.calibration }} {{ options | tojson }} {{ out }}
+    # On a narrow console its tables lose text.
+    COLUMNS=400 pulsar2 build --target_hardware {{ options.target }} --input {{ inputs.model }} --config config.json --output_dir work --output_name model.axmodel
+    cp work/model.axmodel config.json {{ out }}
+  outputs: [model.axmodel, config.json, outputs]
+  parse: pulsar2
+pack:
+  toolchain: onnxruntime
+  run: python {{ inputs.scripts }}/pack_axera.py {{ inputs.samples }} {{ out }}
+simulate:
+  run: |
+    python3 {{ inputs.scripts }}/pack_axera.py {{ inputs.samples }} samples
+    mkdir results
+    pulsar2 run --model {{ inputs.converted }}/model.axmodel --input_dir samples --output_dir results --list samples/list.txt
+    sh {{ inputs.scripts }}/join.sh samples/list.txt {{ inputs.converted }}/outputs results {{ out }}
+time:
+  run: "{{ params.program }} -m {{ inputs.converted }}/model.axmodel -w 10 -r {{ params.runs }}"
+  parse: axcl-run-model
+infer:
+  run: |
+    mkdir results
+    {{ params.program }} -m {{ inputs.converted }}/model.axmodel -i {{ inputs.samples }} -o results -l {{ inputs.samples }}/list.txt
+    sh {{ inputs.scripts }}/join.sh {{ inputs.samples }}/list.txt {{ inputs.converted }}/outputs results {{ out }}
+---
+kind: source
+name: axcl-package
+supplied:
+  file: axcl_host_aarch64.deb
+  from: the Hugging Face repository AXERA-TECH/AXCL; rename the aarch64 package, or name it under `path`
+---
+kind: step
+name: axcl-driver
+description: Installs AXCL on the Raspberry Pi. The package builds its modules for the running kernel, so repeat it after an update.
+board: m4c-hat
+inputs: {package: "axcl-package:axcl_host_aarch64.deb"}
+env: {DEBIAN_FRONTEND: noninteractive}
+cache: false
+run: |
+  apt-get update
+  apt-get install -y gcc make patch "linux-headers-$(uname -r)"
+  apt-get install -y --reinstall {{ inputs.package }} || { cat /var/log/axclhost-install.log; exit 1; }
+  /usr/bin/axcl/axcl-smi > {{ out }}/axcl-smi.txt
+outputs: [axcl-smi.txt]

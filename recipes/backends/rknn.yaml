@@ -1,0 +1,40 @@
+kind: toolchain
+name: rknn
+description: Rockchip's rknn-toolkit2. Its OpenCV needs this machine's libGL and GLib.
+conda: {packages: [python=3.11, "pytorch=2.4.0=cpu_generic*", numpy=1.26.4, pip]}
+# Later versions of setuptools lack pkg_resources.
+python: {packages: [rknn-toolkit2==2.5.0, setuptools==80.9.0]}
+---
+kind: backend
+name: rknn
+description: The NPU of Rockchip's RK3588.
+precisions: [int8, fp16]
+calibrated: [int8]
+toolchain: rknn
+accepts: {static_shapes: true, standard_operators: true}
+needs: {runtime: ">=2.5"}
+expect: [npu_ops >= 1]
+budget: 1000
+options: {target: rk3588, method: normal}
+params:
+  # A mask: 1, 2 or 4 for one core, 3 for two, 7 for all three.
+  cores: "{{ matrix.cores | default(1) }}"
+  runs: 100
+inputs: {tools: model-tools, scripts: ./files/rknn}
+env: {PYTHONPATH: "{{ inputs.tools }}"}
+convert:
+  run: >-
+    python3 {{ inputs.scripts }}/build.py {{ inputs.model }} {{ model.input | tojson }} {{ options | tojson }} {{ out }}
+    {{ ['--calibration', inputs.calibration] if inputs.calibration is defined }}
+  outputs: [model.rknn]
+  parse: rknn-toolkit2
+  reproducible: false
+simulate:
+  run: >-
+    python3 {{ inputs.scripts }}/build.py {{ inputs.model }} {{ model.input | tojson }} {{ options | tojson }} {{ out }}
+    {{ ['--calibration', inputs.calibration] if inputs.calibration is defined }} --simulate {{ inputs.samples }}
+time:
+  run: rknn_benchmark {{ inputs.converted }}/model.rknn "" {{ params.runs }} {{ params.cores }}
+  parse: rknn-benchmark
+infer:
+  run: python3 -B {{ inputs.scripts }}/run_rknn.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }}

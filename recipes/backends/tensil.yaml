@@ -1,0 +1,41 @@
+kind: toolchain
+name: tensil
+description: Tensil's compiler and emulator, with a Python to convert their files.
+container: {image: tensilai/tensil}
+conda: {packages: [python=3.11, numpy, onnx]}
+---
+kind: backend
+name: tensil
+description: Tensil's accelerator in the FPGA of a PYNQ-Z1. It computes in fixed point, and needs no calibration.
+precisions: [fp16bp8]
+toolchain: tensil
+accepts: {static_shapes: true, standard_operators: true}
+budget: 50
+params: {architecture: ./files/tensil/pynqz1.tarch}
+inputs: {tools: model-tools, scripts: ./files/tensil, architecture: "{{ params.architecture }}"}
+env: {PYTHONPATH: "{{ inputs.tools }}"}
+convert:
+  run: |
+    cp {{ inputs.model }} net.onnx
+    cp {{ inputs.architecture }} board.tarch
+    names=$(python3 {{ inputs.scripts }}/describe.py net.onnx {{ out }}/outputs.json)
+    tensil compile -a board.tarch -m net.onnx -o "$names" -s true -t {{ out }}
+  outputs: [net_onnx_board.tmodel, net_onnx_board.tprog, net_onnx_board.tdata, outputs.json]
+  parse: tensil
+simulate:
+  run: python3 {{ inputs.scripts }}/emulate.py {{ inputs.converted }} {{ inputs.samples }} {{ out }}
+time:
+  env: &pynq {BITSTREAM: "{{ board.params.bitstream }}", DRIVER: "{{ board.params.driver }}", XILINX_XRT: /usr}
+  run: "{{ board.params.python }} -B {{ inputs.scripts }}/run_pynq.py time {{ inputs.converted }} {{ inputs.samples }}"
+  parse: model-runner
+  warmup: 1
+infer:
+  env: *pynq
+  run: "{{ board.params.python }} -B {{ inputs.scripts }}/run_pynq.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }}"
+---
+kind: step
+name: tensil-rtl
+description: The accelerator's Verilog, from which Vivado makes the bitstream.
+toolchain: tensil
+inputs: {architecture: ./files/tensil/pynqz1.tarch}
+run: tensil rtl -a {{ inputs.architecture }} -s true -d 64 -t {{ out }}

@@ -1,0 +1,118 @@
+use crate::{Find, board, ends, passes, project, value};
+
+#[test]
+fn scores_come_with_their_count_and_interval_on_held_out_samples() {
+    let rig = project(
+        "{kind: model, name: one-set, extends: hues, calibration: {dataset: test, count: 24}}
+---
+{kind: dataset, name: copy, extends: test}
+---
+{kind: model, name: leaky, extends: hues, calibration: {dataset: copy, count: 24}}
+---
+{kind: dataset, name: shifted, extends: test, labels: 'made:shifted-labels.npy'}
+---
+{kind: model, name: mislabelled, extends: hues, accuracy: {dataset: shifted}}
+---
+{kind: model, name: no-data, extends: hues, accuracy: null}
+---
+{kind: benchmark, name: all, models: [hues, one-set, leaky, mislabelled, no-data], backends: [onnxruntime], matrix: {precision: [int8]}, simulate: true}
+---
+{kind: benchmark, name: brief, extends: all, models: [hues], accuracy: {budget: 12, metric: top5}}",
+    );
+    let run = rig.json(&["run", "all", "brief"], 0);
+    let run = run.says("24 of the 60 scored samples also calibrated the model").says("does no better than guessing");
+    let cell = run.find("benchmark/all model=hues");
+    assert_eq!((value(&cell, "top1"), value(&cell, "float_top1"), value(&cell, "top1_loss")), (1.0, 1.0, 0.0));
+    assert!(cell["flags"].as_array().unwrap().contains(&"simulated".into()) && cell["metrics"]["latency_ms"].is_null());
+    for metric in ["top1", "top5", "agreement", "output_cosine", "top1_loss"] {
+        let score = &cell["metrics"][metric];
+        assert!(score["n"] == 60 && score["low"].as_f64().unwrap() < score["high"].as_f64().unwrap(), "{score}");
+    }
+    assert_eq!(run.find("benchmark/all model=one-set")["metrics"]["top1"]["n"], 36);
+    assert_eq!(run.find("benchmark/brief")["metrics"]["top5"]["n"], 12);
+    assert_eq!(value(&run.find("benchmark/all model=mislabelled"), "top1"), 0.0);
+    assert!(value(&run.find("benchmark/all model=no-data"), "output_cosine") > 0.9);
+}
+
+#[test]
+fn an_input_that_is_no_image_is_scored_and_its_calibration_scale_is_checked() {
+    let rig = project(
+        "{kind: dataset, name: vectors, format: npy, samples: 'made:vectors.npy', labels: 'made:labels.npy'}
+---
+{kind: dataset, name: large, format: npy, samples: 'made:vectors-too-large.npy'}
+---
+kind: model
+name: sound
+onnx: made:vectors.onnx
+input: {name: image, shape: [1, 3]}
+calibration: {dataset: vectors, count: 30}
+accuracy: {dataset: vectors}
+---
+{kind: model, name: mis-scaled, extends: sound, calibration: {dataset: large}}
+---
+{kind: benchmark, name: all, models: [sound, mis-scaled], matrix: {precision: [int8]}, simulate: true}",
+    );
+    let run = rig.json(&["run", "all"], 1);
+    for backend in ["onnxruntime", "ncnn"] {
+        assert_eq!(value(&run.find(&format!("benchmark/all model=sound backend={backend}")), "top1"), 1.0);
+        let cell = run.find(&format!("benchmark/all model=mis-scaled backend={backend}"));
+        ends(&cell, "failed", "the calibration samples are mis-scaled");
+    }
+}
+
+#[test]
+fn a_detector_is_scored_in_the_pixels_of_the_original_images() {
+    let rig = project(
+        "{kind: dataset, name: scenes, format: coco, samples: 'made:scenes', labels: 'made:instances.json'}
+---
+{kind: dataset, name: reordered, extends: scenes, classes: ./files/classes.txt}
+---
+kind: model
+name: letterboxed
+onnx: made:detector.onnx
+input: {name: image, shape: [1, 3, 32, 32], resize: letterbox, std: [255]}
+accuracy: {dataset: scenes}
+---
+{kind: model, name: bgr, extends: letterboxed, input: {color: bgr}}
+---
+{kind: model, name: swapped, extends: letterboxed, accuracy: {dataset: reordered}}
+---
+{kind: benchmark, name: all, models: [letterboxed, bgr, swapped], backends: [onnxruntime], simulate: true, accuracy: {metric: map}}",
+    );
+    rig.write("recipes/files/classes.txt", "green\nred\n");
+    let run = rig.json(&["run", "all"], 0);
+    let cell = run.find("benchmark/all model=letterboxed");
+    assert!(["map", "map50", "float_map"].iter().all(|metric| value(&cell, metric) > 0.999), "{cell:#}");
+    assert_eq!(cell["metrics"]["map"]["n"], 12);
+    assert!(value(&run.find("benchmark/all model=bgr"), "map") < 0.6);
+    assert!(value(&run.find("benchmark/all model=swapped"), "map") < 0.1);
+}
+
+#[test]
+fn a_models_own_step_scores_the_outputs_of_a_board_and_of_a_simulator() {
+    let rig = project(&format!(
+        "{}{{kind: board-type, name: pc, backends: [onnxruntime]}}
+---
+kind: model
+name: scored
+extends: hues
+score:
+  toolchain: onnxruntime
+  inputs: {{tools: model-tools, script: ./files/reds.py}}
+  env: {{PYTHONPATH: '{{{{ inputs.tools }}}}'}}
+  run: python {{{{ inputs.script }}}} {{{{ inputs.outputs }}}} {{{{ inputs.float }}}}
+  parse: {{metrics: {{reds: {{regex: 'reds (\\d+)', better: higher}}}}}}
+---
+{{kind: benchmark, name: real, models: [scored], boards: [pc], invocations: 1, require: [reds == 10], accuracy: {{metric: reds}}}}
+---
+{{kind: benchmark, name: simulated, extends: real, simulate: true, require: [reds > 10]}}",
+        board("desk", "pc")
+    ));
+    let script =
+        "import sys, interchange\nprint('reds', (interchange.read_outputs(*sys.argv[1:])[0].argmax(1) == 4).sum())";
+    rig.write("recipes/files/reds.py", script);
+    let run = rig.json(&["run", "real", "simulated"], 3);
+    passes(&run.find("benchmark/real"));
+    assert_eq!(run.find("stage=infer")["status"], "built");
+    ends(&run.find("benchmark/simulated"), "measured", "reds is 10");
+}

@@ -1,0 +1,119 @@
+use crate::support::Rig;
+use crate::{Find, ends, project};
+use serde_json::Value;
+
+const NAMES: [&str; 6] = ["blue", "cyan", "green", "magenta", "red", "yellow"];
+
+/// The rows of a list of the 60 test images.
+fn rows(row: impl Fn(&str, usize) -> String) -> String {
+    (0..60).map(|index| row(&format!("{index:02} a.png"), index % 6)).collect()
+}
+
+/// Prepares each dataset for the model `hues`, and gives their tasks in order.
+fn prepare(rig: &Rig, datasets: &[String], stage: &str, exit: i32) -> Vec<Value> {
+    let recipes = datasets.iter().enumerate().map(|(n, keys)| format!("{{kind: dataset, name: d{n}, {keys}}}\n---\n"));
+    rig.recipes(&recipes.collect::<String>());
+    let targets: Vec<_> = (0..datasets.len()).map(|n| format!("model/hues[dataset=d{n},{stage}]")).collect();
+    let arguments: Vec<_> = ["run"].into_iter().chain(targets.iter().map(String::as_str)).collect();
+    let run = rig.json(&arguments, exit);
+    (0..datasets.len()).map(|n| run.find(&format!("model/hues dataset=d{n}"))).collect()
+}
+
+fn listed(rig: &Rig, name: &str, content: impl AsRef<[u8]>) -> String {
+    rig.write(&format!("recipes/files/{name}"), content);
+    format!("format: csv, samples: 'made:flat', labels: ./files/{name}")
+}
+
+#[test]
+fn every_format_and_every_way_to_save_a_list_gives_the_same_samples() {
+    let rig = project("");
+    rig.write("recipes/files/classes.txt", format!("\u{feff}{} things\r\n\r\n", NAMES.join(" things\r\n")));
+    let datasets = [
+        "format: npy, samples: 'made:test.npy', labels: 'made:labels.npy'".to_owned(),
+        "format: npy, samples: 'made:channels-first.npy', labels: 'made:labels.npy'".to_owned(),
+        "format: idx, samples: 'made:test.idx', labels: 'made:labels.idx'".to_owned(),
+        "format: images, samples: 'made:folders'".to_owned(),
+        "format: images, samples: 'made:folders', classes: ./files/classes.txt".to_owned(),
+        listed(&rig, "plain.csv", rows(|file, class| format!("{file},{class}\n"))),
+        listed(&rig, "spaces.txt", rows(|file, class| format!("{file} {class}\n"))),
+        listed(&rig, "names.tsv", rows(|file, class| format!("\"{file}\"\t{}\n\n", NAMES[class].to_uppercase()))),
+        listed(
+            &rig,
+            "excel.csv",
+            "\u{feff}Hues, 2026;;\r\n;;\r\nLabel;Note;FILE\r\n".to_owned()
+                + &rows(|file, class| format!("{class};a, b;{file}\r\n;;\r\n")),
+        ),
+    ];
+    let tasks = prepare(&rig, &datasets, "count=20,stage=samples", 0);
+    for task in &tasks {
+        for file in ["samples.npy", "labels.npy"] {
+            assert!(task["outputs"][file]["sha256"].is_string());
+            assert_eq!(
+                task["outputs"][file]["sha256"], tasks[0]["outputs"][file]["sha256"],
+                "{file} of {}",
+                task["id"]
+            );
+        }
+    }
+}
+
+#[test]
+fn a_damaged_dataset_is_refused_with_its_cause() {
+    let rig = project("");
+    rig.write("recipes/files/broken/a.jpg", "not a picture");
+    let cases = [
+        (listed(&rig, "missing.csv", "00 a.png,1\ngone.png,2\n"), "line 2: there is no `gone.png`"),
+        (listed(&rig, "unlabelled.csv", "00 a.png,1\n01 a.png,\n"), "line 2: a file name and a label are needed"),
+        (listed(&rig, "wide.csv", "00 a.png,1,2\n"), "more than two columns"),
+        (listed(&rig, "mixed.csv", "00 a.png,1\n01 a.png,cat\n"), "mix class numbers with names"),
+        (listed(&rig, "empty.csv", ""), "has no row"),
+        (listed(&rig, "utf16.csv", b"\xff\xfea\0"), "not UTF-8"),
+        ("format: images, samples: ./files/broken".to_owned(), "a.jpg is damaged"),
+        ("format: idx, samples: 'made:test.npy'".to_owned(), "not an IDX file"),
+        ("format: npy, samples: 'made:test.idx'".to_owned(), "not a whole .npy file"),
+        ("format: npy, samples: 'made:one.npy', labels: 'made:labels.npy'".to_owned(), "there are 1 samples"),
+        ("format: coco, samples: 'made:scenes', labels: ./files/wide.csv".to_owned(), "not a COCO instances file"),
+    ];
+    let tasks = prepare(&rig, &cases.clone().map(|(keys, _)| keys), "stage=samples", 1);
+    tasks.iter().zip(cases).for_each(|(task, (_, cause))| ends(task, "failed", cause));
+}
+
+#[test]
+fn too_few_constant_or_mis_scaled_calibration_samples_are_refused() {
+    let rig = project("");
+    let cases = [
+        ("black", "60 of 60 samples are constant"),
+        ("one", "at least 8 different samples, and got 1"),
+        ("too-large", "mis-scaled"),
+        ("too-small", "mis-scaled"),
+    ];
+    let datasets = cases.map(|(name, _)| format!("format: npy, samples: 'made:{name}.npy'"));
+    let tasks = prepare(&rig, &datasets, "stage=calibration", 1);
+    tasks.iter().zip(cases).for_each(|(task, (_, cause))| ends(task, "failed", cause));
+    rig.write("recipes/files/none/notes.txt", "");
+    let tasks = prepare(&rig, &["format: images, samples: ./files/none".to_owned()], "stage=calibration", 1);
+    ends(&tasks[0], "failed", "has no images");
+}
+
+#[test]
+fn fifteen_calibration_images_where_200_were_asked_for_stop_the_conversion_and_a_swapped_one_reruns_it() {
+    let recipes = |count| {
+        format!(
+            "{{kind: dataset, name: mine, format: images, samples: ./files/photos}}
+---
+{{kind: model, name: m, extends: hues, calibration: {{dataset: mine, count: {count}}}}}"
+        )
+    };
+    let rig = project(&recipes(200));
+    let photo = |shade: u8| [&b"P6 2 1 255\n"[..], &[shade, 9, 200, 40, shade, 7]].concat();
+    (0..15).for_each(|index| rig.write(&format!("recipes/files/photos/{index}.ppm"), photo(index * 16)));
+    let id = "model/m[backend=onnxruntime,precision=int8]";
+    let run = rig.json(&["run", id], 1);
+    ends(&run.find("stage=calibration"), "failed", "dataset mine: it has 15 samples, and 200 were asked for");
+    assert_eq!(run.status(id), "skipped");
+    rig.recipes(&recipes(15));
+    assert_eq!(rig.json(&["run", id], 0).status(id), "built");
+    assert_eq!(rig.json(&["run", id], 0).status(id), "cached");
+    rig.write("recipes/files/photos/3.ppm", photo(255));
+    assert!(rig.json(&["run", id], 0).field(id, "reason").contains("calibration"));
+}

@@ -1,0 +1,157 @@
+#!/usr/bin/env python3
+"""Stands in for the vendors' programs that cannot run here, under the name that it is called by.
+
+Those that infer compute the model `hues` from the files and settings that they are given, so that a wrong layout,
+colour order or scale shows in the scores.
+"""
+
+import json
+import re
+import struct
+import sys
+import tarfile
+from pathlib import Path
+
+name, words = Path(sys.argv[0]).name, sys.argv[1:]
+with Path(__file__).resolve().with_name("calls").open("a") as calls:
+    print(name, *words, file=calls)
+HUES = [[-1, -1, 1], [-1, 1, 1], [-1, 1, -1], [1, -1, 1], [1, -1, -1], [1, 1, -1]]
+
+
+def after(flag):
+    joined = [word.split("=", 1)[1] for word in words if word.startswith(flag + "=")]
+    return joined[0] if joined else words[words.index(flag) + 1]
+
+
+def mean(values):
+    return sum(values) / len(values)
+
+
+def scores(rgb, means, deviations):
+    normalised = [(value - m) / d for value, m, d in zip(rgb, means, deviations, strict=True)]
+    return [sum(w * value for w, value in zip(hue, normalised, strict=True)) for hue in HUES]
+
+
+def write(path, content=b"stub"):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_bytes(content)
+
+
+def hb_mapper():
+    config = Path(after("--config")).read_text()
+    assert [file.stat().st_size for file in Path("calibration").iterdir()] == [3 * 64 * 4] * 24
+    write("work/model.bin", config.encode())
+    write("work/model_quantized_model.onnx")
+    print("Node ON Subgraph Type\n/hue/Conv BPU id(0) HzSQuantizedConv")
+
+
+def hrt_model_exec():
+    if words == ["--version"]:
+        return print("[BPU_PLAT]BPU Platform Version(1.3.6)!\n[DNN] Runtime version = 1.24.5_(3.15.55 HBRT)")
+    config = Path(after("--model_file")).read_text()
+    if words[0] == "perf":
+        return print("  Average    latency    is: 1.500000 ms")
+    assert "input_type_rt: nv12" in config and "input_type_train: rgb" in config
+    means, scales = (re.search(f'{key}: "(.*)"', config)[1].split() for key in ("mean_value", "scale_value"))
+    nv12 = Path(after("--input_file")).read_bytes()
+    y, u, v = mean(nv12[:64]), mean(nv12[64::2]) - 128, mean(nv12[65::2]) - 128
+    rgb = [y + 1.402 * v, y - 0.344 * u - 0.714 * v, y + 1.772 * u]
+    result = scores(rgb, map(float, means), [1 / float(scale) for scale in scales])
+    write(f"{after('--dump_path')}/model_infer_output_0_scores.bin", struct.pack("6f", *result))
+
+
+def axera(model, inputs, outputs, listing):
+    config = json.loads(Path(model).read_text())
+    (data,), (source,) = config["quant"]["input_configs"], config["input_processors"]
+    assert (source["src_layout"], source["src_dtype"], source["src_format"]) == ("NHWC", "U8", "RGB")
+    for sample in Path(listing).read_text().split():
+        pixels = Path(inputs, sample, "image.bin").read_bytes()
+        result = scores([mean(pixels[c::3]) for c in range(3)], data["calibration_mean"], data["calibration_std"])
+        write(Path(outputs, sample, "scores.bin"), struct.pack("6f", *result))
+
+
+def pulsar2():
+    if words[0] == "run":
+        return axera(*map(after, ["--model", "--input_dir", "--output_dir", "--list"]))
+    config = Path(after("--config")).read_bytes()
+    (data,) = json.loads(config)["quant"]["input_configs"]
+    assert len(tarfile.open(data["calibration_dataset"]).getnames()) == data["calibration_size"] == 24
+    write(Path(after("--output_dir"), after("--output_name")), config)
+    print("subgraph [0], group: 0, type: GraphType.NPU")
+
+
+def axcl_run_model():
+    if "-l" in words:
+        axera(*map(after, ["-m", "-i", "-o", "-l"]))
+    print("  min =   2.000 ms   max =   3.000 ms   avg =   2.500 ms")
+
+
+def tensil():
+    if words[0] == "compile":
+        manifest = {"arch": json.loads(Path(after("-a")).read_text()), "outputs": [{"name": after("-o")}]}
+        stem = f"{after('-t')}/{Path(after('-m')).stem}_onnx_{Path(after('-a')).stem}"
+        for suffix in ("tmodel", "tprog", "tdata"):
+            write(f"{stem}.{suffix}", json.dumps(manifest).encode())
+        return print("Total number of instructions:  1,234")
+    rows = [[float(value) for value in line.split(",")] for line in Path(after("-i")).read_text().split()]
+    assert Path(after("-m")).exists() and len(rows) == 64 * int(after("-r")) and len(rows[0]) == 8
+    with Path(after("-o")).open("w") as out:
+        for start in range(0, len(rows), 64):
+            rgb = [mean([row[c] for row in rows[start : start + 64]]) for c in range(3)]
+            print(*scores(rgb, [0] * 3, [1] * 3), 0, 0, sep=",", file=out)
+
+
+def trtexec():
+    if "--skipInference" in words:
+        write(after("--saveEngine"), Path(after("--onnx")).read_bytes())
+    else:
+        assert Path(after("--loadEngine")).exists()
+        print("[I] Throughput: 280 qps\n[I] Latency: min = 3 ms, max = 4 ms, mean = 3.5 ms")
+    print("&&&& PASSED")
+
+
+def benchmark_model():
+    assert Path(after("--graph")).exists()
+    print("Inference (avg): 4500")
+
+
+def hailortcli():
+    if words == ["--version"]:
+        return print("HailoRT-CLI version 4.20.0")
+    assert Path(words[1]).exists()
+    print("Summary\nFPS     (hw_only) = 180.0\nLatency (hw) = 5.5 ms")
+
+
+def rknn_benchmark():
+    assert Path(words[0]).exists() and words[1] == ""
+    print("Begin perf ...\n   0: Elapse Time = 6.5ms, FPS = 153.8\nAvg Time 6.5ms, Avg FPS = 153.8")
+
+
+def benchncnn():
+    assert Path(after("param")).exists() and after("shape") == "[8,8,3]" and words[5].startswith("param=")
+    print("model.param  min =    7.00  max =    8.00  avg =    7.50", file=sys.stderr)
+
+
+def petalinux_create():
+    if after("-t") == "project":
+        for file in ("configs/config", "meta-user/recipes-bsp/device-tree/files/system-user.dtsi"):
+            write(f"{after('--name')}/project-spec/{file}", b"")
+    else:
+        write(f"project-spec/meta-user/recipes-modules/{after('--name')}/files/Makefile")
+
+
+def petalinux_config():
+    assert "--silentconfig" in words and Path("project-spec").is_dir()
+
+
+def petalinux_build():
+    project = b"".join(file.read_bytes() for file in sorted(Path("project-spec").rglob("*")) if file.is_file())
+    for file in ("zynq_fsbl.elf", "system.bit", "image.ub", "boot.scr", "system.dtb", "rootfs.tar.gz"):
+        write(f"images/linux/{file}", project)
+
+
+def petalinux_package():
+    write("images/linux/BOOT.BIN", Path(after("--fsbl")).read_bytes() + Path(after("--fpga")).read_bytes())
+
+
+globals()[name.replace("-", "_")]()
