@@ -3,7 +3,7 @@
 //! A metric has `regressed` only if two attempts are each beyond the gate, and together beyond the noise.
 
 use super::noise::{self, Contrast};
-use super::{UNCONFIRMED, amount, causes, difference, sentence};
+use super::{MEASURED_TWICE, UNCONFIRMED, amount, causes, difference, sentence};
 use crate::base::{Result, text};
 use crate::metrics::{stats, units};
 use crate::recipe::{Allowance, Better, FailOn, Gate, Pipeline};
@@ -174,7 +174,7 @@ impl Judge {
             }
             if let (Some(first), Some(_)) = (earlier.and_then(|first| first.metrics.get(&name)), verdict) {
                 cell.notes
-                    .push(format!("measured twice: the first attempt gave {name} {}", amount(first, first.value)));
+                    .push(format!("{MEASURED_TWICE}: the first attempt gave {name} {}", amount(first, first.value)));
             }
             cell.metrics.insert(name, metric);
         }

@@ -16,6 +16,8 @@ pub use gates::{Judge, Next};
 use crate::base::text;
 use crate::results::Metric;
 
+/// Starts the note on a cell whose first attempt was a suspect.
+pub const MEASURED_TWICE: &str = "measured twice";
 const UNCONFIRMED: &str = "not confirmed by a second attempt on this board";
 
 /// Whether a metric is a share of a dataset, which is shown in percent and changes by percentage points.

@@ -118,6 +118,9 @@ pub struct Measurement {
     pub status: Status,
     pub error: Option<String>,
     pub help: Option<String>,
+    /// The end of a failed cell's log.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub log_tail: Vec<String>,
     /// The `require` conditions that did not hold, each as a sentence.
     pub unmet: Vec<String>,
     pub flags: BTreeSet<Flag>,

@@ -99,6 +99,7 @@ impl<'a> Record<'a> {
         });
         (measurement.id, measurement.benchmark, measurement.axes) =
             (task.id.clone(), task.recipe.name.value.clone(), task.axes.clone());
+        measurement.log_tail.clone_from(&outcome.log_tail);
         let next = self.judging.judge(index, outcome);
         // A second interruption must not replace what the first attempt had finished.
         let is_kept = outcome.status == Status::Cancelled && self.resumed.contains_key(&task.id);

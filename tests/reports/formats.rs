@@ -30,7 +30,7 @@ fn hostile_names_stay_text_in_every_format() {
     for (name, scripts) in [("report.html", 1), ("own.html", 0), ("report.md", 0), ("own.md", 0)] {
         let text = file(name);
         assert!(
-            text.matches("<script").count() == scripts && !text.contains("<img") && !text.contains("<b><"),
+            text.matches("<script").count() == scripts && !text.contains("<img") && !text.contains("2+2<b>"),
             "{name}"
         );
         has(&text, "&lt;script&gt;");

@@ -48,7 +48,10 @@ pub fn thermal(cell: &Measurement, metric: Option<(&String, &Metric)>) -> Option
             Some((one.start.midpoint(one.end), crate::metrics::stats::median(&one.samples)?))
         };
         let points: Vec<_> = metric.invocations.iter().filter_map(median).collect();
-        panels.push((format!("{name}, by invocation"), vec![("", thinned(&points, 100))]));
+        panels.push((
+            format!("{}, by invocation", crate::report::view::axis(name, metric)),
+            vec![("", thinned(&points, 100))],
+        ));
     }
     let bottom = PANEL * panels.len() as i32;
     Some(Chart::draw("thermal", cell.name(), bottom + 42, |canvas| {

@@ -27,6 +27,7 @@ pub struct Cell {
     valid: bool,
     error: Option<String>,
     help: Option<String>,
+    log: Vec<String>,
     /// Unmet requirements and failed gates.
     failures: Vec<String>,
     flags: BTreeSet<Flag>,
@@ -197,6 +198,7 @@ impl Cell {
             valid: cell.is_valid(),
             error: cell.error.clone(),
             help: cell.help.clone(),
+            log: cell.log_tail.clone(),
             failures: cell.unmet.iter().chain(&cell.failed_gates).cloned().collect(),
             flags: cell.flags.clone(),
             seconds: cell.seconds,
@@ -209,7 +211,7 @@ impl Cell {
                 .collect(),
             main: main.map(|(name, metric)| Figure::new(cell, name, metric)),
             samples: main.and_then(|(_, metric)| Samples::new(metric)),
-            loss: value("top1").zip(value("float_top1")).map(|(score, float)| (score - float) * 100.0),
+            loss: score.and_then(|(name, score)| Some((score.value - value(&format!("float_{name}"))?) * 100.0)),
             score: score.map(|(name, metric)| Figure::new(cell, name, metric)),
             placed: ["npu_ops", "cpu_ops", "subgraphs"].into_iter().any(|name| value(name).is_some()),
             soak: cell

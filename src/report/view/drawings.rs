@@ -1,7 +1,7 @@
 //! A group's entries as the data of its charts.
 
 use super::cell::sorted_samples;
-use super::group::Entry;
+use super::group::{Entry, Row};
 use crate::recipe::Better;
 use crate::report::chart::Chart;
 use crate::report::chart::comparison::{self, Bar, Tradeoff};
@@ -9,8 +9,12 @@ use crate::report::chart::comparison::{self, Bar, Tradeoff};
 const ROWS_PER_CHART: usize = 16;
 
 fn marked(entry: &Entry) -> String {
+    marked_as(&entry.row.label, entry)
+}
+
+fn marked_as(label: &str, entry: &Entry) -> String {
     let notes: Vec<String> = entry.row.mark.clone().into_iter().chain(entry.row.timing.map(String::from)).collect();
-    if notes.is_empty() { entry.row.label.clone() } else { format!("{} ({})", entry.row.label, notes.join(", ")) }
+    if notes.is_empty() { label.to_owned() } else { format!("{label} ({})", notes.join(", ")) }
 }
 
 /// The charts that a long list is split into, each with its subject.
@@ -20,11 +24,24 @@ fn parts<'a, T>(title: &'a str, all: &'a [T]) -> impl Iterator<Item = (String, &
     (1..).map(subject).zip(all.chunks(size))
 }
 
+/// Where cells compete at several kinds of work, each kind has its own chart and scale.
 pub fn bars(title: &str, axis: &str, better: Option<Better>, entries: &[Entry]) -> Vec<Chart> {
+    let works: Vec<&[Entry]> = entries.chunk_by(|a, b| a.row.work == b.row.work).collect();
+    if works.len() == 1 || entries.len() < 2 * works.len() {
+        return bars_of(title, axis, better, entries, |row| &row.label);
+    }
+    let one = |work: &[Entry]| {
+        let (name, apart) = (&work[0].row.work, if work[0].row.work.is_empty() { "" } else { ": " });
+        bars_of(&format!("{title} {name}"), &format!("{name}{apart}{axis}"), better, work, |row| &row.rival)
+    };
+    works.into_iter().flat_map(one).collect()
+}
+
+fn bars_of(title: &str, axis: &str, better: Option<Better>, entries: &[Entry], label: fn(&Row) -> &str) -> Vec<Chart> {
     let bar = |entry: &Entry| {
         let (metric, text) = (entry.metric?, entry.row.figure.as_ref()?.text.clone());
         let (interval, set) = (metric.low.zip(metric.high), entry.set.map(|(_, timed)| timed));
-        Some(Bar { label: marked(entry), value: metric.value, interval, text, set })
+        Some(Bar { label: marked_as(label(&entry.row), entry), value: metric.value, interval, text, set })
     };
     let all: Vec<Bar> = entries.iter().filter_map(bar).collect();
     let direction = better.map(|better| format!(", {better:?} is better").to_lowercase()).unwrap_or_default();
@@ -45,7 +62,7 @@ pub fn pareto(title: &str, (axis, score): (&str, &str), entries: &[Entry]) -> Op
         })
     };
     let points: Vec<Tradeoff> = entries.iter().filter_map(point).collect();
-    let mut caption = vec![if score == "agreement" { "agreement with float" } else { score }.to_owned()];
+    let mut caption = vec![super::heading(score).to_owned()];
     caption.extend(points.iter().any(|point| point.front.is_some()).then(|| "ringed: Pareto front".to_owned()));
     caption.extend(entries.iter().find_map(|entry| entry.score?.flag).map(|flag| format!("* {} score", flag.name())));
     (points.len() > 1).then(|| comparison::pareto(title, (axis, &caption.join("; ")), &points))

@@ -3,7 +3,7 @@
 //! Within a group, a set is the valid, really measured cells that did the same work and were timed alike.
 
 use super::cell::{Figure, SCORES, main_metric};
-use super::{anchor, board_of, drawings, label, ranking};
+use super::{anchor, axis, board_of, drawings, label, ranking};
 use crate::base::text;
 use crate::metrics::units;
 use crate::recipe::{Better, Report};
@@ -158,7 +158,11 @@ impl Group {
             Entry { cell, metric, score: score.and_then(|score| cell.metrics.get(score)), set, cost, row }
         };
         let mut entries: Vec<Entry> = cells.iter().copied().map(entry).collect();
-        let place = |entry: &Entry| (entry.set.is_none(), entry.set, !entry.cell.is_valid(), entry.metric.is_none());
+        let works: IndexSet<String> = entries.iter().map(|entry| entry.row.work.clone()).collect();
+        let place = |entry: &Entry| {
+            let work = works.get_index_of(&entry.row.work);
+            (work, entry.set.is_none(), entry.set, !entry.cell.is_valid(), entry.metric.is_none())
+        };
         entries.sort_by(|a, b| place(a).cmp(&place(b)).then(a.cost.total_cmp(&b.cost)));
 
         let letter = |timed: usize| (timings.len() > 1).then(|| char::from(b'A' + (timed % 26) as u8));
@@ -171,7 +175,7 @@ impl Group {
             set.iter_mut().for_each(|entry| entry.row.timing = letter(timed));
             if set.len() > 1 && better.is_some() {
                 let differences = ranking::conditions(set);
-                conclusions.push(ranking::conclude(set, name, !differences.is_empty()));
+                conclusions.push(ranking::conclude(set, (name, score), !differences.is_empty()));
                 caveats.extend(differences);
                 ranking::mark_front(set);
             }
@@ -182,8 +186,7 @@ impl Group {
             Some(model) if name_benchmark => format!("{model} ({benchmark})"),
             model => model.as_ref().unwrap_or(&benchmark).clone(),
         };
-        let unit = main.and_then(|(_, metric)| unstated_unit(name, metric));
-        let axis = format!("{name}{}", unit.map(|unit| format!(" ({unit})")).unwrap_or_default());
+        let axis = main.map_or(name.clone(), |(name, metric)| axis(name, metric));
         Group {
             bars: drawings::bars(&title, &axis, better, &entries),
             pareto: score.and_then(|score| drawings::pareto(&title, (&axis, score), &entries)),

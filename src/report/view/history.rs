@@ -1,7 +1,7 @@
 //! Each cell's valid results on the same board over earlier runs, with the change points and what changed there.
 
 use super::cell::main_metric;
-use super::{Titles, anchor};
+use super::{Titles, anchor, axis};
 use crate::base::Result;
 use crate::judge::{self, causes, creep};
 use crate::metrics::units;
@@ -20,7 +20,7 @@ pub struct Trend {
     title: String,
     anchor: String,
     metric: String,
-    runs: usize,
+    pub runs: usize,
     /// From the first level to the last, if there are change points.
     overall: Option<String>,
     change_points: usize,
@@ -127,8 +127,16 @@ impl Line<'_> {
             change_points: self.steps.len(),
             steps: self.steps.iter().rev().take(MOST_EVENTS).map(step).collect::<Result<_>>()?,
             pins: moved.iter().rev().take(2).map(pin).collect::<Result<_>>()?,
-            chart: with_chart
-                .then(|| time::history(&subject, self.name, &self.values, [&dates[0], &dates[1]], &self.steps, &moved)),
+            chart: with_chart.then(|| {
+                time::history(
+                    &subject,
+                    &axis(self.name, self.metric),
+                    &self.values,
+                    [&dates[0], &dates[1]],
+                    &self.steps,
+                    &moved,
+                )
+            }),
         })
     }
 }

@@ -14,8 +14,9 @@ pub use outcome::Outcome;
 
 use super::chart::Chart;
 use crate::base::{Result, text};
+use crate::metrics::units;
 use crate::recipe::{Report, Section};
-use crate::results::{Database, Measurement, Run, natural_order};
+use crate::results::{Database, Measurement, Metric, Run, natural_order};
 use cell::Cell;
 use serde::Serialize;
 
@@ -55,6 +56,7 @@ impl Page {
         let groups = group::groups(&measured, &published, report);
         let seconds = run.finished.map(|end| end.duration_since(run.started).unsigned_abs().as_secs());
         let names = run.targets.iter().map(|target| target.split_once('/').map_or(target.as_str(), |(_, name)| name));
+        let trends = history::trends(db, &past, &measured, &titles, &report.metric)?;
         Ok(Page {
             title: report
                 .title
@@ -70,8 +72,8 @@ impl Page {
             cells: measured.iter().map(|one| Cell::new(one, &titles, &report.metric)).collect(),
             overview: overview::Overview::new(&groups),
             groups,
-            trends: history::trends(db, &past, &measured, &titles, &report.metric)?,
-            runs: past.len(),
+            runs: trends.iter().map(|trend| trend.runs).max().unwrap_or(1),
+            trends,
             boards: lab::boards(&past, &measured),
         })
     }
@@ -87,6 +89,33 @@ impl Page {
 /// The id of a cell's place in the HTML report.
 fn anchor(cell: &Measurement) -> String {
     format!("cell-{}", crate::base::Digest::of(&cell.id).short())
+}
+
+/// A metric's name as a heading.
+pub fn heading(metric: &str) -> &str {
+    match metric {
+        "latency_ms" => "Latency",
+        "wall_ms" => "Wall time",
+        "fps" => "FPS",
+        "top1" => "Top-1",
+        "top5" => "Top-5",
+        "float_top1" => "Float top-1",
+        "map" => "mAP",
+        "map50" => "mAP50",
+        "float_map" => "Float mAP",
+        "agreement" => "Agreement with float",
+        "output_cosine" => "Output cosine",
+        other => other,
+    }
+}
+
+/// The title of a chart's axis, such as `Latency (ms)`.
+pub(super) fn axis(name: &str, metric: &Metric) -> String {
+    let in_name = heading(name) == name && units::of_name(name) == metric.unit.as_deref();
+    match metric.unit.as_deref().filter(|unit| !in_name && *unit != name) {
+        Some(unit) => format!("{} ({unit})", heading(name)),
+        None => heading(name).to_owned(),
+    }
 }
 
 /// The board as the benchmark names it, which may be a type.
@@ -118,7 +147,7 @@ impl Titles {
     fn of(&self, cell: &Measurement) -> String {
         match label(cell, |axis| axis != "board" || !self.one_board) {
             axes if axes.is_empty() => cell.benchmark.clone(),
-            axes if cell.axes.contains_key("model") && !self.several_benchmarks => axes,
+            axes if !self.several_benchmarks => axes,
             axes => format!("{}: {axes}", cell.benchmark),
         }
     }

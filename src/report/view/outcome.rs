@@ -35,6 +35,8 @@ pub struct Finding {
     pub label: &'static str,
     pub text: String,
     help: Option<String>,
+    /// The end of the first task's log.
+    log: Vec<String>,
     pub tasks: Vec<Task>,
 }
 
@@ -91,6 +93,16 @@ fn findings(cell: &Measurement) -> Vec<(Level, &'static str, String)> {
         format!("{} while measuring, the first being: {line}", text::count(cell.kernel_log.len(), "new kernel line"))
     });
     found.extend(kernel.map(|text| (Level::Note, "kernel", text)));
+    if let Some(subgraphs) = cell.metrics.get("subgraphs").map(|metric| metric.value).filter(|count| *count > 1.0) {
+        let names = cell.facts.get("cpu_op_names").map(|names| format!("; on the CPU: {names}")).unwrap_or_default();
+        found.push((
+            Level::Note,
+            "split",
+            format!("the graph is cut into {subgraphs} parts on the accelerator{names}"),
+        ));
+    }
+    let notes = cell.notes.iter().filter(|note| !note.starts_with(judge::MEASURED_TWICE));
+    found.extend(notes.map(|note| (Level::Note, "note", note.clone())));
     found
 }
 
@@ -98,8 +110,9 @@ impl Outcome {
     pub fn new(run: &Run, cells: &[Measurement]) -> Outcome {
         let mut merged: IndexMap<(&str, String), Finding> = IndexMap::new();
         let mut add =
-            |(level, label, text): (Level, &'static str, String), help: Option<&String>, task: Option<Task>| {
-                let finding = Finding { level, label, text: text.clone(), help: help.cloned(), tasks: Vec::new() };
+            |(level, label, text): (Level, &'static str, String), cell: Option<&Measurement>, task: Option<Task>| {
+                let (help, log) = cell.map(|cell| (cell.help.clone(), cell.log_tail.clone())).unwrap_or_default();
+                let finding = Finding { level, label, text: text.clone(), help, log, tasks: Vec::new() };
                 merged.entry((label, text)).or_insert(finding).tasks.extend(task);
             };
         for (id, error) in &run.failures {
@@ -115,16 +128,16 @@ impl Outcome {
         let titles = Titles::new(cells);
         for cell in cells {
             for finding in findings(cell) {
-                let help = cell.help.as_ref().filter(|_| finding.1 == cell.status.name());
+                let ended_so = Some(cell).filter(|_| finding.1 == cell.status.name());
                 add(
                     finding,
-                    help,
+                    ended_so,
                     Some(Task { id: cell.id.clone(), title: titles.of(cell), anchor: Some(anchor(cell)) }),
                 );
             }
         }
         let mut findings: Vec<Finding> = merged.into_values().collect();
-        findings.sort_by_key(|finding| (finding.level, finding.label != "regressed"));
+        findings.sort_by_key(|finding| (finding.label == "note", finding.level, finding.label != "regressed"));
 
         let mut statuses: Vec<Status> = cells.iter().map(|cell| cell.status).collect();
         let mut verdicts: Vec<Verdict> =

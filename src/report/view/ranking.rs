@@ -18,7 +18,7 @@ fn overlap(a: &Metric, b: &Metric) -> bool {
 }
 
 /// Ranks a set that is sorted best first, and says who won.
-pub fn conclude(set: &mut [Entry], name: &str, settings_differ: bool) -> String {
+pub fn conclude(set: &mut [Entry], (name, score): (&str, Option<&str>), settings_differ: bool) -> String {
     let metrics: Vec<&Metric> = set.iter().filter_map(|entry| entry.metric).collect();
     if metrics.iter().any(|metric| range(metric).is_none()) {
         return "One invocation shows nothing of the noise, so these are not ranked.".to_owned();
@@ -29,7 +29,7 @@ pub fn conclude(set: &mut [Entry], name: &str, settings_differ: bool) -> String 
         set[at].row.rank = Some(leader + 1);
         (set[at].row.tied, set[leader].row.tied) = (leader != at, leader != at);
     }
-    let is_speed = matches!(name, "latency_ms" | "fps");
+    let is_speed = matches!(name, "latency_ms" | "wall_ms" | "fps");
     let best = if is_speed { "fastest".to_owned() } else { format!("best by {name}") };
     let winners = set.iter().filter(|entry| entry.row.rank == Some(1)).map(|entry| entry.row.rival.as_str());
     let result = match &winners.collect::<Vec<_>>()[..] {
@@ -50,7 +50,29 @@ pub fn conclude(set: &mut [Entry], name: &str, settings_differ: bool) -> String 
     let thrift =
         [thriftiest(set, "watt", |row| row.fps_per_watt), thriftiest(set, "unit price", |row| row.fps_per_price)];
     let doubt = if settings_differ { ", under settings that differ" } else { "" };
-    format!("{start}{result}{doubt}.{}", thrift.into_iter().flatten().collect::<String>())
+    let accuracy = score.and_then(|score| accuracy(set, score));
+    format!("{start}{result}{doubt}.{}", accuracy.into_iter().chain(thrift.into_iter().flatten()).collect::<String>())
+}
+
+/// What the first cell's speed costs in accuracy, so that a model that quantisation has ruined does not simply win.
+fn accuracy(set: &[Entry], name: &str) -> Option<String> {
+    let (first, own) = (&set[0], set[0].score?);
+    let percent = |score: &Metric| format!("{:.1}%", score.value * 100.0);
+    let float = first.cell.metrics.get(&format!("float_{name}"));
+    let float = float.map(|float| format!(", against {} in float", percent(float)));
+    let simulated = own.flag.map(|flag| format!(" ({})", flag.name()));
+    let others = set[1..].iter().filter_map(|entry| Some((entry, entry.score?)));
+    let alike = others.filter(|(_, score)| (&score.scope, score.flag) == (&own.scope, own.flag));
+    let rest =
+        alike.reduce(|best, other| if other.1.value > best.1.value { other } else { best }).map(|(entry, best)| {
+            match best.value > own.value && !overlap(best, own) {
+                true => format!("; {} is more accurate, at {}", entry.row.rival, percent(best)),
+                false => "; none is clearly more accurate".to_owned(),
+            }
+        });
+    let who = if first.row.tied { format!(" of {}", first.row.rival) } else { String::new() };
+    let notes: String = [simulated, float, rest].into_iter().flatten().collect();
+    Some(format!(" {}{who}: {}{notes}.", super::heading(name), percent(own)))
 }
 
 fn together(names: &[&str]) -> String {
