@@ -20,15 +20,20 @@ fn paint(set: Option<usize>) -> ShapeStyle {
 }
 
 /// One of several charts that share the scale of `all`.
-pub fn bars(subject: &str, axis: &str, bars: &[Bar], all: &[Bar]) -> Chart {
-    let bottom = 6 + ROW * bars.len() as i32;
+pub fn bars(subject: &str, (caption, axis): (Option<&str>, &str), bars: &[Bar], all: &[Bar]) -> Chart {
+    let start = if caption.is_some() { 28 } else { 4 };
+    let bottom = start + 2 + ROW * bars.len() as i32;
     Chart::draw("comparison", subject, bottom + 42, |canvas| {
+        if let Some(caption) = caption {
+            canvas.text(&fitted(caption, RIGHT - LEFT), (LEFT, 12), HPos::Left, BLUE);
+            canvas.line([(LEFT, 23), (RIGHT, 23)], GRID);
+        }
         let ends = all.iter().flat_map(|bar| [bar.value, bar.interval.map_or(bar.value, |(_, high)| high)]);
         let x = Scale::of_costs(ends, (LEFT, RIGHT));
         canvas.line([(LEFT, bottom), (RIGHT, bottom)], GRID);
         canvas.columns(&x, (bottom - 4, bottom + 3), tick);
         canvas.text(&x.title(axis), (WIDTH / 2, bottom + 30), HPos::Center, MUTED);
-        for (bar, top) in bars.iter().zip((4..).step_by(ROW as usize)) {
+        for (bar, top) in bars.iter().zip((start..).step_by(ROW as usize)) {
             canvas.text(&fitted(&bar.label, RIGHT - LEFT - width(&bar.text) - 12), (LEFT, top + 8), HPos::Left, INK);
             canvas.text(&bar.text, (RIGHT, top + 8), HPos::Right, INK);
             let (zero, end) = (x.at(0.0), x.at(bar.value));

@@ -106,7 +106,9 @@ impl Canvas<'_> {
     /// Horizontal grid lines from `left` to `right`, with their labels before them.
     fn rows(&self, scale: &Scale, (left, right): Point, label: impl Fn(f64) -> String) {
         let few = scale.ticks(4);
-        for tick in if few.len() > 1 { few } else { scale.ticks(7) } {
+        let ticks = if few.len() > 1 { few } else { scale.ticks(7) };
+        let crowded = ticks.get(1).is_some_and(|second| scale.at(ticks[0]) - scale.at(*second) < 16);
+        for tick in ticks.into_iter().step_by(1 + usize::from(crowded)) {
             self.line([(left, scale.at(tick)), (right, scale.at(tick))], GRID);
             self.text(&label(tick), (left - 6, scale.at(tick)), HPos::Right, MUTED);
         }
@@ -148,7 +150,7 @@ impl Scale {
     }
 
     fn title(&self, quantity: &str) -> String {
-        format!("{quantity}{}", if self.logarithmic { " (log scale)" } else { "" })
+        format!("{quantity}{}", if self.logarithmic { ", log scale" } else { "" })
     }
 
     fn at(&self, value: f64) -> i32 {

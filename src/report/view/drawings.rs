@@ -1,7 +1,7 @@
 //! A group's entries as the data of its charts.
 
 use super::cell::sorted_samples;
-use super::group::{Entry, Row};
+use super::group::Entry;
 use crate::recipe::Better;
 use crate::report::chart::Chart;
 use crate::report::chart::comparison::{self, Bar, Tradeoff};
@@ -28,25 +28,26 @@ fn parts<'a, T>(title: &'a str, all: &'a [T]) -> impl Iterator<Item = (String, &
 pub fn bars(title: &str, axis: &str, better: Option<Better>, entries: &[Entry]) -> Vec<Chart> {
     let works: Vec<&[Entry]> = entries.chunk_by(|a, b| a.row.work == b.row.work).collect();
     if works.len() == 1 || entries.len() < 2 * works.len() {
-        return bars_of(title, axis, better, entries, |row| &row.label);
+        return bars_of(title, (None, axis), better, entries);
     }
     let one = |work: &[Entry]| {
-        let (name, apart) = (&work[0].row.work, if work[0].row.work.is_empty() { "" } else { ": " });
-        bars_of(&format!("{title} {name}"), &format!("{name}{apart}{axis}"), better, work, |row| &row.rival)
+        let name = &work[0].row.work;
+        bars_of(&format!("{title} {name}"), (Some(name), axis), better, work)
     };
     works.into_iter().flat_map(one).collect()
 }
 
-fn bars_of(title: &str, axis: &str, better: Option<Better>, entries: &[Entry], label: fn(&Row) -> &str) -> Vec<Chart> {
+fn bars_of(title: &str, (work, axis): (Option<&str>, &str), better: Option<Better>, entries: &[Entry]) -> Vec<Chart> {
     let bar = |entry: &Entry| {
         let (metric, text) = (entry.metric?, entry.row.figure.as_ref()?.text.clone());
         let (interval, set) = (metric.low.zip(metric.high), entry.set.map(|(_, timed)| timed));
-        Some(Bar { label: marked_as(label(&entry.row), entry), value: metric.value, interval, text, set })
+        let label = if work.is_some() { &entry.row.rival } else { &entry.row.label };
+        Some(Bar { label: marked_as(label, entry), value: metric.value, interval, text, set })
     };
     let all: Vec<Bar> = entries.iter().filter_map(bar).collect();
     let direction = better.map(|better| format!(", {better:?} is better").to_lowercase()).unwrap_or_default();
     let axis = format!("{axis}{direction}");
-    parts(title, &all).map(|(subject, some)| comparison::bars(&subject, &axis, some, &all)).collect()
+    parts(title, &all).map(|(subject, some)| comparison::bars(&subject, (work, &axis), some, &all)).collect()
 }
 
 pub fn pareto(title: &str, (axis, score): (&str, &str), entries: &[Entry]) -> Option<Chart> {

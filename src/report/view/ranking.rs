@@ -29,9 +29,10 @@ pub fn conclude(set: &mut [Entry], (name, score): (&str, Option<&str>), settings
         set[at].row.rank = Some(leader + 1);
         (set[at].row.tied, set[leader].row.tied) = (leader != at, leader != at);
     }
+    let set = &*set;
     let is_speed = matches!(name, "latency_ms" | "wall_ms" | "fps");
     let best = if is_speed { "fastest".to_owned() } else { format!("best by {name}") };
-    let winners = set.iter().filter(|entry| entry.row.rank == Some(1)).map(|entry| entry.row.rival.as_str());
+    let winners = set.iter().filter(|entry| entry.row.rank == Some(1)).map(|entry| called(entry, set));
     let result = match &winners.collect::<Vec<_>>()[..] {
         [only] => {
             let (first, second) = (metrics[0].value, metrics[1].value);
@@ -39,7 +40,7 @@ pub fn conclude(set: &mut [Entry], (name, score): (&str, Option<&str>), settings
                 ratio if is_speed && ratio.is_finite() && ratio > 1.0 => format!("{ratio:.2}× the speed of"),
                 _ => "ahead of".to_owned(),
             };
-            format!("{only} is {best} at {}, {lead} {}", judge::amount(metrics[0], first), set[1].row.rival)
+            format!("{only} is {best} at {}, {lead} {}", judge::amount(metrics[0], first), called(&set[1], set))
         }
         several => format!("{} are tied for {best}, within noise", together(several)),
     };
@@ -66,13 +67,19 @@ fn accuracy(set: &[Entry], name: &str) -> Option<String> {
     let rest =
         alike.reduce(|best, other| if other.1.value > best.1.value { other } else { best }).map(|(entry, best)| {
             match best.value > own.value && !overlap(best, own) {
-                true => format!("; {} is more accurate, at {}", entry.row.rival, percent(best)),
+                true => format!("; {} is more accurate, at {}", called(entry, set), percent(best)),
                 false => "; none is clearly more accurate".to_owned(),
             }
         });
-    let who = if first.row.tied { format!(" of {}", first.row.rival) } else { String::new() };
+    let who = if first.row.tied { format!(" of {}", called(first, set)) } else { String::new() };
     let notes: String = [simulated, float, rest].into_iter().flatten().collect();
     Some(format!(" {}{who}: {}{notes}.", super::heading(name), percent(own)))
+}
+
+/// A board that is in the set only once needs no more than its name.
+fn called<'a>(entry: &'a Entry, set: &[Entry]) -> &'a str {
+    let alone = set.iter().filter(|other| other.row.board == entry.row.board).count() == 1;
+    if alone { &entry.row.board } else { &entry.row.rival }
 }
 
 fn together(names: &[&str]) -> String {
@@ -91,8 +98,7 @@ fn thriftiest(set: &[Entry], cost: &str, get: fn(&Row) -> Option<f64>) -> Option
     };
     let spreads: Vec<(f64, f64)> = set.iter().map(spread).collect::<Option<_>>()?;
     let bar = spreads.iter().map(|(low, _)| *low).reduce(f64::max)?;
-    let best =
-        set.iter().zip(&spreads).filter(|(_, (_, high))| *high >= bar).map(|(entry, _)| entry.row.rival.as_str());
+    let best = set.iter().zip(&spreads).filter(|(_, (_, high))| *high >= bar).map(|(entry, _)| called(entry, set));
     let several_boards = set.iter().any(|entry| entry.row.board != set[0].row.board);
     several_boards.then(|| format!(" Most FPS per {cost}: {}.", together(&best.collect::<Vec<_>>())))
 }
