@@ -207,8 +207,7 @@ fn main_metric(cell: &Measurement) -> Option<&str> {
 }
 
 fn figure(metric: &Metric) -> String {
-    let bare =
-        |value: f64| if judge::is_score(metric) { format!("{:.1}%", value * 100.0) } else { text::number(value) };
+    let bare = |value: f64| judge::digits(metric, value);
     let interval = metric.low.zip(metric.high).filter(|_| !metric.invocations.is_empty());
     let mut text = bare(metric.value);
     text.extend(interval.map(|(low, high)| style(format!(" [{}, {}]", bare(low), bare(high))).dim().to_string()));

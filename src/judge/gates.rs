@@ -44,8 +44,9 @@ fn loss(better: Better, from: f64, to: f64) -> f64 {
 
 /// Whether a figure only accompanies the latency, as a tool's maximum does. Such figures are too noisy to gate unasked.
 fn is_incidental(cell: &Measurement, name: &str) -> bool {
-    let sums_up = cell.metrics.get(name).is_some_and(|metric| metric.statistic.is_some());
-    name == "cold_start_ms"
+    let sums_up =
+        cell.metrics.get(name).is_some_and(|metric| metric.statistic.is_some() && !metric.invocations.is_empty());
+    matches!(name, "cold_start_ms" | "preprocess_ms" | "postprocess_ms" | "est_ms" | "first_throttle_s")
         || sums_up && !matches!(name, "latency_ms" | "fps") && cell.metrics.contains_key("latency_ms")
 }
 

@@ -16,22 +16,32 @@ pub use gates::{Judge, Next};
 use crate::base::text;
 use crate::results::Metric;
 
+/// In one sentence. The report and the JSON have them all.
+const MOST_CAUSES: usize = 5;
 /// Starts the note on a cell whose first attempt was a suspect.
 pub const MEASURED_TWICE: &str = "measured twice";
 const UNCONFIRMED: &str = "not confirmed by a second attempt on this board";
 
 /// Whether a metric is a share of a dataset, which is shown in percent and changes by percentage points.
 pub fn is_score(metric: &Metric) -> bool {
-    let scored = metric.invocations.is_empty() && metric.unit.is_none() && (0.0..=1.0).contains(&metric.value);
-    scored && metric.low.is_some()
+    let scored = metric.invocations.is_empty() && metric.unit.is_none() && metric.statistic.is_none();
+    scored && metric.low.is_some() && metric.value.abs() <= 1.0
+}
+
+/// A value of this metric, without its unit. A cosine needs more digits than most figures.
+pub fn digits(metric: &Metric, value: f64) -> String {
+    match &metric.unit {
+        None if is_score(metric) => format!("{:.2}%", value * 100.0),
+        None if metric.statistic.is_some() && (0.9..=1.0).contains(&value) => format!("{value:.5}"),
+        _ => text::number(value),
+    }
 }
 
 /// A value of this metric, with its unit.
 pub fn amount(metric: &Metric, value: f64) -> String {
     match &metric.unit {
         Some(unit) => format!("{} {unit}", text::number(value)),
-        None if is_score(metric) => format!("{:.2}%", value * 100.0),
-        None => text::number(value),
+        None => digits(metric, value),
     }
 }
 
@@ -62,7 +72,7 @@ pub fn sentence(name: &str, metric: &Metric, causes: &[String]) -> Option<String
     let change = metric.change.as_ref()?;
     let gate = change.gate.as_ref().map(|gate| format!(", gate {gate}")).unwrap_or_default();
     let (from, to) = (amount(metric, change.from), amount(metric, metric.value));
-    let why: Vec<&str> = change.reason.iter().chain(causes).map(String::as_str).collect();
+    let why = Vec::from_iter(change.reason.iter().cloned().chain(causes::first(causes, MOST_CAUSES)));
     let why = if why.is_empty() { "nothing that is recorded differs".to_owned() } else { why.join("; ") };
     Some(format!("{name} {} ({from} → {to}{gate}): {why}", change.text))
 }

@@ -83,6 +83,7 @@ fn environment(output: &str, beside: Option<PathBuf>) -> Environment<'static> {
     environment.add_filter("number", |value: Option<f64>| value.map(text::number));
     environment.add_filter("count", |count: usize, noun: &str| text::count(count, noun));
     environment.add_filter("heading", |metric: &str| super::view::heading(metric).to_owned());
+    environment.add_filter("abridged", crate::judge::causes::abridged);
     // The built-in one escapes its items as HTML, whatever the format.
     environment.add_filter("join", |items: Vec<Value>, between: Option<&str>| {
         items.iter().map(Value::to_string).collect::<Vec<_>>().join(between.unwrap_or_default())

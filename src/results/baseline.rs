@@ -78,7 +78,13 @@ impl Figure {
     /// Enough of a metric to print its values.
     pub fn as_metric(&self) -> Metric {
         let (value, is_score) = (self.value(), self.scored_on.is_some_and(|n| n > 1));
-        Metric { value, unit: self.unit.clone(), low: is_score.then_some(value), ..Metric::default() }
+        Metric {
+            value,
+            unit: self.unit.clone(),
+            statistic: self.statistic.clone(),
+            low: is_score.then_some(value),
+            ..Metric::default()
+        }
     }
 
     /// The same figure in another unit, if the two measure the same thing.

@@ -119,7 +119,10 @@ fn add_scores(
         let flag = flag.filter(|_| !name.starts_with("float_"));
         // A share of a loss near zero means nothing, so gates go by the score itself.
         let better = (!name.ends_with("_loss")).then_some(Better::Higher);
-        measurement.metrics.insert(name.to_owned(), Metric { better, scope: scope.clone(), flag, ..estimate.into() });
+        let statistic = (name == "output_cosine").then(|| "mean".to_owned());
+        measurement
+            .metrics
+            .insert(name.to_owned(), Metric { better, statistic, scope: scope.clone(), flag, ..estimate.into() });
     }
     let n = float[0].shape[0] as usize;
     if let Some(task) = scored.own_score {

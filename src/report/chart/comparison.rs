@@ -127,6 +127,8 @@ pub fn pareto(subject: &str, (cost, score): (&str, &str), points: &[Tradeoff]) -
         for key in points.iter().filter_map(|point| point.front).collect::<std::collections::BTreeSet<_>>() {
             let mut front: Vec<Point> = points.iter().filter(|point| point.front == Some(key)).map(place).collect();
             front.sort_unstable();
+            // Cells that are on the front by a tie would make its line go down again.
+            front.dedup_by(|slower, faster| slower.1 >= faster.1);
             canvas.line(front, MUTED.mix(0.4).stroke_width(2));
         }
         let mut taken: Vec<(Point, Point)> =
@@ -148,15 +150,29 @@ pub fn pareto(subject: &str, (cost, score): (&str, &str), points: &[Tradeoff]) -
             .chain(points.iter().filter(|point| point.front.is_none()))
         {
             let (at, label) = (place(point), fitted(&point.label, 220));
-            let spots = [0, -14, 14, -28, 28]
+            let spots = [0, -17, 17, -32, 32, 47, 62]
                 .into_iter()
                 .flat_map(|lift| [12, -12 - width(&label)].map(|side| (at.0 + side, at.1 + lift)));
             let free = spots.map(|(x, y)| ((x, y - 7), (x + width(&label), y + 7))).find(|(from, to)| {
                 let apart = |(a, b): &(Point, Point)| to.0 <= a.0 || b.0 <= from.0 || to.1 <= a.1 || b.1 <= from.1;
-                from.0 > left && to.0 < WIDTH && from.1 > top - 10 && to.1 < bottom && taken.iter().all(apart)
+                // A label level with its point must not read as that of the next one.
+                let near =
+                    |(x, y): Point| (x, y) != at && y.abs_diff(at.1) < 8 && (from.0 - 30..to.0 + 30).contains(&x);
+                let is_clear = from.1 + 7 != at.1
+                    || !points.iter().map(place).filter(|other| (other.0 > at.0) == (from.0 > at.0)).any(near);
+                is_clear
+                    && from.0 > left
+                    && to.0 < WIDTH
+                    && from.1 > top - 9
+                    && to.1 < bottom
+                    && taken.iter().all(apart)
             });
             if let Some((from, to)) = free {
                 let (edge, side) = if from.0 > at.0 { (from.0, HPos::Left) } else { (to.0, HPos::Right) };
+                if from.1 + 7 != at.1 {
+                    let (side, rise) = ((edge - at.0).signum(), (from.1 + 7 - at.1).signum());
+                    canvas.line([(at.0 + 3 * side, at.1 + 5 * rise), (edge - 2 * side, from.1 + 7)], MUTED);
+                }
                 canvas.text(&label, (edge, from.1 + 7), side, if point.front.is_some() { INK } else { MUTED });
                 taken.push((from, to));
             }

@@ -86,6 +86,8 @@ struct Samples {
     max: f64,
     /// The median of each invocation's first warm-up sample.
     cold: Option<f64>,
+    /// What these are multiplied by to be in the unit of the median's text.
+    scale: f64,
 }
 
 #[derive(Serialize)]
@@ -110,6 +112,16 @@ pub fn main_metric<'a>(cell: &'a Measurement, wanted: &str) -> Option<(&'a Strin
         .filter(|(name, metric)| *name == wanted || !metric.invocations.is_empty() || cell.status == Status::Measured)
 }
 
+/// Whether a time is so short that it reads better in microseconds.
+pub fn is_brief(metric: &Metric) -> bool {
+    metric.unit.as_deref() == Some("ms") && metric.value.abs() < 0.1
+}
+
+/// A value of this metric, with the unit that suits it.
+pub fn shown(metric: &Metric, value: f64) -> String {
+    if is_brief(metric) { format!("{} µs", text::number(value * 1e3)) } else { judge::amount(metric, value) }
+}
+
 pub fn sorted_samples(metric: &Metric) -> Vec<f64> {
     stats::sorted(&metric.invocations.iter().flat_map(|one| &one.samples).copied().collect::<Vec<_>>())
 }
@@ -118,6 +130,7 @@ impl Figure {
     pub fn new(cell: &Measurement, name: &str, metric: &Metric) -> Figure {
         let amount = |value: f64| match (name, metric.unit.as_deref()) {
             ("output_cosine", _) => format!("{value:.5}"),
+            (_, Some("ms")) => shown(metric, value),
             (_, Some("B")) => bytesize::ByteSize(value as u64).to_string(),
             (_, None) if cell.flags.contains(&Flag::Published) && metric.better.is_some() => {
                 format!("{:.2}%", value * 100.0)
@@ -158,6 +171,7 @@ impl Samples {
             p99,
             max: *sorted.last()?,
             cold: stats::median(&cold),
+            scale: if is_brief(metric) { 1e3 } else { 1.0 },
         })
     }
 }

@@ -8,6 +8,9 @@ use crate::report::chart::comparison::{self, Bar, Tradeoff};
 
 const ROWS_PER_CHART: usize = 16;
 
+/// The title of the compared metric's axis, and what its values are multiplied by.
+type Axis = (String, f64);
+
 fn marked(entry: &Entry) -> String {
     marked_as(&entry.row.label, entry)
 }
@@ -25,7 +28,7 @@ fn parts<'a, T>(title: &'a str, all: &'a [T]) -> impl Iterator<Item = (String, &
 }
 
 /// Where cells compete at several kinds of work, each kind has its own chart and scale.
-pub fn bars(title: &str, axis: &str, better: Option<Better>, entries: &[Entry]) -> Vec<Chart> {
+pub fn bars(title: &str, axis: &Axis, better: Option<Better>, entries: &[Entry]) -> Vec<Chart> {
     let works: Vec<&[Entry]> = entries.chunk_by(|a, b| a.row.work == b.row.work).collect();
     if works.len() == 1 || entries.len() < 2 * works.len() {
         return bars_of(title, (None, axis), better, entries);
@@ -37,12 +40,20 @@ pub fn bars(title: &str, axis: &str, better: Option<Better>, entries: &[Entry]) 
     works.into_iter().flat_map(one).collect()
 }
 
-fn bars_of(title: &str, (work, axis): (Option<&str>, &str), better: Option<Better>, entries: &[Entry]) -> Vec<Chart> {
+fn bars_of(
+    title: &str,
+    (work, (axis, scale)): (Option<&str>, &Axis),
+    better: Option<Better>,
+    entries: &[Entry],
+) -> Vec<Chart> {
     let bar = |entry: &Entry| {
         let (metric, text) = (entry.metric?, entry.row.figure.as_ref()?.text.clone());
-        let (interval, set) = (metric.low.zip(metric.high), entry.set.map(|(_, timed)| timed));
+        let (interval, set) = (
+            metric.low.zip(metric.high).map(|(low, high)| (low * scale, high * scale)),
+            entry.set.map(|(_, timed)| timed),
+        );
         let label = if work.is_some() { &entry.row.rival } else { &entry.row.label };
-        Some(Bar { label: marked_as(label, entry), value: metric.value, interval, text, set })
+        Some(Bar { label: marked_as(label, entry), value: metric.value * scale, interval, text, set })
     };
     let all: Vec<Bar> = entries.iter().filter_map(bar).collect();
     let direction = better.map(|better| format!(", {better:?} is better").to_lowercase()).unwrap_or_default();
@@ -50,12 +61,12 @@ fn bars_of(title: &str, (work, axis): (Option<&str>, &str), better: Option<Bette
     parts(title, &all).map(|(subject, some)| comparison::bars(&subject, (work, &axis), some, &all)).collect()
 }
 
-pub fn pareto(title: &str, (axis, score): (&str, &str), entries: &[Entry]) -> Option<Chart> {
+pub fn pareto(title: &str, ((axis, scale), score): (&Axis, &str), entries: &[Entry]) -> Option<Chart> {
     let point = |entry: &Entry| {
         let (metric, score) = entry.metric.zip(entry.score).filter(|_| entry.cell.is_valid())?;
         Some(Tradeoff {
             label: format!("{}{}", marked(entry), if score.flag.is_some() { "*" } else { "" }),
-            cost: metric.value,
+            cost: metric.value * scale,
             score: score.value * 100.0,
             interval: score.low.zip(score.high).map(|(low, high)| (low * 100.0, high * 100.0)),
             set: entry.set.filter(|_| score.flag.is_none()).map(|(_, timed)| timed),

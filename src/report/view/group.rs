@@ -2,7 +2,7 @@
 //!
 //! Within a group, a set is the valid, really measured cells that did the same work and were timed alike.
 
-use super::cell::{Figure, SCORES, main_metric};
+use super::cell::{Figure, SCORES, is_brief, main_metric};
 use super::{anchor, axis, board_of, drawings, label, ranking};
 use crate::base::text;
 use crate::metrics::units;
@@ -187,6 +187,8 @@ impl Group {
             model => model.as_ref().unwrap_or(&benchmark).clone(),
         };
         let axis = main.map_or(name.clone(), |(name, metric)| axis(name, metric));
+        let brief = entries.iter().filter_map(|entry| entry.metric).all(is_brief);
+        let axis = if brief { (axis.replace("(ms)", "(µs)").replace("_ms", " (µs)"), 1e3) } else { (axis, 1.0) };
         Group {
             bars: drawings::bars(&title, &axis, better, &entries),
             pareto: score.and_then(|score| drawings::pareto(&title, (&axis, score), &entries)),

@@ -90,11 +90,8 @@ impl Line<'_> {
 
     /// What differs between two runs, dated at a third.
     fn event(&self, db: &Database, at: usize, (from, to): (usize, usize), change: Option<String>) -> Result<Event> {
-        let mut causes = causes::setups(&db.setup(&self.points[from].1.setup)?, &db.setup(&self.points[to].1.setup)?);
-        if causes.len() > MOST_CAUSES {
-            let more = causes.drain(MOST_CAUSES - 1..).count();
-            causes.push(format!("{more} more"));
-        }
+        let all = causes::setups(&db.setup(&self.points[from].1.setup)?, &db.setup(&self.points[to].1.setup)?);
+        let causes = causes::first(&all, MOST_CAUSES);
         Ok(Event { date: self.date(at), run: self.points[at].0.id.clone(), change, causes })
     }
 

@@ -1,8 +1,8 @@
 //! Which cell of a set is best, said only where it is true: cells whose intervals overlap share a rank.
 
+use super::cell::shown;
 use super::group::{Entry, Row};
 use crate::base::text;
-use crate::judge;
 use crate::metrics::stats;
 use crate::results::Metric;
 use std::collections::{BTreeMap, BTreeSet};
@@ -40,7 +40,7 @@ pub fn conclude(set: &mut [Entry], (name, score): (&str, Option<&str>), settings
                 ratio if is_speed && ratio.is_finite() && ratio > 1.0 => format!("{ratio:.2}× the speed of"),
                 _ => "ahead of".to_owned(),
             };
-            format!("{only} is {best} at {}, {lead} {}", judge::amount(metrics[0], first), called(&set[1], set))
+            format!("{only} is {best} at {}, {lead} {}", shown(metrics[0], first), called(&set[1], set))
         }
         several => format!("{} are tied for {best}, within noise", together(several)),
     };
@@ -72,7 +72,8 @@ fn accuracy(set: &[Entry], name: &str) -> Option<String> {
             }
         });
     let who = if first.row.tied { format!(" of {}", called(first, set)) } else { String::new() };
-    let notes: String = [simulated, float, rest].into_iter().flatten().collect();
+    let samples = (own.n > 1).then(|| format!(" on {}", text::count(own.n, "sample")));
+    let notes: String = [samples, simulated, float, rest].into_iter().flatten().collect();
     Some(format!(" {}{who}: {}{notes}.", super::heading(name), percent(own)))
 }
 
