@@ -1,7 +1,8 @@
 //! Decides which board takes which work. Nothing here touches a board.
 //!
 //! Work stays in one queue until a board is free for it, so a slow or lost board holds up nothing but what it has begun.
-//! A busy board takes on another cell of the same benchmark, to interleave them, only if no sibling will be free sooner.
+//! A busy board takes on another cell of the same benchmark, to interleave them, if there is plenty for all or no
+//! sibling will be free sooner.
 
 use super::Device;
 use super::request::{Request, failure};
@@ -12,6 +13,8 @@ use std::time::{Duration, Instant};
 
 /// Work is given up when boards have been lost under it this often.
 const MOST_LOSSES: usize = 3;
+/// With this many times more cells waiting for each board than one board has taken, the farm evens out later.
+const PLENTY: usize = 3;
 
 #[derive(Default)]
 pub struct Roster(Mutex<State>);
@@ -163,8 +166,8 @@ impl Roster {
         state.seats[seat].handed.take().map_or(idle, Next::Work)
     }
 
-    /// Another cell of this benchmark for a board that has `remaining` work left, if it has room for one.
-    pub fn join(&self, seat: usize, company: Option<&str>, remaining: Duration) -> Option<Request> {
+    /// Another cell of this benchmark for a board that has `together` cells, with `remaining` work left in them.
+    pub fn join(&self, seat: usize, company: Option<&str>, together: usize, remaining: Duration) -> Option<Request> {
         let mut state = locked(&self.0);
         let free_at = Instant::now() + remaining;
         state.seats[seat].presence = Presence::Working(free_at);
@@ -174,7 +177,9 @@ impl Roster {
             matches!(state.seats[*other].presence, Presence::Working(time) if time < free_at)
                 && state.may_take(*other, request)
         };
-        (!request.boards.iter().any(is_sooner)).then(|| state.queue.remove(at))
+        let waiting = state.queue.iter().filter(|other| other.company() == company && other.boards == request.boards);
+        let is_plenty = waiting.count() >= PLENTY * together * request.boards.len();
+        (is_plenty || !request.boards.iter().any(is_sooner)).then(|| state.queue.remove(at))
     }
 
     /// Takes work back, for any board that may still have it.

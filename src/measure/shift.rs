@@ -96,8 +96,12 @@ impl Shift<'_> {
             let together = due.len() + played.len();
             let remaining: Duration = due.iter().chain(&played).map(|(_, trial)| trial.remaining()).sum();
             if together > 0 {
-                joining =
-                    self.roster.join(self.seat, company.as_deref().filter(|_| together < MOST_TOGETHER), remaining);
+                joining = self.roster.join(
+                    self.seat,
+                    company.as_deref().filter(|_| together < MOST_TOGETHER),
+                    together,
+                    remaining,
+                );
             }
         }
     }
