@@ -71,8 +71,9 @@ def lab() -> Iterator[Lab]:
         if os.geteuid() == 0:
             Path("/run/sshd").mkdir(exist_ok=True)
         server = subprocess.Popen(["/usr/sbin/sshd", "-D", "-f", root / "sshd_config"])
+        scan = ["ssh-keyscan", "-t", "ed25519", "-p", str(port), "127.0.0.1"]
         try:
-            while subprocess.run(["ssh-keyscan", "-p", str(port), "127.0.0.1"], capture_output=True).returncode != 0:
+            while subprocess.run(scan, capture_output=True, check=False).returncode != 0:
                 if server.poll() is not None:
                     sys.exit("sshd did not start")
             yield Lab(root, port)

@@ -32,12 +32,22 @@ pub struct Command {
     pub timeout: Duration,
     /// Lets what the script leaves running live until the lease ends.
     pub daemons: bool,
+    /// For a short script of built-ins: it runs in a copy of the waiting shell, so that no program has to start.
+    pub inline: bool,
 }
 
 impl Command {
     pub fn new(script: impl Into<String>, timeout: Duration) -> Command {
         let shell = recipe::Shell::Sh;
-        Command { script: script.into(), shell, env: BTreeMap::new(), dir: None, timeout, daemons: false }
+        Command {
+            script: script.into(),
+            shell,
+            env: BTreeMap::new(),
+            dir: None,
+            timeout,
+            daemons: false,
+            inline: false,
+        }
     }
 }
 

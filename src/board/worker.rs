@@ -173,7 +173,9 @@ fn framed(command: &Command, fence: Option<&str>, mark: &str, fed: bool, merged:
         let _ = write!(text, "export {name}={}; ", shell_word(value));
     }
     let (shell, script) = (command.shell.command().join(" "), shell_word(&command.script));
-    let _ = if command.script.len() <= LONGEST_ARGUMENT || fed {
+    let _ = if command.inline {
+        write!(text, "eval {script}")
+    } else if command.script.len() <= LONGEST_ARGUMENT || fed {
         write!(text, "exec $_setsid {shell} -c -- {script}")
     } else {
         write!(text, "printf %s {script} | $_setsid {shell} -c 'eval \"$(cat)\"'")

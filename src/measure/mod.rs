@@ -24,6 +24,7 @@ mod step;
 mod stopping;
 mod telemetry;
 mod trial;
+mod vigil;
 mod work;
 mod workplace;
 

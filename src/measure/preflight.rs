@@ -15,6 +15,7 @@ pub type Facts = BTreeMap<String, String>;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
 /// Without `max_idle_load`, a board busier than this gets a note.
 const NOTEWORTHY_LOAD: f64 = 0.3;
+const SECOND_LOOK: Duration = Duration::from_millis(200);
 /// How long a board gets to fall below `max_idle_load`.
 const SETTLING: Duration = Duration::from_secs(15);
 
@@ -160,13 +161,16 @@ pub fn check_needs(device: &Device, needs: &[Need], answers: &BTreeMap<String, R
 pub fn check_idle(session: &Session, device: &Device, monitor: &Monitor) -> Result<Option<String>> {
     let (limit, start) = (device.board_type.max_idle_load.map(|limit| limit.0), Instant::now());
     let read = || session.ask("read -r line </proc/stat; echo \"$line\"", monitor).map(|line| CpuTime::parse(&line));
+    // A glance is enough to see that a board is idle.
+    let mut window = Duration::from_millis(if limit.is_some() { 1000 } else { 55 });
     loop {
         let before = read()?;
-        monitor.cancel.sleep(Duration::from_millis(if limit.is_some() { 1000 } else { 110 }))?;
+        monitor.cancel.sleep(window)?;
         let load = read()?.zip(before).and_then(|(after, before)| after.load_since(before));
         let busy =
             |load: f64| format!("board {} was {:.0}% busy with other work before measuring", device.name, load * 100.0);
         match (load, limit) {
+            (_, None) if window < SECOND_LOOK && load.is_none_or(|load| load > NOTEWORTHY_LOAD) => window = SECOND_LOOK,
             (_, None) => return Ok(load.filter(|load| *load > NOTEWORTHY_LOAD).map(busy)),
             (Some(load), Some(limit)) if load <= limit => return Ok(None),
             _ if start.elapsed() < SETTLING => monitor.status(format!("waiting for {} to be idle", device.name)),

@@ -6,7 +6,11 @@ use crate::base::text::shell_word;
 use crate::base::{Error, Monitor, Result};
 use crate::board::Session;
 use crate::recipe::{BoardType, Text};
+use indexmap::IndexMap;
 use std::collections::BTreeMap;
+
+/// By path.
+pub type Values = BTreeMap<String, String>;
 
 fn functions() -> String {
     code(include_str!("sh/settings.sh"))
@@ -32,7 +36,7 @@ fn shown<'a>(board_type: &'a BoardType, found: &'a Sections) -> Vec<(&'a str, &'
     found.0.iter().filter_map(of_file).collect()
 }
 
-pub fn values(board_type: &BoardType, found: &Sections) -> BTreeMap<String, String> {
+pub fn values(board_type: &BoardType, found: &Sections) -> Values {
     shown(board_type, found)
         .into_iter()
         .map(|(path, text, _)| (path.to_owned(), chosen(text).trim().to_owned()))
@@ -44,16 +48,37 @@ fn chosen(text: &str) -> &str {
     text.split_once('[').and_then(|(_, rest)| rest.split_once(']')).map_or(text, |(chosen, _)| chosen)
 }
 
-pub fn apply(session: &Session, board_type: &BoardType, monitor: &Monitor) -> Result<()> {
-    if board_type.settings.is_empty() {
-        return Ok(());
+/// The first value that differs, as a sentence.
+pub fn difference(old: &Values, new: &Values) -> Option<String> {
+    old.iter().find_map(|(path, value)| {
+        let now = new.get(path).filter(|now| *now != value)?;
+        Some(format!("{path} changed from `{value}` to `{now}` while measuring"))
+    })
+}
+
+fn ask(session: &Session, script: &str, monitor: &Monitor) -> Result<Sections> {
+    if script.is_empty() {
+        return Ok(Sections::default());
     }
-    let ask = |script: String| -> Result<Sections> {
-        let script = format!("set +e\n{}{script}section end", sections::prelude());
-        Ok(Sections::of(session.ask(&script, monitor)?.as_bytes()))
-    };
+    let script = format!("set +e\n{}{script}section end", sections::prelude());
+    Ok(Sections::of(session.ask(&script, monitor)?.as_bytes()))
+}
+
+fn call(function: &str, path: &str, value: &str) -> String {
+    format!("{function} {} {}\n", shell_word(path), shell_word(value))
+}
+
+pub fn current(session: &Session, board_type: &BoardType, monitor: &Monitor) -> Result<Values> {
+    Ok(values(board_type, &ask(session, &showing(board_type), monitor)?))
+}
+
+/// Returns the values as they then read.
+pub fn apply(session: &Session, board_type: &BoardType, monitor: &Monitor) -> Result<Values> {
+    if board_type.settings.is_empty() {
+        return Ok(Values::new());
+    }
     let paths: Vec<String> = board_type.settings.keys().map(|path| pattern(path)).collect();
-    let before = ask(format!("{}show_tunables {}\n", showing(board_type), paths.join(" ")))?;
+    let before = ask(session, &format!("{}show_tunables {}\n", showing(board_type), paths.join(" ")), monitor)?;
     let files = shown(board_type, &before);
     if let Some((path, _, wanted)) =
         files.iter().find(|(path, ..)| before.all("unreadable").any(|(other, _)| other == *path))
@@ -62,8 +87,6 @@ pub fn apply(session: &Session, board_type: &BoardType, monitor: &Monitor) -> Re
             .help("correct the board type's `settings`; only what can be read can be restored")
             .at(&wanted.span));
     }
-    let call =
-        |function: &str, path: &str, value: &str| format!("{function} {} {}\n", shell_word(path), shell_word(value));
     // Twice over, because one file may refuse a value until another has changed, as a lowest and a highest clock do.
     let restore: String = files.iter().rev().map(|(path, text, _)| call("put", path, chosen(text))).collect();
     let tunables: String = before.all("tunable").map(|(path, text)| call("put", path, text)).collect();
@@ -71,27 +94,32 @@ pub fn apply(session: &Session, board_type: &BoardType, monitor: &Monitor) -> Re
     journal::write(session, Part::Settings, &format!("{}{restore}{restore}{tunables}{verify}", functions()), monitor)?;
 
     // Where two entries name one file, the later wins.
-    let wanted: indexmap::IndexMap<&str, &Text> = files.iter().map(|(path, _, wanted)| (*path, *wanted)).collect();
-    let write = |(path, value): (&&str, &&Text)| {
-        format!("section writing {}\n{}", shell_word(path), call("put", path, &format!("{}\n", value.trim())))
+    write(session, &files.iter().map(|(path, _, wanted)| (*path, wanted.trim())).collect(), board_type, monitor)
+}
+
+/// Writes values to files that are in the journal, and reads them back.
+pub fn write(
+    session: &Session,
+    wanted: &IndexMap<&str, &str>,
+    board_type: &BoardType,
+    monitor: &Monitor,
+) -> Result<Values> {
+    let write = |(path, value): (&&str, &&str)| {
+        format!("section writing {}\n{}", shell_word(path), call("put", path, &format!("{value}\n")))
     };
     let writes: String = wanted.iter().map(write).collect();
-    let after = ask(format!("{}exec 2>&1\n{writes}{writes}{}", functions(), showing(board_type)))?;
+    let after = ask(session, &format!("{}exec 2>&1\n{writes}{writes}{}", functions(), showing(board_type)), monitor)?;
     let now = values(board_type, &after);
     for (path, wanted) in wanted {
-        let found = now.get(path).map_or("", String::as_str);
+        let found = now.get(*path).map_or("", String::as_str);
         if !found.split_whitespace().eq(wanted.split_whitespace()) {
             let said = after.get(&format!("writing {path}")).and_then(|said| said.rsplit_once(": "));
             let cause = said.map(|(_, cause)| format!(" ({cause})")).unwrap_or_default();
-            let message = format!(
-                "{path} on {} reads `{found}` after `{}` was written to it{cause}",
-                session.name(),
-                wanted.value
-            );
+            let message =
+                format!("{path} on {} reads `{found}` after `{wanted}` was written to it{cause}", session.name());
             return Err(Error::lab(message)
-                .help("check that the board accepts the value; most settings need root or `sudo: true`")
-                .at(&wanted.span));
+                .help("check that the board accepts the value; most settings need root or `sudo: true`"));
         }
     }
-    Ok(())
+    Ok(now)
 }

@@ -115,7 +115,7 @@ impl Shift<'_> {
     ) -> Result<(), Upset> {
         let has_rebooted = trial.has_rebooted();
         let result = match outcome.as_ref().err().and_then(|error| self.loss(error)) {
-            Some(loss) => trial.conclude(Err(loss), None),
+            Some(loss) => trial.conclude(Err(loss)),
             None => trial.finish(self.station, outcome),
         };
         match (result.status, self.station.session.lost()) {

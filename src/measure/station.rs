@@ -2,19 +2,16 @@
 
 use super::journal::{self, Part, SCRIPT_TIMEOUT};
 use super::preflight::{self, Facts, Inspection};
-use super::sections::{self, Sections};
 use super::telemetry::{Sample, Telemetry, Watch};
 use super::{Device, settings};
-use crate::base::text::{self, shell_word};
+use crate::base::text::shell_word;
 use crate::base::{Class, Error, Monitor, Result};
 use crate::board::{self, Command, Output, Session};
-use crate::recipe::{Scope, Text};
+use crate::recipe::Text;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// How many of the kernel's last lines are compared from one look to the next.
-const KERNEL_LINES: usize = 300;
 /// With less room than this in the work folder, a script's failure is the board's.
 const FULL_KIB: u64 = 64;
 
@@ -37,19 +34,15 @@ pub struct Station {
     pub has_journal: bool,
     /// The image and modules that have been seen to, which holds for the rest of the lease.
     pub fitted: Option<super::fitting::Fitted>,
+    /// When a setting was last found changed and written again, and the change as a sentence.
+    pub drift: Option<(Instant, String)>,
+    /// As they read once they had been written.
+    settings: BTreeMap<String, String>,
     is_set_up: bool,
     is_tuned: bool,
     folders: u32,
     /// For what has to be said when the lease ends.
     monitor: Monitor,
-}
-
-/// What is too dear to read around every invocation.
-pub struct State {
-    pub settings: BTreeMap<String, String>,
-    pub kernel_log: Option<Vec<String>>,
-    /// The board's clock less this machine's, in seconds.
-    pub skew: Option<i64>,
 }
 
 impl Station {
@@ -74,6 +67,8 @@ impl Station {
             hot: None,
             has_journal: false,
             fitted: None,
+            drift: None,
+            settings: BTreeMap::new(),
             is_set_up: false,
             is_tuned: false,
             folders: 0,
@@ -113,9 +108,7 @@ impl Station {
     }
 
     fn type_script(&self, script: &Text) -> Result<Command> {
-        let (device, scratch) = (&self.device, self.session.scratch());
-        let board = serde_json::json!({"name": device.name, "arch": device.board_type.arch.as_deref(), "params": device.board_type.params});
-        let script = Scope::default().with("board", board).script(script)?;
+        let (script, scratch) = (self.device.render(script)?, self.session.scratch());
         let env = [("HOME", scratch.as_str()), ("TZ", "UTC")].map(|(name, value)| (name.to_owned(), value.to_owned()));
         Ok(Command { env: env.into(), dir: Some(scratch), ..Command::new(script, SCRIPT_TIMEOUT) })
     }
@@ -127,12 +120,29 @@ impl Station {
         }
         self.notes.extend(preflight::check_idle(&self.session, &self.device, monitor)?);
         self.has_journal |= !self.device.board_type.settings.is_empty();
-        settings::apply(&self.session, &self.device.board_type, monitor)?;
+        self.settings = settings::apply(&self.session, &self.device.board_type, monitor)?;
         self.boot = self.telemetry.sample(&self.session, monitor)?.boot;
         self.notes
             .extend(self.boot.is_none().then(|| "the board has no boot id, so a reboot could go unnoticed".to_owned()));
         self.watch = Some(Watch::start(&self.telemetry, &self.session));
         self.is_tuned = true;
+        Ok(())
+    }
+
+    /// Writes the settings again if something has changed them, such as the last cell's `setup`.
+    pub fn retune(&mut self, monitor: &Monitor) -> Result<()> {
+        let board_type = &self.device.board_type;
+        if let Some(drift) =
+            settings::difference(&self.settings, &settings::current(&self.session, board_type, monitor)?)
+        {
+            self.drift = Some((Instant::now(), drift));
+            settings::write(
+                &self.session,
+                &self.settings.iter().map(|(path, value)| (path.as_str(), value.as_str())).collect(),
+                board_type,
+                monitor,
+            )?;
+        }
         Ok(())
     }
 
@@ -148,7 +158,7 @@ impl Station {
 
     /// Runs a user's script, which must succeed.
     pub fn run(&mut self, command: &Command, monitor: &Monitor) -> Result<Output> {
-        self.fresh = None;
+        (self.fresh, self.hot) = (None, None);
         let output = self.session.run(command, monitor)?;
         if output.status == 0 {
             return Ok(output);
@@ -173,30 +183,6 @@ impl Station {
             .help("free some space there, or change the board's `workdir`"));
         }
         Err(Error::failed(ending))
-    }
-
-    pub fn state(&mut self, monitor: &Monitor) -> Result<State> {
-        self.fresh = None;
-        let board_type = &self.device.board_type;
-        let kernel_log = board_type
-            .kernel_log
-            .as_ref()
-            .map_or("dmesg".to_owned(), |command| format!("sh -c {}", shell_word(command)));
-        let script = format!(
-            "set +e\n{}{}section kernel\n{{ {kernel_log} 2>/dev/null || section denied; }} | tail -n {KERNEL_LINES}\n\
-             section clock\ndate +%s\nsection end",
-            sections::prelude(),
-            settings::showing(board_type),
-        );
-        let found = Sections::of(self.session.ask(&script, monitor)?.as_bytes());
-        let lines = |log: &str| text::plain(log.as_bytes()).lines().map(str::to_owned).collect();
-        Ok(State {
-            settings: settings::values(board_type, &found),
-            kernel_log: found.get("kernel").filter(|_| found.get("denied").is_none()).map(lines),
-            skew: found
-                .get("clock")
-                .and_then(|clock| clock.parse::<i64>().ok()?.checked_sub(jiff::Timestamp::now().as_second())),
-        })
     }
 
     /// Kills what a benchmark's `setup` left running.

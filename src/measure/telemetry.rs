@@ -104,7 +104,8 @@ impl Telemetry {
             );
             let mut output = Vec::new();
             let streams = Streams { stdin: None, stdout: &mut output, stderr: None };
-            let ended = session.exec(&Command::new(script, patience(&live)), streams, monitor);
+            let inline = !live.iter().any(|(_, sensor)| sensor.is_command());
+            let ended = session.exec(&Command { inline, ..Command::new(script, patience(&live)) }, streams, monitor);
             let found = Sections::of(&output);
             match (ended, found.0.last().and_then(|(name, _)| name.parse().ok())) {
                 (Ok(_), _) if found.get("end").is_some() => return Ok(self.decode(&found)),

@@ -3,24 +3,20 @@
 use super::evidence::{self, Evidence};
 use super::figures::{self, Figures, Power};
 use super::journal::{self, Part};
-use super::station::{State, Station};
+use super::station::Station;
 use super::stopping::Stopping;
 use super::telemetry::Sample;
-use super::workplace::Workplace;
+use super::vigil::Vigil;
+use super::workplace::{TIMEOUT, Workplace};
 use super::{Cell, Device, cooling, preflight, soak, step};
-use crate::base::{Class, Error, Result, text};
+use crate::base::{Class, Error, Result, process, text};
 use crate::board::Command;
 use crate::metrics;
 use crate::recipe::{ShortOr, Text, Thermal};
 use crate::results::{Flag, Measurement, Quantity, Status};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-
-/// How often a long trial looks at the kernel's log, which is gone once the board is.
-const KERNEL_LOG_EVERY: Duration = Duration::from_secs(30);
-const MOST_KERNEL_LINES: usize = 500;
-/// In seconds.
-const NOTEWORTHY_SKEW: u64 = 60;
 
 #[derive(PartialEq)]
 pub enum Progress {
@@ -39,8 +35,9 @@ pub struct Trial {
     place: Option<Workplace>,
     command: Option<Command>,
     teardown: Option<Command>,
-    /// The board's state when measuring began, but with the kernel's log as it was last seen.
-    state: Option<(State, Instant)>,
+    vigil: Option<Vigil>,
+    /// Temperature sensors that the type states and that have given a reading, so that a limit depends on them.
+    guards: BTreeSet<String>,
     first_start: Option<Instant>,
     /// Invocations so far, and the time in them.
     invoked: (usize, Duration),
@@ -81,7 +78,8 @@ impl Trial {
             place: None,
             command: None,
             teardown: None,
-            state: None,
+            vigil: None,
+            guards: BTreeSet::new(),
             first_start: None,
             invoked: (0, Duration::ZERO),
             busy: Duration::ZERO,
@@ -134,6 +132,7 @@ impl Trial {
         }
         preflight::check_needs(&station.device, &cell.needs, &answers)?;
 
+        station.retune(monitor)?;
         let place = self.place.insert(Workplace::new(station, &cell.time.inputs, monitor)?);
         let rendered = place.render(script)?;
         place.lay_out(station, &rendered, monitor)?;
@@ -154,21 +153,10 @@ impl Trial {
             monitor.status(format!("setting up on {}", station.device.name));
             station
                 .run(&Command { daemons: true, ..with_secrets(setup) }, monitor)
-                .map_err(|error| during(error, "setup"))?;
+                .map_err(|error| during_script(error, "setup"))?;
         }
         let command = with_secrets(place.command(rendered, script.shell, cell.time.timeout));
-
-        let state = station.state(monitor)?;
-        self.result.facts.extend(state.settings.iter().map(|(path, value)| (format!("setting.{path}"), value.clone())));
-        if let Some(skew) = state.skew.filter(|skew| skew.unsigned_abs() > NOTEWORTHY_SKEW) {
-            let way = if skew < 0 { "behind" } else { "ahead of" };
-            self.result.facts.insert("clock_skew".to_owned(), format!("{skew} s"));
-            self.result.notes.push(format!(
-                "clock skew: the board's clock is {} {way} this machine's, which alone is used",
-                roughly(skew)
-            ));
-        }
-        self.state = Some((state, Instant::now()));
+        self.vigil = Some(Vigil::begin(station, &mut self.result, monitor)?);
         Ok(command)
     }
 
@@ -212,27 +200,44 @@ impl Trial {
         if self.notice_reboot(station, &after?, &format!("in invocation {number}")) {
             return Ok(());
         }
-        let in_invocation = |error| during_invocation(error, number);
-        let output = ran.map_err(|error| in_invocation(error))?;
-        if self.thermal.limit.is_some()
-            && samples[1..].iter().all(|sample| sample.hottest().is_none())
-            && station.sample(monitor)?.hottest().is_none()
-        {
-            return Err(cooling::blind(station, &format!("in invocation {number}")));
-        }
-        let mut parsed = cell
-            .time
-            .parser
-            .as_ref()
-            .map(|parser| metrics::parse(parser, &output.text))
-            .transpose()
-            .map_err(in_invocation)?;
+        let in_invocation =
+            |error| if number > 1 { during_script(error, &format!("invocation {number}")) } else { error };
+        let output = ran.map_err(in_invocation)?;
+        self.check_watched(station, samples, number)?;
+        let parsed = cell.time.parser.as_ref().map(|parser| metrics::parse(parser, &output.text));
+        let mut parsed = parsed.transpose().map_err(in_invocation)?;
         let facts = parsed.iter_mut().flat_map(|parsed| std::mem::take(&mut parsed.facts));
         self.result.facts.extend(facts.map(|(name, value)| (name, monitor.log.mask(&value))));
         let end = self.evidence.seconds(end);
         self.figures.add((end - output.elapsed.as_secs_f64(), end), parsed, power)?;
-        if self.state.as_ref().is_some_and(|(_, looked)| looked.elapsed() > KERNEL_LOG_EVERY) {
-            self.look_at_state(station)?;
+        if let Some(vigil) = self.vigil.as_mut().filter(|vigil| vigil.is_due()) {
+            vigil.look(station, &mut self.result, monitor)?;
+        }
+        Ok(())
+    }
+
+    /// A limit holds only if the temperature was read. One reading that fails is tried again.
+    fn check_watched(&mut self, station: &mut Station, mut samples: Vec<Sample>, number: usize) -> Result<()> {
+        let names = |samples: &[Sample]| -> BTreeSet<String> {
+            samples
+                .iter()
+                .flat_map(|sample| sample.of(Quantity::Temperature))
+                .map(|reading| reading.series.clone())
+                .collect()
+        };
+        // A discovered zone may come and go, as a GPU's does with its power.
+        if station.device.board_type.sensors.is_some() {
+            self.guards.extend(names(&samples));
+        }
+        let is_blind = |samples: &[Sample]| {
+            let read = names(&samples[1..]);
+            read.is_empty() || !read.is_superset(&self.guards)
+        };
+        if self.thermal.limit.is_some() && is_blind(&samples) {
+            samples.push(station.sample(&self.cell.monitor)?);
+            if is_blind(&samples) {
+                return Err(cooling::blind(station, &format!("in invocation {number}")));
+            }
         }
         Ok(())
     }
@@ -294,47 +299,18 @@ impl Trial {
         };
         let ran = run();
         place.clear(station, monitor);
-        ran.map_err(|error| during(error, "infer"))
-    }
-
-    /// Notes new kernel messages and a jump of the clock. Returns a setting that has changed, as a sentence.
-    fn look_at_state(&mut self, station: &mut Station) -> Result<Option<String>> {
-        let Some((before, looked)) = &mut self.state else { return Ok(None) };
-        let now = station.state(&self.cell.monitor)?;
-        if let Some((old, new)) = before.kernel_log.as_ref().zip(now.kernel_log.as_ref()) {
-            let log = &mut self.result.kernel_log;
-            log.extend(added(old, new).iter().map(|line| self.cell.monitor.log.mask(line)));
-            log.drain(..log.len().saturating_sub(MOST_KERNEL_LINES));
-        }
-        if let Some(jump) = now
-            .skew
-            .zip(before.skew)
-            .map(|(now, before)| now.saturating_sub(before))
-            .filter(|jump| jump.unsigned_abs() > NOTEWORTHY_SKEW)
-        {
-            self.result.notes.push(format!(
-                "clock skew: the board's clock jumped by {} while measuring; no figure here uses it",
-                roughly(jump)
-            ));
-        }
-        (before.kernel_log, before.skew, *looked) = (now.kernel_log, now.skew, Instant::now());
-        let changed = |(path, value): (&String, &String)| {
-            let now = now.settings.get(path).filter(|now| *now != value)?;
-            Some(format!("{path} changed from `{value}` to `{now}` while measuring"))
-        };
-        Ok(before.settings.iter().find_map(changed))
+        ran.map_err(|error| during_script(error, "infer"))
     }
 
     /// Cleans up on the board, whatever the outcome, and gives the result.
     pub fn finish(mut self, station: &mut Station, mut outcome: Result<()>) -> Measurement {
         let (start, cell) = (Instant::now(), self.cell.clone());
-        let drift = self.look_at_state(station).unwrap_or_else(|error| {
-            outcome = outcome.clone().and(Err(error));
-            None
-        });
+        if let Some(vigil) = &mut self.vigil {
+            outcome = outcome.and(vigil.look(station, &mut self.result, &cell.monitor));
+        }
         let steady = cell.monitor.uncancellable();
         if let Some(teardown) = self.teardown.take() {
-            let ran = station.run(&teardown, &steady).map_err(|error| during(error, "teardown"));
+            let ran = station.run(&teardown, &steady).map_err(|error| during_script(error, "teardown"));
             outcome = outcome.and(ran).and(journal::forget(&station.session, Part::Benchmark, &steady));
         }
         if cell.recipe.setup.is_some() {
@@ -343,11 +319,11 @@ impl Trial {
         self.place.take().into_iter().for_each(|place| place.clear(station, &cell.monitor));
         self.result.notes.extend(station.telemetry.notes());
         self.busy += start.elapsed();
-        self.conclude(outcome, drift)
+        self.conclude(outcome)
     }
 
     /// The result as far as it goes, without a word to the board.
-    pub fn conclude(mut self, outcome: Result<()>, drift: Option<String>) -> Measurement {
+    pub fn conclude(mut self, outcome: Result<()>) -> Measurement {
         let mut metrics = self.figures.into_metrics();
         if let Some((stopping, _)) = &mut self.stopping {
             metrics
@@ -363,19 +339,25 @@ impl Trial {
             self.result.notes.extend(allowed.map(|reason| format!("{reason}, which this benchmark allows")));
         }
         let faults = &self.evidence.faults;
-        let reasons: Vec<String> = faults.values().cloned().chain(drift).collect();
+        let reasons: Vec<String> = faults.values().cloned().chain(self.vigil.and_then(|vigil| vigil.drift)).collect();
         let advice = faults
             .keys()
             .next_back()
             .map_or("stop what else changes the board's settings", |flag| evidence::advice(*flag));
-        // A script may well fail on a board that is too hot, starved or restarting; mere throttling is no excuse.
+        // A script may well fail on a board that is too hot, starved or restarting. Throttling only makes it slow.
+        let has_timed_out = |error: &Error| {
+            error.message.ends_with(&process::timed_out(self.cell.time.timeout.unwrap_or(TIMEOUT)).message)
+        };
         let is_excused =
             [Flag::Overheated, Flag::Undervoltage, Flag::Rebooted].iter().any(|flag| faults.contains_key(flag));
         let invalid = |reasons: String| (Status::Invalid, Some(Error::lab(reasons).help(advice)));
         let (status, error) = match outcome {
             Ok(()) if reasons.is_empty() => (Status::Measured, None),
             Ok(()) => invalid(reasons.join("; ")),
-            Err(error) if error.class == Class::Failed && is_excused => {
+            Err(error)
+                if error.class == Class::Failed
+                    && (is_excused || faults.contains_key(&Flag::Throttled) && has_timed_out(&error)) =>
+            {
                 invalid(format!("{}; and {error}", reasons.join("; ")))
             }
             Err(error) => (Status::of(&error), Some(error)),
@@ -392,12 +374,8 @@ impl Trial {
 }
 
 /// Says which script failed. The lab's errors speak for themselves.
-fn during(error: Error, script: &str) -> Error {
+fn during_script(error: Error, script: &str) -> Error {
     if error.class == Class::Failed { error.during(script) } else { error }
-}
-
-fn during_invocation(error: Error, number: usize) -> Error {
-    if number > 1 { during(error, &format!("invocation {number}")) } else { error }
 }
 
 /// The mean of the first power sensor. Rails overlap, so they are never added up.
@@ -411,15 +389,4 @@ fn power(during: &[Sample], after: Option<&Sample>) -> Option<Power> {
         watts: if count > 0.0 { sum / count } else { late.value },
         is_late: count == 0.0,
     })
-}
-
-/// The lines at the end of a log that were not there before. Its start may have scrolled away.
-fn added<'a>(old: &[String], new: &'a [String]) -> &'a [String] {
-    let overlap = (0..=old.len().min(new.len())).rev().find(|length| old[old.len() - length..] == new[..*length]);
-    &new[overlap.unwrap_or(0)..]
-}
-
-fn roughly(seconds: i64) -> String {
-    let exact = text::duration(Duration::from_secs(seconds.unsigned_abs()));
-    exact.split(' ').take(2).collect::<Vec<_>>().join(" ")
 }

@@ -1,7 +1,7 @@
 //! What the farm is asked to do.
 
 use crate::base::{Error, Monitor, Result};
-use crate::recipe::{Benchmark, Board, BoardType, Kind, Parser, Project, Recipe, Script, ShortOr, Text, Typed};
+use crate::recipe::{Benchmark, Board, BoardType, Kind, Parser, Project, Recipe, Scope, Script, ShortOr, Text, Typed};
 use crate::store::Inputs;
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -67,6 +67,14 @@ impl Device {
     pub fn narrowed_to(&self, name: &str) -> Option<Arc<Device>> {
         let is_ours = name.split('@').next() == Some(self.recipe_name());
         is_ours.then(|| Arc::new(Device { name: name.to_owned(), ..self.clone() }))
+    }
+
+    /// Renders a script of the board's type.
+    pub fn render(&self, script: &Text) -> Result<String> {
+        let BoardType { arch, params, .. } = &*self.board_type;
+        Scope::default()
+            .with("board", serde_json::json!({"name": self.name, "arch": arch.as_deref(), "params": params}))
+            .script(script)
     }
 
     /// Whether it runs on the machine that builds.

@@ -2,7 +2,7 @@
 
 use super::planner::{Planned, Planner, Reported, all};
 use crate::measure::Device;
-use crate::recipe::{Board, BoardType, Kind, Recipe, Scope, Text, Typed};
+use crate::recipe::{Board, BoardType, Kind, Parser, Recipe, Scope, ShortOr, Text, Typed};
 use serde_json::json;
 use std::sync::Arc;
 
@@ -67,6 +67,14 @@ impl<'p> Planner<'p> {
         }
         self.uses(recipe);
         let device = Arc::new(self.note(Device::resolve(self.project, recipe))?);
+        for sensor in device.board_type.sensors.iter().flat_map(|sensors| sensors.values()) {
+            if let Some(ShortOr::Short(parser)) = &sensor.parse {
+                self.named::<Parser>(parser)?;
+            }
+        }
+        for script in [&device.board_type.setup, &device.board_type.teardown].into_iter().flatten() {
+            self.note(device.render(script))?;
+        }
         self.devices.insert(device.name.clone(), device.clone());
         Ok(device)
     }

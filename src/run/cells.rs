@@ -232,7 +232,10 @@ impl<'a> Cells<'a> {
         if let Work::Measure(measure) = &self.session.plan.tasks[task].work
             && let Some(model) = &measure.model
         {
-            let ran = matches!(measurement.status, Status::Measured | Status::Invalid);
+            // A cell that the lab cut short never got to `infer`.
+            let has_outputs =
+                inferred.as_ref().is_some_and(|dir| dir.read_dir().is_ok_and(|mut files| files.next().is_some()));
+            let ran = measurement.status == Status::Measured || measurement.status == Status::Invalid && has_outputs;
             let inferred = inferred.as_deref().filter(|_| ran);
             if let Err(error) = scoring::add(self.session, model, inferred, &mut measurement, &monitor) {
                 (measurement.status, measurement.error, measurement.help) =

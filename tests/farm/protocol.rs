@@ -160,4 +160,11 @@ fn check_refuses_a_protocol_that_cannot_work() {
     let lines = "run: 'true'\nneeds: {runtime: newest}\nthermal: {start_below: 90C, limit: 60C}\nduration: 0s";
     let rig = Rig::new(&(boards("", &["one"]) + &benchmark(lines)));
     rig.run(&["check"]).exits(2).says("not a range of versions").says("above `thermal.limit`").says("more than zero");
+    for (board_type, cause) in [
+        ("libc: glibc new", "not a range"),
+        ("setup: echo {{ nope }}", "nope"),
+        ("sensors: {s: {run: x, parse: vcgencmt}}", "vcgencmd"),
+    ] {
+        crate::rig(board_type, "run: 'true'").run(&["check"]).exits(2).says(cause);
+    }
 }

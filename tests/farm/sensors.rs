@@ -69,7 +69,10 @@ fn a_machine_without_sensors_says_so_and_passes_no_thermal_limit() {
 
 #[test]
 fn a_limit_does_not_pass_once_its_sensor_is_gone() {
-    let rig = rig(&format!("{SOC}\nsample_every: 1h"), &third("rm @TMP@/temp", "thermal: {limit: 85C}"));
+    let rig = rig(
+        "sensors: {soc: {file: @TMP@/temp, unit: millicelsius}, case: {run: echo 30, unit: C}}\nsample_every: 1h",
+        &third("rm @TMP@/temp", "thermal: {limit: 85C}"),
+    );
     put(&rig, "temp", "40000");
     rig.json(&["run"], 4).says("gave no temperature in invocation 3");
 }

@@ -93,6 +93,25 @@ fn a_setting_that_is_missing_or_does_not_hold_stops_the_measurement() {
 }
 
 #[test]
+fn a_cells_setup_may_change_a_setting_and_the_next_cell_starts_from_the_types() {
+    let lines = "matrix: {n: [1, 2]}\nsetup: test {{ matrix.n }} = 2 || echo eco >@TMP@/mode\nrun: cat @TMP@/mode >>@TMP@/seen\ninvocations: 1";
+    let rig = rig("settings: {@TMP@/mode: fast}", lines);
+    put(&rig, "mode", "slow");
+    rig.json(&["run"], 0);
+    assert_eq!((words(&rig, "seen").join(" "), get(&rig, "mode")), ("eco fast".to_owned(), "slow".to_owned()));
+    assert_says(&stored(&rig, "benchmark/b[board=sbc,n=1]")["facts"], "\"eco\"");
+}
+
+#[test]
+fn a_change_that_the_next_cell_undoes_still_spoils_the_cell_that_had_it() {
+    let run = "run: if mkdir @TMP@/first; then echo eco >@TMP@/mode; fi";
+    let rig = rig("settings: {@TMP@/mode: fast}", &format!("matrix: {{n: [1, 2]}}\n{run}"));
+    put(&rig, "mode", "slow");
+    let run = rig.json(&["run"], 4);
+    assert_eq!([1, 2].map(|n| run.status(&format!("benchmark/b[board=sbc,n={n}]"))), ["invalid", "measured"]);
+}
+
+#[test]
 fn a_setting_that_changes_while_measuring_makes_the_result_invalid() {
     let rig = rig("settings: {@TMP@/mode: fast}", "run: echo eco >@TMP@/mode");
     put(&rig, "mode", "it's slow\n");

@@ -15,9 +15,11 @@ show() {
 show_tunables() {
 	for path; do
 		case $path in *governor) ;; *) continue ;; esac
-		governor=$(cat "$path" 2>/dev/null) && [ -n "$governor" ] || continue
+		governor=$(cat "$path" 2>/dev/null)
+		[ -n "$governor" ] || continue
 		for tunable in "${path%/*}/$governor"/* "${path%/*}/../$governor"/*; do
-			[ -f "$tunable" ] && value=$(cat "$tunable" 2>/dev/null) || continue
+			[ -f "$tunable" ] || continue
+			value=$(cat "$tunable" 2>/dev/null) || continue
 			section tunable "$tunable"
 			printf '%s\n' "$value"
 		done

@@ -3,7 +3,7 @@
 use super::{Flasher, Labgrid, ParserChoice, Qemu, exactly_one};
 use crate::base::{Error, text};
 use crate::recipe::units::{Duration, Percent, Size};
-use crate::recipe::{At, Node, Secret, ShortOr, Text};
+use crate::recipe::{At, Node, Secret, ShortOr, Text, VersionRange};
 use indexmap::IndexMap;
 use serde::Deserialize;
 use std::collections::BTreeMap;
@@ -295,6 +295,7 @@ impl BoardType {
         for (path, value) in self.settings.iter().filter(|(path, _)| !path.starts_with('/')) {
             errors.push(value.error(format!("`{path}` is not an absolute path")).help("a setting is a file to write"));
         }
+        errors.extend(self.libc.iter().filter_map(|libc| VersionRange::after_name(libc).err()));
         if let Some(every) = self.sample_every.as_ref().filter(|every| every.0.as_millis() < 10) {
             errors.push(every.error("`sample_every` must be at least 10ms"));
         }
