@@ -122,8 +122,8 @@ impl Figures {
             let cold = Metric::from_invocations(latency.invocations.iter().filter_map(first).collect())?;
             Some(Metric { scope: latency.scope.clone(), ..cold })
         });
-        let power = self.from_power(|watts, _| Some(watts));
-        let energy = self.from_power(|watts, seconds| Some(watts * seconds?));
+        let power = self.power_figure(|watts, _| Some(watts));
+        let energy = self.power_figure(|watts, seconds| Some(watts * seconds?));
         for (name, metric) in [("cold_start_ms", cold), ("power_w", power), ("energy_j", energy)] {
             if let Some(metric) = metric {
                 metrics.entry(name.to_owned()).or_insert(lower_is_better(name, metric));
@@ -133,7 +133,7 @@ impl Figures {
     }
 
     /// Readings taken after the work are used only if there are no others, and make the figure an estimate.
-    fn from_power(&self, figure: fn(f64, Option<f64>) -> Option<f64>) -> Option<Metric> {
+    fn power_figure(&self, figure: fn(f64, Option<f64>) -> Option<f64>) -> Option<Metric> {
         let (_, best, _) = self.power.iter().min_by_key(|(_, power, _)| power.is_late)?;
         let alike =
             self.power.iter().filter(|(_, power, _)| (power.is_late, &power.sensor) == (best.is_late, &best.sensor));

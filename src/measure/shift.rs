@@ -73,7 +73,7 @@ impl Shift<'_> {
     fn measure(&mut self, first: Request) -> Result<(), Upset> {
         let company = first.company().map(str::to_owned);
         // Those that have yet to take their turn in this round, the next one last; and those that have had it.
-        let (mut due, mut played): (Vec<(Request, Trial)>, Vec<(Request, Trial)>) = (Vec::new(), Vec::new());
+        let (mut due, mut played) = (Vec::<(Request, Trial)>::new(), Vec::new());
         let mut joining = Some(first);
         loop {
             if let Some(request) = joining.take()
