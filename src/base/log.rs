@@ -73,6 +73,21 @@ impl Log {
         state.tail.clear();
     }
 
+    /// Forgets all that has been written, for work that starts over.
+    pub fn discard(&self) {
+        let mut state = locked(&self.0);
+        (state.file, state.size, state.failure, state.pending) = (None, 0, None, Vec::new());
+        drop(state);
+        self.restart();
+    }
+
+    /// Notes that some output never arrived, so that no parser takes the rest for all of it.
+    pub fn mark_gap(&self, cause: Error) {
+        let mut state = locked(&self.0);
+        state.release(0);
+        state.failure.get_or_insert(cause);
+    }
+
     /// The last lines, as plain text.
     pub fn tail(&self, lines: usize) -> Vec<String> {
         let mut state = locked(&self.0);

@@ -103,7 +103,12 @@ fn read_settings(root: &Path, errors: &mut Vec<Error>) -> Result<Option<Settings
         );
         return Err(Error::usage(message).at(&format.span).help("upgrade boardrig"));
     }
-    Ok(decode(node, &[], errors))
+    let settings: Option<Settings> = decode(node, &[], errors);
+    let uncached = settings.iter().filter(|settings| settings.cache.is_none()).flat_map(|settings| &settings.cluster);
+    errors.extend(
+        uncached.map(|cluster| cluster.error("a cluster gets its files through the shared cache").help("add `cache`")),
+    );
+    Ok(settings)
 }
 
 fn read(root: &Path, path: &Path) -> Result<Arc<SourceFile>> {

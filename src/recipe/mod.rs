@@ -25,7 +25,7 @@ pub use matrix::{Cell, Matrix, RESERVED_AXES};
 pub use project::{Project, Recipe, STATE_DIR};
 pub use reference::{Axes, Reference, cell_folder, file_name, inner_path, is_name, task_id};
 pub use script::{Rendered, Script, Shell, Words};
-pub use settings::{CacheMode, Settings};
+pub use settings::{CacheMode, Kubernetes, Settings};
 pub use template::{Scope, is_template};
 pub use values::{At, Pattern, Secret, Secrets, ShortOr, Text};
 pub use version::VersionRange;

@@ -1,7 +1,8 @@
 //! `boardrig.yaml`.
 
-use super::{At, Text};
+use super::{At, Text, is_image_name, units::Duration};
 use serde::Deserialize;
+use std::collections::BTreeMap;
 use url::Url;
 
 pub const FILE: &str = "boardrig.yaml";
@@ -15,6 +16,7 @@ pub struct Settings {
     #[serde(default)]
     pub default: Vec<Text>,
     pub cache: Option<Cache>,
+    pub cluster: Option<At<Cluster>>,
 }
 
 /// The cache that machines share.
@@ -95,4 +97,57 @@ impl TryFrom<String> for Prefix {
 fn is_word(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_alphanumeric())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+}
+
+/// Where container steps run, in place of this machine's engine.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Cluster {
+    pub kubernetes: Kubernetes,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Kubernetes {
+    /// By default, kubectl's current one.
+    pub context: Option<String>,
+    /// By default, the context's.
+    pub namespace: Option<Namespace>,
+    /// A repository for the images that no registry has.
+    pub registry: Option<Repository>,
+    /// An image with sh, curl, tar, gzip and sha256sum.
+    pub helper_image: Option<String>,
+    pub service_account: Option<String>,
+    pub node_selector: BTreeMap<String, String>,
+    /// How many Jobs may exist at once.
+    pub jobs: Option<u16>,
+    /// How long a step may take to start.
+    pub wait: Option<Duration>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Namespace(pub String);
+
+impl TryFrom<String> for Namespace {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        if is_word(&text) { Ok(Namespace(text)) } else { Err(format!("`{text}` cannot name a namespace")) }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Repository(pub String);
+
+impl TryFrom<String> for Repository {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        match is_image_name(&text) && text.rsplit_once('/').is_some_and(|(_, last)| is_word(last)) {
+            true => Ok(Repository(text)),
+            false => Err(format!("`{text}` is not a repository; write it like `registry.example.com/toolchains`")),
+        }
+    }
 }

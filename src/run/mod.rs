@@ -23,14 +23,16 @@ pub use preview::{Step, preview};
 
 use crate::base::{Cancel, Class, Log, Monitor, Result, process};
 use crate::build::{Products, Workspace};
+use crate::exec::container::Cluster;
 use crate::judge::Next;
 use crate::lock::{self, Locker, Policy};
 use crate::measure::{self, Farm};
-use crate::plan::{Plan, TaskIndex, Work};
+use crate::plan::{Place, Plan, TaskIndex, Work};
 use crate::recipe::Project;
 use crate::results::{Measurement, Status};
 use crate::store::shared::Shared;
 use queue::Queue;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
@@ -71,9 +73,10 @@ struct Session<'a> {
     /// The tasks whose backend turned out not to take their model, and why.
     unsupported: std::sync::Mutex<std::collections::HashMap<TaskIndex, String>>,
     farm: Farm,
-    shared: Option<Shared>,
     /// The images that boards have been asked to run.
-    images: std::sync::Mutex<std::collections::HashMap<TaskIndex, std::sync::Arc<crate::image::Built>>>,
+    images: std::sync::Mutex<std::collections::HashMap<TaskIndex, Arc<crate::image::Built>>>,
+    shared: Option<Arc<Shared>>,
+    cluster: Option<Arc<Cluster>>,
     /// Follows Ctrl-C, and is also cancelled by `--fail-fast`.
     cancel: Cancel,
     messages: Sender<Message>,
@@ -91,6 +94,18 @@ enum Message {
 impl Session<'_> {
     fn send(&self, event: Event) {
         let _ = self.messages.send(Message::Event(event));
+    }
+
+    /// Whether a build takes none of this machine's CPUs and memory.
+    fn runs_elsewhere(&self, place: &Place) -> bool {
+        match place {
+            Place::Host => false,
+            Place::Board(..) => true,
+            Place::Toolchain(toolchain) => {
+                let work = &self.plan.tasks[*toolchain].work;
+                self.cluster.is_some() && matches!(work, Work::Toolchain(recipe, _) if recipe.suits_cluster())
+            }
+        }
     }
 
     fn monitor(&self, task: TaskIndex) -> Monitor {
@@ -118,7 +133,8 @@ pub fn run(
     let monitor = Monitor::new(interrupt.clone(), Log::default(), move |notice| {
         drop(notices.send(Message::Event(Event::Notice(None, notice))))
     });
-    let shared = sharing::open(project)?.filter(|_| !options.policy.offline);
+    let shared = sharing::open(project)?.filter(|_| !options.policy.offline).map(Arc::new);
+    let cluster = sharing::cluster(project, shared.as_ref(), &monitor)?;
     check_lock(project, plan, &wanted, &locker, options.mode, &monitor)?;
     let mut record = record::Record::open(project, plan, &wanted, options, &monitor)?;
     let (state_dir, cancel) = (project.state_dir(), interrupt.child());
@@ -138,6 +154,7 @@ pub fn run(
         options,
         locker,
         shared,
+        cluster,
         cancel,
         messages,
     };

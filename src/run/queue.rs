@@ -3,7 +3,7 @@
 
 use super::{Message, Session, machine};
 use crate::base::locked;
-use crate::plan::{Place, TaskIndex, Work};
+use crate::plan::{TaskIndex, Work};
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::sync::mpsc::Sender;
@@ -58,7 +58,7 @@ impl Queue {
             tasks.iter().any(|task| matches!(&task.work, Work::Build(build) if build.limits.memory.is_some()));
         let memory = if limits_memory { machine::memory() } else { u64::MAX };
         let cost = |work: &Work| match work {
-            Work::Build(build) if matches!(build.place, Place::Board(..)) => Cost::default(),
+            Work::Build(build) if session.runs_elsewhere(&build.place) => Cost::default(),
             Work::Build(build) => Cost {
                 cpus: build.limits.cpus.map_or(1, |cpus| cpus.ceil() as usize).clamp(1, jobs),
                 memory: build.limits.memory.unwrap_or(0).min(memory),
@@ -95,9 +95,10 @@ impl Queue {
             unfinished: wanted.len(),
             idle: 0,
         };
-        let on_boards =
+        let elsewhere =
             wanted.iter().filter(|task| matches!(tasks[**task].work, Work::Build(_)) && cost[**task].cpus == 0).count();
-        let workers = jobs.saturating_add(on_boards.min(MAX_BOARD_STEPS)).min(wanted.len());
+        let on_cluster = session.cluster.as_ref().map_or(0, |cluster| cluster.jobs());
+        let workers = jobs.saturating_add(elsewhere.min(MAX_BOARD_STEPS + on_cluster)).min(wanted.len());
         Queue {
             state: Mutex::new(state),
             changed: Condvar::new(),

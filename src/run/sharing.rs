@@ -3,6 +3,7 @@
 //! Each finished run is one object, `v1/results/ID/FINISHED-SHA256.json.zst`, so writers never meet.
 
 use crate::base::{Class, Context, Digest, Error, Monitor, Result};
+use crate::exec::container::Cluster;
 use crate::plan::{Place, Plan, Task, Work};
 use crate::recipe::{CacheMode, Project};
 use crate::results::{Database, Run, archive};
@@ -10,8 +11,10 @@ use crate::store::shared::{Address, Shared};
 use serde::Serialize;
 use std::collections::HashMap;
 use std::io::{BufReader, BufWriter, Seek};
+use std::sync::Arc;
 
 const MODE: &str = "BOARDRIG_CACHE";
+const CLUSTER: &str = "BOARDRIG_CLUSTER";
 const RESULTS: &str = "v1/results/";
 const LARGEST_RUN: u64 = 4 << 30;
 
@@ -39,6 +42,25 @@ pub fn open(project: &Project) -> Result<Option<Shared>> {
         .then(open)
         .transpose()
         .map_err(|error| error.during("the shared cache").with_class(Class::Usage))
+}
+
+/// The project's cluster, unless it is switched off or its files could not pass through the shared cache.
+pub(super) fn cluster(
+    project: &Project,
+    shared: Option<&Arc<Shared>>,
+    monitor: &Monitor,
+) -> Result<Option<Arc<Cluster>>> {
+    let Some(settings) = &project.settings.cluster else { return Ok(None) };
+    match std::env::var(CLUSTER).unwrap_or_default().to_lowercase().as_str() {
+        "" | "on" => {}
+        "off" => return Ok(None),
+        other => return Err(Error::usage(format!("{CLUSTER} cannot be `{other}`")).help("use on or off")),
+    }
+    let shared = shared.filter(|shared| shared.is_writable());
+    if shared.is_none() {
+        monitor.info("containers run on this machine, since the cluster needs to write to the shared cache");
+    }
+    Ok(shared.map(|shared| Arc::new(Cluster::new(settings.kubernetes.clone(), shared.clone()))))
 }
 
 /// Whether the task's key covers all that its outputs follow from. That of a board or an unpinned host does not.

@@ -153,7 +153,7 @@ impl Worker<'_> {
         if self.only_pins() {
             return toolchain::pin(&request, &self.monitor).map(|()| done(None));
         }
-        let ready = toolchain::prepare(&request, &self.monitor)?;
+        let ready = toolchain::prepare(&request, self.session.cluster.as_ref(), &self.monitor)?;
         (product.key, product.summary, product.executor) =
             (Some(ready.identity), Some(ready.summary), Some(ready.executor));
         product.flags.extend(ready.unpinned.then_some(Flag::Unpinned));
@@ -163,7 +163,7 @@ impl Worker<'_> {
     fn executor(&self, inputs: &Inputs) -> Result<Option<Arc<dyn Executor>>> {
         let Work::Build(build) = &self.task.work else { return Ok(None) };
         let needed =
-            build.limits.memory.filter(|needed| *needed > self.memory && !matches!(build.place, Place::Board(..)));
+            build.limits.memory.filter(|needed| *needed > self.memory && !self.session.runs_elsewhere(&build.place));
         if let Some(needed) = needed {
             let message =
                 format!("it needs {} of memory, and this machine has {}", ByteSize(needed), ByteSize(self.memory));

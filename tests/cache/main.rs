@@ -5,4 +5,5 @@ mod support;
 
 mod builds;
 mod history;
+mod quickstart;
 mod seaweed;

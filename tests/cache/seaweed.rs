@@ -12,6 +12,8 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 pub const SECRET: &str = "s3cret-of-the-bucket";
+/// A variable that moves the server from loopback to an address that pods can reach.
+pub const ADDRESS: &str = "BOARDRIG_TEST_S3_ADDRESS";
 const VALID: Duration = Duration::from_secs(600);
 
 /// The folder of programs of a conda-forge environment, which is made once and kept in the build folder.
@@ -32,6 +34,7 @@ pub fn conda_forge(packages: &[&str]) -> PathBuf {
 /// It ends, and clears its folder, when this program's end closes its stdin.
 static SERVER: LazyLock<(String, Child)> = LazyLock::new(|| {
     let weed = conda_forge(&["seaweedfs"]).join("weed");
+    let ip = std::env::var(ADDRESS).unwrap_or("127.0.0.1".to_owned());
     let dir = tempfile::Builder::new().prefix("boardrig-s3-").tempdir().unwrap().keep();
     let identity = |name: &str, actions: &[&str]| json!({"name": name, "credentials": [{"accessKey": name, "secretKey": SECRET}], "actions": actions});
     let identities = [identity("writer", &["Admin", "Read", "Write", "List"]), identity("reader", &["Read", "List"])];
@@ -46,7 +49,7 @@ static SERVER: LazyLock<(String, Child)> = LazyLock::new(|| {
         .collect();
     let mut command = Command::new("sh");
     command.args(["-c", r#""$@" >log 2>&1 </dev/null & read -r _; kill -9 $!; wait; rm -rf "$PWD""#, "sh"]).arg(weed);
-    command.args(["server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"]);
+    command.args(["server", "-dir=.", &format!("-ip={ip}"), &format!("-ip.bind={ip}"), "-master.telemetry=false"]);
     command.args([
         "-master.volumeSizeLimitMB=256",
         "-volume.max=1000",
@@ -57,7 +60,7 @@ static SERVER: LazyLock<(String, Child)> = LazyLock::new(|| {
     command.args(ports.iter().map(|(option, port)| format!("{option}={port}")));
     let child =
         command.current_dir(dir).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-    (format!("http://127.0.0.1:{}", ports[0].1), child)
+    (format!("http://{ip}:{}", ports[0].1), child)
 });
 
 pub struct Bucket {

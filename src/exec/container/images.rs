@@ -5,7 +5,9 @@ use super::{Engine, transfer};
 use crate::base::{Cancel, Class, Context, Digest, Error, Monitor, Result, wait};
 use crate::store::{Entry, Files, Item};
 use bollard::auth::DockerCredentials;
-use bollard::query_parameters::{BuildImageOptions, CreateImageOptions, ImportImageOptions};
+use bollard::query_parameters::{
+    BuildImageOptions, CreateImageOptions, ImportImageOptions, PushImageOptions, TagImageOptions,
+};
 use docker_credential::{CredentialRetrievalError as NoCredential, DockerCredential};
 use futures_util::{Stream, StreamExt};
 use std::collections::{BTreeMap, HashMap};
@@ -103,6 +105,30 @@ impl Engine {
         self.made(name, monitor)
     }
 
+    /// Pushes an image to a repository, and returns its `NAME@DIGEST` there.
+    pub fn push(&self, image: &Image, repository: &str, monitor: &Monitor) -> Result<String> {
+        monitor.status(format!("pushing the image to {repository}"));
+        let (tag, cancel) = (Some(image.content.to_string()), &monitor.cancel);
+        let options = TagImageOptions { repo: Some(repository.to_owned()), tag: tag.clone() };
+        self.call("name the image", self.docker.tag_image(&image.id, Some(options)), cancel)?;
+        let options = PushImageOptions { tag, ..Default::default() };
+        let events = self.docker.push_image(repository, Some(options), credentials(split_name(repository).0, monitor));
+        let mut digest = None;
+        let pushed = self.follow(&format!("push to {repository}"), events, cancel, |event| {
+            let stated =
+                event.status.iter().flat_map(|status| status.split(' ')).find(|word| word.starts_with("sha256:"));
+            digest = stated.and_then(|word| word.parse::<Digest>().ok()).or(digest);
+        });
+        match (pushed, digest) {
+            (Err(error), _) if error.class == Class::Failed => {
+                Err(error.with_class(Class::Lab).help("check the cluster's `registry`, and run `docker login`"))
+            }
+            (Err(error), _) => Err(error),
+            (_, Some(digest)) => Ok(format!("{repository}@sha256:{digest}")),
+            (_, None) => Err(self.lost(&format!("it ended without pushing to {repository}"))),
+        }
+    }
+
     /// Streams a `docker save` archive to the engine, and returns the names of the images in it.
     pub fn load(&self, archive: &Item, monitor: &Monitor) -> Result<Vec<String>> {
         let mut report = String::new();
@@ -188,7 +214,7 @@ fn credentials(host: Option<&str>, monitor: &Monitor) -> Option<DockerCredential
     }
 }
 
-fn pack(files: &Files, own: &[(&str, &str)], to: &mut dyn Write, cancel: &Cancel) -> io::Result<()> {
+pub fn pack(files: &Files, own: &[(&str, &str)], to: &mut dyn Write, cancel: &Cancel) -> io::Result<()> {
     let mut tar = tar::Builder::new(to);
     for (name, item) in files.0.iter().filter(|(name, _)| own.iter().all(|(ours, _)| ours != name)) {
         match &item.entry {

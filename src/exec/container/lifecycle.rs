@@ -1,5 +1,6 @@
-//! One container, from its creation to its removal, and what its end means.
+//! One container, from its creation to its removal.
 
+use super::ending::{self, KILLED, Report};
 use super::engine::is_missing;
 use super::{Engine, Settings, launch, owner, transfer};
 use crate::base::{Cancel, Context, Error, Monitor, Result, fs, process, wait};
@@ -21,7 +22,6 @@ use tokio::io::AsyncWriteExt;
 
 /// How long creating and removing may take. Ctrl-C waits for both, or a container could be left behind.
 const PATIENCE: Duration = Duration::from_secs(120);
-const KILLED: i64 = 128 + 9;
 
 pub struct Run<'a> {
     pub task: &'a str,
@@ -174,13 +174,11 @@ impl Engine {
         if report.is_none() && exit == launch::NOT_MOUNTED {
             return Ok(false);
         }
-        let mut numbers =
-            report.iter().flat_map(|report| report.split_whitespace()).map(|word| word.parse::<i64>().ok());
-        let (status, kills) = (numbers.next().flatten(), numbers.next().flatten());
-        if kills > Some(0) || self.ran_out_of_memory(name, state, status.unwrap_or(exit), cancel)? {
-            return Err(out_of_memory(run.limits.memory));
+        let report = Report::parse(report.as_deref());
+        if report.ran_out_of_memory || self.ran_out_of_memory(name, state, report.status.unwrap_or(exit), cancel)? {
+            return Err(ending::out_of_memory(run.limits.memory));
         }
-        judge(report.is_some(), status, exit).map_err(|error| self.hint(error, run, monitor))?;
+        report.judge(exit).map_err(|error| ending::hint(error, run, self.selinux, monitor))?;
         if let Some(install) = &run.install {
             self.commit(name, install.name, cancel)?;
         } else if mounted != Mounted::All {
@@ -189,7 +187,7 @@ impl Engine {
         // A link in its place would lead to this machine's files, not the container's.
         match run.dir.join("out").symlink_metadata().is_ok_and(|out| out.is_dir()) {
             true => Ok(true),
-            false => Err(Error::failed("the script removed or replaced its output folder")),
+            false => Err(ending::no_outputs()),
         }
     }
 
@@ -248,27 +246,6 @@ impl Engine {
         Ok(again.state.and_then(|state| state.oom_killed) == Some(true))
     }
 
-    fn hint(&self, error: Error, run: &Run, monitor: &Monitor) -> Error {
-        let printed = |sign: &str| monitor.log.tail(20).iter().any(|line| line.contains(sign));
-        if error.help.is_some() || run.install.is_some() {
-            error
-        } else if printed("No space left on device") {
-            error.help("a disk is full, the project's or the engine's: see `boardrig gc` and `docker system df`")
-        } else if printed("Permission denied") && self.selinux {
-            error.help("the engine enforces SELinux, which may be what denied access: see `ausearch -m avc -ts recent`")
-        } else if printed("Permission denied") && run.settings.user.is_none() {
-            error.help("scripts run as the caller; for an image that needs another user, set the container's `user`")
-        } else if printed("Read-only file system") {
-            error.help("inputs are read-only: copy one into the working folder to change it")
-        } else if printed(": not found") || printed("command not found") {
-            error.help("if the image sets PATH in a profile or an entrypoint, set `login: true` or `entrypoint: image`")
-        } else if run.network == "none" && ["unreachable", "resol", "bad address"].into_iter().any(printed) {
-            error.help("a container has no network: make the download a source, or set the step's `network: true`")
-        } else {
-            error
-        }
-    }
-
     fn commit(&self, container: &str, name: &str, cancel: &Cancel) -> Result<()> {
         let (repo, tag) = name.split_once(':').map(|(repo, tag)| (repo.to_owned(), tag.to_owned())).unzip();
         let options = CommitContainerOptions { container: Some(container.to_owned()), repo, tag, ..Default::default() };
@@ -292,33 +269,5 @@ impl Engine {
     fn patiently<T>(&self, request: impl Future<Output = T>) -> Result<T> {
         let answer = wait(async { tokio::time::timeout(PATIENCE, request).await }, &Cancel::default())?;
         answer.map_err(|_| self.lost("it does not answer"))
-    }
-}
-
-fn out_of_memory(limit: Option<u64>) -> Error {
-    match limit {
-        Some(limit) => {
-            Error::failed(format!("out of memory: the script passed its memory limit of {}", bytesize::ByteSize(limit)))
-                .help("raise the step's `resources.memory`")
-        }
-        None => Error::failed("out of memory: the engine's machine ran out, and the step has no memory limit")
-            .help("state its need as `resources.memory`, so that less runs beside it"),
-    }
-}
-
-/// `status` is the script's own report, and `exit` the container's.
-fn judge(started: bool, status: Option<i64>, exit: i64) -> Result<()> {
-    match (status, exit) {
-        (Some(0), 0) => Ok(()),
-        (Some(KILLED), _) | (None, KILLED) => Err(Error::failed("the script was killed by SIGKILL (status 137)").help(
-            "boardrig did not do it, and nothing points to memory: look for `docker kill`, or at the script itself",
-        )),
-        (Some(0), _) => Err(Error::failed(format!("the entrypoint exited with status {exit} after the script"))),
-        (Some(status), _) => Err(Error::failed(format!("the script exited with status {status}"))),
-        (None, _) if started => {
-            Err(Error::failed(format!("the container stopped with status {exit} before the script ended")))
-        }
-        (None, _) => Err(Error::failed(format!("the container exited with status {exit} without running the script"))
-            .help("an `entrypoint` must run its arguments, and the image must be for the engine's processor")),
     }
 }

@@ -3,8 +3,10 @@
 //! A job's folder is mounted when the engine can see it and the script runs as the caller. Otherwise files travel as
 //! tar streams, so whatever arrives here was written by the caller, however the script or boardrig ended.
 
+mod ending;
 mod engine;
 mod images;
+mod kubernetes;
 mod launch;
 mod lifecycle;
 mod owner;
@@ -12,10 +14,12 @@ mod transfer;
 
 pub use engine::{Engine, engine_summary};
 pub use images::{Build, Image, split_name};
+pub use kubernetes::{Cluster, ClusterExecutor, PodImage};
 pub use lifecycle::{Install, Run};
 
 use super::{Executor, Job};
 use crate::base::{Monitor, Result};
+use crate::recipe::Rendered;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -44,29 +48,46 @@ pub struct ContainerExecutor {
 
 impl Executor for ContainerExecutor {
     fn run(&self, job: &Job, monitor: &Monitor) -> Result<()> {
-        let (root, hostname) = match job.variation {
-            None => ("/boardrig", "boardrig"),
-            Some(_) => ("/boardrig-elsewhere/again", "elsewhere"),
-        };
-        let rendered = job.render(root)?;
+        let rendered = job.render(place(job).0)?;
         job.stage(&rendered, &monitor.cancel)?;
-        let run = Run {
+        self.engine.run(&Run::of(job, &rendered, &self.image, &self.settings, &self.path, &self.env), monitor)
+    }
+}
+
+/// The job's folder in its container, and the container's host name.
+fn place(job: &Job) -> (&'static str, &'static str) {
+    match job.variation {
+        None => ("/boardrig", "boardrig"),
+        Some(_) => ("/boardrig-elsewhere/again", "elsewhere"),
+    }
+}
+
+impl<'a> Run<'a> {
+    fn of(
+        job: &'a Job,
+        rendered: &'a Rendered,
+        image: &'a str,
+        settings: &'a Settings,
+        path: &'a [String],
+        env: &BTreeMap<String, String>,
+    ) -> Run<'a> {
+        let (root, hostname) = place(job);
+        Run {
             task: job.id,
-            image: &self.image,
-            settings: &self.settings,
+            image,
+            settings,
             dir: job.dir,
             root,
             hostname,
             shell: job.script.shell.command(),
             script: &rendered.script,
-            path: &self.path,
-            env: self.env.clone().into_iter().chain(rendered.env).collect(),
+            path,
+            env: env.clone().into_iter().chain(rendered.env.clone()).collect(),
             secrets: &job.secrets,
             network: if job.network { "default" } else { "none" },
             limits: job.limits,
             timeout: job.timeout,
             install: None,
-        };
-        self.engine.run(&run, monitor)
+        }
     }
 }

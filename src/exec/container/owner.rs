@@ -37,21 +37,24 @@ fn process(pid: &str) -> Option<(String, String)> {
     Some((fields.next()?, fields.nth(18)?))
 }
 
+/// The name in an owner's label, and whether its process is gone, if that can be seen from here.
+pub fn parse(label: &str) -> Option<(&str, Option<bool>)> {
+    let [name, realm, pid, started] = label.split(' ').collect::<Vec<_>>()[..] else { return None };
+    let id = Pid::from_raw(pid.parse().ok().filter(|pid| *pid > 0)?)?;
+    let is_gone = || match process(pid) {
+        Some((state, start)) => state == "Z" || start != started,
+        // /proc may hide other users' processes.
+        None => test_kill_process(id) == Err(rustix::io::Errno::SRCH),
+    };
+    Some((name, (realm == *REALM).then(is_gone)))
+}
+
 /// The container's name, if it is an orphan.
 fn orphan(container: &ContainerSummary) -> Option<&str> {
-    let owner: Vec<&str> = container.labels.as_ref()?.get(LABEL)?.split(' ').collect();
-    let [name, realm, pid, started] = owner[..] else { return None };
+    let (name, gone) = parse(container.labels.as_ref()?.get(LABEL)?)?;
     container.names.as_ref()?.iter().find(|known| known.trim_start_matches('/') == name)?;
-    let gone = if realm != *REALM {
-        container.state != Some(State::RUNNING)
-            && jiff::Timestamp::now().as_second() - container.created? > ABANDONED_AFTER
-    } else if let Some((state, start)) = process(pid) {
-        state == "Z" || start != started
-    } else {
-        // /proc may hide other users' processes.
-        test_kill_process(Pid::from_raw(pid.parse().ok().filter(|pid| *pid > 0)?)?) == Err(rustix::io::Errno::SRCH)
-    };
-    gone.then_some(name)
+    let age = jiff::Timestamp::now().as_second() - container.created?;
+    gone.unwrap_or(container.state != Some(State::RUNNING) && age > ABANDONED_AFTER).then_some(name)
 }
 
 impl Engine {

@@ -81,17 +81,20 @@ pub fn make_readable(folder: &Path) -> Result<()> {
 }
 
 /// The job's folder, for a user whose id is not known here: everything but a step's inputs is open to all.
-fn pack(run: &Run, with_inputs: bool, to: &mut dyn Write) -> io::Result<()> {
+pub fn pack(run: &Run, with_inputs: bool, to: &mut dyn Write) -> io::Result<()> {
     let mut tar = tar::Builder::new(to);
     let inputs = run.dir.join("in");
     if let Some(install) = &run.install {
         tar.append_data(&mut header(EntryType::Directory, 0o777, 0), &install.folder[1..], io::empty())?;
     }
-    for entry in walkdir::WalkDir::new(run.dir).into_iter().filter_entry(|entry| with_inputs || entry.path() != inputs)
+    for entry in walkdir::WalkDir::new(run.dir)
+        .sort_by_file_name()
+        .into_iter()
+        .filter_entry(|entry| with_inputs || entry.path() != inputs)
     {
         let entry = entry?;
         let name = Path::new(&run.root[1..]).join(entry.path().strip_prefix(run.dir).map_err(io::Error::other)?);
-        let writable = if entry.path().starts_with(&inputs) && run.install.is_none() { 0 } else { 0o222 };
+        let writable = if entry.path().starts_with(&inputs) && run.install.is_none() { 0o200 } else { 0o222 };
         let metadata = entry.path().symlink_metadata()?;
         if metadata.is_symlink() {
             tar.append_link(&mut header(EntryType::Symlink, 0o777, 0), name, entry.path().read_link()?)?;
@@ -106,7 +109,7 @@ fn pack(run: &Run, with_inputs: bool, to: &mut dyn Write) -> io::Result<()> {
 }
 
 /// Unpacks below `dir`, with nothing that the caller cannot read or delete.
-fn unpack(from: impl Read, dir: &Path) -> io::Result<()> {
+pub fn unpack(from: impl Read, dir: &Path) -> io::Result<()> {
     for entry in tar::Archive::new(from).entries()? {
         let mut entry = entry?;
         let (kind, name) = (entry.header().entry_type(), entry.path()?.into_owned());

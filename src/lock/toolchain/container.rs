@@ -113,6 +113,10 @@ impl Site for ContainerSite {
         self.shell(script, Some(key), workshop, monitor)
     }
 
+    fn in_container(&self) -> Option<&ContainerSite> {
+        Some(self)
+    }
+
     fn executor(self: Box<Self>, path: Vec<String>, env: BTreeMap<String, String>) -> Arc<dyn Executor> {
         Arc::new(ContainerExecutor { engine: self.engine, image: self.image.id, settings: self.settings, path, env })
     }

@@ -124,7 +124,7 @@ impl Finder<'_> {
                     let id = self.request.id;
                     self.monitor.warn(format!("the tag {name} has moved, and {id} stays with the pinned image"));
                 }
-                let exact = format!("{}@sha256:{manifest}", &name[..name.len() - split_name(name).2.len()]);
+                let exact = by_digest(name, manifest);
                 match engine.image(&exact, &self.monitor.cancel)? {
                     Some(image) => (image, false),
                     None => {
@@ -251,6 +251,16 @@ impl Finder<'_> {
         let identity = Digest::of_json(&(key, network.then_some(image.content)));
         Ok(Base { image, identity, summary: format!("Dockerfile {}", key.short()), fresh })
     }
+}
+
+/// The pinned image as `NAME@DIGEST`, with its identity and summary, if its registry is known to have it.
+pub fn published(name: &str, pin: &Pin) -> Option<(String, Digest, String)> {
+    let pinned = pin.images.get(&label(name))?;
+    Some((by_digest(name, pinned.manifest?), pinned.content, format!("image {}", label(name))))
+}
+
+fn by_digest(name: &str, manifest: Digest) -> String {
+    format!("{}@sha256:{manifest}", &name[..name.len() - split_name(name).2.len()])
 }
 
 /// A name without its registry, which may be a mirror, in the form that all engines agree on.

@@ -14,8 +14,9 @@ mod site;
 
 use super::Locker;
 use crate::base::{Context, Digest, Error, Monitor, Result, process};
-use crate::exec::{Executor, container::Engine};
-use crate::recipe::{Scope, Text, Toolchain};
+use crate::exec::Executor;
+use crate::exec::container::{Cluster, ClusterExecutor, Engine, PodImage};
+use crate::recipe::{Scope, ShortOr, Text, Toolchain};
 use crate::store::{Files, Index, Inputs};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -96,9 +97,13 @@ pub fn pin(request: &Request, monitor: &Monitor) -> Result<()> {
     Ok(())
 }
 
-/// Pins and installs whatever is missing.
-pub fn prepare(request: &Request, monitor: &Monitor) -> Result<Ready> {
-    let (mut stack, pin) = assemble(request, true, monitor)?;
+/// Pins and installs whatever is missing. With a cluster, scripts run there if they can.
+pub fn prepare(request: &Request, cluster: Option<&Arc<Cluster>>, monitor: &Monitor) -> Result<Ready> {
+    let cluster = cluster.filter(|_| request.recipe.suits_cluster());
+    let (mut stack, pin, published) = match cluster.map(|_| left_in_registry(request, monitor)).transpose()?.flatten() {
+        Some((stack, pin, name)) => (stack, pin, Some(PodImage::Published(name))),
+        None => assemble(request, true, monitor).map(|(stack, pin)| (stack, pin, None))?,
+    };
     let mut folders = Vec::new();
     for folder in &request.recipe.path {
         let folder = stack.scope.text(folder)?;
@@ -118,15 +123,39 @@ pub fn prepare(request: &Request, monitor: &Monitor) -> Result<Ready> {
     if !is_plain(request.recipe) {
         last_seen(request, &pin, monitor)?.put(&(stack.identity, &stack.path))?;
     }
-    let executor = stack.site.executor(stack.path, stack.env);
+    let site = stack.site.in_container();
+    let image = published.or_else(|| site.map(|site| PodImage::InEngine(site.engine.clone(), site.image.clone())));
+    let executor: Arc<dyn Executor> = match (cluster, image, &request.recipe.container) {
+        (Some(cluster), Some(image), Some(recipe)) => {
+            let mut settings = container::settings(recipe, None);
+            settings.entrypoint = site.map_or(settings.entrypoint, |site| site.settings.entrypoint.clone());
+            let (cluster, image, path, env) = (cluster.clone(), image.into(), stack.path, stack.env);
+            Arc::new(ClusterExecutor { cluster, image, settings, path, env })
+        }
+        _ => stack.site.executor(stack.path, stack.env),
+    };
     Ok(Ready { identity, summary, executor, fresh: stack.fresh, unpinned: stack.unpinned })
+}
+
+/// A toolchain that is only a registry's image, with that image's exact name. A cluster pulls it, so this machine
+/// needs no engine once it is pinned.
+fn left_in_registry<'a>(request: &'a Request, monitor: &'a Monitor) -> Result<Option<(Stack<'a>, Pin, String)>> {
+    let recipe = request.recipe;
+    let container = recipe.container.as_ref().filter(|container| {
+        let needs_a_look = matches!(container.entrypoint, Some(ShortOr::Short(_)));
+        container.archive.is_none() && !needs_a_look && recipe.conda.is_none() && recipe.python.is_none()
+    });
+    let Some(name) = container.and_then(|container| container.image.as_ref()) else { return Ok(None) };
+    let (stack, pin) = assemble(request, false, monitor)?;
+    let found = image::published(name, &pin);
+    Ok(found.map(|(name, identity, summary)| (Stack { identity, summary: vec![summary], ..stack }, pin, name)))
 }
 
 /// The identity, if it is known without the network or an engine.
 pub fn peek(request: &Request) -> Result<Option<Digest>> {
     let monitor = Monitor::default();
     if is_plain(request.recipe) {
-        return Ok(prepare(request, &monitor).ok().map(|ready| ready.identity));
+        return Ok(prepare(request, None, &monitor).ok().map(|ready| ready.identity));
     }
     let seen = last_seen(request, &stored_pin(request)?, &monitor).ok();
     let Some((below, path)) = seen.and_then(|memo| memo.get::<(Digest, Vec<String>)>()) else { return Ok(None) };

@@ -24,6 +24,10 @@ pub trait Site {
     /// Makes that environment with a script that creates `$PREFIX`. It appears whole or not at all.
     fn install(&mut self, key: &Digest, script: &str, workshop: &Workshop, monitor: &Monitor) -> Result<()>;
 
+    fn in_container(&self) -> Option<&super::container::ContainerSite> {
+        None
+    }
+
     fn executor(self: Box<Self>, path: Vec<String>, env: BTreeMap<String, String>) -> Arc<dyn Executor>;
 }
 

@@ -98,6 +98,11 @@ impl Toolchain {
         inputs
     }
 
+    /// Whether its steps can run on any machine that has the image. Devices tie them to this one.
+    pub fn suits_cluster(&self) -> bool {
+        self.container.as_ref().is_some_and(|container| container.devices.is_empty())
+    }
+
     /// Whether it says what its programs are, so that its results mean the same on another machine.
     pub fn is_pinned(&self) -> bool {
         let names_tools = self.host.as_ref().is_some_and(|host| !host.tools.is_empty());
