@@ -85,6 +85,26 @@ impl Rig {
     pub fn start(&self, args: &[&str]) -> Running {
         Running::new(self.command(args))
     }
+
+    /// Starts a script with `boardrig` on its PATH. Under root it runs as `nobody`, to whom the whole rig is given.
+    pub fn without_root(&self, script: &str) -> Running {
+        const NOBODY: u32 = 65534;
+        let binary = self.outside("bin/boardrig");
+        if !binary.exists() {
+            fs::create_dir_all(self.outside("bin")).unwrap();
+            assert!(Command::new("cp").arg(BINARY).arg(&binary).status().unwrap().success());
+        }
+        let mut command = Command::new("sh");
+        command.args(["-euc", script]).current_dir(self.root()).stdin(Stdio::null()).env_remove("SSH_AUTH_SOCK");
+        command.env("PATH", format!("{}:/usr/local/bin:/usr/bin:/bin", self.outside("bin").display()));
+        command.envs(self.command(&[]).get_envs().filter_map(|(name, value)| Some((name, value?))));
+        if rustix::process::geteuid().is_root() {
+            let owner = format!("{NOBODY}:{NOBODY}");
+            assert!(Command::new("chown").args(["-hR", &owner]).arg(self.dir.path()).status().unwrap().success());
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        Running::new(command)
+    }
 }
 
 /// A process that is killed if the test ends first.
