@@ -49,17 +49,11 @@ infer:
     {{ params.program }} -m {{ inputs.converted }}/model.axmodel -i {{ inputs.samples }} -o results -l {{ inputs.samples }}/list.txt
     sh {{ inputs.scripts }}/join.sh {{ inputs.samples }}/list.txt {{ inputs.converted }}/outputs results {{ out }}
 ---
-kind: source
-name: axcl-package
-supplied:
-  file: axcl_host_aarch64.deb
-  from: the Hugging Face repository AXERA-TECH/AXCL; rename the aarch64 package, or name it under `path`
----
 kind: step
 name: axcl-driver
 description: Installs AXCL on the Raspberry Pi. The package builds its modules for the running kernel, so repeat it after an update.
 board: m4c-hat
-inputs: {package: "axcl-package:axcl_host_aarch64.deb"}
+inputs: {package: "axcl-host:axcl_host_aarch64.deb"}
 env: {DEBIAN_FRONTEND: noninteractive}
 cache: false
 run: |
