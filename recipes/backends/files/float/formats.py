@@ -3,9 +3,13 @@
 import csv
 import gzip
 import io
+import itertools
 import json
 import math
+import os
 import re
+import unicodedata
+from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -34,6 +38,8 @@ def read(kind: str, folder: Path) -> Dataset:
     """`folder` has the dataset's `samples`, `labels` and `classes`, each in a folder of that name."""
     labels, classes = (only_file(folder / name) if (folder / name).exists() else None for name in ("labels", "classes"))
     names = [line.strip() for line in text(classes).splitlines() if line.strip()] if classes else None
+    if classes and not names:
+        raise BadData(f"{classes.name} lists no class")
     if kind in ("idx", "npy"):
         load = idx if kind == "idx" else npy
         samples = load(only_file(folder / "samples"))
@@ -86,27 +92,55 @@ def class_numbers(labels: NDArray[Any], count: int) -> list[int]:
     return [int(label) for label in labels.ravel()]
 
 
+def folded(name: str) -> str:
+    """The same for all ways to type a name: in any case, and with accents composed or not."""
+    return unicodedata.normalize("NFKC", name).casefold()
+
+
 def numbered(labels: list[str], names: list[str] | None) -> list[int]:
     """By the list of classes; else numbers stand for themselves, and names are numbered alphabetically."""
-    if names is None and all(label.isdecimal() for label in labels):
+    # A table that has been through pandas writes 3 as 3.0.
+    labels = [re.sub(r"^(\d+)[.,]0{1,2}$", r"\1", label) for label in labels]
+    numbers = [label for label in labels if re.fullmatch(r"[-+]?\d[\d.,\s]*", label)]
+    if names is None and numbers:
+        if odd := next((label for label in labels if not re.fullmatch(r"\d{1,9}", label)), None):
+            raise BadData(f"the labels mix class numbers with names, such as `{odd}`; list them all in `classes`")
         return [int(label) for label in labels]
-    if names is None and any(label.isdecimal() for label in labels):
-        odd = next(label for label in labels if not label.isdecimal())
-        raise BadData(f"the labels mix class numbers with names, such as `{odd}`; list them all in `classes`")
-    number: dict[str, int] = {}
-    for index, name in enumerate(names or sorted({label.casefold() for label in labels})):
-        # A line such as `n01440764 tench` also answers to its first word.
-        number[name.casefold()] = index
-        number.setdefault(name.split()[0].casefold(), index)
-    number |= {str(index): index for index in range(len(names or [])) if str(index) not in number}
-    for label in labels:
-        if label.casefold() not in number:
+    names = names or alphabetical(labels)
+    # A line such as `n01440764 tench` also answers to its first word, and to its number.
+    meanings: list[dict[str, list[int]]] = [{}, {}, {}]
+    for index, name in enumerate(names):
+        for meaning, spelling in zip(meanings, (name, name.split()[0], str(index)), strict=True):
+            meaning.setdefault(folded(spelling), []).append(index)
+
+    def number(label: str) -> int:
+        found = next((meaning[folded(label)] for meaning in meanings if folded(label) in meaning), None)
+        if found is None:
             raise BadData(f"the label `{label}` is not in the dataset's `classes`")
-    return [number[label.casefold()] for label in labels]
+        if len(found) > 1:
+            raise BadData(f"the label `{label}` fits classes {found[0]} and {found[1]}; write its number instead")
+        return found[0]
+
+    return [number(label) for label in labels]
+
+
+def alphabetical(labels: list[str]) -> list[str]:
+    """The classes that the labels name. One too many, or another order, would renumber the rest without a sign."""
+    typed = {folded(label): label for label in reversed(labels)}
+    names = [typed[key] for key in sorted(typed)]
+    by_letters: dict[str, str] = {}
+    for name in names:
+        other = by_letters.setdefault(re.sub(r"[\W_]", "", folded(name)), name)
+        if other != name:
+            raise BadData(f"the labels {other!r} and {name!r} may be one class; correct one, or list the `classes`")
+    for first, second in itertools.pairwise(names):
+        if first > second and len(set(labels)) == len(names):
+            raise BadData(f"tools differ on whether `{first}` comes before `{second}`; list the `classes` in order")
+    return names
 
 
 def image_folder(folder: Path, names: list[str] | None) -> Dataset:
-    found = (path.relative_to(folder) for path in folder.rglob("*") if path.suffix.lower() in IMAGE_SUFFIXES)
+    found = (path.relative_to(folder) for path in folder.rglob("*") if is_image(path.name))
     files = sorted(path for path in found if not any(part.startswith((".", "__MACOSX")) for part in path.parts))
     if not files:
         raise BadData("the dataset's folder has no images")
@@ -117,8 +151,8 @@ def image_folder(folder: Path, names: list[str] | None) -> Dataset:
 
 def image_list(folder: Path, listing: Path, names: list[str] | None) -> Dataset:
     rows = table(listing)
-    start = next((index for index, (_, row) in enumerate(rows) if image_column(row) is not None), None)
-    if start is None:
+    start = next((index for index, (_, row) in enumerate(rows) if any(map(is_image, row))), None)
+    if start is None or all(image_column(row) is None for _, row in rows):
         raise BadData(f"{listing.name} has no row with an image's file name and a label")
     header = [cell.casefold() for cell in rows[start - 1][1]] if start else []
     first = rows[start][1]
@@ -127,7 +161,7 @@ def image_list(folder: Path, listing: Path, names: list[str] | None) -> Dataset:
     if label_at is None and len([cell for cell in first if cell]) > 2:
         raise BadData(f"{listing.name} has more than two columns; head the one with the labels `label`")
     if label_at is None:
-        label_at = next(at for at, cell in enumerate(first) if cell and at != file_at)
+        label_at = next((at for at, cell in enumerate(first) if cell and at != file_at), len(first))
     files, labels = [], []
     for line, row in rows[start:]:
         if len(row) <= max(file_at, label_at) or not row[label_at] or not row[file_at]:
@@ -137,8 +171,12 @@ def image_list(folder: Path, listing: Path, names: list[str] | None) -> Dataset:
     return Dataset(files, numbered(labels, names))
 
 
+def is_image(name: str) -> bool:
+    return Path(name).suffix.lower() in IMAGE_SUFFIXES
+
+
 def image_column(row: list[str]) -> int | None:
-    found = (at for at, cell in enumerate(row) if Path(cell).suffix.lower() in IMAGE_SUFFIXES)
+    found = (at for at, cell in enumerate(row) if is_image(cell))
     return next(found, None) if len([cell for cell in row if cell]) > 1 else None
 
 
@@ -161,28 +199,59 @@ def table(path: Path) -> list[tuple[int, list[str]]]:
 
 
 def inside(folder: Path, name: str, place: str) -> Path:
-    relative = Path(name.replace("\\", "/"))
-    if relative.is_absolute() or ".." in relative.parts or not (folder / relative).is_file():
-        raise BadData(f"{place}: there is no `{name}` in the dataset's `samples`")
-    return folder / relative
+    name = name.replace("\\", "/")
+    # macOS stores accents apart from their letters, and most editors do not.
+    for spelling in (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)):
+        relative = Path(spelling)
+        if not relative.is_absolute() and ".." not in relative.parts and os.path.isfile(folder / relative):
+            return folder / relative
+    raise BadData(f"{place}: there is no `{name}` in the dataset's `samples`")
 
 
 def coco(folder: Path, annotations: Path, names: list[str] | None) -> Dataset:
     try:
         document = json.loads(text(annotations))
-        images = sorted(document["images"], key=lambda image: image["id"])
-        files = [inside(folder, image["file_name"], annotations.name) for image in images]
-        categories = sorted(document["categories"], key=lambda category: category["id"])
-        by_name = {category["name"].casefold(): category for category in categories}
-        boxes = [
-            {key: box[key] for key in ("id", "image_id", "category_id", "bbox")}
-            | {"area": box.get("area", box["bbox"][2] * box["bbox"][3]), "iscrowd": int(box.get("iscrowd", 0))}
-            for box in document["annotations"]
-        ]
-    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
-        raise BadData(f"{annotations.name} is not a COCO instances file: {error!r}") from None
+        images = by_id(document["images"], "image")
+        files = [inside(folder, image["file_name"], annotations.name) for image in images.values()]
+        categories = by_id(document["categories"], "category")
+        by_name = {folded(category["name"]): key for key, category in categories.items()} if names else {}
+        boxes = [box(annotation, images, categories) for annotation in document["annotations"]]
+    except KeyError as key:
+        raise BadData(f"{annotations.name} is not a COCO instances file: {key} is missing") from None
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+        raise BadData(f"{annotations.name} is not a COCO instances file: {error}") from None
     for name in names or []:
-        if name.casefold() not in by_name:
+        if folded(name) not in by_name:
             raise BadData(f"{annotations.name} has no category `{name}`")
-    ordered = [by_name[name.casefold()] for name in names] if names else categories
-    return Dataset(files, coco={"images": images, "annotations": boxes, "categories": ordered})
+    ordered = [by_name[folded(name)] for name in names] if names else list(categories)
+    listed = {"images": [{"id": key} for key in images], "categories": [{"id": key} for key in ordered]}
+    return Dataset(files, coco=listed | {"annotations": boxes})
+
+
+def whole(value: Any) -> int:
+    if not re.fullmatch(r"-?\d{1,18}(\.0)?", str(value)):
+        raise ValueError(f"the id {value!r} is not a whole number")
+    return int(str(value).removesuffix(".0"))
+
+
+def by_id(entries: list[dict[str, Any]], what: str) -> dict[int, dict[str, Any]]:
+    found: dict[int, dict[str, Any]] = {}
+    for entry in sorted(entries, key=lambda entry: whole(entry["id"])):
+        if found.setdefault(whole(entry["id"]), entry) != entry:
+            raise ValueError(f"more than one {what} has the id {entry['id']}")
+    return found
+
+
+def box(annotation: dict[str, Any], images: Container[int], categories: Container[int]) -> dict[str, Any]:
+    """One that belongs to nothing would be left out of the score without a sign."""
+    ids = {key: whole(annotation[key]) for key in ("image_id", "category_id")}
+    for (key, value), known in zip(ids.items(), (images, categories), strict=True):
+        if value not in known:
+            raise ValueError(f"an annotation has the {key} {value}, which is not listed")
+    try:
+        left, top, width, height = map(float, annotation["bbox"])
+    except (TypeError, ValueError):
+        left = top = width = height = math.nan
+    if not math.isfinite(left + top + width + height) or min(width, height) < 0:
+        raise ValueError(f"the bbox {annotation['bbox']} in image {ids['image_id']} is not [left, top, width, height]")
+    return ids | {"bbox": [left, top, width, height], "iscrowd": int(float(annotation.get("iscrowd") or 0))}
