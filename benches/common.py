@@ -16,6 +16,7 @@ BOARDRIG = os.environ.get("BOARDRIG", str(Path(__file__).resolve().parents[1] / 
 class Timing:
     seconds: float
     peak_mb: float
+    cpu_seconds: float = 0
 
 
 def timed(command: Sequence[str], cwd: Path, env: Mapping[str, str] | None = None) -> Timing:
@@ -23,7 +24,7 @@ def timed(command: Sequence[str], cwd: Path, env: Mapping[str, str] | None = Non
     with tempfile.TemporaryFile() as output, tempfile.NamedTemporaryFile("r") as peak:
         start = time.perf_counter()
         result = subprocess.run(
-            ["/usr/bin/time", "-f", "%M", "-o", peak.name, *command],
+            ["/usr/bin/time", "-f", "%M %U %S", "-o", peak.name, *command],
             cwd=cwd,
             env={**os.environ, **(env or {})},
             stdin=subprocess.DEVNULL,
@@ -35,7 +36,8 @@ def timed(command: Sequence[str], cwd: Path, env: Mapping[str, str] | None = Non
         if result.returncode != 0:
             output.seek(0)
             sys.exit(f"{' '.join(command)} failed:\n{output.read().decode(errors='replace')[-4000:]}")
-        return Timing(seconds, int(peak.read()) * 1024 / 1e6)
+        kibibytes, user, system = map(float, peak.read().split())
+        return Timing(seconds, kibibytes * 1024 / 1e6, user + system)
 
 
 def goal(name: str, value: float, limit: float, unit: str, detail: str = "") -> bool:

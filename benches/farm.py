@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """The farm's goals: cheap invocations, a busy farm, a large one, and telemetry that does not disturb.
 
-Usage: benches/farm.py [--small] [invocations] [balance] [scale] [telemetry]
+Usage: benches/farm.py [--small] [invocations] [balance] [scale] [telemetry] [costs]
 
 It starts its own sshd on loopback. `--small` only shows that the benchmark works.
 """
@@ -10,6 +10,7 @@ import getpass
 import json
 import os
 import random
+import shutil
 import socket
 import statistics
 import subprocess
@@ -82,6 +83,16 @@ def lab() -> Iterator[Lab]:
             server.wait()
 
 
+def ansible(lab: Lab, folder: Path) -> Timing:
+    """`raw` is its quickest module, and the only one that needs no Python on the board."""
+    play = {"hosts": "all", "gather_facts": False, "tasks": [{"raw": "echo took 1 ms"}] * 100}
+    (folder / "play.json").write_text(json.dumps([play]))
+    options = f"-F /dev/null -p {lab.port} -o UserKnownHostsFile={lab.root}/known -o ControlMaster=auto -o ControlPersist=2"
+    env = {"ANSIBLE_HOME": str(lab.root / "ansible"), "ANSIBLE_SSH_ARGS": options, "LC_ALL": "C.UTF-8"}
+    env["ANSIBLE_SSH_CONTROL_PATH_DIR"] = str(lab.root)
+    return timed(["ansible-playbook", "-i", "127.0.0.1,", "--private-key", f"{lab.root}/key", "play.json"], folder, env)
+
+
 def invocations(lab: Lab) -> bool:
     """A whole `boardrig run`, from its start to its report, against 100 calls with their master's login."""
     project = lab.project("invocations", 1, f"run: echo took 1 ms\n{PARSE}invocations: 100")
@@ -93,6 +104,10 @@ def invocations(lab: Lab) -> bool:
     calls = f"for _ in $(seq 100); do {ssh} echo took 1 ms; done; {ssh} -O exit"
     rounds = [(lab.run(project), timed(["sh", "-ec", calls], project)) for _ in range(1 if SMALL else 5)]
     ours, theirs = (statistics.median(pair[side].seconds for pair in rounds) for side in (0, 1))
+    if shutil.which("ansible-playbook"):
+        peer = ansible(lab, project)
+        print(f"     100 Ansible tasks: {peer.seconds:.1f} s, {peer.peak_mb:.0f} MB; ", end="")
+        print(f"boardrig takes {ours / peer.seconds:.3g}x, in {rounds[0][0].peak_mb:.0f} MB")
     return goal("100 invocations against ControlMaster", ours / theirs, 0.5, "x", f"{ours:.2f} s and {theirs:.2f} s")
 
 
@@ -159,8 +174,30 @@ def telemetry(lab: Lab) -> bool:
     return goal("slowdown from sampling 12 sensors", 100 * (watched / unwatched - 1), 1, "%", detail)
 
 
+def costs(lab: Lab) -> bool:
+    """What one more of each thing costs the boardrig process, as the difference between two runs. There is no goal."""
+
+    def run(boards: int = 1, each: int = 1, invocations: int = 1, seconds: int = 0) -> tuple[Timing, int]:
+        matrix = f"matrix: {{n: {list(range(boards * each))}}}\ninvocations: {invocations}"
+        work = f"{matrix}\nrun: sleep {seconds}; echo took 1 ms\n{PARSE}"
+        project = lab.project(f"costs-{boards}-{each}-{invocations}-{seconds}", boards, work)
+        return lab.run(project), sum(path.stat().st_size for path in project.glob(".boardrig/results*"))
+
+    one, few = run(), run(boards=32, seconds=8)
+    for name, count, (less, less_bytes), (more, more_bytes) in [
+        ("an invocation", 1000, one, run(invocations=1001)),
+        ("a cell of one invocation", 200, one, run(each=201)),
+        ("a board with one cell of 8 s", 64, few, run(boards=96, seconds=8)),
+        ("a second of watching a board", 32 * 30, few, run(boards=32, seconds=38)),
+    ]:
+        cpu, memory = more.cpu_seconds - less.cpu_seconds, more.peak_mb - less.peak_mb
+        print(f"     {name}: {cpu / count * 1e3:.2f} ms of CPU, {memory / count * 1e3:.0f} kB of memory, ", end="")
+        print(f"{(more_bytes - less_bytes) / count:.0f} bytes stored", flush=True)
+    return True
+
+
 def main() -> int:
-    benchmarks = {function.__name__: function for function in (invocations, balance, scale, telemetry)}
+    benchmarks = {function.__name__: function for function in (invocations, balance, scale, telemetry, costs)}
     names = [name for name in sys.argv[1:] if name != "--small"] or list(benchmarks)
     if not set(names) <= set(benchmarks):
         sys.exit(__doc__)

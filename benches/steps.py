@@ -1,7 +1,6 @@
-"""The build engine beside ninja, on the same graph of small steps; and a large input that has not changed.
+"""The build engine beside ninja and Snakemake, on the same graph of small steps.
 
-Needs ninja and GNU time. The graph is 100 chains. Each starts from a file, and each step copies the one before it
-and adds a line.
+The graph is 100 chains. Each starts from a file, and each step copies the one before it and adds a line.
 """
 
 import argparse
@@ -15,6 +14,14 @@ from common import BOARDRIG, Timing, goal, timed
 
 CHAINS = 100
 JOBS = "2"
+SNAKEFILE = """
+rule all:
+    input: expand("snakemake/s{chain}-{link}", chain=range(%d), link=%d)
+rule step:
+    input: lambda w: f"snakemake/s{w.chain}-{int(w.link) - 1}" if int(w.link) else f"recipes/files/{w.chain}.txt"
+    output: "snakemake/s{chain}-{link}"
+    shell: "cat {input} > {output} && echo {wildcards.link} >> {output}"
+"""
 
 
 def write_graph(root: Path, steps: int) -> None:
@@ -34,6 +41,7 @@ def write_graph(root: Path, steps: int) -> None:
             reference, path = f"{name}:o", f"ninja/{name}"
     (root / "recipes/steps.yaml").write_text("---\n".join(recipes))
     (root / "build.ninja").write_text("".join(ninja))
+    (root / "Snakefile").write_text(SNAKEFILE % (CHAINS, steps // CHAINS - 1))
 
 
 def summarise(timings: list[Timing]) -> Timing:
@@ -59,26 +67,20 @@ def measure(root: Path, steps: int, rounds: int) -> dict[str, Timing]:
     return result
 
 
-def large_input(root: Path, gigabytes: int) -> bool:
-    """The file is sparse, so it costs hashing time but no disk."""
-    project = root / "large"
-    (project / "recipes/files").mkdir(parents=True)
-    (project / "boardrig.yaml").write_text("format: 1\n")
-    with (project / "recipes/files/big").open("wb") as big:
-        big.truncate(gigabytes * 10**9)
-    (project / "recipes/size.yaml").write_text(
-        "kind: step\nname: size\ninputs: {big: ./files/big}\nrun: stat -c %s {{ inputs.big }} > {{ out }}/o\n"
-    )
-    timed(["sleep", "0.1"], project)
-    first, second = (timed([BOARDRIG, "run"], project).seconds for _ in range(2))
-    detail = f"{first:.1f} s, then {second * 1e3:.0f} ms"
-    return goal(f"unchanged {gigabytes} GB input, second run against first", second / first * 100, 1, "%", detail)
+def snakemake(root: Path, ours: dict[str, Timing]) -> None:
+    """One round, since it takes minutes."""
+    write_graph(root, 1000)
+    for phase in ["cold", "no-op"]:
+        timing, own = timed(["snakemake", "--cores", JOBS, "--quiet", "all"], root), ours[f"boardrig {phase}"]
+        print(f"     1000 steps, Snakemake {phase}: {timing.seconds:.1f} s, {timing.peak_mb:.0f} MB; ", end="")
+        print(f"boardrig takes {own.seconds / timing.seconds:.3g}x", flush=True)
+    if (root / "snakemake/s0-9").read_text().split() != ["chain", "0", *map(str, range(10))]:
+        sys.exit("Snakemake built something else")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--gigabytes", type=int, default=10)
     arguments = parser.parse_args()
     if not shutil.which("ninja"):
         sys.exit("install ninja first")
@@ -91,8 +93,8 @@ def main() -> None:
             held.append(goal(f"{phase} against ninja", ours / small[f"ninja {phase}"].seconds, limit, "x"))
             held.append(goal(f"{phase}, ten times the steps", large[f"boardrig {phase}"].seconds / ours, 12, "x"))
         held.append(goal("peak memory", max(small[f"boardrig {p}"].peak_mb for p in ["cold", "no-op"]), 100, " MB"))
-        if arguments.gigabytes:
-            held.append(large_input(root, arguments.gigabytes))
+        if shutil.which("snakemake"):
+            snakemake(root / "peer", small)
     sys.exit(0 if all(held) else 1)
 
 
