@@ -6,6 +6,7 @@ mod error;
 pub mod fs;
 mod log;
 mod monitor;
+pub mod parallel;
 pub mod process;
 mod span;
 pub mod text;

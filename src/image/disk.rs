@@ -4,14 +4,13 @@
 //! must be zeros included, and never from where the host's filesystem happens to have holes.
 
 use super::content::{Content, Run, Slice, is_zero, whole_blocks};
-use crate::base::{Cancel, Context, Result};
+use crate::base::{Cancel, Context, Result, parallel};
 use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub struct Disk {
     pub whole: Slice,
@@ -93,24 +92,6 @@ impl Disk {
         for run in files.iter().flat_map(|file| &file.runs) {
             self.map(run.on_disk..run.on_disk + run.len.next_multiple_of(block));
         }
-        const BATCH: usize = 16;
-        let next = AtomicUsize::new(0);
-        let work = || -> Result<()> {
-            while let Some(batch) = files.chunks(BATCH).nth(next.fetch_add(1, Ordering::Relaxed)) {
-                let written = batch.iter().try_for_each(|file| file.write(&self.whole.file, cancel));
-                written.and(cancel.check()).inspect_err(|_| next.store(files.len(), Ordering::Relaxed))?;
-            }
-            Ok(())
-        };
-        let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4));
-        std::thread::scope(|scope| {
-            let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
-            workers.into_iter().try_for_each(joined)
-        })
+        parallel::map(files, |file| file.write(&self.whole.file, cancel).and(cancel.check())).map(drop)
     }
-}
-
-/// A thread's result; its panic goes on in this thread.
-pub fn joined<T>(thread: std::thread::ScopedJoinHandle<'_, T>) -> T {
-    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

@@ -2,8 +2,8 @@
 
 use super::Request;
 use super::content::{Content, Slice, Spool};
-use super::disk::joined;
 use super::stream::{self, ImageFile};
+use crate::base::parallel::joined;
 use crate::base::{Cancel, Context, Error, Monitor, Result, text};
 use crate::recipe::{Text, Words};
 use crate::store::{Entry, Files, Item};

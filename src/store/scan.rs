@@ -1,7 +1,7 @@
 //! Hashes a file or a folder on disk.
 
 use super::{Entry, Files, Index, Item};
-use crate::base::{Cancel, Context, Error, Result, fs};
+use crate::base::{Cancel, Context, Error, Result, fs, parallel};
 use std::fs::{File, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -11,11 +11,9 @@ use std::path::Path;
 pub fn scan(path: &Path, index: Option<&Index>, cancel: &Cancel) -> Result<Files> {
     let reading = || format!("cannot read {}", path.display());
     let metadata = path.metadata().context(reading)?;
-    let mut files = Files::default();
     if !metadata.is_dir() {
         let name = utf8(path.file_name().unwrap_or_default().as_ref(), path)?;
-        files.0.insert(name, item(path, &metadata, index, cancel)?);
-        return Ok(files);
+        return Ok(Files([(name, item(path, &metadata, index, cancel)?)].into()));
     }
     // A step that takes a whole project as its input must not see boardrig's own state, or it would never be cached.
     let is_ours = |entry: &walkdir::DirEntry| {
@@ -24,13 +22,14 @@ pub fn scan(path: &Path, index: Option<&Index>, cancel: &Cancel) -> Result<Files
             && (name == ".boardrig" || name == "out")
             && entry.path().with_file_name("boardrig.yaml").exists()
     };
-    for entry in walkdir::WalkDir::new(path).min_depth(1).into_iter().filter_entry(|entry| !is_ours(entry)) {
+    let walk = walkdir::WalkDir::new(path).min_depth(1).into_iter().filter_entry(|entry| !is_ours(entry));
+    let found = walk.map(|entry| cancel.check().and(entry.context(reading))).collect::<Result<Vec<_>>>()?;
+    let items = parallel::map(&found, |entry| {
         cancel.check()?;
-        let entry = entry.context(reading)?;
         let name = utf8(entry.path().strip_prefix(path).context(reading)?, entry.path())?;
-        files.0.insert(name, item(entry.path(), &entry.path().symlink_metadata().context(reading)?, index, cancel)?);
-    }
-    Ok(files)
+        Ok((name, item(entry.path(), &entry.path().symlink_metadata().context(reading)?, index, cancel)?))
+    })?;
+    Ok(Files(items.into_iter().collect()))
 }
 
 fn item(path: &Path, metadata: &Metadata, index: Option<&Index>, cancel: &Cancel) -> Result<Item> {

@@ -1,8 +1,8 @@
 //! The image to flash, and which of its bytes matter.
 
+use crate::base::parallel::joined;
 use crate::base::{Context, Digest, Error, HashingWriter, Monitor, Result, fs};
 use crate::image::bmap::{self, Bmap};
-use crate::image::disk::joined;
 use crate::image::stream::ImageFile;
 use std::io::{self, Read, Write};
 use std::ops::Range;
