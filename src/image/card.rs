@@ -6,6 +6,7 @@
 use super::content::{Slice, gaps};
 use super::disk::Disk;
 use super::inputs::Inputs;
+use super::kernel;
 use super::table::{Slot, Table};
 use super::tree::Tree;
 use super::volume::Volume;
@@ -85,6 +86,7 @@ impl<'a> Card<'a> {
                 rewrite: false,
             });
         }
+        inputs.monitor.info(describe_base(&parts));
         let old_end = parts.iter().map(|part| part.slot.range.end).max().unwrap_or(0);
         for partition in &recipe.partitions {
             let index = pick(partition, &parts)?;
@@ -183,6 +185,19 @@ impl<'a> Part<'a> {
         table.extend(self.slot.number, self.slot.range.end).map_err(|error| error.during(refusal).at(&stated.span))?;
         Ok(true)
     }
+}
+
+/// What a recipe has to know of its base: the names of the partitions, and the kernels that drivers must fit.
+fn describe_base(parts: &[Part]) -> String {
+    let partition = |part: &Part| {
+        let filesystem = part.volume.as_ref().map(|volume| format!(" ({})", volume.kind()));
+        format!("{} `{}`{}", part.slot.number, part.name, filesystem.unwrap_or_default())
+    };
+    let volumes = parts.iter().filter_map(|part| part.volume.as_ref());
+    let releases: Vec<_> = volumes.flat_map(|volume| kernel::releases(&volume.tree)).collect();
+    let kernels =
+        if releases.is_empty() { String::new() } else { format!(", and modules for kernel {}", releases.join(", ")) };
+    format!("the base has partitions {}{kernels}", parts.iter().map(partition).collect::<Vec<_>>().join(", "))
 }
 
 fn warn_unchecked(name: &str, why: &Error, inputs: &Inputs) {

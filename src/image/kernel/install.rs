@@ -26,6 +26,12 @@ pub struct Installed {
 /// One kernel's modules by name, each with its path below the kernel's folder.
 pub type Kernel = BTreeMap<String, (String, Module)>;
 
+/// The kernels that a filesystem has modules for.
+pub fn releases(tree: &Tree) -> Vec<String> {
+    let folders = tree.find(MODULES).into_iter().flat_map(|id| tree.children(id)).filter(|(_, id)| tree.is_folder(*id));
+    folders.map(|(name, _)| name.to_owned()).collect()
+}
+
 /// Also writes the index of any kernel that lacks a current one, as one from a Debian package does.
 pub fn install(wanted: &[Text], tree: &mut Tree, inputs: &Inputs) -> Result<Vec<Installed>> {
     let blame =
@@ -33,8 +39,7 @@ pub fn install(wanted: &[Text], tree: &mut Tree, inputs: &Inputs) -> Result<Vec<
     let read = |written| ModuleSet::read(inputs.all(written)).map_err(|error| blame(written, error));
     let sets = wanted.iter().map(read).collect::<Result<Vec<_>>>()?;
     let added = || sets.iter().flat_map(|set| &set.modules);
-    let folders = tree.find(MODULES).into_iter().flat_map(|id| tree.children(id)).filter(|(_, id)| tree.is_folder(*id));
-    let releases: Vec<String> = folders.map(|(name, _)| name.to_owned()).collect();
+    let releases = releases(tree);
     let mut kernels = BTreeMap::new();
     for release in &releases {
         let (folder, paths) = (format!("{MODULES}/{release}"), module_paths(tree, release));

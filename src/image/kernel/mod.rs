@@ -7,6 +7,6 @@ mod module;
 mod set;
 
 pub use device_tree::DeviceTree;
-pub use install::{Installed, install};
+pub use install::{Installed, install, releases};
 pub use module::Module;
 pub use set::ModuleSet;
