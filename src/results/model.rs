@@ -215,13 +215,13 @@ pub struct Change {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Metric {
     /// The median of the invocations' medians, or a score over `n` samples of a dataset.
     pub value: f64,
     /// The 95% interval.
     pub low: Option<f64>,
     pub high: Option<f64>,
+    #[serde(default)]
     pub n: usize,
     pub unit: Option<String>,
     pub better: Option<Better>,
@@ -231,6 +231,7 @@ pub struct Metric {
     pub scope: Option<String>,
     /// `simulated` or `estimated`, where that holds for this figure and not for the whole measurement.
     pub flag: Option<Flag>,
+    #[serde(default)]
     pub invocations: Vec<Invocation>,
     /// Only for a gated metric.
     pub verdict: Option<Verdict>,

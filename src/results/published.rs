@@ -9,8 +9,9 @@ use crate::recipe::{Better, Kind, task_id};
 use indexmap::IndexMap;
 
 /// Columns that describe a figure, and so are neither an axis nor a metric.
-const DESCRIBING: [&str; 11] =
-    ["benchmark", "metric", "value", "unit", "scope", "statistic", "dataset", "source", "note", "notes", "price"];
+const DESCRIBING: [&str; 9] =
+    ["benchmark", "metric", "value", "unit", "scope", "statistic", "dataset", "source", "price"];
+const NOTES: [&str; 6] = ["note", "notes", "remark", "remarks", "comment", "comments"];
 /// Columns of boardrig's own CSV export that say nothing of a publication.
 const IGNORED: [&str; 13] = [
     "run",
@@ -43,10 +44,12 @@ pub fn run(file: &std::path::Path) -> Run {
 }
 
 pub fn read(name: &str, content: &str) -> Result<Vec<Measurement>> {
-    let (separator, rows) = rows(name, content)?;
+    let (separator, mut rows) = rows(name, content)?;
+    let decimal = decimal_mark(&rows, separator);
+    unify_spellings(&mut rows);
     let mut cells: IndexMap<String, Measurement> = IndexMap::new();
     for row in &rows {
-        add(row, separator, &mut cells).map_err(|error| error.during(format!("{name}, line {}", row.line)))?;
+        add(row, decimal, &mut cells).map_err(|error| error.during(format!("{name}, line {}", row.line)))?;
     }
     cells.retain(|_, cell| !cell.metrics.is_empty());
     if cells.is_empty() {
@@ -100,12 +103,23 @@ fn is_metric(column: &str) -> bool {
     units::of_name(column).is_some() || SCORES.contains(&column) || matches!(column, "latency" | "output_cosine")
 }
 
-fn add(row: &Row, separator: u8, cells: &mut IndexMap<String, Measurement>) -> Result<()> {
+fn is_axis(column: &str) -> bool {
+    ![&DESCRIBING[..], &NOTES, &IGNORED].iter().any(|titles| titles.contains(&column)) && !is_metric(column)
+}
+
+/// Names that differ only in case or spacing are one name, spelt as it is the first time.
+fn unify_spellings(rows: &mut [Row]) {
+    let mut first = std::collections::HashMap::new();
+    for (column, name) in rows.iter_mut().flat_map(|row| &mut row.fields).filter(|(column, _)| is_axis(column)) {
+        let spaced = name.split_whitespace().collect::<Vec<_>>().join(" ");
+        name.clone_from(first.entry((column.clone(), spaced.to_lowercase())).or_insert(spaced));
+    }
+}
+
+fn add(row: &Row, decimal: Option<char>, cells: &mut IndexMap<String, Measurement>) -> Result<()> {
     let get = |column: &str| row.fields.get(column).cloned();
     let board = get("board").ok_or_else(|| Error::usage("the board is missing").help("name it in every row"))?;
-    let plain = |column: &str| !DESCRIBING.contains(&column) && !IGNORED.contains(&column);
-    let mut axes: crate::recipe::Axes =
-        row.fields.clone().into_iter().filter(|(key, _)| plain(key) && !is_metric(key)).collect();
+    let mut axes: crate::recipe::Axes = row.fields.clone().into_iter().filter(|(key, _)| is_axis(key)).collect();
     axes.extend(get("scope").map(|scope| ("scope".to_owned(), scope)));
     let benchmark = get("benchmark").filter(|name| crate::recipe::is_name(name)).unwrap_or("published".to_owned());
     let id = task_id(Kind::Benchmark, &benchmark, &axes);
@@ -118,9 +132,9 @@ fn add(row: &Row, separator: u8, cells: &mut IndexMap<String, Measurement>) -> R
         flags: [Flag::Published].into(),
         ..Measurement::default()
     });
-    cell.price = get("price").map(|price| number(&price, separator)).transpose()?.or(cell.price);
+    cell.price = get("price").map(|price| number(&price, decimal)).transpose()?.or(cell.price);
     cell.facts.extend(get("source").map(|source| ("source".to_owned(), source)));
-    cell.notes.extend(get("note").or(get("notes")).filter(|note| !cell.notes.contains(note)));
+    cell.notes.extend(NOTES.into_iter().find_map(get).filter(|note| !cell.notes.contains(note)));
 
     let mut figures: Vec<(String, String)> = row.fields.clone().into_iter().filter(|(key, _)| is_metric(key)).collect();
     match (get("metric"), get("value")) {
@@ -131,7 +145,7 @@ fn add(row: &Row, separator: u8, cells: &mut IndexMap<String, Measurement>) -> R
     let absent = |value: &str| ["-", "–", "—", "n/a", "na"].contains(&value.to_lowercase().as_str());
     for (name, written) in figures.into_iter().filter(|(_, value)| !absent(value)) {
         let stated = get("unit").filter(|_| get("value").is_some() || name == "latency");
-        let (name, mut metric) = figure(&name, &written, stated.as_deref(), separator)?;
+        let (name, mut metric) = figure(&name, &written, stated.as_deref(), decimal)?;
         let timed = !SCORES.contains(&name.as_str());
         metric.scope =
             if timed { get("scope") } else { get("dataset").or(get("scope").filter(|_| get("value").is_some())) };
@@ -146,10 +160,9 @@ fn add(row: &Row, separator: u8, cells: &mut IndexMap<String, Measurement>) -> R
 }
 
 /// The metric under the name and in the unit that boardrig's own results use.
-fn figure(name: &str, written: &str, stated: Option<&str>, separator: u8) -> Result<(String, Metric)> {
-    let digits = written.trim_end_matches(|c: char| c.is_alphabetic() || c == '%' || c.is_whitespace());
-    let suffix = Some(written[digits.len()..].trim()).filter(|suffix| !suffix.is_empty());
-    let value = number(if digits.is_empty() { written } else { digits }, separator)?;
+fn figure(name: &str, written: &str, stated: Option<&str>, decimal: Option<char>) -> Result<(String, Metric)> {
+    let (digits, suffix) = split_unit(written);
+    let value = number(digits, decimal)?;
     let unit = suffix.or(stated).or(units::of_name(name));
     let stem = name.strip_suffix("_pct").unwrap_or(name);
     if SCORES.contains(&stem) {
@@ -166,7 +179,7 @@ fn figure(name: &str, written: &str, stated: Option<&str>, separator: u8) -> Res
         (Some(unit), Some(wanted)) => units::convert(value, unit, wanted),
         (_, wanted) => wanted.is_none().then_some(value),
     };
-    let value = converted.filter(|value| !timing || *value > 0.0).ok_or_else(|| {
+    let value = converted.filter(|value| value.is_finite() && (!timing || *value > 0.0)).ok_or_else(|| {
         Error::usage(format!("`{written}` is not a {name} with a known unit"))
             .help("put the unit in the column's title, like `latency_ms`, or in a `unit` column")
     })?;
@@ -175,17 +188,56 @@ fn figure(name: &str, written: &str, stated: Option<&str>, separator: u8) -> Res
     Ok((name.to_owned(), Metric { value, n: 1, unit, better, ..Metric::default() }))
 }
 
-/// A comma is a decimal comma, unless three digits follow it and so it might group thousands.
-fn number(written: &str, separator: u8) -> Result<f64> {
-    let plain = match written.split_once(',') {
-        Some((whole, rest)) if rest.len() == 3 && whole != "0" && separator != b';' => {
-            return Err(Error::usage(format!("`{written}` could be read in two ways"))
-                .help(format!("write {whole}{rest} or {whole}.{rest}")));
-        }
-        Some((whole, rest)) => format!("{whole}.{rest}"),
-        None => written.to_owned(),
+/// A field's number, and the unit that follows it.
+fn split_unit(written: &str) -> (&str, Option<&str>) {
+    match written.trim_end_matches(|c: char| c.is_alphabetic() || c == '%' || c.is_whitespace()) {
+        "" => (written, None),
+        digits => (digits, Some(written[digits.len()..].trim()).filter(|unit| !unit.is_empty())),
+    }
+}
+
+/// The number, if it is one where `mark` is the decimal mark and any other mark or a space groups thousands.
+fn reading(written: &str, mark: char) -> Option<f64> {
+    let (whole, fraction) = written.split_once(mark).unwrap_or((written, ""));
+    let groups: Vec<&str> = whole.split(|c: char| ".,'’".contains(c) || c.is_whitespace()).collect();
+    let first = groups[0].trim_start_matches(['-', '+']);
+    let may_lead = (1..=3).contains(&first.len()) && !first.starts_with('0');
+    if groups.len() > 1 && !(may_lead && groups[1..].iter().all(|group| group.len() == 3)) {
+        return None;
+    }
+    let point = if fraction.is_empty() { "" } else { "." };
+    format!("{}{point}{fraction}", groups.concat()).parse().ok().filter(|value: &f64| value.is_finite())
+}
+
+/// The mark that the file's figures show, or else the one that goes with its separator. None, if they show both.
+fn decimal_mark(rows: &[Row], separator: u8) -> Option<char> {
+    let fields = || rows.iter().flat_map(|row| &row.fields);
+    let figures = || fields().filter(|(key, _)| is_metric(key) || matches!(key.as_str(), "value" | "price"));
+    let shows = |mark, other| {
+        let mut numbers = figures().map(|(_, field)| split_unit(field).0);
+        numbers.any(|written| reading(written, mark).is_some() && reading(written, other).is_none())
     };
-    plain.parse().ok().filter(|value: &f64| value.is_finite()).ok_or_else(|| {
-        Error::usage(format!("`{written}` is not a number")).help("write one plain number, or leave the field empty")
-    })
+    match (shows('.', ','), shows(',', '.')) {
+        (true, true) => None,
+        (false, false) if separator == b';' => Some(','),
+        (_, false) => Some('.'),
+        (false, true) => Some(','),
+    }
+}
+
+/// `1,250` and `1.250` are read only as decimals, and only where that is the file's decimal mark.
+fn number(written: &str, decimal: Option<char>) -> Result<f64> {
+    match (reading(written, '.'), reading(written, ',')) {
+        (Some(a), Some(b)) if a != b => {
+            decimal.filter(|mark| written.contains(*mark)).and_then(|mark| reading(written, mark)).ok_or_else(|| {
+                let fraction = written.replace(['.', ','], &decimal.unwrap_or('.').to_string());
+                Error::usage(format!("`{written}` could be read in two ways"))
+                    .help(format!("write {} or {fraction}0", written.replace(['.', ','], "")))
+            })
+        }
+        (a, b) => a.or(b).ok_or_else(|| {
+            Error::usage(format!("`{written}` is not a number"))
+                .help("write one plain number, or leave the field empty")
+        }),
+    }
 }
