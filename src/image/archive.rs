@@ -1,6 +1,6 @@
 //! Tar archives, with owners, modes, links, devices, xattrs and holes. Only file contents touch the host's disk.
 
-use super::content::Content;
+use super::content::{Content, check_holes};
 use super::inputs::Inputs;
 use super::stream::decompressed;
 use super::tree::{Id, Kind, Meta, Node, Tree, join};
@@ -125,12 +125,16 @@ fn content(entry: &mut tar::Entry<impl Read>, pax: &BTreeMap<String, Vec<u8>>, i
     let (reading, cancel) = (|| "cannot read it", inputs.cancel());
     let (content, size) = if let Some(size) = pax.get("GNU.sparse.realsize") {
         let size = utf8(size)?.parse().context(reading)?;
+        check_holes(size, entry.size())?;
         let expanded = Sparse::new(BufReader::new(entry), size);
         (expanded.and_then(|expanded| inputs.spool.add_file(expanded, cancel)), size)
     } else if pax.keys().any(|key| key.starts_with("GNU.sparse.")) {
         return Err(Error::failed("it is sparse in an obsolete format").help("archive it with `--sparse-version=1.0`"));
     } else {
         let size = entry.size();
+        if entry.header().entry_type() == EntryType::GNUSparse {
+            check_holes(size, entry.header().entry_size().context(reading)?)?;
+        }
         (inputs.spool.add_file(entry, cancel), size)
     };
     match content.context(reading)? {
@@ -159,6 +163,9 @@ impl<R: BufRead> Sparse<R> {
         let count = number()?;
         let parts = (0..count).map(|_| number().and_then(|start| Ok(start..start.saturating_add(number()?))));
         let mut parts = parts.collect::<io::Result<Vec<_>>>()?;
+        if parts.iter().any(|part| part.end > size) {
+            return Err(io::Error::other("a part lies past the file's end"));
+        }
         parts.reverse();
         io::copy(&mut data.by_ref().take(used.next_multiple_of(512) - used), &mut io::sink())?;
         Ok(Sparse { data, parts, at: 0, size })

@@ -17,6 +17,15 @@ const SPARSE_FROM: u64 = 1 << 20;
 const LARGEST_READ: u64 = 1 << 30;
 pub static ZEROS: [u8; PIECE] = [0; PIECE];
 
+/// A file's hash covers its holes, so a terabyte of them would take an hour. `/var/log/lastlog` can have that much.
+pub fn check_holes(size: u64, stored: u64) -> Result<()> {
+    const MOST: u64 = 64 << 30;
+    match size.saturating_sub(stored) > MOST {
+        true => Err(Error::failed(format!("it has more than {} GiB of holes", MOST >> 30)).help("leave the file out")),
+        false => Ok(()),
+    }
+}
+
 pub fn is_zero(bytes: &[u8]) -> bool {
     bytes.chunks(PIECE).all(|chunk| chunk == &ZEROS[..chunk.len()])
 }
@@ -181,6 +190,9 @@ impl Content {
     pub fn sha256(&self, cancel: &Cancel) -> Result<Digest> {
         if let Some(known) = self.sha256 {
             return Ok(known);
+        }
+        if let Source::Runs { runs, .. } = &self.source {
+            check_holes(self.size, runs.iter().map(|run| run.len).sum())?;
         }
         let mut hasher = HashingWriter::new(io::sink());
         self.write_to(&mut hasher, cancel)?;

@@ -127,7 +127,11 @@ pub fn listing(tree: &Tree, cancel: &Cancel) -> Result<Listing> {
             xattrs: meta.xattrs.iter().map(|(name, value)| (name.clone(), hex::encode(value))).collect(),
         })
     };
-    tree.walk().into_iter().map(|visit| Ok((visit.path, listed(&tree.nodes[visit.id])?))).collect()
+    let entry = |visit: super::tree::Visit| {
+        let file = listed(&tree.nodes[visit.id]).map_err(|error: Error| error.during(&visit.path))?;
+        Ok((visit.path, file))
+    };
+    tree.walk().into_iter().map(entry).collect()
 }
 
 impl Manifest {

@@ -5,7 +5,7 @@ use super::disk::Disk;
 use super::volume::{Volume, uuid_text};
 use crate::base::{Context, Error, Result};
 use crate::recipe::{PartitionTable, PartitionType, SECTOR};
-use gptman::{GPT, GPTPartitionEntry};
+use gptman::{GPT, GPTHeader, GPTPartitionEntry};
 use mbrman::{CHS, MBR, MBRHeader, MBRPartitionEntry};
 use std::ops::Range;
 
@@ -51,24 +51,30 @@ impl Table {
     /// `image` is a whole file.
     pub fn read(image: &Slice) -> Result<Table> {
         let mut file = &*image.file;
+        check_mbr(image)?;
         let mbr = MBR::read_from(&mut file, SECTOR as u32).map_err(|_| {
             Error::failed("it has no partition table").help("give the image of a whole card, with an MBR or a GPT")
         })?;
         if mbr.iter().all(|(_, entry)| entry.sys != PROTECTIVE) {
             return Ok(Table::Mbr(mbr.into()));
         }
-        // The library allocates for as many entries as the header states, and asserts their size.
-        let header = image.read(SECTOR, SECTOR)?;
-        let word = |at: usize| u32::from_le_bytes(std::array::from_fn(|byte| header[at + byte]));
-        if !(1..=1024).contains(&word(80)) || word(84) != 128 {
-            return Err(Error::failed("its GPT is damaged, or is not made for sectors of 512 bytes"));
+        // The library trusts a table whose checksums are right: it allocates, multiplies and asserts as that says.
+        let is_sane = |header: &GPTHeader| {
+            (1..=1024).contains(&header.number_of_partition_entries)
+                && header.size_of_partition_entry == 128
+                && header.partition_entry_lba < image.len / SECTOR
+                && header.primary_lba == 1
+        };
+        let header = GPTHeader::read_from(&mut std::io::Cursor::new(image.read(SECTOR, SECTOR)?)).ok().filter(is_sane);
+        let fits = |entry: &GPTPartitionEntry| {
+            entry.is_unused() || (1..=entry.ending_lba).contains(&entry.starting_lba) && entry.ending_lba < 1 << 48
+        };
+        if !header.is_some_and(|header| header.read_partitions(&mut file, SECTOR).is_ok_and(|all| all.iter().all(fits)))
+        {
+            let error = Error::failed("its GPT is damaged, or is not made for sectors of 512 bytes");
+            return Err(error.help("repair it with `sfdisk` or `gdisk`"));
         }
-        let gpt = GPT::read_from(&mut file, SECTOR).context(|| "cannot read its GPT")?;
-        let sane = |entry: &GPTPartitionEntry| entry.starting_lba <= entry.ending_lba && entry.ending_lba < 1 << 48;
-        if gpt.is_backup() || gpt.iter().any(|(_, entry)| entry.is_used() && !sane(entry)) {
-            return Err(Error::failed("its GPT is damaged").help("repair it with `sfdisk` or `gdisk`"));
-        }
-        Ok(Table::Gpt(gpt.into()))
+        Ok(Table::Gpt(GPT::read_from(&mut file, SECTOR).context(|| "cannot read its GPT")?.into()))
     }
 
     pub fn kind(&self) -> &'static str {
@@ -190,6 +196,32 @@ impl Table {
         gpt.header.write_into(&mut file, SECTOR, &entries).context(writing)?;
         backup.write_into(&mut file, SECTOR, &entries).context(writing)
     }
+}
+
+/// Refuses the tables on which the library panics: all partitions at sector 0, or a logical one past 2 TiB.
+fn check_mbr(image: &Slice) -> Result<()> {
+    // Each entry's type and first sector, if the sector is a record at all.
+    let entries = |sector: u64| {
+        let record = image.read(sector * SECTOR + 446, 66).ok().filter(|record| record.ends_with(&[0x55, 0xAA]))?;
+        let entry = |at: &[u8]| (at[4], u64::from(u32::from_le_bytes([at[8], at[9], at[10], at[11]])));
+        Some(Vec::from_iter(record.chunks_exact(16).map(entry)))
+    };
+    let damaged = |what: &str| Error::failed(format!("its MBR has {what}")).help("give the image of a whole card");
+    let mut used = entries(0).unwrap_or_default();
+    used.retain(|(kind, _)| *kind != 0);
+    if used.iter().map(|(_, start)| *start).max() == Some(0) {
+        return Err(damaged("a partition that starts at the table itself"));
+    }
+    for (_, first) in used.into_iter().filter(|(kind, _)| matches!(kind, 0x05 | 0x0F | 0x85)) {
+        let mut next = Some(0);
+        while let Some((offset, record)) = next.and_then(|offset| Some((offset, entries(first + offset)?))) {
+            if first + offset + record[0].1 > u32::MAX.into() {
+                return Err(damaged("a logical partition past 2 TiB"));
+            }
+            next = Some(record[1].1).filter(|following| *following > offset);
+        }
+    }
+    Ok(())
 }
 
 /// Between the written order of a UUID and the order on disk, in either direction.

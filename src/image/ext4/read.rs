@@ -143,6 +143,7 @@ impl<'a> Reader<'a> {
             FileType::Symlink => {
                 let target = match inode.size {
                     ..60 if !inode.uses_extents() => inode.block[..inode.size as usize].to_vec(),
+                    size if size > self.block => return Err(damaged("a link is longer than a block")),
                     _ => self.content(inode)?.bytes()?,
                 };
                 Kind::Link(String::from_utf8(target).context(|| "cannot read the link")?)
@@ -158,6 +159,9 @@ impl<'a> Reader<'a> {
 
     /// A hashed folder's index hides in entries that a plain reading skips.
     fn names(&self, inode: &Inode) -> Result<Vec<(String, u32)>> {
+        if inode.size > self.from.len {
+            return Err(damaged("a folder is larger than the filesystem"));
+        }
         let mut names = Vec::new();
         for block in self.content(inode)?.bytes()?.chunks_exact(self.block as usize) {
             for entry in DirentIter::new(block) {

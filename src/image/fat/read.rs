@@ -99,9 +99,11 @@ impl Reader<'_> {
     fn chain(&self, mut next: u64, size: Option<u64>) -> Result<Content> {
         let (mut runs, mut at) = (Vec::new(), 0);
         let mask = (1 << self.bits.min(28)) - 1;
+        // A folder has at most 65,536 entries.
+        let most = if size.is_some() { self.from.len } else { (SLOT as u64) << 16 };
         while size.map_or(next < mask - 7, |size| at < size) {
             let (byte, width) = ((next * self.bits / 8) as usize, self.bits.div_ceil(8) as usize);
-            if !(2..self.clusters + 2).contains(&next) || byte + width > self.table.len() || at > self.from.len {
+            if !(2..self.clusters + 2).contains(&next) || byte + width > self.table.len() || at > most {
                 return Err(damaged("a chain of clusters is broken"));
             }
             push_run(&mut runs, Run { at, on_disk: self.data + (next - 2) * self.cluster, len: self.cluster });
