@@ -133,10 +133,9 @@ pub(super) fn provenance(session: &Session, builder: &Builder, built: &Built) ->
     }
     let relative = provenance_path(&builder.task.id);
     let path = session.project.root.join(&relative);
-    if built.reason.is_some()
-        || !session.workspace.store.index.is_latest(&builder.task.id, &builder.keyed.key)
-        || !path.exists()
-    {
+    // A killed run may have left half a statement, or that of another build.
+    let is_current = |text: String| text.ends_with("\n}\n") && text.contains(&builder.keyed.key.to_string());
+    if built.reason.is_some() || !std::fs::read_to_string(&path).is_ok_and(is_current) {
         let statement = build::statement(builder, built, session.plan, &session.products);
         fs::with_parents(&path, || std::fs::write(&path, format!("{statement:#}\n")))
             .context(|| format!("cannot write {}", relative.display()))?;

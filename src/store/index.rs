@@ -149,11 +149,6 @@ impl Index {
         })
     }
 
-    /// Whether the task had this key the last time, too.
-    pub fn is_latest(&self, task: &str, key: &Digest) -> bool {
-        self.latest.get(task).is_some_and(|latest| latest.key == key.to_string())
-    }
-
     /// Every action with its key and the time of its last use, least recently used first.
     pub fn actions(&self) -> Result<Vec<(String, Option<Action>, i64)>> {
         let db = locked(&self.db);
