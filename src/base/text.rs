@@ -59,5 +59,10 @@ pub fn shell_word(text: &str) -> String {
 pub fn plain(output: &[u8]) -> String {
     let text = String::from_utf8_lossy(output).replace("\r\n", "\n").replace('\r', "\n");
     // The stripper drops every control character but the newline, and tabs separate columns.
-    text.split('\t').map(strip_ansi_escapes::strip_str).collect::<Vec<_>>().join("\t")
+    let mut plain = String::with_capacity(text.len());
+    for column in text.split_inclusive('\t') {
+        plain += &strip_ansi_escapes::strip_str(column);
+        plain.extend(column.ends_with('\t').then_some('\t'));
+    }
+    plain
 }

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 /// The version of the JSON that commands print.
 pub const JSON_FORMAT: u32 = 1;
+const MOST_ERRORS: usize = 100;
 
 pub struct Context {
     /// The folder given with `-C`.
@@ -61,9 +62,14 @@ impl Context {
 
     /// Fails with all of these errors, if there are any.
     pub fn refuse(&self, mut errors: Vec<Error>) -> Result<()> {
-        errors.sort_by_cached_key(|error| error.span.as_ref().map(|span| (span.file.name.clone(), span.range.start)));
+        let place = |error: &Error| error.span.as_ref().map(|span| (span.file.name.clone(), span.range.start));
+        errors.sort_by_cached_key(place);
         let mut seen = std::collections::HashSet::new();
-        errors.retain(|error| seen.insert((error.message.clone(), error.span.as_ref().map(ToString::to_string))));
+        errors.retain(|error| seen.insert((error.message.clone(), place(error))));
+        if errors.len() > MOST_ERRORS {
+            errors.truncate(MOST_ERRORS);
+            errors.push(Error::usage(format!("only the first {MOST_ERRORS} errors are shown")));
+        }
         let last = errors.pop();
         self.earlier.replace(errors);
         last.map_or(Ok(()), Err)

@@ -34,6 +34,7 @@ pub fn json(error: &Error) -> Value {
     let span = error.span.as_ref();
     let (line, column) = span.map(|span| span.position()).unzip();
     let snippet = span.zip(line).and_then(|(span, line)| span.file.text.lines().nth(line - 1));
+    let snippet = snippet.map(|line| &line[..line.floor_char_boundary(1000)]);
     let file = span.map(|span| &span.file.name);
     json!({"message": error.message, "file": file, "line": line, "column": column, "snippet": snippet, "help": error.help})
 }

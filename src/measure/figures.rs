@@ -10,6 +10,8 @@ use std::sync::Arc;
 /// The metric of a benchmark without a parser.
 pub const WALL: &str = "wall_ms";
 const LATENCY: &str = "latency_ms";
+/// Of one cell. Every sample is kept in memory, stored and charted.
+const MOST_SAMPLES: usize = 5_000_000;
 
 /// The mean of one sensor's readings over an invocation.
 pub struct Power {
@@ -26,17 +28,23 @@ pub struct Figures {
     /// Without a parser there is one sample to an invocation, so whole invocations warm up.
     warm_walls: Vec<f64>,
     power: Vec<(Invocation, Power, Option<f64>)>,
+    samples: usize,
     pub count: usize,
 }
 
 impl Figures {
     pub fn new(parser: Option<Arc<Parser>>, warmup: u32) -> Figures {
         let (timed, warm_walls, power) = Default::default();
-        Figures { parser, warmup: warmup as usize, timed, warm_walls, power, count: 0 }
+        Figures { parser, warmup: warmup as usize, timed, warm_walls, power, samples: 0, count: 0 }
     }
 
     /// `parsed` is absent for a benchmark without a parser.
     pub fn add(&mut self, (start, end): (f64, f64), parsed: Option<Parsed>, power: Option<Power>) -> Result<()> {
+        self.samples += parsed.iter().flat_map(|parsed| parsed.metrics.values()).map(Vec::len).sum::<usize>();
+        if self.samples > MOST_SAMPLES {
+            return Err(Error::failed(format!("the cell has more than {MOST_SAMPLES} samples"))
+                .help("let the tool print fewer, or give the metric `take: mean`"));
+        }
         let span = Invocation { start, end, ..Invocation::default() };
         let split = match parsed {
             Some(parsed) => self.split(parsed, &span)?,

@@ -209,7 +209,7 @@ impl Trial {
         let facts = parsed.iter_mut().flat_map(|parsed| std::mem::take(&mut parsed.facts));
         self.result.facts.extend(facts.map(|(name, value)| (name, monitor.log.mask(&value))));
         let end = self.evidence.seconds(end);
-        self.figures.add((end - output.elapsed.as_secs_f64(), end), parsed, power)?;
+        self.figures.add((end - output.elapsed.as_secs_f64(), end), parsed, power).map_err(in_invocation)?;
         if let Some(vigil) = self.vigil.as_mut().filter(|vigil| vigil.is_due()) {
             vigil.look(station, &mut self.result, monitor)?;
         }

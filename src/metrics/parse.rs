@@ -147,7 +147,10 @@ fn metric(
     let printed = rule.unit.as_ref().map(|unit| unit.value.clone()).or(units::stored(source, rule));
     let units = printed.zip(units::stored(name, own));
     let stored = |value: f64| units.as_ref().and_then(|(from, to)| units::convert(value, from, to)).unwrap_or(value);
-    Ok(Ok(taken.into_iter().map(stored).collect()))
+    match Vec::from_iter(taken.into_iter().map(stored)) {
+        values if values.iter().all(|value| value.is_finite()) => Ok(Ok(values)),
+        _ => Err(Error::failed(format!("{name} is too large a number"))),
+    }
 }
 
 fn samples(name: &str, rule: &MetricRule, regex: &Regex, output: &str) -> Result<Vec<f64>> {

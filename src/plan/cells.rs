@@ -37,6 +37,9 @@ impl<'p> Planner<'p> {
         consumer: &Cell,
         at: Option<&Span>,
     ) -> Planned<Selection> {
+        if self.is_too_large {
+            return Err(Reported);
+        }
         let mut wanted = consumer.axes();
         wanted.extend(stated.clone());
         let cells = match recipe.kind {

@@ -75,6 +75,9 @@ impl<'p> Planner<'p> {
         }
         let (recipe, Reference { axes, file, .. }) = self.note(self.producer(written))?;
         let selection = self.select(recipe, &axes, consumer, Some(&written.span))?;
+        if selection.gathered {
+            self.gather(selection.cells.len(), &written.span)?;
+        }
         let cells: Vec<_> =
             selection.cells.iter().map(|cell| (cell_folder(&cell.axes()), self.want(recipe, cell))).collect();
         if let Some(file) = &file {

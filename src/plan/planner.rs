@@ -11,6 +11,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 const MAX_TASKS: usize = 500_000;
+/// Every cell of one matrix may gather every cell of another.
+const MAX_GATHERED: usize = 1_000_000;
 
 pub struct Planner<'p> {
     pub(super) project: &'p Project,
@@ -23,6 +25,9 @@ pub struct Planner<'p> {
     /// `NAME:FILE` references, to check once their tasks are lowered.
     pub(super) selections: Vec<(TaskIndex, String, Option<Span>)>,
     pub(super) warnings: Vec<String>,
+    /// Set once a limit is passed, so that no further matrix is expanded.
+    pub(super) is_too_large: bool,
+    gathered: usize,
     by_id: HashMap<String, TaskIndex>,
     pending: VecDeque<(TaskIndex, Cell)>,
     recipes: BTreeMap<String, &'p Recipe>,
@@ -46,6 +51,8 @@ impl<'p> Planner<'p> {
             devices: HashMap::new(),
             selections: Vec::new(),
             warnings: Vec::new(),
+            is_too_large: false,
+            gathered: 0,
             by_id: HashMap::new(),
             pending: VecDeque::new(),
             recipes: BTreeMap::new(),
@@ -54,17 +61,36 @@ impl<'p> Planner<'p> {
         for name in only_boards {
             let _ = planner.note(project.find(name, &[Kind::Board, Kind::BoardType], None));
         }
+        let size = |recipe: &Recipe| match &recipe.body {
+            Some(Body::Step(step)) => step.matrix.size(),
+            Some(Body::Benchmark(benchmark)) => benchmark.matrix.size(),
+            _ => 0,
+        };
+        if project.recipes().map(size).sum::<usize>() > MAX_TASKS {
+            let error = Error::usage(format!("the project's matrices have more than {MAX_TASKS} cells in all"));
+            planner.give_up(error.help("make them smaller, or split the project"));
+        }
         planner
+    }
+
+    fn give_up(&mut self, error: Error) -> Reported {
+        self.is_too_large = true;
+        self.report(error)
+    }
+
+    /// Counts the cells that an input gathers.
+    pub(super) fn gather(&mut self, cells: usize, at: &Span) -> Planned<()> {
+        self.gathered += cells;
+        if self.gathered <= MAX_GATHERED {
+            return Ok(());
+        }
+        let error = Error::usage(format!("inputs gather more than {MAX_GATHERED} cells in all")).at(at);
+        Err(self.give_up(error.help("gather them once, in a step without a matrix, and take that step's output")))
     }
 
     /// Lowers everything that was asked for. The plan can only be run if no error was added.
     pub fn finish(mut self, errors: &mut Vec<Error>) -> Plan<'p> {
-        while let Some((index, cell)) = self.pending.pop_front() {
-            if self.tasks.len() > MAX_TASKS {
-                self.errors
-                    .push(Error::usage(format!("there are more than {MAX_TASKS} tasks")).help("name fewer targets"));
-                break;
-            }
+        while let Some((index, cell)) = self.pending.pop_front().filter(|_| !self.is_too_large) {
             if let Ok(work) = self.lower(self.tasks[index].recipe, &cell) {
                 self.tasks[index].needs = work.needs();
                 self.tasks[index].work = work;
@@ -115,6 +141,9 @@ impl<'p> Planner<'p> {
         self.pending.push_back((index, cell.clone()));
         let work = Work::Unsupported("its recipe has errors".to_owned());
         self.tasks.push(Task { id, recipe, axes, is_target: false, needs: Vec::new(), work });
+        if index == MAX_TASKS {
+            self.give_up(Error::usage(format!("there are more than {MAX_TASKS} tasks")).help("name fewer targets"));
+        }
         index
     }
 

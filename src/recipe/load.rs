@@ -150,6 +150,9 @@ fn documents(files: &[Arc<SourceFile>], errors: &mut Vec<Error>) -> Documents {
     let mut documents = Documents::new();
     for file in files {
         for node in yaml::parse(file, errors) {
+            if errors.len() > yaml::MAX_ERRORS {
+                break;
+            }
             let Ok(document) = identify(node).map_err(|error| errors.push(error)) else { continue };
             match documents.entry((document.kind, document.name.value.clone())) {
                 std::collections::btree_map::Entry::Vacant(free) => drop(free.insert(document)),

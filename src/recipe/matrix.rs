@@ -10,6 +10,9 @@ use serde::de::{self, Deserialize, Deserializer};
 use std::collections::{BTreeMap, HashSet};
 
 const MAX_CELLS: usize = 100_000;
+const MAX_AXES: usize = 32;
+/// Of the names and values in all cells together.
+const MAX_TEXT: usize = 64 << 20;
 /// Axes that come from a benchmark's `boards`, `models` and backends.
 pub const RESERVED_AXES: [&str; 3] = ["board", "model", "backend"];
 
@@ -144,8 +147,17 @@ impl Matrix {
         self.cells_within(vec![Cell::default()])
     }
 
+    /// How many cells it has before `exclude`, without making them. One that will be refused has none.
+    pub fn size(&self) -> usize {
+        let product = self.axes.iter().fold(1, |size: usize, (_, values)| size.saturating_mul(values.len()));
+        if product > MAX_CELLS { 0 } else { product + self.include.len() }
+    }
+
     fn check_axes(&self, outer: &[Cell]) -> Result<()> {
-        let mut size = outer.len();
+        if let Some((axis, _)) = self.axes.get(MAX_AXES) {
+            return Err(axis.error(format!("the matrix has more than {MAX_AXES} axes")).help("move some to `params`"));
+        }
+        let (mut size, mut text) = (outer.len(), 0);
         for (axis, values) in &self.axes {
             if RESERVED_AXES.contains(&axis.as_str()) {
                 let help = format!("a benchmark lists these under `{}s:`; elsewhere, choose another name", axis.value);
@@ -168,6 +180,11 @@ impl Matrix {
             size = size.saturating_mul(values.len());
             if size > MAX_CELLS {
                 return Err(axis.error(format!("the matrix has more than {MAX_CELLS} cells")).help("split the recipe"));
+            }
+            text += axis.len() + values.iter().map(|value| value.text.len()).sum::<usize>() / values.len();
+            if size * text > MAX_TEXT {
+                let error = axis.error(format!("the matrix's cells hold more than {} MiB of text", MAX_TEXT >> 20));
+                return Err(error.help("give the values short names, and look the long ones up in `params`"));
             }
         }
         Ok(())

@@ -85,7 +85,7 @@ impl Scope {
                 ErrorKind::SyntaxError => {
                     error.help("to keep `{{` or `{%` as text, put it between `{% raw %}` and `{% endraw %}`")
                 }
-                ErrorKind::OutOfFuel => error.help("the template loops too long"),
+                ErrorKind::OutOfFuel => error.help("the template loops too long, or makes too much text"),
                 _ => error,
             }
             .at(&span)
@@ -152,8 +152,12 @@ fn environment(script: bool) -> Environment<'static> {
     environment.set_fuel(Some(FUEL));
     environment.add_filter("raw", |value: &Value| Ok(Value::from_object(Raw(defined_words(value)?.join(" ")))));
     // The built-in `join` lets an undefined item pass.
-    environment.add_filter("join", |value: &Value, between: Option<&str>| {
-        Ok(defined_words(value)?.join(between.unwrap_or("")))
+    environment.add_filter("join", |value: &Value, between: Option<&str>| -> Result<_, minijinja::Error> {
+        let (words, between) = (defined_words(value)?, between.unwrap_or(""));
+        match words.len().saturating_mul(between.len()) as u64 / 64 > FUEL {
+            true => Err(ErrorKind::OutOfFuel.into()),
+            false => Ok(words.join(between)),
+        }
     });
     environment.set_formatter(move |out, _, value| {
         let mut words = words(value)?;
@@ -167,18 +171,30 @@ fn environment(script: bool) -> Environment<'static> {
 
 /// A value as words: one for a scalar, one per item for a list, and none for `x if false`.
 fn words(value: &Value) -> Result<Vec<String>, minijinja::Error> {
-    match value.kind() {
-        ValueKind::Undefined => Ok(Vec::new()),
-        ValueKind::None => Ok(vec![String::new()]),
-        ValueKind::Bool => Ok(vec![value.is_true().to_string()]),
+    let mut words = Vec::new();
+    if !value.is_undefined() {
+        push_words(value, &mut words, &mut { FUEL })?;
+    }
+    Ok(words)
+}
+
+/// A list can repeat one long item for next to no fuel, so spelling it out is paid for here, at minijinja's rate.
+fn push_words(value: &Value, words: &mut Vec<String>, fuel: &mut u64) -> Result<(), minijinja::Error> {
+    *fuel = fuel.checked_sub(1 + value.as_str().map_or(0, str::len) as u64 / 64).ok_or(ErrorKind::OutOfFuel)?;
+    words.push(match value.kind() {
+        ValueKind::Undefined => return Err(ErrorKind::UndefinedError.into()),
+        ValueKind::None => String::new(),
+        ValueKind::Bool => value.is_true().to_string(),
         ValueKind::Seq | ValueKind::Iterable => {
-            Ok(value.try_iter()?.map(|item| defined_words(&item)).collect::<Result<Vec<_>, _>>()?.concat())
+            return value.try_iter()?.try_for_each(|item| push_words(&item, words, fuel));
         }
         ValueKind::Map => {
-            Err(minijinja::Error::new(ErrorKind::InvalidOperation, "a map is not text; name a key, or use `| tojson`"))
+            let message = "a map is not text; name a key, or use `| tojson`";
+            return Err(minijinja::Error::new(ErrorKind::InvalidOperation, message));
         }
-        _ => Ok(vec![value.to_string()]),
-    }
+        _ => value.to_string(),
+    });
+    Ok(())
 }
 
 fn defined_words(value: &Value) -> Result<Vec<String>, minijinja::Error> {

@@ -12,6 +12,8 @@ use std::sync::Arc;
 const MAX_DEPTH: usize = 64;
 /// Counted with aliases expanded, a value weighing one and each 64 bytes of its text one more.
 const MAX_WEIGHT: usize = 2_000_000;
+/// Finding an error's line reads the file up to it, so reading stops at this many.
+pub(super) const MAX_ERRORS: usize = 1000;
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -56,16 +58,14 @@ impl Node {
     /// `self` laid over `base`: maps merge, null deletes, and anything else replaces.
     pub fn over(&self, base: &Node) -> Node {
         let (Some(ours), Some(theirs)) = (self.entries(), base.entries()) else { return self.clone() };
-        let mut merged = theirs.to_vec();
+        let mut merged: indexmap::IndexMap<_, _> =
+            theirs.iter().map(|entry| (entry.0.text(), Some(entry.clone()))).collect();
         for (key, value) in ours {
-            match (merged.iter().position(|(name, _)| name.text() == key.text()), value.is_null()) {
-                (Some(index), true) => drop(merged.remove(index)),
-                (Some(index), false) => merged[index] = (key.clone(), value.over(&merged[index].1)),
-                (None, true) => {}
-                (None, false) => merged.push((key.clone(), value.clone())),
-            }
+            let entry = merged.entry(key.text()).or_default();
+            let laid = entry.as_ref().map_or_else(|| value.clone(), |(_, base)| value.over(base));
+            *entry = (!value.is_null()).then(|| (key.clone(), laid));
         }
-        Node { value: Value::Map(merged.into()), span: self.span.clone() }
+        Node { value: Value::Map(merged.into_values().flatten().collect()), span: self.span.clone() }
     }
 
     /// Every scalar value in the tree.
@@ -222,6 +222,9 @@ impl<'a> Reader<'a> {
     fn grow(&mut self, weight: usize, depth: usize, span: &Span) -> Result<()> {
         self.weight += weight;
         self.deepest = self.deepest.max(depth);
+        if self.errors.len() > MAX_ERRORS {
+            return Err(Error::usage("there are too many errors to read on"));
+        }
         if depth > MAX_DEPTH {
             return Err(Error::usage(format!("values are nested more than {MAX_DEPTH} levels deep")).at(span));
         }

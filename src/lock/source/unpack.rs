@@ -281,6 +281,9 @@ fn utf8(name: &[u8]) -> Result<&str> {
 /// A member's path without `./` and doubled slashes. The archive's own top is the empty path.
 fn member_path(name: &[u8]) -> Result<String> {
     let name = utf8(name)?;
+    if name.len() >= libc::PATH_MAX as usize {
+        return Err(Error::failed(format!("the path `{name:.80}…` is longer than {} bytes", libc::PATH_MAX - 1)));
+    }
     let parts: Vec<&str> = name.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
     if name.starts_with('/') && !parts.is_empty() || parts.contains(&"..") {
         return Err(super::cache::escapes(name, "would escape its folder"));
