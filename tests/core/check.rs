@@ -1,4 +1,4 @@
-//! Mistakes in recipes, and input beyond the limits.
+//! Mistakes in recipes.
 
 use crate::step;
 use crate::support::Rig;
@@ -60,64 +60,10 @@ fn nothing_runs_when_something_is_wrong() {
 }
 
 #[test]
-fn input_beyond_the_limits_is_refused() {
-    let aliases: String =
-        (1..12).map(|n| format!("  a{n}: &a{n} [{}]\n", vec![format!("*a{}", n - 1); 9].join(", "))).collect();
-    let axes: Vec<String> = (0..9).map(|axis| format!("x{axis}: {:?}", Vec::from_iter(0..10))).collect();
-    for (keys, cause) in [
-        (format!("params:\n  a0: &a0 x\n{aliases}"), "values"),
-        (format!("params: {{p: {}{}}}", "[".repeat(100_000), "]".repeat(100_000)), "error"),
-        (format!("matrix: {{{}}}", axes.join(", ")), "more than 100000 cells"),
-        (
-            "env: {E: '{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}'}".into(),
-            "loops too long",
-        ),
-        (format!("# {}", "x".repeat(17 << 20)), "at most 16 MiB"),
-    ] {
-        let check = Rig::new(&step("s", &keys, "true")).run(&["check"]).exits(2).says(cause);
-        assert!(check.stderr.len() < 10_000);
-    }
-}
-
-#[test]
 fn an_output_cannot_leave_its_folder() {
     for output in ["../x", "/etc/passwd", "a/../../x"] {
         let rig = Rig::new(&format!("kind: step\nname: s\nrun: 'true'\noutputs: ['{output}']\n"));
         rig.run(&["check"]).exits(2).says("not inside the output folder");
-    }
-}
-
-#[test]
-fn a_newer_format_is_refused() {
-    let rig = Rig::new("");
-    rig.write("boardrig.lock", "format: 99\n");
-    rig.run(&["check"]).exits(2).says("upgrade boardrig");
-    rig.write("boardrig.yaml", "format: 2\n");
-    rig.run(&["run"]).exits(2).says("project format 1, not 2");
-}
-
-#[test]
-fn mangled_recipes_never_panic() {
-    let sound = step(
-        "a",
-        "matrix: {n: [1, é]}\nparams: {p: &x [1, {k: v}], q: *x}\ntimeout: 1m",
-        "echo {{ params.p[0] }} $(ls) 'é'",
-    ) + &step("b", "extends: a\ninputs: {i: 'a[n=1]:o'}\nrequire: [x > 1]", "cat <<E\n${#x}\nE");
-    let pieces = [
-        "{", "}", "[", "]", ":", "\n", "\t", " ", "'", "\"", "{{", "{%", "*", "&", "!", "é", "\0", "\r", "-", "?", "|",
-    ];
-    let (rig, mut random) = (Rig::new(&sound), fastrand::Rng::with_seed(1));
-    rig.run(&["check"]).exits(0);
-    for _ in 0..80 {
-        let mut text = sound.clone();
-        for _ in 0..3 {
-            let start = text.floor_char_boundary(random.usize(..text.len()));
-            let end = text.floor_char_boundary(start + random.usize(..4));
-            text.replace_range(start..end, random.choice(pieces).unwrap());
-        }
-        rig.recipes(&text);
-        let check = rig.run(&["check"]);
-        assert!(matches!(check.code, Some(0 | 2)), "{text}\n{}", check.stderr);
     }
 }
 

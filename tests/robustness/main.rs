@@ -1,0 +1,47 @@
+//! Input that is damaged, huge, or saved in another way; runs that are killed; and files from other versions.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod fuzz;
+mod kill;
+mod limits;
+mod saved;
+mod versions;
+
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+use support::{Outcome, Rig, Running};
+
+/// Runs a script in the project.
+#[track_caller]
+fn sh(rig: &Rig, script: &str) -> String {
+    let mut command = Command::new("sh");
+    command.args(["-euc", &format!("PATH=$PATH:/usr/sbin:/sbin; {script}")]).current_dir(rig.root());
+    Running::new(command).wait().exits(0).stdout
+}
+
+/// A copy of the project in `format-1/`, with its database in place.
+fn format_1() -> Rig {
+    let rig = Rig::empty();
+    sh(
+        &rig,
+        &format!("cp -r '{}/.' .; mkdir .boardrig; mv results.db .boardrig", repository("tests/robustness/format-1")),
+    );
+    rig
+}
+
+fn repository(path: &str) -> String {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path).display().to_string()
+}
+
+/// Runs boardrig with 512 MiB for its heap and stacks, and two minutes of processor time. Past either, it dies of a signal.
+fn capped(rig: &Rig, args: &[&str]) -> Outcome {
+    use rustix::process::{Resource, Rlimit, setrlimit};
+    let cap = |resource, most| setrlimit(resource, Rlimit { current: Some(most), maximum: Some(most) });
+    let mut command = rig.command(args);
+    // SAFETY: the closure only makes system calls.
+    unsafe { command.pre_exec(move || Ok(cap(Resource::Data, 512 << 20).and(cap(Resource::Cpu, 120))?)) };
+    Running::new(command).wait()
+}
