@@ -114,7 +114,8 @@ fn describe(sides: [&Side; 2], pairs: &[Pair]) -> String {
         }
         pair.causes.iter().for_each(|cause| causes.entry(cause.clone()).or_default().push(name));
     }
-    let mut lines = vec![table(&["cell", "metric", &sides[0].name, &sides[1].name, "change", "verdict"], rows)];
+    let [a, b] = if sides[0].name == sides[1].name { ["from", "to"] } else { sides.map(|side| side.name.as_str()) };
+    let mut lines = vec![table(&["cell", "metric", a, b, "change", "verdict"], rows)];
     lines.push(match (pairs.is_empty(), causes.is_empty()) {
         (true, _) => "the two have no valid cell in common".to_owned(),
         (_, true) => "no pin or fact differs".to_owned(),

@@ -3,9 +3,10 @@
 use super::gates::observations;
 use super::noise::Contrast;
 use super::{amount, causes, difference};
-use crate::recipe::Better;
+use crate::recipe::{Axes, Better, Reference};
 use crate::results::{Accepted, Baseline, Figure, natural_order};
 use serde::Serialize;
+use std::collections::BTreeMap;
 
 #[derive(Serialize)]
 pub struct Pair {
@@ -35,11 +36,12 @@ pub struct Difference {
 /// The cells that both sides have, each on the same board where it can be.
 pub fn compare(a: &Baseline, b: &Baseline) -> Vec<Pair> {
     let tests = b.cells.values().flatten().map(|(_, accepted)| accepted.metrics.len()).sum();
+    // Sides with no cell in common, such as two boards, are meant to be compared by what varies within each.
+    let apart = b.cells.keys().all(|id| !a.cells.contains_key(id));
+    let counterparts: BTreeMap<_, _> = varying(a).into_iter().zip(&a.cells).filter(|_| apart).collect();
     let mut pairs = Vec::new();
-    for (id, new) in &b.cells {
-        // Two sides of one cell each are meant to be compared, whatever their names.
-        let only = a.cells.first_key_value().filter(|_| a.cells.len() == 1 && b.cells.len() == 1);
-        let Some((old_id, old)) = a.cells.get_key_value(id).or(only) else { continue };
+    for ((id, new), traits) in b.cells.iter().zip(varying(b)) {
+        let Some((old_id, old)) = a.cells.get_key_value(id).or(counterparts.get(&traits).copied()) else { continue };
         let shared = new.iter().find_map(|new| Some((old.get_key_value(new.0)?, new)));
         let Some(((old_board, old), (board, new))) = shared.or(old.first_key_value().zip(new.first_key_value())) else {
             continue;
@@ -53,6 +55,20 @@ pub fn compare(a: &Baseline, b: &Baseline) -> Vec<Pair> {
     }
     pairs.sort_by_cached_key(|pair| natural_order(&pair.id));
     pairs
+}
+
+/// For each cell, the name and axes that it does not share with all the others.
+fn varying(side: &Baseline) -> Vec<Axes> {
+    let traits = |id: &String| {
+        let (name, mut axes) = Reference::parse(id).map_or((id.clone(), Axes::new()), |cell| (cell.name, cell.axes));
+        axes.insert(String::new(), name);
+        axes
+    };
+    let mut all: Vec<Axes> = side.cells.keys().map(traits).collect();
+    let mut shared = all.first().cloned().unwrap_or_default();
+    shared.retain(|axis, value| all.iter().all(|axes| axes.get(axis) == Some(value)));
+    all.iter_mut().for_each(|axes| axes.retain(|axis, _| !shared.contains_key(axis)));
+    all
 }
 
 fn metric(name: &str, sides: [&Accepted; 2], foreign: &[String], tests: usize) -> Difference {

@@ -54,6 +54,8 @@ pub fn difference(metric: &Metric, from: f64, to: f64) -> String {
         format!("{:+.2}pp", (to - from) * 100.0)
     } else if !percent.is_finite() {
         format!("{}{}", if to > from { "+" } else { "" }, amount(metric, to - from))
+    } else if percent.abs() < 0.05 {
+        "0.0%".to_owned()
     } else if (10.0..99.5).contains(&percent.abs()) || percent >= 99.5 {
         format!("{percent:+.0}%")
     } else {

@@ -226,7 +226,7 @@ impl Baseline {
 
     pub fn require(root: &Path, name: &str) -> Result<Baseline> {
         Baseline::load(root, name)?.ok_or_else(|| {
-            let start = format!("start it with `boardrig run --accept` or `boardrig baseline set {name}`");
+            let start = format!("start it with `boardrig run PIPELINE --accept` or `boardrig baseline set {name}`");
             let names = Baseline::names(root);
             let near = text::nearest(name, names.iter().map(String::as_str));
             Error::usage(format!("there is no baseline `{name}`"))

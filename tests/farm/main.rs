@@ -10,7 +10,10 @@ mod servers;
 
 mod chaos;
 mod faults;
+#[path = "../support/guide.rs"]
+mod guide;
 mod lab;
+mod nightly;
 mod preflight;
 mod protocol;
 mod scheduling;

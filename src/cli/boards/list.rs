@@ -3,7 +3,6 @@
 use crate::base::{Monitor, Result};
 use crate::board::Access;
 use crate::cli::context::{Context, table};
-use crate::recipe::Kind;
 use serde_json::json;
 
 #[derive(clap::Args, Default)]
@@ -24,8 +23,7 @@ fn status(access: &Access, monitor: &Monitor) -> (&'static str, Option<String>) 
 
 pub fn run(args: Args, context: &Context) -> Result<u8> {
     let (project, monitor) = (context.project()?, context.monitor());
-    let boards: Vec<Access> =
-        project.of_kind(Kind::Board).map(|recipe| super::access(&project, recipe)).collect::<Result<_>>()?;
+    let boards = super::farm(&project)?;
     let states = super::side_by_side(&boards, |access| args.status.then(|| status(access, &monitor)));
     monitor.cancel.check()?;
     let type_of = |access: &Access| access.board.board_type.as_ref().map(|name| name.value.clone());

@@ -119,6 +119,12 @@ fn access(project: &Project, recipe: &Recipe) -> Result<Access> {
     Ok(Access::new(&recipe.name, board.clone(), &project.state_dir()))
 }
 
+/// The project's boards and `local`. The catalog's examples are no part of the farm.
+fn farm(project: &Project) -> Result<Vec<Access>> {
+    let boards = project.of_kind(Kind::Board).filter(|recipe| recipe.is_own() || recipe.is_built_in());
+    boards.map(|recipe| access(project, recipe)).collect()
+}
+
 /// Builds the image that an emulated board boots.
 fn with_image(access: Access, context: &Context) -> Result<Access> {
     let project = context.project()?;

@@ -18,6 +18,9 @@ pub struct Args {
     /// The name for the new board
     #[arg(long, requires = "target", help_heading = NEW)]
     name: Option<String>,
+    /// Its type, so that several boards can share one; a type that does not exist yet is printed too
+    #[arg(long = "type", value_name = "NAME", requires = "target", help_heading = NEW)]
+    board_type: Option<String>,
     #[arg(short, long, requires = "target", help_heading = NEW)]
     port: Option<std::num::NonZeroU16>,
     #[arg(short = 'l', long, requires = "target", help_heading = NEW)]
@@ -101,7 +104,7 @@ impl Found {
 fn known(target: Option<&str>, project: &Project, context: &Context) -> Result<u8> {
     let boards: Vec<Access> = match target {
         Some(name) => vec![super::with_image(super::find(project, name)?, context)?],
-        None => project.of_kind(Kind::Board).map(|recipe| super::access(project, recipe)).collect::<Result<_>>()?,
+        None => super::farm(project)?,
     };
     let monitor = context.monitor();
     let results = super::side_by_side(&boards, |access| {
@@ -170,6 +173,9 @@ fn new_host(target: &str, args: &Args, project: Option<&Project>, context: &Cont
     if !is_name(&name) {
         return Err(Error::usage(format!("`{name}` cannot be a board's name")).help("choose another with `--name`"));
     }
+    if let Some(stated) = args.board_type.as_ref().filter(|stated| !is_name(stated)) {
+        return Err(Error::usage(format!("`{stated}` cannot be a type's name")).help("write one like `lab-sbc`"));
+    }
     // The key is remembered when the board is first used by its recipe, not by this look at it.
     let keys = tempfile::tempdir().context(|| "cannot make a temporary folder")?;
     let board = Arc::new(Board { ssh: Some(ssh.clone()), ..Board::default() });
@@ -192,7 +198,12 @@ fn new_host(target: &str, args: &Args, project: Option<&Project>, context: &Cont
             _ => error,
         }
     })?;
-    let recipe = recipe(&name, &ssh, key.as_deref(), access.host_keys.remembered(), &found);
+    let type_name = match (&args.board_type, &found.types[..]) {
+        (Some(name), _) | (None, [name]) => name.clone(),
+        _ => format!("{name}-type"),
+    };
+    let is_new = project.is_none_or(|project| project.get(Kind::BoardType, &type_name).is_none());
+    let recipe = recipe(&name, (&type_name, is_new), &ssh, key.as_deref(), access.host_keys.remembered(), &found);
     let mut row = found.json(&name);
     row["types"] = json!(found.types);
     context.output(|| json!({"boards": [row], "recipe": recipe}), || recipe.clone());
@@ -207,24 +218,27 @@ fn scalar(value: &str) -> String {
     if bare { value.to_owned() } else { Value::from(value).to_string() }
 }
 
-fn recipe(name: &str, ssh: &Ssh, key: Option<&Path>, host_key: Option<String>, found: &Found) -> String {
+fn recipe(
+    name: &str,
+    (type_name, is_new): (&str, bool),
+    ssh: &Ssh,
+    key: Option<&Path>,
+    host_key: Option<String>,
+    found: &Found,
+) -> String {
     let mut yaml: String = found.lines().iter().map(|line| format!("# {line}\n")).collect();
     let _ = writeln!(yaml, "# host key: {}", host_key.unwrap_or_default());
-    let type_name = match &found.types[..] {
-        [only] => only.clone(),
-        several => {
-            if !several.is_empty() {
-                let _ = writeln!(yaml, "# It has the devices of these known types: {}", text::list(several));
-            }
-            let _ = writeln!(yaml, "kind: board-type\nname: {name}-type");
-            let libc = found.facts.get("libc").and_then(|libc| libc.split_whitespace().next());
-            for (key, value) in [("arch", found.facts.get("arch").map(String::as_str)), ("libc", libc)] {
-                yaml.extend(value.map(|value| format!("{key}: {}\n", scalar(value))));
-            }
-            yaml.push_str("---\n");
-            format!("{name}-type")
+    if found.types.iter().any(|other| other != type_name) {
+        let _ = writeln!(yaml, "# It has the devices of these known types: {}", text::list(&found.types));
+    }
+    if is_new {
+        let _ = writeln!(yaml, "kind: board-type\nname: {type_name}");
+        let libc = found.facts.get("libc").and_then(|libc| libc.split_whitespace().next());
+        for (key, value) in [("arch", found.facts.get("arch").map(String::as_str)), ("libc", libc)] {
+            yaml.extend(value.map(|value| format!("{key}: {}\n", scalar(value))));
         }
-    };
+        yaml.push_str("---\n");
+    }
     let _ = writeln!(yaml, "kind: board\nname: {name}\ntype: {type_name}\nssh:\n  host: {}", scalar(&ssh.host));
     let home = std::env::home_dir().filter(|home| home.parent().is_some());
     let key = key.map(|key| match home.and_then(|home| key.strip_prefix(home).ok()) {
