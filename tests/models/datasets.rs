@@ -35,6 +35,7 @@ fn every_format_and_every_way_to_save_a_list_gives_the_same_samples() {
         "format: images, samples: 'made:folders'".to_owned(),
         "format: images, samples: 'made:folders', classes: ./files/classes.txt".to_owned(),
         listed(&rig, "plain.csv", rows(|file, class| format!("{file},{class}\n"))),
+        listed(&rig, "pandas.csv", rows(|file, class| format!("{file},{class}.0\n"))),
         listed(&rig, "spaces.txt", rows(|file, class| format!("{file} {class}\n"))),
         listed(&rig, "names.tsv", rows(|file, class| format!("\"{file}\"\t{}\n\n", NAMES[class].to_uppercase()))),
         listed(
@@ -61,7 +62,24 @@ fn every_format_and_every_way_to_save_a_list_gives_the_same_samples() {
 fn a_damaged_dataset_is_refused_with_its_cause() {
     let rig = project("");
     rig.write("recipes/files/broken/a.jpg", "not a picture");
+    let classes = |name: &str, content: &str| {
+        rig.write(&format!("recipes/files/{name}"), content);
+        format!("{}, classes: ./files/{name}", listed(&rig, "birds.csv", "00 a.png,crane\n"))
+    };
+    let coco = |name: &str, annotation: &str| {
+        let listed = r#""images": [{"id": 1, "file_name": "0.png"}], "categories": [{"id": 1}]"#;
+        let json = format!(r#"{{{listed}, "annotations": [{{"category_id": 1, {annotation}}}]}}"#);
+        rig.write(&format!("recipes/files/{name}"), json);
+        format!("format: coco, samples: 'made:scenes', labels: ./files/{name}")
+    };
     let cases = [
+        (classes("none.txt", "\n"), "lists no class"),
+        (classes("twice.txt", "crane\nstork\ncrane\n"), "fits classes 0 and 2"),
+        (coco("stray.json", r#""image_id": 2, "bbox": [0, 0, 4, 4]"#), "image_id 2, which is not listed"),
+        (coco("null.json", r#""image_id": 1, "bbox": [null, 0, 4, 4]"#), "is not [left, top, width, height]"),
+        (listed(&rig, "typo.csv", "00 a.png,cat\n01 a.png,cat.\n"), "may be one class"),
+        (listed(&rig, "order.csv", "00 a.png,ant\n01 a.png,Zebra\n"), "list the `classes` in order"),
+        (listed(&rig, "first.csv", "00 a.png,\n01 a.png,1\n"), "line 1: a file name and a label are needed"),
         (listed(&rig, "missing.csv", "00 a.png,1\ngone.png,2\n"), "line 2: there is no `gone.png`"),
         (listed(&rig, "unlabelled.csv", "00 a.png,1\n01 a.png,\n"), "line 2: a file name and a label are needed"),
         (listed(&rig, "wide.csv", "00 a.png,1,2\n"), "more than two columns"),
