@@ -150,7 +150,7 @@ def image_folder(folder: Path, names: list[str] | None) -> Dataset:
 
 
 def image_list(folder: Path, listing: Path, names: list[str] | None) -> Dataset:
-    rows = table(listing)
+    rows = table(listing, folder)
     start = next((index for index, (_, row) in enumerate(rows) if any(map(is_image, row))), None)
     if start is None or all(image_column(row) is None for _, row in rows):
         raise BadData(f"{listing.name} has no row with an image's file name and a label")
@@ -180,7 +180,7 @@ def image_column(row: list[str]) -> int | None:
     return next(found, None) if len([cell for cell in row if cell]) > 1 else None
 
 
-def table(path: Path) -> list[tuple[int, list[str]]]:
+def table(path: Path, folder: Path) -> list[tuple[int, list[str]]]:
     """The rows that are not empty, with their line numbers, under the separator that sets most file names apart."""
     content = text(path)
 
@@ -192,19 +192,30 @@ def table(path: Path) -> list[tuple[int, list[str]]]:
             rows = [(reader.line_num, row) for row in reader]
         return [(number, [cell.strip() for cell in row]) for number, row in rows if re.search(r"\w", "".join(row))]
 
+    def merit(rows: list[tuple[int, list[str]]]) -> tuple[int, int]:
+        # A comma in a note also leaves a field that ends like an image's name, but not one that exists.
+        names = [row[at] for _, row in rows if (at := image_column(row)) is not None]
+        return sum(located(folder, name) is not None for name in names), len(names)
+
     try:
-        return max(map(split, ",;\t| "), key=lambda rows: sum(image_column(row) is not None for _, row in rows))
+        return max(map(split, ",;\t| "), key=merit)
     except csv.Error as error:
         raise BadData(f"{path.name} is not a list of files and labels: {error}") from None
 
 
-def inside(folder: Path, name: str, place: str) -> Path:
+def located(folder: Path, name: str) -> Path | None:
     name = name.replace("\\", "/")
     # macOS stores accents apart from their letters, and most editors do not.
     for spelling in (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)):
         relative = Path(spelling)
         if not relative.is_absolute() and ".." not in relative.parts and os.path.isfile(folder / relative):
             return folder / relative
+    return None
+
+
+def inside(folder: Path, name: str, place: str) -> Path:
+    if path := located(folder, name):
+        return path
     raise BadData(f"{place}: there is no `{name}` in the dataset's `samples`")
 
 
