@@ -75,7 +75,8 @@ def pulsar2():
         return axera(*map(after, ["--model", "--input_dir", "--output_dir", "--list"]))
     config = Path(after("--config")).read_bytes()
     (data,) = json.loads(config)["quant"]["input_configs"]
-    assert len(tarfile.open(data["calibration_dataset"]).getnames()) == data["calibration_size"] == 24
+    with tarfile.open(data["calibration_dataset"]) as archive:
+        assert len(archive.getnames()) == data["calibration_size"] == 24
     write(Path(after("--output_dir"), after("--output_name")), config)
     print("subgraph [0], group: 0, type: GraphType.NPU")
 

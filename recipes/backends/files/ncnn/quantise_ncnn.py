@@ -85,7 +85,7 @@ def quantised(layer: Layer, stored: bytes, input_scale: float) -> bytes:
     scales = 127 / np.where(highest > 1e-20, highest, 1)
     rounded = np.round(weights * scales[:, None]).astype(np.int8).tobytes()
     ending = np.append(scales, input_scale).astype("<f4").tobytes()
-    return INT8_TAG.to_bytes(4, "little") + rounded + bytes(-count % 4) + stored[4 + 4 * count :] + ending
+    return b"".join([INT8_TAG.to_bytes(4, "little"), rounded, bytes(-count % 4), stored[4 + 4 * count :], ending])
 
 
 def main() -> None:

@@ -12,9 +12,9 @@ from vectors import Compiled, to_vectors
 
 sys.path.append(os.environ["DRIVER"])
 
-from pynq import Overlay  # noqa: E402
-from tcu_pynq.architecture import pynqz1  # noqa: E402
-from tcu_pynq.driver import Driver  # noqa: E402
+from pynq import Overlay
+from tcu_pynq.architecture import pynqz1
+from tcu_pynq.driver import Driver
 
 
 def load(arguments: Namespace, stated: Input) -> Network:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -62,7 +62,7 @@ class Input:
         return planes.round().clip(0, 255).astype(np.uint8)
 
 
-class Samples(Sequence):  # type: ignore[type-arg]
+class Samples:
     """The folder that `prepare` wrote. Each item is one sample before normalisation, with a batch of 1."""
 
     def __init__(self, folder: str | Path) -> None:
@@ -72,8 +72,11 @@ class Samples(Sequence):  # type: ignore[type-arg]
     def __len__(self) -> int:
         return len(self._all)
 
-    def __getitem__(self, index: Any) -> Array:
+    def __getitem__(self, index: int) -> Array:
         return np.array(self._all[index])[None]
+
+    def __iter__(self) -> Iterator[Array]:
+        return (self[index] for index in range(len(self)))
 
 
 def read_outputs(folder: str | Path, float_folder: str | Path) -> list[Array]:
