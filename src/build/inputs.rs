@@ -28,9 +28,15 @@ pub fn gather(bindings: &Bindings, plan: &Plan, products: &Products, index: &Ind
     bindings.iter().map(named).collect()
 }
 
-/// Each input in a folder of its name.
-pub fn collect(inputs: Inputs) -> Files {
+/// Each input in a folder of its name. A folder gives its content, whether a path or `STEP:FOLDER` names it.
+pub fn collect(bindings: &Bindings, inputs: Inputs) -> Files {
     let mut all = Files::default();
-    inputs.into_iter().for_each(|(name, files)| all.add_folder(&name, files));
+    for (name, mut files) in inputs {
+        if matches!(bindings.get(&name), Some(Input::Outputs { file: Some(_), .. })) {
+            let inside = files.0.iter().filter_map(|(path, item)| Some((path.split_once('/')?.1.into(), item.clone())));
+            files = Some(Files(inside.collect())).filter(|content| !content.0.is_empty()).unwrap_or(files);
+        }
+        all.add_folder(&name, files);
+    }
     all
 }

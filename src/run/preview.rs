@@ -66,7 +66,7 @@ impl Previewer<'_> {
                     .map(|identity| Product { key: Some(identity), ..Product::default() })
                     .ok_or(("install", "not pinned, or not installed".to_owned()))
             }
-            Work::Collect(_) => Ok(holding(build::collect(inputs))),
+            Work::Collect(bindings) => Ok(holding(build::collect(bindings, inputs))),
             _ => {
                 let keyed = Keyed::new(task, &inputs, self.plan, &self.products)?;
                 let found = Builder { task, inputs, keyed, workspace: &self.workspace }.lookup()?;

@@ -105,8 +105,8 @@ impl Worker<'_> {
             }
             Work::Fetch(source) => self.fetch(source, &mut product)?,
             Work::Toolchain(recipe, _) => self.toolchain(recipe, &inputs, &mut product)?,
-            Work::Collect(_) => {
-                product.files = build::collect(inputs);
+            Work::Collect(bindings) => {
+                product.files = build::collect(bindings, inputs);
                 done(None)
             }
             _ => self.build(inputs, &mut product)?,
