@@ -27,11 +27,13 @@ impl Tensor {
     fn is_constant(&self) -> bool {
         self.rows().zip(self.rows().skip(1)).all(|(a, b)| a == b)
     }
+}
 
-    /// Whether each sample is one list of class scores.
-    fn is_scores(&self) -> bool {
-        self.shape.iter().skip(1).filter(|size| **size > 1).count() == 1
-    }
+/// How many classes a model has, if it gives one list of class scores for each sample.
+pub fn classes(outputs: &[Tensor]) -> Option<usize> {
+    let [output] = outputs else { return None };
+    let mut sizes = output.shape.iter().skip(1).filter(|size| **size > 1);
+    sizes.next().filter(|_| sizes.next().is_none()).map(|size| *size as usize)
 }
 
 /// `output_cosine`, which is the mean over samples for the worst output; and for a classifier `agreement` with the
@@ -66,17 +68,14 @@ pub fn score(outputs: &[Tensor], float: &[Tensor], labels: Option<&[i64]>) -> Re
     }
     let worst = cosines.into_iter().min_by(|a, b| a.value.total_cmp(&b.value));
     let worst = worst.ok_or_else(|| Error::failed("the float model gave no outputs"))?;
-    let (output, float, n) = (&outputs[0], &float[0], float[0].samples());
     let mut scores = vec![("output_cosine", worst)];
-    if outputs.len() > 1 || !float.is_scores() {
-        return Ok(scores);
-    }
+    let Some(width) = classes(float) else { return Ok(scores) };
+    let (output, float, n) = (&outputs[0], &float[0], float[0].samples());
     let share = |tensor: &Tensor, classes: &[usize], top: usize| {
         stats::proportion(tensor.rows().zip(classes).filter(|(row, class)| rank(row, **class) < top).count(), n)
     };
     scores.push(("agreement", share(output, &float.rows().map(best).collect::<Vec<_>>(), 1)));
     if let Some(labels) = labels {
-        let width = float.values.len() / n;
         let classes: Option<Vec<usize>> =
             labels.iter().map(|label| usize::try_from(*label).ok().filter(|class| *class < width)).collect();
         let classes = classes.filter(|classes| classes.len() == n).ok_or_else(|| {

@@ -16,6 +16,15 @@ use std::path::Path;
 const MAX_SCALE_RATIO: f64 = 10.0;
 const PLACEMENT: [&str; 3] = ["subgraphs", "cpu_ops", "npu_ops"];
 
+/// What `prepare` says of its samples.
+#[derive(Deserialize)]
+struct Summary {
+    rms: f64,
+    digests: Vec<String>,
+    /// How many class names were numbered alphabetically, for want of a list.
+    sorted_names: Option<usize>,
+}
+
 /// Why a build's backend cannot take its model, if it cannot.
 pub fn refusal(work: &Work, inputs: &Inputs) -> Result<Option<String>> {
     let Work::Build(build) = work else { return Ok(None) };
@@ -103,7 +112,7 @@ fn add_scores(
     }
     let float = tensors(files(scored.float)?, &[])?;
     let outputs = tensors(&outputs, &float)?;
-    let labels = array::<i64>(samples, "labels.npy")?.map(|(_, labels)| labels);
+    let labels = labels(samples, &float, &mut measurement.notes)?;
     let mut scores = accuracy::score(&outputs, &float, labels.as_deref())?;
     // On noise every class is about as likely, and any rounding changes the winner.
     scores.retain(|(name, _)| scored.dataset.is_some() || *name != "agreement");
@@ -139,19 +148,28 @@ fn add_scores(
         measurement.notes.push(note.to_owned());
     }
     match scored.metric.as_ref().filter(|wanted| !measurement.metrics.contains_key(*wanted)) {
-        Some(wanted) => Err(Error::failed(format!("these samples and outputs do not give {wanted}"))
-            .help("top1 and top5 need labels, and one output that is a list of enough class scores")),
+        Some(wanted) => Err(Error::failed(format!("these samples and outputs do not give {wanted}")).help(
+            "top1 and top5 need labels for the model's classes, and one output that is a list of enough class scores",
+        )),
         None => Ok(()),
     }
 }
 
+/// The samples' classes, unless they were numbered from only some of the model's.
+fn labels(samples: &Files, float: &[Tensor], notes: &mut Vec<String>) -> Result<Option<Vec<i64>>> {
+    let names = json::<Summary>(samples, "summary.json")?.and_then(|summary| summary.sorted_names);
+    if let Some((names, classes)) = names.zip(accuracy::classes(float)).filter(|(names, classes)| names != classes) {
+        notes.push(format!(
+            "the labels were not used: they have {names} names, and the model has {classes} classes; \
+             list those in the dataset's `classes`"
+        ));
+        return Ok(None);
+    }
+    Ok(array(samples, "labels.npy")?.map(|(_, labels)| labels))
+}
+
 /// Refuses calibration samples on another scale, and says if the scored ones are not held out.
 fn compare_calibration(calibration: &Files, samples: &Files) -> Result<Option<String>> {
-    #[derive(Deserialize)]
-    struct Summary {
-        rms: f64,
-        digests: Vec<String>,
-    }
     let (Some(calibration), Some(scored)) =
         (json::<Summary>(calibration, "summary.json")?, json::<Summary>(samples, "summary.json")?)
     else {

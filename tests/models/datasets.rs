@@ -1,5 +1,5 @@
 use crate::support::Rig;
-use crate::{Find, ends, project};
+use crate::{Find, ends, project, value};
 use serde_json::Value;
 
 const NAMES: [&str; 6] = ["blue", "cyan", "green", "magenta", "red", "yellow"];
@@ -56,6 +56,26 @@ fn every_format_and_every_way_to_save_a_list_gives_the_same_samples() {
             );
         }
     }
+}
+
+#[test]
+fn names_of_only_some_of_the_classes_are_not_numbered_by_guessing() {
+    let rig = project("");
+    let some = rows(|file, class| if class > 0 { format!("{file},{}\n", NAMES[class]) } else { String::new() });
+    rig.write("recipes/files/classes.txt", NAMES.join("\n"));
+    rig.recipes(&format!(
+        "{{kind: dataset, name: some, {}}}
+---
+{{kind: dataset, name: listed, extends: some, classes: ./files/classes.txt}}
+---
+{{kind: benchmark, name: bare, models: [hues], backends: [onnxruntime], simulate: true, accuracy: {{dataset: some}}}}
+---
+{{kind: benchmark, name: told, extends: bare, accuracy: {{dataset: listed}}}}",
+        listed(&rig, "some.csv", some)
+    ));
+    let run = rig.json(&["run", "bare", "told"], 0).says("they have 5 names, and the model has 6 classes");
+    assert!(run.find("benchmark/bare")["metrics"]["top1"].is_null());
+    assert_eq!(value(&run.find("benchmark/told"), "top1"), 1.0);
 }
 
 #[test]

@@ -32,6 +32,8 @@ class Dataset:
     labels: list[int] | None = None
     # The annotations, with `images` in the order of `items`.
     coco: dict[str, Any] | None = None
+    # How many class names were numbered alphabetically, which is right only if they are all of the model's.
+    sorted_names: int | None = None
 
 
 def read(kind: str, folder: Path) -> Dataset:
@@ -97,7 +99,7 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold()
 
 
-def numbered(labels: list[str], names: list[str] | None) -> list[int]:
+def labelled(files: list[Path], labels: list[str], names: list[str] | None) -> Dataset:
     """By the list of classes; else numbers stand for themselves, and names are numbered alphabetically."""
     # A table that has been through pandas writes 3 as 3.0.
     labels = [re.sub(r"^(\d+)[.,]0{1,2}$", r"\1", label) for label in labels]
@@ -105,8 +107,8 @@ def numbered(labels: list[str], names: list[str] | None) -> list[int]:
     if names is None and numbers:
         if odd := next((label for label in labels if not re.fullmatch(r"\d{1,9}", label)), None):
             raise BadData(f"the labels mix class numbers with names, such as `{odd}`; list them all in `classes`")
-        return [int(label) for label in labels]
-    names = names or alphabetical(labels)
+        return Dataset(files, [int(label) for label in labels])
+    is_listed, names = bool(names), names or alphabetical(labels)
     # A line such as `n01440764 tench` also answers to its first word, and to its number.
     meanings: list[dict[str, list[int]]] = [{}, {}, {}]
     for index, name in enumerate(names):
@@ -121,7 +123,7 @@ def numbered(labels: list[str], names: list[str] | None) -> list[int]:
             raise BadData(f"the label `{label}` fits classes {found[0]} and {found[1]}; write its number instead")
         return found[0]
 
-    return [number(label) for label in labels]
+    return Dataset(files, [number(label) for label in labels], sorted_names=None if is_listed else len(names))
 
 
 def alphabetical(labels: list[str]) -> list[str]:
@@ -145,8 +147,9 @@ def image_folder(folder: Path, names: list[str] | None) -> Dataset:
     if not files:
         raise BadData("the dataset's folder has no images")
     classes = [file.parts[0] for file in files if len(file.parts) > 1]
-    labelled = len(classes) == len(files) and (names is not None or len(set(classes)) > 1)
-    return Dataset([folder / file for file in files], numbered(classes, names) if labelled else None)
+    has_classes = len(classes) == len(files) and (names is not None or len(set(classes)) > 1)
+    paths = [folder / file for file in files]
+    return labelled(paths, classes, names) if has_classes else Dataset(paths)
 
 
 def image_list(folder: Path, listing: Path, names: list[str] | None) -> Dataset:
@@ -168,7 +171,7 @@ def image_list(folder: Path, listing: Path, names: list[str] | None) -> Dataset:
             raise BadData(f"{listing.name}, line {line}: a file name and a label are needed")
         files.append(inside(folder, row[file_at], f"{listing.name}, line {line}"))
         labels.append(row[label_at])
-    return Dataset(files, numbered(labels, names))
+    return labelled(files, labels, names)
 
 
 def is_image(name: str) -> bool:

@@ -130,7 +130,8 @@ def prepare(stated: dict[str, Any], wanted: dict[str, Any], out: Path, folder: P
         check_calibration(ranges, len(set(digests)), model)
     rms = float(np.sqrt(np.mean([np.square(sample, dtype=np.float64).mean() for sample in samples])))
     (out / "preprocess.json").write_text(json.dumps(stated | {"format": 1, "count": len(order)}))
-    (out / "summary.json").write_text(json.dumps({"format": 1, "rms": rms, "digests": digests}))
+    summary = {"format": 1, "rms": rms, "digests": digests, "sorted_names": dataset.sorted_names}
+    (out / "summary.json").write_text(json.dumps(summary))
     if dataset.labels:
         np.save(out / "labels.npy", np.array([dataset.labels[index] for index in order], np.int64))
     if dataset.coco:
