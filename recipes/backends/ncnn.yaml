@@ -28,7 +28,8 @@ portable: true
 precisions: [fp32, int8]
 calibrated: [int8]
 toolchain: ncnn
-accepts: {standard_operators: true}
+# pnnx crashes on newer files.
+accepts: {max_opset: 26, max_ir: 13, standard_operators: true}
 params: {threads: "{{ matrix.threads | default(1) }}"}
 inputs: {tools: model-tools, scripts: ./files/ncnn}
 env: {PYTHONPATH: "{{ inputs.tools }}:{{ inputs.scripts }}", OPENBLAS_NUM_THREADS: "1"}

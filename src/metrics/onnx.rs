@@ -88,10 +88,18 @@ struct Shape {
     dimensions: Vec<Dimension>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 struct Dimension {
     #[prost(int64, tag = "1")]
     size: i64,
+    #[prost(string, tag = "2")]
+    name: String,
+}
+
+impl Dimension {
+    fn is_dynamic(&self) -> bool {
+        self.size <= 0
+    }
 }
 
 const FLOAT: i32 = 1;
@@ -120,7 +128,7 @@ impl Demands {
             format!("opsets from {least}, and the model has opset {opset}")
         } else if let Some(most) = max_ir.filter(|most| model.ir_version > *most) {
             format!("IR versions up to {most}, and the model has IR version {}", model.ir_version)
-        } else if static_shapes && sizes.iter().any(Option::is_none) {
+        } else if static_shapes && sizes.iter().any(Dimension::is_dynamic) {
             format!("only static shapes, and input {} is dynamic: {}", self.input.name, shown(&sizes))
         } else if let Some(node) = graph.nodes.iter().find(|node| standard_operators && !is_standard(&node.domain)) {
             format!("only standard operators, and node {} is {}.{}", node.name, node.domain, node.operator)
@@ -130,8 +138,8 @@ impl Demands {
         Ok(Some(format!("backend {} takes {why}", self.backend)))
     }
 
-    /// The sizes of the one input; `None` for a dynamic one.
-    fn check_input(&self, graph: &Graph) -> Result<Vec<Option<i64>>> {
+    /// The sizes of the one input.
+    fn check_input(&self, graph: &Graph) -> Result<Vec<Dimension>> {
         let stated = &self.input;
         let wrong = |message: String| Error::failed(message).at(&stated.span);
         let is_given = |input: &&Value| graph.constants.iter().all(|constant| constant.name != input.name);
@@ -146,9 +154,9 @@ impl Demands {
         }
         let tensor = input.kind.as_ref().and_then(|kind| kind.tensor.as_ref()).filter(|tensor| tensor.element == FLOAT);
         let tensor = tensor.ok_or_else(|| wrong("the model's input is not float32".to_owned()))?;
-        let Some(shape) = &tensor.shape else { return Ok(vec![None; stated.shape.len()]) };
-        let sizes: Vec<_> = shape.dimensions.iter().map(|axis| Some(axis.size).filter(|size| *size > 0)).collect();
-        let fits = |(size, stated): (&Option<i64>, &u32)| size.is_none_or(|size| size == i64::from(*stated));
+        let Some(shape) = &tensor.shape else { return Ok(vec![Dimension::default(); stated.shape.len()]) };
+        let sizes = shape.dimensions.clone();
+        let fits = |(axis, stated): (&Dimension, &u32)| axis.is_dynamic() || axis.size == i64::from(*stated);
         if sizes.len() != stated.shape.len() || !sizes.iter().zip(&stated.shape).all(fits) {
             return Err(wrong(format!("the model's input has the shape {}, not {:?}", shown(&sizes), stated.shape)));
         }
@@ -160,7 +168,11 @@ fn is_standard(domain: &str) -> bool {
     matches!(domain, "" | "ai.onnx")
 }
 
-fn shown(sizes: &[Option<i64>]) -> String {
-    let sizes: Vec<_> = sizes.iter().map(|size| size.map_or("?".to_owned(), |size| size.to_string())).collect();
-    format!("[{}]", sizes.join(", "))
+fn shown(sizes: &[Dimension]) -> String {
+    let one = |axis: &Dimension| match axis.name.as_str() {
+        _ if !axis.is_dynamic() => axis.size.to_string(),
+        "" => "?".to_owned(),
+        name => name.to_owned(),
+    };
+    format!("[{}]", Vec::from_iter(sizes.iter().map(one)).join(", "))
 }

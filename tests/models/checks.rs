@@ -21,8 +21,8 @@ fn a_model_that_a_backend_cannot_take_is_unsupported_with_the_reason() {
     let cases = [
         ("opset13", "takes opsets up to 11, and the model has opset 13"),
         ("ir10", "takes IR versions up to 9, and the model has IR version 10"),
-        ("dynamic-batch", "input image is dynamic: [?, 3, 8, 8]"),
-        ("dynamic-size", "input image is dynamic: [1, 3, ?, ?]"),
+        ("dynamic-batch", "input image is dynamic: [batch, 3, 8, 8]"),
+        ("dynamic-size", "input image is dynamic: [1, 3, H, ?]"),
     ];
     let models =
         cases.map(|(name, _)| format!("{{kind: model, name: {name}, extends: hues, onnx: 'made:{name}.onnx'}}\n---\n"));

@@ -16,7 +16,7 @@ HUES = np.array([[0, 0, 1], [0, 1, 1], [0, 1, 0], [1, 0, 1], [1, 0, 0], [1, 1, 0
 
 
 def save(name, nodes, constants, shape, outputs, opset=11, ir=7):
-    described = lambda name, shape: helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)  # noqa: E731
+    described = lambda name, shape: helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
     arrays = [numpy_helper.from_array(array, key) for key, array in constants.items()]
     graph = helper.make_graph(nodes, name, [described("image", shape)], [described(*o) for o in outputs], arrays)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset), helper.make_opsetid("acme", 1)])
@@ -40,8 +40,8 @@ def classifier(name, shape=(1, 3, 8, 8), last=None, domain="", **versions):
 classifier("hues")
 classifier("opset13", opset=13)
 classifier("ir10", ir=10)
-classifier("dynamic-batch", shape=["N", 3, 8, 8])
-classifier("dynamic-size", shape=[1, 3, "H", "W"])
+classifier("dynamic-batch", shape=["batch", 3, 8, 8])
+classifier("dynamic-size", shape=[1, 3, "H", None])
 classifier("hardmax", last="Hardmax")
 classifier("custom", last="Magic", domain="acme")
 (out / "truncated.onnx").write_bytes((out / "hues.onnx").read_bytes()[:150])
