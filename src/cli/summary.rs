@@ -178,21 +178,24 @@ fn cell_table(benchmark: &str, cells: &[(&Task, &Outcome)]) -> String {
     for name in results().filter_map(main_metric).chain(scores).chain(gated.map(|(name, _)| name.as_str())) {
         metrics.extend((!metrics.contains(&name)).then_some(name));
     }
+    let is_scored = results().any(|cell| samples_scored(cell).is_some());
     let row = |(task, outcome): &(&Task, &Outcome)| {
         let cell = outcome.measurement.as_ref();
         let device = cell.and_then(|cell| cell.board.as_ref());
         let value =
             |axis: &&str| device.filter(|_| *axis == "board").or(task.axes.get(*axis)).cloned().unwrap_or_default();
-        let figure = |name: &&str| cell.and_then(|cell| cell.metrics.get(*name)).map(figure).unwrap_or_default();
+        let figure = |name: &&str| Some(figure(cell?.metrics.get(*name)?, outcome));
+        let figures = metrics.iter().map(figure).map(Option::unwrap_or_default);
+        let samples = is_scored.then(|| cell.and_then(samples_scored).map(|n| n.to_string()).unwrap_or_default());
         let notes = outcome
             .flags
             .iter()
             .map(|flag| flag.name())
             .chain((!outcome.unmet.is_empty()).then(|| "gate failed".to_owned()));
         let status = std::iter::once(styled(outcome).to_string()).chain(notes).collect::<Vec<_>>().join(", ");
-        axes.iter().map(value).chain(metrics.iter().map(figure)).chain([status]).collect()
+        axes.iter().map(value).chain(figures).chain(samples).chain([status]).collect()
     };
-    let header = [&axes[..], &metrics[..], &["status"]].concat();
+    let header = [&axes[..], &metrics[..], is_scored.then_some("samples").as_slice(), &["status"]].concat();
     format!(
         "{}\n{}",
         style(format!("benchmark/{benchmark}")).bold().underlined(),
@@ -206,12 +209,18 @@ fn main_metric(cell: &Measurement) -> Option<&str> {
     cell.metrics.get_key_value("latency_ms").or_else(timed).map(|(name, _)| name.as_str())
 }
 
-fn figure(metric: &Metric) -> String {
+fn samples_scored(cell: &Measurement) -> Option<usize> {
+    let score = SCORES.iter().filter_map(|name| cell.metrics.get(*name)).find(|score| score.invocations.is_empty());
+    score.map(|score| score.n)
+}
+
+fn figure(metric: &Metric, outcome: &Outcome) -> String {
     let bare = |value: f64| judge::digits(metric, value);
-    let interval = metric.low.zip(metric.high).filter(|_| !metric.invocations.is_empty());
+    let interval = metric.low.zip(metric.high);
     let mut text = bare(metric.value);
     text.extend(interval.map(|(low, high)| style(format!(" [{}, {}]", bare(low), bare(high))).dim().to_string()));
-    text.extend(metric.flag.map(|flag| format!(" {}", flag.name())));
+    // The row's status has the flags of the whole cell.
+    text.extend(metric.flag.filter(|flag| !outcome.flags.contains(flag)).map(|flag| format!(" {}", flag.name())));
     text.extend(metric.verdict.map(|verdict| format!(" {}", verdict.name())));
     text.extend(metric.change.as_ref().map(|change| format!(" ({})", change.text)));
     text
