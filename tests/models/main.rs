@@ -1,5 +1,7 @@
 //! Models, datasets and backends. All tests share one user cache, so each toolchain is installed once.
 
+#[path = "../support/guide.rs"]
+mod guide;
 #[path = "../support/servers.rs"]
 mod servers;
 #[path = "../support/mod.rs"]
@@ -8,6 +10,7 @@ mod support;
 mod accuracy;
 mod checks;
 mod datasets;
+mod guides;
 mod quickstart;
 mod silent;
 mod stacks;

@@ -62,3 +62,23 @@ fn what_nncase_and_rknn_quietly_leave_on_the_cpu_is_caught() {
         assert!(value(&run.find(&format!("benchmark/colour backend={backend}")), "output_cosine") > 0.999);
     }
 }
+
+#[test]
+#[ignore = "slow"]
+fn ncnn_is_cross_built_and_times_and_scores_on_the_emulated_imx6ul() {
+    let rig = with_cache(Rig::new(
+        "{kind: benchmark, name: here, extends: imx6ul-emulated, boards: [local], backends: [ncnn], simulate: true}",
+    ));
+    let run = rig.json(&["run", "imx6ul-emulated", "here"], 0);
+    for precision in ["fp32", "int8"] {
+        let [cell, here] =
+            ["imx6ul-emulated", "here"].map(|name| run.find(&format!("benchmark/{name} precision={precision}")));
+        passes(&cell);
+        assert!(cell["flags"].as_array().unwrap().contains(&"emulated".into()), "{cell:#}");
+        assert!(value(&cell, "latency_ms") > 0.0 && value(&cell, "preprocess_ms") > 0.0, "{cell:#}");
+        assert!(value(&cell, "top1") > 0.85 && cell["metrics"]["top1"]["n"] == 500, "{cell:#}");
+        assert_eq!(value(&cell, "output_cosine") > 0.999_999, precision == "fp32", "{cell:#}");
+        // ARM's kernels compute what this machine's do.
+        assert!((value(&cell, "output_cosine") - value(&here, "output_cosine")).abs() < 1e-5, "{cell:#}\n{here:#}");
+    }
+}

@@ -1,0 +1,48 @@
+//! The guides, followed from an empty folder and an empty cache, without root.
+
+use crate::guide::Guide;
+use crate::support::{Outcome, Rig};
+use crate::{Find, passes, project, value};
+
+/// Runs a benchmark that the guide has written, for its figures.
+fn again(rig: &Rig, benchmark: &str) -> Outcome {
+    rig.without_root(&format!("boardrig run {benchmark} --locked --json")).wait().exits(0)
+}
+
+#[test]
+#[ignore = "slow"]
+fn own_model_compares_three_backends() {
+    let (made, rig) = (project(""), Rig::empty());
+    made.json(&["run", "made"], 0);
+    let copy = "mkdir \"$0\" && cp -RL dynamic-batch.onnx \"$0/model.onnx\" && cp -RL folders \"$0/photos\"";
+    let mut sh = std::process::Command::new("sh");
+    sh.args(["-c", copy]).arg(rig.outside("home/parts")).current_dir(made.path("out/made"));
+    assert!(sh.status().unwrap().success());
+
+    let guide = Guide::open("own-model").with("224, 224", "8, 8").with("count: 100", "count: 24");
+    guide.follow(&rig, "State the model");
+    let table = guide.follow(&rig, "Compare two runtimes").says("report.html").stdout;
+    let scored = regex::Regex::new(r"100\.00% \[9\d\.\d\d%, 100\.00%\] .* 36 +measured").unwrap();
+    assert_eq!(scored.find_iter(&table).count(), 4, "{table}");
+    guide.follow(&rig, "Add an NPU's compiler").says("input image is dynamic: [batch, 3, 8, 8]");
+    guide.follow(&rig, "Fix the shape");
+    let run = again(&rig, "three");
+    for backend in ["onnxruntime", "ncnn", "nncase"] {
+        let cell = run.find(&format!("benchmark/three backend={backend}"));
+        passes(&cell);
+        assert!(value(&cell, "top1") == 1.0 && cell["metrics"]["top1"]["n"] == 30, "{cell:#}");
+    }
+}
+
+#[test]
+#[ignore = "slow"]
+fn add_a_board_times_and_scores_a_stack_that_the_catalog_lacks() {
+    let rig = Rig::empty();
+    let guide = Guide::open("add-a-board").with("/opt/openvino", rig.outside("openvino").to_str().unwrap());
+    guide.follow(&rig, "Run the vendor's tools by hand");
+    guide.follow(&rig, "Read its output").says("0.02346");
+    guide.follow(&rig, "Convert, time and infer");
+    let table = guide.follow(&rig, "Describe the board").says("2026.4.1").stdout;
+    let row = regex::Regex::new(r"fashion-cnn +desk +openvino +fp32 +[\d.]+ \[.* 8[78]\.\d\d% .* 10000 +measured");
+    assert!(row.unwrap().is_match(&table), "{table}");
+}
