@@ -217,7 +217,7 @@ fn a_build_needs_no_root_and_a_killed_one_leaves_nothing_in_the_way() {
     let rig = Rig::new(&TWO_PARTITIONS.replace("size: 24MiB", "size: 500GiB"));
     rig.write("recipes/files/boot/a", "a");
     rig.write("recipes/files/root/b", "b");
-    let running = start_unprivileged(&rig, &["run", "card"]);
+    let running = unprivileged(&rig, "run card");
     wait_until("the image is being written", || {
         !sh(&rig, "find .boardrig/tmp -name card.img 2>/dev/null || :").is_empty()
     });
@@ -229,7 +229,7 @@ fn a_build_needs_no_root_and_a_killed_one_leaves_nothing_in_the_way() {
         ""
     );
     rig.recipes(TWO_PARTITIONS);
-    unprivileged(&rig, &["run", "card"]).exits(0);
+    unprivileged(&rig, "run card").wait().exits(0);
     assert_eq!(sh(&rig, "find .boardrig/tmp -name card.img"), "");
     check_card(&rig, "out/card/card.img");
 }

@@ -1,26 +1,36 @@
 //! Real kernels, modules and boots, under QEMU.
 
+use crate::guide::Guide;
 use crate::support::Rig;
 use crate::*;
-
-const JOB: &str = "benchmark/npu-demo-job[board=qemu-imx6ul]";
 
 fn emulators(rig: &Rig) -> String {
     sh(rig, &format!("ls -l /proc/[0-9]*/cwd 2>/dev/null | grep -F {}/.boardrig || :", rig.root().display()))
 }
 
-#[test]
-fn the_golden_image_builds_boots_and_rebuilds_to_the_same_bytes_without_root() {
+/// Has bmaptool copy an image to `copied`, and checks that.
+fn check_copy(rig: &Rig, name: &str) {
+    sh(rig, &format!("bmaptool -q copy out/{name}/{name}.img copied"));
+    check_card(rig, "copied");
+}
+
+/// Builds, boots and verifies one of the catalog's golden images, without root.
+fn golden(name: &str, job: &str) -> Rig {
     let rig = Rig::new("");
-    let outcome = unprivileged(&rig, &["run", "golden-imx6ul", "--json"]).exits(0);
-    let job = outcome.task(JOB);
+    let job = unprivileged(&rig, &format!("run {name} --json")).wait().exits(0).task(job);
     assert_eq!((&job["status"], &job["metrics"]["job_us"]["n"]), (&"measured".into(), &10.into()));
     assert!(job["flags"].as_array().unwrap().contains(&"emulated".into()));
     assert!(rig.read("boardrig.lock").contains("dropbear-bin"));
     support::wait_until("QEMU is gone", || emulators(&rig).is_empty());
-    check_card(&rig, "out/golden-imx6ul/golden-imx6ul.img");
-    unprivileged(&rig, &["verify", "golden-imx6ul"]).exits(0);
+    check_copy(&rig, name);
+    let verified = unprivileged(&rig, &format!("verify {name} --json")).wait().exits(0);
+    assert_eq!(verified.status(&format!("image/{name}")), "built");
+    rig
+}
 
+#[test]
+fn golden_imx6ul_builds_boots_and_rebuilds_to_the_same_bytes_without_root() {
+    let rig = golden("golden-imx6ul", "benchmark/npu-demo-job[board=qemu-imx6ul]");
     // The index is the one that depmod itself would write.
     sh(
         &rig,
@@ -29,9 +39,73 @@ fn the_golden_image_builds_boots_and_rebuilds_to_the_same_bytes_without_root() {
             modprobe -C /dev/null -d x -S $release --show-depends $name | sort; done; sort x/lib/modules/*/modules.alias | grep -v '^#'; }
         ask > ours; depmod -b x $release; ask | diff - ours; grep -q updates/npu_demo.ko ours"#,
     );
+}
 
-    rig.recipes("{kind: board, name: qemu-imx6ul, extends: qemu-imx6ul, qemu: {initrd: null}}");
-    unprivileged(&rig, &["run", "npu-demo-job"]).exits(4).says("the boot failed").says("Kernel panic");
+#[test]
+#[ignore = "slow"]
+fn golden_zynq_does_the_same_with_a_kernel_from_source_and_a_uio_node() {
+    let rig = golden("golden-zynq", "benchmark/npu-demo-zynq-job[board=qemu-zynq]");
+    let with = |recipe: &str| {
+        rig.recipes(recipe);
+        unprivileged(&rig, "run golden-zynq").wait()
+    };
+    // A node that no driver claims passes for one with a built-in driver, until the boot.
+    rig.write("recipes/files/other.dtso", "/dts-v1/;\n/plugin/;\n&amba { core { compatible = \"acme,core\"; }; };");
+    with(
+        "{kind: kernel-module, name: npu-demo-zynq, extends: npu-demo-zynq, overlays: [./files/other.dtso], built_in: ['acme,core'], device: [/dev/uio0]}",
+    )
+    .exits(1)
+    .says("/dev/uio0 has not appeared");
+    with("{kind: board, name: qemu-zynq, extends: qemu-zynq, qemu: {append: console=ttyPS0}}")
+        .exits(4)
+        .says("Kernel panic - not syncing: VFS");
+}
+
+#[test]
+#[ignore = "slow"]
+fn the_golden_card_guide_works_as_written() {
+    let (rig, guide) = (Rig::empty(), Guide::open("golden-card"));
+    guide.follow(&rig, "Start a project");
+    guide
+        .follow(&rig, "See what the base has")
+        .says("1 `BOOT` (fat), 2 `root` (ext4), and modules for kernel 6.1.0-50-armmp");
+    guide.follow(&rig, "Build the driver");
+    guide.follow(&rig, "Change the image").says("added    root:/lib/modules/6.1.0-50-armmp/updates/npu.ko");
+    guide.follow(&rig, "Boot it").says("emulated");
+    guide.follow(&rig, "Rebuild it");
+    guide.follow(&rig, "Flash it").says("wrote and read back");
+    check_card(&rig, "card.bin");
+    check_copy(&rig, "golden");
+}
+
+/// Prints on `virt`'s serial port as a dying kernel does, and switches the machine off.
+const DYING_KERNEL: &str = r#".arch armv7ve
+    mov r1, #0x09000000
+    adr r2, words
+1:  ldrb r0, [r2], #1
+    cmp r0, #0
+    strneb r0, [r1]
+    bne 1b
+    ldr r0, =0x84000008
+    hvc #0
+words: .asciz "mmc0: no card\nKernel panic - not syncing: no root\nBacktrace\n"
+"#;
+
+#[test]
+fn a_failed_boot_shows_the_consoles_last_lines() {
+    let rig = two_partitions(
+        "---
+{kind: board, name: vm, qemu: {arch: arm, machine: virt, image: card, kernel: /zImage, drive: if=virtio}}
+---
+{kind: benchmark, name: job, boards: [vm], run: 'true'}",
+    );
+    rig.write("kernel.s", DYING_KERNEL);
+    sh(
+        &rig,
+        "arm-linux-gnueabihf-as kernel.s && arm-linux-gnueabihf-objcopy -O binary a.out recipes/files/boot/zImage",
+    );
+    let outcome = rig.run(&["run", "job"]).exits(4).says("the guest stopped").says("mmc0: no card").says("no root");
+    assert!(!outcome.stderr.contains("Backtrace"), "{}", outcome.stderr);
 }
 
 #[test]
@@ -127,4 +201,16 @@ MODULE_LICENSE("GPL");
     sh(&rig, "ssh-keygen -qt ed25519 -N '' -f recipes/files/key");
     rig.run(&["run", "job"]).exits(0);
     assert!(rig.read(".boardrig/logs/console/vm.log").contains("Retrieving file: /zImage"));
+    rig.json(&["run", "image/virt"], 0);
+    check_copy(&rig, "virt");
+}
+
+#[test]
+#[ignore = "slow"]
+fn the_catalogs_imx6ul_has_the_supplied_loader_where_the_boot_rom_looks() {
+    let rig = Rig::new("");
+    rig.write("supplied/u-boot-dtb.imx", "loader");
+    rig.json(&["run", "image/imx6ul"], 0);
+    check_copy(&rig, "imx6ul");
+    assert_eq!(sh(&rig, "dd if=copied bs=1 skip=1024 count=6 status=none"), "loader");
 }

@@ -5,6 +5,8 @@ mod base;
 mod boot;
 mod farm;
 mod flash;
+#[path = "../support/guide.rs"]
+mod guide;
 mod modules;
 mod random;
 #[path = "../support/servers.rs"]
@@ -14,9 +16,8 @@ mod support;
 mod system;
 
 use serde_json::Value;
-use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
-use support::{Outcome, Rig, Running};
+use support::{Rig, Running};
 
 /// Runs a script in the project, and returns its stdout.
 #[track_caller]
@@ -94,22 +95,9 @@ fn stat(rig: &Rig, partition: &str, path: &str) -> String {
     format!("{} {}:{}", after("Mode:"), after("User:"), after("Group:"))
 }
 
-/// Runs boardrig as `nobody`, to whom the whole rig is given. Without root, the caller is unprivileged already.
-fn start_unprivileged(rig: &Rig, args: &[&str]) -> Running {
-    const NOBODY: u32 = 65534;
-    let template = rig.command(args);
-    if sh(rig, "id -u") != "0" {
-        return Running::new(template);
-    }
-    sh(rig, &format!("[ -e ../boardrig ] || cp {} ../boardrig; chown -R {NOBODY}:{NOBODY} ..", support::BINARY));
-    let mut command = Command::new(rig.outside("boardrig"));
-    command.args(args).envs(template.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    command.env("PATH", "/usr/bin:/bin").current_dir(rig.root()).stdin(Stdio::null()).uid(NOBODY).gid(NOBODY);
-    Running::new(command)
-}
-
-fn unprivileged(rig: &Rig, args: &[&str]) -> Outcome {
-    start_unprivileged(rig, args).wait()
+/// Runs boardrig with these arguments, without root.
+fn unprivileged(rig: &Rig, args: &str) -> Running {
+    rig.without_root(&format!("exec boardrig {args}"))
 }
 
 /// A project with one small image `card`, whose root partition has these `files` and which ends with `more`.
