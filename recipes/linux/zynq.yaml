@@ -25,7 +25,8 @@ env:
   KBUILD_BUILD_HOST: boardrig
   KBUILD_BUILD_VERSION: "1"
 run: |
-  export KBUILD_BUILD_TIMESTAMP="$(date -d "@$SOURCE_DATE_EPOCH")"
+  umask 022
+  export KBUILD_BUILD_TIMESTAMP="$(date -u -d "@$SOURCE_DATE_EPOCH")"
   cp {{ inputs.config }} wanted
   # kbuild cannot work below a folder with a space or the like in its path.
   top=$PWD
