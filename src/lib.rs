@@ -2,19 +2,21 @@
 //!
 //! The commands, recipes and stored files are the interface; this library is not. `docs/architecture.md` has the map.
 
-pub mod base;
-pub mod board;
-pub mod build;
-pub mod cli;
-pub mod exec;
-pub mod image;
-pub mod judge;
-pub mod lock;
-pub mod measure;
-pub mod metrics;
-pub mod plan;
-pub mod recipe;
-pub mod report;
-pub mod results;
-pub mod run;
-pub mod store;
+mod base;
+mod board;
+mod build;
+mod cli;
+mod exec;
+mod image;
+mod judge;
+mod lock;
+mod measure;
+mod metrics;
+mod plan;
+mod recipe;
+mod report;
+mod results;
+mod run;
+mod store;
+
+pub use cli::main;

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    boardrig::cli::main()
+    boardrig::main()
 }

@@ -18,7 +18,7 @@ mod terminal;
 mod transfer;
 mod worker;
 
-pub use access::{Access, Unreached};
+pub use access::Access;
 pub use console::Recording;
 pub use power::Power;
 pub use session::{Command, Output, Session, Streams, describe};

@@ -12,7 +12,7 @@ mod scratch;
 mod workspace;
 
 pub use inputs::{collect, gather};
-pub use key::{Document, Keyed};
+pub use key::Keyed;
 pub use product::{Product, Products};
 pub use provenance::statement;
 pub use workspace::{Activity, Workspace};

@@ -57,7 +57,7 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
     let text = || {
         let mut text: String = names(&written).iter().map(|path| format!("wrote {path}\n")).collect();
         text.extend(names(&kept).iter().map(|path| format!("kept your {path}\n")));
-        let enter = if root == PathBuf::from(".") {
+        let enter = if root.as_os_str() == "." {
             String::new()
         } else {
             format!("  cd {}\n", text::shell_word(&root.to_string_lossy()))

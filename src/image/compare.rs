@@ -176,7 +176,8 @@ fn details(old: &Listed, new: &Listed) -> Vec<String> {
             ("time", jiff::Timestamp::from_second(file.mtime).ok().map(|time| time.to_string())),
         ]
     };
-    let change = |((what, before), (_, after)): ((&str, Option<String>), (&str, Option<String>))| {
+    type Fact = (&'static str, Option<String>);
+    let change = |((what, before), (_, after)): (Fact, Fact)| {
         before
             .zip(after)
             .filter(|(before, after)| before != after)

@@ -33,7 +33,7 @@ mod volume;
 
 pub use assemble::{Request, build};
 pub use built::Built;
-pub use compare::{Differences, compare};
+pub use compare::compare;
 pub use manifest::{Identity, MANIFEST_PATH};
 pub use reader::Reader;
 

@@ -1,7 +1,6 @@
 //! Reads files out of a finished image, ours or a vendor's.
 
 use super::content::{Slice, Spool};
-use super::manifest::{Identity, MANIFEST_PATH};
 use super::stream::ImageFile;
 use super::table::{Slot, Table};
 use super::volume::Volume;
@@ -56,9 +55,5 @@ impl Reader {
                 Error::failed(format!("there is no {path} in {}", text::list(searched().map(|opened| &opened.name))))
             })),
         }
-    }
-
-    pub fn identity(&self) -> Result<Identity> {
-        Identity::parse(&self.file(None, MANIFEST_PATH)?)
     }
 }

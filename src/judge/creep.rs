@@ -33,7 +33,7 @@ pub fn steps(values: &[f64]) -> Vec<Step> {
     };
     let calm: Vec<f64> = scaled.iter().enumerate().map(calmed).collect();
     let mut edges = vec![0, values.len()];
-    let mut pending = vec![0..values.len()];
+    let mut pending = Vec::from_iter(Some(0..values.len()));
     while let Some(stretch) = pending.pop() {
         if let Some(at) = split(&calm[stretch.clone()], noise, if positive { SMALLEST } else { 1e-9 }) {
             edges.push(stretch.start + at);

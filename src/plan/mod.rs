@@ -135,7 +135,7 @@ pub struct Scored {
 
 pub enum Inference {
     /// Under the lease of the measurement.
-    OnBoard(Command),
+    OnBoard(Box<Command>),
     /// On a board beforehand, because a step needs the outputs.
     Earlier(TaskIndex),
     Simulated(TaskIndex),

@@ -109,7 +109,7 @@ impl<'p> Planner<'p> {
             float: self.stage(recipe, "float", &samples, &cell),
             outputs: match infer {
                 Some(_) if model.score.is_some() => Inference::Earlier(self.stage(recipe, "infer", &samples, &cell)),
-                Some(infer) => Inference::OnBoard(self.on_board(subject, infer, &samples)?),
+                Some(infer) => Inference::OnBoard(Box::new(self.on_board(subject, infer, &samples)?)),
                 None => Inference::Simulated(self.stage(recipe, "simulate", &samples, &cell)),
             },
             calibration: self.calibration((recipe, model), backend, &cell)?,

@@ -21,7 +21,7 @@ mod yaml;
 
 pub use catalog::CATALOG_LOCK;
 pub use kinds::*;
-pub use matrix::{Cell, Matrix, RESERVED_AXES};
+pub use matrix::{Cell, Matrix};
 pub use project::{Project, Recipe, STATE_DIR};
 pub use reference::{Axes, Reference, cell_folder, file_name, inner_path, is_name, task_id};
 pub use script::{Rendered, Script, Shell, Words};

@@ -11,7 +11,8 @@ pub const FORMAT: u32 = 1;
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
-    pub format: At<u32>,
+    #[expect(dead_code, reason = "loading checks it before the rest is read")]
+    format: u32,
     /// What `run` and `plan` do when given no target.
     #[serde(default)]
     pub default: Vec<Text>,

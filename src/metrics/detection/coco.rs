@@ -30,7 +30,7 @@ impl Matches {
     pub fn new(detections: &[Detection], truth: &Truth) -> Matches {
         let images: HashMap<i64, usize> = truth.images.iter().map(|image| image.id).zip(0..).collect();
         let mut classes: BTreeMap<i64, Class> = truth.categories.iter().map(|one| (one.id, Class::default())).collect();
-        let mut pairs: BTreeMap<(i64, i64), (Vec<&Annotation>, Vec<&Detection>)> = BTreeMap::new();
+        let mut pairs = BTreeMap::<_, (Vec<&Annotation>, Vec<&Detection>)>::new();
         truth.annotations.iter().for_each(|one| pairs.entry((one.category_id, one.image_id)).or_default().0.push(one));
         detections.iter().for_each(|one| pairs.entry((one.category_id, one.image_id)).or_default().1.push(one));
         for ((category, image), (annotations, mut found)) in pairs {

@@ -55,7 +55,7 @@ pub(super) fn trends(
     titles: &Titles,
     wanted: &str,
 ) -> Result<Vec<Trend>> {
-    let mut by_cell: HashMap<(&str, &Option<String>), Vec<(&Run, &Past)>> = HashMap::new();
+    let mut by_cell = HashMap::<(&str, _), Vec<(&Run, &Past)>>::new();
     for (summaries, run) in past {
         for summary in summaries.iter().filter(|summary| summary.status == Status::Measured) {
             by_cell.entry((&summary.id, &summary.board)).or_default().push((run, summary));
