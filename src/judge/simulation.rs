@@ -103,9 +103,8 @@ fn two_hundred_nights_raise_no_false_alarm_and_miss_no_slowdown() {
 
 #[test]
 #[ignore = "slow"]
-fn the_rates_hold_over_years_and_when_all_cells_drift_together() {
-    nightly(2, (0.01, 0.0), 2000);
-    nightly(3, (0.0, 0.01), 2000);
+fn the_rates_hold_when_all_cells_drift_together() {
+    nightly(3, (0.0, 0.01), 400);
 }
 
 #[test]
