@@ -30,7 +30,7 @@ publish() {
     cp "$program" "$name/bin"
     ldd "$program" | grep -o '/[^ ]*' | xargs cp -L --parents -t "$name"
   done
-  tar -C "$name" -c . | docker import --change "CMD $command" - "127.0.0.1:5000/$name:1"
+  tar -C "$name" -c . | docker import --change "CMD $command" --change "ENV PATH=/bin" - "127.0.0.1:5000/$name:1"
   docker push "127.0.0.1:5000/$name:1"
 }
 
