@@ -44,7 +44,11 @@ fn what_nncase_and_rknn_quietly_leave_on_the_cpu_is_caught() {
     let rig = project(
         "{kind: backend, name: unchecked, extends: nncase, accepts: null}
 ---
-{kind: model, name: dynamic, extends: hues, onnx: 'made:dynamic-batch.onnx'}
+{kind: dataset, name: planes, format: npy, samples: 'made:channels-first.npy'}
+---
+# An image's preprocessing is compiled in, and fixes the shape.
+{kind: model, name: dynamic, extends: hues, onnx: 'made:dynamic-batch.onnx', input: {color: none},
+ calibration: {dataset: planes}, accuracy: {dataset: planes}}
 ---
 {kind: model, name: hardmax, extends: hues, onnx: 'made:hardmax.onnx'}
 ---
