@@ -1,7 +1,7 @@
 //! SeaweedFS on loopback: one server for the test program, and a bucket for each test.
 
 use crate::support::{Rig, wait_until};
-use reqwest::Method;
+use reqwest::{Method, blocking::Client};
 use rusty_s3::actions::ListObjectsV2;
 use rusty_s3::{Credentials, S3Action, UrlStyle};
 use serde_json::json;
@@ -71,8 +71,8 @@ pub struct Bucket {
 }
 
 fn request(method: Method, url: url::Url, body: Vec<u8>) -> reqwest::Result<Vec<u8>> {
-    let client = reqwest::blocking::Client::builder().no_proxy().build()?;
-    Ok(client.request(method, url).body(body).send()?.error_for_status()?.bytes()?.into())
+    static CLIENT: LazyLock<Client> = LazyLock::new(|| Client::builder().no_proxy().build().unwrap());
+    Ok(CLIENT.request(method, url).body(body).send()?.error_for_status()?.bytes()?.into())
 }
 
 impl Bucket {

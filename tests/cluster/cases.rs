@@ -113,7 +113,7 @@ fn a_matrix_gives_the_same_hashes_as_the_engine_and_survives_a_killed_job() {
 
     // The input's archive is the only one that all cells share, and the smallest.
     let mut parcels = bucket.list("v1/jobs/");
-    parcels.sort_by_key(|name| bucket.get(name).len());
+    parcels.sort_by_cached_key(|name| bucket.get(name).len());
     bucket.flip(&parcels[0]);
     there.recipes(&recipes(SDK, "cp {{ inputs.data }}/text {{ out }}", "inputs: {data: ./files}"));
     run(&there, 0).says("an input is damaged");

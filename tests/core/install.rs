@@ -11,6 +11,7 @@ fn run(command: &mut Command) {
 #[test]
 #[ignore = "slow"]
 fn a_binary_from_cargo_install_runs_the_quickstart_elsewhere() {
+    // What is installed does not depend on the profile, and two release builds take half an hour on two cores.
     let target = concat!(env!("CARGO_TARGET_TMPDIR"), "/install");
     for route in ["--path", "--git"] {
         let rig = Rig::empty();
@@ -18,7 +19,7 @@ fn a_binary_from_cargo_install_runs_the_quickstart_elsewhere() {
         run(Command::new("git").args(["clone", "--quiet", env!("CARGO_MANIFEST_DIR")]).arg(&clone));
         let from = format!("{}{}", if route == "--git" { "file://" } else { "" }, clone.display());
         run(Command::new("cargo")
-            .args(["install", "--locked", "--target-dir", target, route, &from, "--root"])
+            .args(["install", "--locked", "--debug", "--target-dir", target, route, &from, "--root"])
             .arg(rig.dir.path()));
         std::fs::remove_dir_all(clone).unwrap();
         for args in [&["init"][..], &["run"], &["run", "quickstart"]] {
