@@ -91,14 +91,19 @@ impl Context {
 
     /// Prints a command's result: the object, with `format` added, under `--json`, and otherwise the text.
     pub fn output(&self, object: impl FnOnce() -> Value, text: impl FnOnce() -> String) {
+        self.print(&self.answer(object, text));
+    }
+
+    /// What `output` prints.
+    pub fn answer(&self, object: impl FnOnce() -> Value, text: impl FnOnce() -> String) -> String {
         if self.json {
             let mut document = serde_json::Map::from_iter([("format".to_owned(), JSON_FORMAT.into())]);
             if let Value::Object(fields) = object() {
                 document.extend(fields);
             }
-            self.print(&format!("{:#}", Value::Object(document)));
+            format!("{:#}", Value::Object(document))
         } else {
-            self.print(&text());
+            text()
         }
     }
 

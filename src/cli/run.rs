@@ -2,15 +2,15 @@
 
 use super::progress::Progress;
 use super::{Context, diagnostic, summary};
-use crate::base::{Class, Error, Result, text};
+use crate::base::{Class, Digest, Error, Result, fs, text};
 use crate::lock::{Policy, Update};
 use crate::plan::{Plan, Planner};
 use crate::recipe::{Kind, Project, Reference};
-use crate::run::{self, Mode, Options, Summary};
+use crate::run::{self, Mode, Options, Receipt, Summary};
 use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 /// Build, measure, gate and report
 #[derive(clap::Args)]
@@ -101,6 +101,15 @@ impl Selection {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<u8> {
+    let (began, question) = (SystemTime::now(), question());
+    // The one part of an answer that differs each time.
+    let varying =
+        |id: &str, took: Duration| if context.json { id.to_owned() } else { summary::seconds(took.as_secs_f64()) };
+    if let Some([before, after]) = Receipt::<[String; 2]>::redeem(&context.root()?, question) {
+        let now = varying(&run::new_id(jiff::Timestamp::now()), began.elapsed().unwrap_or_default());
+        context.print(&format!("{before}{now}{after}"));
+        return Ok(0);
+    }
     let (project, errors) = context.load()?;
     let plan = context.plan(args.selection.planner(&project), errors)?;
     let mut targets = args.selection.targets;
@@ -115,11 +124,23 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
         wait: args.wait,
         ..args.building.options(Mode::Run)
     };
-    let exit = conclude(context, &project, &plan, &options);
+    let summary = execute(context, &project, &plan, &options)?;
+    let answer = answer(context, &project, &plan, &summary, Mode::Run);
+    context.print(&answer);
+    if let Some(around) = answer.rsplit_once(&varying(&summary.run, summary.elapsed)) {
+        Receipt::issue(&project, &plan, &summary, began, question, <[&str; 2]>::from(around).map(str::to_owned));
+    }
     // The process is about to end, and freeing a large plan piece by piece would only delay that.
     std::mem::forget(plan);
     std::mem::forget(project);
-    exit
+    Ok(summary.exit)
+}
+
+/// All that bears on a command's answer, apart from files.
+fn question() -> Digest {
+    use std::env::{args_os, current_dir, current_exe, home_dir};
+    let places = (current_exe().ok(), current_dir().ok(), home_dir(), fs::user_cache().ok());
+    Digest::of(format!("{:?} {places:?} {}", args_os(), console::colors_enabled()))
 }
 
 pub fn verify(args: VerifyArgs, context: &Context) -> Result<u8> {
@@ -191,6 +212,10 @@ fn execute(context: &Context, project: &Project, plan: &Plan, options: &Options)
 
 fn conclude(context: &Context, project: &Project, plan: &Plan, options: &Options) -> Result<u8> {
     let summary = execute(context, project, plan, options)?;
-    context.output(|| summary::json(plan, &summary), || summary::text(project, plan, &summary, options.mode));
+    context.print(&answer(context, project, plan, &summary, options.mode));
     Ok(summary.exit)
+}
+
+fn answer(context: &Context, project: &Project, plan: &Plan, summary: &Summary, mode: Mode) -> String {
+    context.answer(|| summary::json(plan, summary), || summary::text(project, plan, summary, mode))
 }

@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex};
 
-const FILE: &str = "boardrig.lock";
+pub const FILE: &str = "boardrig.lock";
 const FORMAT: u64 = 1;
 const HEADER: &str = "# Written by boardrig. Commit it; move a pin with `boardrig lock --update NAME`.\n";
 

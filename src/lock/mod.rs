@@ -4,4 +4,4 @@ mod file;
 pub mod source;
 pub mod toolchain;
 
-pub use file::{Locker, Policy, Update};
+pub use file::{FILE, Locker, Policy, Update};

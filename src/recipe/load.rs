@@ -47,6 +47,21 @@ impl Project {
         Some(Project { root, settings, recipes: Project::combine(&Documents::new(), errors) })
     }
 
+    /// The files that define it, and every folder in which another could appear. `None` if one has gone or is unreadable.
+    pub fn definitions(&self) -> Option<Vec<PathBuf>> {
+        let mut paths = vec![self.root.join(settings::FILE)];
+        for folder in catalog::folders().map(|folder| self.root.join(folder)) {
+            match folder.exists() {
+                true => {
+                    paths.extend(walk(&folder).map(|entry| Some(entry.ok()?.into_path())).collect::<Option<Vec<_>>>()?)
+                }
+                false => paths.push(folder),
+            }
+        }
+        let mut own = self.recipes().filter(|recipe| recipe.is_own());
+        own.all(|recipe| recipe.name.span.file.dir.exists()).then_some(paths)
+    }
+
     fn combine(own: &Documents, errors: &mut Vec<Error>) -> BTreeMap<Kind, BTreeMap<String, Recipe>> {
         let embedded = documents(&catalog::recipe_files(), errors);
         let mut recipes: BTreeMap<Kind, BTreeMap<String, Recipe>> = BTreeMap::new();
@@ -125,11 +140,15 @@ fn read(root: &Path, path: &Path) -> Result<Arc<SourceFile>> {
     Ok(Arc::new(SourceFile { name, dir: path.parent().unwrap_or(root).to_owned(), catalog: false, text }))
 }
 
+fn walk(folder: &Path) -> impl Iterator<Item = Result<walkdir::DirEntry, walkdir::Error>> + use<> {
+    let all = walkdir::WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter();
+    all.filter_entry(|entry| !catalog::is_skipped(&entry.file_name().to_string_lossy()))
+}
+
 fn recipe_files(root: &Path, errors: &mut Vec<Error>) -> Vec<Arc<SourceFile>> {
     let mut files = Vec::new();
     for folder in catalog::folders().map(|folder| root.join(folder)).filter(|folder| folder.exists()) {
-        let walk = walkdir::WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter();
-        for entry in walk.filter_entry(|entry| !catalog::is_skipped(&entry.file_name().to_string_lossy())) {
+        for entry in walk(&folder) {
             match entry {
                 Ok(entry) if entry.file_type().is_dir() || !catalog::is_recipe_file(entry.path()) => {}
                 Ok(entry) => files.extend(read(root, entry.path()).map_err(|error| errors.push(error))),

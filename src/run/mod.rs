@@ -11,6 +11,7 @@ mod outcome;
 mod pins;
 mod preview;
 mod queue;
+mod receipt;
 mod record;
 mod resume;
 mod scoring;
@@ -20,6 +21,8 @@ mod worker;
 pub use export::{log_path, out_folder};
 pub use outcome::{Event, Outcome, Output, Summary};
 pub use preview::{Step, preview};
+pub use receipt::Receipt;
+pub use record::new_id;
 
 use crate::base::{Cancel, Class, Log, Monitor, Result, process};
 use crate::build::{Products, Workspace};

@@ -35,7 +35,7 @@ impl<'a> Record<'a> {
         let db = measures.then(|| Database::open(&project.state_dir())).transpose()?;
         let started = Timestamp::now();
         let mut run = Run {
-            id: format!("{}-{:04x}", started.strftime("%Y%m%d-%H%M%S"), fastrand::u16(..)),
+            id: new_id(started),
             started,
             targets: options.targets.clone(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -153,6 +153,10 @@ impl<'a> Record<'a> {
             elapsed,
         }
     }
+}
+
+pub fn new_id(started: Timestamp) -> String {
+    format!("{}-{:04x}", started.strftime("%Y%m%d-%H%M%S"), fastrand::u16(..))
 }
 
 fn description(recipe: &Recipe) -> Option<String> {

@@ -20,7 +20,7 @@ const SCHEMA: &str = "
     CREATE TABLE digests (path TEXT PRIMARY KEY, stamp TEXT NOT NULL, sha256 TEXT NOT NULL) WITHOUT ROWID;
 ";
 /// A cache hit renews an action's age at most this often, so that a run with nothing to do writes nothing.
-const RENEW_AFTER: i64 = 3600;
+pub const RENEW_AFTER: Duration = Duration::from_secs(3600);
 
 /// What a finished build left.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -177,7 +177,11 @@ impl Index {
     /// Notes a cache hit, for the task's next reason and for `gc`.
     pub fn hit(&self, task: &str, key: &Digest) {
         let key = key.to_string();
-        if self.latest.get(task).is_none_or(|latest| latest.key != key || now() - latest.used > RENEW_AFTER) {
+        if self
+            .latest
+            .get(task)
+            .is_none_or(|latest| latest.key != key || now() - latest.used > RENEW_AFTER.as_secs().cast_signed())
+        {
             locked(&self.unsaved_hits).push((task.to_owned(), key));
         }
     }
@@ -232,7 +236,7 @@ fn now() -> i64 {
 }
 
 /// The change time is part of it, since no program can set that back.
-fn stamp(file: &Metadata) -> String {
+pub fn stamp(file: &Metadata) -> String {
     format!(
         "{} {} {}.{} {}.{}",
         file.ino(),
@@ -244,9 +248,9 @@ fn stamp(file: &Metadata) -> String {
     )
 }
 
-/// Whether the file's last change is old enough that another one would get a different change time.
-pub(super) fn has_settled(file: &Metadata) -> bool {
+/// Whether the file's last change was old enough at that moment that another one would get a different change time.
+pub fn had_settled(file: &Metadata, at: SystemTime) -> bool {
     let tick = if file.ctime_nsec() == 0 { Duration::from_secs(2) } else { Duration::from_millis(20) };
     let changed = Duration::new(file.ctime().max(0).unsigned_abs(), file.ctime_nsec().try_into().unwrap_or(0));
-    SystemTime::UNIX_EPOCH.elapsed().is_ok_and(|now| now > changed + tick)
+    at.duration_since(SystemTime::UNIX_EPOCH).is_ok_and(|at| at > changed + tick)
 }

@@ -8,11 +8,13 @@ pub mod shared;
 
 pub use blobs::Blobs;
 pub use files::{Entry, Files, Inputs, Item, Tree};
-pub use index::{Action, Index};
+pub use index::{Action, Index, RENEW_AFTER, had_settled, stamp};
 pub use scan::scan;
 
 use crate::base::Result;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+pub const INDEX: &str = "index.db";
 
 /// A project's store.
 pub struct Store {
@@ -21,8 +23,12 @@ pub struct Store {
 }
 
 impl Store {
+    pub fn dir(state_dir: &Path) -> PathBuf {
+        state_dir.join("store")
+    }
+
     pub fn open(state_dir: &Path) -> Result<Store> {
-        let dir = state_dir.join("store");
-        Ok(Store { blobs: Blobs::at(&dir), index: Index::open(&dir.join("index.db"))? })
+        let dir = Store::dir(state_dir);
+        Ok(Store { blobs: Blobs::at(&dir), index: Index::open(&dir.join(INDEX))? })
     }
 }

@@ -42,7 +42,7 @@ fn item(path: &Path, metadata: &Metadata, index: Option<&Index>, cancel: &Cancel
         let (sha256, size) = match index.and_then(|index| index.known_digest(path, metadata)) {
             Some(sha256) => (sha256, metadata.len()),
             None => {
-                let index = index.filter(|_| super::index::has_settled(metadata));
+                let index = index.filter(|_| super::had_settled(metadata, std::time::SystemTime::now()));
                 let hashed = File::open(path)
                     .and_then(|file| fs::copy_hashing(file, std::io::sink(), cancel))
                     .context(reading)?;
