@@ -8,7 +8,7 @@ use crate::image::{Built, Reader};
 use crate::recipe::{At, HostKey, Qemu, Secret, Ssh, Text};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use std::fs::File;
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -19,6 +19,8 @@ use std::time::{Duration, Instant};
 pub const BOOT_TIMEOUT: Duration = Duration::from_secs(300);
 /// How long a guest whose SSH server is up may go on refusing the login.
 const REFUSAL: Duration = Duration::from_secs(30);
+/// The least that an SSH server gets to send its first byte.
+const GREETING: Duration = Duration::from_secs(2);
 const MEMORY: u64 = 512 << 20;
 const CONSOLE_LINES: usize = 20;
 /// Ends QEMU when its stdin closes, which it also does if boardrig is killed.
@@ -100,7 +102,9 @@ impl Machine {
                 };
                 return Err(self.failure(&ending, !status.success()));
             }
-            match self.greets().then(|| self.connect(keys, monitor)) {
+            // A guest that is slow to boot is slow to greet too, and each call that is given up costs it a process.
+            let patience = (start.elapsed() / 8).max(GREETING);
+            match self.greets(patience, &monitor.cancel).then(|| self.connect(keys, monitor)) {
                 Some(Ok(connection)) => return Ok(connection),
                 Some(Err(error))
                     if error.class == Class::Usage
@@ -124,13 +128,16 @@ impl Machine {
     }
 
     /// The forwarded port accepts connections long before the guest does.
-    fn greets(&self) -> bool {
-        let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, self.ssh.port.map_or(0, u16::from)));
-        stream
-            .and_then(|mut stream| {
-                stream.set_read_timeout(Some(Duration::from_secs(2))).and_then(|()| stream.read_exact(&mut [0; 4]))
-            })
-            .is_ok()
+    fn greets(&self, patience: Duration, cancel: &Cancel) -> bool {
+        let (start, port) = (Instant::now(), self.ssh.port.map_or(0, u16::from));
+        let Ok(mut stream) = TcpStream::connect((Ipv4Addr::LOCALHOST, port)) else { return false };
+        while start.elapsed() < patience && cancel.check().is_ok() {
+            match stream.set_read_timeout(Some(Cancel::POLL)).and_then(|()| stream.read(&mut [0])) {
+                Err(cause) if matches!(cause.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
+                read => return matches!(read, Ok(1)),
+            }
+        }
+        false
     }
 
     fn failure(&self, what: &str, is_qemus: bool) -> Error {
