@@ -58,16 +58,20 @@ fn unlock_folders(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Copies a stream, and returns its digest and size. Use `io::sink()` to hash alone.
-pub fn copy_hashing(mut from: impl Read, to: impl Write, cancel: &Cancel) -> io::Result<(super::Digest, u64)> {
+/// Copies a stream until it ends or is cancelled.
+pub fn copy(mut from: impl Read, to: impl Write, cancel: &Cancel) -> io::Result<()> {
     const CHUNK: u64 = 8 << 20;
-    let mut hashing = HashingWriter::new(to);
-    let mut buffered = io::BufWriter::with_capacity(64 << 10, &mut hashing);
+    let mut buffered = io::BufWriter::with_capacity(64 << 10, to);
     while io::copy(&mut from.by_ref().take(CHUNK), &mut buffered)? == CHUNK {
         cancel.check().map_err(io::Error::other)?;
     }
-    buffered.into_inner().map_err(io::IntoInnerError::into_error)?;
-    Ok(hashing.finish())
+    buffered.into_inner().map(drop).map_err(io::IntoInnerError::into_error)
+}
+
+/// Copies a stream, and returns its digest and size. Use `io::sink()` to hash alone.
+pub fn copy_hashing(from: impl Read, to: impl Write, cancel: &Cancel) -> io::Result<(super::Digest, u64)> {
+    let mut hashing = HashingWriter::new(to);
+    copy(from, &mut hashing, cancel).map(|()| hashing.finish())
 }
 
 pub fn open_lock_file(path: &Path) -> Result<File> {

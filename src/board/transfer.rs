@@ -160,7 +160,9 @@ impl Session {
             let command = self.in_cache(&script, items.iter().copied().map(size_of).sum());
             let mut feed =
                 |to: &mut dyn Write| write(&mut Progress { to, done: &mut done, total: files.size(), monitor });
-            if digests(&self.ask_with(&command, Some(&mut feed), monitor)?) != expected(items.into_iter()) {
+            if digests(&self.ask_with(&command, Some(&mut feed), monitor)?) != expected(items.iter().copied()) {
+                // The file may have changed here, which is not the board's fault.
+                items.iter().try_for_each(|item| item.write_to(io::sink(), &monitor.cancel))?;
                 return Err(Error::lab(format!("an input arrived damaged on {}: its SHA-256 differs", self.name()))
                     .help("check the board's storage and memory"));
             }
@@ -173,7 +175,7 @@ impl Session {
         }
         for (path, item) in large {
             let script = format!("receive_file {} {:o}", shell_word(&format!("{name}.part/{path}")), mode(item));
-            deliver(script, vec![item], &|to| item.write_to(to, &monitor.cancel))?;
+            deliver(script, vec![item], &|to| send_unhashed(item, to, monitor))?;
         }
         self.ask_with(&self.in_cache(&format!("publish {name}"), 0), None, monitor).map(drop)
     }
@@ -233,6 +235,13 @@ fn open_up(folder: &Path) -> io::Result<()> {
 
 fn mode(item: &Item) -> u32 {
     if matches!(item.entry, Entry::File { executable: false, .. }) { 0o644 } else { 0o755 }
+}
+
+/// The board hashes what arrives, so hashing it here as well would only take longer.
+fn send_unhashed(item: &Item, to: &mut dyn Write, monitor: &Monitor) -> Result<()> {
+    let sending = || format!("cannot send {}", item.from.display());
+    let from = io::Read::take(std::fs::File::open(&item.from).context(sending)?, size_of(item));
+    fs::copy(from, to, &monitor.cancel).context(sending)
 }
 
 fn archive(items: &[(&String, &Item)], to: &mut dyn Write, monitor: &Monitor) -> Result<()> {
