@@ -2,21 +2,31 @@
 //!
 //! The commands, recipes and stored files are the interface; this library is not. `docs/architecture.md` has the map.
 
-mod base;
 mod board;
 mod build;
 mod cli;
 mod exec;
-mod image;
-mod judge;
-mod lock;
 mod measure;
-mod metrics;
 mod plan;
-mod recipe;
-mod report;
-mod results;
 mod run;
 mod store;
+
+// These are open to the fuzz tests alone.
+#[doc(hidden)]
+pub mod base;
+#[doc(hidden)]
+pub mod image;
+#[doc(hidden)]
+pub mod judge;
+#[doc(hidden)]
+pub mod lock;
+#[doc(hidden)]
+pub mod metrics;
+#[doc(hidden)]
+pub mod recipe;
+#[doc(hidden)]
+pub mod report;
+#[doc(hidden)]
+pub mod results;
 
 pub use cli::main;

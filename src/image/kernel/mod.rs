@@ -8,4 +8,5 @@ mod set;
 
 pub use device_tree::DeviceTree;
 pub use install::{Installed, install, releases};
+pub use module::Module;
 pub use set::ModuleSet;
