@@ -3,7 +3,8 @@
 
 Usage: benches/farm.py [--small] [invocations] [balance] [scale] [telemetry] [costs]
 
-It starts its own sshd on loopback. `--small` only shows that the benchmark works.
+Each board is an sshd on loopback; under root it also has its own process table, as a real board has.
+`--small` only shows that the benchmark works.
 """
 
 import getpass
@@ -16,9 +17,10 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -31,23 +33,46 @@ PARSE = "parse: {metrics: {latency_ms: {regex: 'took ([0-9.]+) ms'}}}\n"
 @dataclass
 class Lab:
     root: Path
-    port: int
+    servers: list[tuple[int, subprocess.Popen[bytes]]] = field(default_factory=list)
+
+    @property
+    def port(self) -> int:
+        return self.port_of(0)
+
+    def port_of(self, board: int) -> int:
+        """Starts the board's server when it is first asked for."""
+        while len(self.servers) <= board:
+            with socket.create_server(("127.0.0.1", 0)) as probe:
+                port = probe.getsockname()[1]
+            apart = ["unshare", "--pid", "--kill-child", "--mount-proc"] if os.geteuid() == 0 else []
+            server = subprocess.Popen([*apart, "/usr/sbin/sshd", "-Df", self.root / "sshd_config", "-p", str(port)])
+            self.servers.append((port, server))
+            while not listens(port):
+                if server.poll() is not None:
+                    sys.exit("sshd did not start")
+                time.sleep(0.01)
+        return self.servers[board][0]
 
     def project(self, name: str, boards: int, benchmark: str, board_type: str = "") -> Path:
-        """A project whose boards all lie behind the one server, each with a work folder of its own."""
         project = self.root / name
         (project / "recipes").mkdir(parents=True)
         (project / "boardrig.yaml").write_text("format: 1\n")
-        ssh = f"{{host: 127.0.0.1, port: {self.port}, user: {getpass.getuser()}, key: {{file: {self.root}/key}}}}"
+        login = f"host: 127.0.0.1, user: {getpass.getuser()}, key: {{file: {self.root}/key}}"
         documents = [f"kind: board-type\nname: sbc\n{board_type}\n", f"kind: benchmark\nname: b\n{benchmark}\n"]
         documents[1] += "boards: [sbc]\n"
         for number in range(boards):
+            ssh = f"{{{login}, port: {self.port_of(number)}}}"
             documents.append(f"kind: board\nname: b{number}\ntype: sbc\nssh: {ssh}\nworkdir: {project}/w/{number}\n")
         (project / "recipes/main.yaml").write_text("---\n".join(documents))
         return project
 
     def run(self, project: Path) -> Timing:
         return timed([BOARDRIG, "run"], project, {"XDG_CACHE_HOME": str(self.root / "cache")})
+
+
+def listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def cells(project: Path) -> list[dict[str, Any]]:
@@ -62,25 +87,20 @@ def lab() -> Iterator[Lab]:
         root = Path(folder)
         for key in ("key", "host"):
             subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", root / key], check=True)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
         # An empty home keeps this account's start-up files out of every login.
         (root / "sshd_config").write_text(
-            f"ListenAddress 127.0.0.1:{port}\nHostKey {root}/host\nAuthorizedKeysFile {root}/key.pub\nPidFile none\n"
+            f"ListenAddress 127.0.0.1\nHostKey {root}/host\nAuthorizedKeysFile {root}/key.pub\nPidFile none\n"
             f"UsePAM no\nStrictModes no\nMaxStartups 1000\nSetEnv HOME={root} PATH=/usr/bin:/bin\n"
         )
         if os.geteuid() == 0:
             Path("/run/sshd").mkdir(exist_ok=True)
-        server = subprocess.Popen(["/usr/sbin/sshd", "-D", "-f", root / "sshd_config"])
-        scan = ["ssh-keyscan", "-t", "ed25519", "-p", str(port), "127.0.0.1"]
+        started = Lab(root)
         try:
-            while subprocess.run(scan, capture_output=True, check=False).returncode != 0:
-                if server.poll() is not None:
-                    sys.exit("sshd did not start")
-            yield Lab(root, port)
+            yield started
         finally:
-            server.terminate()
-            server.wait()
+            for _, server in started.servers:
+                server.kill()
+                server.wait()
 
 
 def ansible(lab: Lab, folder: Path) -> Timing:
