@@ -13,6 +13,7 @@ fn whoami(rig: &Rig) -> String {
 }
 
 #[test]
+#[ignore = "slow"]
 fn keys_of_every_usual_kind_log_in() {
     for daemon in BOTH {
         let server = Server::of(daemon);

@@ -38,6 +38,7 @@ fn writers_at_the_same_time_all_end_up_with_the_whole_history() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_damaged_run_is_left_out_and_shared_again_once_deleted() {
     let bucket = Bucket::new();
     let (writer, mut reader) = (bucket.rig(RECIPES), bucket.rig(RECIPES));

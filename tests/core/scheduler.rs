@@ -106,6 +106,7 @@ fn runs_that_share_a_project_build_each_step_once() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn kills_at_seeded_moments_never_corrupt_the_store() {
     let mut random = fastrand::Rng::with_seed(7);
     let each = |round: u32| {

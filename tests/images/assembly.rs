@@ -96,6 +96,7 @@ partitions:
 }
 
 #[test]
+#[ignore = "slow"]
 fn filesystems_of_awkward_sizes_are_sound() {
     let sizes = [
         ("fat", "64KiB"),

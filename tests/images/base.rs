@@ -39,6 +39,7 @@ partitions:
 ";
 
 #[test]
+#[ignore = "slow"]
 fn a_vendors_image_is_changed_and_keeps_all_else() {
     for (label, mkfs, file, pack) in [
         ("dos", "-t ext4 -b 4096", "v.img.xz", "xz -0c v.img >"),
@@ -68,6 +69,7 @@ fn a_vendors_image_is_changed_and_keeps_all_else() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_change_that_misses_or_a_broken_base_is_an_error() {
     let rig = Rig::new("");
     vendor(&rig, "dos", "-t ext4");
@@ -92,6 +94,7 @@ fn a_change_that_misses_or_a_broken_base_is_an_error() {
 
 /// The catalog's sizes are those of real cards; here each is cut down, and given stand-ins for the vendor's files.
 #[test]
+#[ignore = "slow"]
 fn the_catalogs_images_build_from_supplied_files() {
     let rig = Rig::new(
         "

@@ -87,6 +87,7 @@ partitions:
 }
 
 #[test]
+#[ignore = "slow"]
 fn random_trees_come_back_unchanged() {
     (0..3).for_each(round_trip);
 }

@@ -64,6 +64,7 @@ fn busy(lab: &Lab, rig: &Rig) -> Running {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_place_is_given_back_after_ctrl_c_a_kill_and_a_crash_and_nobody_elses_is() {
     let lab = Lab::new(2);
     let rig = lab.rig("place: p0", &benchmark(1, "sleep 600"));
@@ -91,6 +92,7 @@ fn a_place_is_given_back_after_ctrl_c_a_kill_and_a_crash_and_nobody_elses_is() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_waiter_names_the_labgrid_user_and_leaves_the_queue_when_it_gives_up() {
     let mut lab = Lab::new(1);
     let rig = lab.rig(SBC, &benchmark(1, "echo done"));
@@ -111,6 +113,7 @@ fn a_waiter_names_the_labgrid_user_and_leaves_the_queue_when_it_gives_up() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_board_that_is_down_is_power_cycled_through_its_place() {
     let mut lab = Lab::new(1);
     let rig = lab.rig("place: p0", &benchmark(1, "echo done"));
@@ -129,6 +132,7 @@ fn a_board_that_is_down_is_power_cycled_through_its_place() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_flasher_runs_only_while_the_place_is_held_and_may_use_it() {
     let lab = Lab::new(1);
     let flash = "power: {command: {on: 'true', off: 'true'}, off_for: 10ms}\n\

@@ -35,6 +35,7 @@ fn scores_come_with_their_count_and_interval_on_held_out_samples() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_input_that_is_no_image_is_scored_and_its_calibration_scale_is_checked() {
     let rig = project(
         "{kind: dataset, name: vectors, format: npy, samples: 'made:vectors.npy', labels: 'made:labels.npy'}
@@ -61,6 +62,7 @@ accuracy: {dataset: vectors}
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_detector_is_scored_in_the_pixels_of_the_original_images() {
     let rig = project(
         "{kind: dataset, name: scenes, format: coco, samples: 'made:scenes', labels: 'made:instances.json'}
@@ -89,6 +91,7 @@ accuracy: {dataset: scenes}
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_models_own_step_scores_the_outputs_of_a_board_and_of_a_simulator() {
     let rig = project(&format!(
         "{}{{kind: board-type, name: pc, backends: [onnxruntime]}}

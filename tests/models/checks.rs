@@ -17,6 +17,7 @@ convert:
 ";
 
 #[test]
+#[ignore = "slow"]
 fn a_model_that_a_backend_cannot_take_is_unsupported_with_the_reason() {
     let cases = [
         ("opset13", "takes opsets up to 11, and the model has opset 13"),

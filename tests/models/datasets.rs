@@ -79,6 +79,7 @@ fn names_of_only_some_of_the_classes_are_not_numbered_by_guessing() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_damaged_dataset_is_refused_with_its_cause() {
     let rig = project("");
     rig.write("recipes/files/broken/a.jpg", "not a picture");

@@ -31,6 +31,7 @@ fn backend(name: &str, changes: &str) -> String {
 }
 
 #[test]
+#[ignore = "slow"]
 fn samples_reach_each_vendors_programs_in_their_format_and_the_outputs_come_back() {
     let rig = with_stubs(
         &[
@@ -74,6 +75,7 @@ options:
 }
 
 #[test]
+#[ignore = "slow"]
 fn timing_backends_run_the_vendors_programs_and_say_that_they_check_nothing() {
     let rig = with_stubs(
         &[

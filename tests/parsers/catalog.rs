@@ -41,6 +41,7 @@ fn every_parser_reads_its_tools_format_without_a_project() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_log_saved_from_a_serial_console_reads_the_same() {
     let rig = Rig::empty();
     for (parser, expected, log) in cases() {

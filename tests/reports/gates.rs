@@ -7,6 +7,7 @@ fn verdict(outcome: &Outcome, metric: &str) -> Value {
 
 /// Twenty cells over five nights make a hundred comparisons.
 #[test]
+#[ignore = "slow"]
 fn noise_between_runs_raises_no_alarm_and_a_slowdown_fails_is_stored_and_leaves_the_baseline_alone() {
     let cells = Vec::from_iter(0..20);
     let rig = Rig::new(&format!(

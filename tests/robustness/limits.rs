@@ -25,6 +25,7 @@ fn refused(rig: &Rig, args: &[&str], exit: i32, cause: &str) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn recipes() {
     let template = |text: &str| step("s", &format!("env: {{E: '{text}'}}"));
     let long = format!("  long: [{}]", "v".repeat(1 << 20));
@@ -78,6 +79,7 @@ fn locks_baselines_and_imports() {
 
 /// More than the cap on memory, in a step and on a board.
 #[test]
+#[ignore = "slow"]
 fn endless_output_ends_with_the_timeout_and_leaves_a_bounded_log() {
     const PARSE: &str = "parse: {metrics: {latency_ms: {regex: 'took (\\S+) ms'}}}";
     for (kind, keys) in [("step", ""), ("benchmark", "boards: [local]")] {

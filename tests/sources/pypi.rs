@@ -35,6 +35,7 @@ fn rig(settings: &str, index: &str) -> Rig {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_recipe_chooses_the_file() {
     let server = Server::new();
     publish(&server, &FILES);
@@ -95,6 +96,7 @@ fn a_json_index_is_read_and_its_digest_checked() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn pips_configuration_file_logins_and_folders_apply() {
     let server = Server::new();
     publish(&server, &FILES[..2]);

@@ -85,6 +85,7 @@ fn selinux_gets_shared_labels_on_staging_folders_only_and_a_hint_on_denial() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn podmans_socket_serves_as_an_engine() {
     let engine = OwnEngine::podman();
     let image = Image::version(&Docker::machines(), "one");

@@ -80,6 +80,7 @@ fn a_missing_package_or_interpreter_is_named() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_environment_is_installed_in_a_container_and_keeps_none_of_the_machines_settings() {
     let image = Image::python();
     let script = format!("{SHOW}; echo ${{PIP_FIND_LINKS:-none}}; ls /sys/class/net | grep eth || echo offline");

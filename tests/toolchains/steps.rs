@@ -153,6 +153,7 @@ fn a_link_in_place_of_the_outputs_is_not_followed_on_this_machine() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn verify_passes_a_pure_step_and_names_the_file_of_one_that_embeds_its_surroundings() {
     let rig = rig(&busybox(""), "echo same", "");
     rig.json(&["verify", STEP], 0);

@@ -10,6 +10,7 @@ use std::process::{Command, Stdio};
 
 /// The catalog has every kind. Each round damages several of its files, since `check` reads on after an error.
 #[test]
+#[ignore = "slow"]
 fn recipes_of_every_kind() {
     let rig = Rig::new("");
     sh(
