@@ -48,22 +48,23 @@ def summarise(timings: list[Timing]) -> Timing:
     return Timing(statistics.median(t.seconds for t in timings), max(t.peak_mb for t in timings))
 
 
-def measure(root: Path, steps: int, rounds: int) -> dict[str, Timing]:
-    """The tools take turns, so that a change in the machine's load touches both."""
+def measure(root: Path, rounds: int) -> dict[int, dict[str, Timing]]:
+    """The tools and the sizes take turns, so that a change in the machine's speed touches all."""
     commands = {"boardrig": [BOARDRIG, "run", "--jobs", JOBS], "ninja": ["ninja", "-j", JOBS]}
-    timings: dict[str, list[Timing]] = {}
-    for round_ in range(rounds):
+    timings: dict[int, dict[str, list[Timing]]] = {1000: {}, 10_000: {}}
+    for round_, steps in enumerate([1000, 10_000, 1000] * rounds):
         project = root / f"{steps}-{round_}"
         write_graph(project, steps)
         for phase in ["cold"] + ["no-op"] * 7:
             for tool, command in commands.items():
-                timings.setdefault(f"{tool} {phase}", []).append(timed(command, project))
+                timings[steps].setdefault(f"{tool} {phase}", []).append(timed(command, project))
         last = f"s0-{steps // CHAINS - 1}"
         if (project / "out" / last / "o").read_bytes() != (project / "ninja" / last).read_bytes():
             sys.exit("the two tools built different files")
-    result = {name: summarise(found) for name, found in timings.items()}
-    for name, timing in result.items():
-        print(f"     {steps} steps, {name}: {timing.seconds * 1e3:.0f} ms, {timing.peak_mb:.0f} MB", flush=True)
+    result = {steps: {name: summarise(found) for name, found in runs.items()} for steps, runs in timings.items()}
+    for steps, runs in result.items():
+        for name, timing in runs.items():
+            print(f"     {steps} steps, {name}: {timing.seconds * 1e3:.0f} ms, {timing.peak_mb:.0f} MB", flush=True)
     return result
 
 
@@ -80,13 +81,13 @@ def snakemake(root: Path, ours: dict[str, Timing]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     if not shutil.which("ninja"):
         sys.exit("install ninja first")
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
-        small, large = measure(root, 1000, arguments.rounds), measure(root, 10_000, (arguments.rounds + 1) // 2)
+        small, large = measure(root, arguments.rounds).values()
         held = []
         for phase, limit in [("no-op", 5), ("cold", 1.5)]:
             ours = small[f"boardrig {phase}"].seconds
