@@ -1,7 +1,7 @@
 //! Getting in: keys, the agent, passwords, sudo, ssh_config, jump hosts and host keys.
 
-use crate::servers::{BOTH, Options, PASSWORD, Port, Server, sh};
-use crate::support::{Rig, Running, wait_for_file};
+use crate::servers::{BOTH, Options, PASSWORD, Port, Server};
+use crate::support::{Rig, Running, sh, wait_for_file};
 use crate::{board_with, on_board};
 use std::fs;
 use std::process::Command;

@@ -1,8 +1,8 @@
 //! `boards probe`, `list` and the interactive shell.
 
 use crate::on_board;
-use crate::servers::{BOTH, BusyBox, Options, Port, Server, sh};
-use crate::support::{BINARY, Rig, Running, wait_until};
+use crate::servers::{BOTH, BusyBox, Options, Port, Server};
+use crate::support::{BINARY, Rig, Running, sh, wait_until};
 use std::io::Write;
 use std::process::{Command, Stdio};
 

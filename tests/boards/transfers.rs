@@ -1,8 +1,8 @@
 //! Inputs on their way to a board, the cache there, and outputs on their way back.
 
 use crate::noise;
-use crate::servers::{BOTH, BusyBox, Cable, Options, Server, sh};
-use crate::support::{Outcome, Rig, wait_until};
+use crate::servers::{BOTH, BusyBox, Cable, Options, Server};
+use crate::support::{Outcome, Rig, sh, wait_until};
 use std::fs;
 
 /// A step that returns its input, and then runs `then`.

@@ -1,12 +1,11 @@
 //! SeaweedFS on loopback: one server for the test program, and a bucket for each test.
 
-use crate::support::{Rig, wait_until};
+use crate::support::{Rig, conda_forge, wait_until};
 use reqwest::{Method, blocking::Client};
 use rusty_s3::actions::ListObjectsV2;
 use rusty_s3::{Credentials, S3Action, UrlStyle};
 use serde_json::json;
 use std::net::TcpListener;
-use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -15,21 +14,6 @@ pub const SECRET: &str = "s3cret-of-the-bucket";
 /// A variable that moves the server from loopback to an address that pods can reach.
 pub const ADDRESS: &str = "BOARDRIG_TEST_S3_ADDRESS";
 const VALID: Duration = Duration::from_secs(600);
-
-/// The folder of programs of a conda-forge environment, which is made once and kept in the build folder.
-pub fn conda_forge(packages: &[&str]) -> PathBuf {
-    let prefix = Path::new(env!("CARGO_TARGET_TMPDIR")).join(packages.join("+"));
-    let turn = std::fs::File::create(prefix.with_added_extension("lock")).unwrap();
-    turn.lock().unwrap();
-    if !prefix.join("whole").exists() {
-        let mut create = Command::new("micromamba");
-        create.args(["create", "--yes", "--override-channels", "--channel=conda-forge", "--prefix"]).arg(&prefix);
-        let done = create.args(packages).output().expect("micromamba is installed");
-        assert!(done.status.success(), "{done:?}");
-        std::fs::write(prefix.join("whole"), "").unwrap();
-    }
-    prefix.join("bin")
-}
 
 /// It ends, and clears its folder, when this program's end closes its stdin.
 static SERVER: LazyLock<(String, Child)> = LazyLock::new(|| {

@@ -21,8 +21,8 @@ fn steps_run_on_a_real_cluster() {
         assert!(Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cluster/up.sh")).status().unwrap().success());
         return cases::all();
     }
-    seaweed::conda_forge(&["seaweedfs"]);
-    let programs = seaweed::conda_forge(&["kubernetes-server", "kubernetes-client", "etcd"]);
+    support::conda_forge(&["seaweedfs"]);
+    let programs = support::conda_forge(&["kubernetes-server", "kubernetes-client", "etcd"]);
     let dir = tempfile::Builder::new().prefix("boardrig-cluster-").tempdir().unwrap();
     let mut command = Command::new("unshare");
     command.args([

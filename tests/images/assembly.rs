@@ -22,9 +22,7 @@ partitions:
       - {from: ./files/zImage, to: /secret, owner: '7:8', mode: '0600'}
 ",
     );
-    sh(
-        &rig,
-        r#"mkdir -p recipes/files/overlay/etc recipes/files/overlay/lib && cd recipes/files
+    rig.sh(r#"mkdir -p recipes/files/overlay/etc recipes/files/overlay/lib && cd recipes/files
         echo loader > u-boot.imx; echo kernel > zImage
         echo later > overlay/etc/motd; echo module > overlay/lib/npu.ko; chmod 700 overlay/lib/npu.ko
         ln -s /etc/passwd overlay/absolute
@@ -51,8 +49,8 @@ END"#,
     let [boot, root] = [0, 1].map(|index| &table["partitions"][index]);
     assert_eq!((&boot["start"], &boot["size"], &boot["type"]), (&16384.into(), &131072.into(), &"c".into()));
     assert_eq!((&root["start"], &root["type"]), (&147456.into(), &"83".into()));
-    assert_eq!(sh(&rig, "dd if=card bs=1 skip=1024 count=6 status=none"), "loader");
-    assert_eq!(sh(&rig, "mtype -i p1 ::zImage"), "kernel");
+    assert_eq!(rig.sh("dd if=card bs=1 skip=1024 count=6 status=none"), "loader");
+    assert_eq!(rig.sh("mtype -i p1 ::zImage"), "kernel");
     assert_eq!(debugfs(&rig, "p2", "cat /etc/motd"), "later");
     assert_eq!(debugfs(&rig, "p2", "cat /usr/lib/npu.ko"), "module");
     let stats = ["/tmp", "/bin/ping6", "/secret", "/etc/motd", "/usr/lib/npu.ko"].map(|path| stat(&rig, "p2", path));
@@ -91,8 +89,8 @@ partitions:
     assert_eq!(partitions[0]["type"], "C12A7328-F81F-11D2-BA4B-00A0C93EC93B");
     assert_eq!(partitions[1]["uuid"], "00000000-0000-4000-8000-000000000002");
     assert_eq!((&partitions[2]["name"], &partitions[2]["attrs"]), (&"root".into(), &"LegacyBIOSBootable".into()));
-    assert_eq!(sh(&rig, "blkid -p -s UUID -s VERSION -o value p1; head -c 3 p2"), "1234-ABCD\nFAT32\nspl");
-    assert_eq!(sh(&rig, "blkid -p -s LABEL -o value p3"), "system");
+    assert_eq!(rig.sh("blkid -p -s UUID -s VERSION -o value p1; head -c 3 p2"), "1234-ABCD\nFAT32\nspl");
+    assert_eq!(rig.sh("blkid -p -s LABEL -o value p3"), "system");
 }
 
 #[test]
@@ -114,7 +112,7 @@ fn filesystems_of_awkward_sizes_are_sound() {
     let rig = Rig::new(&format!("kind: image\nname: card\ntable: gpt\npartitions:\n{}", lines.collect::<String>()));
     build(&rig, "card");
     assert_eq!(
-        sh(&rig, "for n in 1 2 3 4; do mtype -i p$n ::a/b; done; for n in 5 6 7 8; do debugfs -R 'cat /a/b' p$n; done"),
+        rig.sh("for n in 1 2 3 4; do mtype -i p$n ::a/b; done; for n in 5 6 7 8; do debugfs -R 'cat /a/b' p$n; done"),
         "x".repeat(8)
     );
 }
@@ -163,14 +161,11 @@ fn time_path_umask_zone_and_file_order_do_not_change_a_byte() {
     let made = |umask: &str, zone: &str, date: &str, names: &str| {
         let mut rig = Rig::new(&format!("{TWO_PARTITIONS}compress: zstd\n"));
         rig.set_env("TZ", zone);
-        sh(
-            &rig,
-            &format!(
-                "umask {umask}; for name in {names}; do for top in boot root; do
+        rig.sh(&format!(
+            "umask {umask}; for name in {names}; do for top in boot root; do
             mkdir -p recipes/files/$top/$name; echo $name > recipes/files/$top/$name/file; done; done
             find recipes/files -exec touch -d {date} {{}} +"
-            ),
-        );
+        ));
         let mut command = Command::new("sh");
         command.args(["-c", &format!("umask {umask}; exec {} run card", support::BINARY)]).current_dir(rig.root());
         command.envs(rig.command(&[]).get_envs().filter_map(|(name, value)| Some((name, value?))));
@@ -187,14 +182,12 @@ fn time_path_umask_zone_and_file_order_do_not_change_a_byte() {
 fn compare_names_the_partition_the_offset_and_the_files() {
     let rig = two_partitions("");
     build(&rig, "card");
-    sh(
-        &rig,
-        "cp out/card/card.img old.img; cp old.img flipped.img; printf x | dd of=flipped.img bs=1 seek=5000 conv=notrunc status=none",
+    rig.sh("cp out/card/card.img old.img; cp old.img flipped.img; printf x | dd of=flipped.img bs=1 seek=5000 conv=notrunc status=none",
     );
     rig.run(&["compare", "old.img", "out/card/card.img"]).exits(0).says("the same bytes");
     rig.run(&["compare", "old.img", "flipped.img"]).says("a loader differs, first at offset 5000");
     rig.write("recipes/files/root/etc/motd", "bye\n");
-    sh(&rig, "rm recipes/files/boot/zImage");
+    rig.sh("rm recipes/files/boot/zImage");
     build(&rig, "card");
     let outcome =
         rig.run(&["compare", "old.img", "out/card/card.img"]).says("partition `root` differs, first at offset");
@@ -209,7 +202,7 @@ fn each_compressed_form_holds_the_image() {
     for (how, end) in [("zstd", "zst"), ("xz", "xz"), ("gzip", "gz")] {
         let rig = two_partitions(&format!("compress: {how}\n"));
         rig.json(&["run", "card"], 0);
-        sh(&rig, &format!("cd out/card; {how} -dc card.img.{end} | cmp - card.img"));
+        rig.sh(&format!("cd out/card; {how} -dc card.img.{end} | cmp - card.img"));
     }
 }
 
@@ -220,17 +213,17 @@ fn a_build_needs_no_root_and_a_killed_one_leaves_nothing_in_the_way() {
     rig.write("recipes/files/root/b", "b");
     let running = unprivileged(&rig, "run card");
     wait_until("the image is being written", || {
-        !sh(&rig, "find .boardrig/tmp -name card.img 2>/dev/null || :").is_empty()
+        !rig.sh("find .boardrig/tmp -name card.img 2>/dev/null || :").is_empty()
     });
     running.signal("KILL");
     running.wait();
     let root = rig.root().display().to_string();
     assert_eq!(
-        sh(&rig, &format!("cat /proc/mounts /sys/block/loop*/loop/backing_file 2>/dev/null | grep -F {root} || :")),
+        rig.sh(&format!("cat /proc/mounts /sys/block/loop*/loop/backing_file 2>/dev/null | grep -F {root} || :")),
         ""
     );
     rig.recipes(TWO_PARTITIONS);
     unprivileged(&rig, "run card").wait().exits(0);
-    assert_eq!(sh(&rig, "find .boardrig/tmp -name card.img"), "");
+    assert_eq!(rig.sh("find .boardrig/tmp -name card.img"), "");
     check_card(&rig, "out/card/card.img");
 }

@@ -4,9 +4,7 @@ use crate::support::Rig;
 use crate::*;
 
 fn vendor(rig: &Rig, label: &str, mkfs: &str) {
-    sh(
-        rig,
-        &format!(
+    rig.sh(&format!(
             r#"mkdir -p recipes/files tree/etc/ssh tree/usr/share/doc/a tree/usr/share/doc/b tree/many tree/bin
             echo raspberrypi > tree/etc/hostname; seq 300000 > tree/bin/tool; chmod 4755 tree/bin/tool; ln tree/bin/tool tree/bin/twin
             echo PRIVATE-HOST-KEY > tree/etc/ssh/ssh_host_rsa_key; (cd tree/many && seq 400 | xargs touch)
@@ -48,23 +46,23 @@ fn a_vendors_image_is_changed_and_keeps_all_else() {
     ] {
         let rig = Rig::new(&CHANGES.replace("FILE", file));
         vendor(&rig, label, mkfs);
-        sh(&rig, &format!("{pack} recipes/files/{file}"));
+        rig.sh(&format!("{pack} recipes/files/{file}"));
         let identifiers = "blkid -p -s UUID -s LABEL -o value p1 p2";
-        let (before, old_identifiers) = (check_card(&rig, "v.img"), sh(&rig, identifiers));
+        let (before, old_identifiers) = (check_card(&rig, "v.img"), rig.sh(identifiers));
         let after = build(&rig, "card");
         assert_eq!((&after["id"], &after["partitions"][1]["uuid"]), (&before["id"], &before["partitions"][1]["uuid"]));
         assert_eq!(after["partitions"][1]["size"], 59392 + 40960);
-        assert_eq!(sh(&rig, identifiers), old_identifiers);
-        assert_eq!(sh(&rig, "dd if=card bs=1 skip=1M count=6 status=none"), "LOADER");
-        assert_eq!(sh(&rig, "mtype -i p1 ::config.txt"), "dtparam=audio=on\r\ndtparam=spi=on\r\ndtparam=pciex1_gen=3");
-        assert_eq!(sh(&rig, "mtype -i p1 '::Long name.elf'"), "firmware");
+        assert_eq!(rig.sh(identifiers), old_identifiers);
+        assert_eq!(rig.sh("dd if=card bs=1 skip=1M count=6 status=none"), "LOADER");
+        assert_eq!(rig.sh("mtype -i p1 ::config.txt"), "dtparam=audio=on\r\ndtparam=spi=on\r\ndtparam=pciex1_gen=3");
+        assert_eq!(rig.sh("mtype -i p1 '::Long name.elf'"), "firmware");
         assert!(debugfs(&rig, "p2", "stats").contains("12544"), "the filesystem fills its partition");
         assert_eq!(debugfs(&rig, "p2", "cat /etc/hostname"), "lab-7");
         assert!(stat(&rig, "p2", "/bin/twin").starts_with("04755 1234:"));
         assert!(debugfs(&rig, "p2", "stat /bin/twin").contains("kept"));
         assert_eq!(stat(&rig, "p2", "/usr/share/doc/a"), "none none:none");
-        sh(&rig, "mkdir x; debugfs -R 'rdump /bin /many x' p2; diff -r tree/bin x/bin; diff -r tree/many x/many");
-        assert_eq!(sh(&rig, "grep -c PRIVATE-HOST-KEY out/card/card.img || :"), "0", "a removed file leaves no trace");
+        rig.sh("mkdir x; debugfs -R 'rdump /bin /many x' p2; diff -r tree/bin x/bin; diff -r tree/many x/many");
+        assert_eq!(rig.sh("grep -c PRIVATE-HOST-KEY out/card/card.img || :"), "0", "a removed file leaves no trace");
     }
 }
 
@@ -73,9 +71,7 @@ fn a_vendors_image_is_changed_and_keeps_all_else() {
 fn a_change_that_misses_or_a_broken_base_is_an_error() {
     let rig = Rig::new("");
     vendor(&rig, "dos", "-t ext4");
-    sh(
-        &rig,
-        "mv v.img recipes/files; cd recipes/files; head -c 50M v.img > cut.img; xz -0c v.img | head -c 9000 > cut.img.xz; seq 999 > text.img",
+    rig.sh("mv v.img recipes/files; cd recipes/files; head -c 50M v.img > cut.img; xz -0c v.img | head -c 9000 > cut.img.xz; seq 999 > text.img",
     );
     for (old, new, sign) in [
         ("name: rootfs", "name: root", "2 `rootfs`"),
@@ -105,17 +101,14 @@ fn the_catalogs_images_build_from_supplied_files() {
     );
     rig.run(&["run", "image/k230"]).exits(1).says("k230_linux_sdk");
     vendor(&rig, "gpt", "-t ext4");
-    sh(
-        &rig,
-        "mkdir supplied; gzip -1c v.img > supplied/sysimage-sdcard.img.gz
+    rig.sh("mkdir supplied; gzip -1c v.img > supplied/sysimage-sdcard.img.gz
         echo fsbl | tee BOOT.BIN image.ub boot.scr; tar -czf rootfs.tar.gz -C tree .
-        tar -cf supplied/pynq-z1-petalinux.tar BOOT.BIN image.ub boot.scr rootfs.tar.gz",
-    );
+        tar -cf supplied/pynq-z1-petalinux.tar BOOT.BIN image.ub boot.scr rootfs.tar.gz");
     for name in ["k230", "pynq-z1"] {
         build(&rig, name);
         assert_eq!(debugfs(&rig, "p2", "cat /etc/hostname"), name);
     }
-    assert_eq!(sh(&rig, "mtype -i p1 ::BOOT.BIN"), "fsbl");
+    assert_eq!(rig.sh("mtype -i p1 ::BOOT.BIN"), "fsbl");
 }
 
 #[test]
@@ -123,16 +116,13 @@ fn the_catalogs_images_build_from_supplied_files() {
 fn the_catalogs_changes_to_vendors_images_apply_at_full_size() {
     let rig = Rig::new("");
     vendor(&rig, "dos", "-t ext4");
-    sh(
-        &rig,
-        "mkdir supplied; cd supplied; xz -0c ../v.img | tee rdk-x5-ubuntu.img.xz > raspios-arm64-lite.img.xz
-        gzip -1c ../v.img > sysimage-sdcard.img.gz; echo axcl > axcl_host_aarch64.deb",
-    );
+    rig.sh("mkdir supplied; cd supplied; xz -0c ../v.img | tee rdk-x5-ubuntu.img.xz > raspios-arm64-lite.img.xz
+        gzip -1c ../v.img > sysimage-sdcard.img.gz; echo axcl > axcl_host_aarch64.deb");
     for name in ["k230", "rdk-x5", "m4c-hat"] {
         rig.json(&["run", &format!("image/{name}")], 0);
         check_card(&rig, &format!("out/{name}/{name}.img"));
         assert_eq!(debugfs(&rig, "p2", "cat /etc/hostname"), name);
     }
-    assert!(sh(&rig, "mtype -i p1 ::config.txt").ends_with("[all]\r\ndtparam=pciex1_gen=3"));
+    assert!(rig.sh("mtype -i p1 ::config.txt").ends_with("[all]\r\ndtparam=pciex1_gen=3"));
     assert_eq!(debugfs(&rig, "p2", "cat /opt/axcl_host_aarch64.deb"), "axcl");
 }

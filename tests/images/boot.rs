@@ -5,12 +5,12 @@ use crate::support::Rig;
 use crate::*;
 
 fn emulators(rig: &Rig) -> String {
-    sh(rig, &format!("ls -l /proc/[0-9]*/cwd 2>/dev/null | grep -F {}/.boardrig || :", rig.root().display()))
+    rig.sh(&format!("ls -l /proc/[0-9]*/cwd 2>/dev/null | grep -F {}/.boardrig || :", rig.root().display()))
 }
 
 /// Has bmaptool copy an image to `copied`, and checks that.
 fn check_copy(rig: &Rig, name: &str) {
-    sh(rig, &format!("bmaptool -q copy out/{name}/{name}.img copied"));
+    rig.sh(&format!("bmaptool -q copy out/{name}/{name}.img copied"));
     check_card(rig, "copied");
 }
 
@@ -32,9 +32,7 @@ fn golden(name: &str, job: &str) -> Rig {
 fn golden_imx6ul_builds_boots_and_rebuilds_to_the_same_bytes_without_root() {
     let rig = golden("golden-imx6ul", "benchmark/npu-demo-job[board=qemu-imx6ul]");
     // The index is the one that depmod itself would write.
-    sh(
-        &rig,
-        r#"mkdir x; debugfs -R 'rdump /lib x' p2; release=$(ls x/lib/modules)
+    rig.sh(r#"mkdir x; debugfs -R 'rdump /lib x' p2; release=$(ls x/lib/modules)
         ask() { for name in npu_demo ext4 fs-vfat sdhci-esdhc-imx of:NethernetTCfsl,imx6ul-fec unix; do
             modprobe -C /dev/null -d x -S $release --show-depends $name | sort; done; sort x/lib/modules/*/modules.alias | grep -v '^#'; }
         ask > ours; depmod -b x $release; ask | diff - ours; grep -q updates/npu_demo.ko ours"#,
@@ -100,10 +98,7 @@ fn a_failed_boot_shows_the_consoles_last_lines() {
 {kind: benchmark, name: job, boards: [vm], run: 'true'}",
     );
     rig.write("kernel.s", DYING_KERNEL);
-    sh(
-        &rig,
-        "arm-linux-gnueabihf-as kernel.s && arm-linux-gnueabihf-objcopy -O binary a.out recipes/files/boot/zImage",
-    );
+    rig.sh("arm-linux-gnueabihf-as kernel.s && arm-linux-gnueabihf-objcopy -O binary a.out recipes/files/boot/zImage");
     let outcome = rig.run(&["run", "job"]).exits(4).says("the guest stopped").says("mmc0: no card").says("no root");
     assert!(!outcome.stderr.contains("Backtrace"), "{}", outcome.stderr);
 }
@@ -198,7 +193,7 @@ module_misc_device(device);
 MODULE_LICENSE("GPL");
 "#,
     );
-    sh(&rig, "ssh-keygen -qt ed25519 -N '' -f recipes/files/key");
+    rig.sh("ssh-keygen -qt ed25519 -N '' -f recipes/files/key");
     rig.run(&["run", "job"]).exits(0);
     assert!(rig.read(".boardrig/logs/console/vm.log").contains("Retrieving file: /zImage"));
     rig.json(&["run", "image/virt"], 0);
@@ -212,5 +207,5 @@ fn the_catalogs_imx6ul_has_the_supplied_loader_where_the_boot_rom_looks() {
     rig.write("supplied/u-boot-dtb.imx", "loader");
     rig.json(&["run", "image/imx6ul"], 0);
     check_copy(&rig, "imx6ul");
-    assert_eq!(sh(&rig, "dd if=copied bs=1 skip=1024 count=6 status=none"), "loader");
+    assert_eq!(rig.sh("dd if=copied bs=1 skip=1024 count=6 status=none"), "loader");
 }

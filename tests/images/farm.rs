@@ -46,7 +46,7 @@ impl Lab {
     }
 
     fn events(&self) -> String {
-        sh(&self.rig, "cat ../events 2>/dev/null | xargs; rm -f ../events")
+        self.rig.sh("cat ../events 2>/dev/null | xargs; rm -f ../events")
     }
 }
 

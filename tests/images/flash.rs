@@ -16,10 +16,10 @@ fn a_used_card_gets_the_zeros_that_matter_and_read_back_catches_a_flipped_byte()
     let flashed = rig.json(&["flash", "card", "--to", "sd", "--yes"], 0).says("reading back 100%").json();
     assert!(flashed["written"].as_u64().unwrap() < SIZE / 2, "{flashed}");
     check_card(&rig, "sd");
-    sh(&rig, "debugfs -R 'cat /opt/model.bin' p2 | cmp - recipes/files/root/opt/model.bin");
-    assert_eq!(sh(&rig, "debugfs -R 'cat <8>' p2 | tail -c +4097 | tr -d '\\0' | wc -c"), "0", "junk in the journal");
+    rig.sh("debugfs -R 'cat /opt/model.bin' p2 | cmp - recipes/files/root/opt/model.bin");
+    assert_eq!(rig.sh("debugfs -R 'cat <8>' p2 | tail -c +4097 | tr -d '\\0' | wc -c"), "0", "junk in the journal");
     rig.json(&["flash", "card", "--to", "sd", "--check"], 0);
-    sh(&rig, "printf x | dd of=sd bs=1 seek=1049999 conv=notrunc status=none");
+    rig.sh("printf x | dd of=sd bs=1 seek=1049999 conv=notrunc status=none");
     rig.run(&["flash", "card", "--to", "sd", "--check"]).exits(1).says("first at offset 1049999");
 }
 
@@ -27,10 +27,10 @@ fn a_used_card_gets_the_zeros_that_matter_and_read_back_catches_a_flipped_byte()
 fn a_map_made_from_holes_is_not_used_unasked() {
     let rig = two_partitions("");
     rig.json(&["run", "card"], 0);
-    sh(&rig, "cp --sparse=always out/card/card.img holes.img; bmaptool -q create -o holes.img.bmap holes.img");
+    rig.sh("cp --sparse=always out/card/card.img holes.img; bmaptool -q create -o holes.img.bmap holes.img");
     used_card(&rig, "sd", SIZE);
     rig.run(&["flash", "holes.img", "--to", "sd", "--yes"]).exits(0).says("the whole image is written");
-    sh(&rig, "cmp sd holes.img");
+    rig.sh("cmp sd holes.img");
     let asked = rig.json(&["flash", "holes.img", "--to", "sd", "--yes", "--bmap", "holes.img.bmap"], 0).json();
     assert!(asked["written"].as_u64().unwrap() < SIZE);
 }
@@ -39,7 +39,7 @@ fn a_map_made_from_holes_is_not_used_unasked() {
 fn a_card_one_sector_short_is_refused_before_any_write_with_both_sizes() {
     let rig = two_partitions("compress: zstd\n");
     rig.json(&["run", "card"], 0);
-    sh(&rig, "cp out/card/card.img v.img; xz -0k v.img; gzip -1k v.img; bzip2 -k v.img; zip -q v.zip v.img");
+    rig.sh("cp out/card/card.img v.img; xz -0k v.img; gzip -1k v.img; bzip2 -k v.img; zip -q v.zip v.img");
     for image in ["card", "out/card/card.img.zst", "v.img", "v.img.xz", "v.img.gz", "v.img.bz2", "v.zip"] {
         used_card(&rig, "sd", SIZE - 512);
         rig.run(&["flash", image, "--to", "sd", "--yes"])
@@ -66,7 +66,7 @@ fn no_target_is_picked_or_created_and_none_is_written_unconfirmed() {
     rig.run(&["flash", "card", "--to", "sd"]).exits(2).says("--yes");
     let answering = |answer: &str| {
         let flash = format!("{} flash out/card/card.img --to sd", support::BINARY);
-        sh(&rig, &format!("echo {answer} | script -qec '{flash}' /dev/null || :"))
+        rig.sh(&format!("echo {answer} | script -qec '{flash}' /dev/null || :"))
     };
     assert!(answering("no").contains("nothing was written"));
     assert!(is_untouched(&rig, "sd"));
@@ -79,18 +79,18 @@ fn a_damaged_image_leaves_no_card_that_looks_bootable() {
     let rig = two_partitions("compress: gzip\n");
     rig.json(&["run", "card"], 0);
     used_card(&rig, "sd", SIZE);
-    sh(&rig, "head -c 9000 out/card/card.img.gz > cut.img.gz");
+    rig.sh("head -c 9000 out/card/card.img.gz > cut.img.gz");
     rig.run(&["flash", "cut.img.gz", "--to", "sd", "--yes"]).exits(1).says("cannot read");
     assert!(is_untouched(&rig, "sd"));
-    sh(&rig, "printf x | dd of=out/card/card.img bs=1 seek=9438300 conv=notrunc status=none");
+    rig.sh("printf x | dd of=out/card/card.img bs=1 seek=9438300 conv=notrunc status=none");
     rig.run(&["flash", "out/card/card.img", "--to", "sd", "--yes"]).exits(1).says("do not match their hash");
-    assert_eq!(sh(&rig, "head -c 512 sd | tr -d '\\0' | wc -c"), "0");
+    assert_eq!(rig.sh("head -c 512 sd | tr -d '\\0' | wc -c"), "0");
 }
 
 #[test]
 fn a_larger_cards_old_gpt_does_not_survive() {
     let rig = two_partitions("");
-    sh(&rig, "truncate -s 64M sd; printf 'label: gpt\\n,\\n' | sfdisk -q sd");
+    rig.sh("truncate -s 64M sd; printf 'label: gpt\\n,\\n' | sfdisk -q sd");
     rig.json(&["flash", "card", "--to", "sd", "--yes"], 0);
-    assert_eq!(sh(&rig, "grep -c 'EFI PART' sd || :"), "0");
+    assert_eq!(rig.sh("grep -c 'EFI PART' sd || :"), "0");
 }

@@ -19,17 +19,6 @@ use serde_json::Value;
 use std::process::{Command, Stdio};
 use support::{Rig, Running};
 
-/// Runs a script in the project, and returns its stdout.
-#[track_caller]
-fn sh(rig: &Rig, script: &str) -> String {
-    let mut command = Command::new("sh");
-    command.args(["-euc", &format!("PATH=$PATH:/usr/sbin:/sbin; {script}")]).current_dir(rig.root());
-    let output = command.env("LC_ALL", "C.UTF-8").env("MTOOLS_SKIP_CHECK", "1").stdin(Stdio::null()).output().unwrap();
-    let [stdout, stderr] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
-    assert!(output.status.success(), "{script}\n{stdout}{stderr}");
-    stdout.trim().to_owned()
-}
-
 /// A card of this size that is full of old data.
 fn used_card(rig: &Rig, name: &str, size: u64) {
     rig.write(name, vec![0xFF; size as usize]);
@@ -43,31 +32,26 @@ fn build(rig: &Rig, name: &str) -> Value {
     let image = format!("out/{name}/{name}.img");
     used_card(rig, "card", rig.path(&image).metadata().unwrap().len());
     // bmaptool empties a target that is a file, so the map is also applied to a used card by hand.
-    sh(
-        rig,
-        &format!(
-            r#"(cd out/{name} && sha256sum --quiet -c {name}.sha256)
+    rig.sh(&format!(
+        r#"(cd out/{name} && sha256sum --quiet -c {name}.sha256)
             bmaptool -q copy {image} copied && cmp {image} copied
             /usr/bin/python3 -c 'import re, sys
 image, card = open(sys.argv[1], "rb"), open("card", "r+b")
 for first, last in re.findall(r">(\d+)(?:-(\d+))?</Range>", open(sys.argv[1] + ".bmap").read()):
     image.seek(int(first) * 4096), card.seek(int(first) * 4096)
     card.write(image.read((int(last or first) + 1 - int(first)) * 4096))' {image}"#
-        ),
-    );
+    ));
     check_card(rig, "card")
 }
 
 #[track_caller]
 fn check_card(rig: &Rig, card: &str) -> Value {
-    let verdict = sh(rig, &format!("sfdisk -V {card} 2>&1"));
+    let verdict = rig.sh(&format!("sfdisk -V {card} 2>&1"));
     assert!(verdict.contains("No errors detected") && !verdict.contains("corrupt"), "{verdict}");
-    let table = serde_json::from_str::<Value>(&sh(rig, &format!("sfdisk -J {card}"))).unwrap()["partitiontable"].take();
+    let table = serde_json::from_str::<Value>(&rig.sh(&format!("sfdisk -J {card}"))).unwrap()["partitiontable"].take();
     for (number, partition) in (1..).zip(table["partitions"].as_array().unwrap()) {
         let [start, size] = ["start", "size"].map(|key| partition[key].as_u64().unwrap() * 512);
-        let said = sh(
-            rig,
-            &format!(
+        let said = rig.sh(&format!(
                 "dd if={card} of=p{number} bs=1M skip={start} count={size} iflag=skip_bytes,count_bytes conv=sparse status=none
                 case $(blkid -p -s TYPE -o value p{number} || :) in
                     ext*) e2fsck -fn p{number} 2>&1 ;;
@@ -84,7 +68,7 @@ fn check_card(rig: &Rig, card: &str) -> Value {
 /// Asks debugfs about a partition that `build` left.
 #[track_caller]
 fn debugfs(rig: &Rig, partition: &str, request: &str) -> String {
-    sh(rig, &format!("debugfs -R '{request}' {partition} 2>/dev/null"))
+    rig.sh(&format!("debugfs -R '{request}' {partition} 2>/dev/null"))
 }
 
 /// A file's mode, uid and gid.

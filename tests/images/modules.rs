@@ -16,7 +16,7 @@ pub fn fixture(rig: &Rig, path: &str, compiler: &str, vermagic: &str, crc: u32, 
                 {{{{{crc}, \"module_layout\"}}}};"
         ),
     );
-    sh(rig, &format!("mkdir -p $(dirname recipes/files/{path}); {compiler} -c module.c -o recipes/files/{path}"));
+    rig.sh(&format!("mkdir -p $(dirname recipes/files/{path}); {compiler} -c module.c -o recipes/files/{path}"));
 }
 
 fn for_arm(rig: &Rig, path: &str, vermagic: &str, crc: u32, info: &[&str]) {
@@ -34,13 +34,13 @@ fn with_kernel() -> Rig {
         &["depends=dma-core", "alias=of:N*T*Cacme,dma", "alias=of:N*T*Cacme,dmaC*"],
     );
     for_arm(&rig, "kernel/npu.ko", VERMAGIC, 7, &[]);
-    sh(&rig, "xz recipes/files/kernel/dma.ko");
+    rig.sh("xz recipes/files/kernel/dma.ko");
     rig
 }
 
 fn overlay(rig: &Rig, nodes: &str) {
     rig.write("npu.dts", format!("/dts-v1/; /plugin/; / {{ compatible = \"brcm,bcm2712\"; }}; &{{/}} {{ {nodes} }};"));
-    sh(rig, "dtc -@ -o recipes/files/npu/npu.dtbo npu.dts");
+    rig.sh("dtc -@ -o recipes/files/npu/npu.dtbo npu.dts");
 }
 
 #[test]
@@ -52,12 +52,11 @@ fn kmod_finds_an_added_module_with_its_dependencies_by_name_and_by_device() {
         r#"npu { compatible = "acme,npu-v3", "acme,npu-v2"; }; dma { compatible = "acme,dma"; }; off { compatible = "x"; status = "disabled"; };"#,
     );
     build(&rig, "card");
-    sh(&rig, "mkdir x; debugfs -R 'rdump /lib x' p1");
+    rig.sh("mkdir x; debugfs -R 'rdump /lib x' p1");
     for request in ["npu", "of:NnpuTCacme,npu-v2"] {
-        let order = sh(
-            &rig,
-            &format!("modprobe -C /dev/null -d x -S 6.1.0-armmp --show-depends {request} | sed 's|.*armmp/||; s/ $//'"),
-        );
+        let order = rig.sh(&format!(
+            "modprobe -C /dev/null -d x -S 6.1.0-armmp --show-depends {request} | sed 's|.*armmp/||; s/ $//'"
+        ));
         assert_eq!(order, "kernel/dma-core.ko\nkernel/dma.ko.xz\nupdates/npu.ko");
     }
     assert_eq!(debugfs(&rig, "p1", "cat /etc/modules-load.d/npu.conf"), "npu");
@@ -103,13 +102,13 @@ fn a_kernel_module_recipe_merges_its_overlays_and_says_what_its_kernel_lacks() {
     rig.write("recipes/files/uio.dtso", "/dts-v1/;\n/plugin/;\n#include <dt-bindings/irq.h>\n&soc { tcu { compatible = \"generic-uio\"; line = <LINE>; }; };");
     rig.write("recipes/files/build/include/dt-bindings/irq.h", "#define LINE 29\n");
     rig.write("recipes/files/build/.config", "CONFIG_ARM=y\n");
-    sh(&rig, "echo '/dts-v1/; / { soc: soc {}; };' | dtc -@ -o recipes/files/board.dtb");
+    rig.sh("echo '/dts-v1/; / { soc: soc {}; };' | dtc -@ -o recipes/files/board.dtb");
     rig.run(&["run", "uio"]).exits(1).says("has no Module.symvers");
     ["Module.symvers", "Makefile", "scripts/mod/modpost"]
         .iter()
         .for_each(|file| rig.write(&format!("recipes/files/build/{file}"), ""));
     rig.run(&["run", "uio", "card"]).exits(0);
-    assert_eq!(sh(&rig, "fdtget out/uio/board.dtb /soc/tcu line"), "29");
+    assert_eq!(rig.sh("fdtget out/uio/board.dtb /soc/tcu line"), "29");
 }
 
 /// The board is this machine, with scripts in place of the programs that would touch its kernel.
@@ -135,9 +134,9 @@ run: grep -q npu @TMP@/loaded
     for (name, script) in tools {
         rig.write(&format!("../bin/{name}"), format!("#!/bin/sh\nL={loaded}\n{script}\n"));
     }
-    sh(&rig, "chmod +x ../bin/*; : > ../loaded");
+    rig.sh("chmod +x ../bin/*; : > ../loaded");
     rig.set_env("PATH", format!("{bin}:/usr/bin:/bin"));
-    fixture(&rig, "npu/npu.ko", "gcc", &format!("{} SMP", sh(&rig, "uname -r")), 7, &[]);
+    fixture(&rig, "npu/npu.ko", "gcc", &format!("{} SMP", rig.sh("uname -r")), 7, &[]);
     rig
 }
 
@@ -147,7 +146,7 @@ fn a_benchmarks_modules_are_loaded_for_it_and_unloaded_after_it() {
     rig.run(&["run", "job"]).exits(0);
     assert_eq!(rig.read("../loaded"), "");
     fixture(&rig, "npu/npu.ko", "gcc", "4.9.0 SMP", 7, &[]);
-    rig.run(&["run", "job"]).exits(4).says("built for 4.9.0").says(&sh(&rig, "uname -r"));
+    rig.run(&["run", "job"]).exits(4).says("built for 4.9.0").says(&rig.sh("uname -r"));
 }
 
 #[test]

@@ -68,21 +68,16 @@ partitions:
     ));
     grow(&rig.path("recipes/files/boot"), &mut random, true);
     grow(&rig.path("recipes/files/tree"), &mut random, false);
-    sh(&rig, &format!("cd recipes/files; tar -cSf tree.tar --format={format} -C tree ."));
+    rig.sh(&format!("cd recipes/files; tar -cSf tree.tar --format={format} -C tree ."));
     build(&rig, "card");
-    sh(
-        &rig,
-        "mkdir fat ext; mcopy -s -i p1 '::*' fat; diff -r recipes/files/boot fat
+    rig.sh("mkdir fat ext; mcopy -s -i p1 '::*' fat; diff -r recipes/files/boot fat
         debugfs -R 'rdump /packed /loose ext' p2
-        for copy in packed loose; do diff -r --no-dereference recipes/files/tree ext/$copy; done",
-    );
+        for copy in packed loose; do diff -r --no-dereference recipes/files/tree ext/$copy; done");
     // Read back by boardrig itself and written anew, they are still the same.
     rig.recipes("kind: image\nname: again\nbase: ../copied\npartitions: [{name: boot, files: [{folder: /crowded}]}, {name: root, grow: 1MiB}]");
-    sh(&rig, "mv copied base.img; sed -i s/copied/base.img/ recipes/main.yaml");
+    rig.sh("mv copied base.img; sed -i s/copied/base.img/ recipes/main.yaml");
     build(&rig, "again");
-    sh(
-        &rig,
-        "mkdir fat2 ext2; mcopy -s -i p1 '::*' fat2; diff -r fat fat2; debugfs -R 'rdump /packed /loose ext2' p2; diff -r --no-dereference ext ext2",
+    rig.sh("mkdir fat2 ext2; mcopy -s -i p1 '::*' fat2; diff -r fat fat2; debugfs -R 'rdump /packed /loose ext2' p2; diff -r --no-dereference ext ext2",
     );
 }
 

@@ -22,7 +22,7 @@ fn a_baked_in_machine_id_or_host_key_fails_the_build_and_each_is_named() {
     rig.run(&["run", "card"]).exits(0);
     rig.recipes(&root_recipe(&files, "first_boot: true"));
     build(&rig, "card");
-    assert_eq!(sh(&rig, "grep -c 0123abcd out/card/card.img || :"), "0");
+    assert_eq!(rig.sh("grep -c 0123abcd out/card/card.img || :"), "0");
     assert!(
         debugfs(&rig, "p1", "ls /etc/systemd/system/multi-user.target.wants").contains("boardrig-first-boot.service")
     );
@@ -34,9 +34,7 @@ fn users_get_homes_groups_and_keys_with_the_owners_that_ssh_insists_on() {
     let users =
         "hostname: sbc-01\nusers: {lab: {groups: [video], ssh_keys: [./files/key.pub], password_hash: $6$salt$hash}}";
     let rig = with_root(files, users);
-    sh(
-        &rig,
-        "mkdir recipes/files; cd recipes/files; ssh-keygen -qt ed25519 -N '' -f key; cp key.pub clean; printf '\\357\\273\\277%s\\r\\n' \"$(cat clean)\" > key.pub",
+    rig.sh("mkdir recipes/files; cd recipes/files; ssh-keygen -qt ed25519 -N '' -f key; cp key.pub clean; printf '\\357\\273\\277%s\\r\\n' \"$(cat clean)\" > key.pub",
     );
     build(&rig, "card");
     assert!(debugfs(&rig, "p1", "cat /etc/passwd").ends_with("lab:x:1000:1000::/home/lab:/bin/sh"));
@@ -59,9 +57,7 @@ fn package(rig: &Rig, name: &str, version: &str, architecture: &str, file: &str)
         ),
     );
     rig.write(&format!("deb/usr/lib/{file}"), version);
-    sh(
-        rig,
-        &format!(
+    rig.sh(&format!(
             "mkdir -p recipes/files/{version}; chmod -R 755 deb; dpkg-deb --root-owner-group -b deb recipes/files/{version}/{name}.deb; rm -r deb"
         ),
     );
@@ -75,11 +71,11 @@ fn foreign_packages_are_installed_as_dpkg_records_them_and_listed_in_the_sbom() 
     package(&rig, "libnpu", "2.0+b1", "armhf", "libnpu.so.2");
     package(&rig, "other", "3", "arm64", "other");
     build(&rig, "card");
-    sh(&rig, "mv copied old.img");
+    rig.sh("mv copied old.img");
     rig.recipes(&root_recipe("{packages: ./files/1.0}, {packages: ./files/2.0+b1}", ""));
     build(&rig, "card");
     let listed =
-        sh(&rig, "mkdir x; debugfs -R 'rdump /var /usr x' p1; dpkg-query --admindir=x/var/lib/dpkg -W; ls x/usr/lib");
+        rig.sh("mkdir x; debugfs -R 'rdump /var /usr x' p1; dpkg-query --admindir=x/var/lib/dpkg -W; ls x/usr/lib");
     assert_eq!(listed, "libnpu:armhf\t2.0+b1\ntools\t1.0\nlibnpu.so.2\ntool");
     rig.run(&["compare", "old.img", "out/card/card.img"]).says("changed  package libnpu 1.0 -> 2.0+b1");
 
@@ -88,9 +84,9 @@ fn foreign_packages_are_installed_as_dpkg_records_them_and_listed_in_the_sbom() 
     let library =
         sbom["components"].as_array().unwrap().iter().find(|component| component["name"] == "libnpu").unwrap();
     assert_eq!(library["purl"], "pkg:deb/debian/libnpu@2.0%2Bb1?arch=armhf");
-    assert_eq!(library["hashes"][0]["content"], sh(&rig, "sha256sum < recipes/files/2.0+b1/libnpu.deb")[..64]);
-    assert_eq!(manifest["image"]["sha256"], sh(&rig, "sha256sum < out/card/card.img")[..64]);
-    assert_eq!(manifest["partitions"][0]["files"]["/usr/lib/tool"]["sha256"], sh(&rig, "printf 1.0 | sha256sum")[..64]);
+    assert_eq!(library["hashes"][0]["content"], rig.sh("sha256sum < recipes/files/2.0+b1/libnpu.deb")[..64]);
+    assert_eq!(manifest["image"]["sha256"], rig.sh("sha256sum < out/card/card.img")[..64]);
+    assert_eq!(manifest["partitions"][0]["files"]["/usr/lib/tool"]["sha256"], rig.sh("printf 1.0 | sha256sum")[..64]);
     let inside: Value = serde_json::from_str(&debugfs(&rig, "p1", "cat /etc/boardrig/manifest.json")).unwrap();
     assert_eq!(inside["identity"].as_str().unwrap(), manifest["identity"]);
 

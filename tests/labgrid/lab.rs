@@ -1,7 +1,7 @@
 //! A real labgrid coordinator and two exporters on loopback, whose places are boards on real SSH servers.
 
-use crate::servers::{PASSWORD, Port, Server, sh};
-use crate::support::{Rig, Running, wait_until};
+use crate::servers::{PASSWORD, Port, Server};
+use crate::support::{Rig, Running, sh, wait_until};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 

@@ -82,7 +82,7 @@ fn a_place_is_given_back_after_ctrl_c_a_kill_and_a_crash_and_nobody_elses_is() {
     assert_eq!(lab.holders().len(), 2, "a live run's place was taken from it");
     // As when the machine goes down: the process that would give the place back dies too.
     running.signal("STOP");
-    servers::sh(rig.dir.path(), &format!("pkill -KILL -P {}", running.child.id()));
+    support::sh(rig.dir.path(), &format!("pkill -KILL -P {}", running.child.id()));
     drop(running);
     assert_eq!(lab.holders().len(), 2);
     rig.recipes(&rig.read("recipes/main.yaml").replace("sleep 600", "echo done"));

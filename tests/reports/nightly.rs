@@ -69,12 +69,7 @@ fn the_gitlab_job_carries_the_history_from_night_to_night_and_keeps_the_exit_cod
 fn the_github_workflow_passes_actionlint() {
     let rig = Rig::empty();
     rig.json(&["init", "--ci", "github"], 0);
-    let program = which::which("actionlint").unwrap_or_else(|_| {
-        let mut install = Command::new("micromamba");
-        install.args(["create", "-y", "-q", "-c", "conda-forge", "actionlint", "-p"]).arg(rig.outside("tools"));
-        assert!(install.status().expect("actionlint or micromamba is on PATH").success());
-        rig.outside("tools/bin/actionlint")
-    });
+    let program = support::conda_forge(&["actionlint"]).join("actionlint");
     let lint = || {
         let mut command = Command::new(&program);
         command.arg(rig.path(".github/workflows/nightly.yml"));

@@ -1,7 +1,7 @@
 //! Input that is built to be huge is refused or bounded, under a cap on memory and processor time.
 
 use crate::support::Rig;
-use crate::{capped, format_1, sh};
+use crate::{capped, format_1};
 
 fn step(name: &str, keys: &str) -> String {
     format!("---\nkind: step\nname: {name}\nrun: 'true'\n{keys}\n")
@@ -122,8 +122,8 @@ partitions: [{name: root, filesystem: ext4, size: 8MiB, files: [{from: ./files/a
         (image, "truncate -s 1T f; tar -cSf a.tar --format=gnu f; rm f".to_owned(), "more than 64 GiB of holes"),
     ] {
         let rig = Rig::new(recipe);
-        sh(&rig, &format!("mkdir recipes/files; cd recipes/files; {script}"));
+        rig.sh(&format!("mkdir recipes/files; cd recipes/files; {script}"));
         refused(&rig, &["run"], 1, cause);
-        assert_eq!(sh(&rig, "find .. -name escaped"), "");
+        assert_eq!(rig.sh("find .. -name escaped"), "");
     }
 }

@@ -14,21 +14,13 @@ use std::path::Path;
 use std::process::Command;
 use support::{Outcome, Rig, Running};
 
-/// Runs a script in the project.
-#[track_caller]
-fn sh(rig: &Rig, script: &str) -> String {
-    let mut command = Command::new("sh");
-    command.args(["-euc", &format!("PATH=$PATH:/usr/sbin:/sbin; {script}")]).current_dir(rig.root());
-    Running::new(command).wait().exits(0).stdout
-}
-
 /// A copy of the project in `format-1/`, with its database in place.
 fn format_1() -> Rig {
     let rig = Rig::empty();
-    sh(
-        &rig,
-        &format!("cp -r '{}/.' .; mkdir .boardrig; mv results.db .boardrig", repository("tests/robustness/format-1")),
-    );
+    rig.sh(&format!(
+        "cp -r '{}/.' .; mkdir .boardrig; mv results.db .boardrig",
+        repository("tests/robustness/format-1")
+    ));
     rig
 }
 

@@ -18,7 +18,7 @@ mod supplied;
 use sha2::Digest;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use support::{Outcome, Rig};
+use support::{Outcome, Rig, sh};
 
 /// The source that `rig` defines.
 const ID: &str = "source/it";
@@ -67,15 +67,6 @@ fn go_cold(rig: &Rig) {
 
 fn sha256(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(sha2::Sha256::digest(bytes.as_ref()))
-}
-
-/// Runs a script in a folder, which is created, and returns what it prints.
-#[track_caller]
-fn sh(dir: &Path, script: &str) -> String {
-    std::fs::create_dir_all(dir).unwrap();
-    let done = Command::new("sh").args(["-euc", script]).current_dir(dir).output().unwrap();
-    assert!(done.status.success(), "{script}: {}", String::from_utf8_lossy(&done.stderr));
-    String::from_utf8(done.stdout).unwrap().trim().to_owned()
 }
 
 /// Expects the secret in no output, and in no file that boardrig wrote.

@@ -9,6 +9,34 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_boardrig");
+pub const NOBODY: u32 = 65534;
+
+/// Runs a script that must succeed in a folder, which is made if need be, and returns its trimmed stdout.
+#[track_caller]
+pub fn sh(dir: &Path, script: &str) -> String {
+    fs::create_dir_all(dir).unwrap();
+    let mut command = Command::new("sh");
+    command.args(["-euc", &format!("PATH=$PATH:/usr/sbin:/sbin; {script}")]).current_dir(dir);
+    let output = command.env("LC_ALL", "C.UTF-8").env("MTOOLS_SKIP_CHECK", "1").stdin(Stdio::null()).output().unwrap();
+    let [stdout, stderr] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    assert!(output.status.success(), "{script}\n{stdout}{stderr}");
+    stdout.trim().to_owned()
+}
+
+/// The folder of programs of a conda-forge environment, which is made once and kept in the build folder.
+pub fn conda_forge(packages: &[&str]) -> PathBuf {
+    let prefix = Path::new(env!("CARGO_TARGET_TMPDIR")).join(packages.join("+"));
+    let turn = fs::File::create(prefix.with_added_extension("lock")).unwrap();
+    turn.lock().unwrap();
+    if !prefix.join("whole").exists() {
+        let mut create = Command::new("micromamba");
+        create.args(["create", "--yes", "--override-channels", "--channel=conda-forge", "--prefix"]).arg(&prefix);
+        let done = create.args(packages).output().expect("micromamba is installed");
+        assert!(done.status.success(), "{done:?}");
+        fs::write(prefix.join("whole"), "").unwrap();
+    }
+    prefix.join("bin")
+}
 
 /// A project in `project/`, with its own `home/` and `cache/` beside it.
 pub struct Rig {
@@ -61,6 +89,11 @@ impl Rig {
         fs::read_to_string(self.path(relative)).unwrap_or_else(|cause| panic!("{relative}: {cause}"))
     }
 
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        sh(&self.root(), script)
+    }
+
     pub fn set_env(&mut self, name: &str, value: impl ToString) {
         self.env.push((name.to_owned(), value.to_string()));
     }
@@ -88,7 +121,11 @@ impl Rig {
 
     /// Starts a script with `boardrig` on its PATH. Under root it runs as `nobody`, to whom the whole rig is given.
     pub fn without_root(&self, script: &str) -> Running {
-        const NOBODY: u32 = 65534;
+        self.without_root_in(NOBODY, script)
+    }
+
+    /// The same, with `nobody` in this group.
+    pub fn without_root_in(&self, group: u32, script: &str) -> Running {
         let binary = self.outside("bin/boardrig");
         if !binary.exists() {
             fs::create_dir_all(self.outside("bin")).unwrap();
@@ -101,7 +138,7 @@ impl Rig {
         if rustix::process::geteuid().is_root() {
             let owner = format!("{NOBODY}:{NOBODY}");
             assert!(Command::new("chown").args(["-hR", &owner]).arg(self.dir.path()).status().unwrap().success());
-            command.uid(NOBODY).gid(NOBODY);
+            command.uid(NOBODY).gid(group);
         }
         Running::new(command)
     }

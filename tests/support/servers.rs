@@ -4,7 +4,7 @@
 //! namespace of its own, with its own accounts, and otherwise sees this machine's files and processes.
 #![allow(dead_code, reason = "each test program uses a part of this")]
 
-use crate::support::wait_until;
+use crate::support::{sh, wait_until};
 use std::fs;
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -19,13 +19,6 @@ use std::time::Duration;
 
 /// The password of `lab`, the account that is not root. It may use sudo.
 pub const PASSWORD: &str = "tr0ub4dor 'x";
-
-#[track_caller]
-pub fn sh(dir: &Path, script: &str) -> String {
-    let output = Command::new("sh").args(["-euc", script]).current_dir(dir).stdin(Stdio::null()).output().unwrap();
-    assert!(output.status.success(), "{script}\n{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8_lossy(&output.stdout).trim().to_owned()
-}
 
 /// A folder that every account can enter, with a key pair `key` and `key.pub`.
 fn folder_with_key() -> tempfile::TempDir {

@@ -20,7 +20,7 @@ mod steps;
 
 use std::path::Path;
 use std::process::Command;
-use support::{Outcome, Rig, Running, wait_until};
+use support::{Outcome, Rig, Running, sh, wait_until};
 
 /// The step and the toolchain that `recipes` defines.
 const STEP: &str = "step/it";
@@ -67,13 +67,6 @@ fn start(rig: &Rig) -> Running {
 /// Leaves the recipes and the lock, as a fresh clone on another machine has them.
 fn go_cold(rig: &Rig) {
     sh(rig.dir.path(), "rm -rf cache project/.boardrig project/out");
-}
-
-/// Runs a script in a folder, which is created, and returns what it prints.
-#[track_caller]
-fn sh(dir: &Path, script: &str) -> String {
-    std::fs::create_dir_all(dir).unwrap();
-    output(Command::new("sh").args(["-euc", script]).current_dir(dir))
 }
 
 #[track_caller]

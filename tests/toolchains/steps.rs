@@ -1,23 +1,16 @@
 //! What a script finds in its container, and what the caller gets back.
 
 use crate::fixtures::{Docker, Image, busybox};
-use crate::support::{BINARY, Outcome, Rig, Running};
+use crate::support::{NOBODY, Outcome, Rig};
 use crate::{STEP, assert_not_stored, recipes, result, rig, run, sh, start};
 use std::os::unix::fs::MetadataExt;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
 
-const NOBODY: u32 = 65534;
 pub const WAIT: &str = "echo started >&3; until [ -e /tmp/go ]; do sleep 0.1; done";
 
 /// Runs a script as an ordinary user who may use the engine. `boardrig` is on its PATH.
 fn as_nobody(rig: &Rig, script: &str) -> Outcome {
-    sh(rig.dir.path(), &format!("mkdir -p bin; cp '{BINARY}' bin; chown -R {NOBODY} ."));
-    let mut command = Command::new("sh");
-    command.args(["-euc", &format!("umask 077; PATH=$PWD/../bin:$PATH; {script}")]).current_dir(rig.root());
-    command.envs(rig.command(&[]).get_envs().filter_map(|(name, value)| Some((name, value?))));
-    command.uid(NOBODY).gid(Docker::machines().socket.metadata().unwrap().gid());
-    Running::new(command).wait()
+    let group = Docker::machines().socket.metadata().unwrap().gid();
+    rig.without_root_in(group, &format!("umask 077; {script}")).wait()
 }
 
 #[test]

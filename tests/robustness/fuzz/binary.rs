@@ -1,7 +1,6 @@
 //! Vendors' images and what is in them. Other people's tools make the sound ones.
 
 use super::{fuzz, mangled, scar, scarred};
-use crate::sh;
 use crate::support::Rig;
 use boardrig::base::{Cancel, Digest, Monitor};
 use boardrig::image::kernel::{DeviceTree, Module};
@@ -41,7 +40,7 @@ fn damage_card(rig: &Rig, rounds: u64, from: usize, seal: fn(&mut [u8]), is_whol
 fn mbr_tables() {
     for partitions in ["8,8,c\\n16,,5\\n24,8\\n40,8", "8,8,c"] {
         let rig = Rig::empty();
-        sh(&rig, &format!("truncate -s 64K card; printf 'label-id: 1\\n{partitions}\\n' | sfdisk -q card"));
+        rig.sh(&format!("truncate -s 64K card; printf 'label-id: 1\\n{partitions}\\n' | sfdisk -q card"));
         damage_card(&rig, 500, 0, |_| {}, |_| true);
     }
 }
@@ -62,15 +61,15 @@ fn gpt_tables() {
     }
     let (rig, id) = (Rig::empty(), "12345678-1234-4234-8234-12345678901");
     let table = format!("label: gpt\\nlabel-id: {id}0\\nfirst-lba: 34\\nstart=40,size=8,name=boot,uuid={id}1");
-    sh(&rig, &format!("truncate -s 64K card; printf '{table}\\n' | sfdisk -q card"));
+    rig.sh(&format!("truncate -s 64K card; printf '{table}\\n' | sfdisk -q card"));
     damage_card(&rig, 200, 0, seal, |_| true);
 }
 
 /// Damages a card whose one partition is the file `fs` that this script makes of the folder `tree`.
 fn damage_filesystem(script: &str) {
     let rig = Rig::empty();
-    sh(&rig, &format!("{TREE}\n{script}"));
-    sh(&rig, "head -c 32768 /dev/zero | cat - fs >card; printf 'label-id: 1\\n64,,83\\n' | sfdisk -q card");
+    rig.sh(&format!("{TREE}\n{script}"));
+    rig.sh("head -c 32768 /dev/zero | cat - fs >card; printf 'label-id: 1\\n64,,83\\n' | sfdisk -q card");
     // A file that has grown is read whole by design, so only its name is looked up.
     let is_whole =
         |reader: &Reader| reader.file(None, "/etc/deep/none").unwrap_err().message.starts_with("there is no");
@@ -125,7 +124,7 @@ fn kernel_modules() {
         __attribute__((section("__versions"))) struct { long crc; char name[64 - sizeof(long)]; } crcs[] = {{1, "printk"}};
         int __ksymtab_npu_start;"#,
     );
-    sh(&rig, "cc -c module.c");
+    rig.sh("cc -c module.c");
     let sound = std::fs::read(rig.path("module.o")).unwrap();
     let module = Module::parse("npu".into(), &sound).unwrap();
     assert!(module.drives("acme,npu") && module.versions["printk"] == 1 && module.exports == ["npu_start"]);
@@ -143,7 +142,7 @@ fn device_trees_that_parse_can_be_changed_and_parsed_again() {
         r#"/dts-v1/; /memreserve/ 0x1000 0x100; / { chosen { bootargs = "quiet"; };
         fragment@0 { __overlay__ { npu { compatible = "acme,npu", "acme,any"; status = "okay"; }; }; }; };"#,
     );
-    sh(&rig, "dtc -q -o tree.dtb tree.dts");
+    rig.sh("dtc -q -o tree.dtb tree.dts");
     let sound = std::fs::read(rig.path("tree.dtb")).unwrap();
     assert_eq!(DeviceTree::parse(&sound).unwrap().added_devices()[0].0, "/npu");
     fuzz(3000, |random| {

@@ -2,7 +2,7 @@
 
 use super::{fuzz, mangled, written};
 use crate::support::Rig;
-use crate::{capped, repository, sh};
+use crate::{capped, repository};
 use boardrig::metrics::Condition;
 use boardrig::recipe::units::{Celsius, Duration, Percent, Size};
 use boardrig::recipe::{Kind, Reference, Scope, VersionRange, task_id};
@@ -13,13 +13,13 @@ use std::process::{Command, Stdio};
 #[ignore = "slow"]
 fn recipes_of_every_kind() {
     let rig = Rig::new("");
-    sh(
-        &rig,
-        &format!("for folder in recipes boards images pipelines reports; do cp -r '{}'$folder .; done", repository("")),
-    );
+    rig.sh(&format!(
+        "for folder in recipes boards images pipelines reports; do cp -r '{}'$folder .; done",
+        repository("")
+    ));
     rig.write("recipes/main.yaml", include_str!("../format-1/recipes/main.yaml"));
     rig.write("recipes/files/weights.bin", "");
-    let names = sh(&rig, "find . -name files -prune -o -name '*.yaml' -path './*/*' -print | sort");
+    let names = rig.sh("find . -name files -prune -o -name '*.yaml' -path './*/*' -print | sort");
     let files: Vec<_> = names.lines().map(|name| (name, rig.read(name))).collect();
     let mut is_first = true;
     fuzz(8, |random| {
