@@ -5,11 +5,15 @@ Usage: benches/ssh.py [--small]
 
 boardrig's time is a whole run that has to send the input, with its login, lease and report. It also hashes the input on
 both sides, which scp does not. The one-byte case shows what each tool costs apart from the transfer.
+
+The goal is judged on a link as fast as a board's: the script runs again in a network namespace of its own, whose loopback
+`tc` holds to 1 Gbit/s. Bare loopback shows what the processor allows when both ends share it.
 """
 
 import os
 import shutil
 import statistics
+import subprocess
 import sys
 from pathlib import Path
 
@@ -17,6 +21,7 @@ from common import goal, timed
 from farm import SMALL, Lab, lab
 
 ROUNDS = 1 if SMALL else 3
+GIGABIT = "--gigabit" in sys.argv
 
 
 def times(server: Lab, name: str, files: int, size: int) -> tuple[float, float, float]:
@@ -53,16 +58,27 @@ def stored(folder: Path) -> dict[str, int]:
 
 
 def main() -> bool:
-    holds = True
+    holds, link = True, "1 Gbit/s" if GIGABIT else "bare loopback"
     cases = {"one file": (1, 8 << 20 if SMALL else 512 << 20), "small files": (100 if SMALL else 5000, 20_000)}
     with lab() as server:
         ours, scp, _ = times(server, "idle", 1, 1)
-        print(f"     one byte: {ours:.2f} s, scp {scp:.2f} s")
+        print(f"     one byte, {link}: {ours:.2f} s, scp {scp:.2f} s")
         for name, (files, size) in cases.items():
             ours, scp, checked = times(server, name.replace(" ", "-"), files, size)
             detail = f"{files} x {size} bytes: {ours:.2f} s, scp {scp:.2f} s, scp and sha256sum {checked:.2f} s"
-            holds &= goal(f"{name} against scp", ours / scp, 1.1, "x", detail)
-    return holds
+            if GIGABIT:
+                holds &= goal(f"{name} against scp, {link}", ours / scp, 1.1, "x", detail)
+            else:
+                print(f"     {name} against scp, {link}: {ours / scp:.3g}x {detail}", flush=True)
+    return holds if GIGABIT else on_gigabit()
+
+
+def on_gigabit() -> bool:
+    unprivileged = ["--map-current-user", "--keep-caps"] if os.geteuid() else []
+    shape = "ip link set lo up && tc qdisc add dev lo root tbf rate 1gbit burst 256kb latency 20ms"
+    again = [sys.executable, "-B", *sys.argv, "--gigabit"]
+    command = ["unshare", "--net", *unprivileged, "sh", "-c", f'PATH=$PATH:/usr/sbin; {shape} && exec "$@"', "sh", *again]
+    return subprocess.run(command, check=False).returncode == 0
 
 
 if __name__ == "__main__":

@@ -37,9 +37,18 @@ impl Class {
     }
 }
 
+/// What a caller may need to tell apart within a class.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cause {
+    Timeout,
+    Missing,
+    Denied,
+}
+
 #[derive(Clone, Debug)]
 pub struct Error {
     pub class: Class,
+    pub cause: Option<Cause>,
     pub message: String,
     /// What to do next.
     pub help: Option<String>,
@@ -49,7 +58,7 @@ pub struct Error {
 
 impl Error {
     pub fn new(class: Class, message: impl Into<String>) -> Self {
-        Error { class, message: message.into(), help: None, span: None }
+        Error { class, cause: None, message: message.into(), help: None, span: None }
     }
 
     pub fn usage(message: impl Into<String>) -> Self {
@@ -68,6 +77,25 @@ impl Error {
         Error::new(Class::Cancelled, "cancelled before it finished")
     }
 
+    /// A library's error, with its chain of causes.
+    pub fn of(cause: &(dyn std::error::Error + 'static)) -> Error {
+        let io = cause.downcast_ref::<std::io::Error>();
+        let ours = cause.downcast_ref::<Error>().or_else(|| io?.get_ref()?.downcast_ref());
+        if let Some(ours) = ours {
+            return ours.clone();
+        }
+        let mut chain: Vec<String> =
+            std::iter::successors(Some(cause), |e| e.source()).map(|e| e.to_string()).collect();
+        chain.dedup_by(|inner, outer| outer.contains(inner.as_str()));
+        let error = Error::failed(chain.join(": "));
+        match io.map(std::io::Error::kind) {
+            Some(std::io::ErrorKind::StorageFull | std::io::ErrorKind::QuotaExceeded) => {
+                error.help("the disk is full: free some space, for example with `boardrig gc`, and run again")
+            }
+            _ => error,
+        }
+    }
+
     pub fn help(mut self, help: impl Into<String>) -> Self {
         self.help = Some(help.into());
         self
@@ -77,6 +105,15 @@ impl Error {
     pub fn at(mut self, span: &Span) -> Self {
         self.span.get_or_insert_with(|| span.clone());
         self
+    }
+
+    pub fn because(mut self, cause: Cause) -> Self {
+        self.cause = Some(cause);
+        self
+    }
+
+    pub fn is(&self, cause: Cause) -> bool {
+        self.cause == Some(cause)
     }
 
     pub fn with_class(mut self, class: Class) -> Self {
@@ -106,23 +143,6 @@ pub trait Context<T> {
 
 impl<T, E: std::error::Error + 'static> Context<T> for Result<T, E> {
     fn context<S: fmt::Display>(self, action: impl FnOnce() -> S) -> Result<T> {
-        self.map_err(|cause| from_cause(&cause).during(action()))
-    }
-}
-
-fn from_cause(cause: &(dyn std::error::Error + 'static)) -> Error {
-    let io = cause.downcast_ref::<std::io::Error>();
-    let ours = cause.downcast_ref::<Error>().or_else(|| io?.get_ref()?.downcast_ref());
-    if let Some(ours) = ours {
-        return ours.clone();
-    }
-    let mut chain: Vec<String> = std::iter::successors(Some(cause), |e| e.source()).map(|e| e.to_string()).collect();
-    chain.dedup_by(|inner, outer| outer.contains(inner.as_str()));
-    let error = Error::failed(chain.join(": "));
-    match io.map(std::io::Error::kind) {
-        Some(std::io::ErrorKind::StorageFull | std::io::ErrorKind::QuotaExceeded) => {
-            error.help("the disk is full: free some space, for example with `boardrig gc`, and run again")
-        }
-        _ => error,
+        self.map_err(|cause| Error::of(&cause).during(action()))
     }
 }

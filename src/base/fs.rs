@@ -23,16 +23,19 @@ pub fn with_parents<T>(path: &Path, make: impl Fn() -> io::Result<T>) -> io::Res
 
 /// Replaces a file so that a reader, or a crash, sees the old content or the new and nothing between.
 pub fn write_atomic(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
-    let write = || -> io::Result<()> {
-        let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        fs::create_dir_all(parent)?;
-        let mut file = tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o666)).tempfile_in(parent)?;
-        file.write_all(content.as_ref())?;
-        file.as_file().sync_all()?;
-        file.persist(path)?;
-        Ok(())
-    };
-    write().context(|| format!("cannot write {}", path.display()))
+    replace(path, |mut file| file.write_all(content.as_ref()).context(|| format!("cannot write {}", path.display())))
+}
+
+/// The same for content that comes in pieces.
+pub fn replace(path: &Path, write: impl FnOnce(&File) -> Result<()>) -> Result<()> {
+    let writing = || format!("cannot write {}", path.display());
+    let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    fs::create_dir_all(parent).context(writing)?;
+    let file = tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o666)).tempfile_in(parent);
+    let file = file.context(writing)?;
+    write(file.as_file())?;
+    file.as_file().sync_all().context(writing)?;
+    file.persist(path).map(drop).map_err(io::Error::from).context(writing)
 }
 
 /// Removes a file or a folder, including folders that a script made read-only. A missing path is no error.
@@ -82,10 +85,24 @@ pub fn open_lock_file(path: &Path) -> Result<File> {
 /// Takes an exclusive lock that ends when the returned file is dropped, or when the process dies.
 /// While another holds it, the task's status says that it is `waiting_for` something.
 pub fn lock(path: &Path, waiting_for: &str, monitor: &Monitor) -> Result<File> {
+    lock_by(File::try_lock, path, waiting_for, monitor)
+}
+
+/// The same for a lock that others may hold too.
+pub fn lock_shared(path: &Path, waiting_for: &str, monitor: &Monitor) -> Result<File> {
+    lock_by(File::try_lock_shared, path, waiting_for, monitor)
+}
+
+fn lock_by(
+    take: fn(&File) -> Result<(), TryLockError>,
+    path: &Path,
+    waiting_for: &str,
+    monitor: &Monitor,
+) -> Result<File> {
     let file = open_lock_file(path)?;
     let mut told = false;
     loop {
-        match file.try_lock() {
+        match take(&file) {
             Ok(()) => return Ok(file),
             Err(TryLockError::Error(error)) => return Err(error).context(|| format!("cannot lock {}", path.display())),
             Err(TryLockError::WouldBlock) if told => monitor.cancel.sleep(Cancel::POLL)?,

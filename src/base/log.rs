@@ -7,8 +7,6 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-/// Past this size only the end of the output is kept.
-const LIMIT: usize = 32 << 20;
 const TAIL: usize = 16 << 10;
 
 #[derive(Clone, Default)]
@@ -29,6 +27,14 @@ struct State {
 }
 
 impl Log {
+    /// Past this size only the end of the output is kept.
+    pub const LIMIT: usize = 32 << 20;
+
+    pub fn too_long() -> Error {
+        Error::failed(format!("the output is over {} MiB, too long to parse", Log::LIMIT >> 20))
+            .help("make the tool print less, or send its progress output to /dev/null")
+    }
+
     /// A log that replaces the file at `path`. The default log keeps only its tail, in memory.
     pub fn to_file(path: PathBuf) -> Self {
         let log = Log::default();
@@ -105,9 +111,8 @@ impl Log {
         if let Some(failure) = &state.failure {
             return Err(failure.clone());
         }
-        if state.size > LIMIT {
-            return Err(Error::failed(format!("the output is over {} MiB, too long to parse", LIMIT >> 20))
-                .help("make the tool print less, or send its progress output to /dev/null"));
+        if state.size > Log::LIMIT {
+            return Err(Log::too_long());
         }
         let Some(file) = &state.file else { return Ok(state.tail.clone()) };
         let mut bytes = vec![0; state.size];
@@ -139,7 +144,7 @@ impl State {
     }
 
     fn store(&mut self, bytes: &[u8]) {
-        self.append(&bytes[..bytes.len().min(LIMIT.saturating_sub(self.size))]);
+        self.append(&bytes[..bytes.len().min(Log::LIMIT.saturating_sub(self.size))]);
         self.size += bytes.len();
         self.tail.extend_from_slice(bytes);
         self.tail.drain(..self.tail.len().saturating_sub(TAIL));
@@ -166,7 +171,7 @@ impl State {
 impl Drop for State {
     fn drop(&mut self) {
         self.release(0);
-        if self.size > LIMIT {
+        if self.size > Log::LIMIT {
             let mut ending = format!("\n[{} bytes in all; the last ones follow]\n", self.size).into_bytes();
             ending.append(&mut self.tail);
             self.append(&ending);

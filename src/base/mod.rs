@@ -1,4 +1,4 @@
-//! What every other module needs: errors, digests, cancellation, task logs and child processes.
+//! What every other module needs: errors, digests, cancellation, task logs, streams and child processes.
 
 mod cancel;
 mod digest;
@@ -9,13 +9,14 @@ mod monitor;
 pub mod parallel;
 pub mod process;
 mod span;
+pub mod stream;
 pub mod text;
 pub mod units;
 mod wait;
 
 pub use cancel::Cancel;
 pub use digest::{Digest, HashingWriter};
-pub use error::{Class, Context, Error, Result};
+pub use error::{Cause, Class, Context, Error, Result};
 pub use log::Log;
 pub use monitor::{Monitor, Notice};
 pub use span::{SourceFile, Span};

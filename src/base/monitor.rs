@@ -29,6 +29,11 @@ impl Monitor {
         Monitor { cancel, log, notify: Arc::new(notify) }
     }
 
+    /// One that can be cancelled, and that nobody watches.
+    pub fn quiet(cancel: &Cancel) -> Self {
+        Monitor::new(cancel.clone(), Log::default(), |_| {})
+    }
+
     /// The same monitor for clean-up, which has to finish even after Ctrl-C.
     pub fn uncancellable(&self) -> Self {
         Monitor { cancel: Cancel::default(), ..self.clone() }
@@ -54,6 +59,6 @@ impl Monitor {
 /// A monitor that nobody watches.
 impl Default for Monitor {
     fn default() -> Self {
-        Monitor::new(Cancel::default(), Log::default(), |_| {})
+        Monitor::quiet(&Cancel::default())
     }
 }

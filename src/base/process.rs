@@ -4,7 +4,7 @@
 //! swallows the signal and exits 0 cannot pass for finished. What leaves its group, as a daemon does, is found
 //! through `/proc`.
 
-use super::{Cancel, Context, Error, Monitor, Result, text};
+use super::{Cancel, Cause, Context, Error, Monitor, Result, text};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, kill_process_group, pidfd_open};
 use std::io::{self, PipeReader, Read};
@@ -17,16 +17,26 @@ pub fn run(command: Command, timeout: Option<Duration>, monitor: &Monitor) -> Re
     supervise(command, timeout, monitor, None)
 }
 
-/// Runs a helper program and returns its stdout; stderr goes to the log. A failure quotes the log's last line.
+/// Runs a helper program that must succeed, with all its output in the log. A failure quotes the log's last line.
+pub fn require(command: Command, timeout: Option<Duration>, monitor: &Monitor) -> Result<()> {
+    succeed(command, timeout, monitor, None)
+}
+
+/// The same, but its stdout is returned.
 pub fn capture(command: Command, timeout: Option<Duration>, monitor: &Monitor) -> Result<String> {
-    let program = command.get_program().to_string_lossy().into_owned();
     let mut stdout = Vec::new();
-    let status = supervise(command, timeout, monitor, Some(&mut stdout))?;
+    succeed(command, timeout, monitor, Some(&mut stdout))?;
+    Ok(String::from_utf8_lossy(&stdout).into_owned())
+}
+
+fn succeed(command: Command, timeout: Option<Duration>, monitor: &Monitor, stdout: Option<&mut Vec<u8>>) -> Result<()> {
+    let program = command.get_program().to_string_lossy().into_owned();
+    let status = supervise(command, timeout, monitor, stdout)?;
     if !status.success() {
         let last = monitor.log.tail(1).pop().map(|line| format!(": {line}")).unwrap_or_default();
         return Err(Error::failed(format!("{program} {}{last}", describe(status))));
     }
-    Ok(String::from_utf8_lossy(&stdout).into_owned())
+    Ok(())
 }
 
 /// How a process ended, as the rest of a sentence.
@@ -40,7 +50,9 @@ pub fn describe(status: ExitStatus) -> String {
 }
 
 pub fn timed_out(limit: Duration) -> Error {
-    Error::failed(format!("timed out after {}", text::duration(limit))).help("raise `timeout` if the work needs longer")
+    Error::failed(format!("timed out after {}", text::duration(limit)))
+        .because(Cause::Timeout)
+        .help("raise `timeout` if the work needs longer")
 }
 
 fn supervise(
@@ -136,11 +148,14 @@ pub fn kill_orphans() {
     children(rustix::process::getpid()).into_iter().for_each(kill_tree);
 }
 
+/// A field of `/proc/PID/stat`, counted from the state, which follows the program's name.
+pub fn stat_field(pid: impl std::fmt::Display, field: usize) -> Option<String> {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    stat.rsplit_once(')')?.1.split_whitespace().nth(field).map(str::to_owned)
+}
+
 fn children(parent: Pid) -> Vec<Pid> {
-    let parent_of = |pid: i32| -> Option<i32> {
-        let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-        stat.rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok()
-    };
+    let parent_of = |pid: i32| stat_field(pid, 1)?.parse::<i32>().ok();
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     entries
         .filter_map(|entry| entry.file_name().to_str()?.parse().ok())

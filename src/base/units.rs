@@ -21,6 +21,10 @@ const UNITS: &[(&[&str], &str, f64)] = &[
     (&["millicelsius"], "temperature", 1.0),
     (&["%", "pct"], "share", 1.0),
     (&["fps"], "rate", 1.0),
+    (&["/s", "/sec", "/second"], "throughput", 1.0),
+    (&["/ms"], "throughput", 1e3),
+    (&["/W", "/watt"], "work per power", 1.0),
+    (&["/J", "/joule"], "work per energy", 1.0),
 ];
 
 fn find(unit: &str) -> Option<&'static (&'static [&'static str], &'static str, f64)> {
@@ -36,10 +40,11 @@ pub fn convert(value: f64, from: &str, to: &str) -> Option<f64> {
     (from.1 == to.1).then(|| if from.2 >= to.2 { value * (from.2 / to.2) } else { value / (to.2 / from.2) })
 }
 
-/// The unit that a name such as `latency_ms` or `fps` states.
+/// The unit that a name such as `latency_ms`, `tokens_per_s` or `fps` states.
 pub fn of_name(metric: &str) -> Option<&'static str> {
-    let suffix = metric.rsplit('_').next().filter(|suffix| *suffix != "b" && (*suffix != metric || metric == "fps"))?;
-    spelling(suffix)
+    let mut words = metric.rsplit('_');
+    let suffix = words.next().filter(|suffix| *suffix != "b" && (*suffix != metric || metric == "fps"))?;
+    if words.next() == Some("per") { spelling(&format!("/{suffix}")) } else { spelling(suffix) }
 }
 
 /// The spelling that is shown, if it is a known unit.

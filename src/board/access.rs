@@ -1,6 +1,6 @@
 //! From a board's recipe to its drivers. A new kind of board is added here.
 
-use super::card::Emulator;
+use super::emulator::Emulator;
 use super::labgrid::Hold;
 use super::local::Local;
 use super::power::{ByCommand, Power};
@@ -145,9 +145,18 @@ impl Access {
         monitor.cancel.check()
     }
 
-    /// Starts to append the console's output to a file, if the board has a console.
-    pub fn record_console(&self, path: &Path, _monitor: &Monitor) -> Result<Option<Recording>> {
-        self.board.console.as_ref().map(|console| Recording::start(console, path)).transpose()
+    pub(super) fn console_log(&self) -> PathBuf {
+        self.state_dir.join("logs/console").join(format!("{}.log", file_name(self.name.clone())))
+    }
+
+    /// The board's name without the `@PLACE` of one of a labgrid board's places.
+    pub fn recipe_name(name: &str) -> &str {
+        name.split_once('@').map_or(name, |(pool, _)| pool)
+    }
+
+    /// Starts to append the console's output to its log, if the board has a console.
+    pub fn record_console(&self) -> Result<Option<Recording>> {
+        self.board.console.as_ref().map(|console| Recording::start(console, &self.console_log())).transpose()
     }
 
     pub(super) fn privilege(&self, monitor: &Monitor) -> Result<Privilege> {

@@ -1,28 +1,18 @@
-//! Gives a board an image: a real one through its flasher, and an emulated one by booting it.
+//! Gives a board an image through its flasher, and finds out which one it runs.
 
 use super::power::{blame_lab, lab_command};
-use super::qemu::{self, Machine};
-use super::ssh::Connection;
 use super::{Access, Session};
-use crate::base::{Class, Context, Error, Monitor, Result, fs, locked, process, text};
+use crate::base::{Class, Context, Error, Monitor, Result, fs, process, text};
 use crate::image::flash::{self, Source, Target};
-use crate::image::{Built, Identity, MANIFEST_PATH};
-use crate::recipe::{At, Flasher, Qemu, Text, file_name};
+use crate::image::{Identity, MANIFEST_PATH};
+use crate::recipe::{At, Flasher, Text, file_name};
 use std::path::Path;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 const SWITCHING: Duration = Duration::from_secs(120);
 const WRITING: Duration = Duration::from_secs(3 * 3600);
 /// How long a card may take to appear after `before`.
 const APPEARING: Duration = Duration::from_secs(10);
-
-/// What an emulated board boots, and its QEMU while that runs.
-#[derive(Debug, Default)]
-pub(super) struct Emulator {
-    image: Option<Arc<Built>>,
-    machine: Option<Machine>,
-}
 
 impl Session {
     /// The image that the board runs, if boardrig made it.
@@ -40,38 +30,6 @@ impl Session {
 }
 
 impl Access {
-    /// Sets what an emulated board boots. One that runs another image is switched off.
-    pub fn insert(&self, image: Arc<Built>) {
-        let mut emulator = locked(&self.emulator);
-        if emulator.image.as_ref().is_none_or(|old| old.identity != image.identity) {
-            *emulator = Emulator { image: Some(image), machine: None };
-        }
-    }
-
-    /// Logs in to the running machine, or else boots a new one.
-    pub(super) fn emulate(&self, qemu: &At<Qemu>, monitor: &Monitor) -> Result<Connection> {
-        let mut emulator = locked(&self.emulator);
-        if let Some(Ok(connection)) = emulator.machine.as_ref().map(|machine| machine.connect(&self.host_keys, monitor))
-        {
-            return Ok(connection);
-        }
-        emulator.machine = None;
-        let missing =
-            || qemu.error("it has no image to boot").help("add `image` under `qemu:`, or to its type or the benchmark");
-        let image = emulator.image.clone().ok_or_else(missing)?;
-        let console = self.state_dir.join("logs/console").join(format!("{}.log", file_name(self.name.clone())));
-        let limit = self.board.boot_timeout.map_or(qemu::BOOT_TIMEOUT, |limit| limit.0);
-        let booted = Machine::start(qemu, &image, &self.state_dir, console, monitor).and_then(|mut machine| {
-            monitor.status(format!("booting {} on {}", image.identity.name, self.name));
-            Ok((machine.await_login(&self.host_keys, limit, monitor)?, machine))
-        });
-        // The same image would fail again, so the refusal is a lasting one.
-        let (connection, machine) = booted
-            .map_err(|error| if error.class == Class::Cancelled { error } else { error.with_class(Class::Usage) })?;
-        emulator.machine = Some(machine);
-        Ok(connection)
-    }
-
     pub fn flasher(&self) -> Result<&At<Flasher>> {
         let missing =
             || Error::usage(format!("board {} has no flasher", self.name)).help("give it `flash:` in its recipe");
@@ -130,8 +88,8 @@ impl Access {
 
     fn command(&self, key: &str, script: &Option<Text>, monitor: &Monitor) -> Result<()> {
         let Some(script) = script else { return Ok(()) };
-        let ran = process::capture(lab_command(script, self), Some(SWITCHING), monitor);
-        ran.map(drop).map_err(|error| blame_lab(error).during(format!("`{key}`")).at(&script.span))
+        let ran = process::require(lab_command(script, self), Some(SWITCHING), monitor);
+        ran.map_err(|error| blame_lab(error).during(format!("`{key}`")).at(&script.span))
     }
 
     fn write(&self, flasher: &Flasher, source: &Source, monitor: &Monitor) -> Result<()> {
@@ -171,8 +129,7 @@ impl Access {
             command.env(variable, dir.path().join(name));
         }
         monitor.status(format!("flashing {}, for at most {}", self.name, text::duration(WRITING)));
-        process::capture(command, Some(WRITING), monitor)
-            .map(drop)
+        process::require(command, Some(WRITING), monitor)
             .map_err(|error| blame_lab(error).during("`run`").at(&script.span))
     }
 }

@@ -7,7 +7,6 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::termios::{ControlModes, OptionalActions, tcgetattr, tcsetattr};
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
@@ -45,11 +44,7 @@ fn open_device(path: &Path, baud: u32) -> io::Result<File> {
 }
 
 fn open_tcp(address: &str) -> io::Result<File> {
-    let mut stream = Err(io::Error::other("the name has no address"));
-    for address in address.to_socket_addrs()? {
-        stream = stream.or_else(|_| TcpStream::connect_timeout(&address, Duration::from_secs(5)));
-    }
-    let stream = stream?;
+    let stream = super::shell::dial(address, Duration::from_secs(5))?;
     stream.set_nonblocking(true)?;
     Ok(OwnedFd::from(stream).into())
 }

@@ -41,6 +41,25 @@ impl Drop for Claim {
     }
 }
 
+/// Tells a run that waits for a board who holds it, until it gives up.
+#[derive(Default)]
+pub struct Waiter {
+    named: Option<String>,
+}
+
+impl Waiter {
+    pub fn tell(&mut self, board: &str, holder: &str, monitor: &Monitor) {
+        if self.named.replace(holder.to_owned()).as_deref() != Some(holder) {
+            monitor.info(format!("waiting for board {board}, which is held by {holder}"));
+        }
+    }
+
+    pub fn give_up(board: &str, holder: &str) -> Error {
+        Error::lab(format!("board {board} is held by {holder}"))
+            .help(format!("allow a longer `--wait`, or end that lease with `boardrig boards release {board}`"))
+    }
+}
+
 impl Session {
     /// An empty folder that goes away with the lease.
     pub fn scratch(&self) -> String {
@@ -54,20 +73,13 @@ impl Session {
 
     /// Takes the lease, waiting for it at most `wait`.
     pub fn lease(&mut self, run: &str, wait: Option<Duration>, monitor: &Monitor) -> Result<()> {
-        let (start, mut named) = (Instant::now(), None);
+        let (start, mut waiter) = (Instant::now(), Waiter::default());
         while let Some(holder) = self.try_lease(run, monitor)? {
             let left = wait.map_or(Duration::MAX, |wait| wait.saturating_sub(start.elapsed()));
             if left.is_zero() {
-                let help = format!(
-                    "allow a longer `--wait`, or end that lease with `boardrig boards release {}`",
-                    self.name()
-                );
-                return Err(Error::lab(format!("board {} is held by {holder}", self.name())).help(help));
+                return Err(Waiter::give_up(self.name(), &holder));
             }
-            if named.as_ref() != Some(&holder) {
-                monitor.info(format!("waiting for board {}, which is held by {holder}", self.name()));
-                named = Some(holder);
-            }
+            waiter.tell(self.name(), &holder, monitor);
             monitor.cancel.sleep(left.min(Duration::from_millis(fastrand::u64(500..1000))))?;
         }
         Ok(())
@@ -184,9 +196,12 @@ pub(super) fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
+pub(super) fn login_name() -> Option<String> {
+    ["USER", "LOGNAME"].iter().find_map(|name| std::env::var(name).ok())
+}
+
 pub(super) fn user_name() -> String {
-    let user = ["USER", "LOGNAME"].iter().find_map(|name| std::env::var(name).ok());
-    user.unwrap_or_else(|| format!("uid{}", rustix::process::getuid().as_raw()))
+    login_name().unwrap_or_else(|| format!("uid{}", rustix::process::getuid().as_raw()))
 }
 
 fn holder(run: &str) -> String {

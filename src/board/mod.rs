@@ -6,6 +6,7 @@
 mod access;
 mod card;
 mod console;
+mod emulator;
 mod labgrid;
 mod lease;
 mod local;
@@ -20,8 +21,9 @@ mod worker;
 
 pub use access::Access;
 pub use console::Recording;
+pub use lease::Waiter;
 pub use power::Power;
-pub use session::{Command, Output, Session, Streams, describe};
+pub use session::{Command, Kept, Output, Session, Streams, describe};
 pub use shell::{Channel, Shell, Window};
 pub use terminal::read_stdin;
 pub use transfer::Sent;

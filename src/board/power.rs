@@ -38,8 +38,8 @@ pub(super) struct ByCommand {
 impl Power for ByCommand {
     fn switch(&self, on: bool, monitor: &Monitor) -> Result<()> {
         let script = if on { &self.commands.on } else { &self.commands.off };
-        let done = process::capture(lab_command(script, &self.board), Some(DEADLINE), monitor);
-        done.map(drop).map_err(|error| blame_lab(error).at(&script.span))
+        let done = process::require(lab_command(script, &self.board), Some(DEADLINE), monitor);
+        done.map_err(|error| blame_lab(error).at(&script.span))
     }
 }
 

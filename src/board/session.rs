@@ -5,7 +5,7 @@ use super::lease::Claim;
 use super::shell::{Shell, last_words};
 use super::transfer::Known;
 use super::worker::{Login, Privilege, Worker};
-use crate::base::{Class, Error, Monitor, Result, locked, process, text};
+use crate::base::{Class, Error, Log, Monitor, Result, locked, process, text};
 use crate::recipe;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -17,8 +17,6 @@ pub(super) const STOP: &str = include_str!("sh/stop.sh");
 
 /// The deadline of boardrig's own small commands.
 const PLUMBING: Duration = Duration::from_secs(60);
-/// The most output that `run` and `ask` keep.
-const MOST_OUTPUT: usize = 32 << 20;
 /// OpenSSH allows ten channels on a connection.
 const MOST_PARKED: usize = 4;
 
@@ -32,7 +30,9 @@ pub struct Command {
     pub timeout: Duration,
     /// Lets what the script leaves running live until the lease ends.
     pub daemons: bool,
-    /// For a short script of built-ins: it runs in a copy of the waiting shell, so that no program has to start.
+    /// Leaves a cancelled script for the end of the lease to stop, which spares the board one search for processes.
+    pub ends_with_lease: bool,
+    /// For a script that leaves nothing running: it runs in a copy of the waiting shell, so that no new one has to start.
     pub inline: bool,
 }
 
@@ -46,6 +46,7 @@ impl Command {
             dir: None,
             timeout,
             daemons: false,
+            ends_with_lease: false,
             inline: false,
         }
     }
@@ -63,8 +64,8 @@ pub struct Streams<'a> {
 
 pub struct Output {
     pub status: u8,
-    /// Stdout and stderr, merged.
-    pub text: Vec<u8>,
+    /// Stdout and stderr, merged, unless that was too much to keep.
+    pub text: Result<Vec<u8>>,
     /// By this machine's clock, so it includes a round trip.
     pub elapsed: Duration,
 }
@@ -164,12 +165,12 @@ impl Session {
         let start = Instant::now();
         let status =
             self.exec_on(worker, command, Streams { stdin: None, stdout: &mut kept, stderr: None }, monitor)?;
-        Ok(Output { status, elapsed: start.elapsed(), text: kept.whole()? })
+        Ok(Output { status, elapsed: start.elapsed(), text: kept.whole() })
     }
 
     /// Runs one of boardrig's own scripts, and returns its stdout. If it fails, the board is to blame.
     pub fn ask(&self, script: &str, monitor: &Monitor) -> Result<String> {
-        self.ask_with(&Command::new(script, PLUMBING), None, monitor)
+        self.ask_with(&Command { inline: true, ..Command::new(format!("set -eu\n{script}"), PLUMBING) }, None, monitor)
     }
 
     pub(super) fn ask_with(&self, command: &Command, stdin: Option<Feed>, monitor: &Monitor) -> Result<String> {
@@ -226,6 +227,7 @@ impl Session {
                 }
                 Ok(ended.status)
             }
+            Err(error) if command.ends_with_lease && error.class == Class::Cancelled => Err(error),
             Err(error) => {
                 let stopped = self.stop(worker, None, monitor);
                 monitor.cancel.check()?;
@@ -295,19 +297,15 @@ impl Session {
 
 /// Output in memory, up to a limit.
 #[derive(Default)]
-struct Kept<'a> {
-    bytes: Vec<u8>,
+pub struct Kept<'a> {
+    pub bytes: Vec<u8>,
     overflowed: bool,
     monitor: Option<&'a Monitor>,
 }
 
 impl Kept<'_> {
     fn whole(self) -> Result<Vec<u8>> {
-        if self.overflowed {
-            return Err(Error::failed(format!("the output is over {} MiB, too long to parse", MOST_OUTPUT >> 20))
-                .help("make the tool print less, or send its progress output to /dev/null"));
-        }
-        Ok(self.bytes)
+        if self.overflowed { Err(Log::too_long()) } else { Ok(self.bytes) }
     }
 }
 
@@ -316,7 +314,7 @@ impl Write for Kept<'_> {
         if let Some(monitor) = self.monitor {
             monitor.log.write(bytes);
         }
-        self.overflowed |= self.bytes.len() + bytes.len() > MOST_OUTPUT;
+        self.overflowed |= self.bytes.len() + bytes.len() > Log::LIMIT;
         if !self.overflowed {
             self.bytes.extend_from_slice(bytes);
         }

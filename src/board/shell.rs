@@ -3,6 +3,7 @@
 use crate::base::{Cancel, Context, Error, Monitor, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::io::ErrorKind;
+use std::net::{TcpStream, ToSocketAddrs};
 use std::os::fd::OwnedFd;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
@@ -102,6 +103,13 @@ pub(super) fn last_words(output: &[u8]) -> String {
     let text = crate::base::text::plain(output);
     let last = text.lines().map(str::trim).rfind(|line| !line.is_empty());
     last.map(|line| format!(": {}", line.chars().take(300).collect::<String>())).unwrap_or_default()
+}
+
+/// Connects to the first of a name's addresses that answers.
+pub(super) fn dial(to: impl ToSocketAddrs, patience: Duration) -> std::io::Result<TcpStream> {
+    let none = Err(std::io::Error::other("the name has no address"));
+    to.to_socket_addrs()?
+        .fold(none, |stream, address| stream.or_else(|_| TcpStream::connect_timeout(&address, patience)))
 }
 
 /// Runs blocking work, which has deadlines of its own, in a way that Ctrl-C can walk away from.

@@ -4,6 +4,7 @@
 //! the first time that a lease uses it, since a power cut may have damaged it, and after that only looked over for writes.
 
 use super::{Command, Session};
+use crate::base::stream::Progress;
 use crate::base::{Class, Context, Digest, Error, Monitor, Result, SOURCE_DATE_EPOCH, fs, locked, text::shell_word};
 use crate::store::{Entry, Files, Item};
 use bytesize::ByteSize;
@@ -36,11 +37,7 @@ pub(super) struct Known(HashMap<String, Weak<()>>);
 
 /// What the files take up on a disk.
 fn footprint(files: &Files) -> u64 {
-    files.0.values().map(|item| size_of(item).max(1).next_multiple_of(4096)).sum()
-}
-
-fn size_of(item: &Item) -> u64 {
-    if let Entry::File { size, .. } = item.entry { size } else { 0 }
+    files.0.values().map(|item| item.entry.size().max(1).next_multiple_of(4096)).sum()
 }
 
 /// An entry's name ends in its footprint, so that taking stock needs no `du`.
@@ -65,8 +62,7 @@ fn digests(output: &str) -> Vec<Digest> {
 }
 
 fn expected<'a>(items: impl Iterator<Item = &'a Item>) -> Vec<Digest> {
-    let digest = |item: &Item| if let Entry::File { sha256, .. } = item.entry { Some(sha256) } else { None };
-    let mut all: Vec<Digest> = items.filter_map(digest).collect();
+    let mut all: Vec<Digest> = items.filter_map(|item| item.entry.sha256()).collect();
     all.sort();
     all
 }
@@ -154,10 +150,10 @@ impl Session {
 
     fn upload(&self, name: &str, files: &Files, monitor: &Monitor) -> Result<()> {
         monitor.status(format!("sending {} to {}", ByteSize(files.size()), self.name()));
-        let (large, small): (Vec<_>, Vec<_>) = files.0.iter().partition(|(_, item)| size_of(item) >= LARGE);
+        let (large, small): (Vec<_>, Vec<_>) = files.0.iter().partition(|(_, item)| item.entry.size() >= LARGE);
         let mut done = 0;
         let mut deliver = |script: String, items: Vec<&Item>, write: &dyn Fn(&mut dyn Write) -> Result<()>| {
-            let command = self.in_cache(&script, items.iter().copied().map(size_of).sum());
+            let command = self.in_cache(&script, items.iter().map(|item| item.entry.size()).sum());
             let mut feed =
                 |to: &mut dyn Write| write(&mut Progress { to, done: &mut done, total: files.size(), monitor });
             if digests(&self.ask_with(&command, Some(&mut feed), monitor)?) != expected(items.iter().copied()) {
@@ -240,7 +236,7 @@ fn mode(item: &Item) -> u32 {
 /// The board hashes what arrives, so hashing it here as well would only take longer.
 fn send_unhashed(item: &Item, to: &mut dyn Write, monitor: &Monitor) -> Result<()> {
     let sending = || format!("cannot send {}", item.from.display());
-    let from = io::Read::take(std::fs::File::open(&item.from).context(sending)?, size_of(item));
+    let from = io::Read::take(std::fs::File::open(&item.from).context(sending)?, item.entry.size());
     fs::copy(from, to, &monitor.cancel).context(sending)
 }
 
@@ -252,7 +248,7 @@ fn archive(items: &[(&String, &Item)], to: &mut dyn Write, monitor: &Monitor) ->
         header.set_mtime(SOURCE_DATE_EPOCH);
         header.set_uid(0);
         header.set_gid(0);
-        header.set_size(size_of(item));
+        header.set_size(item.entry.size());
         let mut content = Vec::new();
         item.write_to(&mut content, &monitor.cancel)?;
         header.set_entry_type(match item.entry {
@@ -267,26 +263,4 @@ fn archive(items: &[(&String, &Item)], to: &mut dyn Write, monitor: &Monitor) ->
         .context(|| format!("cannot send {path}"))?;
     }
     builder.finish().context(|| "cannot send to the board")
-}
-
-struct Progress<'a> {
-    to: &'a mut dyn Write,
-    done: &'a mut u64,
-    total: u64,
-    monitor: &'a Monitor,
-}
-
-impl Write for Progress<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let written = self.to.write(bytes)?;
-        let before = std::mem::replace(self.done, *self.done + written as u64);
-        if before >> 20 != *self.done >> 20 {
-            self.monitor.transfer(self.total.min(*self.done), Some(self.total));
-        }
-        Ok(written)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }

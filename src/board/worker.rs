@@ -114,7 +114,7 @@ impl Worker {
                 flow.step(&[])?;
             }
             flow.ends[STDOUT] = None;
-            let mut buffered = io::BufWriter::with_capacity(128 << 10, &mut flow);
+            let mut buffered = io::BufWriter::with_capacity(64 << 10, &mut flow);
             feed(&mut buffered)?;
             buffered.into_inner().map_err(io::IntoInnerError::into_error).context(|| "cannot send to the board")?;
             flow.channel.end_input();

@@ -102,6 +102,7 @@ impl Builder<'_> {
         // Whichever way puts the local date on another day than UTC's.
         let time_zone = if now.as_second() % 86_400 >= 43_200 { "VFY-13:45" } else { "VFY+13:45" }.to_owned();
         let scratch = self.workspace.scratch("rebuilt-elsewhere-")?;
+        monitor.log.discard();
         let (second, _) =
             self.execute(scratch.path(), Some(&Variation { time_zone, umask: 0o027 }), executor, monitor)?;
         let _ = fs::remove(evidence);

@@ -2,7 +2,7 @@
 
 use crate::base::{Cancel, Error, Result, text};
 use crate::recipe::Text;
-use crate::store::{self, Files};
+use crate::store::{self, Entry, Files, Item};
 use std::path::Path;
 
 /// The declared outputs, or everything if none is declared.
@@ -14,8 +14,14 @@ pub(super) fn collect(dir: &Path, declared: &[Text], cancel: &Cancel) -> Result<
         );
     }
     let mut files = store::scan(dir, None, cancel)?;
-    if declared.is_empty() {
-        return Ok(files);
+    let related = |path: &str, output: &str| Path::new(path).starts_with(output) || Path::new(output).starts_with(path);
+    let is_kept = |path: &str| declared.is_empty() || declared.iter().any(|output| related(path, output));
+    let job = dir.parent().unwrap_or(dir);
+    let is_doomed = |item: &Item| matches!(&item.entry, Entry::Link { target } if Path::new(target).starts_with(job));
+    if let Some((link, _)) = files.0.iter().find(|(path, item)| is_doomed(item) && is_kept(path)) {
+        return Err(Error::failed(format!("output {link} is a link to something that is not an output")).help(
+            "the script's folders are removed when it ends: copy the file with `cp -L`, or link by a relative path",
+        ));
     }
     if let Some(missing) = declared.iter().find(|output| !files.0.contains_key(output.as_str())) {
         let help = match files.0.is_empty() {
@@ -26,8 +32,7 @@ pub(super) fn collect(dir: &Path, declared: &[Text], cancel: &Cancel) -> Result<
             .at(&missing.span)
             .help(help));
     }
-    let related = |path: &str, output: &str| Path::new(path).starts_with(output) || Path::new(output).starts_with(path);
-    files.0.retain(|path, _| declared.iter().any(|output| related(path, output)));
+    files.0.retain(|path, _| is_kept(path));
     match declared.iter().find(|output| files.follow(output).is_none()) {
         Some(link) => Err(Error::failed(format!("output {} is a link to something that is not an output", link.value))
             .at(&link.span)

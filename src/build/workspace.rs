@@ -28,16 +28,13 @@ pub enum Activity {
 }
 
 impl Workspace {
-    pub fn open(state_dir: &Path, run: &str) -> Result<Workspace> {
-        let share = |path: PathBuf| -> Result<File> {
-            let file = fs::open_lock_file(&path)?;
-            file.lock_shared().context(|| format!("cannot lock {}", path.display())).map(|()| file)
-        };
-        // A project that downloads nothing needs no cache, nor a home to keep one in.
+    pub fn open(state_dir: &Path, run: &str, monitor: &Monitor) -> Result<Workspace> {
+        let share = |path: PathBuf| fs::lock_shared(&path, "`boardrig gc` to end", monitor);
+        // A project that downloads nothing may have a cache folder that cannot be written.
         let cache_lock = fs::user_cache().and_then(|cache| share(Workspace::cache_lock(&cache))).ok();
         let in_use = [Some(share(Workspace::store_lock(state_dir))?), cache_lock];
         let (temporary, dir) = (state_dir.join("tmp"), state_dir.join("tmp").join(run));
-        let _turn = fs::lock(&state_dir.join("locks/tmp"), "another run to start", &Monitor::default())?;
+        let _turn = fs::lock(&state_dir.join("locks/tmp"), "another run to start", monitor)?;
         for entry in
             std::fs::read_dir(&temporary).into_iter().flatten().flatten().filter(|entry| !is_held(&entry.path()))
         {

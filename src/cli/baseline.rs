@@ -2,12 +2,13 @@
 
 use super::context::{Context, table};
 use crate::base::{Error, Result, text};
-use crate::results::{Baseline, Database};
+use crate::results::Baseline;
 use serde_json::json;
 use std::collections::BTreeSet;
 
 /// Accept results as the baseline that pipelines are judged against
 #[derive(clap::Args)]
+#[command(after_help = "Examples:\n  boardrig baseline set main --last 5\n  boardrig baseline show main")]
 pub struct Args {
     #[command(subcommand)]
     action: Option<Action>,
@@ -35,7 +36,7 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
     let root = context.root()?;
     match args.action.unwrap_or(Action::List) {
         Action::Set { name, runs, last } => {
-            let database = Database::open(&root.join(".boardrig"))?;
+            let database = context.database()?;
             let mut chosen = runs.iter().map(|id| database.run(Some(id))).collect::<Result<Vec<_>>>()?;
             if let Some(last) = last {
                 let mut all = database.runs()?;

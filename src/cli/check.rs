@@ -11,6 +11,7 @@ use serde_json::json;
 
 /// Validate every recipe and the lock, offline, and report all errors at once
 #[derive(clap::Args)]
+#[command(after_help = "Examples:\n  boardrig check\n  boardrig -C lab check --json")]
 pub struct Args {}
 
 pub fn run(_: Args, context: &Context) -> Result<u8> {

@@ -1,7 +1,7 @@
 //! `boardrig compare`.
 
 use super::context::{Context, table};
-use crate::base::{Error, Result, text};
+use crate::base::{Cause, Error, Result, text};
 use crate::judge::compare::{self, Pair};
 use crate::recipe::{Gate, Reference};
 use crate::results::{Acceptance, Baseline, Database};
@@ -11,6 +11,11 @@ use std::path::Path;
 
 /// Say what changed between two runs or baselines, in the numbers and in the pins; or between two image files
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  boardrig compare main
+  boardrig compare previous latest
+  boardrig compare 'latest:spin[board=a]' 'latest:spin[board=b]'
+  boardrig compare old.img new.img")]
 pub struct Args {
     /// The earlier side: a baseline's name, a run's id, `previous` or `latest`; add `:CELLS` to pick some, as in `latest:spin[board=a]`
     a: String,
@@ -33,9 +38,9 @@ impl Side {
         match Baseline::load(root, name.trim_start_matches("baselines/").trim_end_matches(".json"))? {
             Some(baseline) => side.results = baseline,
             None => {
-                let run = database.run(Some(name)).map_err(|mut error| {
-                    error.message = error.message.replace("there is no run", "there is no baseline or run");
-                    error
+                let run = database.run(Some(name)).map_err(|error| match error.is(Cause::Missing) {
+                    true => Error { message: format!("there is no baseline or run `{name}`"), ..error },
+                    false => error,
                 })?;
                 side.results.add(&run.id, &database.measurements(&run.id)?, &mut side.left_out);
                 side.name = run.id;
@@ -79,7 +84,7 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
         return Ok(0);
     }
     let root = context.root()?;
-    let database = Database::open(&root.join(".boardrig"))?;
+    let database = context.database()?;
     let (a, b) = (Side::load(&args.a, &root, &database)?, Side::load(&args.b, &root, &database)?);
     let pairs = compare::compare(&a.results, &b.results);
     let object = || {

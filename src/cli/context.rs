@@ -37,6 +37,11 @@ impl Context {
         Project::find_root(&self.dir)
     }
 
+    /// The project's results, which need no recipe.
+    pub fn database(&self) -> Result<crate::results::Database> {
+        crate::results::Database::open(&self.root()?.join(crate::recipe::STATE_DIR))
+    }
+
     /// The project, if all its recipes load.
     pub fn project(&self) -> Result<Project> {
         let (project, errors) = self.load()?;

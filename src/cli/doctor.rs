@@ -15,6 +15,7 @@ const LITTLE_SPACE: u64 = 1 << 30;
 
 /// Say what this machine has, and what it lacks for this project
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  boardrig -C lab doctor")]
 pub struct Args {}
 
 struct Finding {

@@ -33,8 +33,8 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
     if !is_new && args.ci.is_empty() {
         return Err(Error::usage(format!("{} is a project already", root.display())).help("name another folder"));
     }
-    let starter = STARTER.into_iter().filter(|_| is_new).map(|(path, text)| (path, text.to_owned()));
-    let files = starter.chain(args.ci.iter().flat_map(|provider| ci::files(*provider, "nightly")));
+    let starter = STARTER.into_iter().filter(|_| is_new);
+    let files = starter.chain(args.ci.iter().copied().map(ci::file)).map(|(path, text)| (path, text.to_owned()));
     let (kept, mut written): (Vec<_>, Vec<_>) = files.partition(|(path, _)| root.join(path).symlink_metadata().is_ok());
     let ignore_file = root.join(".gitignore");
     let ignored = match std::fs::read_to_string(&ignore_file) {

@@ -31,6 +31,7 @@ use std::process::ExitCode;
 /// Reproducible builds and benchmarks for edge-AI boards.
 #[derive(Parser)]
 #[command(version, max_term_width = 110)]
+#[command(after_help = "Examples:\n  boardrig init lab\n  boardrig -C lab run\n  boardrig help run")]
 struct Arguments {
     /// Work in this folder
     #[arg(short = 'C', global = true, value_name = "DIR", default_value = ".", hide_default_value = true)]
@@ -112,6 +113,25 @@ fn dispatch(command: Command, context: &Context) -> Result<u8> {
             let script = String::from_utf8_lossy(&script).into_owned();
             context.output(|| serde_json::json!({"script": script}), || script.clone());
             Ok(0)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_has_examples_and_accepts_them() {
+        for command in Arguments::command().get_subcommands() {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            let examples: Vec<&str> = help.lines().filter(|line| line.starts_with("  boardrig ")).collect();
+            assert!(!examples.is_empty(), "`{}` has no example", command.get_name());
+            for example in examples {
+                let words = example.split_whitespace().take_while(|word| *word != ">");
+                let found = Arguments::command().try_get_matches_from(words.map(|word| word.trim_matches('\'')));
+                assert_eq!(found.unwrap().subcommand_name(), Some(command.get_name()));
+            }
         }
     }
 }

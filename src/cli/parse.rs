@@ -13,6 +13,7 @@ const LARGEST_LOG: u64 = 256 << 20;
 
 /// Print what a parser reads from a saved log; needs no project
 #[derive(clap::Args)]
+#[command(after_help = "Examples:\n  boardrig parse\n  boardrig parse hb-mapper makertbin.log")]
 pub struct Args {
     /// A parser of the project or the catalog [default: list them]
     #[arg(requires = "file")]

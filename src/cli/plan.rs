@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 
 /// Say what `run` would do, and why
 #[derive(clap::Args)]
+#[command(after_help = "Examples:\n  boardrig plan nightly\n  boardrig plan shootout --board sbc-01")]
 pub struct Args {
     #[command(flatten)]
     selection: Selection,

@@ -7,6 +7,7 @@ use crate::results::{Database, Run};
 
 /// Render a run's reports again, from the stored results
 #[derive(clap::Args)]
+#[command(after_help = "Examples:\n  boardrig report\n  boardrig report previous --report weekly")]
 pub struct Args {
     /// A run's id, or the start or end of one [default: the latest]
     run: Option<String>,

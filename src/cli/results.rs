@@ -1,7 +1,7 @@
 //! `boardrig results`.
 
 use super::context::{Context, table};
-use crate::base::{Class, Context as _, Error, Result, fs, text};
+use crate::base::{Class, Context as _, Error, Result, fs, stream, text};
 use crate::judge;
 use crate::results::{Database, Measurement, Run, Status, archive, published, tidy};
 use crate::run::sharing;
@@ -14,6 +14,10 @@ const LARGEST_CSV: u64 = 16 << 20;
 
 /// List, export and import stored results
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  boardrig results latest
+  boardrig results export --last 30 month.csv
+  boardrig results import other-lab.json")]
 pub struct Args {
     #[command(subcommand)]
     action: Option<Action>,
@@ -48,7 +52,7 @@ enum Action {
     List,
     /// Write results to a file, or to stdout
     Export {
-        /// A name that ends in .csv gives CSV, and one that ends in .gz is compressed
+        /// A name that ends in .csv or .tsv gives a table, and one that ends in .gz is compressed
         file: Option<PathBuf>,
     },
     /// Add the runs of a JSON export, or published figures from a .csv file
@@ -63,7 +67,7 @@ enum Action {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<u8> {
-    let database = Database::open(&context.root()?.join(".boardrig"))?;
+    let database = context.database()?;
     let mut choice = args.choice;
     choice.runs.extend(args.run);
     let runs = || match choice.last {
@@ -86,7 +90,7 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
             context.output(|| json!({"runs": runs.len(), "file": file}), || said);
         }
         action if context.json || choice.format.is_some() || matches!(action, Some(Action::Export { .. })) => {
-            write(&database, &runs()?, choice.format.unwrap_or(Format::Json), BufWriter::new(Stdout))?;
+            write(&database, &runs()?, choice.format.unwrap_or(Format::Json), b',', BufWriter::new(Stdout))?;
         }
         _ if choice.runs.is_empty() => context.print(&list_runs(&database, &runs()?)?),
         _ => runs()?
@@ -123,22 +127,19 @@ impl Write for Stdout {
     }
 }
 
-fn format_of(file: &Path) -> Format {
+/// Whether the name has this ending, perhaps before `.gz`.
+fn ends_in(file: &Path, end: &str) -> bool {
     let name = file.to_string_lossy().to_lowercase();
-    if [".csv", ".tsv"].iter().any(|end| name.trim_end_matches(".gz").ends_with(end)) {
-        Format::Csv
-    } else {
-        Format::Json
-    }
+    name.ends_with(end) || name.trim_end_matches(".gz").ends_with(end)
 }
 
-fn is_compressed(file: &Path) -> bool {
-    file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz"))
+fn format_of(file: &Path) -> Format {
+    if ends_in(file, ".csv") || ends_in(file, ".tsv") { Format::Csv } else { Format::Json }
 }
 
-fn write(database: &Database, runs: &[Run], format: Format, to: impl Write) -> Result<()> {
+fn write(database: &Database, runs: &[Run], format: Format, separator: u8, to: impl Write) -> Result<()> {
     match format {
-        Format::Csv => tidy::export(database, runs, to),
+        Format::Csv => tidy::export(database, runs, separator, to),
         Format::Json => archive::export(database, runs, to),
     }
 }
@@ -146,22 +147,19 @@ fn write(database: &Database, runs: &[Run], format: Format, to: impl Write) -> R
 /// The file is replaced only by a whole export, since it may be the one copy of the history.
 fn export(database: &Database, runs: &[Run], path: &Path, format: Format) -> Result<()> {
     let failed = || format!("cannot write {}", path.display());
-    if path.metadata().is_ok_and(|found| !found.is_file()) {
-        return write(database, runs, format, BufWriter::new(std::fs::File::create(path).context(failed)?));
+    let separator = if ends_in(path, ".tsv") { b'\t' } else { b',' };
+    let fill = |file: &std::fs::File| {
+        if !ends_in(path, ".gz") {
+            return write(database, runs, format, separator, BufWriter::new(file));
+        }
+        let mut gzip = flate2::write::GzEncoder::new(file, flate2::Compression::fast());
+        write(database, runs, format, separator, &mut gzip)?;
+        gzip.finish().map(drop).context(failed)
+    };
+    match path.metadata().is_ok_and(|found| !found.is_file()) {
+        true => fill(&std::fs::File::create(path).context(failed)?),
+        false => fs::replace(path, fill),
     }
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    fs::create_dir(folder)?;
-    let mode = std::os::unix::fs::PermissionsExt::from_mode(0o666);
-    let file = tempfile::Builder::new().permissions(mode).tempfile_in(folder).context(failed)?;
-    if is_compressed(path) {
-        let mut gzip = flate2::write::GzEncoder::new(&file, flate2::Compression::fast());
-        write(database, runs, format, &mut gzip)?;
-        gzip.finish().context(failed)?;
-    } else {
-        write(database, runs, format, BufWriter::new(&file))?;
-    }
-    file.as_file().sync_all().context(failed)?;
-    file.persist(path).map(drop).context(failed)
 }
 
 fn import(database: &Database, files: &[PathBuf], format: Option<Format>, context: &Context) -> Result<()> {
@@ -173,9 +171,7 @@ fn import(database: &Database, files: &[PathBuf], format: Option<Format>, contex
         let open = || {
             let mut source = &source;
             source.rewind().map_err(unreadable)?;
-            let plain: Box<dyn Read> =
-                if is_compressed(file) { Box::new(flate2::read::GzDecoder::new(source)) } else { Box::new(source) };
-            let mut reader = BufReader::new(plain);
+            let mut reader = BufReader::new(stream::decompressed(source).map_err(unreadable)?);
             let mark = "\u{feff}".as_bytes();
             if reader.fill_buf().map_err(unreadable)?.starts_with(mark) {
                 reader.consume(mark.len());
@@ -199,8 +195,15 @@ fn import(database: &Database, files: &[PathBuf], format: Option<Format>, contex
             return Err(Error::new(Class::Usage, format!("{name} is over {} MiB", LARGEST_CSV >> 20)).help("split it"));
         }
         let (cells, run) = (published::read(&name, &content)?, published::run(file));
+        if all.added.contains(&run.id) {
+            let error = Error::usage(format!("{name} would replace {}, which has just been imported", run.id));
+            return Err(error.help("give the files different names"));
+        }
+        let replaces = database.everything()?.iter().any(|known| known.id == run.id);
         database.replace(&run, &cells)?;
-        said += &format!("{name}: added {} as {}, flagged published\n", text::count(cells.len(), "cell"), run.id);
+        let earlier = if replaces { ", in place of the earlier import of that name" } else { "" };
+        said +=
+            &format!("{name}: added {} as {}, flagged published{earlier}\n", text::count(cells.len(), "cell"), run.id);
         all.added.push(run.id);
     }
     context.output(|| json!(all), || said);

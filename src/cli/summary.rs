@@ -119,12 +119,11 @@ pub fn text(project: &Project, plan: &Plan, summary: &Summary, mode: Mode) -> St
     });
     parts.push(listed(problems));
     let mut last = tally(summary);
-    for (index, report) in summary.reports.iter().enumerate().filter(|(index, _)| *index == 0) {
-        let others = summary.reports.len() - index - 1;
-        let beside = if others == 0 {
+    if let Some((report, others)) = summary.reports.split_first() {
+        let beside = if others.is_empty() {
             String::new()
         } else {
-            format!(" (and {} beside it)", text::count(others, "other format"))
+            format!(" (and {} beside it)", text::count(others.len(), "other format"))
         };
         let _ = writeln!(last, "Report: {}{beside}", style(shown(report)).bold());
     }
@@ -203,10 +202,10 @@ fn cell_table(benchmark: &str, cells: &[(&Task, &Outcome)]) -> String {
     )
 }
 
-/// `latency_ms`, or else the first metric that the benchmark's own command gave.
+/// What the report compares the cell by, unless that is only something that its conversion said.
 fn main_metric(cell: &Measurement) -> Option<&str> {
-    let timed = || cell.metrics.iter().find(|(_, metric)| !metric.invocations.is_empty());
-    cell.metrics.get_key_value("latency_ms").or_else(timed).map(|(name, _)| name.as_str())
+    let (name, metric) = cell.main_metric("latency_ms")?;
+    (name == "latency_ms" || !metric.invocations.is_empty()).then_some(name)
 }
 
 fn samples_scored(cell: &Measurement) -> Option<usize> {

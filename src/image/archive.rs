@@ -2,8 +2,8 @@
 
 use super::content::{Content, check_holes};
 use super::inputs::Inputs;
-use super::stream::decompressed;
 use super::tree::{Id, Kind, Meta, Node, Tree, join};
+use crate::base::stream::each_tar_member;
 use crate::base::{Context, Error, Result};
 use mkext4::SpecialKind;
 use std::collections::BTreeMap;
@@ -45,27 +45,19 @@ impl Member {
 
 /// The members of an archive, which may be compressed.
 pub fn members(from: impl Read, inputs: &mut Inputs) -> Result<Vec<Member>> {
-    let reading = || "cannot read the archive";
-    let mut archive = tar::Archive::new(decompressed(from).context(reading)?);
-    let mut members = Vec::new();
-    for entry in archive.entries().context(reading)? {
+    let (mut members, mut any) = (Vec::new(), false);
+    let read = each_tar_member(from, "cannot read the archive", |entry| {
+        any = true;
         inputs.cancel().check()?;
-        let mut entry = match entry {
-            Err(_) if members.is_empty() => break,
-            entry => entry.context(reading)?,
-        };
-        if entry.header().entry_type() != EntryType::XGlobalHeader {
-            let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
-            members.push(member(&mut entry, inputs).map_err(|error| error.during(format!("member {name}")))?);
-        }
-    }
-    if members.is_empty() {
+        let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
+        members.push(member(entry, inputs).map_err(|error| error.during(format!("member {name}")))?);
+        Ok(())
+    });
+    if !any {
         let error = Error::failed("it is not a tar archive, or it is empty");
         return Err(error.help("give a tar archive, plain or compressed with gzip, xz, zstd or bzip2"));
     }
-    // The compressor's checksum comes after the archive's end.
-    io::copy(&mut archive.into_inner(), &mut io::sink()).context(reading)?;
-    Ok(members)
+    read.map(|()| members)
 }
 
 fn member(entry: &mut tar::Entry<impl Read>, inputs: &mut Inputs) -> Result<Member> {

@@ -5,7 +5,7 @@ use super::disk::Placed;
 use super::inputs::Inputs;
 use super::manifest::{MANIFEST_PATH, Manifest};
 use super::tree::{Node, Tree};
-use super::{accounts, entries, finish, identity, kernel};
+use super::{accounts, entries, finish, first_boot, kernel};
 use crate::base::{Class, Digest, Error, Monitor, Result, fs, text};
 use crate::recipe::{Image, Words};
 use crate::store::{self, Files};
@@ -101,7 +101,7 @@ fn populate(parts: &mut [Part], inputs: &mut Inputs) -> Result<Option<usize>> {
         accounts::add_users(tree, &recipe.users, inputs)?;
     }
     if recipe.first_boot {
-        identity::reset(tree, &recipe.allow, inputs.monitor)?;
+        first_boot::reset(tree, &recipe.allow, inputs.monitor)?;
     }
     for (index, owner, ids) in owned {
         let (uid, gid) = accounts::resolve(owner, parts[root].tree())?;
@@ -117,7 +117,7 @@ fn populate(parts: &mut [Part], inputs: &mut Inputs) -> Result<Option<usize>> {
 fn refuse_identity(parts: &[Part], recipe: &Image) -> Result<()> {
     let mut found = Vec::new();
     for part in parts {
-        let baked = part.volume.as_ref().map(|volume| identity::find(&volume.tree)).transpose()?.unwrap_or_default();
+        let baked = part.volume.as_ref().map(|volume| first_boot::find(&volume.tree)).transpose()?.unwrap_or_default();
         let refused = baked.into_iter().filter(|(kind, _)| !recipe.allow.contains(kind));
         found.extend(refused.map(|(_, path)| format!("{}:{path}", part.name)));
     }

@@ -1,40 +1,14 @@
-//! Compressed streams. Their first bytes tell the format, since files often lose their extension on the way.
+//! Image files in their compressed forms.
 
+use crate::base::stream::{Compression, decompressed};
 use crate::base::{Context, Error, Result};
 use crate::recipe::ImageCompression;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-const GZIP: &[u8] = b"\x1f\x8b\x08";
-const XZ: &[u8] = b"\xfd7zXZ\0";
-const ZSTD: &[u8] = b"\x28\xb5\x2f\xfd";
-/// `pzstd` starts with a frame that is to be skipped.
-const ZSTD_SKIPPABLE: &[u8] = b"\x50\x2a\x4d\x18";
-const BZIP2: &[u8] = b"BZh";
 const ZIP: &[u8] = b"PK\x03\x04";
-
-/// The stream as it is, or what it holds if it is compressed.
-pub fn decompressed<'a>(mut from: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
-    let mut head = Vec::new();
-    from.by_ref().take(6).read_to_end(&mut head)?;
-    let mut from = BufReader::with_capacity(128 << 10, io::Cursor::new(head).chain(from));
-    let head = from.fill_buf()?;
-    Ok(if head.starts_with(GZIP) {
-        Box::new(flate2::bufread::MultiGzDecoder::new(from))
-    } else if head.starts_with(XZ) {
-        Box::new(liblzma::bufread::XzDecoder::new_multi_decoder(from))
-    } else if head.starts_with(ZSTD) || head.starts_with(ZSTD_SKIPPABLE) {
-        let mut decoder = zstd::Decoder::with_buffer(from)?;
-        decoder.window_log_max(31)?;
-        Box::new(decoder)
-    } else if head.starts_with(BZIP2) {
-        Box::new(bzip2::bufread::MultiBzDecoder::new(from))
-    } else {
-        Box::new(from)
-    })
-}
 
 /// A file with a card's bytes: plain, compressed, or in a zip archive.
 pub struct ImageFile {
@@ -55,7 +29,7 @@ impl ImageFile {
 
     /// The image's size, if it is not compressed.
     pub fn plain_size(&self) -> Result<Option<u64>> {
-        let packed = [GZIP, XZ, ZSTD, ZSTD_SKIPPABLE, BZIP2, ZIP].iter().any(|magic| self.head.starts_with(magic));
+        let packed = self.head.starts_with(ZIP) || Compression::of(&self.head).is_some();
         Ok((!packed).then_some(self.file.metadata().context(|| format!("cannot read {}", self.name))?.len()))
     }
 

@@ -177,6 +177,10 @@ impl Tree {
             let start = &path[..path.floor_char_boundary(80)];
             return Err(Error::failed(format!("the path {start}… is longer than {PATH_MAX} bytes")));
         }
+        if self.entry(path).is_some_and(|old| self.children(old).next().is_some()) {
+            let error = Error::failed(format!("{path} is a folder with files in it, and would be replaced"));
+            return Err(error.help("take the folder out with an earlier `remove` entry, if that is meant"));
+        }
         let (folder, name) = split(path);
         let folder = self.folder(folder)?;
         self.attach(folder, name, id).map_err(|error| error.during(path))

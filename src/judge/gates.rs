@@ -182,12 +182,15 @@ impl Judge {
         next
     }
 
-    /// The gates that fail for no single cell. `cells` are all those of the pipeline, measured or not; `ids` are those
-    /// of every pipeline that has this baseline.
-    pub fn missing(&self, cells: &[&Measurement], ids: &BTreeSet<String>) -> Vec<String> {
+    /// The baseline's cells that are not among `ids`, which are those of every pipeline that has this baseline.
+    pub fn vanished(&self, ids: &BTreeSet<String>) -> Vec<String> {
         let vanished = self.baseline.cells.keys().filter(|id| !ids.contains(*id));
-        let mut failed: Vec<String> =
-            vanished.map(|id| format!("{id} is in baseline `{}`, and vanished from the pipeline", self.name)).collect();
+        vanished.map(|id| format!("{id} is in baseline `{}`, and vanished from the pipeline", self.name)).collect()
+    }
+
+    /// The gates that apply to nothing. `cells` are all those of the pipeline, measured or not.
+    pub fn idle(&self, cells: &[&Measurement]) -> Vec<String> {
+        let mut failed = Vec::new();
         // A benchmark that the lab kept from running might have given the metric.
         let mut heard: BTreeMap<&str, bool> = BTreeMap::new();
         for cell in cells {
@@ -268,7 +271,9 @@ impl Trial<'_> {
             });
         }
         let alone = contrast(&[self.metric]);
-        Some(if -loss(better, from, self.metric.value) > allowed && alone.is_real(self.tests) {
+        Some(if self.first.is_some_and(beyond) && loss(better, from, self.metric.value) > allowed / 2.0 {
+            (Verdict::Inconclusive, Some("the first attempt was beyond the gate, and the second near it".to_owned()))
+        } else if -loss(better, from, self.metric.value) > allowed && alone.is_real(self.tests) {
             (Verdict::Improved, None)
         } else if loss(better, from, self.metric.value) + alone.blur() > BLURRED * allowed {
             (Verdict::Inconclusive, Some(format!("{} could hide a regression", noise(&alone))))

@@ -5,6 +5,7 @@
 
 use crate::base::{Context, Digest, Error, Monitor, Result, fs, locked, text};
 use crate::recipe::CATALOG_LOCK;
+use crate::store::{Blobs, Entry, Tree};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -72,14 +73,21 @@ impl Locker {
         Ok(Locker { policy, cache_dir, root, path, guard_path, file, changes: Mutex::default() })
     }
 
-    /// Every SHA-256 that a pin names.
+    /// Every SHA-256 that a pin names, and those in the listings of pinned trees.
     pub fn digests(&self) -> BTreeSet<Digest> {
         let file = locked(&self.file);
         let mut open: Vec<&Value> = file.pins.values().map(|pinned| &pinned.pin).collect();
+        let listing = |digest: Digest| {
+            serde_json::from_slice::<Tree>(&std::fs::read(Blobs::at(&self.cache_dir).path(&digest)).ok()?).ok()
+        };
         let mut found = BTreeSet::new();
         while let Some(value) = open.pop() {
             match value {
-                Value::Object(fields) => open.extend(fields.values()),
+                Value::Object(fields) => {
+                    open.extend(fields.values());
+                    let tree = fields.get("tree").and_then(|digest| listing(digest.as_str()?.parse().ok()?));
+                    found.extend(tree.iter().flat_map(Tree::values).filter_map(Entry::sha256));
+                }
                 Value::Array(items) => open.extend(items),
                 _ => found.extend(value.as_str().and_then(|text| text.parse::<Digest>().ok())),
             }

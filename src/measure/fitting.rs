@@ -78,7 +78,7 @@ impl Fitting {
             monitor.status(format!("checking the drivers of {name}"));
             let output = station.session.run(&Command::new(format!("{FUNCTIONS}\n{load}"), SCRIPT_TIMEOUT), monitor)?;
             if output.status != 0 {
-                return Err(Error::failed(format!("on board {name}, {}", text::plain(&output.text).trim_end())));
+                return Err(Error::failed(format!("on board {name}, {}", text::plain(&output.text?).trim_end())));
             }
         }
         station.fitted = Some(self.on(&name));

@@ -60,7 +60,7 @@ pub fn undo(session: &Session, monitor: &Monitor) -> Result<bool> {
     let file = shell_word(&session.undo_file());
     let script = format!("[ -f {file} ] || exit 99\nsh {file} || exit 1\nrm -f {file}");
     let output = session.run(&Command::new(script, SCRIPT_TIMEOUT * 2), &monitor.uncancellable())?;
-    let said = crate::base::text::plain(&output.text);
+    let said = crate::base::text::plain(&output.text.unwrap_or_default());
     if let Some((before, _)) = said.split_once(FAILED_TEARDOWN) {
         let last = before.lines().last().map(|line| format!(": {line}")).unwrap_or_default();
         monitor.warn(format!("on board {}, {FAILED_TEARDOWN}{last}", session.name()));

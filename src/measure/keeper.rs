@@ -5,8 +5,8 @@ use super::roster::{Next, Roster};
 use super::shift::{Shift, Upset};
 use super::station::Station;
 use super::{Device, Options};
-use crate::base::{Class, Error, Log, Monitor, Result, fs, text};
-use crate::board::{Access, Recording, Session};
+use crate::base::{Class, Error, Monitor, Result, fs, text};
+use crate::board::{Access, Recording, Session, Waiter};
 use crate::image::Built;
 use crate::recipe::file_name;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -136,7 +136,7 @@ impl Keeper {
     /// Leases a board that this run had no work for, if an earlier run left it changed.
     fn revisit(&mut self) -> Result<()> {
         if !self.has_answered && self.changed.exists() {
-            let monitor = Monitor::new(self.options.cancel.clone(), Log::default(), |_| {});
+            let monitor = Monitor::quiet(&self.options.cancel);
             if let Entry::In(station) = self.enter(None, &monitor)? {
                 self.close(*station)?;
             }
@@ -253,16 +253,8 @@ impl Keeper {
             return Ok(Entry::Held(None, holder));
         }
         if self.console.is_none() && !self.has_answered {
-            let log = self
-                .options
-                .state_dir
-                .join("logs/console")
-                .join(format!("{}.log", file_name(self.device.name.clone())));
-            self.console = self
-                .access
-                .record_console(&log, monitor)
-                .inspect_err(|error| monitor.warn(&error.message))
-                .unwrap_or_default();
+            self.console =
+                self.access.record_console().inspect_err(|error| monitor.warn(&error.message)).unwrap_or_default();
         }
         monitor.status(format!("connecting to {}", self.device.name));
         let mut session = match session.map_or_else(|| self.access.reach(monitor), |session| Ok(*session)) {
@@ -321,7 +313,7 @@ impl Keeper {
         monitor: &Monitor,
     ) -> Result<Option<Entry>> {
         let (start, name) = (Instant::now(), self.device.name.clone());
-        let mut named = None;
+        let mut waiting = Waiter::default();
         loop {
             // The lease that we lost ends by itself, and no `--wait` applies to it.
             let is_ours =
@@ -334,13 +326,11 @@ impl Keeper {
             };
             let left = limit.map_or(Duration::MAX, |limit| limit.saturating_sub(start.elapsed()));
             if left.is_zero() {
-                let help = format!("allow a longer `--wait`, or end that lease with `boardrig boards release {name}`");
-                self.roster.refuse_all(self.seat, &Error::lab(format!("board {name} is held by {holder}")).help(help));
+                self.roster.refuse_all(self.seat, &Waiter::give_up(&name, &holder));
                 return Ok(None);
             }
-            if named.as_ref() != Some(&holder) && !is_ours {
-                waiter.info(format!("waiting for board {name}, which is held by {holder}"));
-                named = Some(holder);
+            if !is_ours {
+                waiting.tell(&name, &holder, &waiter);
             }
             self.options.cancel.sleep(left.min(Duration::from_millis(fastrand::u64(300..700))))?;
             match self.enter(session, &waiter)? {

@@ -30,5 +30,6 @@ mod workplace;
 
 pub use farm::{Done, Farm, Options};
 pub use fitting::{Fitting, MODULES_INPUT};
+pub use journal::undo;
 pub use preflight::{check_platform, check_present, inspect, probe};
 pub use work::{Cell, Command, Device, Need};

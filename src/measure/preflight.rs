@@ -5,7 +5,7 @@ use super::sensors::{self, CpuTime, Sensor};
 use super::{Device, Need};
 use crate::base::text::{self, shell_word};
 use crate::base::{Class, Error, Monitor, Result};
-use crate::board::{self, Command, Session, Streams};
+use crate::board::{self, Command, Kept, Session, Streams};
 use crate::recipe::VersionRange;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -114,10 +114,10 @@ pub fn probe(
 ) -> Result<BTreeMap<String, Result<String, String>>> {
     let mut answers = BTreeMap::new();
     for (name, script) in &device.board_type.probes {
-        let mut output = Vec::new();
+        let mut output = Kept::default();
         let streams = Streams { stdin: None, stdout: &mut output, stderr: None };
         let ended = session.exec(&Command::new(script.as_str(), PROBE_TIMEOUT), streams, monitor);
-        let said = monitor.log.mask(&one_line(&String::from_utf8_lossy(&output)));
+        let said = monitor.log.mask(&one_line(&String::from_utf8_lossy(&output.bytes)));
         let answer = match ended {
             Ok(0) if said.is_empty() => Err("printed nothing".to_owned()),
             Ok(0) => Ok(said),

@@ -3,7 +3,7 @@
 use super::journal::{self, Part, SCRIPT_TIMEOUT};
 use super::preflight::{self, Facts, Inspection};
 use super::telemetry::{Sample, Telemetry, Watch};
-use super::{Device, settings};
+use super::{Device, settings, vigil};
 use crate::base::text::shell_word;
 use crate::base::{Class, Error, Monitor, Result};
 use crate::board::{self, Command, Output, Session};
@@ -26,6 +26,8 @@ pub struct Station {
     pub telemetry: Arc<Telemetry>,
     /// The last sample, if nothing has run on the board since.
     pub fresh: Option<Sample>,
+    /// The same for a vigil's look.
+    pub looked: Option<vigil::State>,
     /// The board's boot id when the lease began.
     pub boot: Option<String>,
     /// Since when the board has been too warm to start.
@@ -63,6 +65,7 @@ impl Station {
             facts: Facts::new(),
             notes: Vec::new(),
             fresh: None,
+            looked: None,
             boot: None,
             hot: None,
             has_journal: false,
@@ -158,7 +161,7 @@ impl Station {
 
     /// Runs a user's script, which must succeed.
     pub fn run(&mut self, command: &Command, monitor: &Monitor) -> Result<Output> {
-        (self.fresh, self.hot) = (None, None);
+        (self.fresh, self.looked, self.hot) = (None, None, None);
         let output = self.session.run(command, monitor)?;
         if output.status == 0 {
             return Ok(output);

@@ -117,7 +117,7 @@ impl Telemetry {
     }
 
     fn read_host(&self, monitor: &Monitor) -> Result<Vec<Reading>> {
-        let quiet = Monitor::new(monitor.cancel.clone(), Default::default(), |_| {});
+        let quiet = Monitor::quiet(&monitor.cancel);
         let mut readings = Vec::new();
         for (id, sensor) in self.live(true) {
             let mut command = std::process::Command::new("/bin/sh");
@@ -168,7 +168,8 @@ impl Telemetry {
         );
         let mut collector = Collector { telemetry: self, lines: Lines::default(), found: Sections::default() };
         let streams = Streams { stdin: None, stdout: &mut collector, stderr: None };
-        match session.exec(&Command::new(script, 2 * SPELL.max(every) + patience(&live)), streams, monitor) {
+        let command = Command { ends_with_lease: true, ..Command::new(script, 2 * SPELL.max(every) + patience(&live)) };
+        match session.exec(&command, streams, monitor) {
             Ok(0) => Ok(()),
             Err(error) if error.class != Class::Failed => Err(error),
             _ => self.sample_board(session, monitor).and_then(|_| monitor.cancel.sleep(every)),

@@ -7,9 +7,9 @@ use super::station::Station;
 use super::stopping::Stopping;
 use super::telemetry::Sample;
 use super::vigil::Vigil;
-use super::workplace::{TIMEOUT, Workplace};
+use super::workplace::Workplace;
 use super::{Cell, Device, cooling, preflight, soak, step};
-use crate::base::{Class, Error, Result, process, text};
+use crate::base::{Cause, Class, Error, Result, text};
 use crate::board::Command;
 use crate::metrics;
 use crate::recipe::{ShortOr, Text, Thermal};
@@ -204,7 +204,7 @@ impl Trial {
             |error| if number > 1 { during_script(error, &format!("invocation {number}")) } else { error };
         let output = ran.map_err(in_invocation)?;
         self.check_watched(station, samples, number)?;
-        let parsed = cell.time.parser.as_ref().map(|parser| metrics::parse(parser, &output.text));
+        let parsed = cell.time.parser.as_ref().map(|parser| metrics::parse(parser, &output.text?));
         let mut parsed = parsed.transpose().map_err(in_invocation)?;
         let facts = parsed.iter_mut().flat_map(|parsed| std::mem::take(&mut parsed.facts));
         self.result.facts.extend(facts.map(|(name, value)| (name, monitor.log.mask(&value))));
@@ -235,6 +235,7 @@ impl Trial {
         };
         if self.thermal.limit.is_some() && is_blind(&samples) {
             samples.push(station.sample(&self.cell.monitor)?);
+            self.evidence.record(number, &samples[samples.len() - 2..]);
             if is_blind(&samples) {
                 return Err(cooling::blind(station, &format!("in invocation {number}")));
             }
@@ -294,7 +295,7 @@ impl Trial {
             command.env.extend(infer.script.secrets.reveal(&monitor.log)?);
             monitor.status(format!("running the model's inputs through it on {}", station.device.name));
             let output = station.run(&command, monitor)?;
-            infer.parser.as_ref().map(|parser| metrics::parse(parser, &output.text)).transpose()?;
+            infer.parser.as_ref().map(|parser| metrics::parse(parser, &output.text?)).transpose()?;
             step::fetch(&place, folder, station, monitor)
         };
         let ran = run();
@@ -345,9 +346,6 @@ impl Trial {
             .next_back()
             .map_or("stop what else changes the board's settings", |flag| evidence::advice(*flag));
         // A script may well fail on a board that is too hot, starved or restarting. Throttling only makes it slow.
-        let has_timed_out = |error: &Error| {
-            error.message.ends_with(&process::timed_out(self.cell.time.timeout.unwrap_or(TIMEOUT)).message)
-        };
         let is_excused =
             [Flag::Overheated, Flag::Undervoltage, Flag::Rebooted].iter().any(|flag| faults.contains_key(flag));
         let invalid = |reasons: String| (Status::Invalid, Some(Error::lab(reasons).help(advice)));
@@ -356,7 +354,7 @@ impl Trial {
             Ok(()) => invalid(reasons.join("; ")),
             Err(error)
                 if error.class == Class::Failed
-                    && (is_excused || faults.contains_key(&Flag::Throttled) && has_timed_out(&error)) =>
+                    && (is_excused || faults.contains_key(&Flag::Throttled) && error.is(Cause::Timeout)) =>
             {
                 invalid(format!("{}; and {error}", reasons.join("; ")))
             }

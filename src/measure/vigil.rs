@@ -7,20 +7,24 @@ use crate::base::text::{self, shell_word};
 use crate::base::{Monitor, Result};
 use crate::results::Measurement;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// How often a long trial looks, since the kernel's log is gone once the board is.
 const EVERY: Duration = Duration::from_secs(30);
 /// How many of the kernel's last lines are compared from one look to the next, and how many new ones are kept.
 const KERNEL_LINES: usize = 300;
+/// A trial that begins this soon after another's last look, with nothing run between, starts from that look.
+const RECENT: Duration = Duration::from_secs(1);
 /// In seconds.
 const NOTEWORTHY_SKEW: u64 = 60;
 
-struct State {
+#[derive(Clone)]
+pub struct State {
     at: Instant,
     settings: BTreeMap<String, String>,
     /// Absent if this account may not read it.
-    kernel_log: Option<Vec<String>>,
+    kernel_log: Option<Arc<[String]>>,
     /// The board's clock less this machine's, in seconds.
     skew: Option<i64>,
 }
@@ -34,7 +38,10 @@ pub struct Vigil {
 
 impl Vigil {
     pub fn begin(station: &mut Station, result: &mut Measurement, monitor: &Monitor) -> Result<Vigil> {
-        let state = read(station, monitor)?;
+        let is_current = |state: &State| {
+            state.at.elapsed() < RECENT && station.drift.as_ref().is_none_or(|(retuned, _)| *retuned < state.at)
+        };
+        let state = station.looked.take().filter(is_current).map_or_else(|| read(station, monitor), Ok)?;
         result.facts.extend(state.settings.iter().map(|(path, value)| (format!("setting.{path}"), value.clone())));
         if let Some(skew) = state.skew.filter(|skew| skew.unsigned_abs() > NOTEWORTHY_SKEW) {
             let (size, way) = (roughly(skew), if skew < 0 { "behind" } else { "ahead of" });
@@ -54,7 +61,9 @@ impl Vigil {
     pub fn look(&mut self, station: &mut Station, result: &mut Measurement, monitor: &Monitor) -> Result<()> {
         let now = read(station, monitor)?;
         if let Some((old, new)) = self.last.kernel_log.as_ref().zip(now.kernel_log.as_ref()) {
-            result.kernel_log.extend(added(old, new).iter().map(|line| monitor.log.mask(line)));
+            result
+                .kernel_log
+                .extend(added(old, new).iter().map(|line| monitor.log.mask(text::plain(line.as_bytes()).trim())));
             result.kernel_log.drain(..result.kernel_log.len().saturating_sub(KERNEL_LINES));
         }
         let jump = now.skew.zip(self.last.skew).map(|(now, before)| now.saturating_sub(before));
@@ -66,7 +75,7 @@ impl Vigil {
         // A cell that joined meanwhile may have found the change first, and undone it.
         let undone = station.drift.as_ref().filter(|(at, _)| *at > self.began).map(|(_, drift)| drift.clone());
         self.drift = self.drift.take().or(settings::difference(&self.last.settings, &now.settings)).or(undone);
-        self.last = now;
+        (station.looked, self.last) = (Some(now.clone()), now);
         Ok(())
     }
 }
@@ -83,7 +92,7 @@ fn read(station: &mut Station, monitor: &Monitor) -> Result<State> {
         settings::showing(board_type),
     );
     let found = Sections::of(station.session.ask(&script, monitor)?.as_bytes());
-    let lines = |log: &str| text::plain(log.as_bytes()).lines().map(|line| line.trim().to_owned()).collect();
+    let lines = |log: &str| log.lines().map(str::to_owned).collect();
     let clock = found.get("clock").and_then(|clock| clock.parse::<i64>().ok());
     Ok(State {
         at: Instant::now(),

@@ -1,6 +1,7 @@
 //! What the farm is asked to do.
 
 use crate::base::{Error, Monitor, Result};
+use crate::board::Access;
 use crate::recipe::{Benchmark, Board, BoardType, Kind, Parser, Project, Recipe, Scope, Script, ShortOr, Text, Typed};
 use crate::store::Inputs;
 use std::collections::HashMap;
@@ -60,12 +61,12 @@ impl Device {
 
     /// Without the `@PLACE` of one of a labgrid board's places.
     pub fn recipe_name(&self) -> &str {
-        self.name.split('@').next().unwrap_or(&self.name)
+        Access::recipe_name(&self.name)
     }
 
     /// The physical board of that name, if it is this one or one of its places.
     pub fn narrowed_to(&self, name: &str) -> Option<Arc<Device>> {
-        let is_ours = name.split('@').next() == Some(self.recipe_name());
+        let is_ours = Access::recipe_name(name) == self.recipe_name();
         is_ours.then(|| Arc::new(Device { name: name.to_owned(), ..self.clone() }))
     }
 

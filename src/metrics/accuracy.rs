@@ -12,7 +12,24 @@ pub const UNLABELLED: [&str; 2] = ["output_cosine", "agreement"];
 pub struct Tensor {
     /// The first dimension counts the samples.
     pub shape: Vec<u64>,
-    pub values: Vec<f32>,
+    pub values: Values,
+}
+
+/// Floats in memory, or in a mapped file.
+pub struct Values(Box<dyn AsRef<[f32]>>);
+
+impl Values {
+    pub fn new(floats: impl AsRef<[f32]> + 'static) -> Values {
+        Values(Box::new(floats))
+    }
+}
+
+impl std::ops::Deref for Values {
+    type Target = [f32];
+
+    fn deref(&self) -> &[f32] {
+        (*self.0).as_ref()
+    }
 }
 
 impl Tensor {
@@ -54,7 +71,7 @@ pub fn score(outputs: &[Tensor], float: &[Tensor], labels: Option<&[i64]>) -> Re
                 output.shape, float.shape
             )));
         }
-        if !output.values.iter().chain(&float.values).all(|value| value.is_finite()) {
+        if !output.values.iter().chain(&*float.values).all(|value| value.is_finite()) {
             return Err(Error::failed(format!("output {index} holds NaN or infinity")));
         }
         let first = float.rows().next().unwrap_or_default();
@@ -136,7 +153,7 @@ mod tests {
     use super::*;
 
     fn tensor(values: &[f32]) -> [Tensor; 1] {
-        [Tensor { shape: vec![values.len() as u64 / 2, 2], values: values.to_vec() }]
+        [Tensor { shape: vec![values.len() as u64 / 2, 2], values: Values::new(Vec::from(values)) }]
     }
 
     #[test]

@@ -121,13 +121,13 @@ fn metric(
         1 => Some(groups.get_match().as_str()),
         _ => captured(&groups).next().map(|text| text.as_str()),
     });
-    let samples = match rule.take {
+    let take = if own.take == Take::Each { rule.take } else { own.take };
+    let samples = match if matches!(take, Take::Count | Take::Distinct) { take } else { rule.take } {
         Take::Count => vec![texts.count() as f64],
         Take::Distinct => vec![texts.collect::<IndexSet<_>>().len() as f64],
         _ => samples(source, rule, regex, output)?,
     };
     let (count, sum) = (samples.len(), samples.iter().sum::<f64>());
-    let take = if own.take == Take::Each { rule.take } else { own.take };
     let taken = match take {
         _ if count == 0 => return absent(pattern),
         Take::Only if count > 1 => {

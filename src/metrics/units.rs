@@ -15,7 +15,7 @@ pub fn stored(metric: &str, rule: &MetricRule) -> Option<String> {
 pub fn better(metric: &str, rule: &MetricRule) -> Option<Better> {
     rule.better.or_else(|| match quantity(&stored(metric, rule)?)? {
         "time" | "power" | "energy" | "size" | "temperature" => Some(Better::Lower),
-        "rate" => Some(Better::Higher),
+        "rate" | "throughput" | "work per power" | "work per energy" => Some(Better::Higher),
         _ => None,
     })
 }

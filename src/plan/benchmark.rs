@@ -38,10 +38,10 @@ impl<'p> Planner<'p> {
         for cell in self.note(benchmark.matrix.cells_within(outer))? {
             cells.extend(self.with_defaults(cell));
         }
+        self.check_limits(benchmark, &cells);
         if !self.only_boards.is_empty() {
             cells = self.narrow(recipe, benchmark, cells)?;
-        } else {
-            self.check_limits(benchmark, &cells);
+            self.has_narrowed = true;
         }
         Ok(cells)
     }

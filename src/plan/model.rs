@@ -17,7 +17,7 @@ use std::num::NonZeroU32;
 
 pub(super) const FLOAT_BACKEND: &str = "float";
 /// The axes that tell one conversion from another.
-const CONVERSION_AXES: [&str; 3] = ["backend", "precision", "variant"];
+pub(super) const CONVERSION_AXES: [&str; 3] = ["backend", "precision", "variant"];
 /// Exactly `count` samples after the first `skip`, cut to at most `limit`. No dataset means random inputs.
 const SAMPLE_AXES: [&str; 4] = ["dataset", "count", "skip", "limit"];
 const STAGES: [&str; 7] = ["samples", "calibration", "float", "pack", "simulate", "infer", "score"];

@@ -18,6 +18,8 @@ pub struct Planner<'p> {
     pub(super) project: &'p Project,
     /// `--board`.
     pub(super) only_boards: Vec<String>,
+    /// Whether that has been applied to a benchmark.
+    pub(super) has_narrowed: bool,
     pub(super) tasks: Vec<Task<'p>>,
     pub(super) pipelines: Vec<PipelineRun<'p>>,
     pub(super) cells: HashMap<*const Recipe, Rc<Cells>>,
@@ -45,6 +47,7 @@ impl<'p> Planner<'p> {
         let mut planner = Planner {
             project,
             only_boards: only_boards.to_vec(),
+            has_narrowed: false,
             tasks: Vec::new(),
             pipelines: Vec::new(),
             cells: HashMap::new(),

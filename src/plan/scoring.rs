@@ -1,13 +1,13 @@
 //! A benchmark's cell in the model form: the command that times it, and the tasks that score it.
 
-use super::model::{FLOAT_BACKEND, beside, only, sample_axes, with_number};
+use super::model::{CONVERSION_AXES, FLOAT_BACKEND, beside, only, sample_axes, with_number};
 use super::planner::{Planned, Planner, all};
 use super::step::{Setting, written};
 use super::{Command, Inference, Input, Scored, Scoring};
 use crate::base::text;
 use crate::metrics::Condition;
 use crate::metrics::accuracy::{BOXES, LABELLED, UNLABELLED};
-use crate::recipe::{Backend, Benchmark, Cell, Dataset, DatasetFormat, Model, Recipe, Runner, Text};
+use crate::recipe::{Backend, Benchmark, Cell, Dataset, DatasetFormat, Model, Recipe, Runner, Shell, Text};
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
@@ -82,8 +82,11 @@ impl<'p> Planner<'p> {
         let params: BTreeMap<_, _> = runner.params.clone().into_iter().chain(benchmark.params.clone()).collect();
         let env: BTreeMap<_, _> = runner.env.clone().into_iter().chain(benchmark.env.clone()).collect();
         let inputs: BTreeMap<_, _> = runner.inputs.clone().into_iter().chain(benchmark.inputs.clone()).collect();
+        let templates: BTreeMap<_, _> =
+            runner.templates.clone().into_iter().chain(benchmark.templates.clone()).collect();
         let mut written = written!(runner, run: Some(&runner.run), secrets: Some(&benchmark.secrets));
-        (written.params, written.env, written.inputs) = (&params, &env, &inputs);
+        (written.params, written.env, written.inputs, written.templates) = (&params, &env, &inputs, &templates);
+        written.shell = if benchmark.shell == Shell::Bash { Shell::Bash } else { runner.shell };
         written.timeout = benchmark.timeout.or(runner.timeout);
         self.command(&written, setting)
     }
@@ -102,7 +105,7 @@ impl<'p> Planner<'p> {
             let budget = benchmark.accuracy.as_ref().and_then(|accuracy| accuracy.budget).or(backend.budget);
             let binds = |budget: &NonZeroU32| subject.dataset().1.is_none_or(|count| count > *budget);
             samples = with_number(samples, "limit", budget.filter(binds));
-            cell = only(&cell, &["backend", "precision", "variant"]);
+            cell = only(&cell, &CONVERSION_AXES);
         }
         Ok(Scored {
             samples: self.stage(recipe, "samples", &samples, &cell),

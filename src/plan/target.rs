@@ -36,7 +36,8 @@ impl<'p> Planner<'p> {
                 let _ = self.whole(recipe);
             }
         }
-        if !self.only_boards.is_empty() && self.tasks.is_empty() {
+        let measures = self.tasks.iter().any(|task| task.recipe.kind == Kind::Benchmark);
+        if !self.only_boards.is_empty() && (self.tasks.is_empty() || self.has_narrowed && !measures) {
             let error = Error::usage(format!("nothing that was asked for runs on {}", self.only_boards.join(" or ")));
             self.report(error.help("add the board, or its type, to a benchmark's `boards`"));
         }

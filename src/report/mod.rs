@@ -1,11 +1,11 @@
 //! Reports, rendered from stored results alone: `view` decides what is said, `chart` draws, and templates lay it out.
 
+mod alert;
 mod chart;
 mod template;
 mod view;
-mod webhook;
 
-pub use webhook::webhook;
+pub use alert::alert;
 
 use crate::base::{Context, Result, fs};
 use crate::recipe::{Kind, Project, Recipe, Report, ReportFormat, Typed};
@@ -66,7 +66,7 @@ impl Output {
                 ReportFormat::Html => built_in("report.html").map(|()| "html"),
                 ReportFormat::Markdown => built_in("report.md").map(|()| "md"),
                 ReportFormat::Junit => built_in("junit.xml").map(|()| "junit.xml"),
-                ReportFormat::Csv => tidy::export(db, runs, &mut content).map(|()| "csv"),
+                ReportFormat::Csv => tidy::export(db, runs, b',', &mut content).map(|()| "csv"),
                 ReportFormat::Json => archive::export(db, runs, &mut content).map(|()| "json"),
                 ReportFormat::Svg => {
                     self.charts(format!("{stem}-charts"), &page)?;

@@ -3,7 +3,7 @@
 //! A baseline keeps each invocation's median, run by run, since a verdict needs both the noise within a run and the
 //! drift between runs. Cells are kept per physical board.
 
-use super::{Flag, Measurement, Metric, Setup, check_format};
+use super::{Flag, Measurement, Metric, Setup, Status, check_format};
 use crate::base::{Class, Context, Error, Result, fs, text};
 use crate::metrics::{stats, units};
 use crate::recipe::{Better, is_name};
@@ -151,6 +151,8 @@ pub struct Acceptance {
     pub kept: Vec<String>,
     /// Cells of the earlier baseline that these runs do not have.
     pub dropped: Vec<String>,
+    /// Cells, each with a board that the earlier baseline had it on, and these runs do not.
+    pub moved: Vec<(String, String)>,
     /// Cells whose pins differ between the runs, so that their spread may be more than drift.
     pub mixed: BTreeSet<String>,
 }
@@ -162,6 +164,7 @@ impl Acceptance {
         lines.extend(self.refused.iter().map(|one| format!("refused {} of {}: {}", one.id, one.run, one.reason)));
         lines.extend(self.kept.iter().map(|id| format!("kept the earlier baseline of {id}")));
         lines.extend(self.dropped.iter().map(|id| format!("dropped {id}")));
+        lines.extend(self.moved.iter().map(|(id, board)| format!("dropped the figures that {board} gave for {id}")));
         if !self.mixed.is_empty() {
             lines.push(format!(
                 "note: pins differ between these runs, which may hide a regression in {}",
@@ -181,6 +184,8 @@ pub struct Refusal {
     pub run: String,
     pub id: String,
     pub reason: String,
+    #[serde(skip)]
+    status: Status,
 }
 
 impl Baseline {
@@ -237,7 +242,9 @@ impl Baseline {
     /// Adds the valid results of a run that is older than those added so far, and notes in `outcome` what it did.
     pub fn add(&mut self, run_id: &str, cells: &[Measurement], outcome: &mut Acceptance) {
         for cell in cells {
-            let mut refuse = |reason| outcome.refused.push(Refusal { run: run_id.into(), id: cell.id.clone(), reason });
+            let mut refuse = |reason| {
+                outcome.refused.push(Refusal { run: run_id.into(), id: cell.id.clone(), reason, status: cell.status })
+            };
             if let Some(reason) = cell.objection() {
                 refuse(reason);
                 continue;
@@ -281,10 +288,15 @@ impl Baseline {
                 format!("no result is valid, so baseline `{name}` is not set{}", refused.take(30).collect::<String>());
             return Err(Error::new(Class::Lab, message).help("measure again, or name another run with `--run`"));
         }
-        for (id, boards) in earlier.cells.into_iter().filter(|(id, _)| !outcome.accepted.contains(id)) {
+        for (id, boards) in earlier.cells {
+            if let Some(now) = baseline.cells.get(&id) {
+                let others = boards.keys().filter(|board| !now.contains_key(*board));
+                outcome.moved.extend(others.map(|board| (id.clone(), board.clone())));
+                continue;
+            }
             // A bad night must not take a cell's guard away; a cell that can no longer run is given up.
             let refusal = outcome.refused.iter().find(|refusal| refusal.id == id);
-            if refusal.map_or(wanted.contains(&id), |refusal| !refusal.reason.starts_with("unsupported")) {
+            if refusal.map_or(wanted.contains(&id), |refusal| refusal.status != Status::Unsupported) {
                 outcome.kept.push(id.clone());
                 baseline.cells.insert(id, boards);
             } else {

@@ -5,7 +5,7 @@
 //! touching a raw sample. Unlike the store's index, none of this can be worked out again, so it is never reset.
 
 use super::{Measurement, Run, Status, check_format, natural_order};
-use crate::base::{Context, Digest, Error, Result, fs, locked, text};
+use crate::base::{Cause, Context, Digest, Error, Result, fs, locked, text};
 use rusqlite::{Connection, TransactionBehavior, params};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -152,7 +152,9 @@ impl Database {
             [run] => Ok(run.clone()),
             [] if all.is_empty() => Err(Error::usage("this project has no results yet")
                 .help("measure something with `boardrig run`, or load results with `boardrig results import`")),
-            [] => Err(Error::usage(format!("there is no run `{id}`")).help("`boardrig results` lists the runs")),
+            [] => Err(Error::usage(format!("there is no run `{id}`"))
+                .because(Cause::Missing)
+                .help("`boardrig results` lists the runs")),
             _ => Err(Error::usage(format!("`{id}` fits more than one run"))
                 .help(format!("choose from: {}", text::list(found.iter().map(|run| &run.id))))),
         }

@@ -166,6 +166,19 @@ impl Measurement {
         Some(format!("{}{flags}{error}", self.status.name()))
     }
 
+    /// The metric that it is compared by: the wanted one, or else the likeliest.
+    pub fn main_metric(&self, wanted: &str) -> Option<(&String, &Metric)> {
+        self.metrics
+            .iter()
+            .min_by_key(|(name, metric)| {
+                (*name != wanted, *name != "latency_ms", metric.invocations.is_empty(), metric.better.is_none())
+            })
+            // A cell that was never timed still has its model's size, which is nothing to compare it by.
+            .filter(|(name, metric)| {
+                *name == wanted || !metric.invocations.is_empty() || self.status == Status::Measured
+            })
+    }
+
     /// The id without its kind.
     pub fn name(&self) -> &str {
         self.id.strip_prefix("benchmark/").unwrap_or(&self.id)

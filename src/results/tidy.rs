@@ -31,7 +31,7 @@ pub fn inert(text: &str) -> String {
     if formula && !is_number { format!("'{text}") } else { text.to_owned() }
 }
 
-pub fn export(database: &Database, runs: &[Run], to: impl Write) -> Result<()> {
+pub fn export(database: &Database, runs: &[Run], separator: u8, to: impl Write) -> Result<()> {
     let mut ids = BTreeSet::new();
     for run in runs {
         ids.extend(database.summaries(&run.id)?.into_iter().map(|past| past.id));
@@ -45,7 +45,7 @@ pub fn export(database: &Database, runs: &[Run], to: impl Write) -> Result<()> {
     };
     let header = BEFORE_AXES.map(String::from).into_iter().chain(axes.iter().map(column));
     let failed = || "cannot write the CSV";
-    let mut writer = csv::Writer::from_writer(to);
+    let mut writer = csv::WriterBuilder::new().delimiter(separator).from_writer(to);
     writer.write_record(header.chain(AFTER_AXES.map(String::from))).context(failed)?;
     for run in runs {
         for cell in database.measurements(&run.id)? {

@@ -117,9 +117,7 @@ fn needed_by_baselines(root: &Path) -> Result<HashSet<String>> {
 
 fn blobs_of(action: &Option<Action>) -> HashSet<String> {
     let entries = action.iter().flat_map(|action| action.outputs.values());
-    entries
-        .filter_map(|entry| if let Entry::File { sha256, .. } = entry { Some(sha256.to_string()) } else { None })
-        .collect()
+    entries.filter_map(Entry::sha256).map(String::from).collect()
 }
 
 fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {

@@ -3,7 +3,7 @@
 use super::{Mode, Options, Outcome};
 use crate::base::{Class, Error, Result};
 use crate::judge::{Judge, Next};
-use crate::plan::{PipelineRun, Plan, Planner, TaskIndex};
+use crate::plan::{PipelineRun, Plan, Planner, Task, TaskIndex};
 use crate::recipe::{Kind, Pipeline, Project, Typed};
 use crate::results::{Baseline, Database, Measurement, Run, Status};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -88,11 +88,22 @@ impl<'a> Judging<'a> {
     /// The gates that fail for no single cell.
     pub fn missing(&self, outcomes: &[(TaskIndex, Outcome)]) -> Vec<String> {
         let mut failed = indexmap::IndexSet::new();
-        // With `--board`, most of a pipeline is not meant to be there.
-        for (judge, cells) in self.judges.iter().filter(|_| !self.options.narrowed) {
+        let judged = self.plan.pipelines.iter().filter(|run| run.pipeline.baseline.is_some());
+        for ((judge, cells), run) in self.judges.iter().zip(judged) {
             let own = outcomes.iter().filter(|(task, _)| cells.contains(task));
             let own: Vec<_> = own.filter_map(|(_, outcome)| outcome.measurement.as_ref()).collect();
-            failed.extend(judge.missing(&own, &self.sharing(judge.name())));
+            if !self.options.narrowed {
+                failed.extend(judge.vanished(&self.sharing(judge.name())));
+            }
+            // A cell that `--board` left out might have given a gate its metric.
+            let is_there = |task: &Task| {
+                let stands_in =
+                    |cell: &Measurement| task.axes["board"] == "local" && cell.benchmark == task.recipe.name.value;
+                own.iter().any(|cell| cell.id == task.id || stands_in(cell))
+            };
+            if !self.options.narrowed || self.cells_of(vec![run.recipe.id()]).iter().all(is_there) {
+                failed.extend(judge.idle(&own));
+            }
         }
         failed.into_iter().collect()
     }
@@ -102,9 +113,14 @@ impl<'a> Judging<'a> {
         let names = |pipeline: &Pipeline| pipeline.baseline.as_ref().is_some_and(|name| name.value == baseline);
         let pipelines =
             self.project.of_kind(Kind::Pipeline).filter(|one| Pipeline::of(one).is_some_and(|one| names(one)));
+        self.cells_of(pipelines.map(|recipe| recipe.id()).collect()).into_iter().map(|task| task.id).collect()
+    }
+
+    /// The cells that these pipelines have without `--board`.
+    fn cells_of(&self, pipelines: Vec<String>) -> Vec<Task<'a>> {
         let mut planner = Planner::new(self.project, &[]);
-        planner.targets(&Vec::from_iter(pipelines.map(|recipe| recipe.id())));
-        planner.finish(&mut Vec::new()).tasks.into_iter().filter(|task| task.is_cell()).map(|task| task.id).collect()
+        planner.targets(&pipelines);
+        planner.finish(&mut Vec::new()).tasks.into_iter().filter(Task::is_cell).collect()
     }
 
     /// With `--accept`, makes this run's results the baselines, and says what became of each.
@@ -129,7 +145,7 @@ impl<'a> Judging<'a> {
         let pipelines = self.plan.pipelines.iter().filter(|one| failed && one.pipeline.webhook.is_some());
         let tell = |one: &PipelineRun| {
             let cells: Vec<_> = outcomes.iter().filter_map(|(_, outcome)| outcome.measurement.clone()).collect();
-            let error = crate::report::webhook(&one.pipeline, run, &cells).err()?;
+            let error = super::webhook::call(&one.pipeline, run, &cells).err()?;
             Some(format!("nobody was told that {} failed: {}", one.recipe.id(), error.message))
         };
         pipelines.filter_map(tell).collect()

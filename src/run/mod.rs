@@ -1,6 +1,7 @@
 //! Runs a plan. Workers take tasks from a queue; the calling thread hands cells to the farm, stores their results,
 //! and passes every event to one observer, so that nothing else prints.
 
+mod arrays;
 mod cells;
 mod export;
 mod fitting;
@@ -16,6 +17,7 @@ mod record;
 mod resume;
 mod scoring;
 pub mod sharing;
+mod webhook;
 mod worker;
 
 pub use export::{log_path, out_folder};
@@ -142,7 +144,7 @@ pub fn run(
     let mut record = record::Record::open(project, plan, &wanted, options, &monitor)?;
     let (state_dir, cancel) = (project.state_dir(), interrupt.child());
     let session = Session {
-        workspace: Workspace::open(&state_dir, &record.run.id)?,
+        workspace: Workspace::open(&state_dir, &record.run.id, &monitor)?,
         farm: Farm::new(measure::Options {
             state_dir,
             run: record.run.id.clone(),

@@ -1,6 +1,6 @@
 //! `plan`: what a run would do, found by the run's own keys and lookups, without fetching or building anything.
 
-use crate::base::{Cancel, Result};
+use crate::base::{Cancel, Monitor, Result};
 use crate::build::{self, Builder, Keyed, Product, Products, Workspace};
 use crate::lock::{Locker, Policy, source, toolchain};
 use crate::plan::{Plan, Task, TaskIndex, Work};
@@ -14,7 +14,8 @@ pub struct Step {
 }
 
 pub fn preview(project: &Project, plan: &Plan, cancel: &Cancel) -> Result<Vec<Step>> {
-    let workspace = Workspace::open(&project.state_dir(), &format!("plan-{}", fastrand::u64(..)))?;
+    let workspace =
+        Workspace::open(&project.state_dir(), &format!("plan-{}", fastrand::u64(..)), &Monitor::quiet(cancel))?;
     let locker = Locker::open(&project.root, Policy { offline: true, ..Policy::default() })?;
     let previewer = Previewer { plan, products: Products::new(plan.tasks.len()), workspace, locker, cancel };
     let mut steps = Vec::new();

@@ -1,5 +1,6 @@
 //! Adds to a model's measurement what its conversion reported, and its scores against the float model.
 
+use super::arrays::{self, json, tensors};
 use super::{Session, pins};
 use crate::base::{Context, Error, Monitor, Result, text};
 use crate::metrics::accuracy::{self, BOXES, Tensor};
@@ -7,7 +8,7 @@ use crate::metrics::{Condition, detection};
 use crate::plan::{Inference, Scored, Scoring, TaskIndex, Work};
 use crate::recipe::Better;
 use crate::results::{Flag, Measurement, Metric};
-use crate::store::{self, Action, Entry, Files, Inputs};
+use crate::store::{self, Action, Files, Inputs};
 use serde::Deserialize;
 use std::collections::HashSet;
 use std::path::Path;
@@ -103,7 +104,7 @@ fn add_scores(
     let (outputs, flag) = match (&scored.outputs, inferred) {
         (Inference::Simulated(task), _) => (files(*task)?.clone(), Some(Flag::Simulated)),
         (Inference::Earlier(task), _) => (files(*task)?.clone(), None),
-        (Inference::OnBoard(_), Some(folder)) => (store::scan(folder, None, &Default::default())?, None),
+        (Inference::OnBoard(_), Some(folder)) => (store::scan(folder, None, &session.cancel)?, None),
         (Inference::OnBoard(_), None) => return Ok(()),
     };
     let samples = files(scored.samples)?;
@@ -165,7 +166,7 @@ fn labels(samples: &Files, float: &[Tensor], notes: &mut Vec<String>) -> Result<
         ));
         return Ok(None);
     }
-    Ok(array(samples, "labels.npy")?.map(|(_, labels)| labels))
+    arrays::labels(samples)
 }
 
 /// Refuses calibration samples on another scale, and says if the scored ones are not held out.
@@ -206,47 +207,4 @@ pub fn unexpected(scoring: &Scoring, measurement: &Measurement) -> Vec<String> {
         ))
     };
     scoring.expect.iter().filter_map(unmet).collect()
-}
-
-/// `output0.npy`, `output1.npy` and so on; or bare floats in `output0.f32`, which take the shapes of `like`.
-fn tensors(files: &Files, like: &[Tensor]) -> Result<Vec<Tensor>> {
-    let tensor = |index: usize| -> Result<Option<Tensor>> {
-        let name = format!("output{index}.f32");
-        let Some(path) = file(files, &name) else {
-            return Ok(array(files, &format!("output{index}.npy"))?.map(|(shape, values)| Tensor { shape, values }));
-        };
-        let bytes = std::fs::read(path).context(|| format!("cannot read {name}"))?;
-        let values: Vec<f32> = bytes.as_chunks().0.iter().map(|bytes| f32::from_le_bytes(*bytes)).collect();
-        match like.get(index) {
-            Some(like) if bytes.len() != 4 * like.values.len() => Err(Error::failed(format!(
-                "output {index} has {} values, and the float model's {}, in the shape {:?}",
-                bytes.len() as f64 / 4.0,
-                like.values.len(),
-                like.shape
-            ))),
-            like => Ok(Some(Tensor { shape: like.map_or(vec![1], |like| like.shape.clone()), values })),
-        }
-    };
-    (0..).map_while(|index| tensor(index).transpose()).collect()
-}
-
-fn file<'a>(files: &'a Files, name: &str) -> Option<&'a Path> {
-    files.0.get(name).filter(|item| matches!(item.entry, Entry::File { .. })).map(|item| item.from.as_ref())
-}
-
-fn json<T: serde::de::DeserializeOwned>(files: &Files, name: &str) -> Result<Option<T>> {
-    let read = |path| -> std::io::Result<T> { Ok(serde_json::from_slice(&std::fs::read(path)?)?) };
-    file(files, name).map(read).transpose().context(|| format!("cannot read {name}"))
-}
-
-fn array<T: npyz::Deserialize>(files: &Files, name: &str) -> Result<Option<(Vec<u64>, Vec<T>)>> {
-    let Some(path) = file(files, name) else { return Ok(None) };
-    let read = || {
-        let file = npyz::NpyFile::new(std::io::BufReader::new(std::fs::File::open(path)?))?;
-        if file.order() != npyz::Order::C || file.len() > std::fs::metadata(path)?.len() {
-            return Err(std::io::Error::other("it is cut short, or not in C order"));
-        }
-        Ok(Some((file.shape().to_vec(), file.into_vec()?)))
-    };
-    read().context(|| format!("cannot read {name} as a NumPy array of {}", std::any::type_name::<T>()))
 }

@@ -63,11 +63,13 @@ pub(super) fn cluster(
     Ok(shared.map(|shared| Arc::new(Cluster::new(settings.kubernetes.clone(), shared.clone()))))
 }
 
-/// Whether the task's key covers all that its outputs follow from. That of a board or an unpinned host does not.
+/// Whether the task's key covers all that its outputs follow from. A board, an unpinned host and the network lie outside it.
 pub fn is_shareable(plan: &Plan, task: &Task) -> bool {
     let Work::Build(build) = &task.work else { return true };
     let Place::Toolchain(toolchain) = build.place else { return false };
-    build.cache && matches!(&plan.tasks[toolchain].work, Work::Toolchain(recipe, _) if recipe.is_pinned())
+    build.cache
+        && !build.network
+        && matches!(&plan.tasks[toolchain].work, Work::Toolchain(recipe, _) if recipe.is_pinned())
 }
 
 #[derive(Default, Serialize)]

@@ -68,6 +68,7 @@ impl Worker<'_> {
     fn perform(&self) -> Result<Option<Outcome>> {
         let session = self.session;
         if let Work::Unsupported(reason) = &self.task.work {
+            locked(&session.unsupported).insert(self.ticket.task, reason.clone());
             return Ok(Some(Outcome::excused(Status::Unsupported, reason.clone())));
         }
         self.monitor.cancel.check()?;

@@ -18,6 +18,17 @@ pub enum Entry {
     Folder,
 }
 
+impl Entry {
+    pub fn sha256(&self) -> Option<Digest> {
+        if let Entry::File { sha256, .. } = self { Some(*sha256) } else { None }
+    }
+
+    /// Only a file has one.
+    pub fn size(&self) -> u64 {
+        if let Entry::File { size, .. } = self { *size } else { 0 }
+    }
+}
+
 /// Entries by relative path. A folder sorts before its content.
 pub type Tree = BTreeMap<String, Entry>;
 
@@ -46,7 +57,7 @@ impl Files {
 
     /// The total size of the files, in bytes.
     pub fn size(&self) -> u64 {
-        self.0.values().map(|item| if let Entry::File { size, .. } = item.entry { size } else { 0 }).sum()
+        self.0.values().map(|item| item.entry.size()).sum()
     }
 
     /// The entry that `path` stands for once links are followed, unless a link dangles or leads outside.
@@ -54,18 +65,23 @@ impl Files {
         let mut path = path.to_owned();
         for _ in 0..40 {
             let Entry::Link { target } = &self.0.get(&path)?.entry else { return Some(path) };
-            let mut parts: Vec<&str> = path.split('/').collect();
-            parts.pop().filter(|_| !target.starts_with('/'))?;
-            for part in target.split('/').filter(|part| !matches!(*part, "" | ".")) {
-                if part == ".." {
-                    parts.pop()?;
-                } else {
-                    parts.push(part);
-                }
-            }
-            path = parts.join("/");
+            path = Files::linked(&path, target)?;
         }
         None
+    }
+
+    /// The path that a link at `path` names, unless that lies outside.
+    pub fn linked(path: &str, target: &str) -> Option<String> {
+        let mut parts: Vec<&str> = path.split('/').collect();
+        parts.pop().filter(|_| !target.starts_with('/'))?;
+        for part in target.split('/').filter(|part| !matches!(*part, "" | ".")) {
+            if part == ".." {
+                parts.pop()?;
+            } else {
+                parts.push(part);
+            }
+        }
+        Some(parts.join("/"))
     }
 
     /// The file or folder at `path`, as the only top-level entry and under its last name.

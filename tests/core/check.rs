@@ -71,3 +71,13 @@ fn an_output_cannot_leave_its_folder() {
 fn the_catalog_has_no_errors() {
     Rig::empty().run(&["-C", env!("CARGO_MANIFEST_DIR"), "check"]).exits(0).says("No errors");
 }
+
+#[test]
+fn what_a_benchmark_of_models_would_ignore_or_trip_over_later_is_refused() {
+    let rig = Rig::new(
+        "{kind: benchmark, name: b, models: [resnet18], parse: {fail_on: [FATAL]}}
+---
+{kind: backend, name: mine, extends: ncnn, needs: {runtime: '>=banana'}}",
+    );
+    rig.run(&["check"]).exits(2).says("`parse` or `models`, not both").says(">=banana");
+}

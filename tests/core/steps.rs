@@ -150,3 +150,9 @@ fn recipes_saved_on_windows_give_the_same_result() {
     rig.write("boardrig.yaml", "\u{feff}format: 1\r\n");
     assert_eq!(rig.json(&["run"], 0).status("step/upper[lang=en]"), "cached");
 }
+
+#[test]
+fn an_undeclared_output_that_links_to_an_input_fails_the_step() {
+    let rig = Rig::new("{kind: step, name: s, inputs: {f: ./main.yaml}, run: 'ln -s {{ inputs.f }} {{ out }}/copy'}");
+    rig.json(&["run"], 1).says("output copy is a link");
+}

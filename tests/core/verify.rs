@@ -73,3 +73,9 @@ fn every_output_has_a_provenance_statement() {
     assert_eq!(dependencies[2]["name"], "toolchain/tools");
     assert!(rig.read(&run.field("step/made", "provenance")).contains(&sha256("b\n")));
 }
+
+#[test]
+fn the_rebuilds_parser_reads_only_the_rebuilds_output() {
+    let parse = "parse: {metrics: {size: {regex: 'size (\\d+)', take: only}}}";
+    Rig::new(&step("once", parse, "echo size 3; touch {{ out }}/o")).json(&["verify"], 0);
+}

@@ -78,6 +78,16 @@ fn a_limit_does_not_pass_once_its_sensor_is_gone() {
 }
 
 #[test]
+fn a_reading_that_is_tried_again_counts_against_the_limit() {
+    let rig = rig(
+        "sensors: {soc: {run: 'cat @TMP@/temp || { echo 99 >@TMP@/temp; false; }', unit: C}}\nsample_every: 1h",
+        "run: rm @TMP@/temp\ninvocations: 1\nthermal: {limit: 85C}",
+    );
+    put(&rig, "temp", "40");
+    assert_eq!(rig.json(&["run"], 4).task(CELL)["flags"][0], "overheated");
+}
+
+#[test]
 fn a_sensor_that_hangs_is_dropped_and_the_others_are_read() {
     let rig = rig("sensors: {stuck: {run: sleep 600, unit: C}, soc: {file: @TMP@/te*p, unit: C}}", &quick(""));
     put(&rig, "temp", "41.5");

@@ -227,3 +227,10 @@ fn a_build_needs_no_root_and_a_killed_one_leaves_nothing_in_the_way() {
     assert_eq!(rig.sh("find .boardrig/tmp -name card.img"), "");
     check_card(&rig, "out/card/card.img");
 }
+
+#[test]
+fn a_link_in_an_overlay_does_not_erase_a_folder() {
+    let rig = with_root("{to: /lib/libc.so, text: c}, {from: ./files/overlay, to: /}", "");
+    rig.sh("mkdir -p recipes/files/overlay; ln -s usr/lib recipes/files/overlay/lib");
+    rig.run(&["run", "card"]).exits(1).says("/lib is a folder with files in it");
+}

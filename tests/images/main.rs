@@ -16,7 +16,7 @@ mod support;
 mod system;
 
 use serde_json::Value;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use support::{Rig, Running};
 
 /// A card of this size that is full of old data.

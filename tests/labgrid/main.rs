@@ -52,6 +52,7 @@ fn two_runs_and_a_labgrid_user_share_four_places_without_overlap() {
     assert_eq!(tasks.iter().filter(|task| task["status"] == "measured").count(), 16);
     let used: BTreeSet<&str> = tasks.iter().map(|task| task["board"].as_str().unwrap()).collect();
     assert!(used.len() >= 2 && used.is_subset(&["pool@p1", "pool@p2", "pool@p3"].into()), "{used:?}");
+    rigs[0].run(&["boards", "shell", "pool@p1", "echo inside"]).exits(0).says("inside");
     assert!(lab.gate.log().contains("Accepted"), "an isolated exporter's boards are reached through it");
     assert_eq!((lab.holders(), lab.ask(&["reservations"])), (vec!["colleague p0".to_owned()], String::new()));
 }

@@ -96,3 +96,15 @@ fn check_names_mistakes_in_models_and_their_benchmarks() {
         .says("dataset `boxes` has no `labels`")
         .says("this dataset cannot give `map`");
 }
+
+#[test]
+fn a_step_that_needs_an_unsupported_conversion_is_unsupported_too() {
+    let rig = crate::support::Rig::new(
+        "{kind: model, name: bare, onnx: ./main.yaml, input: {name: x, shape: [1, 3, 8, 8]}}
+---
+{kind: step, name: pack, inputs: {model: 'model/bare[backend=hailo]'}, run: 'true'}
+---
+{kind: pipeline, name: strict, targets: [pack], fail_on: [unsupported]}",
+    );
+    ends(&rig.json(&["run", "strict"], 3).task("step/pack"), "unsupported", "needs `files.hef`");
+}

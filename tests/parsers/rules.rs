@@ -69,3 +69,11 @@ fn mistakes_in_a_parser_are_refused_with_their_place() {
     Rig::empty().run(&["parse", "trtexc", "/dev/null"]).exits(2).says("did you mean `trtexec`?");
     Rig::empty().run(&["parse", "trtexec", "absent.log"]).exits(2).says("cannot read absent.log");
 }
+
+#[test]
+fn another_metrics_matches_can_be_counted() {
+    let rules =
+        "metrics: {n: {regex: 'n=(\\d+)'}, all: {same_as: n, take: count}, kinds: {same_as: n, take: distinct}}";
+    let found = parse(rules, "n=7 n=9 n=7").exits(0).json();
+    assert!(holds(&found, &json!({"all": 3, "kinds": 2}), 0.0), "{found}");
+}

@@ -220,3 +220,34 @@ fn a_tools_extremes_are_gated_only_when_named() {
     with_parser("gates: {max_ms: {regression: 5%}}");
     assert_eq!(verdict(&night(&rig, 3), "max_ms"), "regressed");
 }
+
+#[test]
+fn a_second_attempt_that_is_only_just_within_the_gate_clears_nothing() {
+    let rig = project("fail_on: [inconclusive]");
+    accept(&rig);
+    script(&rig, "if [ $n -le 3 ]; then echo took 14 ms; else echo took 10.49 ms; fi");
+    assert_eq!(verdict(&night(&rig, 3), "latency_ms"), "inconclusive");
+}
+
+#[test]
+fn less_work_per_second_is_a_regression() {
+    let rig = project("");
+    rig.recipes(&recipes("").replace("    fps:", "    tokens_per_s:"));
+    prints(&rig, "at 100 fps");
+    accept(&rig);
+    prints(&rig, "at 50 fps");
+    assert_eq!(verdict(&night(&rig, 3), "tokens_per_s"), "regressed");
+}
+
+#[test]
+fn choosing_a_board_hides_neither_a_misspelt_gate_nor_that_nothing_is_measured() {
+    let rig = project("");
+    accept(&rig);
+    let more = "---\n{kind: board, name: other, local: {}}\n---\n{kind: step, name: idle, run: 'true'}\n";
+    rig.recipes(&(recipes("gates: {latncy_ms: {regression: 5%}}") + more));
+    for board in ["local", "other"] {
+        rig.json(&["run", "nightly", "--board", board], 3).says("did you mean `latency_ms`?");
+    }
+    rig.recipes(&(recipes("").replace("[local]", "[other]").replace("[spin]", "[spin, idle]") + more));
+    rig.json(&["run", "nightly", "--board", "local"], 2).says("nothing that was asked for runs on local");
+}

@@ -62,3 +62,14 @@ fn the_command_in_the_report_measures_that_cell_again() {
     let tasks = support::Running::new(shell).wait().exits(0).tasks();
     assert!(tasks.len() == 1 && tasks[0]["id"].as_str().unwrap().contains("it's"), "{tasks:?}");
 }
+
+#[test]
+fn two_tables_of_one_name_do_not_replace_each_other_unnoticed_and_tsv_has_tabs() {
+    let rig = Rig::new("");
+    rig.write("a/vendor.csv", "board,latency_ms\nalder,5\n");
+    rig.write("b/vendor.csv", "board,latency_ms\nbirch,6\n");
+    rig.run(&["results", "import", "a/vendor.csv", "b/vendor.csv"]).exits(2).says("different names");
+    rig.run(&["results", "export", "all.tsv"]).exits(0);
+    has(&rig.read("all.tsv"), "\talder\t");
+    rig.run(&["results", "import", "b/vendor.csv"]).exits(0).says("in place of the earlier import");
+}

@@ -11,7 +11,6 @@ mod versions;
 
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::Command;
 use support::{Outcome, Rig, Running};
 
 /// A copy of the project in `format-1/`, with its database in place.

@@ -1,5 +1,5 @@
 use crate::server::Server;
-use crate::{fetch, go_cold, names, output, outputs, recipe, rig, sh};
+use crate::{ID, fetch, go_cold, names, output, outputs, recipe, rig, sh};
 use std::os::unix::fs::PermissionsExt;
 use tar::EntryType;
 
@@ -128,4 +128,30 @@ fn a_damaged_archive_is_never_pinned() {
     fetch(&rig, 1).says("not compressed");
     sh(server.dir(), "head -c 9000 n.tgz > a.gz");
     fetch(&rig, 1).says("cannot decompress a.gz");
+}
+
+#[test]
+fn a_link_that_is_taken_gives_its_target_which_gc_then_keeps() {
+    let server = Server::new();
+    sh(server.dir(), &format!("{TREE}; ln -s doc sdk/manual; ln -s gone sdk/broken; tar -czf a.tgz sdk"));
+    let taking = |patterns: &str| recipe(&format!("url: {}/a.tgz\ntake: {patterns}", server.url));
+    let rig = rig("");
+    rig.recipes(&taking("[sdk/broken, sdk/doc]"));
+    fetch(&rig, 1).says("`sdk/broken` is a link to something that is missing");
+    rig.recipes(&taking("[sdk/bin/alias, sdk/manual]"));
+    assert_eq!((output(&rig, "alias"), output(&rig, "manual/notes.txt")), ("tool\n".into(), "notes\n".into()));
+    assert!(rig.read("boardrig.lock").contains("tree:"));
+    rig.json(&["gc", "--max-size", "0", "--downloads"], 0);
+    rig.json(&["run", ID, "--offline"], 0);
+}
+
+#[test]
+fn a_members_name_of_many_megabytes_is_refused_before_it_is_read() {
+    let (server, mut header) = (Server::new(), tar::Header::new_gnu());
+    header.set_entry_type(EntryType::GNULongName);
+    header.set_size(4 << 30);
+    header.set_cksum();
+    std::fs::write(server.dir().join("header"), header.as_bytes()).unwrap();
+    sh(server.dir(), "head -c 20M /dev/zero | cat header - | gzip -1 > a.tgz");
+    fetch(&rig(&format!("url: {}/a.tgz\nunpack: true", server.url)), 1).says("header is over 16 MiB");
 }

@@ -17,7 +17,6 @@ mod supplied;
 
 use sha2::Digest;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use support::{Outcome, Rig, sh};
 
 /// The source that `rig` defines.

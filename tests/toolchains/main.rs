@@ -18,7 +18,6 @@ mod python;
 mod registry;
 mod steps;
 
-use std::path::Path;
 use std::process::Command;
 use support::{Outcome, Rig, Running, sh, wait_until};
 

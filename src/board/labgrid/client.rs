@@ -1,6 +1,6 @@
 //! Runs `labgrid-client`, labgrid's stable interface, and reads what it prints.
 
-use crate::base::{Class, Error, Log, Monitor, Result, fs, process};
+use crate::base::{Class, Error, Monitor, Result, fs, process};
 use crate::board::lease::{host_name, user_name};
 use crate::recipe::Labgrid;
 use regex::Regex;
@@ -84,7 +84,7 @@ impl Client {
     }
 
     pub fn call(&self, arguments: &[&str], monitor: &Monitor) -> Result<String> {
-        let quiet = Monitor::new(monitor.cancel.clone(), Log::default(), |_| {});
+        let quiet = Monitor::quiet(&monitor.cancel);
         process::capture(self.command(arguments), Some(DEADLINE), &quiet).map_err(|error| {
             if error.class == Class::Cancelled {
                 return error;

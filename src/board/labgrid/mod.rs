@@ -123,15 +123,13 @@ impl Access {
 
     /// Takes the place, waiting for it at most `wait`.
     pub fn occupy(&self, wait: Option<Duration>, monitor: &Monitor) -> Result<()> {
-        let (start, mut told) = (Instant::now(), false);
+        let (start, mut waiter) = (Instant::now(), super::Waiter::default());
         while let Some(holder) = self.try_occupy(monitor)? {
             if wait.is_some_and(|wait| start.elapsed() >= wait) {
                 self.vacate();
                 return Err(Error::lab(format!("board {} is held by {holder}", self.name)));
             }
-            if !std::mem::replace(&mut told, true) {
-                monitor.info(format!("waiting for board {}, which is held by {holder}", self.name));
-            }
+            waiter.tell(&self.name, &holder, monitor);
             monitor.cancel.sleep(Duration::from_millis(200))?;
         }
         Ok(())

@@ -18,7 +18,7 @@ use crate::base::{Cancel, Context, Error, Monitor, Result, locked};
 use crate::recipe::{HostKey, Ssh};
 use route::Hop;
 use ssh2::{ErrorCode, MethodType};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::net::TcpStream;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -153,11 +153,7 @@ impl Drop for Wire {
 }
 
 fn dial(hop: &Hop) -> std::io::Result<TcpStream> {
-    let mut stream = Err(std::io::Error::other("the name has no address"));
-    for address in (hop.host.as_str(), hop.port).to_socket_addrs()? {
-        stream = stream.or_else(|_| TcpStream::connect_timeout(&address, CONNECT));
-    }
-    let stream = stream?;
+    let stream = super::shell::dial((hop.host.as_str(), hop.port), CONNECT)?;
     stream.set_nodelay(true)?;
     // Little unsent data in the kernel, or on a slow link heartbeats would queue behind an upload.
     let unsent: libc::c_int = 128 << 10;

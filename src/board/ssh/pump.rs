@@ -152,7 +152,8 @@ impl Backlog {
     }
 
     fn refill(&mut self, bytes: &[u8]) {
-        (self.bytes, self.taken) = (bytes.to_vec(), 0);
+        bytes.clone_into(&mut self.bytes);
+        self.taken = 0;
     }
 }
 

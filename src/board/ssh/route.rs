@@ -84,7 +84,7 @@ fn configure(stated: Ssh, monitor: &Monitor) -> Result<(Hop, Option<String>)> {
             command.arg("-G").arg("-F").arg(&file);
             command.args(user.iter().flat_map(|user| ["-l", user])).args(port.map(|port| format!("-p{port}")));
             command.args(["--", &host]);
-            let quiet = Monitor::new(monitor.cancel.clone(), Default::default(), |_| {});
+            let quiet = Monitor::quiet(&monitor.cancel);
             process::capture(command, Some(Duration::from_secs(20)), &quiet).map_err(|error| {
                 match monitor.cancel.check() {
                     Ok(()) => {
@@ -144,6 +144,5 @@ fn configure(stated: Ssh, monitor: &Monitor) -> Result<(Hop, Option<String>)> {
 }
 
 fn local_user() -> Option<String> {
-    let named = ["USER", "LOGNAME"].iter().find_map(|name| std::env::var(name).ok());
-    named.or_else(|| rustix::process::getuid().is_root().then(|| "root".to_owned()))
+    crate::board::lease::login_name().or_else(|| rustix::process::getuid().is_root().then(|| "root".to_owned()))
 }

@@ -6,6 +6,7 @@ mod probe;
 use super::Context;
 use crate::base::{Cancel, Class, Context as _, Error, Monitor, Result, text};
 use crate::board::{self, Access, Command, Session, Streams};
+use crate::measure::Device;
 use crate::recipe::units::Duration;
 use crate::recipe::{Board, Kind, Project, Recipe, Typed};
 use serde_json::json;
@@ -13,6 +14,10 @@ use std::io::{self, IsTerminal, Write};
 
 /// See, enter, power and free the boards
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  boardrig boards probe root@192.168.1.50 --name sbc-01
+  boardrig boards shell sbc-01 -- uname -a
+  boardrig boards power sbc-01 cycle")]
 pub struct Args {
     #[command(subcommand)]
     action: Option<Action>,
@@ -125,11 +130,14 @@ fn farm(project: &Project) -> Result<Vec<Access>> {
     boards.map(|recipe| access(project, recipe)).collect()
 }
 
+fn device(project: &Project, access: &Access) -> Result<Device> {
+    Device::resolve(project, project.find(Access::recipe_name(&access.name), &[Kind::Board], None)?)
+}
+
 /// Builds the image that an emulated board boots.
 fn with_image(access: Access, context: &Context) -> Result<Access> {
     let project = context.project()?;
-    let device = crate::measure::Device::resolve(&project, project.find(&access.name, &[Kind::Board], None)?)?;
-    if let Some(name) = device.image().filter(|_| access.board.qemu.is_some()) {
+    if let Some(name) = device(&project, &access)?.image().filter(|_| access.board.qemu.is_some()) {
         access.insert(super::flash::build(name, context)?.into());
     }
     Ok(access)
@@ -181,9 +189,7 @@ fn release(access: Access, monitor: &Monitor) -> Result<Done> {
     let holder = session.evict(monitor)?;
     // After a power cut nobody was there to clean up. If a waiting run is quicker to take the board, it does this itself.
     if session.try_lease("boards release", monitor)?.is_none() {
-        let undo = text::shell_word(&session.undo_file());
-        let restored = session.ask(&format!("if [ -f {undo} ]; then sh {undo}; rm {undo}; fi"), monitor);
-        restored.map_err(|error| error.during("cannot restore the board's settings"))?;
+        crate::measure::undo(&session, monitor)?;
     }
     let sentence = holder.as_ref().map_or("nobody held it".to_owned(), |holder| format!("released from {holder}"));
     Ok((holder, sentence))
@@ -267,9 +273,6 @@ impl<W: Write> Write for Flushed<W> {
 fn side_by_side<T: Send>(boards: &[Access], ask: impl Fn(&Access) -> T + Sync) -> Vec<T> {
     std::thread::scope(|scope| {
         let threads: Vec<_> = boards.iter().map(|access| scope.spawn(|| ask(access))).collect();
-        threads
-            .into_iter()
-            .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            .collect()
+        threads.into_iter().map(crate::base::parallel::joined).collect()
     })
 }

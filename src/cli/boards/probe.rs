@@ -108,10 +108,7 @@ fn known(target: Option<&str>, project: &Project, context: &Context) -> Result<u
     };
     let monitor = context.monitor();
     let results = super::side_by_side(&boards, |access| {
-        let device = Device::resolve(
-            project,
-            project.find(access.name.split('@').next().unwrap_or_default(), &[Kind::Board], None)?,
-        )?;
+        let device = super::device(project, access)?;
         let found = examine(access, &device, &[], &monitor)?;
         let misfit = measure::check_platform(&device, &found.facts).err();
         Ok((found, misfit))
@@ -190,7 +187,7 @@ fn new_host(target: &str, args: &Args, project: Option<&Project>, context: &Cont
     let types = project.iter().flat_map(|project| project.of_kind(Kind::BoardType));
     let types = types.filter_map(|recipe| Some((recipe.name.value.clone(), BoardType::of(recipe)?.clone())));
     let candidates: Vec<_> = types.filter(|(_, board_type)| !board_type.devices.is_empty()).collect();
-    let quiet = Monitor::new(context.cancel(), Default::default(), |_| {});
+    let quiet = Monitor::quiet(&context.cancel());
     let found = examine(&access, &device, &candidates, &quiet).map_err(|error| {
         let boards = project.iter().flat_map(|project| project.of_kind(Kind::Board)).map(|recipe| recipe.name.as_str());
         match text::nearest(target, boards) {
@@ -203,19 +200,23 @@ fn new_host(target: &str, args: &Args, project: Option<&Project>, context: &Cont
         _ => format!("{name}-type"),
     };
     let is_new = project.is_none_or(|project| project.get(Kind::BoardType, &type_name).is_none());
-    let recipe = recipe(&name, (&type_name, is_new), &ssh, key.as_deref(), access.host_keys.remembered(), &found);
+    let recipe = recipe(&name, (&type_name, is_new), &ssh, key.as_deref(), access.host_keys.remembered(), &found)?;
     let mut row = found.json(&name);
     row["types"] = json!(found.types);
     context.output(|| json!({"boards": [row], "recipe": recipe}), || recipe.clone());
     Ok(0)
 }
 
-/// A YAML scalar that stands for exactly this text.
-fn scalar(value: &str) -> String {
-    let bare = value.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '/')
-        && value.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c))
-        && !value.eq_ignore_ascii_case("null");
-    if bare { value.to_owned() } else { Value::from(value).to_string() }
+/// A document without the keys that have no value.
+fn document(mut recipe: Value) -> Result<String> {
+    for pointer in ["", "/ssh"] {
+        recipe
+            .pointer_mut(pointer)
+            .and_then(Value::as_object_mut)
+            .into_iter()
+            .for_each(|map| map.retain(|_, value| !value.is_null()));
+    }
+    serde_saphyr::to_string(&recipe).context(|| "cannot write the recipe")
 }
 
 fn recipe(
@@ -225,21 +226,18 @@ fn recipe(
     key: Option<&Path>,
     host_key: Option<String>,
     found: &Found,
-) -> String {
+) -> Result<String> {
     let mut yaml: String = found.lines().iter().map(|line| format!("# {line}\n")).collect();
     let _ = writeln!(yaml, "# host key: {}", host_key.unwrap_or_default());
     if found.types.iter().any(|other| other != type_name) {
         let _ = writeln!(yaml, "# It has the devices of these known types: {}", text::list(&found.types));
     }
     if is_new {
-        let _ = writeln!(yaml, "kind: board-type\nname: {type_name}");
         let libc = found.facts.get("libc").and_then(|libc| libc.split_whitespace().next());
-        for (key, value) in [("arch", found.facts.get("arch").map(String::as_str)), ("libc", libc)] {
-            yaml.extend(value.map(|value| format!("{key}: {}\n", scalar(value))));
-        }
+        yaml +=
+            &document(json!({"kind": "board-type", "name": type_name, "arch": found.facts.get("arch"), "libc": libc}))?;
         yaml.push_str("---\n");
     }
-    let _ = writeln!(yaml, "kind: board\nname: {name}\ntype: {type_name}\nssh:\n  host: {}", scalar(&ssh.host));
     let home = std::env::home_dir().filter(|home| home.parent().is_some());
     let key = key.map(|key| match home.and_then(|home| key.strip_prefix(home).ok()) {
         Some(rest) => format!("~/{}", rest.display()),
@@ -248,14 +246,14 @@ fn recipe(
     let password = ssh.password.as_ref().map(|(Secret::Env(name) | Secret::File(name))| name.as_str());
     let jump =
         ssh.jump.as_ref().and_then(|jump| if let ShortOr::Short(jump) = jump { Some(jump.as_str()) } else { None });
-    let settings = [
-        ("port", ssh.port.map(|port| port.to_string())),
-        ("user", ssh.user.as_deref().map(scalar)),
-        ("key", key.map(|key| format!("{{file: {}}}", scalar(&key)))),
-        ("password", password.map(|name| format!("{{env: {}}}", scalar(name)))),
-        ("jump", jump.map(scalar)),
-        ("legacy", ssh.legacy.then(|| "true".to_owned())),
-    ];
-    yaml.extend(settings.into_iter().filter_map(|(key, value)| Some(format!("  {key}: {}\n", value?))));
-    yaml
+    let ssh = json!({
+        "host": ssh.host,
+        "port": ssh.port,
+        "user": ssh.user,
+        "key": key.map(|file| json!({"file": file})),
+        "password": password.map(|name| json!({"env": name})),
+        "jump": jump,
+        "legacy": ssh.legacy.then_some(true),
+    });
+    Ok(yaml + &document(json!({"kind": "board", "name": name, "type": type_name, "ssh": ssh}))?)
 }

@@ -36,7 +36,7 @@ jobs:
         env:
           # For `webhook: {env: BOARDRIG_WEBHOOK}` in the pipeline. Add the boards' secrets here too.
           BOARDRIG_WEBHOOK: ${{ secrets.BOARDRIG_WEBHOOK }}
-        run: boardrig run --locked --wait 1h @PIPELINE@
+        run: boardrig run --locked --wait 1h nightly
 
       # A failed night belongs in the history too; a failed import must not replace it.
       - name: Export the history

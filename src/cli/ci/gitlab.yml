@@ -15,7 +15,7 @@ nightly:
     - if [ -f history.json.gz ]; then boardrig results import history.json.gz; fi
     # A failed night belongs in the history too, so its exit code waits until that is exported.
     - status=0
-    - boardrig run --locked --wait 1h @PIPELINE@ || status=$?
+    - boardrig run --locked --wait 1h nightly || status=$?
     - boardrig results export history.json.gz
     - exit "$status"
   artifacts:

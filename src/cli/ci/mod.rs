@@ -6,11 +6,10 @@ pub enum Provider {
     Gitlab,
 }
 
-/// Each file's path in the project, and its text. A recipe's name needs no quoting in a shell.
-pub fn files(provider: Provider, pipeline: &str) -> Vec<(&'static str, String)> {
-    let (path, text) = match provider {
+/// The file's path in the project, and its text.
+pub fn file(provider: Provider) -> (&'static str, &'static str) {
+    match provider {
         Provider::Github => (".github/workflows/nightly.yml", include_str!("github.yml")),
         Provider::Gitlab => (".gitlab-ci.yml", include_str!("gitlab.yml")),
-    };
-    vec![(path, text.replace("@PIPELINE@", pipeline))]
+    }
 }

@@ -1,6 +1,6 @@
 //! The connection to the engine, as blocking calls that Ctrl-C can end.
 
-use crate::base::{Cancel, Class, Context, Digest, Error, Monitor, Result, locked, wait};
+use crate::base::{Cancel, Class, Digest, Error, Monitor, Result, locked, wait};
 use bollard::Docker;
 use bollard::errors::Error as ApiError;
 use serde_json::Value;
@@ -108,7 +108,7 @@ pub(super) fn is_missing(error: &ApiError) -> bool {
 }
 
 fn chain(cause: ApiError) -> Error {
-    Err::<(), _>(cause).context(|| "the request failed").unwrap_err()
+    Error::of(&cause).during("the request failed")
 }
 
 /// DOCKER_HOST, the docker command's current context, or the first usual socket that exists.

@@ -2,6 +2,7 @@
 
 use super::engine::{Answer, is_missing};
 use super::{Engine, transfer};
+use crate::base::stream::Progress;
 use crate::base::{Cancel, Class, Context, Digest, Error, Monitor, Result, wait};
 use crate::store::{Entry, Files, Item};
 use bollard::auth::DockerCredentials;
@@ -133,8 +134,7 @@ impl Engine {
     pub fn load(&self, archive: &Item, monitor: &Monitor) -> Result<Vec<String>> {
         let mut report = String::new();
         let produce = |to: &mut dyn Write| {
-            let total = if let Entry::File { size, .. } = archive.entry { Some(size) } else { None };
-            archive.write_to(Counting { to, done: 0, total, monitor }, &monitor.cancel)
+            archive.write_to(Progress { to, done: &mut 0, total: archive.entry.size(), monitor }, &monitor.cancel)
         };
         transfer::stream(produce, |body| {
             let events =
@@ -237,27 +237,4 @@ pub fn pack(files: &Files, own: &[(&str, &str)], to: &mut dyn Write, cancel: &Ca
         tar.append_data(&mut transfer::header(EntryType::Regular, 0o644, text.len() as u64), name, text.as_bytes())?;
     }
     tar.finish()
-}
-
-struct Counting<'a> {
-    to: &'a mut dyn Write,
-    done: u64,
-    total: Option<u64>,
-    monitor: &'a Monitor,
-}
-
-impl Write for Counting<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let written = self.to.write(bytes)?;
-        let before = self.done;
-        self.done += written as u64;
-        if self.done >> 22 != before >> 22 {
-            self.monitor.transfer(self.done, self.total);
-        }
-        Ok(written)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.to.flush()
-    }
 }

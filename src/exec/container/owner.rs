@@ -2,6 +2,7 @@
 //! known to be gone.
 
 use super::Engine;
+use crate::base::process::stat_field;
 use crate::base::{Monitor, Result, text};
 use bollard::models::{ContainerSummary, ContainerSummaryStateEnum as State};
 use bollard::query_parameters::ListContainersOptions;
@@ -32,9 +33,7 @@ pub fn identify(task: &str) -> (String, HashMap<String, String>) {
 
 /// A process's state and start time.
 fn process(pid: &str) -> Option<(String, String)> {
-    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    let mut fields = stat.rsplit_once(')')?.1.split_whitespace().map(str::to_owned);
-    Some((fields.next()?, fields.nth(18)?))
+    Some((stat_field(pid, 0)?, stat_field(pid, 19)?))
 }
 
 /// The name in an owner's label, and whether its process is gone, if that can be seen from here.

@@ -1,11 +1,12 @@
 //! Files to and from the engine as tar streams, in a bounded amount of memory.
 
-use super::engine::{Answer, is_missing};
+use super::engine::is_missing;
 use super::{Engine, Run};
-use crate::base::{Cancel, Context, Error, Result, SOURCE_DATE_EPOCH, fs, wait};
+use crate::base::stream::Chunks;
+use crate::base::{Cancel, Context, Result, SOURCE_DATE_EPOCH, fs, wait};
 use bollard::query_parameters::{DownloadFromContainerOptions, UploadToContainerOptions};
 use bytes::Bytes;
-use futures_util::stream::{BoxStream, Stream, StreamExt};
+use futures_util::stream::{BoxStream, StreamExt};
 use std::fs::{File, Permissions};
 use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -124,31 +125,6 @@ pub fn unpack(from: impl Read, dir: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// A response as a reader.
-struct Download<'a, S> {
-    engine: &'a Engine,
-    response: S,
-    chunk: Bytes,
-    cancel: &'a Cancel,
-    failure: Option<Error>,
-}
-
-impl<S: Stream<Item = Answer<Bytes>> + Unpin> Read for Download<'_, S> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.chunk.is_empty() {
-            let next = async { self.response.next().await.transpose() };
-            match self.engine.call("copy the outputs from the container", next, self.cancel) {
-                Ok(Some(chunk)) => self.chunk = chunk,
-                Ok(None) => return Ok(0),
-                Err(error) => return Err(io::Error::other(self.failure.insert(error).clone())),
-            }
-        }
-        let taken = self.chunk.split_to(buffer.len().min(self.chunk.len()));
-        buffer[..taken.len()].copy_from_slice(&taken);
-        Ok(taken.len())
-    }
-}
-
 impl Engine {
     pub(super) fn upload(&self, container: &str, run: &Run, with_inputs: bool, cancel: &Cancel) -> Result<()> {
         let options = UploadToContainerOptions { path: "/".to_owned(), ..Default::default() };
@@ -170,8 +146,13 @@ impl Engine {
             Err(error) if is_missing(&error) => return Ok(()),
             first => first.map_err(|cause| self.explain("copy the outputs from the container", cause))?,
         };
-        let mut download = Download { engine: self, response, chunk: chunk.unwrap_or_default(), cancel, failure: None };
-        let unpacked = unpack(&mut download, run.dir).context(|| "cannot copy the outputs from the container");
-        download.failure.map_or(unpacked, Err)
+        let mut failure = None;
+        let next = || {
+            let next = async { response.next().await.transpose() };
+            self.call("copy the outputs from the container", next, cancel)
+                .inspect_err(|error| failure = Some(error.clone()))
+        };
+        let unpacked = unpack(&mut Chunks::new(chunk.unwrap_or_default(), next), run.dir);
+        failure.map_or(unpacked.context(|| "cannot copy the outputs from the container"), Err)
     }
 }

@@ -1,7 +1,7 @@
 //! What a `.ko` file says about itself and about the kernel that it needs.
 
+use crate::base::stream::decompressed;
 use crate::base::{Context, Error, Result};
-use crate::image::stream::decompressed;
 use object::{Architecture, Object, ObjectSection, ObjectSymbol};
 use std::collections::BTreeMap;
 use std::io::Read;

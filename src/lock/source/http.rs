@@ -3,7 +3,7 @@
 //! The asynchronous client is used only because its waits can be cut short. Redirects are followed here, so that each
 //! hop is compared with the origin that the credentials were given for.
 
-use crate::base::{Class, Context, Error, Monitor, Result};
+use crate::base::{Cause, Class, Context, Error, Monitor, Result};
 use crate::recipe::Source;
 use base64::Engine;
 use reqwest::header::{self, HeaderMap, HeaderValue};
@@ -144,6 +144,7 @@ impl<'a> Http<'a> {
         match status {
             StatusCode::OK | StatusCode::NON_AUTHORITATIVE_INFORMATION | StatusCode::PARTIAL_CONTENT => Ok(reply),
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Err(Error::failed(message)
+                .because(Cause::Denied)
                 .help("check the address, and that the source has a `token: {env: NAME}` which may read it")),
             StatusCode::PROXY_AUTHENTICATION_REQUIRED => {
                 Err(Error::lab(message).help("put the proxy's user and password in HTTPS_PROXY and HTTP_PROXY"))

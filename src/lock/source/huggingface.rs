@@ -3,7 +3,7 @@
 use super::cache::insert;
 use super::http::{self, Http};
 use super::{Attempt, Origin, download};
-use crate::base::{Error, Result};
+use crate::base::{Cause, Error, Result};
 use crate::store::Files;
 use reqwest::Method;
 use reqwest::header::HeaderMap;
@@ -58,7 +58,7 @@ pub fn fetch(attempt: &Attempt, repository: &str) -> Result<(Files, Origin)> {
 }
 
 fn explain(error: Error) -> Error {
-    match [" answered 401", " answered 403"].iter().any(|refusal| error.message.contains(refusal)) {
+    match error.is(Cause::Denied) {
         true => error.help("check the repository's name; if it is private or gated, get access and set HF_TOKEN"),
         false => error,
     }

@@ -50,7 +50,7 @@ impl Origin {
 }
 
 pub fn sha256(item: &Item) -> Option<Digest> {
-    if let Entry::File { sha256, .. } = item.entry { Some(sha256) } else { None }
+    item.entry.sha256()
 }
 
 pub fn mismatch(what: &str, found: Digest, pinned: Digest) -> String {

@@ -5,7 +5,7 @@
 
 use super::Cache;
 use super::cache::insert;
-use crate::base::{Context, Error, Monitor, Result, text};
+use crate::base::{Context, Error, Monitor, Result, stream, text};
 use crate::recipe::{Source, decompressed_name};
 use crate::store::{Entry, Files, Item};
 use globset::GlobMatcher;
@@ -51,12 +51,7 @@ pub fn whole(path: &Path, cache: &Cache, monitor: &Monitor) -> Result<Files> {
 pub fn warn_of_outward_links(id: &str, files: &Files, monitor: &Monitor) {
     let leads_out = |(path, item): &(&String, &Item)| {
         let Entry::Link { target } = &item.entry else { return false };
-        let step = |depth: usize, part: &str| match part {
-            ".." => depth.checked_sub(1),
-            "" | "." => Some(depth),
-            _ => Some(depth + 1),
-        };
-        target.starts_with('/') || target.split('/').try_fold(path.matches('/').count(), step).is_none()
+        Files::linked(path, target).is_none()
     };
     let links: Vec<&String> = files.0.iter().filter(leads_out).map(|(path, _)| path).collect();
     if !links.is_empty() {
@@ -83,7 +78,11 @@ fn take(files: &Files, skipped: &[String], place: &Source, patterns: &[GlobMatch
     }
     let mut taken = Files::default();
     for path in chosen {
-        for (name, item) in files.select(path).unwrap_or_default().0 {
+        let dangling = || {
+            Error::failed(format!("`{path}` is a link to something that is missing or outside"))
+                .help("narrow `take` to leave it out, or take the folder that holds it")
+        };
+        for (name, item) in files.select(path).ok_or_else(dangling)?.0 {
             add_once(&mut taken, name, item)?;
         }
     }
@@ -108,33 +107,17 @@ fn decompress(files: Files, cache: &Cache, monitor: &Monitor) -> Result<Files> {
         };
         monitor.status(format!("decompressing {path}"));
         let action = || format!("cannot decompress {path}");
-        let (stream, is_compressed) = File::open(&item.from).and_then(decoder).context(action)?;
-        if !is_compressed {
+        let mut file = File::open(&item.from).map(BufReader::new).context(action)?;
+        if !stream::is_compressed(&mut file).context(action)? {
             return Err(Error::failed(format!("{path} is not compressed")).help(UNREADABLE));
         }
-        let item = cache.keep(stream, monitor).map_err(|error| error.during(action()))?;
+        let item =
+            cache.keep(stream::decompressed(file).context(action)?, monitor).map_err(|error| error.during(action()))?;
         add_once(&mut plain, name.to_owned(), item)?;
         any = true;
     }
     let nothing = || Error::failed("no file's name ends in .gz, .xz, .zst or .bz2").help("remove `decompress`");
     any.then_some(plain).ok_or_else(nothing)
-}
-
-/// The stream without its compression, and whether it had any.
-fn decoder<'a>(stream: impl Read + 'a) -> io::Result<(Box<dyn Read + 'a>, bool)> {
-    let mut stream = BufReader::with_capacity(64 << 10, stream);
-    let decoder: Box<dyn Read> = match stream.fill_buf()? {
-        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(stream)),
-        [0xfd, b'7', b'z', b'X', b'Z', ..] => Box::new(liblzma::bufread::XzDecoder::new_multi_decoder(stream)),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
-            let mut decoder = zstd::Decoder::with_buffer(stream)?;
-            decoder.window_log_max(31)?;
-            Box::new(decoder)
-        }
-        [b'B', b'Z', b'h', b'1'..=b'9', ..] => Box::new(bzip2::bufread::MultiBzDecoder::new(stream)),
-        _ => return Ok((Box::new(stream), false)),
-    };
-    Ok((decoder, true))
 }
 
 /// Collects the wanted members of archives. A later member replaces an earlier one of the same name, as with tar.
@@ -144,7 +127,7 @@ struct Reader<'a> {
     monitor: &'a Monitor,
     files: Files,
     skipped: Vec<String>,
-    /// Members that are wanted only because a wanted one is a hard link to them. They take a second pass.
+    /// Members that are wanted only because a wanted one is a link to them. They take a second pass.
     linked: BTreeSet<String>,
 }
 
@@ -162,15 +145,28 @@ impl<'a> Reader<'a> {
             _ => self.tar(file),
         }
         .map_err(|error| super::tool::or_help(error, UNREADABLE))?;
+        self.want_link_targets();
         if self.linked.len() > known { self.archive(path) } else { Ok(()) }
+    }
+
+    /// A symbolic link that `take` names stands for what it leads to.
+    fn want_link_targets(&mut self) {
+        let is_named =
+            |path: &String| self.linked.contains(path) || self.patterns.iter().any(|glob| glob.is_match(path));
+        let target = |(path, item): (&String, &Item)| match &item.entry {
+            Entry::Link { target } if is_named(path) => Files::linked(path, target),
+            _ => None,
+        };
+        let targets: Vec<String> = self.files.0.iter().filter_map(target).collect();
+        self.linked.extend(targets);
     }
 
     /// The member's path, if it is wanted.
     fn wanted(&mut self, name: &[u8]) -> Result<Option<String>> {
         self.monitor.cancel.check()?;
         let path = member_path(name)?;
-        let is_taken = and_folders_above(&path).any(|part| self.patterns.iter().any(|glob| glob.is_match(part)));
-        if !path.is_empty() && (self.patterns.is_empty() || is_taken || self.linked.contains(&path)) {
+        let is_taken = |part: &str| self.linked.contains(part) || self.patterns.iter().any(|glob| glob.is_match(part));
+        if !path.is_empty() && (self.patterns.is_empty() || and_folders_above(&path).any(is_taken)) {
             return Ok(Some(path));
         }
         self.skipped.push(path);
@@ -199,17 +195,13 @@ impl<'a> Reader<'a> {
         Err(Error::failed("it is not a Debian package"))
     }
 
-    fn tar(&mut self, stream: impl Read) -> Result<()> {
-        use tar::EntryType::{Continuous, Directory, GNUSparse, Link, Regular, Symlink, XGlobalHeader};
+    fn tar(&mut self, archive: impl Read) -> Result<()> {
+        use tar::EntryType::{Continuous, Directory, GNUSparse, Link, Regular, Symlink};
         let damaged = || "it is damaged, or not an archive";
-        let mut archive = tar::Archive::new(decoder(stream).context(damaged)?.0);
         let mut unread = BTreeSet::new();
-        for member in archive.entries().context(damaged)? {
-            // The cause may quote raw bytes of the file.
-            let member =
-                member.context(damaged).map_err(|error| Error::failed(error.message.escape_debug().to_string()))?;
+        stream::each_tar_member(archive, damaged(), |member| {
             let kind = member.header().entry_type();
-            let Some(path) = self.wanted(&member.path_bytes())?.filter(|_| kind != XGlobalHeader) else { continue };
+            let Some(path) = self.wanted(&member.path_bytes())? else { return Ok(()) };
             let target = member.link_name_bytes().unwrap_or_default().into_owned();
             let item = match kind {
                 Directory => without_bytes(Entry::Folder),
@@ -221,7 +213,7 @@ impl<'a> Reader<'a> {
                         Some(item) => item.clone(),
                         None if !self.linked.contains(&target) => {
                             unread.insert(target);
-                            continue;
+                            return Ok(());
                         }
                         None => {
                             return Err(Error::failed(format!("`{path}` is a hard link to the missing `{target}`")));
@@ -239,11 +231,10 @@ impl<'a> Reader<'a> {
                     );
                 }
             };
-            insert(&mut self.files, &path, item)?;
-        }
+            insert(&mut self.files, &path, item)
+        })?;
         self.linked.append(&mut unread);
-        // A compressed stream's checksum is at its end.
-        io::copy(&mut archive.into_inner(), &mut io::sink()).context(damaged).map(drop)
+        Ok(())
     }
 
     fn zip(&mut self, file: BufReader<File>) -> Result<()> {

@@ -4,7 +4,7 @@
 //! network, with its proxies, certificates, indexes and channels; none of that stays in the image.
 
 use super::site::{Site, Workshop};
-use crate::base::{Context, Digest, Log, Monitor, Result, fs, process};
+use crate::base::{Context, Digest, Monitor, Result, fs, process};
 use crate::exec::container::{ContainerExecutor, Engine, Image, Install, Run, Settings};
 use crate::exec::{Executor, Limits};
 use crate::recipe::{Container, ShortOr};
@@ -151,8 +151,7 @@ fn lend_settings(workshop: &Workshop, monitor: &Monitor) -> Result<BTreeMap<Stri
     let ask = |program: &str, arguments: &[&str]| {
         let mut command = Command::new(program);
         command.args(arguments).current_dir("/");
-        process::capture(command, None, &Monitor::new(monitor.cancel.clone(), Log::default(), |_| {}))
-            .unwrap_or_default()
+        process::capture(command, None, &Monitor::quiet(&monitor.cancel)).unwrap_or_default()
     };
     if workshop.input("micromamba").exists() {
         let keys = ["channel_alias", "custom_channels", "mirrored_channels", "proxy_servers"];

@@ -124,4 +124,8 @@ impl Executor for Holding {
     fn run(&self, job: &Job, monitor: &Monitor) -> Result<()> {
         self.host.run(job, monitor)
     }
+
+    fn is_host(&self) -> bool {
+        self.host.is_host()
+    }
 }

@@ -9,7 +9,7 @@ use super::{Pin, Request, dockerignore};
 use crate::base::{Class, Digest, Error, Monitor, Result, fs, text};
 use crate::exec::container::{Build, Engine, Image, split_name};
 use crate::recipe::{Container, Text};
-use crate::store::{Entry, Files};
+use crate::store::Files;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -151,9 +151,7 @@ impl Finder<'_> {
     /// The archive and its hash. One that a recipe makes is pinned there, and a plain file here.
     fn pin_archive(&self, written: &Text, pin: &mut Pin) -> Result<(&crate::store::Item, Digest)> {
         let files = self.request.inputs.get("archive").into_iter().flat_map(|files| files.0.values());
-        let files: Vec<_> = files
-            .filter_map(|item| if let Entry::File { sha256, .. } = item.entry { Some((item, sha256)) } else { None })
-            .collect();
+        let files: Vec<_> = files.filter_map(|item| Some((item, item.entry.sha256()?))).collect();
         let [(item, sha256)] = files[..] else {
             let error =
                 Error::failed(format!("{} has {}", written.value, text::count(files.len(), "file"))).at(&written.span);

@@ -115,7 +115,7 @@ pub fn prepare(request: &Request, cluster: Option<&Arc<Cluster>>, monitor: &Moni
     }
     let tools = host::tools(request, &stack.path, monitor)?;
     stack.summary.extend(tools.iter().map(|(name, sha256)| format!("{name} {}", sha256.short())));
-    let identity = Digest::of_json(&(stack.identity, settings(request.recipe), tools));
+    let identity = identity(stack.identity, request, &tools);
     let summary = match stack.summary.is_empty() {
         true => "host".to_owned(),
         false => format!("{} ({})", stack.summary.join(", "), identity.short()),
@@ -160,7 +160,12 @@ pub fn peek(request: &Request) -> Result<Option<Digest>> {
     let seen = last_seen(request, &stored_pin(request)?, &monitor).ok();
     let Some((below, path)) = seen.and_then(|memo| memo.get::<(Digest, Vec<String>)>()) else { return Ok(None) };
     let tools = host::tools(request, &path, &monitor).ok();
-    Ok(tools.map(|tools| Digest::of_json(&(below, settings(request.recipe), tools))))
+    Ok(tools.map(|tools| identity(below, request, &tools)))
+}
+
+/// `below` stands for the container and the environments.
+fn identity(below: Digest, request: &Request, tools: &impl serde::Serialize) -> Digest {
+    Digest::of_json(&(below, settings(request.recipe), tools))
 }
 
 /// The folders that `gc` may delete whole, once it has an exclusive lock on the folder.

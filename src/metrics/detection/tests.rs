@@ -1,4 +1,5 @@
 use super::*;
+use crate::metrics::accuracy::Values;
 use serde_json::json;
 
 /// `tests/parsers/coco.py` writes the file.
@@ -33,8 +34,8 @@ fn tensor(map: &[u64], anchors: &[Vec<f32>], last: bool) -> Tensor {
     let channels = [anchors[0].len() as u64];
     let by_channel = (0..anchors[0].len()).flat_map(|channel| anchors.iter().map(move |anchor| anchor[channel]));
     match last {
-        true => Tensor { shape: [&[1], map, &channels].concat(), values: anchors.concat() },
-        false => Tensor { shape: [&[1], &channels, map].concat(), values: by_channel.collect() },
+        true => Tensor { shape: [&[1], map, &channels].concat(), values: Values::new(anchors.concat()) },
+        false => Tensor { shape: [&[1], &channels, map].concat(), values: Values::new(Vec::from_iter(by_channel)) },
     }
 }
 
@@ -86,6 +87,6 @@ fn outputs_of_another_kind_are_refused() {
     let refusal = |outputs: &[Tensor]| score(outputs, (64, 96), &truth()).unwrap_err().message;
     assert!(refusal(&[tensor(&[126], &vec![vec![0.0; 84]; 126], false)]).contains("[84, 126] are not a YOLOv8"));
     assert!(refusal(&[tensor(&[126], &vec![vec![f32::NAN; 7]; 126], false)]).contains("NaN"));
-    assert!(refusal(&[Tensor { shape: vec![2, 7, 1], values: vec![0.0; 14] }]).contains("for 1 images"));
+    assert!(refusal(&[Tensor { shape: vec![2, 7, 1], values: Values::new([0.0; 14]) }]).contains("for 1 images"));
     assert!(refusal(&[]).contains("not a YOLOv8"));
 }

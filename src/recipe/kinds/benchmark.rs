@@ -124,6 +124,10 @@ impl Benchmark {
                     .help("with `models`, each backend supplies the command"),
             );
         }
+        if self.parse.is_some() && !self.models.is_empty() {
+            let error = name.error("a benchmark has `parse` or `models`, not both");
+            errors.push(error.help("with `models`, each backend supplies the parser; extend the backend to change it"));
+        }
         if self.run.is_some() && (self.simulate || self.accuracy.is_some()) {
             errors.push(name.error("`simulate` and `accuracy` are for a benchmark with `models`").help("remove them"));
         }

@@ -271,6 +271,7 @@ impl Backend {
             let help = text::suggest(precision, &self.precisions);
             errors.push(precision.error(format!("`{}` is not among the `precisions`", precision.value)).help(help));
         }
+        errors.extend(self.needs.values().filter_map(|range| crate::recipe::VersionRange::parse(range).err()));
         [&self.prepare, &self.convert, &self.simulate, &self.pack]
             .into_iter()
             .flatten()

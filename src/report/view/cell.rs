@@ -101,17 +101,6 @@ struct Sensors {
     throttled_seconds: f64,
 }
 
-/// The metric that a cell is compared by: the wanted one, or else the likeliest.
-pub fn main_metric<'a>(cell: &'a Measurement, wanted: &str) -> Option<(&'a String, &'a Metric)> {
-    cell.metrics
-        .iter()
-        .min_by_key(|(name, metric)| {
-            (*name != wanted, *name != "latency_ms", metric.invocations.is_empty(), metric.better.is_none())
-        })
-        // A cell that was never timed still has its model's size, which is nothing to compare it by.
-        .filter(|(name, metric)| *name == wanted || !metric.invocations.is_empty() || cell.status == Status::Measured)
-}
-
 /// Whether a time is so short that it reads better in microseconds.
 pub fn is_brief(metric: &Metric) -> bool {
     metric.unit.as_deref() == Some("ms") && metric.value.abs() < 0.1
@@ -194,7 +183,7 @@ impl Sensors {
 
 impl Cell {
     pub(super) fn new(cell: &Measurement, titles: &Titles, wanted: &str) -> Cell {
-        let main = main_metric(cell, wanted);
+        let main = cell.main_metric(wanted);
         let value = |name: &str| cell.metrics.get(name).map(|metric| metric.value);
         let score = SCORES.iter().chain(&["output_cosine"]).find_map(|name| cell.metrics.get_key_value(*name));
         let is_soak = cell.metrics.keys().any(|name| name.contains("sustained"));

@@ -2,7 +2,7 @@
 //!
 //! Within a group, a set is the valid, really measured cells that did the same work and were timed alike.
 
-use super::cell::{Figure, SCORES, is_brief, main_metric};
+use super::cell::{Figure, SCORES, is_brief};
 use super::{anchor, axis, board_of, drawings, label, ranking};
 use crate::base::text;
 use crate::metrics::units;
@@ -138,7 +138,7 @@ impl Row {
 
 impl Group {
     fn new(cells: &[&Measurement], report: &Report, name_benchmark: bool) -> Group {
-        let main = cells.iter().find_map(|cell| main_metric(cell, &report.metric));
+        let main = cells.iter().find_map(|cell| cell.main_metric(&report.metric));
         let name = main.map_or(&report.metric, |(name, _)| name);
         let better = main.and_then(|(_, metric)| metric.better);
         let scored = |score: &&str| score != name && cells.iter().any(|cell| cell.metrics.contains_key(*score));

@@ -1,6 +1,5 @@
 //! Each cell's valid results on the same board over earlier runs, with the change points and what changed there.
 
-use super::cell::main_metric;
 use super::{Titles, anchor, axis};
 use crate::base::Result;
 use crate::judge::{self, causes, creep};
@@ -63,7 +62,7 @@ pub(super) fn trends(
     }
     let mut lines = Vec::new();
     for cell in cells {
-        let main = main_metric(cell, wanted).map(|(name, _)| name);
+        let main = cell.main_metric(wanted).map(|(name, _)| name);
         for (name, metric) in
             cell.metrics.iter().filter(|(name, metric)| main == Some(name) || metric.verdict.is_some())
         {

@@ -1,6 +1,7 @@
 //! An S3 bucket as named byte streams. A bucket that cannot be used at all gives errors of the lab's class.
 
-use crate::base::{Cancel, Class, Context, Error, Monitor, Result, wait};
+use crate::base::stream::Chunks;
+use crate::base::{Cancel, Cause, Class, Context, Error, Monitor, Result, wait};
 use bytes::Bytes;
 use reqwest::{Certificate, Client, Method, Response, StatusCode};
 use rusty_s3::actions::{CreateMultipartUpload, ListObjectsV2};
@@ -87,10 +88,10 @@ impl Bucket {
         let cancel = &monitor.cancel;
         let response = self.send(Method::GET, self.url_to_get(name, SIGNED_FOR), Bytes::new(), cancel)?;
         match success(response, cancel) {
-            Ok(response) => Ok(Some(Body { response, chunk: Bytes::new(), cancel })),
-            Err(error) if error.message.contains("NoSuchKey") => Ok(None),
+            Ok(response) => Ok(Some(body(response, cancel))),
+            Err(error) if error.is(Cause::Missing) => Ok(None),
             // Amazon says this of a missing object too, to those who may not list the bucket.
-            Err(error) if error.message.contains("AccessDenied") => {
+            Err(error) if error.is(Cause::Denied) => {
                 let help = "check the AWS variables, and that they may get objects and list the bucket";
                 let warn = || monitor.warn(format!("the shared cache at {}: {error}; {help}", self.location()));
                 self.denied.call_once(warn);
@@ -174,12 +175,11 @@ fn silent() -> Error {
 }
 
 fn lost(cause: reqwest::Error) -> Error {
-    Err::<(), _>(cause.without_url()).context(|| "no connection").unwrap_err().with_class(Class::Lab)
+    Error::of(&cause.without_url()).during("no connection").with_class(Class::Lab)
 }
 
 fn text(response: Response, cancel: &Cancel) -> Result<String> {
-    let body = Body { response, chunk: Bytes::new(), cancel };
-    io::read_to_string(body.take(16 << 20)).context(|| "cannot read its answer")
+    io::read_to_string(body(response, cancel).take(16 << 20)).context(|| "cannot read its answer")
 }
 
 /// Of a refusal only the code is shown, since the rest may quote the request's signature.
@@ -190,8 +190,12 @@ fn success(response: Response, cancel: &Cancel) -> Result<Response> {
     }
     let answer = text(response, cancel)?;
     let code = error_code(&answer).unwrap_or_else(|| "not as S3 does".to_owned());
-    let class = if code == "AccessDenied" { Class::Failed } else { Class::Lab };
-    Err(Error::new(class, format!("it answered {status} ({code})")))
+    let message = format!("it answered {status} ({code})");
+    Err(match code.as_str() {
+        "AccessDenied" => Error::failed(message).because(Cause::Denied),
+        "NoSuchKey" => Error::lab(message).because(Cause::Missing),
+        _ => Error::lab(message),
+    })
 }
 
 fn error_code(answer: &str) -> Option<String> {
@@ -199,25 +203,11 @@ fn error_code(answer: &str) -> Option<String> {
     Some(document.descendants().find(|node| node.has_tag_name("Code"))?.text()?.to_owned())
 }
 
-struct Body<'a> {
-    response: Response,
-    chunk: Bytes,
-    cancel: &'a Cancel,
-}
-
-impl Read for Body<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.chunk.is_empty() {
-            let next = wait(async { tokio::time::timeout(PATIENCE, self.response.chunk()).await }, self.cancel);
-            match next.and_then(|next| next.map_err(|_| silent())?.map_err(lost)).map_err(io::Error::other)? {
-                Some(chunk) => self.chunk = chunk,
-                None => return Ok(0),
-            }
-        }
-        let taken = self.chunk.split_to(buffer.len().min(self.chunk.len()));
-        buffer[..taken.len()].copy_from_slice(&taken);
-        Ok(taken.len())
-    }
+fn body(mut response: Response, cancel: &Cancel) -> impl Read {
+    Chunks::new(Bytes::new(), move || {
+        let next = wait(async { tokio::time::timeout(PATIENCE, response.chunk()).await }, cancel)?;
+        next.map_err(|_| silent())?.map_err(lost)
+    })
 }
 
 /// One request for a small object, and parts for a large one.

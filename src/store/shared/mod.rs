@@ -153,7 +153,7 @@ fn blob_name(sha256: &Digest) -> String {
 }
 
 fn content(entry: &Entry) -> Option<(Digest, u64)> {
-    if let Entry::File { sha256, size, .. } = entry { Some((*sha256, *size)) } else { None }
+    Some((entry.sha256()?, entry.size()))
 }
 
 /// A line with a digest of the key and the rest, so that neither a changed record nor another key's passes.
@@ -177,7 +177,7 @@ fn stays_inside(tree: &Tree) -> bool {
 }
 
 /// Stops taking items at the first failure.
-pub fn in_parallel<T>(items: impl Iterator<Item = T> + Send, work: impl Fn(T) -> Result<()> + Sync) -> Result<()> {
+fn in_parallel<T>(items: impl Iterator<Item = T> + Send, work: impl Fn(T) -> Result<()> + Sync) -> Result<()> {
     let lanes = items.size_hint().1.map_or(LANES, |most| most.min(LANES));
     let items = Mutex::new(Some(items));
     let next = || locked(&items).as_mut()?.next();

@@ -1,6 +1,6 @@
 //! The Kubernetes API, through one `kubectl proxy`, so that every way of logging in to a cluster works.
 
-use crate::base::{Cancel, Class, Context, Error, Log, Monitor, Result, fs, process, wait};
+use crate::base::{Cancel, Class, Context, Error, Monitor, Result, fs, process, wait};
 use crate::recipe::Kubernetes;
 use reqwest::{Client, Method, Response, StatusCode};
 use serde_json::Value;
@@ -31,7 +31,7 @@ impl Api {
         // Without a context kubectl would try a default address, so its absence is found out first.
         let mut view = Command::new(&kubectl);
         view.args(&context).args(["config", "view", "--minify", "--output=jsonpath={..namespace}"]);
-        let quiet = Monitor::new(monitor.cancel.clone(), Log::default(), |_| {});
+        let quiet = Monitor::quiet(&monitor.cancel);
         let usual = process::capture(view, Some(PATIENCE), &quiet).map_err(unusable)?;
         let namespaces = [settings.namespace.as_ref().map_or("", |stated| &stated.0), usual.trim()];
         let namespace = namespaces.into_iter().find(|name| !name.is_empty()).unwrap_or("default").to_owned();

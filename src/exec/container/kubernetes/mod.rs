@@ -9,7 +9,7 @@ mod output;
 mod watch;
 
 use super::{Engine, Image, Run, Settings, images, launch, owner, transfer};
-use crate::base::{Cancel, Class, Context, Digest, Error, HashingWriter, Monitor, Result, fs, locked, text};
+use crate::base::{Cancel, Cause, Class, Context, Digest, Error, HashingWriter, Monitor, Result, fs, locked, text};
 use crate::exec::{Executor, Job};
 use crate::recipe::Kubernetes;
 use crate::store::{Inputs, shared::Shared};
@@ -134,7 +134,7 @@ impl Cluster {
     }
 
     fn of_bucket(&self, error: Error) -> Error {
-        if error.class != Class::Lab && !error.message.contains("AccessDenied") {
+        if error.class != Class::Lab && !error.is(Cause::Denied) {
             return error;
         }
         let error = error.during(format!("the cluster needs the shared cache at {}", self.shared.bucket.location()));

@@ -1,34 +1,20 @@
 //! Tells a pipeline's webhook that a run failed. The address is often a secret, so no message repeats it.
 
-use super::view::Outcome;
 use crate::base::{Context, Error, Log, Result};
 use crate::recipe::{Pipeline, ShortOr};
 use crate::results::{Measurement, Run};
 use std::time::Duration;
 
-/// Chat services cut longer messages.
-const MOST_FINDINGS: usize = 15;
 const ATTEMPTS: u64 = 3;
 
 /// Does nothing for a pipeline without a webhook.
-pub fn webhook(pipeline: &Pipeline, run: &Run, cells: &[Measurement]) -> Result<()> {
+pub fn call(pipeline: &Pipeline, run: &Run, cells: &[Measurement]) -> Result<()> {
     let address = match &pipeline.webhook {
         None => return Ok(()),
         Some(ShortOr::Short(address)) => address.value.clone(),
         Some(ShortOr::Long(secret)) => secret.reveal(&Log::default())?,
     };
-    let outcome = Outcome::new(run, cells);
-    let mut lines = vec![format!("boardrig run {}: {}", run.id, outcome.headline)];
-    let findings = outcome.findings.iter().take(MOST_FINDINGS);
-    lines.extend(
-        findings
-            .map(|one| format!("• {} {}: {}", one.label, one.subject(), one.text.lines().next().unwrap_or_default())),
-    );
-    // Slack reads `<…>` as a link or a mention.
-    let text = lines.join("\n").replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-    let body = serde_json::json!({
-        "format": 1, "text": text, "run": run.id, "exit": run.exit, "targets": run.targets, "findings": outcome.findings,
-    });
+    let body = crate::report::alert(run, cells);
     // A redirect would turn the POST into a GET, which succeeds and delivers nothing.
     let client = reqwest::blocking::Client::builder()
         .timeout(Duration::from_secs(15))
