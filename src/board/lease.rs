@@ -37,7 +37,7 @@ pub(super) struct Claim {
 impl Drop for Claim {
     fn drop(&mut self) {
         self.release.cancel();
-        self.keeper.take().map(JoinHandle::join);
+        self.keeper.take().inspect(|keeper| keeper.thread().unpark()).map(JoinHandle::join);
     }
 }
 
@@ -218,7 +218,7 @@ fn keep(mut channel: Channel, link: &Link, parked: &Mutex<Vec<Worker>>, released
     let mut sent = confirmed;
     while !released.is_cancelled() {
         let beat: &[u8] = if sent.elapsed() >= HEARTBEAT { b"\n" } else { b"" };
-        if channel.exchange(beat, Cancel::POLL) > 0 {
+        if channel.exchange(beat, Duration::ZERO) > 0 {
             sent = Instant::now();
             unanswered.push_back(sent);
         }
@@ -242,6 +242,7 @@ fn keep(mut channel: Channel, link: &Link, parked: &Mutex<Vec<Worker>>, released
             link.lose(&if paused { ENDED.to_owned() } else { format!("it was silent for {} s", SILENCE.as_secs()) });
             return;
         }
+        std::thread::park_timeout(Cancel::POLL);
     }
     channel.end_input();
     let start = Instant::now();

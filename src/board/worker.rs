@@ -159,7 +159,8 @@ fn framed(command: &Command, fence: Option<&str>, mark: &str, fed: bool, merged:
     let last = if fed { "exit; " } else { "" };
     let errors = if merged { "2>&1" } else { "" };
     text.push_str(": \"${_setsid=$(command -v setsid)}\"; ");
-    let _ = write!(text, "_job=$(read -r _job _ </proc/self/stat; echo \"$_job\"; exec >&4 4>&- {errors} {input}; ");
+    // A subshell has no `$$` of its own, and `read` would take a system call for each byte of /proc/self/stat.
+    let _ = write!(text, "_job=$(cd -P /proc/self; echo \"${{PWD##*/}}\"; cd /; exec >&4 4>&- {errors} {input}; ");
     if let Some(dir) = &command.dir {
         let _ = write!(text, "cd {} || exit 126; ", shell_word(dir));
     }

@@ -251,6 +251,10 @@ impl Pump {
             Err(TryRecvError::Empty) => None,
             Err(TryRecvError::Disconnected) => return Err(ErrorKind::ConnectionAborted.into()),
         };
+        if self.opening.is_some() {
+            // The server holds its answer back until its last packet is acknowledged, which Linux delays by 40 ms.
+            let _ = rustix::net::sockopt::set_tcp_quickack(round.socket, true);
+        }
         let busy = round.moved || self.pipes.iter().any(Pipe::has_work);
         let listen = if round.listening { PollFlags::IN } else { PollFlags::RDHUP };
         let mut fds = vec![PollFd::new(round.socket, listen), PollFd::new(&self.shared.wake, PollFlags::IN)];
