@@ -68,7 +68,10 @@ impl Bucket {
         let succeeds = |method, url| request(method, url, vec![0; 0]).is_ok();
         wait_until("the bucket is made", || succeeds(Method::PUT, bucket.create_bucket(&writer).sign(VALID)));
         let probe = bucket.put_object(Some(&writer), "probe").sign(VALID);
-        wait_until("the bucket takes data", || request(Method::PUT, probe.clone(), vec![0; 100_000]).is_ok());
+        // A new server takes one object, and then stalls every write until it is 15 s old.
+        for what in ["the bucket takes data", "the server has warmed up"] {
+            wait_until(what, || request(Method::PUT, probe.clone(), vec![0; 100_000]).is_ok());
+        }
         let bucket = Bucket { endpoint, name, bucket, writer };
         bucket.delete("probe");
         bucket
