@@ -223,7 +223,7 @@ impl Flow<'_, '_> {
 
     fn step_within(&mut self, input: &[u8], wait: Duration) -> Result<usize> {
         (self.wait)()?;
-        if self.channel.has_ended() {
+        if self.channel.has_ended() && self.ends.contains(&None) {
             return Err(Error::lab("the board's shell ended before the command did"));
         }
         let taken = self.channel.exchange(input, wait);
@@ -277,5 +277,24 @@ mod tests {
         assert_eq!(before_mark(b"temp=41\n", "@mark"), 8);
         assert_eq!(before_mark(b"a@b@ma", "@mark"), 3);
         assert_eq!(before_mark(b"no newline@mark 0", "@mark"), 10);
+    }
+
+    #[test]
+    fn a_shell_that_is_gone_loses_only_a_command_whose_end_it_did_not_mark() {
+        for (said, kind) in [("@mark 0\n", io::ErrorKind::BrokenPipe), ("", io::ErrorKind::Other)] {
+            let closed_after = |text: &str| {
+                let (reader, mut writer) = io::pipe().unwrap();
+                writer.write_all(text.as_bytes()).unwrap();
+                reader.into()
+            };
+            let input = io::pipe().unwrap().1.into();
+            let channel = &mut Channel::new(input, closed_after(said), closed_after(said)).unwrap();
+            let (stdout, wait) = (&mut io::sink(), &|| Ok(()));
+            let mut flow = Flow { channel, mark: "@mark", stdout, stderr: None, wait, ends: [None, None] };
+            while !flow.channel.has_ended() {
+                flow.step(&[]).unwrap();
+            }
+            assert_eq!(flow.flush().unwrap_err().kind(), kind);
+        }
     }
 }
