@@ -36,6 +36,8 @@ enum Frame {
 struct Heredoc {
     delimiter: String,
     strip_tabs: bool,
+    /// With no quoting in the delimiter, a backslash at the end of a line joins the next one to it.
+    joins_lines: bool,
 }
 
 struct Scanner<'a> {
@@ -174,7 +176,8 @@ impl<'a> Scanner<'a> {
             }
             length += c.len_utf8();
         }
-        self.heredocs.push(Heredoc { delimiter, strip_tabs });
+        let joins_lines = delimiter.len() == length;
+        self.heredocs.push(Heredoc { delimiter, strip_tabs, joins_lines });
         self.copy(rest.len() - word.len() + length);
         Ok(())
     }
@@ -182,13 +185,20 @@ impl<'a> Scanner<'a> {
     fn heredoc_bodies(&mut self) -> Result<(), Misplaced> {
         self.copy(1);
         for heredoc in std::mem::take(&mut self.heredocs) {
+            let (mut joined, mut endless) = (None::<String>, false);
             for line in self.rest().split_inclusive('\n') {
                 if let Some(ahead) = line.find(MARK) {
                     return self.refuse(ahead, "a here-document");
                 }
                 self.copy(line.len());
                 let line = if heredoc.strip_tabs { line.trim_start_matches('\t') } else { line };
-                if line.trim_end_matches('\n') == heredoc.delimiter {
+                let line = line.trim_end_matches('\n');
+                if heredoc.joins_lines && (line.len() - line.trim_end_matches('\\').len()) % 2 == 1 {
+                    joined.get_or_insert_default().push_str(&line[..line.len() - 1]);
+                } else if let Some(start) = joined.take() {
+                    // Shells disagree on whether a delimiter in pieces is one, so no later place is known to be outside.
+                    endless |= start + line == heredoc.delimiter;
+                } else if line == heredoc.delimiter && !endless {
                     break;
                 }
             }
@@ -221,6 +231,8 @@ mod tests {
             ("cat <<EOF\n@\nEOF", "a here-document"),
             ("cat <<-'A B' <<C\n\tA B\n@\nC", "a here-document"),
             ("cat <<@", "a here-document"),
+            ("cat <<E\na\\\nE\n@\nE", "a here-document"),
+            ("cat <<E\n\\\nE\n: '\nE\n@'", "a here-document"),
             ("# @", "a comment"),
             ("echo \\@", "a `\\` or `$` sequence"),
             ("echo $@", "a `\\` or `$` sequence"),
@@ -238,6 +250,7 @@ mod tests {
             "printf %s @",
             "# it's a comment\nx=abc; : ${#x} $# \"it's\" '\"'; printf %s @",
             "cat >/dev/null <<'E'\nit's \"\nE\nprintf %s @",
+            "cat >/dev/null <<'E' <<F\na\\\nE\nb\\\nc\\\\\nF\nprintf %s @",
             "x=\"$(printf %s. @)\"; printf %s \"${x%.}\"",
             ": $((1 << 2)); case a in a) printf %s @;; esac",
         ];
