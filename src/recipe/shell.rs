@@ -30,14 +30,16 @@ enum Frame {
     /// One level of parentheses in `$(( … ))`.
     Arithmetic,
     Comment,
+    /// The lines of a here-document that the shell expands.
+    Body,
 }
 
 /// A here-document whose body starts on the next line.
 struct Heredoc {
     delimiter: String,
     strip_tabs: bool,
-    /// With no quoting in the delimiter, a backslash at the end of a line joins the next one to it.
-    joins_lines: bool,
+    /// With no quoting in the delimiter, backslashes, backticks and `$` keep their meaning.
+    expands: bool,
 }
 
 struct Scanner<'a> {
@@ -46,19 +48,27 @@ struct Scanner<'a> {
     script: String,
     frames: Vec<Frame>,
     heredocs: Vec<Heredoc>,
+    /// Where the last escaped character ends, and whether a word starts there.
+    escape: (usize, bool),
+    /// Set from the point at which shells read the script differently. No value is safe after it.
+    doubt: Option<&'static str>,
 }
 
 pub fn quote_values(marked: &str) -> Result<String, Misplaced> {
-    let frames = vec![Frame::Commands { cases: 0 }];
-    let mut scanner =
-        Scanner { marked, at: 0, script: String::with_capacity(marked.len()), frames, heredocs: Vec::new() };
-    while let Some(next) = scanner.rest().chars().next() {
-        scanner.step(next)?;
-    }
-    Ok(scanner.script)
+    Scanner::scan(marked, Frame::Commands { cases: 0 }).map(|scanner| scanner.script)
 }
 
 impl<'a> Scanner<'a> {
+    fn scan(marked: &'a str, outermost: Frame) -> Result<Scanner<'a>, Misplaced> {
+        let (script, frames) = (String::with_capacity(marked.len()), vec![outermost]);
+        let mut scanner =
+            Scanner { marked, at: 0, script, frames, heredocs: Vec::new(), escape: (0, true), doubt: None };
+        while let Some(next) = scanner.rest().chars().next() {
+            scanner.step(next)?;
+        }
+        Ok(scanner)
+    }
+
     fn rest(&self) -> &'a str {
         &self.marked[self.at..]
     }
@@ -92,8 +102,15 @@ impl<'a> Scanner<'a> {
         use Frame::*;
         let rest = self.rest();
         let following = rest[next.len_utf8()..].chars().next();
-        let word_start = self.script.chars().next_back().is_none_or(is_separator) && !self.script.ends_with("\\ ");
-        let in_double = self.frames.iter().rev().find(|frame| **frame != Parameter) == Some(&Double);
+        let word_start = if self.escape.0 == self.at { self.escape.1 } else { self.script.ends_with(is_separator) };
+        let in_double = matches!(self.frames.iter().rev().find(|frame| **frame != Parameter), Some(Double | Body));
+        self.doubt = self.doubt.or(match self.frame() {
+            Escaped if rest.starts_with("\\'") => Some("what some shells take for single quotes"),
+            Arithmetic if next == ')' && following != Some(')') && self.closes_inner_parenthesis() => {
+                Some("what some shells take for arithmetic")
+            }
+            _ => None,
+        });
         match (self.frame(), next) {
             (_, MARK) => return self.value(),
             (Comment, '\n') => self.leave(0),
@@ -104,12 +121,16 @@ impl<'a> Scanner<'a> {
             (Commands { .. }, '\\' | '$') if following == Some(MARK) => {
                 return self.refuse(1, "a `\\` or `$` sequence");
             }
-            (_, '\\') => self.copy(1 + following.filter(|c| *c != MARK).map_or(0, char::len_utf8)),
-            (Escaped | Backticks, _) => self.copy(next.len_utf8()),
+            (_, '\\') => {
+                self.copy(1 + following.filter(|c| *c != MARK).map_or(0, char::len_utf8));
+                self.escape = (self.at, word_start && following == Some('\n'));
+            }
+            (Escaped | Backticks, _) | (Body, '"') => self.copy(next.len_utf8()),
             (_, '`') => self.enter(Backticks, 1),
             (_, '"') => self.enter(Double, 1),
             (_, '\'') if !in_double => self.enter(Single, 1),
-            (Commands { .. }, '$') if following == Some('\'') => self.enter(Escaped, 2),
+            (_, '$') if following == Some('$') => self.copy(2),
+            (Commands { .. } | Parameter, '$') if following == Some('\'') && !in_double => self.enter(Escaped, 2),
             (_, '$') if rest.starts_with("$((") => self.enter(Arithmetic, 2),
             (_, '$') if following == Some('(') => self.enter(Commands { cases: 0 }, 2),
             (_, '$') if following == Some('{') => self.enter(Parameter, 2),
@@ -135,6 +156,11 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
+    /// Whether a `)` here matches the second `(` of `((`.
+    fn closes_inner_parenthesis(&self) -> bool {
+        matches!(self.frames[..], [.., outside, Frame::Arithmetic, Frame::Arithmetic] if outside != Frame::Arithmetic)
+    }
+
     /// Whether a word here is the first of a command, where `case` is a keyword.
     fn at_command(&self) -> bool {
         let before = self.script.trim_end_matches([' ', '\t']);
@@ -154,7 +180,11 @@ impl<'a> Scanner<'a> {
             Frame::Double => return self.refuse(0, "double quotes"),
             Frame::Backticks => return self.refuse(0, "backticks"),
             Frame::Parameter => return self.refuse(0, "`${…}`"),
+            Frame::Body => return self.refuse(0, "a here-document"),
         };
+        if let Some(place) = self.doubt {
+            return self.refuse(0, place);
+        }
         self.script.push_str(&text);
         self.at = (self.at + value.len() + 2).min(self.marked.len());
         Ok(())
@@ -176,8 +206,8 @@ impl<'a> Scanner<'a> {
             }
             length += c.len_utf8();
         }
-        let joins_lines = delimiter.len() == length;
-        self.heredocs.push(Heredoc { delimiter, strip_tabs, joins_lines });
+        let expands = delimiter.len() == length;
+        self.heredocs.push(Heredoc { delimiter, strip_tabs, expands });
         self.copy(rest.len() - word.len() + length);
         Ok(())
     }
@@ -185,7 +215,7 @@ impl<'a> Scanner<'a> {
     fn heredoc_bodies(&mut self) -> Result<(), Misplaced> {
         self.copy(1);
         for heredoc in std::mem::take(&mut self.heredocs) {
-            let (mut joined, mut endless) = (None::<String>, false);
+            let (start, mut joined, mut unsure) = (self.at, None::<String>, false);
             for line in self.rest().split_inclusive('\n') {
                 if let Some(ahead) = line.find(MARK) {
                     return self.refuse(ahead, "a here-document");
@@ -193,15 +223,20 @@ impl<'a> Scanner<'a> {
                 self.copy(line.len());
                 let line = if heredoc.strip_tabs { line.trim_start_matches('\t') } else { line };
                 let line = line.trim_end_matches('\n');
-                if heredoc.joins_lines && (line.len() - line.trim_end_matches('\\').len()) % 2 == 1 {
+                if heredoc.expands && (line.len() - line.trim_end_matches('\\').len()) % 2 == 1 {
                     joined.get_or_insert_default().push_str(&line[..line.len() - 1]);
-                } else if let Some(start) = joined.take() {
-                    // Shells disagree on whether a delimiter in pieces is one, so no later place is known to be outside.
-                    endless |= start + line == heredoc.delimiter;
-                } else if line == heredoc.delimiter && !endless {
+                } else if let Some(earlier) = joined.take() {
+                    // A delimiter in pieces is one to bash.
+                    unsure |= earlier + line == heredoc.delimiter;
+                } else if line == heredoc.delimiter {
                     break;
                 }
             }
+            if heredoc.expands && self.frames[0] != Frame::Body {
+                // dash looks for no delimiter inside a substitution.
+                unsure |= Scanner::scan(&self.marked[start..self.at], Frame::Body)?.frames.len() > 1;
+            }
+            self.doubt = self.doubt.or(unsure.then_some("what some shells take for a here-document"));
         }
         Ok(())
     }
@@ -232,7 +267,13 @@ mod tests {
             ("cat <<-'A B' <<C\n\tA B\n@\nC", "a here-document"),
             ("cat <<@", "a here-document"),
             ("cat <<E\na\\\nE\n@\nE", "a here-document"),
-            ("cat <<E\n\\\nE\n: '\nE\n@'", "a here-document"),
+            ("cat <<E\n\\\nE\n: '\nE\n@'", "what some shells take for a here-document"),
+            ("cat <<E\n`\nE\n@`\nE", "what some shells take for a here-document"),
+            ("echo $'\\'' @ \\'", "what some shells take for single quotes"),
+            ("echo ${x:-$'\\'} @'}", "single quotes"),
+            ("echo $((a) ) @ ))", "what some shells take for arithmetic"),
+            ("echo \\;#'\n@'", "single quotes"),
+            ("echo a\\\n#'\n@'", "single quotes"),
             ("# @", "a comment"),
             ("echo \\@", "a `\\` or `$` sequence"),
             ("echo $@", "a `\\` or `$` sequence"),
@@ -252,6 +293,8 @@ mod tests {
             "cat >/dev/null <<'E'\nit's \"\nE\nprintf %s @",
             "cat >/dev/null <<'E' <<F\na\\\nE\nb\\\nc\\\\\nF\nprintf %s @",
             "x=\"$(printf %s. @)\"; printf %s \"${x%.}\"",
+            "cat >/dev/null <<E\nit's \"$(echo \")\") `:` ${x:-'}\nE\n: \\\n# it's\nprintf %s @",
+            ": $(((1 + 2) * (3))) $$'a'; printf %s @",
             ": $((1 << 2)); case a in a) printf %s @;; esac",
         ];
         let pieces = ["'", "\"", "$(echo x)", "`", "\\", "\n", " ", "*", ";", "#", "é", "~", ")", "E"];
