@@ -9,7 +9,6 @@ mod commands;
 mod docs;
 mod gc;
 mod install;
-mod layers;
 mod links;
 mod loading;
 mod out;

@@ -1,7 +1,7 @@
 //! A table of published figures is read right, or refused with its line.
 
 use crate::support::Rig;
-use boardrig::results::published;
+use boardrig_results::published;
 
 /// Each cell's axes and figures, or the error.
 fn read(table: &str) -> String {

@@ -1,9 +1,9 @@
 //! `kill -9` at seeded moments of runs that pin, build, measure, accept and report, and of `gc`.
 
 use crate::support::{Rig, Running};
-use boardrig::base::Digest;
-use boardrig::lock::{Locker, Policy};
-use boardrig::results::{Baseline, Database};
+use boardrig_core::Digest;
+use boardrig_lock::{Lockfile, Policy};
+use boardrig_results::{Baseline, Database};
 use std::collections::BTreeSet;
 use std::time::Instant;
 
@@ -77,7 +77,7 @@ fn assert_sound(rig: &Rig, finished: &BTreeSet<String>) {
         }
     }
     assert!(blobs > 0 && databases == 2, "{blobs} blobs and {databases} databases");
-    assert_eq!(Locker::open(&rig.root(), Policy::default()).unwrap().digests().len(), 2);
+    assert_eq!(Lockfile::open(&rig.root(), Policy::default()).unwrap().digests().len(), 2);
     assert_eq!(Baseline::require(&rig.root(), "main").unwrap().cells.len(), 2);
 }
 

@@ -1,7 +1,7 @@
 //! Files as editors and spreadsheets save them give the same result, or a message with the cause.
 
 use crate::format_1;
-use boardrig::results::published;
+use boardrig_results::published;
 
 /// Each cell's board and latency, or the error.
 fn latencies(csv: &str) -> String {

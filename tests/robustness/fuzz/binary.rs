@@ -2,9 +2,9 @@
 
 use super::{fuzz, mangled, scar, scarred};
 use crate::support::Rig;
-use boardrig::base::{Cancel, Digest, Monitor};
-use boardrig::image::kernel::{DeviceTree, Module};
-use boardrig::image::{Reader, flash};
+use boardrig_core::{Cancel, Digest, TaskContext};
+use boardrig_image::kernel::{DeviceTree, Module};
+use boardrig_image::{Reader, flash};
 use std::os::unix::fs::FileExt;
 
 const TREE: &str = "mkdir -p tree/etc/deep/er; echo hello >'tree/etc/a long name.txt'; echo x >tree/etc/X
@@ -110,7 +110,7 @@ fn block_maps() {
     fuzz(1000, |random| {
         let damaged = mangled(&sound.replace(own, &zeros), random);
         rig.write("map", damaged.replace(&zeros, &Digest::of(&damaged).to_string()));
-        let source = flash::Source::open(&image, Some(&rig.path("map")), false, &Monitor::default());
+        let source = flash::Source::open(&image, Some(&rig.path("map")), false, &TaskContext::default());
         source.inspect(|source| assert!(source.mapped() <= source.size, "{damaged}")).is_ok()
     });
 }

@@ -7,8 +7,8 @@ mod recipes;
 mod stored;
 mod tools;
 
-use boardrig::base::{SourceFile, Span};
-use boardrig::recipe::Text;
+use boardrig_core::{SourceFile, Span};
+use boardrig_recipe::Text;
 use fastrand::Rng;
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;

@@ -3,9 +3,9 @@
 use super::{fuzz, mangled, written};
 use crate::support::Rig;
 use crate::{capped, repository};
-use boardrig::metrics::Condition;
-use boardrig::recipe::units::{Celsius, Duration, Percent, Size};
-use boardrig::recipe::{Kind, Reference, Scope, VersionRange, task_id};
+use boardrig_recipe::units::{Celsius, Duration, Percent, Size};
+use boardrig_recipe::{Kind, Reference, Scope, VersionRange, task_id};
+use boardrig_results::metrics::Condition;
 use std::process::{Command, Stdio};
 
 /// The catalog has every kind. Each round damages several of its files, since `check` reads on after an error.

@@ -2,10 +2,10 @@
 
 use super::{fuzz, mangled};
 use crate::format_1;
-use boardrig::judge::compare::{Side, compare};
-use boardrig::lock::{Locker, Policy};
-use boardrig::recipe::Project;
-use boardrig::results::{Baseline, Database, archive, published};
+use boardrig_lock::{Lockfile, Policy};
+use boardrig_recipe::Project;
+use boardrig_results::judge::compare::{Side, compare};
+use boardrig_results::{Baseline, Database, archive, published};
 
 #[test]
 fn locks() {
@@ -14,7 +14,7 @@ fn locks() {
     let sound = [rig.read("boardrig.lock"), own.split_inclusive('\n').take(60).collect()];
     fuzz(300, |random| {
         rig.write("boardrig.lock", mangled(random.choice(&sound).unwrap(), random));
-        Locker::open(&rig.root(), Policy::default()).map(|locker| locker.digests()).is_ok()
+        Lockfile::open(&rig.root(), Policy::default()).map(|locker| locker.digests()).is_ok()
     });
 }
 
@@ -45,7 +45,7 @@ fn exports_that_import_can_be_reported() {
             assert!(database.everything().unwrap().is_empty());
             return false;
         }
-        boardrig::report::render(&project, &database, &database.run(None).unwrap(), &[]).unwrap();
+        boardrig_report::render(&project, &database, &database.run(None).unwrap(), &[]).unwrap();
         true
     });
 }

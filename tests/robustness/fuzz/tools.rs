@@ -1,8 +1,8 @@
 //! What other programs give: logs and models.
 
 use super::{fuzz, mangled, scarred, written};
-use boardrig::metrics::{self, onnx::Demands};
-use boardrig::recipe::{Accepts, At, Kind, Parser, Project, Typed};
+use boardrig_recipe::{Accepts, At, Kind, Parser, Project, Typed};
+use boardrig_results::metrics::{self, onnx::Demands};
 use serde_json::json;
 
 #[test]

@@ -1,0 +1,381 @@
+//! A logged-in connection. One thread owns the libssh2 session, never blocks in it, and moves bytes between its channels
+//! and socket pairs, whose other ends any thread may use.
+
+use super::Wire;
+use crate::{Channel, Shell, Window};
+use boardrig_core::{Cancel, Context, Error, Result, TaskContext, locked};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use ssh2::BlockDirections;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::sync::mpsc::{self, RecvTimeoutError, TryRecvError};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+/// How long the server may take to open a channel.
+const OPENING: Duration = Duration::from_secs(20);
+const CHUNK: usize = 128 << 10;
+
+pub struct Connection {
+    requests: mpsc::Sender<Request>,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    wire: Wire,
+    wake: OwnedFd,
+    failure: OnceLock<Error>,
+    resized: Mutex<Option<Window>>,
+}
+
+enum Purpose {
+    /// With the size of a terminal that is yet to be asked for.
+    Exec(String, Option<Window>),
+    Tunnel(String, u16),
+}
+
+struct Request {
+    purpose: Purpose,
+    /// The pump's ends: the first carries stdin and stdout, and the second stderr.
+    ends: Vec<UnixStream>,
+    reply: mpsc::Sender<io::Result<()>>,
+    channel: Option<ssh2::Channel>,
+    is_terminal: bool,
+}
+
+impl Connection {
+    pub(super) fn start(session: ssh2::Session, wire: Wire) -> Result<Connection> {
+        let wake = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).context(|| "cannot set up SSH")?;
+        let shared = Arc::new(Shared { wire, wake, failure: OnceLock::new(), resized: Mutex::default() });
+        let (requests, inbox) = mpsc::channel();
+        session.set_blocking(false);
+        let mut pump = Pump { session, shared: shared.clone(), inbox, opening: None, pipes: Vec::new() };
+        let thread = std::thread::Builder::new().spawn(move || {
+            let cause = pump.run();
+            // Before the sockets close, so that whoever sees them end finds the reason.
+            pump.shared.fail(format!("the connection closed ({cause})"));
+        });
+        thread.context(|| "cannot set up SSH")?;
+        Ok(Connection { requests, shared })
+    }
+
+    /// A stream to a port that the server can reach.
+    pub(super) fn tunnel(&self, host: &str, port: u16, ctx: &TaskContext) -> Result<UnixStream> {
+        let (ours, theirs) = UnixStream::pair().context(|| "cannot make a socket")?;
+        let opened = self.request(Purpose::Tunnel(host.to_owned(), port), vec![theirs], ctx);
+        opened.map(|()| ours).map_err(|error| error.during(format!("the jump host cannot reach {host}:{port}")))
+    }
+
+    fn exec(&self, command: &str, terminal: Option<Window>, ctx: &TaskContext) -> Result<Channel> {
+        let pair = || UnixStream::pair().context(|| "cannot make a socket");
+        let ((io, their_io), (errors, their_errors)) = (pair()?, pair()?);
+        self.request(Purpose::Exec(command.to_owned(), terminal), vec![their_io, their_errors], ctx)
+            .map_err(|error| self.failure().unwrap_or_else(|| error.during("the server starts no command")))?;
+        Channel::new(io.try_clone().context(|| "cannot make a socket")?.into(), io.into(), errors.into())
+    }
+
+    fn request(&self, purpose: Purpose, ends: Vec<UnixStream>, ctx: &TaskContext) -> Result<()> {
+        ends.iter().try_for_each(|end| end.set_nonblocking(true)).context(|| "cannot make a socket")?;
+        let (reply, answer) = mpsc::channel();
+        let _ = self.requests.send(Request { purpose, ends, reply, channel: None, is_terminal: false });
+        self.shared.wake();
+        let start = Instant::now();
+        loop {
+            match answer.recv_timeout(Cancel::POLL) {
+                Ok(result) => return result.map_err(|cause| Error::lab(cause.to_string())),
+                Err(RecvTimeoutError::Timeout) if start.elapsed() < OPENING => ctx.cancel.check()?,
+                Err(_) => return Err(self.shared.fail(format!("it was silent for {} s", OPENING.as_secs()))),
+            }
+        }
+    }
+}
+
+impl Shell for Connection {
+    fn open(&self, command: &str, ctx: &TaskContext) -> Result<Channel> {
+        self.exec(command, None, ctx)
+    }
+
+    fn open_terminal(&self, command: &str, size: Window, ctx: &TaskContext) -> Result<Channel> {
+        self.exec(command, Some(size), ctx)
+    }
+
+    fn resize(&self, size: Window) {
+        *locked(&self.shared.resized) = Some(size);
+        self.shared.wake();
+    }
+
+    fn failure(&self) -> Option<Error> {
+        self.shared.failure.get().cloned()
+    }
+
+    fn close(&self) {
+        self.shared.fail("the connection was closed".to_owned());
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+impl Shared {
+    fn wake(&self) {
+        let _ = rustix::io::write(&self.wake, &1u64.to_ne_bytes());
+    }
+
+    /// Ends the connection. The first cause stands.
+    fn fail(&self, cause: String) -> Error {
+        let error = self.failure.get_or_init(|| Error::lab(cause)).clone();
+        let _ = rustix::net::shutdown(&self.wire.socket, rustix::net::Shutdown::Both);
+        error
+    }
+}
+
+/// Bytes that one side has given and the other has not yet taken.
+#[derive(Default)]
+struct Backlog {
+    bytes: Vec<u8>,
+    taken: usize,
+    /// Nothing more will come.
+    ended: bool,
+}
+
+impl Backlog {
+    fn rest(&self) -> &[u8] {
+        &self.bytes[self.taken..]
+    }
+
+    fn wants_more(&self) -> bool {
+        self.rest().is_empty() && !self.ended
+    }
+
+    fn refill(&mut self, bytes: &[u8]) {
+        bytes.clone_into(&mut self.bytes);
+        self.taken = 0;
+    }
+}
+
+/// A channel and the sockets that stand for it.
+struct Pipe {
+    channel: ssh2::Channel,
+    ends: Vec<UnixStream>,
+    is_terminal: bool,
+    up: Backlog,
+    /// The server's window was used up.
+    stalled: bool,
+    sent_eof: bool,
+    /// Stdout and stderr.
+    down: [Backlog; 2],
+    /// Its user has gone, or the command has ended.
+    closing: bool,
+}
+
+struct Pump {
+    // Before the session, since channels have to be freed first.
+    pipes: Vec<Pipe>,
+    opening: Option<Request>,
+    session: ssh2::Session,
+    shared: Arc<Shared>,
+    inbox: mpsc::Receiver<Request>,
+}
+
+/// One round over all channels.
+struct Round<'a> {
+    session: &'a ssh2::Session,
+    socket: &'a OwnedFd,
+    moved: bool,
+    /// Something waits for the server.
+    listening: bool,
+}
+
+impl Round<'_> {
+    /// Runs a libssh2 call; `None` means that it has to wait for the server. A call that has sent half a packet is
+    /// repeated until the rest is out, since no other may come between.
+    fn call<T, E: Into<io::Error>>(&mut self, mut call: impl FnMut() -> Result<T, E>) -> io::Result<Option<T>> {
+        loop {
+            match call().map_err(Into::into) {
+                Err(cause) if cause.kind() == ErrorKind::WouldBlock => {}
+                done => return done.map(Some),
+            }
+            if matches!(self.session.block_directions(), BlockDirections::Inbound | BlockDirections::None) {
+                self.listening = true;
+                return Ok(None);
+            }
+            let mut fds = [PollFd::new(self.socket, PollFlags::OUT)];
+            let _ = poll(&mut fds, None);
+            if fds[0].revents().intersects(PollFlags::HUP | PollFlags::ERR) {
+                return Err(ErrorKind::ConnectionReset.into());
+            }
+        }
+    }
+}
+
+impl Pump {
+    /// Returns what ended the connection.
+    fn run(&mut self) -> io::Error {
+        let mut buffer = vec![0; CHUNK];
+        loop {
+            if let Err(cause) = self.round(&mut buffer) {
+                return cause;
+            }
+        }
+    }
+
+    fn round(&mut self, buffer: &mut [u8]) -> io::Result<()> {
+        let mut round =
+            Round { session: &self.session, socket: &self.shared.wire.socket, moved: false, listening: false };
+        let _ = rustix::io::read(&self.shared.wake, &mut [0; 8]);
+        let resized = locked(&self.shared.resized).take();
+        if let (Some(size), Some(pipe)) =
+            (resized, self.pipes.iter_mut().find(|pipe| pipe.is_terminal && !pipe.closing))
+        {
+            round.call(|| pipe.channel.request_pty_size(size.columns.into(), size.rows.into(), None, None))?;
+        }
+        let mut at = 0;
+        while let Some(pipe) = self.pipes.get_mut(at) {
+            if !pipe.closing {
+                pipe.send(&mut round, buffer)?;
+                pipe.receive(&mut round, buffer)?;
+            }
+            if pipe.closing && round.call(|| pipe.channel.close())?.is_some() {
+                self.pipes.remove(at);
+            } else {
+                at += 1;
+            }
+        }
+        // Last, because any call may read another's answer off the socket, and only for data can that be told afterwards.
+        self.opening = match self.opening.take().map_or_else(|| self.inbox.try_recv(), Ok) {
+            Ok(request) => request.advance(&mut round, &mut self.pipes),
+            Err(TryRecvError::Empty) => None,
+            Err(TryRecvError::Disconnected) => return Err(ErrorKind::ConnectionAborted.into()),
+        };
+        if self.opening.is_some() {
+            // The server holds its answer back until its last packet is acknowledged, which Linux delays by 40 ms.
+            let _ = rustix::net::sockopt::set_tcp_quickack(round.socket, true);
+        }
+        let busy = round.moved || self.pipes.iter().any(Pipe::has_work);
+        let listen = if round.listening { PollFlags::IN } else { PollFlags::RDHUP };
+        let mut fds = vec![PollFd::new(round.socket, listen), PollFd::new(&self.shared.wake, PollFlags::IN)];
+        let mut owners = Vec::new();
+        for (at, pipe) in self.pipes.iter().enumerate() {
+            for (stream, end) in pipe.ends.iter().enumerate() {
+                let mut interest = PollFlags::empty();
+                interest.set(PollFlags::IN, stream == 0 && pipe.up.wants_more());
+                interest.set(PollFlags::OUT, !pipe.down[stream].rest().is_empty());
+                fds.push(PollFd::new(end, interest));
+                owners.push(at);
+            }
+        }
+        let _ = poll(&mut fds, Some(&Timespec { tv_sec: i64::from(!busy), tv_nsec: 0 }));
+        if !round.listening && !fds[0].revents().is_empty() {
+            return Err(ErrorKind::ConnectionReset.into());
+        }
+        let hung_up = fds[2..].iter().zip(owners).filter(|(fd, _)| fd.revents().contains(PollFlags::HUP));
+        for at in hung_up.map(|(_, at)| at).collect::<Vec<_>>() {
+            self.pipes[at].finish();
+        }
+        Ok(())
+    }
+}
+
+impl Request {
+    /// Returns itself while the server has yet to answer.
+    fn advance(mut self, round: &mut Round, pipes: &mut Vec<Pipe>) -> Option<Request> {
+        let session = round.session;
+        let result = round.call(|| {
+            let channel = match (&mut self.channel, &self.purpose) {
+                (Some(channel), _) => channel,
+                (slot, Purpose::Exec(..)) => slot.insert(session.channel_session()?),
+                (slot, Purpose::Tunnel(host, port)) => slot.insert(session.channel_direct_tcpip(host, *port, None)?),
+            };
+            let Purpose::Exec(command, terminal) = &mut self.purpose else { return Ok(()) };
+            if let Some(size) = terminal {
+                let kind = std::env::var("TERM").unwrap_or_else(|_| "vt100".to_owned());
+                channel.request_pty(&kind, None, Some((size.columns.into(), size.rows.into(), 0, 0)))?;
+                (*terminal, self.is_terminal) = (None, true);
+            }
+            channel.exec(command)
+        });
+        let Some(result) = result.transpose() else { return Some(self) };
+        round.moved = true;
+        if let Some(channel) = self.channel {
+            let (up, down) = Default::default();
+            let mut pipe = Pipe {
+                channel,
+                ends: self.ends,
+                is_terminal: self.is_terminal,
+                up,
+                stalled: false,
+                sent_eof: false,
+                down,
+                closing: false,
+            };
+            if result.is_err() {
+                pipe.finish();
+            }
+            pipes.push(pipe);
+        }
+        let _ = self.reply.send(result);
+        None
+    }
+}
+
+impl Pipe {
+    fn finish(&mut self) {
+        self.closing = true;
+        self.ends.clear();
+    }
+
+    /// Whether libssh2 already holds something that the next round could use.
+    fn has_work(&self) -> bool {
+        let room = self.down[..self.ends.len()].iter().all(|down| down.rest().is_empty());
+        let readable = room && (self.channel.read_window().available > 0 || self.channel.eof());
+        !self.closing && (readable || self.stalled && self.channel.write_window().remaining > 0)
+    }
+
+    fn send(&mut self, round: &mut Round, buffer: &mut [u8]) -> io::Result<()> {
+        if self.up.wants_more() {
+            match (&self.ends[0]).read(buffer) {
+                Ok(count @ 1..) => self.up.refill(&buffer[..count]),
+                Err(cause) if cause.kind() == ErrorKind::WouldBlock => {}
+                _ => self.up.ended = true,
+            }
+        }
+        while !self.up.rest().is_empty() {
+            let Some(count @ 1..) = round.call(|| self.channel.write(self.up.rest()))? else {
+                self.stalled = self.channel.write_window().remaining == 0;
+                round.listening = true;
+                return Ok(());
+            };
+            self.up.taken += count;
+            round.moved = true;
+        }
+        self.stalled = false;
+        if self.up.ended && !self.sent_eof {
+            self.sent_eof = round.call(|| self.channel.send_eof())?.is_some();
+        }
+        Ok(())
+    }
+
+    fn receive(&mut self, round: &mut Round, buffer: &mut [u8]) -> io::Result<()> {
+        for (stream, (down, mut end)) in self.down.iter_mut().zip(&self.ends).enumerate() {
+            if down.wants_more() {
+                let mut stream = self.channel.stream(stream as i32);
+                let count = round.call(|| stream.read(buffer))?.unwrap_or(0);
+                down.refill(&buffer[..count]);
+            }
+            if !down.rest().is_empty() {
+                // If its user has gone, the next poll says so.
+                let count = end.write(down.rest()).unwrap_or(0);
+                down.taken += count;
+                round.moved |= count > 0;
+            }
+        }
+        if self.channel.eof() && self.down.iter().all(|down| down.rest().is_empty()) {
+            self.finish();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,34 @@
+//! What every other module needs: errors, digests, cancellation, task logs, streams and child processes.
+
+mod cancel;
+mod digest;
+mod error;
+pub mod fs;
+mod log;
+mod mask;
+pub mod parallel;
+pub mod process;
+mod span;
+pub mod stream;
+mod task_context;
+pub mod text;
+pub mod units;
+mod wait;
+
+pub use cancel::Cancel;
+pub use digest::{Digest, HashingWriter};
+pub use error::{Cause, Class, Context, Error, Result};
+pub use log::Log;
+pub use span::{SourceFile, Span};
+pub use task_context::{Notice, TaskContext};
+pub use wait::wait;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// 2020-01-01, the time that reproducible tools put into their outputs.
+pub const SOURCE_DATE_EPOCH: u64 = 1_577_836_800;
+
+/// Locks a mutex even if a holder panicked: that panic is already reported as its task's failure.
+pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,191 @@
+//! A benchmark's cells, and the measurement behind each.
+
+use super::boards::BoardEntry;
+use super::model::{refusal, variants};
+use super::planner::{Planned, Planner, all};
+use super::scoring::Subject;
+use super::step::{Setting, written};
+use super::{Measure, Work};
+use boardrig_board::measure::Need;
+use boardrig_core::text;
+use boardrig_recipe::{Backend, Benchmark, Cell, Kind, Model, Recipe, Text, Typed};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+impl<'p> Planner<'p> {
+    pub(super) fn benchmark_cells(&mut self, recipe: &'p Recipe, benchmark: &Benchmark) -> Planned<Vec<Cell>> {
+        let models: Planned<Vec<_>> = all(benchmark.models.iter().map(|name| self.named::<Model>(name)));
+        let entries = self.entries(recipe, benchmark);
+        let (models, mut outer) = (models?, Vec::new());
+        for entry in entries? {
+            let cell = Cell::default().with("board", &entry.name);
+            if models.is_empty() {
+                outer.push(cell);
+                continue;
+            }
+            let backends = self.backends_for(recipe, benchmark, &entry)?;
+            for (model, _) in &models {
+                outer.extend(
+                    backends
+                        .iter()
+                        .map(|backend| cell.clone().with("model", &model.name).with("backend", &backend.name)),
+                );
+            }
+        }
+        let mut seen = BTreeSet::new();
+        outer.retain(|cell| seen.insert(cell.axes()));
+        let mut cells = Vec::new();
+        for cell in self.note(benchmark.matrix.cells_within(outer))? {
+            cells.extend(self.with_defaults(cell));
+        }
+        self.check_limits(benchmark, &cells);
+        if !self.only_boards.is_empty() {
+            cells = self.narrow(recipe, benchmark, cells)?;
+            self.has_narrowed = true;
+        }
+        Ok(cells)
+    }
+
+    /// The entries of `boards:`. Under `--board`, the chosen boards stand in for `local` if no entry covers them.
+    fn entries(&mut self, recipe: &Recipe, benchmark: &Benchmark) -> Planned<Vec<BoardEntry>> {
+        let named = |name: &str| Text { value: name.to_owned(), span: recipe.name.span.clone() };
+        let names = if benchmark.boards.is_empty() && !recipe.damaged {
+            vec![named("local")]
+        } else {
+            benchmark.boards.clone()
+        };
+        let mut entries: Vec<BoardEntry> =
+            all(names.iter().map(|name| self.entry(name, benchmark, benchmark.simulate)))?;
+        let covered = entries.iter().flat_map(|entry| &entry.devices).any(|device| self.is_chosen(device));
+        if !covered && entries.iter().any(|entry| entry.name == "local") {
+            for name in self.only_boards.clone() {
+                entries.push(self.board_entry(&named(&name), &benchmark.labels)?);
+            }
+        }
+        Ok(entries)
+    }
+
+    /// `quiet` drops the warning that it has no board.
+    fn entry(&mut self, name: &Text, benchmark: &Benchmark, quiet: bool) -> Planned<BoardEntry> {
+        let before = self.warnings.len();
+        let entry = self.board_entry(name, &benchmark.labels);
+        if quiet {
+            self.warnings.truncate(before);
+        }
+        entry
+    }
+
+    fn narrow(&mut self, recipe: &Recipe, benchmark: &Benchmark, mut cells: Vec<Cell>) -> Planned<Vec<Cell>> {
+        let mut entries = self.entries(recipe, benchmark)?;
+        entries.retain(|entry| entry.devices.iter().any(|device| self.is_chosen(device)));
+        cells.retain(|cell| entries.iter().any(|entry| cell.get("board") == Some(&entry.name)));
+        Ok(cells)
+    }
+
+    fn backends_for(&mut self, recipe: &Recipe, benchmark: &Benchmark, entry: &BoardEntry) -> Planned<Vec<&'p Recipe>> {
+        let mut find = |names: &[Text]| -> Planned<Vec<&'p Recipe>> {
+            all(names.iter().map(|name| Ok(self.named::<Backend>(name)?.0)))
+        };
+        let (asked, mut offered) = (find(&benchmark.backends)?, find(&entry.board_type.backends)?);
+        if offered.is_empty() {
+            offered = if asked.is_empty() { self.portable_backends() } else { asked.clone() };
+        }
+        offered.retain(|backend| asked.is_empty() || asked.iter().any(|asked| std::ptr::eq(*asked, *backend)));
+        if offered.is_empty() {
+            let error = recipe.name.error(format!("`{}` has none of the backends of {}", entry.name, recipe.id()));
+            return Err(self.report(error.help("add one to its type's `backends`, or take it out of `boards`")));
+        }
+        Ok(offered)
+    }
+
+    /// Adds the backend's default precision and the model's variants, where the matrix leaves them open.
+    fn with_defaults(&self, mut cell: Cell) -> Vec<Cell> {
+        let find = |kind: Kind| self.project.get(kind, cell.get(kind.name())?);
+        let (Some(model), Some(backend)) = (find(Kind::Model), find(Kind::Backend)) else { return vec![cell] };
+        if let (None, Some(default)) =
+            (cell.get("precision"), Backend::of(backend).and_then(|backend| backend.precisions.first()))
+        {
+            cell = cell.with("precision", default);
+        }
+        let open = Model::of(model).filter(|_| cell.get("variant").is_none());
+        let cells: Vec<Cell> = open
+            .iter()
+            .flat_map(|model| variants(model, &backend.name))
+            .map(|name| cell.clone().with("variant", name))
+            .collect();
+        if cells.is_empty() { vec![cell] } else { cells }
+    }
+
+    /// A condition limited to a misspelt name would never be checked.
+    fn check_limits(&mut self, benchmark: &Benchmark, cells: &[Cell]) {
+        for (axis, names) in benchmark.require.iter().flat_map(|requirement| requirement.limits()) {
+            let known: BTreeSet<&str> = cells.iter().filter_map(|cell| cell.get(axis)).collect();
+            for name in names.iter().filter(|name| !known.contains(name.as_str())) {
+                self.report(
+                    name.error(format!("this benchmark has no {axis} `{}`", name.value))
+                        .help(text::suggest(name, &known)),
+                );
+            }
+        }
+    }
+
+    pub(super) fn lower_benchmark(
+        &mut self,
+        recipe: &'p Recipe,
+        benchmark: &'p Arc<Benchmark>,
+        cell: &Cell,
+    ) -> Planned<Work> {
+        let axis =
+            |name: &str| cell.get(name).map(|value| Text { value: value.to_owned(), span: recipe.name.span.clone() });
+        let entry = self.entry(&axis("board").ok_or(super::planner::Reported)?, benchmark, true)?;
+        let require = self.conditions(&benchmark.require, cell);
+        let mut needs = needs_of(&benchmark.needs, recipe.id());
+        let (mut time, warmup, model) = match axis("model") {
+            None => {
+                let mut setting = Setting::new(recipe, cell);
+                setting.scope = entry.add_to(setting.scope);
+                let written = written!(benchmark, run: benchmark.run.as_ref(), secrets: Some(&benchmark.secrets));
+                (self.command(&written, setting)?, None, None)
+            }
+            Some(name) => {
+                let (owner, model) = self.named::<Model>(&name)?;
+                let (backend, mut setting) = self.backend_setting(owner, model, cell)?;
+                if let Some(reason) = refusal(owner, model, backend, cell) {
+                    return Ok(Work::Unsupported(reason));
+                }
+                let toolchain =
+                    backend.toolchain.as_ref().map(|name| format!(" (toolchain {})", name.value)).unwrap_or_default();
+                needs.extend(needs_of(&backend.needs, format!("backend {}{toolchain}", setting.recipe.name.value)));
+                setting.scope = entry.add_to(setting.scope);
+                let subject = Subject { benchmark, recipe: owner, model, backend, setting };
+                if let Some(reason) = subject.refusal() {
+                    return Ok(Work::Unsupported(reason));
+                }
+                let (time, scoring) = self.model_commands(&subject, require.as_deref().unwrap_or_default())?;
+                (time, backend.time.as_ref().and_then(|time| time.warmup), Some(scoring))
+            }
+        };
+        self.fit(&mut time, &entry, Some(benchmark), cell)?;
+        for script in [&benchmark.setup, &benchmark.teardown].into_iter().flatten() {
+            self.try_out(&time.script.sibling(script), recipe)?;
+        }
+        let warmup = benchmark.warmup.or(warmup).unwrap_or(0);
+        let measure = Measure {
+            benchmark: benchmark.clone(),
+            boards: entry.devices,
+            needs,
+            time,
+            warmup,
+            require: require?,
+            model,
+        };
+        Ok(Work::Measure(Box::new(measure)))
+    }
+}
+
+fn needs_of(versions: &BTreeMap<String, Text>, by: String) -> Vec<Need> {
+    versions
+        .iter()
+        .map(|(probe, version)| Need { probe: probe.clone(), version: version.clone(), by: by.clone() })
+        .collect()
+}

@@ -1,0 +1,80 @@
+//! An entry of `boards:`, to the physical boards that can serve it.
+
+use super::planner::{Planned, Planner, Reported, all};
+use boardrig_board::measure::Device;
+use boardrig_recipe::{Board, BoardType, Kind, Parser, Recipe, Scope, ShortOr, Text, Typed};
+use std::sync::Arc;
+
+pub(super) struct BoardEntry {
+    pub name: String,
+    pub board_type: Arc<BoardType>,
+    pub devices: Vec<Arc<Device>>,
+}
+
+impl BoardEntry {
+    /// Gives templates `board.name`, `board.arch` and `board.params`.
+    pub(super) fn add_to(&self, scope: Scope) -> Scope {
+        scope.with_board(&self.name, &self.board_type)
+    }
+}
+
+impl<'p> Planner<'p> {
+    /// The boards that a board's or a type's name stands for, among those that carry all the labels.
+    pub(super) fn board_entry(&mut self, name: &Text, labels: &[Text]) -> Planned<BoardEntry> {
+        let (kinds, bare) = match name.split_once('/') {
+            Some(("board", bare)) => (&[Kind::Board][..], bare),
+            Some(("board-type", bare)) => (&[Kind::BoardType][..], bare),
+            _ => (&[Kind::Board, Kind::BoardType][..], name.as_str()),
+        };
+        let recipe = self.note(self.project.find(bare, kinds, Some(&name.span)))?;
+        self.uses(recipe);
+        let (board_type, mut devices) = if recipe.kind == Kind::Board {
+            let device = self.device(recipe)?;
+            (device.board_type.clone(), vec![device])
+        } else {
+            let is_of_type = |board: &&Recipe| {
+                Board::of(board).and_then(|board| board.board_type.as_deref()) == Some(&recipe.name.value)
+            };
+            let devices: Vec<_> =
+                all(self.project.of_kind(Kind::Board).filter(is_of_type).map(|board| self.device(board)))?;
+            (BoardType::of(recipe).ok_or(Reported)?.clone(), devices)
+        };
+        devices.retain(|device| labels.iter().all(|label| device.board.labels.contains(label)));
+        if devices.is_empty() {
+            let labelled = if labels.is_empty() { "" } else { " with the labels asked for" };
+            self.warnings
+                .push(format!("{}: there is no board for `{bare}`{labelled}, so nothing can run on it", name.span));
+        }
+        if devices.iter().any(|device| self.is_chosen(device)) {
+            devices.retain(|device| self.is_chosen(device));
+        }
+        Ok(BoardEntry { name: name.value.clone(), board_type, devices })
+    }
+
+    /// Whether `--board` names this board or its type.
+    pub(super) fn is_chosen(&self, device: &Device) -> bool {
+        self.only_boards.iter().any(|name| *name == device.name || Some(name) == device.type_name.as_ref())
+    }
+
+    pub(super) fn device(&mut self, recipe: &'p Recipe) -> Planned<Arc<Device>> {
+        if let Some(device) = self.devices.get(recipe.name.as_str()) {
+            return Ok(device.clone());
+        }
+        let board = Board::of(recipe).ok_or(Reported)?;
+        if let Some(board_type) = &board.board_type {
+            self.named::<BoardType>(board_type)?;
+        }
+        self.uses(recipe);
+        let device = Arc::new(self.note(Device::resolve(self.project, recipe))?);
+        for sensor in device.board_type.sensors.iter().flat_map(|sensors| sensors.values()) {
+            if let Some(ShortOr::Short(parser)) = &sensor.parse {
+                self.named::<Parser>(parser)?;
+            }
+        }
+        for script in [&device.board_type.setup, &device.board_type.teardown].into_iter().flatten() {
+            self.note(device.render(script))?;
+        }
+        self.devices.insert(device.name.clone(), device.clone());
+        Ok(device)
+    }
+}

@@ -1,0 +1,57 @@
+//! Refuses a pipeline's gate that nothing in it could ever fail, before a night of board time is spent.
+
+use super::{Build, Measure, PipelineRun, Task, TaskIndex, Work};
+use boardrig_board::measure;
+use boardrig_core::{Error, text};
+use boardrig_recipe::Gate;
+use boardrig_results::metrics::accuracy::{BOXES, LABELLED, OF_FLOAT, UNLABELLED};
+use std::collections::BTreeSet;
+
+/// `run` must have all its cells, and each of them lowered without an error.
+pub(super) fn check(run: &PipelineRun, tasks: &[Task]) -> Vec<Error> {
+    let cells: Vec<&Task> = run.tasks.iter().map(|task| &tasks[*task]).filter(|task| task.is_cell()).collect();
+    let mut known = BTreeSet::new();
+    for cell in &cells {
+        if let Work::Measure(measure) = &cell.work {
+            known.extend(metrics(measure, tasks));
+        }
+    }
+    let id = run.recipe.id();
+    let mut errors = Vec::new();
+    for (metric, gate) in &run.pipeline.gates {
+        // With only unsupported cells, the run itself says that it measured nothing.
+        if !known.contains(metric.as_str()) && (cells.is_empty() || !known.is_empty()) {
+            let error = gate.regression.error(format!("no benchmark of {id} gives the metric {metric}"));
+            errors.push(error.help(text::suggest(metric, &known)));
+        }
+        for (key, allowance) in &gate.cells {
+            if !cells.iter().any(|cell| Gate::picks(key, &cell.recipe.name, &cell.axes)) {
+                let error =
+                    allowance.error(format!("the gate on {metric} names `{key}`, which matches no cell of {id}"));
+                errors.push(error.help("`boardrig plan` lists the pipeline's cells"));
+            }
+        }
+    }
+    errors
+}
+
+/// Every metric that a cell may give.
+fn metrics<'a>(measure: &'a Measure, tasks: &'a [Task]) -> Vec<&'a str> {
+    let parser = measure.time.parser.as_deref();
+    let mut names: Vec<&str> = parser.iter().flat_map(|parser| parser.metrics.keys()).map(String::as_str).collect();
+    names.extend(measure::added_metrics(&measure.benchmark, parser, measure.warmup));
+    let Some(model) = &measure.model else { return names };
+    names.push("model_bytes");
+    names.extend(parsed_by(model.conversion, tasks));
+    if let Some(scored) = &model.scored {
+        names.extend(LABELLED.into_iter().chain(UNLABELLED).chain(BOXES).chain(OF_FLOAT));
+        names.extend(scored.own_score.into_iter().flat_map(|task| parsed_by(task, tasks)));
+    }
+    names
+}
+
+fn parsed_by<'a>(task: TaskIndex, tasks: &'a [Task]) -> Vec<&'a str> {
+    let Work::Build(build) = &tasks[task].work else { return Vec::new() };
+    let Build { command, .. } = &**build;
+    command.parser.iter().flat_map(|parser| parser.metrics.keys()).map(String::as_str).collect()
+}

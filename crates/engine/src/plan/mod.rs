@@ -1,0 +1,216 @@
+//! Expands matrices, and lowers every kind of recipe to one graph of fetches, builds and measurements.
+//!
+//! Planning reads no network and changes nothing, so `check` is planning everything.
+
+mod benchmark;
+mod boards;
+mod cells;
+mod check;
+mod gates;
+mod input;
+mod model;
+mod order;
+mod out_path;
+mod planner;
+mod provisioning;
+mod scoring;
+mod step;
+mod target;
+
+pub use input::{Bindings, Input};
+pub use out_path::{real_path, recipe_folder};
+pub use planner::Planner;
+
+use boardrig_board::measure::{Device, Need};
+use boardrig_exec::Limits;
+use boardrig_recipe::{Axes, Benchmark, Image, ModelInput, Parser, Pipeline, Recipe, Script, Source, Text, Toolchain};
+use boardrig_results::metrics::{Condition, onnx};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// A task's position in `Plan::tasks`.
+pub type TaskIndex = usize;
+
+pub struct Plan<'p> {
+    pub tasks: Vec<Task<'p>>,
+    /// Every task, after all that it needs.
+    pub order: Vec<TaskIndex>,
+    pub pipelines: Vec<PipelineRun<'p>>,
+    /// Every recipe that has a say in these tasks, by id.
+    pub recipes: BTreeMap<String, &'p Recipe>,
+    pub warnings: Vec<String>,
+}
+
+pub struct PipelineRun<'p> {
+    pub recipe: &'p Recipe,
+    pub pipeline: Arc<Pipeline>,
+    pub tasks: Vec<TaskIndex>,
+    pub reports: Vec<&'p Recipe>,
+}
+
+pub struct Task<'p> {
+    pub id: String,
+    pub recipe: &'p Recipe,
+    pub axes: Axes,
+    /// Whether it was asked for, so that its outputs go to `out/`.
+    pub is_target: bool,
+    pub needs: Vec<TaskIndex>,
+    pub work: Work,
+}
+
+pub enum Work {
+    Fetch(Arc<Source>),
+    Toolchain(Arc<Toolchain>, Bindings),
+    /// Puts each input in a folder of its name, as a dataset does.
+    Collect(Bindings),
+    Build(Box<Build>),
+    Image(Arc<Image>, Bindings),
+    Measure(Box<Measure>),
+    /// A cell that a backend cannot take, and why.
+    Unsupported(String),
+}
+
+/// A script with its inputs, and how to read its output.
+pub struct Command {
+    pub script: Script,
+    pub inputs: Bindings,
+    /// The image that each board must run, by the board's name.
+    pub images: BTreeMap<String, TaskIndex>,
+    pub parser: Option<Arc<Parser>>,
+    pub timeout: Option<Duration>,
+}
+
+pub struct Build {
+    pub command: Command,
+    pub place: Place,
+    /// Empty keeps all that the script writes to `{{ out }}`.
+    pub outputs: Vec<Text>,
+    pub require: Vec<Condition>,
+    pub cache: bool,
+    pub limits: Limits,
+    pub network: bool,
+    pub reproducible: bool,
+    /// What must hold for the input `model`, if this converts or runs an ONNX model.
+    pub converts: Option<onnx::Demands>,
+}
+
+pub enum Place {
+    /// The built-in `host` toolchain, which needs no preparing.
+    Host,
+    Toolchain(TaskIndex),
+    /// A board or board type by name, and the boards that it stands for.
+    Board(String, Vec<Arc<Device>>),
+}
+
+pub struct Measure {
+    pub benchmark: Arc<Benchmark>,
+    pub boards: Vec<Arc<Device>>,
+    pub needs: Vec<Need>,
+    pub time: Command,
+    pub warmup: u32,
+    pub require: Vec<Condition>,
+    pub model: Option<Scoring>,
+}
+
+/// A converted model, and what scores it.
+pub struct Scoring {
+    pub conversion: TaskIndex,
+    pub input: ModelInput,
+    /// `None` for a backend that only times.
+    pub scored: Option<Scored>,
+    /// The backends' conditions on the metrics that the benchmark leaves open.
+    pub expect: Vec<Condition>,
+}
+
+pub struct Scored {
+    pub samples: TaskIndex,
+    pub float: TaskIndex,
+    pub outputs: Inference,
+    pub calibration: Option<TaskIndex>,
+    /// The model's own `score` step.
+    pub own_score: Option<TaskIndex>,
+    /// The dataset's name; `None` for random inputs.
+    pub dataset: Option<String>,
+    /// A score that the benchmark asks for by name.
+    pub metric: Option<String>,
+}
+
+pub enum Inference {
+    /// Under the lease of the measurement.
+    OnBoard(Box<Command>),
+    /// On a board beforehand, because a step needs the outputs.
+    Earlier(TaskIndex),
+    Simulated(TaskIndex),
+}
+
+impl Work {
+    /// Its inputs; for a measurement, those of the timed command.
+    pub fn bindings(&self) -> Option<&Bindings> {
+        match self {
+            Work::Fetch(_) | Work::Unsupported(_) => None,
+            Work::Toolchain(_, inputs) | Work::Collect(inputs) | Work::Image(_, inputs) => Some(inputs),
+            Work::Build(build) => Some(&build.command.inputs),
+            Work::Measure(measure) => Some(&measure.time.inputs),
+        }
+    }
+
+    /// The tasks that must finish first.
+    fn needs(&self) -> Vec<TaskIndex> {
+        let of = |bindings: &Bindings| bindings.values().flat_map(Input::tasks).collect::<Vec<_>>();
+        let mut needs = self.bindings().map(of).unwrap_or_default();
+        if let Work::Build(build) = self
+            && let Place::Toolchain(toolchain) = build.place
+        {
+            needs.push(toolchain);
+        }
+        if let Work::Measure(measure) = self
+            && let Some(model) = &measure.model
+        {
+            needs.push(model.conversion);
+            if let Some(scored) = &model.scored {
+                needs.extend(
+                    [scored.samples, scored.float].into_iter().chain(scored.calibration).chain(scored.own_score),
+                );
+                match &scored.outputs {
+                    Inference::OnBoard(command) => needs.extend(of(&command.inputs)),
+                    Inference::Earlier(task) | Inference::Simulated(task) => needs.push(*task),
+                }
+            }
+        }
+        match self {
+            Work::Build(build) => needs.extend(build.command.images.values()),
+            Work::Measure(measure) => needs.extend(measure.time.images.values()),
+            _ => {}
+        }
+        needs.sort_unstable();
+        needs.dedup();
+        needs
+    }
+}
+
+impl Task<'_> {
+    /// Whether it is made here and cached, rather than fetched, installed or measured.
+    pub fn is_build(&self) -> bool {
+        matches!(self.work, Work::Build(_) | Work::Image(..))
+    }
+
+    /// Whether it is a benchmark's cell, measurable or not.
+    pub fn is_cell(&self) -> bool {
+        self.recipe.kind == boardrig_recipe::Kind::Benchmark
+    }
+}
+
+impl Plan<'_> {
+    /// These tasks and all that they need, directly or not, in ascending order.
+    pub fn upstream(&self, roots: impl IntoIterator<Item = TaskIndex>) -> Vec<TaskIndex> {
+        let mut found = std::collections::BTreeSet::new();
+        let mut open: Vec<TaskIndex> = roots.into_iter().collect();
+        while let Some(task) = open.pop() {
+            if found.insert(task) {
+                open.extend(&self.tasks[task].needs);
+            }
+        }
+        found.into_iter().collect()
+    }
+}

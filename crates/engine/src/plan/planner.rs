@@ -1,0 +1,221 @@
+//! The planner's worklist. Naming a task only reserves it, and it is lowered later, so no chain is too long for the
+//! stack and a cycle is found once, on the finished graph.
+
+use super::cells::Cells;
+use super::{PipelineRun, Plan, Task, TaskIndex, Work, gates, order};
+use boardrig_board::measure::Device;
+use boardrig_core::{Error, Result, Span, text};
+use boardrig_recipe::{Body, Cell, Kind, Project, Recipe, Text, Typed, task_id};
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::rc::Rc;
+use std::sync::Arc;
+
+const MAX_TASKS: usize = 500_000;
+/// Every cell of one matrix may gather every cell of another.
+const MAX_GATHERED: usize = 1_000_000;
+
+pub struct Planner<'p> {
+    pub(super) project: &'p Project,
+    /// `--board`.
+    pub(super) only_boards: Vec<String>,
+    /// Whether that has been applied to a benchmark.
+    pub(super) has_narrowed: bool,
+    /// `--only`.
+    pub(super) only_cells: Vec<String>,
+    pub(super) tasks: Vec<Task<'p>>,
+    pub(super) pipelines: Vec<PipelineRun<'p>>,
+    pub(super) cells: HashMap<*const Recipe, Rc<Cells>>,
+    pub(super) devices: HashMap<String, Arc<Device>>,
+    /// `NAME:FILE` references, to check once their tasks are lowered.
+    pub(super) selections: Vec<(TaskIndex, String, Option<Span>)>,
+    pub(super) warnings: Vec<String>,
+    /// Set once a limit is passed, so that no further matrix is expanded.
+    pub(super) is_too_large: bool,
+    /// Where the project's `out/` really is.
+    pub(super) real_out: std::cell::OnceCell<std::path::PathBuf>,
+    gathered: usize,
+    by_id: HashMap<String, TaskIndex>,
+    pending: VecDeque<(TaskIndex, Cell)>,
+    recipes: BTreeMap<String, &'p Recipe>,
+    errors: Vec<Error>,
+}
+
+/// Planning something failed, and why is among the errors already.
+pub(super) struct Reported;
+
+pub(super) type Planned<T> = Result<T, Reported>;
+
+impl<'p> Planner<'p> {
+    /// `only_boards` narrows every benchmark to these boards, which also stand in for `local`.
+    pub fn new(project: &'p Project, only_boards: &[String]) -> Self {
+        let mut planner = Planner {
+            project,
+            only_boards: only_boards.to_vec(),
+            has_narrowed: false,
+            only_cells: Vec::new(),
+            tasks: Vec::new(),
+            pipelines: Vec::new(),
+            cells: HashMap::new(),
+            devices: HashMap::new(),
+            selections: Vec::new(),
+            warnings: Vec::new(),
+            is_too_large: false,
+            real_out: Default::default(),
+            gathered: 0,
+            by_id: HashMap::new(),
+            pending: VecDeque::new(),
+            recipes: BTreeMap::new(),
+            errors: Vec::new(),
+        };
+        for name in only_boards {
+            let _ = planner.note(project.find(name, &[Kind::Board, Kind::BoardType], None));
+        }
+        let size = |recipe: &Recipe| match &recipe.body {
+            Some(Body::Step(step)) => step.matrix.size(),
+            Some(Body::Benchmark(benchmark)) => benchmark.matrix.size(),
+            _ => 0,
+        };
+        if project.recipes().map(size).sum::<usize>() > MAX_TASKS {
+            let error = Error::usage(format!("the project's matrices have more than {MAX_TASKS} cells in all"));
+            planner.give_up(error.help("make them smaller, or split the project"));
+        }
+        planner
+    }
+
+    fn give_up(&mut self, error: Error) -> Reported {
+        self.is_too_large = true;
+        self.report(error)
+    }
+
+    /// Counts the cells that an input gathers.
+    pub(super) fn gather(&mut self, cells: usize, at: &Span) -> Planned<()> {
+        self.gathered += cells;
+        if self.gathered <= MAX_GATHERED {
+            return Ok(());
+        }
+        let error = Error::usage(format!("inputs gather more than {MAX_GATHERED} cells in all")).at(at);
+        Err(self.give_up(error.help("gather them once, in a step without a matrix, and take that step's output")))
+    }
+
+    /// Lowers everything that was asked for. The plan can only be run if no error was added.
+    pub fn finish(mut self, errors: &mut Vec<Error>) -> Plan<'p> {
+        while let Some((index, cell)) = self.pending.pop_front().filter(|_| !self.is_too_large) {
+            if let Ok(work) = self.lower(self.tasks[index].recipe, &cell) {
+                self.tasks[index].needs = work.needs();
+                self.tasks[index].work = work;
+            }
+        }
+        self.check_selections();
+        let is_whole = self.only_boards.is_empty() && self.only_cells.is_empty();
+        if is_whole && errors.is_empty() && self.errors.is_empty() {
+            errors.extend(self.pipelines.iter().flat_map(|run| gates::check(run, &self.tasks)));
+        }
+        let order = order::topological(&self.tasks, &mut self.errors);
+        errors.append(&mut self.errors);
+        self.warnings.sort();
+        self.warnings.dedup();
+        Plan { tasks: self.tasks, order, pipelines: self.pipelines, recipes: self.recipes, warnings: self.warnings }
+    }
+
+    fn lower(&mut self, recipe: &'p Recipe, cell: &Cell) -> Planned<Work> {
+        match recipe.body.as_ref().ok_or(Reported)? {
+            Body::Source(source) => Ok(Work::Fetch(source.clone())),
+            Body::Toolchain(toolchain) => {
+                Ok(Work::Toolchain(toolchain.clone(), self.bind_all(&toolchain.inputs(), cell)?))
+            }
+            Body::Image(image) => Ok(Work::Image(image.clone(), self.bind_all(&image.inputs(), cell)?)),
+            Body::Dataset(dataset) => {
+                let named = [
+                    ("samples", Some(&dataset.samples)),
+                    ("labels", dataset.labels.as_ref()),
+                    ("classes", dataset.classes.as_ref()),
+                ];
+                let inputs = named.into_iter().filter_map(|(name, written)| Some((name.to_owned(), written?.clone())));
+                Ok(Work::Collect(self.bind_all(&inputs.collect(), cell)?))
+            }
+            Body::KernelModule(module) => self.lower_step(recipe, &module.step, cell),
+            Body::Step(step) => self.lower_step(recipe, step, cell),
+            Body::Model(model) => self.lower_model(recipe, model, cell),
+            Body::Benchmark(benchmark) => self.lower_benchmark(recipe, benchmark, cell),
+            _ => Err(self.report(recipe.name.error(format!("{} is not something to run", recipe.id())))),
+        }
+    }
+
+    /// The task for one cell of a recipe.
+    pub(super) fn want(&mut self, recipe: &'p Recipe, cell: &Cell) -> TaskIndex {
+        let axes = cell.axes();
+        let id = task_id(recipe.kind, &recipe.name, &axes);
+        if let Some(index) = self.by_id.get(&id) {
+            return *index;
+        }
+        let index = self.tasks.len();
+        self.uses(recipe);
+        self.by_id.insert(id.clone(), index);
+        self.pending.push_back((index, cell.clone()));
+        let work = Work::Unsupported("its recipe has errors".to_owned());
+        self.tasks.push(Task { id, recipe, axes, is_target: false, needs: Vec::new(), work });
+        if index == MAX_TASKS {
+            self.give_up(Error::usage(format!("there are more than {MAX_TASKS} tasks")).help("name fewer targets"));
+        }
+        index
+    }
+
+    pub(super) fn uses(&mut self, recipe: &'p Recipe) {
+        self.recipes.insert(recipe.id(), recipe);
+    }
+
+    /// The recipe of one kind that a name refers to; `KIND/` in front of the name is allowed.
+    pub(super) fn named<T: Typed>(&mut self, name: &Text) -> Planned<(&'p Recipe, &'p Arc<T>)> {
+        let bare = name.strip_prefix(T::KIND.name()).and_then(|rest| rest.strip_prefix('/')).unwrap_or(name);
+        let recipe = self.note(self.project.find(bare, &[T::KIND], Some(&name.span)))?;
+        self.uses(recipe);
+        Ok((recipe, T::of(recipe).ok_or(Reported)?))
+    }
+
+    pub(super) fn report(&mut self, error: Error) -> Reported {
+        // Every cell of a matrix repeats its recipe's mistakes.
+        let mut recent = self.errors.iter().rev().take(20);
+        if !recent.any(|other| other.span == error.span && (other.span.is_some() || other.message == error.message)) {
+            self.errors.push(error);
+        }
+        Reported
+    }
+
+    pub(super) fn note<T>(&mut self, result: Result<T>) -> Planned<T> {
+        result.map_err(|error| self.report(error))
+    }
+
+    /// Reports that a required key is absent, unless an error in the recipe has removed it.
+    pub(super) fn missing(&mut self, recipe: &Recipe, key: &str, help: &str) -> Reported {
+        match recipe.damaged {
+            true => Reported,
+            false => self.report(recipe.name.error(format!("{} has no `{key}`", recipe.id())).help(help)),
+        }
+    }
+
+    fn check_selections(&mut self) {
+        for (task, file, at) in std::mem::take(&mut self.selections) {
+            let task = &self.tasks[task];
+            let outputs = match &task.work {
+                Work::Build(build) if !build.outputs.is_empty() => {
+                    build.outputs.iter().map(|output| output.value.clone()).collect()
+                }
+                Work::Fetch(source) => source.outputs().unwrap_or_default(),
+                Work::Image(image, _) => image.outputs(&task.recipe.name),
+                _ => Vec::new(),
+            };
+            let (wanted, id) = (std::path::Path::new(&file), &task.id);
+            let related =
+                |output: &String| wanted.starts_with(output) || std::path::Path::new(output).starts_with(wanted);
+            if !outputs.is_empty() && !task.recipe.damaged && !outputs.iter().any(related) {
+                let error = Error::usage(format!("{id} has no output `{file}`")).help(text::suggest(&file, outputs));
+                self.report(at.iter().fold(error, Error::at));
+            }
+        }
+    }
+}
+
+/// Like `collect`, but goes on after a failure so that every item gets its errors reported.
+pub(super) fn all<T, C: FromIterator<T>>(items: impl Iterator<Item = Planned<T>>) -> Planned<C> {
+    items.collect::<Vec<_>>().into_iter().collect()
+}

@@ -1,0 +1,234 @@
+//! Scripts: a step, a stage of a backend, or the command of a benchmark.
+
+use super::planner::{Planned, Planner, Reported, all};
+use super::{Bindings, Build, Command, Input, Place, Work};
+use boardrig_core::{Context, Result, SourceFile, Span};
+use boardrig_exec::Limits;
+use boardrig_recipe::units::Duration;
+use boardrig_recipe::{
+    Cell, Node, Parser, ParserChoice, Recipe, Requirement, Scope, Script, Secrets, Shell, ShortOr, Step, Text,
+    Toolchain, inner_path,
+};
+use boardrig_results::metrics::Condition;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+const MAX_TEMPLATE_SIZE: u64 = 16 << 20;
+
+/// The keys that all scripts share, borrowed from a recipe.
+pub(super) struct Written<'a> {
+    pub run: Option<&'a Text>,
+    pub shell: Shell,
+    pub inputs: &'a BTreeMap<String, Text>,
+    pub params: &'a BTreeMap<String, Node>,
+    pub env: &'a BTreeMap<String, Text>,
+    pub secrets: Option<&'a Secrets>,
+    pub templates: &'a BTreeMap<String, Text>,
+    pub parse: Option<&'a ParserChoice>,
+    pub timeout: Option<Duration>,
+}
+
+/// A `Written` from any struct that has those fields.
+macro_rules! written {
+    ($from:expr, run: $run:expr, secrets: $secrets:expr) => {
+        $crate::plan::step::Written {
+            run: $run,
+            shell: $from.shell,
+            inputs: &$from.inputs,
+            params: &$from.params,
+            env: &$from.env,
+            secrets: $secrets,
+            templates: &$from.templates,
+            parse: $from.parse.as_ref(),
+            timeout: $from.timeout,
+        }
+    };
+}
+pub(super) use written;
+
+/// What a script is given beyond its own keys.
+#[derive(Clone)]
+pub(super) struct Setting<'p> {
+    /// The recipe that holds the script.
+    pub recipe: &'p Recipe,
+    pub cell: Cell,
+    pub scope: Scope,
+    pub params: BTreeMap<String, Node>,
+    pub inputs: Bindings,
+    /// Inputs as written, and variables, under the script's own.
+    pub shared_inputs: BTreeMap<String, Text>,
+    pub env: BTreeMap<String, Text>,
+    pub toolchain: Option<&'p Text>,
+}
+
+impl<'p> Setting<'p> {
+    pub(super) fn new(recipe: &'p Recipe, cell: &Cell) -> Self {
+        let scope = Scope::default().with("matrix", cell);
+        let (params, inputs, shared_inputs, env) = Default::default();
+        Setting { recipe, cell: cell.clone(), scope, params, inputs, shared_inputs, env, toolchain: None }
+    }
+}
+
+impl<'p> Planner<'p> {
+    pub(super) fn lower_step(&mut self, recipe: &'p Recipe, step: &'p Step, cell: &Cell) -> Planned<Work> {
+        self.build(step, Setting::new(recipe, cell))
+    }
+
+    pub(super) fn build(&mut self, step: &'p Step, mut setting: Setting<'p>) -> Planned<Work> {
+        let (mut on_board, cell) = (None, setting.cell.clone());
+        let place = match (&step.board, step.toolchain.as_ref().or(setting.toolchain)) {
+            (Some(board), _) => self.note(setting.scope.text(board)).and_then(|name| {
+                let entry = self.board_entry(&name, &[])?;
+                setting.scope = entry.add_to(setting.scope.clone());
+                Ok(Place::Board(name.value, on_board.insert(entry).devices.clone()))
+            }),
+            (None, Some(toolchain)) => self.note(setting.scope.text(toolchain)).and_then(|name| self.toolchain(&name)),
+            (None, None) => self.toolchain(&Text { value: "host".to_owned(), span: setting.recipe.name.span.clone() }),
+        };
+        let require = self.conditions(&step.require, &setting.cell);
+        let written = written!(step, run: step.run.as_ref(), secrets: Some(&step.secrets));
+        let scope = self.with_params(&written, &setting)?;
+        let outputs = all(step.outputs.iter().map(|output| self.note(scope.text(output).and_then(output_path))));
+        let mut command = self.command_in(scope, &written, setting);
+        if let (Ok(command), Some(entry)) = (&mut command, &on_board) {
+            self.fit(command, entry, None, &cell)?;
+        }
+        let resources = &step.resources;
+        Ok(Work::Build(Box::new(Build {
+            command: command?,
+            place: place?,
+            outputs: outputs?,
+            require: require?,
+            cache: step.cache.unwrap_or(true),
+            limits: Limits {
+                cpus: resources.cpus.as_deref().copied(),
+                memory: resources.memory.as_ref().map(|size| size.0),
+            },
+            network: step.network,
+            reproducible: step.reproducible.unwrap_or(true),
+            converts: None,
+        })))
+    }
+
+    fn toolchain(&mut self, name: &Text) -> Planned<Place> {
+        let (recipe, _) = self.named::<Toolchain>(name)?;
+        Ok(if recipe.is_built_in() { Place::Host } else { Place::Toolchain(self.want(recipe, &Cell::default())) })
+    }
+
+    pub(super) fn command(&mut self, written: &Written, setting: Setting<'p>) -> Planned<Command> {
+        let scope = self.with_params(written, &setting)?;
+        self.command_in(scope, written, setting)
+    }
+
+    fn with_params(&mut self, written: &Written, setting: &Setting) -> Planned<Scope> {
+        let params = setting.params.iter().chain(written.params);
+        let params: BTreeMap<_, _> = all(params.map(|(name, node)| Ok((name, self.note(setting.scope.tree(node))?))))?;
+        Ok(setting.scope.clone().with("params", params))
+    }
+
+    fn command_in(&mut self, scope: Scope, written: &Written, setting: Setting<'p>) -> Planned<Command> {
+        let (mut inputs, mut complete) = (setting.inputs, true);
+        let shared = setting.shared_inputs.iter().filter(|(name, _)| !written.inputs.contains_key(*name));
+        for (name, input) in shared.chain(written.inputs) {
+            let bound = self.note(scope.text(input)).and_then(|input| self.bind(&input, &setting.cell));
+            complete &= bound.is_ok();
+            // A stand-in, so that the script's own mistakes are found in the same pass.
+            inputs.insert(name.clone(), bound.unwrap_or(Input::Gathered { cells: Vec::new(), file: None }));
+        }
+        let templates = all(written.templates.iter().map(|(name, path)| {
+            let path = self.note(scope.text(path))?;
+            self.check_not_built(&path)?;
+            Ok((name.clone(), self.note(template_file(path))?))
+        }));
+        let parser = written.parse.map(|choice| self.parser(choice)).transpose();
+        let run = written.run.ok_or_else(|| self.missing(setting.recipe, "run", "add the script, like `run: make`"))?;
+        complete &= templates.is_ok();
+        let script = Script {
+            run: run.clone(),
+            shell: written.shell,
+            env: setting.env.into_iter().chain(written.env.clone()).collect(),
+            secrets: written.secrets.cloned().unwrap_or_default(),
+            templates: templates.unwrap_or_default(),
+            inputs: inputs.iter().map(|(name, input)| (name.clone(), input.words())).collect(),
+            scope,
+        };
+        self.try_out(&script, setting.recipe)?;
+        let command = Command {
+            script,
+            inputs,
+            images: BTreeMap::new(),
+            parser: parser?,
+            timeout: written.timeout.map(|timeout| timeout.0),
+        };
+        if complete { Ok(command) } else { Err(Reported) }
+    }
+
+    /// Renders a script now, so that a mistake in it stops the run before anything has started.
+    pub(super) fn try_out(&mut self, script: &Script, recipe: &Recipe) -> Planned<()> {
+        if script.render_under("").is_ok() {
+            return Ok(());
+        }
+        // In a damaged recipe a name may be undefined only because its entry was set aside.
+        for error in
+            script.mistakes().into_iter().filter(|error| !(recipe.damaged && is_written(recipe, &error.message)))
+        {
+            self.report(error);
+        }
+        Err(Reported)
+    }
+
+    fn parser(&mut self, choice: &ParserChoice) -> Planned<Arc<Parser>> {
+        match choice {
+            ShortOr::Short(name) => Ok(self.named::<Parser>(name)?.1.clone()),
+            ShortOr::Long(parser) => Ok(Arc::new(parser.clone())),
+        }
+    }
+
+    /// The conditions that apply to a cell.
+    pub(super) fn conditions(&mut self, require: &[Requirement], cell: &Cell) -> Planned<Vec<Condition>> {
+        let applies = |requirement: &&Requirement| {
+            let allows = |(axis, names): &(&str, &[Text])| {
+                names.is_empty() || names.iter().any(|name| cell.get(axis).is_none_or(|own| own == name.value))
+            };
+            requirement.limits().iter().all(allows)
+        };
+        all(require.iter().filter(applies).map(|requirement| self.note(Condition::parse(&requirement.that))))
+    }
+}
+
+/// Whether an "is undefined" message names something like `inputs.x` that the recipe's text does have.
+fn is_written(recipe: &Recipe, message: &str) -> bool {
+    let name = message.strip_suffix("` is undefined").and_then(|name| name.strip_prefix('`')?.split_once('.'));
+    name.is_some_and(|(section, key)| {
+        recipe.node.get(section).is_none_or(|section| section.entries().is_none() || section.get(key).is_some())
+    })
+}
+
+fn output_path(output: Text) -> Result<Text> {
+    match inner_path(&output) {
+        Some(value) => Ok(Text { value, ..output }),
+        None => Err(output
+            .error(format!("output `{}` is not inside the output folder", output.value))
+            .help("name it relative to `{{ out }}`, like `model.bin`")),
+    }
+}
+
+fn template_file(written: Text) -> Result<Text> {
+    let path = written.existing_path()?;
+    if !path.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_TEMPLATE_SIZE) {
+        return Err(written.error(format!(
+            "{} is not a file of at most {} MiB",
+            written.value,
+            MAX_TEMPLATE_SIZE >> 20
+        )));
+    }
+    let text = std::fs::read_to_string(&path).context(|| format!("cannot read {}", written.value));
+    let text = text.map_err(|error| written.error(error.message).help("a template is UTF-8 text"))?;
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let name = std::path::Path::new(&written.span.file.name)
+        .with_file_name(written.trim_start_matches("./"))
+        .display()
+        .to_string();
+    let file = SourceFile { name, dir: path.with_file_name(""), catalog: false, text: text.clone() };
+    Ok(Text { span: Span { range: 0..text.len(), file: Arc::new(file) }, value: text })
+}

@@ -1,0 +1,92 @@
+//! What a run tells its observer, and what it returns.
+
+use crate::plan::TaskIndex;
+use boardrig_core::{Class, Digest, Error, Notice};
+use boardrig_results::{Flag, Measurement, Metric, Status};
+use indexmap::IndexMap;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub enum Event {
+    /// The number of tasks that will finish.
+    Planned(usize),
+    /// Real work begins, for this reason. A cache hit has no such event.
+    Started(TaskIndex, String),
+    Notice(Option<TaskIndex>, Notice),
+    Finished(TaskIndex, Box<Outcome>),
+}
+
+#[derive(Default)]
+pub struct Outcome {
+    pub status: Status,
+    /// What it adds to the exit code. A skipped task adds nothing: its cause has.
+    pub class: Option<Class>,
+    pub reason: Option<String>,
+    pub error: Option<Error>,
+    /// Gates that did not hold, each as a sentence.
+    pub unmet: Vec<String>,
+    /// Gates that could not be judged, each with what would settle it.
+    pub unjudged: Vec<Error>,
+    /// The end of a failed task's log.
+    pub log_tail: Vec<String>,
+    pub outputs: Vec<Output>,
+    pub provenance: Option<PathBuf>,
+    /// What a build rests on beside its inputs, such as this machine's programs.
+    pub implicit_paths: Vec<PathBuf>,
+    /// A build's metrics; a cell's are in its measurement.
+    pub metrics: IndexMap<String, Metric>,
+    pub flags: BTreeSet<Flag>,
+    pub seconds: f64,
+    pub measurement: Option<Measurement>,
+}
+
+pub struct Output {
+    pub name: String,
+    pub sha256: Digest,
+    /// Relative to the project: under `out/` for a target, and otherwise the stored file if there is one.
+    pub path: Option<PathBuf>,
+}
+
+impl Outcome {
+    pub fn failure(error: Error) -> Outcome {
+        // A run is interrupted by a signal, not by `--fail-fast` cancelling a task.
+        let class = Some(error.class).filter(|class| *class != Class::Cancelled);
+        Outcome { status: Status::of(&error), class, error: Some(error), ..Outcome::default() }
+    }
+
+    /// A task that did not run, and is not to blame.
+    pub fn excused(status: Status, why: String) -> Outcome {
+        Outcome { status, error: Some(Error::failed(why)), ..Outcome::default() }
+    }
+
+    pub fn fail_gate(&mut self, why: String) {
+        self.class = Some(self.class.map_or(Class::Gate, |class| class.min(Class::Gate)));
+        self.unmet.push(why);
+    }
+
+    pub fn leave_unjudged(&mut self, why: Error) {
+        self.class = self.class.or(Some(Class::Lab));
+        self.unjudged.push(why);
+    }
+
+    /// Whether the tasks that need this one can go ahead.
+    pub fn is_good(&self) -> bool {
+        matches!(self.status, Status::Built | Status::Cached) && self.class.is_none()
+    }
+}
+
+pub struct Summary {
+    pub run: String,
+    pub exit: u8,
+    /// Whether anything was measured and then could not be judged.
+    pub has_unjudged: bool,
+    /// Each after all that it needs.
+    pub outcomes: Vec<(TaskIndex, Outcome)>,
+    /// Failures that belong to no single task.
+    pub errors: Vec<Error>,
+    /// Relative to the project, the HTML report first.
+    pub reports: Vec<PathBuf>,
+    pub lock_changes: Vec<String>,
+    pub elapsed: Duration,
+}

@@ -1,0 +1,214 @@
+//! What differs between two images. It reads the images themselves, so it needs no manifest and trusts none.
+
+use super::content::{Slice, gaps};
+use super::manifest::{Listed, Listing, listing};
+use super::packages;
+use super::reader::{Opened, Reader};
+use boardrig_core::{Cancel, Result};
+use boardrig_recipe::exact_size;
+use serde::Serialize;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::ops::Range;
+use std::path::Path;
+
+/// Empty only if the images have the same bytes. It prints as lines of text, and serialises as an object.
+#[derive(Debug, Default, Serialize)]
+pub struct Differences {
+    pub identical: bool,
+    pub layout: Vec<String>,
+    pub regions: Vec<Region>,
+    pub packages: Vec<PackageChange>,
+    pub files: Vec<FileChange>,
+}
+
+/// A partition, or the space outside all of them, whose bytes differ.
+#[derive(Debug, Serialize)]
+pub struct Region {
+    pub partition: Option<String>,
+    /// Of the first byte that differs, from the start of the first image.
+    pub offset: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct PackageChange {
+    pub name: String,
+    pub before: Option<String>,
+    pub after: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct FileChange {
+    pub partition: String,
+    pub path: String,
+    /// `added`, `removed` or `changed`.
+    pub change: &'static str,
+    pub details: Vec<String>,
+}
+
+pub fn compare(a: &Path, b: &Path, cancel: &Cancel) -> Result<Differences> {
+    let (a, b) = (Reader::open(a, cancel)?, Reader::open(b, cancel)?);
+    let mut found = Differences::default();
+    found.note("the image's size", exact_size(a.whole.len), exact_size(b.whole.len));
+    found.note("the table", a.table.kind(), b.table.kind());
+    let shared = a.whole.len.min(b.whole.len);
+    let taken = a.partitions.iter().chain(&b.partitions).map(|opened| opened.slot.range.clone());
+    for gap in gaps(taken.collect(), shared) {
+        let offset = first_difference(&a.whole.part(&gap)?, &b.whole.part(&gap)?, cancel)?;
+        found.regions.extend(offset.map(|offset| Region { partition: None, offset: gap.start + offset }));
+    }
+    let [old, new] =
+        [&a, &b].map(|image| BTreeMap::from_iter(image.partitions.iter().map(|opened| (opened.slot.number, opened))));
+    for (_, old, new) in paired(&old, &new) {
+        if let (Some(old), Some(new)) = (old, new) {
+            found.note_slots(old, new);
+            let bytes = |image: &Reader, range: &Range<u64>| {
+                image.whole.part(&(range.start.min(image.whole.len)..range.end.min(image.whole.len)))
+            };
+            match first_difference(&bytes(&a, &old.slot.range)?, &bytes(&b, &new.slot.range)?, cancel)? {
+                Some(offset) => found
+                    .regions
+                    .push(Region { partition: Some(new.name.clone()), offset: old.slot.range.start + offset }),
+                None => continue,
+            }
+        }
+        found.note_files(old.copied(), new.copied(), cancel)?;
+    }
+    let (old, new) = (versions(&a)?, versions(&b)?);
+    let changed = paired(&old, &new).filter(|(_, before, after)| before != after);
+    found.packages = changed
+        .map(|(name, before, after)| PackageChange {
+            name: name.clone(),
+            before: before.cloned(),
+            after: after.cloned(),
+        })
+        .collect();
+    found.regions.sort_by_key(|region| region.offset);
+    found.identical = found.layout.is_empty() && found.regions.is_empty();
+    Ok(found)
+}
+
+fn paired<'a, K: Ord, V>(
+    a: &'a BTreeMap<K, V>,
+    b: &'a BTreeMap<K, V>,
+) -> impl Iterator<Item = (&'a K, Option<&'a V>, Option<&'a V>)> {
+    BTreeSet::from_iter(a.keys().chain(b.keys())).into_iter().map(|key| (key, a.get(key), b.get(key)))
+}
+
+fn first_difference(a: &Slice, b: &Slice, cancel: &Cancel) -> Result<Option<u64>> {
+    const STEP: u64 = 1 << 20;
+    let shared = a.len.min(b.len);
+    for at in (0..shared).step_by(STEP as usize) {
+        cancel.check()?;
+        let (ours, theirs) = (a.read(at, STEP.min(shared - at))?, b.read(at, STEP.min(shared - at))?);
+        if ours != theirs {
+            return Ok(ours.iter().zip(&theirs).position(|(a, b)| a != b).map(|index| at + index as u64));
+        }
+    }
+    Ok((a.len != b.len).then_some(shared))
+}
+
+/// Versions by name; where a name has several architectures, by `name:architecture`.
+fn versions(image: &Reader) -> Result<BTreeMap<String, String>> {
+    let mut versions = BTreeMap::new();
+    for volume in image.partitions.iter().filter_map(|opened| opened.volume.as_ref().ok()?.as_ref()) {
+        for package in packages::installed(&volume.tree)? {
+            let repeated = versions.contains_key(&package.name);
+            let name = if repeated { format!("{}:{}", package.name, package.architecture) } else { package.name };
+            versions.insert(name, package.version);
+        }
+    }
+    Ok(versions)
+}
+
+impl Differences {
+    fn note<T: PartialEq + fmt::Display>(&mut self, what: impl fmt::Display, before: T, after: T) {
+        self.layout.extend((before != after).then(|| format!("{what}: {before} -> {after}")));
+    }
+
+    fn note_slots(&mut self, old: &Opened, new: &Opened) {
+        let of = |what: &str| format!("the {what} of partition `{}`", new.name);
+        let size = |opened: &Opened| exact_size(opened.slot.range.end - opened.slot.range.start);
+        self.note(of("name"), &old.name, &new.name);
+        self.note(of("offset"), old.slot.range.start, new.slot.range.start);
+        self.note(of("size"), size(old), size(new));
+    }
+
+    fn note_files(&mut self, old: Option<&Opened>, new: Option<&Opened>, cancel: &Cancel) -> Result<()> {
+        let partition = new.or(old).map(|opened| opened.name.clone()).unwrap_or_default();
+        if old.is_none() || new.is_none() {
+            self.layout
+                .push(format!("partition `{partition}` was {}", if old.is_none() { "added" } else { "removed" }));
+        }
+        let mut listings = [Listing::new(), Listing::new()];
+        for (opened, files) in [old, new].into_iter().zip(&mut listings) {
+            match opened.map(|opened| &opened.volume) {
+                Some(Ok(Some(volume))) => *files = listing(&volume.tree, cancel)?,
+                Some(Err(why)) => {
+                    self.layout.push(format!("the files of partition `{partition}` are not compared: {why}"));
+                    return Ok(());
+                }
+                _ => {}
+            }
+        }
+        for (path, old, new) in paired(&listings[0], &listings[1]).filter(|(_, old, new)| old != new) {
+            let (change, details) = match (old, new) {
+                (Some(old), Some(new)) => ("changed", details(old, new)),
+                (None, _) => ("added", Vec::new()),
+                (_, None) => ("removed", Vec::new()),
+            };
+            self.files.push(FileChange { partition: partition.clone(), path: path.clone(), change, details });
+        }
+        Ok(())
+    }
+}
+
+fn details(old: &Listed, new: &Listed) -> Vec<String> {
+    let facts = |file: &Listed| {
+        [
+            ("type", Some(file.kind.to_owned())),
+            ("content", file.sha256.map(|sha256| sha256.short())),
+            ("size", file.size.map(|size| size.to_string())),
+            ("target", file.target.clone()),
+            ("mode", Some(file.mode.clone())),
+            ("owner", Some(file.owner.clone())),
+            ("xattrs", Some(format!("{:?}", file.xattrs))),
+            ("time", jiff::Timestamp::from_second(file.mtime).ok().map(|time| time.to_string())),
+        ]
+    };
+    type Fact = (&'static str, Option<String>);
+    let change = |((what, before), (_, after)): (Fact, Fact)| {
+        before
+            .zip(after)
+            .filter(|(before, after)| before != after)
+            .map(|(before, after)| format!("{what} {before} -> {after}"))
+    };
+    facts(old).into_iter().zip(facts(new)).filter_map(change).collect()
+}
+
+impl fmt::Display for Differences {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.identical {
+            return writeln!(f, "the images have the same bytes");
+        }
+        self.layout.iter().try_for_each(|line| writeln!(f, "{line}"))?;
+        for Region { partition, offset } in &self.regions {
+            match partition {
+                Some(name) => writeln!(f, "partition `{name}` differs, first at offset {offset}"),
+                None => writeln!(f, "the table or a loader differs, first at offset {offset}"),
+            }?;
+        }
+        for PackageChange { name, before, after } in &self.packages {
+            match (before, after) {
+                (Some(before), Some(after)) => writeln!(f, "changed  package {name} {before} -> {after}"),
+                (Some(version), None) => writeln!(f, "removed  package {name} {version}"),
+                (None, version) => writeln!(f, "added    package {name} {}", version.as_deref().unwrap_or_default()),
+            }?;
+        }
+        for FileChange { partition, path, change, details } in &self.files {
+            let line = format!("{change:<8} {partition}:{}  {}", path.escape_debug(), details.join(", "));
+            writeln!(f, "{}", line.trim_end())?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,113 @@
+//! The card, or a file that stands in for one. Nothing is created, and nothing is written until all checks have passed.
+
+use super::Source;
+use super::device::Machine;
+use super::source::{ALIGNMENT, Buffer};
+use boardrig_core::{Context, Error, Result};
+use boardrig_recipe::{SECTOR, exact_size};
+use rustix::fs::{Advice, OFlags};
+use std::fs::File;
+use std::io::{self, Seek, SeekFrom};
+use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::path::Path;
+
+pub struct Target {
+    file: File,
+    pub name: String,
+    pub size: u64,
+    /// What it is, for a person who has to confirm.
+    pub description: String,
+}
+
+impl Target {
+    /// `any_disk` admits a disk that does not look like a card. Without `writable`, only the size is checked.
+    pub fn open(path: &Path, source: &Source, any_disk: bool, writable: bool) -> Result<Target> {
+        let name = path.display().to_string();
+        let refuse = |why: &str, help: &str| Error::usage(format!("{name} {why}")).help(help);
+        let found = path.metadata().map_err(|cause| match cause.kind() {
+            io::ErrorKind::NotFound => refuse(
+                "does not exist",
+                "insert the card and find it with `lsblk`; a file must exist too: make one with `truncate -s`",
+            ),
+            _ => refuse(&format!("cannot be used: {cause}"), "check the path"),
+        })?;
+        let (is_device, image) = (found.file_type().is_block_device(), source.image.file.metadata());
+        if !is_device && !found.is_file() {
+            return Err(refuse("is neither a block device nor a file", "find the card with `lsblk`"));
+        } else if image.is_ok_and(|image| (image.dev(), image.ino()) == (found.dev(), found.ino())) {
+            return Err(refuse("is the image itself", "give the card after `--to`"));
+        }
+        let (machine, real) =
+            (Machine::at(Path::new("/")), path.canonicalize().context(|| format!("cannot find {name}"))?);
+        let description = match (writable, is_device) {
+            (false, _) => Ok(String::new()),
+            (_, true) => machine.admit_disk(found.rdev(), any_disk),
+            (_, false) => machine.admit_file(&real),
+        };
+        let description = description.map_err(|(why, help)| refuse(&why, help))?;
+        // With O_EXCL the kernel refuses a disk that is in use, also from another mount namespace.
+        let exclusive = if is_device && writable { libc::O_EXCL } else { 0 };
+        let mut file =
+            File::options().read(true).write(writable).custom_flags(exclusive).open(path).map_err(|cause| {
+                let help = match cause.kind() {
+                    io::ErrorKind::PermissionDenied => "build the image as yourself, then flash its file with sudo",
+                    io::ErrorKind::ResourceBusy => "unmount it, and stop whatever else uses it",
+                    _ => "check that a card is inserted, and that its lock switch is off",
+                };
+                refuse(&format!("cannot be opened: {cause}"), help)
+            })?;
+        if matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock)) && !is_device {
+            return Err(refuse("is being flashed by another process", "wait for it"));
+        }
+        let size = file.seek(SeekFrom::End(0)).context(|| format!("cannot find the size of {name}"))?;
+        if size < source.size {
+            let why =
+                format!("is too small: it has {}, and the image has {}", exact_size(size), exact_size(source.size));
+            let help = if is_device {
+                "use a larger card, or shrink the image"
+            } else {
+                "enlarge the file with `truncate -s`"
+            };
+            return Err(refuse(&why, help));
+        }
+        Ok(Target { file, name, size, description })
+    }
+
+    /// Goes past the page cache where it can, so that progress is real and a read reaches the card. A filesystem
+    /// without direct I/O refuses the flag; `sync` and `forget_cache` then do the same work.
+    fn prefer_direct(&self, offset: u64, bytes: &[u8]) {
+        let aligned = (offset as usize | bytes.len() | bytes.as_ptr().addr()).is_multiple_of(ALIGNMENT);
+        let _ = rustix::fs::fcntl_setfl(&self.file, if aligned { OFlags::DIRECT } else { OFlags::empty() });
+    }
+
+    pub(super) fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.prefer_direct(offset, bytes);
+        self.file.write_all_at(bytes, offset).context(|| format!("cannot write to {} at offset {offset}", self.name))
+    }
+
+    pub(super) fn read<'a>(&self, offset: u64, len: usize, buffer: &'a mut Buffer) -> Result<&'a [u8]> {
+        let bytes = buffer.first(len);
+        self.prefer_direct(offset, bytes);
+        self.file.read_exact_at(bytes, offset).context(|| format!("cannot read {} at offset {offset}", self.name))?;
+        Ok(bytes)
+    }
+
+    pub(super) fn sync(&self) -> Result<()> {
+        self.file.sync_data().context(|| format!("cannot write to {}", self.name))
+    }
+
+    pub(super) fn forget_cache(&self) {
+        let _ = rustix::fs::fadvise(&self.file, 0, None, Advice::DontNeed);
+    }
+
+    /// A used card's backup GPT lies past a smaller image, and tools would restore the old partitions from it.
+    pub(super) fn drop_old_gpt(&self, image_size: u64) -> Result<()> {
+        let Some(last) = (self.size / SECTOR * SECTOR).checked_sub(SECTOR).filter(|last| *last >= image_size) else {
+            return Ok(());
+        };
+        match self.read(last, SECTOR as usize, &mut Buffer::new())?.starts_with(b"EFI PART") {
+            true => self.write(last, &[0; SECTOR as usize]),
+            false => Ok(()),
+        }
+    }
+}

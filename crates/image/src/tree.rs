@@ -1,0 +1,266 @@
+//! A filesystem in memory: names and metadata, with file contents by reference.
+//!
+//! Owners, devices and xattrs live here and never on the host, which is why no step needs root. Links are followed as
+//! the board would follow them, so `/lib/modules` lands in `/usr/lib/modules`, and no path can leave the tree.
+
+use super::content::Content;
+use boardrig_core::{Error, Result, SOURCE_DATE_EPOCH};
+use mkext4::SpecialKind;
+use std::collections::BTreeMap;
+
+/// A node's index. Hard links are several names for one.
+pub type Id = usize;
+pub const ROOT: Id = 0;
+const PATH_MAX: usize = 4095;
+
+#[derive(Clone, Debug)]
+pub struct Meta {
+    pub mode: u16,
+    pub uid: u32,
+    pub gid: u32,
+    pub mtime: i64,
+    /// Values are in ext4's own encoding.
+    pub xattrs: BTreeMap<String, Vec<u8>>,
+}
+
+impl Meta {
+    pub fn new(mode: u16) -> Meta {
+        Meta { mode, uid: 0, gid: 0, mtime: SOURCE_DATE_EPOCH as i64, xattrs: BTreeMap::new() }
+    }
+}
+
+pub enum Kind {
+    /// Names and nodes, by the name in the form that the filesystem compares.
+    Folder(BTreeMap<String, (String, Id)>),
+    File(Content),
+    Link(String),
+    Special(SpecialKind),
+}
+
+pub struct Node {
+    pub kind: Kind,
+    pub meta: Meta,
+}
+
+impl Node {
+    pub fn folder(meta: Meta) -> Node {
+        Node { kind: Kind::Folder(BTreeMap::new()), meta }
+    }
+
+    pub fn link(target: &str) -> Node {
+        Node { kind: Kind::Link(target.to_owned()), meta: Meta::new(0o777) }
+    }
+
+    pub fn file(bytes: impl AsRef<[u8]>, mode: u16) -> Node {
+        Node { kind: Kind::File(Content::of_bytes(bytes)), meta: Meta::new(mode) }
+    }
+}
+
+pub struct Tree {
+    pub nodes: Vec<Node>,
+    ignores_case: bool,
+    /// The first node of the recipe entry that is being added.
+    layer: Id,
+}
+
+/// One name in the tree.
+pub struct Visit<'a> {
+    pub path: String,
+    pub name: &'a str,
+    pub parent: Id,
+    pub id: Id,
+}
+
+impl Tree {
+    pub fn new(ignores_case: bool) -> Tree {
+        Tree { nodes: vec![Node::folder(Meta::new(0o755))], ignores_case, layer: 0 }
+    }
+
+    /// From here on, a name may replace an earlier one that differs from it only in case.
+    pub fn start_layer(&mut self) {
+        self.layer = self.nodes.len();
+    }
+
+    fn key(&self, name: &str) -> String {
+        if self.ignores_case { name.to_lowercase() } else { name.to_owned() }
+    }
+
+    pub fn is_folder(&self, id: Id) -> bool {
+        matches!(self.nodes[id].kind, Kind::Folder(_))
+    }
+
+    pub fn children(&self, folder: Id) -> impl DoubleEndedIterator<Item = (&str, Id)> {
+        let children = if let Kind::Folder(children) = &self.nodes[folder].kind { Some(children) } else { None };
+        children.into_iter().flat_map(|children| children.values()).map(|(name, id)| (name.as_str(), *id))
+    }
+
+    fn child(&self, folder: Id, name: &str) -> Option<Id> {
+        let Kind::Folder(children) = &self.nodes[folder].kind else { return None };
+        children.get(&self.key(name)).map(|(_, id)| *id)
+    }
+
+    /// The last node on a path that exists, and the names that are missing below it. Nothing, if links form a loop.
+    fn descend(&self, path: &str) -> Option<(Id, Vec<String>)> {
+        let mut ahead: Vec<&str> = path.rsplit('/').collect();
+        let (mut behind, mut missing, mut links) = (Vec::new(), Vec::new(), 0);
+        while let Some(name) = ahead.pop() {
+            let here = behind.last().copied().unwrap_or(ROOT);
+            match (name, self.child(here, name).filter(|_| missing.is_empty())) {
+                ("" | ".", _) => {}
+                ("..", _) if missing.is_empty() => drop(behind.pop()),
+                ("..", _) => drop(missing.pop()),
+                (_, None) => missing.push(name.to_owned()),
+                (_, Some(id)) => match &self.nodes[id].kind {
+                    Kind::Link(_) if links == 40 => return None,
+                    Kind::Link(target) => {
+                        links += 1;
+                        if target.starts_with('/') {
+                            behind.clear();
+                        }
+                        ahead.extend(target.rsplit('/'));
+                    }
+                    _ => behind.push(id),
+                },
+            }
+        }
+        Some((behind.last().copied().unwrap_or(ROOT), missing))
+    }
+
+    /// What a path leads to, through every link.
+    pub fn find(&self, path: &str) -> Option<Id> {
+        self.descend(path).filter(|(_, missing)| missing.is_empty()).map(|(id, _)| id)
+    }
+
+    /// What is at a path, which may be a link.
+    pub fn entry(&self, path: &str) -> Option<Id> {
+        let (folder, name) = split(path);
+        self.child(self.find(folder)?, name)
+    }
+
+    pub fn content(&self, path: &str) -> Option<&Content> {
+        if let Kind::File(content) = &self.nodes[self.find(path)?].kind { Some(content) } else { None }
+    }
+
+    pub fn text(&self, path: &str) -> Result<Option<String>> {
+        let Some(content) = self.content(path) else { return Ok(None) };
+        String::from_utf8(content.bytes()?).map(Some).map_err(|_| Error::failed(format!("{path} is not UTF-8 text")))
+    }
+
+    /// The folder at a path, made with its parents if it is missing.
+    pub fn folder(&mut self, path: &str) -> Result<Id> {
+        let (mut id, missing) =
+            self.descend(path).ok_or_else(|| Error::failed(format!("the links on the way to {path} form a loop")))?;
+        if !self.is_folder(id) {
+            let error = Error::failed(format!("{path} cannot be a folder, because a file is in the way"));
+            return Err(error.help("take the file out with an earlier `remove` entry"));
+        }
+        for name in missing {
+            id = self.add(id, &name, Node::folder(Meta::new(0o755)))?;
+        }
+        Ok(id)
+    }
+
+    /// Puts a node at a path, in place of what was there. A folder joins an existing one, or the one that a link there
+    /// leads to, and leaves its metadata alone.
+    pub fn put(&mut self, path: &str, node: Node) -> Result<Id> {
+        let existing = || self.find(path).filter(|id| self.is_folder(*id));
+        if let Some(id) = matches!(node.kind, Kind::Folder(_)).then(existing).flatten() {
+            return Ok(id);
+        }
+        self.nodes.push(node);
+        let id = self.nodes.len() - 1;
+        self.hard_link(path, id).map(|()| id)
+    }
+
+    pub fn hard_link(&mut self, path: &str, id: Id) -> Result<()> {
+        if path.len() > PATH_MAX {
+            let start = &path[..path.floor_char_boundary(80)];
+            return Err(Error::failed(format!("the path {start}… is longer than {PATH_MAX} bytes")));
+        }
+        if self.entry(path).is_some_and(|old| self.children(old).next().is_some()) {
+            let error = Error::failed(format!("{path} is a folder with files in it, and would be replaced"));
+            return Err(error.help("take the folder out with an earlier `remove` entry, if that is meant"));
+        }
+        let (folder, name) = split(path);
+        let folder = self.folder(folder)?;
+        self.attach(folder, name, id).map_err(|error| error.during(path))
+    }
+
+    pub fn add(&mut self, folder: Id, name: &str, node: Node) -> Result<Id> {
+        self.nodes.push(node);
+        let id = self.nodes.len() - 1;
+        self.attach(folder, name, id).map(|()| id)
+    }
+
+    pub fn attach(&mut self, folder: Id, name: &str, id: Id) -> Result<()> {
+        if matches!(name, "" | "." | "..") {
+            return Err(Error::failed("only a folder can go here").help("end the path with the file's name"));
+        }
+        let (key, layer) = (self.key(name), self.layer);
+        let Kind::Folder(children) = &mut self.nodes[folder].kind else { unreachable!("callers pass a folder") };
+        match children.insert(key, (name.to_owned(), id)) {
+            Some((other, old)) if other != name && old >= layer => {
+                Err(Error::failed(format!("FAT cannot tell `{name}` from `{other}`")).help("rename one of them"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Replaces a file's bytes and keeps its metadata, or makes the file with this mode.
+    pub fn write(&mut self, path: &str, bytes: impl AsRef<[u8]>, mode: u16) -> Result<Id> {
+        match self.find(path).filter(|_| self.content(path).is_some()) {
+            Some(id) => {
+                self.nodes[id].kind = Kind::File(Content::of_bytes(bytes));
+                Ok(id)
+            }
+            None => self.put(path, Node::file(bytes, mode)),
+        }
+    }
+
+    pub fn remove(&mut self, path: &str) {
+        let (folder, name) = split(path);
+        let key = self.key(name);
+        if let Some(Kind::Folder(children)) = self.find(folder).map(|id| &mut self.nodes[id].kind) {
+            children.remove(&key);
+        }
+    }
+
+    /// The paths that match a pattern with shell wildcards.
+    pub fn matching(&self, pattern: &str) -> Result<Vec<String>> {
+        let mut paths = vec![String::new()];
+        for part in pattern.split('/').filter(|part| !matches!(*part, "" | ".")) {
+            let glob = globset::GlobBuilder::new(part).case_insensitive(self.ignores_case).build();
+            let glob = glob.map_err(|cause| Error::failed(cause.to_string()))?.compile_matcher();
+            let below = |path: &String| {
+                let names = self.find(path).into_iter().flat_map(|id| self.children(id)).map(|(name, _)| name);
+                names.filter(|name| glob.is_match(name)).map(|name| format!("{path}/{name}")).collect::<Vec<_>>()
+            };
+            paths = paths.iter().flat_map(below).collect();
+        }
+        paths.retain(|path| !path.is_empty());
+        Ok(paths)
+    }
+
+    /// Every name, sorted, with a folder ahead of its content.
+    pub fn walk(&self) -> Vec<Visit<'_>> {
+        let below = |path: &str, parent: Id| -> Vec<Visit> {
+            let visit = |(name, id)| Visit { path: format!("{path}/{name}"), name, parent, id };
+            self.children(parent).rev().map(visit).collect()
+        };
+        let (mut ahead, mut visits) = (below("", ROOT), Vec::new());
+        while let Some(visit) = ahead.pop() {
+            ahead.extend(below(&visit.path, visit.id));
+            visits.push(visit);
+        }
+        visits
+    }
+}
+
+fn split(path: &str) -> (&str, &str) {
+    let path = path.trim_end_matches('/');
+    path.rsplit_once('/').unwrap_or(("", path))
+}
+
+pub fn join(folder: &str, below: &str) -> String {
+    format!("{}/{below}", folder.trim_end_matches('/'))
+}

@@ -1,0 +1,303 @@
+//! `boardrig.lock`: what is pinned, and when a pin may be added or moved.
+//!
+//! Each pin is stored with the digest of the recipe settings that it answers (its spec). A recipe that asks for
+//! something else gets a new pin; one that asks for the same keeps its pin until `lock --update`.
+
+use boardrig_core::{Context, Digest, Error, Result, TaskContext, fs, locked, text};
+use boardrig_recipe::CATALOG_LOCK;
+use boardrig_store::{Blobs, Entry, Tree};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::{LazyLock, Mutex};
+
+pub const FILE: &str = "boardrig.lock";
+const FORMAT: u64 = 1;
+const HEADER: &str = "# Written by boardrig. Commit it; move a pin with `boardrig lock --update NAME`.\n";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct LockFile {
+    format: u64,
+    /// The catalog recipes in use, by id.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    catalog: BTreeMap<String, Digest>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pins: BTreeMap<String, Pinned>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Pinned {
+    spec: Digest,
+    pin: Value,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    /// Refuse any change to the lock.
+    pub locked: bool,
+    /// Use no network.
+    pub offline: bool,
+    pub update: Update,
+}
+
+#[derive(Clone, Debug, Default)]
+pub enum Update {
+    #[default]
+    Nothing,
+    /// The pins with these ids.
+    Only(BTreeSet<String>),
+    All,
+}
+
+pub struct Lockfile {
+    pub policy: Policy,
+    /// The user's cache, shared by all their projects.
+    pub cache_dir: PathBuf,
+    /// The project's folder.
+    pub(super) root: PathBuf,
+    path: PathBuf,
+    guard_path: PathBuf,
+    file: Mutex<LockFile>,
+    changes: Mutex<Vec<String>>,
+}
+
+impl Lockfile {
+    pub fn open(root: &Path, policy: Policy) -> Result<Lockfile> {
+        let path = root.join(FILE);
+        let (file, guard_path) = (Mutex::new(read(&path)?), root.join(".boardrig/locks/lock-file"));
+        let (cache_dir, root) = (fs::user_cache()?, root.to_owned());
+        Ok(Lockfile { policy, cache_dir, root, path, guard_path, file, changes: Mutex::default() })
+    }
+
+    /// Every SHA-256 that a pin names, and those in the listings of pinned trees.
+    pub fn digests(&self) -> BTreeSet<Digest> {
+        let file = locked(&self.file);
+        let mut open: Vec<&Value> = file.pins.values().map(|pinned| &pinned.pin).collect();
+        let listing = |digest: Digest| {
+            serde_json::from_slice::<Tree>(&std::fs::read(Blobs::at(&self.cache_dir).path(&digest)).ok()?).ok()
+        };
+        let mut found = BTreeSet::new();
+        while let Some(value) = open.pop() {
+            match value {
+                Value::Object(fields) => {
+                    open.extend(fields.values());
+                    let tree = fields.get("tree").and_then(|digest| listing(digest.as_str()?.parse().ok()?));
+                    found.extend(tree.iter().flat_map(Tree::values).filter_map(Entry::sha256));
+                }
+                Value::Array(items) => open.extend(items),
+                _ => found.extend(value.as_str().and_then(|text| text.parse::<Digest>().ok())),
+            }
+        }
+        found
+    }
+
+    /// Whether the user asked to move this pin.
+    pub fn is_updating(&self, id: &str) -> bool {
+        match &self.policy.update {
+            Update::Nothing => false,
+            Update::Only(ids) => ids.contains(id),
+            Update::All => true,
+        }
+    }
+
+    /// The pin to honour: the project's, or else the one that the catalog was tested with. `None` asks the caller to
+    /// resolve afresh. Either way the caller then calls `put`.
+    pub fn get<P: DeserializeOwned>(&self, id: &str, spec: &Digest) -> Result<Option<P>> {
+        static CATALOG: LazyLock<LockFile> = LazyLock::new(|| parse(CATALOG_LOCK).unwrap_or_default());
+        self.check_frozen(id, spec)?;
+        let answering = |file: &LockFile| file.pins.get(id).filter(|pinned| pinned.spec == *spec).cloned();
+        let own = answering(&locked(&self.file));
+        let pinned = own.or_else(|| answering(&CATALOG)).filter(|_| !self.is_updating(id));
+        pinned
+            .map(|pinned| {
+                serde_json::from_value(pinned.pin).map_err(|cause| malformed(format!("the pin of {id}: {cause}")))
+            })
+            .transpose()
+    }
+
+    /// Whether the project's own lock has a pin that answers this spec.
+    pub fn has(&self, id: &str, spec: &Digest) -> bool {
+        locked(&self.file).pins.get(id).is_some_and(|pinned| pinned.spec == *spec)
+    }
+
+    /// Under `--locked`, fails unless the lock has a pin that answers this spec.
+    pub fn check_frozen(&self, id: &str, spec: &Digest) -> Result<()> {
+        match locked(&self.file).pins.get(id) {
+            None if self.policy.locked => Err(frozen(format!("{id} has no pin"))),
+            Some(pinned) if self.policy.locked && pinned.spec != *spec => {
+                Err(frozen(format!("{id} has changed since it was pinned")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Stores a pin, unless the lock has it already. A pin holds no address and no path of this machine.
+    pub fn put(&self, id: &str, spec: &Digest, pin: &impl Serialize, ctx: &TaskContext) -> Result<()> {
+        let mut pin = serde_json::to_value(pin).context(|| format!("cannot pin {id}"))?;
+        pin.sort_all_objects();
+        let new = Pinned { spec: *spec, pin };
+        let old = locked(&self.file).pins.get(id).cloned();
+        if old.as_ref() == Some(&new) {
+            return Ok(());
+        }
+        if self.policy.locked {
+            return Err(frozen(format!("the pin of {id} would change")));
+        }
+        self.edit(ctx, |file| drop(file.pins.insert(id.to_owned(), new.clone())))?;
+        let lines = match &old {
+            Some(old) => differences(&old.pin, &new.pin).into_iter().map(|line| format!("{id}: {line}")).collect(),
+            None => vec![format!("{id}: pinned")],
+        };
+        lines.iter().filter(|_| old.is_some()).for_each(|line| ctx.info(line));
+        locked(&self.changes).extend(lines);
+        Ok(())
+    }
+
+    /// Records the catalog recipes in use. One that differs from its record is warned of until the user accepts it.
+    pub fn use_catalog(&self, in_use: &BTreeMap<String, Digest>, ctx: &TaskContext) -> Result<()> {
+        let recorded = locked(&self.file).catalog.clone();
+        let mut accepted = BTreeMap::new();
+        for (id, digest) in in_use.iter().filter(|(id, digest)| recorded.get(*id) != Some(digest)) {
+            let change = match recorded.get(id) {
+                None if self.policy.locked => return Err(frozen(format!("the catalog recipe {id} is not recorded"))),
+                None => "recorded from the catalog".to_owned(),
+                Some(old) if self.is_updating(id) => format!("catalog recipe {} → {}", old.short(), digest.short()),
+                Some(_) => {
+                    let message = format!("the catalog recipe {id} is not the one in {FILE}, so results may move");
+                    let help = format!(
+                        "accept it with `boardrig lock --update {id}`, or use the boardrig that wrote the lock"
+                    );
+                    if self.policy.locked {
+                        return Err(Error::usage(message).help(help));
+                    }
+                    ctx.warn(format!("{message}: {help}"));
+                    continue;
+                }
+            };
+            locked(&self.changes).push(format!("{id}: {change}"));
+            accepted.insert(id.clone(), *digest);
+        }
+        if accepted.is_empty() { Ok(()) } else { self.edit(ctx, |file| file.catalog.append(&mut accepted)) }
+    }
+
+    /// Drops the entries of recipes that no longer exist.
+    pub fn prune(&self, exists: impl Fn(&str) -> bool, ctx: &TaskContext) -> Result<()> {
+        let file = locked(&self.file).clone();
+        let gone: BTreeSet<&String> = file.pins.keys().chain(file.catalog.keys()).filter(|id| !exists(id)).collect();
+        if gone.is_empty() || self.policy.locked {
+            return Ok(());
+        }
+        locked(&self.changes).extend(gone.iter().map(|id| format!("{id}: removed")));
+        self.edit(ctx, |file| {
+            file.pins.retain(|id, _| !gone.contains(id));
+            file.catalog.retain(|id, _| !gone.contains(id));
+        })
+    }
+
+    /// What this process changed in the lock, a line for each difference.
+    pub fn changes(&self) -> Vec<String> {
+        let mut changes = locked(&self.changes).clone();
+        changes.sort();
+        changes
+    }
+
+    /// Under `--offline`, fails with what the network would have been needed for.
+    pub fn need_network(&self, purpose: &str) -> Result<()> {
+        match self.policy.offline {
+            true => Err(Error::lab(format!("the network is needed to {purpose}, but the run is offline"))
+                .help("run once without `--offline` to fill the cache")),
+            false => Ok(()),
+        }
+    }
+
+    /// Changes the file as it is on disk now, so that two runs keep each other's pins.
+    fn edit(&self, ctx: &TaskContext, change: impl FnOnce(&mut LockFile)) -> Result<()> {
+        let _guard = fs::lock(&self.guard_path, FILE, ctx)?;
+        let mut file = read(&self.path)?;
+        change(&mut file);
+        let yaml = serde_saphyr::to_string(&file).context(|| format!("cannot write {FILE}"))?;
+        fs::write_atomic(&self.path, format!("{HEADER}{yaml}"))?;
+        *locked(&self.file) = file;
+        Ok(())
+    }
+}
+
+fn frozen(what: String) -> Error {
+    Error::usage(format!("{what}, and `--locked` forbids changing {FILE}"))
+        .help("run `boardrig lock` and commit the result")
+}
+
+fn malformed(cause: String) -> Error {
+    Error::usage(format!("{FILE} is malformed: {cause}"))
+        .help("restore it from version control, or delete it to pin everything afresh")
+}
+
+fn read(path: &Path) -> Result<LockFile> {
+    match std::fs::read_to_string(path) {
+        Ok(text) => parse(&text),
+        Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => {
+            Ok(LockFile { format: FORMAT, ..LockFile::default() })
+        }
+        Err(cause) => Err(malformed(cause.to_string())),
+    }
+}
+
+fn parse(text: &str) -> Result<LockFile> {
+    #[derive(Deserialize)]
+    struct Header {
+        format: u64,
+    }
+    fn read<T: DeserializeOwned>(text: &str) -> Result<T> {
+        let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
+        serde_saphyr::from_str_with_options(text, options).map_err(|cause| malformed(cause.to_string()))
+    }
+    if text.lines().any(|line| line.starts_with("<<<<<<<")) {
+        return Err(malformed("it has merge conflict markers".to_owned()));
+    }
+    match read::<Header>(text)?.format {
+        FORMAT => read(text),
+        other => Err(Error::usage(format!("{FILE} has format {other}, and this boardrig reads {FORMAT}"))
+            .help("upgrade boardrig")),
+    }
+}
+
+/// `path: old → new` for each value that differs between two pins.
+fn differences(old: &Value, new: &Value) -> Vec<String> {
+    fn flatten(path: String, value: &Value, into: &mut BTreeMap<String, String>) {
+        match value {
+            Value::Object(map) => map.iter().for_each(|(key, value)| flatten(format!("{path}{key} "), value, into)),
+            Value::Array(items) => drop(into.insert(path, text::list(items.iter().map(Value::to_string)))),
+            Value::String(text) => drop(into.insert(path, text.clone())),
+            other => drop(into.insert(path, other.to_string())),
+        }
+    }
+    let [old, new] = [old, new].map(|pin| {
+        let mut values = BTreeMap::new();
+        flatten(String::new(), pin, &mut values);
+        values
+    });
+    let shown =
+        |values: &BTreeMap<String, String>, path: &String| values.get(path).map_or("none", String::as_str).to_owned();
+    let paths: BTreeSet<&String> =
+        old.keys().chain(new.keys()).filter(|path| old.get(*path) != new.get(*path)).collect();
+    paths.into_iter().map(|path| format!("{path}{} → {}", shown(&old, path), shown(&new, path))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_and_hashes_that_look_like_other_values_stay_text() {
+        let texts = ["1.10", "20240101", "1234e56", "0755", "0x10", "1:2", "1_000", "no", "null", "~", "1e999", ".inf"];
+        let pinned = Pinned { spec: "1".repeat(64).parse().unwrap(), pin: serde_json::json!(texts) };
+        let file = LockFile { format: FORMAT, pins: [("source/x".to_owned(), pinned)].into(), ..LockFile::default() };
+        let yaml = serde_saphyr::to_string(&file).unwrap();
+        assert_eq!(parse(&yaml).unwrap(), file);
+        assert_eq!(parse(&format!("\u{feff}{HEADER}{yaml}").replace('\n', "\r\n")).unwrap(), file);
+    }
+}

@@ -1,0 +1,284 @@
+//! Turns a source into pinned files.
+//!
+//! What is pinned is the outputs, not the way to them: each place fetches its originals, `unpack` shapes them, and the
+//! result must equal the pin. Commits and versions in a pin only help a place to find those bytes again.
+
+mod apt;
+mod cache;
+mod debian;
+mod download;
+mod git;
+mod http;
+mod huggingface;
+mod pin;
+mod pip;
+mod pypi;
+mod supplied;
+mod tool;
+mod unpack;
+mod web;
+
+use super::Lockfile;
+use boardrig_core::{Class, Digest, Error, Result, TaskContext};
+use boardrig_recipe::{Debian, Pypi, Source, Text};
+use boardrig_store::{Files, Index};
+use cache::Cache;
+use pin::{Origin, Pin};
+use serde_json::{Value, json};
+
+pub struct Fetched {
+    pub files: Files,
+    /// The pin in a few words, which change when the bytes do.
+    pub summary: String,
+    /// Whether it had to be fetched or unpacked now.
+    pub fresh: bool,
+    /// A sentence, if the pin is behind the branch that the recipe names, or that branch is gone.
+    pub behind: Option<String>,
+}
+
+/// One try at one place.
+struct Attempt<'a> {
+    id: &'a str,
+    place: &'a Source,
+    pin: Option<&'a Pin>,
+    /// The pinned commit, which only the first place is known to have.
+    commit: Option<&'a str>,
+    cache: &'a Cache,
+    index: &'a Index,
+    lockfile: &'a Lockfile,
+    ctx: &'a TaskContext,
+}
+
+/// What a pin answers: the first place and the files. Further places, credentials and local paths are left out.
+pub fn spec(source: &Source) -> Digest {
+    let sorted =
+        |texts: &[Text]| texts.iter().map(|text| text.value.clone()).collect::<std::collections::BTreeSet<_>>();
+    let debian = source.debian.as_ref().map(|Debian(debian)| debian);
+    let pypi = source.pypi.as_ref().map(|Pypi(pypi)| pypi);
+    let mut settings = vec![
+        ("url", json!(source.url.first().map(|url| &url.value))),
+        ("huggingface", json!(source.huggingface.as_deref())),
+        ("git", json!(source.git.first().map(|url| &url.value))),
+        ("debian", json!(debian.map(|debian| sorted(&debian.packages)))),
+        ("arch", json!(debian.and_then(|debian| debian.arch.as_deref()))),
+        ("dependencies", json!(debian.map(|debian| debian.dependencies))),
+        ("essential", json!(debian.map(|debian| debian.essential))),
+        ("repositories", json!(debian.map(|debian| sorted(&debian.repositories)))),
+        ("pypi", json!(pypi.map(|pypi| pypi.name_and_version()))),
+        ("file", json!(pypi.and_then(|pypi| pypi.file.as_ref()).map(|file| file.0.glob()))),
+        ("supplied", json!(source.supplied.as_ref().map(|supplied| &supplied.file.value))),
+        ("files", json!(sorted(&source.files))),
+        ("filename", json!(source.filename.as_deref())),
+        ("revision", json!(source.revision.as_deref())),
+        ("submodules", json!(source.submodules)),
+        ("sha256", json!(source.sha256.as_deref())),
+        ("unpack", json!(source.unpack)),
+        ("take", json!(source.take.iter().map(|pattern| pattern.0.glob()).collect::<std::collections::BTreeSet<_>>())),
+        ("decompress", json!(source.decompress)),
+    ];
+    // Without the unused settings, a new one does not move existing pins.
+    settings.retain(|(_, value)| ![Value::Null, json!(false), json!([])].contains(value));
+    Digest::of_json(&settings)
+}
+
+/// The source's files, pinned now if they were not.
+pub fn fetch(id: &str, source: &Source, index: &Index, lockfile: &Lockfile, ctx: &TaskContext) -> Result<Fetched> {
+    let (spec, cache) = (spec(source), Cache::new(&lockfile.cache_dir));
+    let pinned: Option<Pin> = lockfile.get(id, &spec)?;
+    let held = pinned.as_ref().map(|pin| at_hand(source, pin, index, lockfile, ctx)).transpose()?.flatten();
+    let fresh = held.is_none();
+    let (pin, files) = match pinned.clone().zip(held) {
+        Some(found) => found,
+        None => {
+            let pin = pinned.as_ref();
+            let commit = pin.and_then(|pin| pin.origin.commit.as_deref());
+            let attempt = Attempt { id, place: source, pin, commit, cache: &cache, index, lockfile, ctx };
+            match (try_places(&attempt), pin) {
+                (Err(error), Some(pin)) if source.debian.is_some() && !lockfile.has(id, &spec) => {
+                    other_versions(&attempt, pin).ok_or(error)?
+                }
+                (found, _) => found?,
+            }
+        }
+    };
+    lockfile.put(id, &spec, &pin, ctx)?;
+    // A pin that was made just now is the branch's head.
+    let commit = pinned.as_ref().and_then(|pin| pin.origin.commit.as_deref());
+    let behind = git::behind(&Attempt { id, place: source, pin: None, commit, cache: &cache, index, lockfile, ctx });
+    Ok(Fetched { files, summary: pin.summary(), fresh, behind })
+}
+
+/// Makes sure that the lock has the source's pin, fetching only if none is known.
+pub fn pin(id: &str, source: &Source, index: &Index, lockfile: &Lockfile, ctx: &TaskContext) -> Result<()> {
+    let spec = spec(source);
+    // The catalog's versions of Debian packages are taken over only if they can be had.
+    match lockfile.get::<Pin>(id, &spec)?.filter(|_| source.debian.is_none() || lockfile.has(id, &spec)) {
+        Some(pin) => lockfile.put(id, &spec, &pin, ctx),
+        None => fetch(id, source, index, lockfile, ctx).map(drop),
+    }
+}
+
+/// The source's files if they are pinned and on this machine. Nothing is changed.
+pub fn peek(id: &str, source: &Source, index: &Index, lockfile: &Lockfile) -> Result<Option<Files>> {
+    match lockfile.get::<Pin>(id, &spec(source))? {
+        Some(pin) => at_hand(source, &pin, index, lockfile, &TaskContext::default()),
+        None => Ok(None),
+    }
+}
+
+fn at_hand(source: &Source, pin: &Pin, index: &Index, lockfile: &Lockfile, ctx: &TaskContext) -> Result<Option<Files>> {
+    if let Some(supplied) = &source.supplied
+        && let Some((files, sha256)) = supplied::find(supplied, index, lockfile, ctx)?
+    {
+        // The cache must not hide that the user has put another file in the pinned one's place.
+        if pin.origin.supplied.is_some_and(|pinned| pinned != sha256) {
+            return Ok(None);
+        }
+        if pin.difference(&files).is_none() {
+            return Ok(Some(files));
+        }
+    }
+    Ok(pin.cached(&Cache::new(&lockfile.cache_dir)))
+}
+
+fn try_places(first: &Attempt) -> Result<(Pin, Files)> {
+    let mut failures = Vec::new();
+    for (number, place) in first.place.places().enumerate() {
+        let attempt = Attempt { place, commit: first.commit.filter(|_| number == 0), ..*first };
+        let outcome = attempt.outputs().and_then(|(files, mut origin)| {
+            if number > 0 {
+                (origin.commit, origin.supplied) = (None, None);
+            }
+            attempt.settle(files, origin)
+        });
+        match outcome {
+            Ok(found) => return Ok(first.despite(failures, found)),
+            Err(error) => failures.push(first.survivable(error)?),
+        }
+    }
+    Err(all_failed(failures))
+}
+
+/// Debian drops old versions and other distributions never had them, so the catalog's pin gives way to what apt has.
+/// Other bytes under the same versions remain an error.
+fn other_versions(attempt: &Attempt, catalogs: &Pin) -> Option<(Pin, Files)> {
+    let found = try_places(&Attempt { pin: None, ..*attempt }).ok()?;
+    let versions = &found.0.origin.packages;
+    if versions.is_empty() || *versions == catalogs.origin.packages {
+        return None;
+    }
+    attempt.ctx.warn(format!(
+        "apt lacks the versions of {} that the catalog was tested with, so others are pinned",
+        attempt.id
+    ));
+    Some(found)
+}
+
+/// One error for several places. It has the class that comes first among exit codes.
+fn all_failed(failures: Vec<Error>) -> Error {
+    let mut messages: Vec<&str> = failures.iter().map(|error| error.message.as_str()).collect();
+    messages.dedup();
+    let worst = failures.iter().min_by_key(|error| error.class).cloned();
+    Error { message: messages.join("; then "), ..worst.unwrap_or_else(|| Error::usage("")) }
+}
+
+impl Attempt<'_> {
+    fn outputs(&self) -> Result<(Files, Origin)> {
+        let place = self.place;
+        let (originals, origin) = if let Some(repository) = &place.huggingface {
+            huggingface::fetch(self, repository)?
+        } else if let Some(Debian(packages)) = &place.debian {
+            debian::fetch(self, packages)?
+        } else if let Some(Pypi(distribution)) = &place.pypi {
+            pypi::fetch(self, distribution)?
+        } else if let Some(supplied) = &place.supplied {
+            supplied::fetch(self, supplied)?
+        } else if place.git.is_empty() {
+            (web::fetch(self)?, Origin::default())
+        } else {
+            self.any_of(&place.git, |address, is_first| git::fetch(self, address, is_first))?
+        };
+        for (name, item) in &originals.0 {
+            if let Some(found) = pin::sha256(item) {
+                self.verify(name, name, found)?;
+            }
+        }
+        Ok((unpack::shape(originals, place, self.cache, self.ctx)?, origin))
+    }
+
+    /// Holds the outputs to the pin, or makes the pin from them.
+    fn settle(&self, files: Files, origin: Origin) -> Result<(Pin, Files)> {
+        let pin = match self.pin {
+            Some(pin) => pin.clone(),
+            None => {
+                unpack::warn_of_outward_links(self.id, &files, self.ctx);
+                Pin::new(&files, origin, self.is_shaped())
+            }
+        };
+        if let Some(difference) = pin.difference(&files) {
+            return Err(self.differs(difference));
+        }
+        let files = pin.adopt(files, self.cache, self.ctx)?;
+        Ok((pin, files))
+    }
+
+    /// Whether the outputs are other than the files that the place gives.
+    fn is_shaped(&self) -> bool {
+        self.place.opens_archives() || self.place.decompress || !self.place.git.is_empty()
+    }
+
+    /// The digest that one of the place's own files must have, if that is known.
+    fn expected(&self, name: &str) -> Option<Digest> {
+        let pinned = self.pin.filter(|_| !self.is_shaped()).and_then(|pin| pin.files.get(name));
+        self.place.sha256.as_deref().or(pinned).copied()
+    }
+
+    /// Fails unless the place's file `name`, called `shown` in the message, is the expected one.
+    fn verify(&self, name: &str, shown: &str, found: Digest) -> Result<()> {
+        match (self.expected(name).filter(|expected| *expected != found), &self.place.sha256) {
+            (None, _) => Ok(()),
+            (Some(expected), None) => Err(self.differs(pin::mismatch(shown, found, expected))),
+            (Some(expected), Some(stated)) => {
+                let message = format!("{shown} has SHA-256 {found}, but the recipe's `sha256` is {expected}");
+                let help = "find out why the file differs, and change `sha256` only if you trust the new one";
+                Err(Error::failed(message).at(&stated.span).help(help))
+            }
+        }
+    }
+
+    fn differs(&self, difference: String) -> Error {
+        let help = format!("find out why; to accept the change, run `boardrig lock --update {}`", self.id);
+        Error::failed(difference).help(help)
+    }
+
+    fn need_network(&self) -> Result<()> {
+        self.lockfile.need_network(&format!("fetch {}", self.id))
+    }
+
+    /// The result from the first address that gives one. `fetch` is told whether an address is the list's first.
+    fn any_of<T>(&self, addresses: &[Text], fetch: impl Fn(&Text, bool) -> Result<T>) -> Result<T> {
+        let mut failures = Vec::new();
+        for (number, address) in addresses.iter().enumerate() {
+            match fetch(address, number == 0) {
+                Ok(found) => return Ok(self.despite(failures, found)),
+                Err(error) => failures.push(self.survivable(error)?),
+            }
+        }
+        Err(all_failed(failures))
+    }
+
+    /// The error with secrets masked, unless it leaves no point in trying elsewhere.
+    fn survivable(&self, error: Error) -> Result<Error> {
+        self.ctx.cancel.check()?;
+        let error = Error { message: self.ctx.log.mask(&error.message), ..error };
+        self.ctx.log.line(&error.message);
+        if error.class == Class::Cancelled { Err(error) } else { Ok(error) }
+    }
+
+    fn despite<T>(&self, failures: Vec<Error>, found: T) -> T {
+        for failure in failures {
+            self.ctx.warn(format!("{} came from a later place, because {failure}", self.id));
+        }
+        found
+    }
+}

@@ -1,0 +1,282 @@
+//! `unpack`, `take` and `decompress`.
+//!
+//! An archive is never unpacked onto the disk. Each member streams into a blob, and its name is only a key in a map,
+//! so no name or link can reach outside the cache.
+
+use super::Cache;
+use super::cache::insert;
+use boardrig_core::{Context, Error, Result, TaskContext, stream, text};
+use boardrig_recipe::{Source, decompressed_name};
+use boardrig_store::{Entry, Files, Item};
+use globset::GlobMatcher;
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+const UNREADABLE: &str = "boardrig opens tar, zip and .deb files, and gzip, xz, zstd and bzip2 streams";
+
+/// A place's outputs, from the files that it gave.
+pub fn shape(originals: Files, place: &Source, cache: &Cache, ctx: &TaskContext) -> Result<Files> {
+    let patterns: Vec<GlobMatcher> = place.take.iter().map(|pattern| pattern.0.compile_matcher()).collect();
+    let mut files = originals;
+    let mut members: Vec<String> = Vec::new();
+    if place.opens_archives() && place.git.is_empty() {
+        let mut reader = Reader::new(&patterns, cache, ctx);
+        for (name, archive) in files.0.iter().filter(|(_, item)| item.entry != Entry::Folder) {
+            ctx.status(format!("unpacking {name}"));
+            reader.archive(&archive.from).map_err(|error| error.during(format!("cannot unpack {name}")))?;
+        }
+        (files, members) = (reader.files, reader.skipped);
+    }
+    if !patterns.is_empty() {
+        files = take(&files, &members, place, &patterns)?;
+    }
+    if place.decompress {
+        files = decompress(files, cache, ctx)?;
+    }
+    if files.0.is_empty() {
+        return Err(Error::failed("there are no files in it").help("check that this is the right archive or revision"));
+    }
+    Ok(files)
+}
+
+/// All that is in an archive.
+pub fn whole(path: &Path, cache: &Cache, ctx: &TaskContext) -> Result<Files> {
+    let mut reader = Reader::new(&[], cache, ctx);
+    reader.archive(path).map(|()| reader.files)
+}
+
+/// Links are kept as they are, so one may lead to a file of the machine, which no pin covers.
+pub fn warn_of_outward_links(id: &str, files: &Files, ctx: &TaskContext) {
+    let leads_out = |(path, item): &(&String, &Item)| {
+        let Entry::Link { target } = &item.entry else { return false };
+        Files::linked(path, target).is_none()
+    };
+    let links: Vec<&String> = files.0.iter().filter(leads_out).map(|(path, _)| path).collect();
+    if !links.is_empty() {
+        ctx.warn(format!("{id} has links that lead out of it, to files that are not pinned: {}", text::list(links)));
+    }
+}
+
+fn and_folders_above(path: &str) -> impl Iterator<Item = &str> {
+    path.match_indices('/').map(|(slash, _)| &path[..slash]).chain([path])
+}
+
+/// Each match, under its last name. `skipped` are the other members, for a suggestion.
+fn take(files: &Files, skipped: &[String], place: &Source, patterns: &[GlobMatcher]) -> Result<Files> {
+    let mut chosen = BTreeSet::new();
+    for (written, pattern) in place.take.iter().zip(patterns) {
+        let is_outermost = |path: &&String| and_folders_above(path).find(|above| pattern.is_match(above)) == Some(path);
+        let found: Vec<&String> = files.0.keys().filter(is_outermost).collect();
+        if found.is_empty() {
+            let help = text::suggest(written.0.glob(), files.0.keys().chain(skipped));
+            return Err(Error::failed(format!("nothing matches `{}`", written.0.glob())).at(&written.span).help(help));
+        }
+        chosen.extend(found);
+    }
+    let mut taken = Files::default();
+    for path in chosen {
+        let dangling = || {
+            Error::failed(format!("`{path}` is a link to something that is missing or outside"))
+                .help("narrow `take` to leave it out, or take the folder that holds it")
+        };
+        for (name, item) in files.select(path).ok_or_else(dangling)?.0 {
+            add_once(&mut taken, name, item)?;
+        }
+    }
+    Ok(taken)
+}
+
+fn add_once(files: &mut Files, name: String, item: Item) -> Result<()> {
+    if files.0.contains_key(&name) {
+        let help = "narrow `take`, or take the folder that holds both";
+        return Err(Error::failed(format!("two outputs would be named `{name}`")).help(help));
+    }
+    files.0.insert(name, item);
+    Ok(())
+}
+
+fn decompress(files: Files, cache: &Cache, ctx: &TaskContext) -> Result<Files> {
+    let (mut plain, mut any) = (Files::default(), false);
+    for (path, item) in files.0 {
+        let Some(name) = decompressed_name(&path).filter(|_| matches!(item.entry, Entry::File { .. })) else {
+            add_once(&mut plain, path, item)?;
+            continue;
+        };
+        ctx.status(format!("decompressing {path}"));
+        let action = || format!("cannot decompress {path}");
+        let mut file = File::open(&item.from).map(BufReader::new).context(action)?;
+        if !stream::is_compressed(&mut file).context(action)? {
+            return Err(Error::failed(format!("{path} is not compressed")).help(UNREADABLE));
+        }
+        let item =
+            cache.keep(stream::decompressed(file).context(action)?, ctx).map_err(|error| error.during(action()))?;
+        add_once(&mut plain, name.to_owned(), item)?;
+        any = true;
+    }
+    let nothing = || Error::failed("no file's name ends in .gz, .xz, .zst or .bz2").help("remove `decompress`");
+    any.then_some(plain).ok_or_else(nothing)
+}
+
+/// Collects the wanted members of archives. A later member replaces an earlier one of the same name, as with tar.
+struct Reader<'a> {
+    patterns: &'a [GlobMatcher],
+    cache: &'a Cache,
+    ctx: &'a TaskContext,
+    files: Files,
+    skipped: Vec<String>,
+    /// Members that are wanted only because a wanted one is a link to them. They take a second pass.
+    linked: BTreeSet<String>,
+}
+
+impl<'a> Reader<'a> {
+    fn new(patterns: &'a [GlobMatcher], cache: &'a Cache, ctx: &'a TaskContext) -> Self {
+        Reader { patterns, cache, ctx, files: Files::default(), skipped: Vec::new(), linked: BTreeSet::new() }
+    }
+
+    fn archive(&mut self, path: &Path) -> Result<()> {
+        let known = self.linked.len();
+        let mut file = File::open(path).map(BufReader::new).context(|| "cannot open it")?;
+        match file.fill_buf().context(|| "cannot read it")? {
+            [b'P', b'K', 3 | 5, 4 | 6, ..] => self.zip(file),
+            start if start.starts_with(b"!<arch>\n") => self.deb(file),
+            _ => self.tar(file),
+        }
+        .map_err(|error| super::tool::or_help(error, UNREADABLE))?;
+        self.want_link_targets();
+        if self.linked.len() > known { self.archive(path) } else { Ok(()) }
+    }
+
+    /// A symbolic link that `take` names stands for what it leads to.
+    fn want_link_targets(&mut self) {
+        let is_named =
+            |path: &String| self.linked.contains(path) || self.patterns.iter().any(|glob| glob.is_match(path));
+        let target = |(path, item): (&String, &Item)| match &item.entry {
+            Entry::Link { target } if is_named(path) => Files::linked(path, target),
+            _ => None,
+        };
+        let targets: Vec<String> = self.files.0.iter().filter_map(target).collect();
+        self.linked.extend(targets);
+    }
+
+    /// The member's path, if it is wanted.
+    fn wanted(&mut self, name: &[u8]) -> Result<Option<String>> {
+        self.ctx.cancel.check()?;
+        let path = member_path(name)?;
+        let is_taken = |part: &str| self.linked.contains(part) || self.patterns.iter().any(|glob| glob.is_match(part));
+        if !path.is_empty() && (self.patterns.is_empty() || and_folders_above(&path).any(is_taken)) {
+            return Ok(Some(path));
+        }
+        self.skipped.push(path);
+        Ok(None)
+    }
+
+    fn file(&self, path: &str, content: impl Read, size: u64, mode: u32) -> Result<Item> {
+        let mut item = self.cache.keep(content, self.ctx).map_err(|error| error.during(path))?;
+        if let Entry::File { executable, size: found, .. } = &mut item.entry {
+            if *found != size {
+                return Err(Error::failed(format!("it is cut short in the middle of `{path}`")));
+            }
+            *executable = mode & 0o100 != 0;
+        }
+        Ok(item)
+    }
+
+    fn deb(&mut self, file: impl Read) -> Result<()> {
+        let mut archive = ar::Archive::new(file);
+        while let Some(member) = archive.next_entry() {
+            let member = member.context(|| "it is damaged")?;
+            if member.header().identifier().starts_with(b"data.tar") {
+                return self.tar(member);
+            }
+        }
+        Err(Error::failed("it is not a Debian package"))
+    }
+
+    fn tar(&mut self, archive: impl Read) -> Result<()> {
+        use tar::EntryType::{Continuous, Directory, GNUSparse, Link, Regular, Symlink};
+        let damaged = || "it is damaged, or not an archive";
+        let mut unread = BTreeSet::new();
+        stream::each_tar_member(archive, damaged(), |member| {
+            let kind = member.header().entry_type();
+            let Some(path) = self.wanted(&member.path_bytes())? else { return Ok(()) };
+            let target = member.link_name_bytes().unwrap_or_default().into_owned();
+            let item = match kind {
+                Directory => without_bytes(Entry::Folder),
+                Regular if member.path_bytes().ends_with(b"/") => without_bytes(Entry::Folder),
+                Symlink => without_bytes(Entry::Link { target: utf8(&target)?.to_owned() }),
+                Link => {
+                    let target = member_path(&target)?;
+                    match self.files.0.get(&target) {
+                        Some(item) => item.clone(),
+                        None if !self.linked.contains(&target) => {
+                            unread.insert(target);
+                            return Ok(());
+                        }
+                        None => {
+                            return Err(Error::failed(format!("`{path}` is a hard link to the missing `{target}`")));
+                        }
+                    }
+                }
+                Regular | Continuous | GNUSparse => {
+                    let (size, mode) = (member.size(), member.header().mode().context(damaged)?);
+                    self.file(&path, member, size, mode)?
+                }
+                _ => {
+                    let error = Error::failed(format!("`{path}` is a device or a pipe"));
+                    return Err(
+                        error.help("leave it out with `take`, or keep the archive whole and let an image unpack it")
+                    );
+                }
+            };
+            insert(&mut self.files, &path, item)
+        })?;
+        self.linked.append(&mut unread);
+        Ok(())
+    }
+
+    fn zip(&mut self, file: BufReader<File>) -> Result<()> {
+        let damaged = || "cannot read it";
+        let mut archive = zip::ZipArchive::new(file).context(damaged)?;
+        for number in 0..archive.len() {
+            let name =
+                archive.name_for_index(number).transpose().context(damaged)?.unwrap_or_default().replace('\\', "/");
+            let Some(path) = self.wanted(name.as_bytes())? else { continue };
+            let member = archive.by_index(number).context(damaged)?;
+            let item = if name.ends_with('/') {
+                without_bytes(Entry::Folder)
+            } else if member.is_symlink() {
+                without_bytes(Entry::Link { target: io::read_to_string(member.take(4096)).context(damaged)? })
+            } else {
+                let (size, mode) = (member.size(), member.unix_mode().unwrap_or(0));
+                self.file(&path, member, size, mode)?
+            };
+            insert(&mut self.files, &path, item)?;
+        }
+        Ok(())
+    }
+}
+
+fn without_bytes(entry: Entry) -> Item {
+    Item { entry, from: PathBuf::new() }
+}
+
+fn utf8(name: &[u8]) -> Result<&str> {
+    str::from_utf8(name).map_err(|_| {
+        Error::failed(format!("the name `{}` is not UTF-8", name.escape_ascii())).help("unpack the archive in a step")
+    })
+}
+
+/// A member's path without `./` and doubled slashes. The archive's own top is the empty path.
+fn member_path(name: &[u8]) -> Result<String> {
+    let name = utf8(name)?;
+    if name.len() >= libc::PATH_MAX as usize {
+        return Err(Error::failed(format!("the path `{name:.80}…` is longer than {} bytes", libc::PATH_MAX - 1)));
+    }
+    let parts: Vec<&str> = name.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+    if name.starts_with('/') && !parts.is_empty() || parts.contains(&"..") {
+        return Err(super::cache::escapes(name, "would escape its folder"));
+    }
+    Ok(parts.join("/"))
+}

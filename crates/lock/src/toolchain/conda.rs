@@ -1,0 +1,155 @@
+//! Conda environments, through micromamba.
+//!
+//! The lock holds no address, so the solver is asked where the pinned builds are on this machine's channels. They are
+//! then installed from an explicit list, with the lock's hashes, before any of their code runs.
+
+use super::site::{Memo, Signs, Stack, Workshop};
+use super::{Package, Packages, from_json, values};
+use boardrig_core::{Class, Context, Digest, Error, Result, fs, text};
+use boardrig_recipe::Conda;
+use serde::Deserialize;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+const SIGNS: Signs = Signs {
+    changed: &["SHA256 doesn't match", "SHA256 sum doesn't match", "incorrect checksum"],
+    network: &["Download error", "Transfer finalized, status: 5", "Subdir", "Multiple errors occurred"],
+    cause: &["does not exist", "nothing provides", "is not installable", "critical"],
+    settings: "the channels in `micromamba config list`",
+};
+
+/// Runs the packages' activation scripts as `conda activate` does, and lists the variables before and after.
+const ACTIVATE: &str = r#"env -i PATH="$CONDA_PREFIX/bin:$PATH" CONDA_PREFIX="$CONDA_PREFIX" "$(command -v bash || echo /bin/sh)" -c '
+    env -0; printf "\0"
+    for file in "$CONDA_PREFIX"/etc/conda/activate.d/*.sh; do [ ! -f "$file" ] || . "$file" >&2; done
+    env -0' >"$OUT/answer""#;
+
+#[derive(Deserialize)]
+struct Build {
+    name: String,
+    version: String,
+    build: String,
+    sha256: Digest,
+    url: String,
+}
+
+pub fn micromamba() -> Result<PathBuf> {
+    fs::find_program("micromamba").ok_or_else(|| {
+        Error::failed("conda environments need micromamba, which is not installed")
+            .help("put that one program on PATH; it needs no set-up")
+    })
+}
+
+/// Puts the conda environment on the stack.
+pub fn add(recipe: &Conda, pins: &mut BTreeMap<String, Packages>, install: bool, stack: &mut Stack) -> Result<()> {
+    let platform = stack.site.platform();
+    let mut solved = None;
+    if !pins.contains_key(&platform) {
+        stack.may_resolve("the conda packages", &platform)?;
+        let builds = solved.insert(resolve(recipe, pins.values().next(), stack)?);
+        let pin = |build: &Build| {
+            let package =
+                Package { version: build.version.clone(), build: Some(build.build.clone()), sha256: build.sha256 };
+            (build.name.clone(), package)
+        };
+        pins.insert(platform.clone(), builds.iter().map(pin).collect());
+    }
+    if !install {
+        return Ok(());
+    }
+    let packages = &pins[&platform];
+    let key = Digest::of_json(&(stack.identity, packages));
+    let prefix = stack.environment(&key, |stack| install_pinned(recipe, packages, solved, &key, stack))?;
+    stack.identity = key;
+    let mut env = Memo::about(stack.cache_dir(), &("activation", key, &prefix)).get_or(|| activate(&prefix, stack))?;
+    stack.env.append(&mut env);
+    stack.env.insert("CONDA_PREFIX".to_owned(), prefix.clone());
+    stack.path.insert(0, format!("{prefix}/bin"));
+    stack.scope = stack.scope.clone().with("conda_prefix", prefix);
+    stack.summarize(&recipe.packages, packages);
+    Ok(())
+}
+
+/// Chooses builds, keeping the versions that another platform has for the recipe's packages if that is possible.
+fn resolve(recipe: &Conda, like: Option<&Packages>, stack: &Stack) -> Result<Vec<Build>> {
+    let asked: Vec<String> = values(&recipe.packages).into_iter().map(str::to_owned).collect();
+    let first = solve(recipe, &asked, &[], stack)?;
+    let kept = first.iter().filter_map(|build| Some(format!("{}=={}", build.name, like?.get(&build.name)?.version)));
+    let both: Vec<String> = asked.iter().cloned().chain(kept).collect();
+    if both.len() == asked.len() {
+        return Ok(first);
+    }
+    match solve(recipe, &both, &[], stack) {
+        Err(error) if error.class == Class::Failed => Ok(first),
+        result => result,
+    }
+}
+
+fn solve(recipe: &Conda, specs: &[String], options: &[&str], stack: &Stack) -> Result<Vec<Build>> {
+    #[derive(Deserialize)]
+    struct Answer {
+        actions: Actions,
+    }
+    #[derive(Deserialize)]
+    struct Actions {
+        #[serde(rename = "LINK")]
+        link: Vec<Build>,
+    }
+    let channels = if recipe.channels.is_empty() { vec!["conda-forge"] } else { values(&recipe.channels) };
+    let channels = channels.iter().map(|channel| format!("--channel={channel}"));
+    let words: Vec<String> = channels.chain(specs.iter().cloned()).map(|word| text::shell_word(&word)).collect();
+    let (workshop, create) = workshop(stack)?;
+    let (options, words) = (options.join(" "), words.join(" "));
+    let create = format!(r#"{create} --dry-run --prefix "$OUT/env" --override-channels {options} {words}"#);
+    // With `--json` the reason for a failure is not in plain lines, so a failure is repeated without it.
+    let answer = stack.ask(&format!(r#"{create} --json >"$OUT/answer" || {{ {create}; exit 1; }}"#), &workshop);
+    let answer = answer.map_err(|error| stack.explain(error, "resolve the conda packages", &SIGNS))?;
+    Ok(from_json::<Answer>(&answer, "micromamba")?.actions.link)
+}
+
+fn install_pinned(
+    recipe: &Conda,
+    packages: &Packages,
+    solved: Option<Vec<Build>>,
+    key: &Digest,
+    stack: &mut Stack,
+) -> Result<()> {
+    stack.request.lockfile.need_network(&format!("install the conda packages of {}", stack.request.id))?;
+    stack.ctx.status(format!("installing {}", text::count(packages.len(), "conda package")));
+    let exact = |(name, package): (&String, &Package)| {
+        format!("{name}=={}={}", package.version, package.build.as_deref().unwrap_or("*"))
+    };
+    let builds = match solved {
+        Some(builds) => builds,
+        None => solve(recipe, &packages.iter().map(exact).collect::<Vec<_>>(), &["--no-deps"], stack)?,
+    };
+    let is_pinned = |build: &Build, name: &String| build.name == *name && build.sha256 == packages[name].sha256;
+    if let Some(name) = packages.keys().find(|name| !builds.iter().any(|build| is_pinned(build, name))) {
+        return Err(stack.changed(&format!("the conda package {name} differs from its pin")));
+    }
+    let pinned = builds.iter().filter(|build| packages.contains_key(&build.name));
+    let lines: String = pinned.map(|build| format!("{}#sha256:{}\n", build.url, build.sha256)).collect();
+    let (workshop, create) = workshop(stack)?;
+    workshop.write("explicit.txt", format!("@EXPLICIT\n{lines}"))?;
+    let script = format!(r#"{create} --prefix "$PREFIX" --file "$IN/explicit.txt""#);
+    let installed = stack.site.install(key, &script, &workshop, stack.ctx);
+    installed.map_err(|error| stack.explain(error, "install the conda packages", &SIGNS))
+}
+
+/// A workshop that has micromamba, which an image seldom does, and the start of a command that creates an environment.
+fn workshop(stack: &Stack) -> Result<(Workshop, &'static str)> {
+    let (workshop, program) = (Workshop::new(stack.cache_dir())?, micromamba()?);
+    std::fs::copy(&program, workshop.input("micromamba")).context(|| format!("cannot copy {}", program.display()))?;
+    Ok((workshop, r#"MAMBA_REGISTER_ENVS=false "$IN/micromamba" create --yes --root-prefix "$DOWNLOADS""#))
+}
+
+/// The variables that the environment's packages set, such as `CC` or `DOTNET_ROOT`.
+fn activate(prefix: &str, stack: &Stack) -> Result<BTreeMap<String, String>> {
+    let script = format!("CONDA_PREFIX={}\n{ACTIVATE}", text::shell_word(prefix));
+    let answer = stack.ask(&script, &Workshop::new(stack.cache_dir())?);
+    let answer = answer.map_err(|error| error.during("cannot activate the conda environment"))?;
+    let (before, after) = answer.split_once("\0\0").unwrap_or_default();
+    let added = after.split('\0').filter(|variable| !before.split('\0').any(|old| old == *variable));
+    let added = added.filter_map(|variable| variable.split_once('=')).filter(|(name, _)| !["PATH", "_"].contains(name));
+    Ok(added.map(|(name, value)| (name.to_owned(), value.to_owned())).collect())
+}

@@ -1,0 +1,180 @@
+//! An image as a site. Each environment becomes an image on top of it, so it also works on a remote engine.
+//!
+//! Installers run inside, where they see the image's own interpreter and libraries. They are lent this machine's
+//! network, with its proxies, certificates, indexes and channels; none of that stays in the image.
+
+use super::site::{Site, Workshop};
+use boardrig_core::{Context, Digest, Result, TaskContext, fs, process};
+use boardrig_exec::container::{ContainerExecutor, Engine, Image, Install, Run, Settings};
+use boardrig_exec::{Executor, Limits};
+use boardrig_recipe::{Container, ShortOr};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+
+const ROOT: &str = "/boardrig-setup";
+const ENVIRONMENTS: &str = "/boardrig-environments";
+/// pip's settings that say where packages are and how to reach them.
+const PIP_SETTINGS: [&str; 11] = [
+    "index-url",
+    "extra-index-url",
+    "no-index",
+    "find-links",
+    "trusted-host",
+    "proxy",
+    "cert",
+    "client-cert",
+    "timeout",
+    "default-timeout",
+    "retries",
+];
+
+/// The recipe's settings, with `image` standing for what this image has.
+pub fn settings(recipe: &Container, image: Option<&Image>) -> Settings {
+    let user = recipe.user.as_ref().map(|user| match image.filter(|_| user.value == "image") {
+        Some(image) if image.user.is_empty() => "0".to_owned(),
+        Some(image) => image.user.clone(),
+        // An image of a bare BusyBox has no list of users.
+        None if user.value == "root" => "0".to_owned(),
+        None => user.value.clone(),
+    });
+    let entrypoint = match (&recipe.entrypoint, image) {
+        (None, _) => Vec::new(),
+        (Some(ShortOr::Long(stated)), _) => stated.command.clone(),
+        (Some(ShortOr::Short(_)), Some(image)) => image.entrypoint.clone(),
+        (Some(ShortOr::Short(_)), None) => vec!["image".to_owned()],
+    };
+    let devices = recipe.devices.iter().map(|device| device.value.clone()).collect();
+    Settings { user, entrypoint, login: recipe.login, devices }
+}
+
+pub struct ContainerSite {
+    pub task: String,
+    pub engine: Arc<Engine>,
+    pub image: Image,
+    pub settings: Settings,
+}
+
+impl ContainerSite {
+    /// An environment belongs to the very layers that it was installed on.
+    fn name(&self, key: &Digest) -> String {
+        format!("boardrig/toolchain:{}", Digest::of_json(&(key, self.image.content)))
+    }
+
+    fn shell(&self, script: &str, key: Option<&Digest>, workshop: &Workshop, ctx: &TaskContext) -> Result<()> {
+        let user = self.settings.user.clone().or(Some("0".to_owned()));
+        let folders = [("IN", "in"), ("OUT", "out"), ("DOWNLOADS", "work/downloads"), ("TMPDIR", "work")];
+        let folders = folders.map(|(name, folder)| (name.to_owned(), format!("{ROOT}/{folder}")));
+        let name = key.map(|key| self.name(key));
+        let tidy =
+            if key.is_some() { format!("cd /; rm -rf {ROOT}/in {ROOT}/work {ROOT}/home") } else { String::new() };
+        let run = Run {
+            task: &self.task,
+            image: &self.image.id,
+            settings: &Settings { user, devices: Vec::new(), ..self.settings.clone() },
+            dir: workshop.dir(),
+            root: ROOT,
+            hostname: "boardrig",
+            shell: &["sh", "-eu"],
+            script: &format!("{script}\n{tidy}"),
+            path: &[],
+            env: folders.into_iter().chain(key.map(|key| ("PREFIX".to_owned(), prefix(key)))).collect(),
+            secrets: &lend_settings(workshop, ctx)?,
+            network: "host",
+            limits: Limits::default(),
+            timeout: None,
+            install: name.as_deref().map(|name| Install { folder: ENVIRONMENTS, name }),
+        };
+        self.engine.run(&run, ctx)
+    }
+}
+
+fn prefix(key: &Digest) -> String {
+    format!("{ENVIRONMENTS}/{}", key.short())
+}
+
+impl Site for ContainerSite {
+    fn platform(&self) -> String {
+        format!("linux-{}", self.image.architecture.replace("amd64", "64").replace("arm64", "aarch64"))
+    }
+
+    fn run(&self, script: &str, workshop: &Workshop, ctx: &TaskContext) -> Result<()> {
+        self.shell(script, None, workshop, ctx)
+    }
+
+    fn enter(&mut self, key: &Digest, ctx: &TaskContext) -> Result<Option<String>> {
+        let Some(image) = self.engine.image(&self.name(key), &ctx.cancel)? else { return Ok(None) };
+        self.image = image;
+        Ok(Some(prefix(key)))
+    }
+
+    fn install(&mut self, key: &Digest, script: &str, workshop: &Workshop, ctx: &TaskContext) -> Result<()> {
+        self.shell(script, Some(key), workshop, ctx)
+    }
+
+    fn in_container(&self) -> Option<&ContainerSite> {
+        Some(self)
+    }
+
+    fn executor(self: Box<Self>, path: Vec<String>, env: BTreeMap<String, String>) -> Arc<dyn Executor> {
+        Arc::new(ContainerExecutor { engine: self.engine, image: self.image.id, settings: self.settings, path, env })
+    }
+}
+
+/// The variables that carry this machine's settings, with the files that they name copied into the workshop.
+fn lend_settings(workshop: &Workshop, ctx: &TaskContext) -> Result<BTreeMap<String, String>> {
+    let is_lent = |name: &str| {
+        name.to_lowercase().ends_with("_proxy") && name.chars().all(|c| c.is_ascii_alphabetic() || c == '_')
+    };
+    let all = std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    let mut variables: BTreeMap<String, String> = all.filter(|(name, _)| is_lent(name)).collect();
+    let folder = workshop.input("settings");
+    fs::remove(&folder).context(|| "cannot clear the workshop")?;
+    let lend = |path: &Path| -> Result<String> {
+        let name = Digest::of(path.as_os_str().as_encoded_bytes()).short();
+        if !folder.join(&name).exists() {
+            boardrig_store::scan(path, None, &ctx.cancel)?.copy_to(&folder.join(&name), &ctx.cancel)?;
+        }
+        let file = path.file_name().filter(|_| path.is_file()).unwrap_or_default();
+        Ok(format!("{ROOT}/in/settings/{name}/{}", file.display()))
+    };
+    let usual = ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"].map(PathBuf::from);
+    if let Some(bundle) =
+        std::env::var_os("SSL_CERT_FILE").map(PathBuf::from).into_iter().chain(usual).find(|path| path.is_file())
+    {
+        let bundle = lend(&bundle)?;
+        variables.extend(
+            ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "MAMBA_SSL_VERIFY"].map(|name| (name.to_owned(), bundle.clone())),
+        );
+    }
+    let ask = |program: &str, arguments: &[&str]| {
+        let mut command = Command::new(program);
+        command.args(arguments).current_dir("/");
+        process::capture(command, None, &TaskContext::quiet(&ctx.cancel)).unwrap_or_default()
+    };
+    if workshop.input("micromamba").exists() {
+        let keys = ["channel_alias", "custom_channels", "mirrored_channels", "proxy_servers"];
+        workshop.write("condarc", ask("micromamba", &[&["config", "list"], &keys[..]].concat()))?;
+        variables.insert("CONDARC".to_owned(), format!("{ROOT}/in/condarc"));
+    }
+    if workshop.input("orders.json").exists() {
+        let listing = ask("python3", &["-m", "pip", "config", "list"]);
+        for section in ["global", "install", "download", ":env:"] {
+            for setting in PIP_SETTINGS {
+                let name = format!("PIP_{}", setting.to_uppercase().replace('-', "_"));
+                let start = format!("{section}.{setting}='");
+                let listed = listing
+                    .lines()
+                    .find_map(|line| Some(line.strip_prefix(&start)?.strip_suffix('\'')?.replace("\\n", " ")));
+                let Some(value) = std::env::var(&name).ok().or(listed) else { continue };
+                let words = value.split_whitespace().map(|word| match Path::new(word.trim_start_matches("file://")) {
+                    path if path.is_absolute() && path.exists() => lend(path),
+                    _ => Ok(word.to_owned()),
+                });
+                variables.insert(name, words.collect::<Result<Vec<_>>>()?.join(" "));
+            }
+        }
+    }
+    Ok(variables)
+}

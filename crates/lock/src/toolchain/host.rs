@@ -1,0 +1,131 @@
+//! This machine as a site: its programs, and environments in the user's cache.
+//!
+//! An environment cannot be moved once made, so it is installed in place and marked when it is whole. A run that
+//! uses one holds a shared lock on its folder, which keeps `gc` away.
+
+use super::site::{Site, Workshop};
+use super::{ENVIRONMENTS, Request, utf8};
+use boardrig_core::{Context, Digest, Error, Result, TaskContext, fs, process};
+use boardrig_exec::{Executor, HostExecutor, Job};
+use boardrig_store::{self as store, Entry};
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+const WHOLE: &str = "installed";
+
+/// The content of each program that the recipe names, as scripts will find it.
+pub fn tools(request: &Request, first: &[String], ctx: &TaskContext) -> Result<BTreeMap<String, Digest>> {
+    let mut found = BTreeMap::new();
+    for tool in request.recipe.host.iter().flat_map(|host| &host.tools) {
+        let path = match tool.is_path() {
+            true => Some(tool.path()?).filter(|path| path.is_file()),
+            false => {
+                let mut in_front = first.iter().map(|folder| which::which(Path::new(folder).join(tool.as_str())));
+                in_front.find_map(Result::ok).or_else(|| fs::find_program(tool))
+            }
+        };
+        let missing = || {
+            let error =
+                Error::failed(format!("{} needs the program {}, which is not installed", request.id, tool.value));
+            error.at(&tool.span).help("install it, or add its folder to PATH")
+        };
+        for item in store::scan(&path.ok_or_else(missing)?, Some(request.index), &ctx.cancel)?.0.into_values() {
+            if let Entry::File { sha256, .. } = item.entry {
+                found.insert(tool.value.clone(), sha256);
+            }
+        }
+    }
+    Ok(found)
+}
+
+/// Marks a folder as used now, and as in use until the result is dropped.
+pub fn hold(folder: &Path) -> Result<File> {
+    let file = File::open(folder).and_then(|file| file.lock_shared().map(|()| file));
+    let file = file.context(|| format!("cannot lock {}", folder.display()))?;
+    let _ = file.set_modified(SystemTime::now());
+    Ok(file)
+}
+
+pub struct HostSite {
+    environments: PathBuf,
+    held: Vec<File>,
+}
+
+impl HostSite {
+    pub fn new(cache_dir: &Path) -> Self {
+        HostSite { environments: cache_dir.join(ENVIRONMENTS), held: Vec::new() }
+    }
+
+    fn folder(&self, key: &Digest) -> PathBuf {
+        // Scripts in an environment name its place, so a cache that was moved or copied installs anew.
+        self.environments.join(Digest::of(format!("{key} {}", self.environments.display())).short())
+    }
+
+    fn shell(&self, script: &str, prefix: Option<&Path>, workshop: &Workshop, ctx: &TaskContext) -> Result<()> {
+        let downloads = self.environments.join("downloads");
+        fs::create_dir(&downloads)?;
+        let _in_use = hold(&downloads)?;
+        let mut command = Command::new("/bin/sh");
+        command.args(["-euc", script]).current_dir(workshop.dir()).envs(prefix.map(|prefix| ("PREFIX", prefix)));
+        command.env("IN", workshop.dir().join("in")).env("OUT", workshop.out()).env("DOWNLOADS", downloads);
+        command.env("TMPDIR", workshop.dir());
+        match process::run(command, None, ctx)? {
+            status if status.success() => Ok(()),
+            status => Err(Error::failed(format!("the installer {}", process::describe(status)))),
+        }
+    }
+}
+
+impl Site for HostSite {
+    fn platform(&self) -> String {
+        format!("linux-{}", std::env::consts::ARCH.replace("x86_64", "64"))
+    }
+
+    fn run(&self, script: &str, workshop: &Workshop, ctx: &TaskContext) -> Result<()> {
+        self.shell(script, None, workshop, ctx)
+    }
+
+    fn enter(&mut self, key: &Digest, _: &TaskContext) -> Result<Option<String>> {
+        let folder = self.folder(key);
+        match hold(&folder) {
+            Ok(held) if folder.join(WHOLE).exists() && folder.join("env").exists() => {
+                self.held.push(held);
+                utf8(&folder.join("env")).map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn install(&mut self, key: &Digest, script: &str, workshop: &Workshop, ctx: &TaskContext) -> Result<()> {
+        let folder = self.folder(key);
+        fs::remove(&folder).context(|| format!("cannot clear {}", folder.display()))?;
+        fs::create_dir(&folder)?;
+        self.held.push(hold(&folder)?);
+        let installed = self.shell(script, Some(&folder.join("env")), workshop, ctx);
+        installed.and_then(|()| fs::write_atomic(&folder.join(WHOLE), "")).inspect_err(|_| drop(fs::remove(&folder)))
+    }
+
+    fn executor(self: Box<Self>, path: Vec<String>, env: BTreeMap<String, String>) -> Arc<dyn Executor> {
+        let host = HostExecutor { path: path.into_iter().map(PathBuf::from).collect(), env };
+        Arc::new(Holding { host, _in_use: self.held })
+    }
+}
+
+struct Holding {
+    host: HostExecutor,
+    _in_use: Vec<File>,
+}
+
+impl Executor for Holding {
+    fn run(&self, job: &Job, ctx: &TaskContext) -> Result<()> {
+        self.host.run(job, ctx)
+    }
+
+    fn is_host(&self) -> bool {
+        self.host.is_host()
+    }
+}

@@ -1,0 +1,277 @@
+//! A container toolchain's image: from a registry or the engine, from an archive, or from a Dockerfile.
+//!
+//! Engines give one image different ids, and `docker save` drops its registry digest, so an image is pinned by its
+//! layers and settings. The registry digest is kept beside that, to get it back once its tag has moved.
+
+use super::dockerfile::Dockerfile;
+use super::site::Memo;
+use super::{Pin, Request, dockerignore};
+use boardrig_core::{Class, Digest, Error, Result, TaskContext, fs, text};
+use boardrig_exec::container::{Build, Engine, Image, split_name};
+use boardrig_recipe::{Container, Text};
+use boardrig_store::Files;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ImagePin {
+    content: Digest,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    manifest: Option<Digest>,
+}
+
+pub struct Base {
+    pub image: Image,
+    pub identity: Digest,
+    pub summary: String,
+    pub fresh: bool,
+}
+
+pub struct Finder<'a> {
+    pub recipe: &'a Container,
+    pub request: &'a Request<'a>,
+    pub ctx: &'a TaskContext,
+}
+
+impl Finder<'_> {
+    /// Completes the pin, with the engine's help only where a name has to be looked up.
+    pub fn pin(&self, pin: &mut Pin) -> Result<()> {
+        if let Some(written) = &self.recipe.archive {
+            return self.pin_archive(written, pin).map(drop);
+        }
+        let names = match &self.recipe.dockerfile {
+            Some(path) => Dockerfile::read(path, self.recipe)?.bases(),
+            None => self.recipe.image.iter().map(|name| name.value.clone()).collect(),
+        };
+        pin.images.retain(|pinned, _| names.iter().any(|name| label(name) == *pinned));
+        for name in &names {
+            if !pin.images.contains_key(&label(name)) {
+                self.named(name, pin)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gets the image into the engine.
+    pub fn provide(&self, pin: &mut Pin) -> Result<Base> {
+        match (&self.recipe.archive, &self.recipe.dockerfile, &self.recipe.image) {
+            (Some(archive), ..) => self.loaded(archive, pin),
+            (_, Some(dockerfile), _) => self.built(dockerfile, pin),
+            (.., Some(name)) => self.named(name, pin),
+            _ => Err(Error::usage(format!("{} names no image", self.request.id))),
+        }
+    }
+
+    /// What the image follows from, besides the pin and the inputs.
+    pub fn ingredients(&self) -> Result<Digest> {
+        let files = match &self.recipe.dockerfile {
+            Some(path) => {
+                Some((Dockerfile::read(path, self.recipe)?.text(&BTreeMap::new()), self.context(path)?.digest()))
+            }
+            None => None,
+        };
+        Ok(Digest::of_json(&(files, super::values(&self.recipe.image), &self.recipe.args, self.recipe.network)))
+    }
+
+    fn named(&self, name: &str, pin: &mut Pin) -> Result<Base> {
+        let pinned = pin.images.get(&label(name));
+        if pinned.is_none() && self.request.lockfile.policy.locked {
+            let error = Error::usage(format!("the image {name} has no pin, and `--locked` forbids adding one"));
+            return Err(error.help("run `boardrig lock` and commit the result"));
+        }
+        let engine = Engine::get(self.ctx)?;
+        let local = engine.image(name, &self.ctx.cancel)?;
+        let (image, fresh) = match pinned {
+            Some(pinned) => self.honour(name, pinned, local, &engine)?,
+            None => self.newest(name, local, &engine)?,
+        };
+        pin.images.entry(label(name)).or_insert(ImagePin { content: image.content, manifest: manifest(name, &image) });
+        Ok(Base { identity: image.content, summary: format!("image {}", label(name)), image, fresh })
+    }
+
+    fn pull(&self, name: &str, engine: &Engine) -> Result<(Image, bool)> {
+        self.request.lockfile.need_network(&format!("pull {name}"))?;
+        Ok((engine.pull(name, self.ctx)?, true))
+    }
+
+    /// The engine's image, as for `docker run`. An update asks the registry, if the image came from one.
+    fn newest(&self, name: &str, local: Option<Image>, engine: &Engine) -> Result<(Image, bool)> {
+        let Some(local) = local else { return self.pull(name, engine) };
+        if !self.request.lockfile.is_updating(self.request.id) || manifest(name, &local).is_none() {
+            return Ok((local, false));
+        }
+        match self.pull(name, engine) {
+            Err(error) if error.class == Class::Failed => {
+                self.ctx.warn(format!("pinning the engine's own {name}: {error}"));
+                Ok((local, false))
+            }
+            pulled => pulled,
+        }
+    }
+
+    fn honour(&self, name: &str, pinned: &ImagePin, local: Option<Image>, engine: &Engine) -> Result<(Image, bool)> {
+        let moved = |detail: String| {
+            Error::failed(format!("the tag {name} has moved since it was pinned: {detail}")).help(format!(
+                "restore the pinned image, or accept the new one with `boardrig lock --update {}`",
+                self.request.id
+            ))
+        };
+        let (image, fresh) = match (local, pinned.manifest) {
+            (Some(local), _) if local.content == pinned.content => (local, false),
+            (local, Some(manifest)) => {
+                if local.is_some() {
+                    let id = self.request.id;
+                    self.ctx.warn(format!("the tag {name} has moved, and {id} stays with the pinned image"));
+                }
+                let exact = by_digest(name, manifest);
+                match engine.image(&exact, &self.ctx.cancel)? {
+                    Some(image) => (image, false),
+                    None => {
+                        self.pull(&exact, engine).map_err(|error| match error.message.contains("manifest unknown") {
+                            true => moved(format!("the registry no longer has sha256:{manifest}")),
+                            false => error,
+                        })?
+                    }
+                }
+            }
+            (Some(local), None) => (local, false),
+            (None, None) => self.pull(name, engine)?,
+        };
+        match image.content == pinned.content {
+            true => Ok((image, fresh)),
+            false => Err(moved(format!(
+                "its content is {}, and the lock has {}",
+                image.content.short(),
+                pinned.content.short()
+            ))),
+        }
+    }
+
+    /// The archive and its hash. One that a recipe makes is pinned there, and a plain file here.
+    fn pin_archive(&self, written: &Text, pin: &mut Pin) -> Result<(&boardrig_store::Item, Digest)> {
+        let files = self.request.inputs.get("archive").into_iter().flat_map(|files| files.0.values());
+        let files: Vec<_> = files.filter_map(|item| Some((item, item.entry.sha256()?))).collect();
+        let [(item, sha256)] = files[..] else {
+            let error =
+                Error::failed(format!("{} has {}", written.value, text::count(files.len(), "file"))).at(&written.span);
+            return Err(error.help("name the one that `docker save` wrote; for a recipe's output, as `NAME:FILE`"));
+        };
+        if written.is_path() && *pin.archive.get_or_insert(sha256) != sha256 {
+            let error = Error::failed(format!("{} differs from its pin: its SHA-256 is now {sha256}", written.value));
+            return Err(
+                error.help(format!("restore it, or accept it with `boardrig lock --update {}`", self.request.id))
+            );
+        }
+        Ok((item, sha256))
+    }
+
+    fn loaded(&self, written: &Text, pin: &mut Pin) -> Result<Base> {
+        let (archive, sha256) = self.pin_archive(written, pin)?;
+        let (engine, cache_dir) = (Engine::get(self.ctx)?, &self.request.lockfile.cache_dir);
+        let identity = Digest::of_json(&(sha256, super::values(&self.recipe.image)));
+        let base = |image, fresh| Base { image, identity, summary: format!("archive {}", sha256.short()), fresh };
+        // The archive's own tag may be moved at any time, so the image is found again by its id.
+        let memo = Memo::about(cache_dir, &("archive", identity, &engine.address));
+        let known = || memo.get::<String>().map_or(Ok(None), |id| engine.image(&id, &self.ctx.cancel));
+        if let Some(image) = known()? {
+            return Ok(base(image, false));
+        }
+        // Two archives may use one tag, so loading and looking it up go together.
+        let _turn = fs::lock(&cache_dir.join("locks/load-image"), "another image to load", self.ctx)?;
+        if let Some(image) = known()? {
+            return Ok(base(image, false));
+        }
+        self.ctx.status(format!("loading {}", written.value));
+        let names = engine.load(archive, self.ctx).map_err(|error| match (error.class, &error.help) {
+            (Class::Failed, None) => error.help("`archive` takes a whole file from `docker save`, plain or compressed"),
+            _ => error,
+        })?;
+        let chosen = |name: &&String| self.recipe.image.as_ref().is_none_or(|wanted| label(wanted) == label(name));
+        let mut images: Vec<Image> =
+            names.iter().filter(chosen).map(|name| engine.made(name, self.ctx)).collect::<Result<_>>()?;
+        images.dedup_by_key(|image| image.content);
+        let Ok([image]) = <[Image; 1]>::try_from(images) else {
+            let error = Error::failed(format!("cannot tell which image of {} to use", written.value)).at(&written.span);
+            return Err(error.help(format!("set `image` to one of: {}", text::list(&names))));
+        };
+        memo.put(&image.id)?;
+        Ok(base(image, true))
+    }
+
+    fn context(&self, dockerfile: &Text) -> Result<Files> {
+        let path = dockerfile.existing_path()?;
+        let folder = self.recipe.context.as_ref().map_or_else(|| Ok(path.with_file_name("")), Text::existing_path)?;
+        let mut files = dockerignore::scan(&folder, &path, self.request.index, &self.ctx.cancel)?;
+        for name in self.recipe.inputs.keys() {
+            files.add_folder(name, self.request.inputs.get(&format!("context_{name}")).cloned().unwrap_or_default());
+        }
+        Ok(files)
+    }
+
+    fn built(&self, path: &Text, pin: &mut Pin) -> Result<Base> {
+        let Request { id, lockfile, .. } = self.request;
+        self.pin(pin)?;
+        let (dockerfile, context) = (Dockerfile::read(path, self.recipe)?, self.context(path)?);
+        let Container { args, network, .. } = self.recipe;
+        let contents: Vec<Digest> = pin.images.values().map(|base| base.content).collect();
+        let key = Digest::of_json(&(dockerfile.text(&BTreeMap::new()), context.digest(), contents, args, network));
+        let (engine, name) = (Engine::get(self.ctx)?, format!("boardrig/toolchain:{key}"));
+        let _turn = fs::lock(
+            &lockfile.cache_dir.join(format!("locks/build-{}", key.short())),
+            "another run to build it",
+            self.ctx,
+        )?;
+        let afresh = *network && lockfile.is_updating(id);
+        let known = engine.image(&name, &self.ctx.cancel)?.filter(|_| !afresh);
+        let fresh = known.is_none();
+        let image = match known {
+            Some(image) => image,
+            None => {
+                if *network {
+                    lockfile.need_network(&format!("build the image of {id}"))?;
+                }
+                let ids =
+                    dockerfile.bases().into_iter().map(|base| Ok((base.clone(), self.named(&base, pin)?.image.id)));
+                let text = dockerfile.text(&ids.collect::<Result<_>>()?);
+                self.ctx.status("building the image");
+                let build =
+                    Build { name: &name, dockerfile: &text, context: &context, args, network: *network, afresh };
+                engine.build(&build, self.ctx).map_err(|error| match (error.class, &error.help, network) {
+                    (Class::Failed, None, false) => error.help(
+                        "if it downloads: a build has no network, so add the files under `inputs`, or set `network: true`",
+                    ),
+                    _ => error,
+                })?
+            }
+        };
+        // What a build took from the network shows only in its layers.
+        let identity = Digest::of_json(&(key, network.then_some(image.content)));
+        Ok(Base { image, identity, summary: format!("Dockerfile {}", key.short()), fresh })
+    }
+}
+
+/// The pinned image as `NAME@DIGEST`, with its identity and summary, if its registry is known to have it.
+pub fn published(name: &str, pin: &Pin) -> Option<(String, Digest, String)> {
+    let pinned = pin.images.get(&label(name))?;
+    Some((by_digest(name, pinned.manifest?), pinned.content, format!("image {}", label(name))))
+}
+
+fn by_digest(name: &str, manifest: Digest) -> String {
+    format!("{}@sha256:{manifest}", &name[..name.len() - split_name(name).2.len()])
+}
+
+/// A name without its registry, which may be a mirror, in the form that all engines agree on.
+fn label(name: &str) -> String {
+    let (_, repository, version) = split_name(name);
+    format!("{}{}", repository.trim_start_matches("library/"), if version.is_empty() { ":latest" } else { version })
+}
+
+/// The digest that the image has in the registry of this name.
+fn manifest(name: &str, image: &Image) -> Option<Digest> {
+    fn home(name: &str) -> (&str, &str) {
+        let (host, repository, _) = split_name(name);
+        (host.unwrap_or("docker.io"), repository.trim_start_matches("library/"))
+    }
+    image.origins.iter().find(|origin| home(origin) == home(name))?.split_once('@')?.1.parse().ok()
+}

@@ -1,0 +1,242 @@
+//! Python environments. pip, with the machine's own configuration, chooses and downloads; the lock holds each file's
+//! hash; a virtual environment gets exactly those files. `python_env.py` does the part that needs the interpreter.
+
+use super::site::{Memo, Signs, Stack, Workshop};
+use super::{Packages, from_json, values};
+use boardrig_core::{Class, Context, Digest, Error, Result, TaskContext, process, text};
+use boardrig_recipe::Python;
+use boardrig_store::{Entry, Item};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::Duration;
+
+const HELPER: &str = include_str!("python_env.py");
+const SIGNS: Signs = Signs {
+    changed: &["DO NOT MATCH THE HASHES"],
+    network: &[
+        "Could not fetch URL",
+        "ConnectionError",
+        "TimeoutError",
+        "ProtocolError",
+        "Max retries",
+        "HTTP error 5",
+    ],
+    cause: &["No matching distribution", "ERROR: Cannot install", "not a supported wheel", "is invalid", "OSError"],
+    settings: "the index in `pip config list`",
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Interpreter {
+    executable: String,
+    version: String,
+    /// What decides which wheels fit, such as `cp311-linux-x86_64`.
+    tag: String,
+    /// Below an environment's folder.
+    site_packages: String,
+    has_pip: bool,
+}
+
+impl Interpreter {
+    pub fn describe(self) -> Result<String> {
+        self.need_pip()?;
+        Ok(format!("{} at {}", self.version, self.executable))
+    }
+
+    fn need_pip(&self) -> Result<()> {
+        let error = || Error::failed(format!("{} has neither pip nor ensurepip", self.executable));
+        self.has_pip.then_some(()).ok_or_else(|| error().help("install one of them (on Debian, python3-pip)"))
+    }
+
+    fn is_version(&self, wanted: Option<&str>) -> bool {
+        wanted.is_none_or(|wanted| format!("{}.", self.version).starts_with(&format!("{wanted}.")))
+    }
+
+    /// Changes when the program is replaced.
+    fn stamp(&self) -> Option<(u64, u64, i64)> {
+        std::fs::metadata(&self.executable).ok().map(|file| (file.ino(), file.len(), file.ctime()))
+    }
+}
+
+/// Puts the Python environment on the stack.
+pub fn add(recipe: &Python, pins: &mut BTreeMap<String, Packages>, install: bool, stack: &mut Stack) -> Result<()> {
+    let interpreter = interpreter(recipe, stack)?;
+    let wheels = wheels(recipe, stack)?;
+    let mut installer = Installer { interpreter: &interpreter, wheels: &wheels, workshop: None };
+    let has_wheels = |packages: &&Packages| {
+        wheels.values().all(|(sha256, _)| packages.values().any(|package| package.sha256 == *sha256))
+    };
+    let packages = match pins.get(&interpreter.tag).filter(has_wheels) {
+        Some(packages) => packages.clone(),
+        None => installer.resolve(recipe, pins.get(&interpreter.tag).or(pins.values().next()), stack)?,
+    };
+    pins.insert(interpreter.tag.clone(), packages.clone());
+    if !install {
+        return Ok(());
+    }
+    stack.identity = Digest::of_json(&(stack.identity, &interpreter.version, &interpreter.tag, &packages));
+    let key = Digest::of_json(&(stack.identity, &interpreter.executable));
+    let prefix = stack.environment(&key, |stack| installer.install(&key, &packages, stack))?;
+    stack.path.insert(0, format!("{prefix}/bin"));
+    stack.scope = stack.scope.clone().with("site_packages", format!("{prefix}/{}", interpreter.site_packages));
+    // Without a fixed seed, the order of a set of strings changes from run to run, and converters' outputs with it.
+    stack.env.extend([("VIRTUAL_ENV".to_owned(), prefix), ("PYTHONHASHSEED".to_owned(), "0".to_owned())]);
+    let python = format!("python {}", interpreter.version);
+    if !stack.summary.contains(&python) {
+        stack.summary.push(python);
+    }
+    stack.summarize(recipe.packages.iter().chain(&recipe.no_deps), &packages);
+    Ok(())
+}
+
+/// The recipe's own wheels, by file name.
+fn wheels(recipe: &Python, stack: &Stack) -> Result<BTreeMap<String, (Digest, Item)>> {
+    let mut wheels = BTreeMap::new();
+    for (n, written) in recipe.wheels.iter().enumerate() {
+        let before = wheels.len();
+        for (path, item) in stack.request.inputs.get(&format!("wheel_{n}")).into_iter().flat_map(|files| &files.0) {
+            if let (Entry::File { sha256, .. }, true) = (&item.entry, path.ends_with(".whl")) {
+                wheels.insert(path.rsplit('/').next().unwrap_or(path).to_owned(), (*sha256, item.clone()));
+            }
+        }
+        if wheels.len() == before {
+            let error = Error::failed(format!("{} adds no wheel", written.value)).at(&written.span);
+            return Err(error.help("name a `.whl` file, or a folder or a recipe that has some"));
+        }
+    }
+    Ok(wheels)
+}
+
+struct Installer<'a> {
+    interpreter: &'a Interpreter,
+    wheels: &'a BTreeMap<String, (Digest, Item)>,
+    /// Keeps what resolving downloaded, for installing.
+    workshop: Option<Workshop>,
+}
+
+impl Installer<'_> {
+    /// Lays out the helper with its orders, and returns the script that runs it.
+    fn order(&mut self, action: &str, mut orders: Value, stack: &Stack) -> Result<(String, &Workshop)> {
+        self.interpreter.need_pip()?;
+        let workshop = match self.workshop.take() {
+            Some(workshop) => workshop,
+            None => {
+                let workshop = Workshop::new(stack.cache_dir())?;
+                workshop.write("python_env.py", HELPER)?;
+                for (name, (_, item)) in self.wheels {
+                    item.create(&workshop.input("packages").join(name), &stack.ctx.cancel)?;
+                }
+                workshop
+            }
+        };
+        let recipe = stack.request.recipe;
+        orders["inherit"] = (recipe.conda.is_some() || recipe.container.is_some()).into();
+        orders["compile"] = recipe.container.is_some().into();
+        workshop.write("orders.json", orders.to_string())?;
+        let python = text::shell_word(&self.interpreter.executable);
+        Ok((format!("{python} -E \"$IN/python_env.py\" {action}"), self.workshop.insert(workshop)))
+    }
+
+    /// Chooses packages, keeping the versions of `like` if that is possible.
+    fn resolve(&mut self, recipe: &Python, like: Option<&Packages>, stack: &Stack) -> Result<Packages> {
+        if recipe.packages.is_empty() && recipe.no_deps.is_empty() && recipe.wheels.is_empty() {
+            return Ok(Packages::new());
+        }
+        stack.may_resolve("the Python packages", &self.interpreter.tag)?;
+        let orders = json!({"packages": values(&recipe.packages), "no_deps": values(&recipe.no_deps), "like": like});
+        let (script, workshop) = self.order("resolve", orders, stack)?;
+        let answer = stack.ask(&script, workshop);
+        let answer = match answer.map_err(|error| stack.explain(error, "resolve the Python packages", &SIGNS)) {
+            Err(error) if error.class == Class::Failed && like.is_some() => return self.resolve(recipe, None, stack),
+            answer => answer?,
+        };
+        let downloads = workshop.input("packages");
+        boardrig_core::fs::remove(&downloads)
+            .and_then(|()| std::fs::rename(workshop.out().join("packages"), &downloads))
+            .context(|| "cannot keep the downloads")?;
+        from_json(&answer, "pip")
+    }
+
+    fn install(&mut self, key: &Digest, packages: &Packages, stack: &mut Stack) -> Result<()> {
+        if self.workshop.is_none() && packages.len() > self.wheels.len() {
+            stack.request.lockfile.need_network(&format!("install the Python packages of {}", stack.request.id))?;
+        }
+        stack.ctx.status(format!("installing {}", text::count(packages.len(), "Python package")));
+        let (script, workshop) = self.order("install", json!({"pins": packages}), stack)?;
+        let installed = stack.site.install(key, &script, workshop, stack.ctx);
+        installed.map_err(|error| stack.explain(error, "install the Python packages", &SIGNS))
+    }
+}
+
+/// The conda environment's interpreter, the image's, or this machine's.
+fn interpreter(recipe: &Python, stack: &Stack) -> Result<Interpreter> {
+    let version = recipe.version.as_deref().map(String::as_str);
+    let toolchain = stack.request.recipe;
+    if toolchain.conda.is_none() && toolchain.container.is_none() {
+        if let Some(known) = remembered(recipe, stack.cache_dir()) {
+            return Ok(known);
+        }
+        let found = find_on_host(version, stack.ctx)?;
+        if found.has_pip {
+            host_memo(recipe, stack.cache_dir()).put(&(&found, found.stamp()))?;
+        }
+        return Ok(found);
+    }
+    let (names, place, help) = match stack.path.first() {
+        Some(conda) => (vec![format!("{conda}/python3")], "the conda environment", "add `python` to its packages"),
+        None => (names(version), "the image", "use an image that has it, or add `conda: {packages: [python]}`"),
+    };
+    let question = (stack.identity, &names, version, super::settings(toolchain));
+    Memo::about(stack.cache_dir(), &question).get_or(|| {
+        let workshop = Workshop::new(stack.cache_dir())?;
+        workshop.write("python_env.py", HELPER)?;
+        let names = names.iter().map(|name| text::shell_word(name)).collect::<Vec<_>>().join(" ");
+        let script =
+            format!(r#"for name in {names}; do "$name" -E "$IN/python_env.py" probe || :; done >"$OUT/answer""#);
+        let answer = stack.ask(&script, &workshop)?;
+        choose(answer.lines().map(str::to_owned), version, place).map_err(|error| error.help(help))
+    })
+}
+
+/// The interpreter that an earlier run found with this PATH, unless it has been replaced. Starting one takes long.
+pub fn remembered(recipe: &Python, cache_dir: &Path) -> Option<Interpreter> {
+    let (interpreter, stamp): (Interpreter, _) = host_memo(recipe, cache_dir).get()?;
+    (interpreter.stamp() == Some(stamp)).then_some(interpreter)
+}
+
+fn host_memo(recipe: &Python, cache_dir: &Path) -> Memo {
+    Memo::about(cache_dir, &("interpreter", values(&recipe.version), std::env::var("PATH").ok()))
+}
+
+pub fn find_on_host(version: Option<&str>, ctx: &TaskContext) -> Result<Interpreter> {
+    let programs = names(version).into_iter().flat_map(|name| which::which_all(name).into_iter().flatten());
+    let answers = programs.filter_map(|program| {
+        let mut command = std::process::Command::new(program);
+        command.args(["-E", "-c", HELPER, "probe"]).current_dir("/");
+        process::capture(command, Some(Duration::from_secs(60)), ctx).ok()
+    });
+    let chosen = choose(answers, version, "PATH");
+    ctx.cancel.check()?;
+    chosen.map_err(|error| error.help("install it, or have conda supply it: `conda: {packages: [python=VERSION]}`"))
+}
+
+fn names(version: Option<&str>) -> Vec<String> {
+    let minor = version.map(|version| format!("python{}", version.split('.').take(2).collect::<Vec<_>>().join(".")));
+    minor.into_iter().chain(["python3".to_owned(), "python".to_owned()]).collect()
+}
+
+/// The first interpreter of this version that has pip, or else the first of this version.
+fn choose(answers: impl Iterator<Item = String>, version: Option<&str>, place: &str) -> Result<Interpreter> {
+    let mut seen = Vec::new();
+    for interpreter in answers.filter_map(|answer| serde_json::from_str::<Interpreter>(&answer).ok()) {
+        if interpreter.is_version(version) && interpreter.has_pip {
+            return Ok(interpreter);
+        }
+        seen.push(interpreter);
+    }
+    let other = seen.first().map(|other| format!(", only {}", other.version)).unwrap_or_default();
+    let missing = || Error::failed(format!("{place} has no Python {}{other}", version.unwrap_or("3.7 or later")));
+    seen.into_iter().find(|interpreter| interpreter.is_version(version)).ok_or_else(missing)
+}

@@ -1,0 +1,105 @@
+//! The repository's own project, embedded in the binary.
+
+use boardrig_core::{Context, Digest, Error, Result, SourceFile, fs};
+use include_dir::{Dir, DirEntry, File, include_dir};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
+
+static FOLDERS: [(&str, Dir); 5] = [
+    ("recipes", include_dir!("$CARGO_MANIFEST_DIR/../../recipes")),
+    ("boards", include_dir!("$CARGO_MANIFEST_DIR/../../boards")),
+    ("images", include_dir!("$CARGO_MANIFEST_DIR/../../images")),
+    ("pipelines", include_dir!("$CARGO_MANIFEST_DIR/../../pipelines")),
+    ("reports", include_dir!("$CARGO_MANIFEST_DIR/../../reports")),
+];
+
+/// The pins that the catalog was tested with. A project starts from them when it first uses a catalog recipe.
+pub const CATALOG_LOCK: &str = include_str!("../../../boardrig.lock");
+
+/// The variables that stop tools from reporting to their makers, as names and values that need no quoting.
+pub fn no_telemetry() -> impl Iterator<Item = (String, String)> {
+    let lines = include_str!("../../../recipes/files/no-telemetry.env").lines();
+    let variables = lines.filter(|line| !line.starts_with('#')).filter_map(|line| line.split_once('='));
+    variables.map(|(name, value)| (name.to_owned(), value.to_owned()))
+}
+
+/// The folders that recipes load from.
+pub fn folders() -> impl Iterator<Item = &'static str> {
+    FOLDERS.iter().map(|(name, _)| *name)
+}
+
+/// Whether a file or folder is left alone when looking for recipes: data, and editors' hidden files.
+pub fn is_skipped(name: &str) -> bool {
+    name == "files" || name.starts_with('.')
+}
+
+pub fn is_recipe_file(path: &Path) -> bool {
+    path.extension()
+        .is_some_and(|extension| extension.eq_ignore_ascii_case("yaml") || extension.eq_ignore_ascii_case("yml"))
+}
+
+fn files() -> Vec<(PathBuf, &'static [u8])> {
+    fn walk(dir: &'static Dir, found: &mut Vec<&'static File<'static>>) {
+        for entry in dir.entries() {
+            match entry {
+                DirEntry::Dir(dir) if dir.path().ends_with("__pycache__") => {}
+                DirEntry::Dir(dir) => walk(dir, found),
+                DirEntry::File(file) => found.push(file),
+            }
+        }
+    }
+    let mut all = Vec::new();
+    for (folder, dir) in &FOLDERS {
+        let mut found = Vec::new();
+        walk(dir, &mut found);
+        all.extend(found.into_iter().map(|file| (Path::new(folder).join(file.path()), file.contents())));
+    }
+    all.sort();
+    all
+}
+
+pub fn recipe_files() -> Vec<Arc<SourceFile>> {
+    let is_recipe = |path: &Path| is_recipe_file(path) && !path.iter().any(|part| is_skipped(&part.to_string_lossy()));
+    let source = |(path, bytes): (PathBuf, &[u8])| SourceFile {
+        name: format!("catalog:{}", path.display()),
+        dir: path.parent().map(Path::to_owned).unwrap_or_default(),
+        catalog: true,
+        text: String::from_utf8_lossy(bytes).into_owned(),
+    };
+    files().into_iter().filter(|(path, _)| is_recipe(path)).map(source).map(Arc::new).collect()
+}
+
+/// The digests of the embedded files at or below `relative`, a path written in a recipe in the folder `dir`.
+/// A templated path stands for all that it could name.
+pub fn digests(dir: &Path, relative: &str) -> Vec<Digest> {
+    let fixed = match relative.split_once('{') {
+        Some((start, _)) => start.rsplit_once('/').map_or("", |(folder, _)| folder),
+        None => relative,
+    };
+    let mut path = dir.to_owned();
+    for part in fixed.split('/').filter(|part| !matches!(*part, "" | ".")) {
+        if part == ".." {
+            path.pop();
+        } else {
+            path.push(part);
+        }
+    }
+    files().into_iter().filter(|(file, _)| file.starts_with(&path)).map(|(_, bytes)| Digest::of(bytes)).collect()
+}
+
+/// The catalog as real files in the user's cache, written the first time that a recipe needs one.
+pub fn unpacked() -> Result<&'static Path> {
+    static ROOT: LazyLock<Result<PathBuf>> = LazyLock::new(|| {
+        let files = files();
+        let listing: Vec<_> = files.iter().map(|(path, bytes)| (path, Digest::of(bytes))).collect();
+        let root = fs::user_cache()?.join("catalog").join(Digest::of_json(&listing).short());
+        for (path, bytes) in files {
+            let path = root.join(path);
+            if std::fs::read(&path).ok().as_deref() != Some(bytes) {
+                fs::write_atomic(&path, bytes).context(|| "cannot unpack the catalog")?;
+            }
+        }
+        Ok(root)
+    });
+    ROOT.as_deref().map_err(Error::clone)
+}

@@ -1,0 +1,179 @@
+//! `kind: parser`: how to read metrics and failures from a tool's output.
+
+use crate::pattern::can_match_output;
+use crate::{At, Pattern, ShortOr, Text};
+use boardrig_core::{Error, text, units};
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+/// A parser's name, or a parser written in place.
+pub type ParserChoice = ShortOr<Text, Parser>;
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Parser {
+    pub metrics: IndexMap<String, MetricRule>,
+    /// Text to keep with the result, such as a runtime's version: the first group of the first match.
+    pub facts: IndexMap<String, At<Pattern>>,
+    /// Facts that list every match, such as the operators left on the CPU.
+    pub names: IndexMap<String, At<Pattern>>,
+    /// Output that means failure, whatever the exit status.
+    pub fail_on: Vec<At<Pattern>>,
+    /// The same, each under the cause that it shows. Unlike a list, these add up under `extends`.
+    pub failures: IndexMap<String, At<Pattern>>,
+    /// For a tool that times several models: each match is a row, and its named groups are the columns.
+    pub rows: Option<At<Pattern>>,
+    /// What the tool prints for each result. Matches that capture the same text belong to one result, and output that
+    /// has several results fails.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub result: Option<At<Pattern>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct MetricRule {
+    /// The first group that takes part in a match is the number; every match is a sample.
+    pub regex: Option<At<Pattern>>,
+    /// In place of `regex`: another metric of this parser, whose values this one repeats.
+    pub same_as: Option<Text>,
+    /// Only the output after the last match of this is read.
+    pub after: Option<At<Pattern>>,
+    /// Output that does not match this lacks the metric, so that a count is unknown rather than 0.
+    pub when: Option<At<Pattern>>,
+    /// What to make of several matches.
+    pub take: Take,
+    /// An expression that gives the sample from the number `x` and the regex's named groups.
+    pub value: Option<Text>,
+    /// Whether commas in the number group thousands.
+    pub thousands: bool,
+    /// The unit that the tool prints. A name such as `latency_ms` fixes the unit that is stored.
+    pub unit: Option<Text>,
+    pub better: Option<Better>,
+    /// Whether the output may lack it.
+    pub optional: bool,
+    /// What one printed number is, where it is not a single run: `mean`, `median`, `min`.
+    pub statistic: Option<String>,
+    /// What was timed, such as `inference`. Only like is ranked with like.
+    pub scope: Option<String>,
+    /// Whether it only accompanies another metric, as a tool's maximum does, so that the default gate leaves it alone.
+    #[serde(skip_serializing)]
+    pub companion: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Take {
+    /// Every match is a sample. If the metric has a `statistic`, matches that differ are several results, and fail.
+    #[default]
+    Each,
+    /// Every match is a sample, with or without a `statistic`, and `parse` prints a list even of one.
+    List,
+    /// Several matches are of different things, and give no value.
+    Only,
+    First,
+    Last,
+    Min,
+    Max,
+    Sum,
+    Mean,
+    /// 1 if any sample is not 0, and otherwise 0; `parse` prints `true` or `false`.
+    Any,
+    /// The number of matches.
+    Count,
+    /// The number of different texts captured.
+    Distinct,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Better {
+    Lower,
+    Higher,
+}
+
+impl Parser {
+    /// Unless its rule says, a metric accompanies `latency_ms` if it is one of the tool's extremes or percentiles.
+    pub fn is_companion(&self, metric: &str) -> bool {
+        let Some(rule) = self.metrics.get(metric) else { return false };
+        let is_extreme = rule.statistic.as_deref().is_some_and(|statistic| !["mean", "median"].contains(&statistic));
+        let has_headline = metric != "latency_ms" && self.metrics.contains_key("latency_ms");
+        rule.companion.unwrap_or(is_extreme && has_headline)
+    }
+
+    pub(super) fn check(&self, name: &Text, errors: &mut Vec<Error>) {
+        // Every command loads the catalog, whose hundreds of patterns the tests have checked.
+        if name.span.file.catalog {
+            return;
+        }
+        for (metric, rule) in &self.metrics {
+            self.check_rule(name, metric, rule, errors);
+        }
+        for pattern in self.facts.values().chain(self.names.values()).chain(&self.rows) {
+            check_pattern(pattern, true, errors);
+        }
+        for pattern in self.fail_on.iter().chain(self.failures.values()).chain(&self.result) {
+            check_pattern(pattern, false, errors);
+        }
+    }
+
+    fn check_rule(&self, owner: &Text, metric: &str, rule: &MetricRule, errors: &mut Vec<Error>) {
+        rule.after.iter().chain(&rule.when).for_each(|pattern| check_pattern(pattern, false, errors));
+        if let (Some(printed), Some(named)) = (&rule.unit, units::of_name(metric))
+            && units::quantity(named) == Some("time")
+            && units::spelling(printed).is_none()
+        {
+            let error = printed.error(format!("`{}` cannot be converted to the {named} of {metric}", printed.value));
+            errors.push(error.help("write `ns`, `us`, `ms` or `s`, or convert the number with `value`"));
+        }
+        match (&rule.regex, &rule.same_as) {
+            (Some(regex), None) => check_pattern(regex, rule.take != Take::Count, errors),
+            (None, None) => errors.push(
+                owner
+                    .error(format!("metric {metric} has no `regex`"))
+                    .help("add one like `took ([0-9.]+) ms`, or `same_as` another metric"),
+            ),
+            (None, Some(other)) if rule.after.is_none() && rule.value.is_none() => {
+                let read = || self.metrics.iter().filter(|(_, rule)| rule.regex.is_some()).map(|(name, _)| name);
+                if !read().any(|name| *name == other.value) {
+                    let error = other.error(format!("this parser has no metric {} with a `regex`", other.value));
+                    errors.push(error.help(text::suggest(other, read())));
+                }
+            }
+            (_, Some(other)) => errors.push(
+                other.error("`same_as` repeats another metric").help("remove this one's `regex`, `after` and `value`"),
+            ),
+        }
+        let (Some(value), Some(Ok(regex))) = (&rule.value, rule.regex.as_ref().map(|pattern| pattern.regex())) else {
+            return;
+        };
+        let known = || regex.capture_names().flatten().chain(["x"]);
+        match minijinja::Environment::new().compile_expression(value.as_str()) {
+            Err(cause) => {
+                errors.push(value.error(format!("invalid expression: {cause}")).help("write one like `x / 4`"))
+            }
+            Ok(expression) => {
+                let unknown = expression.undeclared_variables(false).into_iter();
+                if let Some(name) = unknown.filter(|name| !known().any(|known| known == name)).min() {
+                    errors.push(value.error(format!("`{name}` is undefined")).help(text::suggest(&name, known())));
+                }
+            }
+        }
+    }
+}
+
+fn check_pattern(pattern: &At<Pattern>, needs_group: bool, errors: &mut Vec<Error>) {
+    match regex_syntax::ParserBuilder::new().multi_line(true).build().parse(&pattern.text) {
+        Err(cause) => errors
+            .push(pattern.error(format!("invalid regex: {}", cause.to_string().lines().last().unwrap_or_default()))),
+        Ok(parsed) if needs_group && parsed.properties().explicit_captures_len() == 0 => errors.push(
+            pattern.error("the regex captures nothing").help("put the value in parentheses, like `took ([0-9.]+) ms`"),
+        ),
+        Ok(parsed) if !can_match_output(&parsed) => {
+            errors.push(pattern.error("the regex, or one of its alternatives, can never match").help(
+                "a parser sees no colour codes, carriage returns or other control characters; \
+                 put `\\` before a `^` or `$` that stands for itself",
+            ))
+        }
+        Ok(_) => {}
+    }
+}

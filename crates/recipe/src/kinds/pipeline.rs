@@ -1,0 +1,150 @@
+//! `kind: pipeline`: what to run together, and its gates.
+
+use super::{Better, Kind};
+use crate::{At, Axes, Reference, Secret, ShortOr, Text, is_name};
+use boardrig_core::Error;
+use boardrig_core::units;
+use indexmap::IndexMap;
+use serde::Deserialize;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Pipeline {
+    pub targets: Vec<Text>,
+    /// The name of a file in `baselines/`.
+    pub baseline: Option<Text>,
+    /// By metric. With a baseline and no gates, every metric that has a direction may lose 5%.
+    pub gates: IndexMap<String, Gate>,
+    pub reports: Vec<Text>,
+    /// Outcomes that count as a failed gate.
+    pub fail_on: Vec<FailOn>,
+    /// A URL that is told when the run fails.
+    pub webhook: Option<ShortOr<Text, Secret>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum FailOn {
+    Unsupported,
+    Inconclusive,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Gate {
+    pub regression: At<Allowance>,
+    /// For a metric whose parser and unit do not say.
+    pub better: Option<Better>,
+    /// Other allowances for the cells that a reference such as `spin[threads=1]` picks. The last match wins.
+    #[serde(default)]
+    pub cells: IndexMap<String, At<Allowance>>,
+}
+
+/// How much worse a metric may get: `5%`, `0.5pp`, `2ms`, a count, or `off`.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Allowance {
+    pub written: String,
+    /// `None` for `off`.
+    pub amount: Option<(f64, String)>,
+}
+
+impl TryFrom<String> for Allowance {
+    type Error = String;
+
+    fn try_from(written: String) -> Result<Self, String> {
+        if written.eq_ignore_ascii_case("off") {
+            return Ok(Allowance { written, amount: None });
+        }
+        let text = written.trim();
+        let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+        let unit = unit.trim();
+        match number.parse::<f64>() {
+            Ok(amount) if amount.is_finite() && !unit.contains(|c: char| c.is_ascii_digit()) => {
+                let unit = if unit.eq_ignore_ascii_case("pp") { "pp" } else { unit };
+                Ok(Allowance { amount: Some((amount, unit.to_owned())), written })
+            }
+            _ => {
+                Err(format!("`{written}` is not an allowance; write how much worse it may get: `5%`, `0.5pp` or `2ms`"))
+            }
+        }
+    }
+}
+
+impl Allowance {
+    /// The gate of a pipeline that states none.
+    pub fn default_gate() -> Allowance {
+        Allowance { written: "5%".to_owned(), amount: Some((5.0, "%".to_owned())) }
+    }
+
+    /// The allowance in the metric's own unit, next to a baseline's value. `None` if the units do not fit.
+    pub fn around(&self, baseline: f64, unit: Option<&str>) -> Option<f64> {
+        let (amount, stated) = self.amount.as_ref()?;
+        match (stated.as_str(), unit) {
+            ("%", _) => Some(baseline.abs() * amount / 100.0),
+            ("pp", None) => Some(amount / 100.0),
+            ("pp", Some("%")) | ("", None) => Some(*amount),
+            ("", Some(_)) => (*amount == 0.0).then_some(0.0),
+            (stated, unit) => units::convert(*amount, stated, unit?),
+        }
+    }
+}
+
+impl Gate {
+    /// Whether a key of `cells` picks this cell.
+    pub fn picks(key: &str, benchmark: &str, axes: &Axes) -> bool {
+        Reference::parse(key).is_ok_and(|cells| {
+            cells.name == benchmark && cells.axes.iter().all(|(axis, value)| axes.get(axis) == Some(value))
+        })
+    }
+
+    pub fn allowance(&self, benchmark: &str, axes: &Axes) -> &Allowance {
+        let special = self.cells.iter().rfind(|(key, _)| Gate::picks(key, benchmark, axes));
+        special.map_or(&self.regression, |(_, allowance)| allowance)
+    }
+
+    fn check(&self, metric: &str, errors: &mut Vec<Error>) {
+        for (key, allowance) in &self.cells {
+            match Reference::parse(key) {
+                Ok(Reference { kind: None | Some(Kind::Benchmark), file: None, .. }) => {}
+                Ok(_) => errors.push(allowance.error(format!("`{key}` does not name cells of a benchmark"))),
+                Err(error) => errors.push(error.at(&allowance.span)),
+            }
+        }
+        let Some(unit) = units::of_name(metric) else { return };
+        for allowance in self.cells.values().chain([&self.regression]) {
+            if allowance.amount.is_some() && allowance.around(1.0, Some(unit)).is_none() {
+                let error =
+                    allowance.error(format!("`{}` does not fit {metric}, which is in {unit}", allowance.written));
+                errors.push(error.help(format!("write a share such as `5%`, or an amount such as `2{unit}`")));
+            }
+        }
+    }
+}
+
+impl Pipeline {
+    pub(super) fn check(&self, name: &Text, errors: &mut Vec<Error>) {
+        if self.targets.is_empty() {
+            errors.push(name.error(format!("pipeline `{}` has no `targets`", name.value)).help("list what it runs"));
+        }
+        self.gates.iter().for_each(|(metric, gate)| gate.check(metric, errors));
+        match (&self.baseline, self.gates.values().next()) {
+            (Some(baseline), _) if !is_name(baseline) => errors.push(
+                baseline
+                    .error(format!("`{}` is not a baseline's name", baseline.value))
+                    .help("write a word, like `main`"),
+            ),
+            (None, Some(gate)) => errors.push(
+                gate.regression
+                    .error("a gate has nothing to compare with, since the pipeline names no baseline")
+                    .help("add `baseline: main`, and start it with `boardrig run --accept`"),
+            ),
+            _ => {}
+        }
+        if let Some(ShortOr::Short(address)) = &self.webhook
+            && !url::Url::parse(address).is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
+        {
+            errors.push(address.error("the webhook is not an HTTP address").help("write a URL, or `{env: NAME}`"));
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! `kind: report`: what to show.
+
+use crate::{Text, is_name};
+use boardrig_core::Error;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Report {
+    pub title: Option<String>,
+    pub formats: Vec<ReportFormat>,
+    /// Of the HTML report, in order. The verdict always comes first.
+    pub sections: Vec<Section>,
+    /// What cells are compared by, where they have it.
+    pub metric: String,
+    /// The axes along which cells compete. Any other axis changes the work, so cells are not ranked across it.
+    pub rank_across: Vec<String>,
+    /// How many runs the history goes back.
+    pub history: usize,
+    /// Whether imported published figures are shown beside the measured ones.
+    pub published: bool,
+    /// Further files, by name, and the template of each.
+    pub templates: BTreeMap<String, Text>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ReportFormat {
+    Html,
+    Markdown,
+    Junit,
+    Csv,
+    Json,
+    Svg,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Section {
+    Comparison,
+    Latency,
+    Thermal,
+    Accuracy,
+    History,
+    Lab,
+    Results,
+}
+
+impl Default for Report {
+    fn default() -> Self {
+        use {ReportFormat::*, Section::*};
+        Report {
+            title: None,
+            formats: vec![Html, Markdown, Junit, Csv, Json, Svg],
+            sections: vec![Comparison, Latency, Thermal, Accuracy, History, Lab, Results],
+            metric: "latency_ms".to_owned(),
+            rank_across: ["board", "backend", "precision", "variant"].map(String::from).into(),
+            history: 365,
+            published: true,
+            templates: BTreeMap::new(),
+        }
+    }
+}
+
+impl Report {
+    pub(super) fn check(&self, _name: &Text, errors: &mut Vec<Error>) {
+        for (name, template) in &self.templates {
+            if !is_name(name) {
+                errors
+                    .push(template.error(format!("`{name}` is not a file name")).help("write one like `summary.html`"));
+            }
+            errors.extend(template.existing_path().err());
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! `kind: toolchain`: a place (this machine or a container), and the environments that are installed in it.
+
+use super::{check_script_names, exactly_one};
+use crate::{Scope, Secrets, ShortOr, Text, is_name};
+use boardrig_core::Error;
+use serde::Deserialize;
+use std::collections::BTreeMap;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Toolchain {
+    pub host: Option<Host>,
+    pub container: Option<Container>,
+    pub conda: Option<Conda>,
+    pub python: Option<Python>,
+    /// Variables for every script; a step's own `env` wins.
+    pub env: BTreeMap<String, Text>,
+    /// Folders to put in front of PATH.
+    pub path: Vec<Text>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Host {
+    /// Programs on PATH, keyed by their content.
+    pub tools: Vec<Text>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Container {
+    /// An image of a registry or of the engine. Beside `archive`, it chooses among the archive's images.
+    pub image: Option<Text>,
+    /// A file that `docker save` wrote: a path, or a recipe's output.
+    pub archive: Option<Text>,
+    pub dockerfile: Option<Text>,
+    /// The build's folder; by default the Dockerfile's.
+    pub context: Option<Text>,
+    /// Paths and references to add to the build's folder, each in a folder of this name.
+    pub inputs: BTreeMap<String, Text>,
+    /// Values for the Dockerfile's `ARG`s.
+    pub args: BTreeMap<String, String>,
+    /// Lets the build reach the network, which flags results `unpinned`.
+    pub network: bool,
+    /// `image` for the image's own, or a name or `UID[:GID]`. By default, the caller.
+    pub user: Option<Text>,
+    /// `image` for the image's own, or a command. By default, none.
+    pub entrypoint: Option<ShortOr<Entrypoint, Command>>,
+    /// Reads the user's profile and `.bashrc` before each script.
+    pub login: bool,
+    /// Device files of the engine's machine, as `PATH[:PATH_INSIDE]`.
+    pub devices: Vec<Text>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Entrypoint {
+    Image,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Command {
+    /// A program and its first arguments. It must run the arguments that follow.
+    pub command: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Conda {
+    pub packages: Vec<Text>,
+    /// By default, conda-forge.
+    pub channels: Vec<Text>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Python {
+    /// The interpreter to look for, such as `3.11`.
+    pub version: Option<Text>,
+    pub packages: Vec<Text>,
+    /// Packages to install without what they depend on.
+    pub no_deps: Vec<Text>,
+    /// Wheels that no index has: paths, or recipes' outputs.
+    pub wheels: Vec<Text>,
+}
+
+impl Toolchain {
+    /// The paths and references whose files it is made from, by the names that `lock::toolchain::prepare` expects.
+    pub fn inputs(&self) -> BTreeMap<String, Text> {
+        let mut inputs = BTreeMap::new();
+        if let Some(container) = &self.container {
+            inputs.extend(container.archive.clone().map(|archive| ("archive".to_owned(), archive)));
+            inputs.extend(container.inputs.iter().map(|(name, input)| (format!("context_{name}"), input.clone())));
+        }
+        let wheels = self.python.iter().flat_map(|python| &python.wheels);
+        inputs.extend(wheels.enumerate().map(|(n, wheel)| (format!("wheel_{n}"), wheel.clone())));
+        inputs
+    }
+
+    /// Whether its steps can run on any machine that has the image. Devices tie them to this one.
+    pub fn suits_cluster(&self) -> bool {
+        self.container.as_ref().is_some_and(|container| container.devices.is_empty())
+    }
+
+    /// Whether it says what its programs are, so that its results mean the same on another machine.
+    pub fn is_pinned(&self) -> bool {
+        let names_tools = self.host.as_ref().is_some_and(|host| !host.tools.is_empty());
+        names_tools || self.container.is_some() || self.conda.is_some() || self.python.is_some()
+    }
+
+    pub(super) fn check(&self, name: &Text, errors: &mut Vec<Error>) {
+        let (host, container) = (("host", self.host.is_some()), ("container", self.container.is_some()));
+        if host.1 && container.1 || self.python.is_none() && self.conda.is_none() {
+            exactly_one(name, &[host, container, ("python", false), ("conda", false)], errors);
+        }
+        check_script_names(&BTreeMap::new(), &self.env, &Secrets::default(), &BTreeMap::new(), name, errors);
+        if let Some(path) = self.env.get("PATH") {
+            errors.push(path.error("a toolchain cannot replace PATH").help("list the folders to add under `path`"));
+        }
+        let mut scope = Scope::default();
+        for (variable, defined) in [("site_packages", self.python.is_some()), ("conda_prefix", self.conda.is_some())] {
+            if defined {
+                scope = scope.with(variable, "/");
+            }
+        }
+        errors.extend(self.env.values().filter_map(|value| scope.text(value).err()));
+        errors.extend(self.path.iter().filter_map(|folder| scope.text(folder).and_then(|folder| folder.path()).err()));
+        if let Some(container) = &self.container {
+            container.check(name, errors);
+        }
+        if let Some(conda) = &self.conda {
+            conda.check(name, errors);
+        }
+        if let Some(python) = &self.python {
+            python.check(errors);
+        }
+    }
+}
+
+impl Container {
+    fn check(&self, name: &Text, errors: &mut Vec<Error>) {
+        let image = ("image", self.image.is_some() && self.archive.is_none());
+        exactly_one(
+            name,
+            &[image, ("archive", self.archive.is_some()), ("dockerfile", self.dockerfile.is_some())],
+            errors,
+        );
+        if let Some(image) = self.image.as_ref().filter(|image| !is_image_name(image)) {
+            let error = image.error(format!("`{}` cannot name an image", image.value));
+            errors.push(error.help("write it like `vendor/sdk:1.2`, in lower case before the tag"));
+        }
+        let builds = self.context.is_some() || !self.inputs.is_empty() || !self.args.is_empty() || self.network;
+        if builds && self.dockerfile.is_none() {
+            let error = name.error("a container's `context`, `inputs`, `args` and `network` are for its `dockerfile`");
+            errors.push(error.help("remove them; a step that needs the network says `network: true` itself"));
+        }
+        errors.extend(self.dockerfile.iter().chain(&self.context).filter_map(|path| match path.span.file.catalog {
+            true => None,
+            false => path.existing_path().err(),
+        }));
+        for (name, input) in self.inputs.iter().filter(|(name, _)| !is_name(name)) {
+            errors.push(input.error(format!("`{name}` cannot name an input")).help("use letters, digits and `_`"));
+        }
+        for device in self.devices.iter().filter(|device| !device.split(':').all(|path| path.starts_with('/'))) {
+            let error = device.error(format!("`{}` is not a device's path", device.value));
+            errors.push(error.help("write it like `/dev/apex_0`, or `/dev/ttyUSB1:/dev/ttyUSB0` to rename it"));
+        }
+    }
+}
+
+/// Whether this has the form `[HOST/]NAME[:TAG][@DIGEST]`. The engine's client puts it into a URL as it is.
+pub fn is_image_name(name: &str) -> bool {
+    let last = name.split('@').next().and_then(|name| name.rsplit('/').next()).unwrap_or_default();
+    name.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:@".contains(c))
+        && name.split(['/', ':', '@']).all(|part| part.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_'))
+        && !last.split(':').next().unwrap_or_default().contains(|c: char| c.is_ascii_uppercase())
+}
+
+impl Conda {
+    fn check(&self, name: &Text, errors: &mut Vec<Error>) {
+        if self.packages.is_empty() {
+            errors.push(name.error("a conda environment needs packages").help("add `packages: [python=3.11]`"));
+        }
+        for package in self.packages.iter().filter(|package| !is_requirement(package)) {
+            let error = package.error(format!("`{}` is not a conda package", package.value));
+            errors.push(error.help("write it like `numpy` or `numpy=1.26.4`"));
+        }
+    }
+}
+
+impl Python {
+    fn check(&self, errors: &mut Vec<Error>) {
+        let is_version = |text: &str| text.starts_with('3') && text.split('.').all(|part| part.parse::<u16>().is_ok());
+        if let Some(version) = self.version.as_ref().filter(|version| !is_version(version)) {
+            errors.push(
+                version.error(format!("`{}` is not a version of Python 3", version.value)).help("write it like `3.11`"),
+            );
+        }
+        for package in self.packages.iter().chain(&self.no_deps).filter(|package| !is_requirement(package)) {
+            let error = package.error(format!("`{}` is not a package of an index", package.value));
+            errors.push(error.help(
+                "write it like `numpy` or `numpy==2.4.6`; a file goes under `wheels`, and an index in pip's own configuration",
+            ));
+        }
+    }
+}
+
+/// A name with conditions, and not an option, a file or a URL.
+fn is_requirement(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+        && !text.contains(['/', '@', '\n', '\\'])
+        && !text.contains(" -")
+        && !text.ends_with(".whl")
+}

@@ -1,0 +1,298 @@
+//! Finds a project's recipe files, applies `extends`, and gives each document its type.
+
+use super::decode::decode;
+use super::{Body, Kind, Node, Project, Recipe, Settings, Text, catalog, is_name, settings, yaml};
+use boardrig_core::{Context, Error, Result, SourceFile, text};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+const MAX_FILE_SIZE: u64 = 16 << 20;
+const MAX_EXTENDS: usize = 64;
+/// The keys that every kind has.
+pub(super) const COMMON_KEYS: [&str; 4] = ["kind", "name", "extends", "description"];
+
+struct Document {
+    kind: Kind,
+    name: Text,
+    node: Node,
+}
+
+type Documents = BTreeMap<(Kind, String), Document>;
+
+impl Project {
+    /// The folder with `boardrig.yaml`: `start` or the nearest above it.
+    pub fn find_root(start: &Path) -> Result<PathBuf> {
+        let start = start.canonicalize().context(|| format!("cannot open {}", start.display()));
+        let start = start.map_err(|error| error.with_class(boardrig_core::Class::Usage))?;
+        start
+            .ancestors()
+            .find(|dir| dir.join(settings::FILE).symlink_metadata().is_ok())
+            .map(Path::to_owned)
+            .ok_or_else(|| {
+                Error::usage(format!("there is no {} in {} or above it", settings::FILE, start.display()))
+                    .help("start a project with `boardrig init`, or name one with `-C DIR`")
+            })
+    }
+
+    /// Loads all that can be loaded, and adds what is wrong to `errors`. Only unreadable settings give `None`.
+    pub fn load(root: PathBuf, errors: &mut Vec<Error>) -> Option<Project> {
+        let settings = read_settings(&root, errors).map_err(|error| errors.push(error)).ok()?;
+        let own = documents(&recipe_files(&root, errors), errors);
+        let recipes = Project::combine(&own, errors);
+        Some(Project { root, settings: settings?, recipes })
+    }
+
+    /// The catalog alone, for a command that needs no project.
+    pub fn of_catalog(root: PathBuf, errors: &mut Vec<Error>) -> Option<Project> {
+        let text = format!("format: {}", settings::FORMAT);
+        let file = SourceFile { name: settings::FILE.to_owned(), dir: root.clone(), catalog: true, text };
+        let settings = decode(yaml::parse(&Arc::new(file), errors).first()?, &[], errors)?;
+        Some(Project { root, settings, recipes: Project::combine(&Documents::new(), errors) })
+    }
+
+    /// The files that define it, and every folder in which another could appear. `None` if one has gone or is unreadable.
+    pub fn definitions(&self) -> Option<Vec<PathBuf>> {
+        let mut paths = vec![self.root.join(settings::FILE)];
+        for folder in catalog::folders().map(|folder| self.root.join(folder)) {
+            match folder.exists() {
+                true => {
+                    paths.extend(walk(&folder).map(|entry| Some(entry.ok()?.into_path())).collect::<Option<Vec<_>>>()?)
+                }
+                false => paths.push(folder),
+            }
+        }
+        let mut own = self.recipes().filter(|recipe| recipe.is_own());
+        own.all(|recipe| recipe.name.span.file.dir.exists()).then_some(paths)
+    }
+
+    fn combine(own: &Documents, errors: &mut Vec<Error>) -> BTreeMap<Kind, BTreeMap<String, Recipe>> {
+        let embedded = documents(&catalog::recipe_files(), errors);
+        let mut recipes: BTreeMap<Kind, BTreeMap<String, Recipe>> = BTreeMap::new();
+        for (key, document) in own.iter().chain(embedded.iter().filter(|(key, _)| !own.contains_key(key))) {
+            let before = errors.len();
+            let chain = ancestry(document, own, &embedded).map_err(|error| errors.push(error)).unwrap_or_default();
+            let node = chain.iter().rev().map(|document| document.node.clone()).reduce(|base, node| node.over(&base));
+            let body = node.as_ref().and_then(|node| Body::decode(document.kind, node, &COMMON_KEYS, errors));
+            let damaged = errors.len() > before;
+            if let (Some(body), false) = (&body, damaged) {
+                body.check(&document.name, errors);
+            }
+            let from_catalog = chain.iter().filter(|document| document.name.span.file.catalog);
+            let recipe = Recipe {
+                kind: document.kind,
+                name: document.name.clone(),
+                node: node.unwrap_or_else(|| document.node.clone()),
+                body,
+                damaged: errors.len() > before,
+                catalog: from_catalog.map(|document| (document.id(), document.node.clone())).collect(),
+                in_catalog: embedded.contains_key(key),
+            };
+            recipes.entry(key.0).or_default().insert(key.1.clone(), recipe);
+        }
+        recipes
+    }
+}
+
+impl Document {
+    fn id(&self) -> String {
+        format!("{}/{}", self.kind.name(), self.name.value)
+    }
+}
+
+/// An `Err` is a format that this version cannot read; then the recipes are not looked at either.
+fn read_settings(root: &Path, errors: &mut Vec<Error>) -> Result<Option<Settings>> {
+    let file = read(root, &root.join(settings::FILE))?;
+    let before = errors.len();
+    let documents = yaml::parse(&file, errors);
+    let node = match &documents[..] {
+        [node] => node,
+        _ if errors.len() > before => return Ok(None),
+        _ => {
+            return Err(Error::usage(format!("{} must hold one document", file.name)).help("start it with `format: 1`"));
+        }
+    };
+    let other =
+        |format: &&Node| format.text().and_then(|text| text.parse::<u32>().ok()).is_some_and(|n| n != settings::FORMAT);
+    if let Some(format) = node.get("format").filter(other) {
+        let message = format!(
+            "this boardrig reads project format {}, not {}",
+            settings::FORMAT,
+            format.text().unwrap_or_default()
+        );
+        return Err(Error::usage(message).at(&format.span).help("upgrade boardrig"));
+    }
+    let settings: Option<Settings> = decode(node, &[], errors);
+    let uncached = settings.iter().filter(|settings| settings.cache.is_none()).flat_map(|settings| &settings.cluster);
+    errors.extend(
+        uncached.map(|cluster| cluster.error("a cluster gets its files through the shared cache").help("add `cache`")),
+    );
+    Ok(settings)
+}
+
+fn read(root: &Path, path: &Path) -> Result<Arc<SourceFile>> {
+    let name = shown(root, path);
+    let unreadable = |cause: std::io::Error| Error::usage(format!("cannot read {name}: {cause}"));
+    let metadata = path.metadata().map_err(unreadable)?;
+    if !metadata.is_file() || metadata.len() > MAX_FILE_SIZE {
+        let message = format!("{name} is not a plain file of at most {} MiB", MAX_FILE_SIZE >> 20);
+        return Err(Error::usage(message).help("data belongs in a folder named `files`"));
+    }
+    let text = String::from_utf8(std::fs::read(path).map_err(unreadable)?)
+        .map_err(|cause| Error::usage(format!("{name} is not UTF-8 text: {cause}")).help("save it as UTF-8"))?;
+    let text = text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text);
+    Ok(Arc::new(SourceFile { name, dir: path.parent().unwrap_or(root).to_owned(), catalog: false, text }))
+}
+
+fn walk(folder: &Path) -> impl Iterator<Item = Result<walkdir::DirEntry, walkdir::Error>> + use<> {
+    let all = walkdir::WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter();
+    all.filter_entry(|entry| !catalog::is_skipped(&entry.file_name().to_string_lossy()))
+}
+
+fn recipe_files(root: &Path, errors: &mut Vec<Error>) -> Vec<Arc<SourceFile>> {
+    let mut files = Vec::new();
+    for folder in catalog::folders().map(|folder| root.join(folder)) {
+        if folder.symlink_metadata().is_err_and(|cause| cause.kind() == std::io::ErrorKind::NotFound) {
+            continue;
+        }
+        if folder.is_file() {
+            let error = Error::usage(format!("{} is a file, and not a folder of recipes", shown(root, &folder)));
+            errors.push(error.help("if it stands for a link, check the project out with git's `core.symlinks=true`"));
+            continue;
+        }
+        for entry in walk(&folder) {
+            match entry {
+                Ok(entry) if entry.file_type().is_dir() || !catalog::is_recipe_file(entry.path()) => {}
+                Ok(entry) => files.extend(read(root, entry.path()).map_err(|error| errors.push(error))),
+                Err(cause) => errors.extend(unsearchable(root, &cause)),
+            }
+        }
+    }
+    files
+}
+
+/// Why a place that may hold recipes cannot be searched. `None` for a place that holds none.
+fn unsearchable(root: &Path, cause: &walkdir::Error) -> Option<Error> {
+    let Some((path, target)) = cause.path().and_then(|path| Some((path, path.read_link().ok()?))) else {
+        let reason = cause.io_error().map_or_else(|| cause.to_string(), ToString::to_string);
+        let place = shown(root, cause.path().unwrap_or(root));
+        let error = Error::usage(format!("cannot look for recipes in {place}: {reason}"));
+        return Some(error.help("make it readable, or move it into a folder named `files`"));
+    };
+    // A broken link to data is reported by the recipe that names it.
+    if catalog::is_skipped(&path.file_name().unwrap_or_default().to_string_lossy()) || is_named_like_data(path) {
+        return None;
+    }
+    let message = format!("cannot follow the link {} to {}", shown(root, path), target.display());
+    Some(Error::usage(message).help(
+        "restore its target, perhaps with `git submodule update --init`; links to data belong in a `files` folder",
+    ))
+}
+
+/// `model.onnx`, but not what folders are called too: `lab`, `lab-1.2`, `lab.v2`, `lab.d` or `lab.git`.
+fn is_named_like_data(path: &Path) -> bool {
+    let extension = path.extension().unwrap_or_default().to_string_lossy();
+    let starts_with_letters = extension.bytes().take_while(u8::is_ascii_alphabetic).count() >= 2;
+    starts_with_letters && extension != "git" && !catalog::is_recipe_file(path)
+}
+
+fn shown(root: &Path, path: &Path) -> String {
+    path.strip_prefix(root).unwrap_or(path).display().to_string()
+}
+
+fn documents(files: &[Arc<SourceFile>], errors: &mut Vec<Error>) -> Documents {
+    let mut documents = Documents::new();
+    for file in files {
+        for node in yaml::parse(file, errors) {
+            if errors.len() > yaml::MAX_ERRORS {
+                break;
+            }
+            let Ok(document) = identify(node).map_err(|error| errors.push(error)) else { continue };
+            match documents.entry((document.kind, document.name.value.clone())) {
+                std::collections::btree_map::Entry::Vacant(free) => drop(free.insert(document)),
+                std::collections::btree_map::Entry::Occupied(first) => errors.push(
+                    document
+                        .name
+                        .error(format!("{} is defined twice", document.id()))
+                        .help(format!("the other is at {}; rename one", first.get().name.span)),
+                ),
+            }
+        }
+    }
+    documents
+}
+
+fn identify(node: Node) -> Result<Document> {
+    let field = |key: &str| -> Result<Text> {
+        if let Some((value, text)) =
+            node.get(key).filter(|value| !value.is_null()).and_then(|value| Some((value, value.text()?)))
+        {
+            return Ok(Text { value: text.to_owned(), span: value.span.clone() });
+        }
+        let keys = node.entries().unwrap_or_default().iter().map(|(key, _)| key);
+        let error = Error::usage(format!("this document has no `{key}`"));
+        Err(
+            match keys
+                .clone()
+                .find(|other| other.text().is_some_and(|other| other != key && text::nearest(other, [key]).is_some()))
+            {
+                Some(typo) => error.at(&typo.span).help(format!("did you mean `{key}`?")),
+                None => error
+                    .at(keys.map(|key| &key.span).next().unwrap_or(&node.span))
+                    .help("a recipe is a map with `kind` and `name`; other YAML belongs in a folder named `files`"),
+            },
+        )
+    };
+    let (kind, name) = (field("kind")?, field("name")?);
+    let kind = Kind::named(&kind).ok_or_else(|| {
+        kind.error(format!("unknown kind `{}`", kind.value))
+            .help(text::suggest(&kind, Kind::ALL.iter().map(|kind| kind.name())))
+    })?;
+    if !is_name(&name) {
+        let help = "use up to 128 letters, digits, `.`, `_`, `-` and `+`, and start with a letter or digit";
+        return Err(name.error(format!("`{}` cannot name a recipe", name.value)).help(help));
+    }
+    Ok(Document { kind, name, node })
+}
+
+/// The document, what it extends, what that extends, and so on.
+fn ancestry<'a>(document: &'a Document, own: &'a Documents, embedded: &'a Documents) -> Result<Vec<&'a Document>> {
+    let mut chain = vec![document];
+    let mut last = document;
+    while let Some(extends) = last.node.get("extends").filter(|extends| !extends.is_null()) {
+        let fail = |message: String| Error::usage(message).at(&extends.span);
+        let written = extends.text().ok_or_else(|| fail("`extends` takes one name".to_owned()))?;
+        let name =
+            written.strip_prefix(document.kind.name()).and_then(|rest| rest.strip_prefix('/')).unwrap_or(written);
+        let key = (document.kind, name.to_owned());
+        let only_catalog = last.name.span.file.catalog || name == last.name.value;
+        let parent = own.get(&key).filter(|_| !only_catalog).or_else(|| embedded.get(&key));
+        last = parent.ok_or_else(|| {
+            let kind = document.kind.name();
+            if name == last.name.value {
+                return fail(format!("{} extends itself, and the catalog has no such {kind}", last.id()))
+                    .help("name another recipe");
+            }
+            let others = own
+                .keys()
+                .chain(embedded.keys())
+                .filter(|(kind, other)| *kind == document.kind && *other != last.name.value);
+            fail(format!("there is no {kind} named `{name}` to extend"))
+                .help(text::suggest(name, others.map(|(_, name)| name)))
+        })?;
+        if let Some(start) = chain.iter().position(|earlier| std::ptr::eq(*earlier, last)) {
+            let mut members: Vec<&Document> = chain[start..].to_vec();
+            // Every member reports the same cycle from the same place, so that it shows once.
+            let first = (0..members.len()).min_by_key(|index| members[*index].id()).unwrap_or(0);
+            members.rotate_left(first);
+            let names: Vec<String> = members.iter().chain(&members[..1]).map(|member| member.id()).collect();
+            let error = members[0].name.error(format!("`extends` goes in a cycle: {}", names.join(" → ")));
+            return Err(error.help("remove one of the `extends`"));
+        }
+        if chain.len() == MAX_EXTENDS {
+            return Err(document.name.error(format!("`extends` goes more than {MAX_EXTENDS} recipes deep")));
+        }
+        chain.push(last);
+    }
+    Ok(chain)
+}

@@ -1,0 +1,228 @@
+//! minijinja for recipes: strict about undefined names, and in scripts strict about values staying text.
+
+use super::shell::{self, MARK};
+use super::yaml::{self, Node};
+use super::{BoardType, Text, filters, operators, scalar};
+use boardrig_core::{Error, Result, text};
+use minijinja::value::{Object, ObjectRepr, Serde, Value, ValueKind};
+use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior};
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::{Arc, LazyLock};
+
+/// Bounds a runaway loop to a fraction of a second.
+const FUEL: u64 = 2_000_000;
+
+static PLAIN: LazyLock<Environment<'static>> = LazyLock::new(|| environment(false));
+static SCRIPT: LazyLock<Environment<'static>> = LazyLock::new(|| environment(true));
+
+/// The names that a template can use.
+#[derive(Clone, Debug, Default)]
+pub struct Scope(BTreeMap<&'static str, Value>);
+
+impl Scope {
+    pub fn with(mut self, name: &'static str, value: impl serde::Serialize) -> Self {
+        self.0.insert(name, Serde(value).into());
+        self
+    }
+
+    /// Gives templates `board.name`, `board.arch` and `board.params`.
+    pub fn with_board(self, name: &str, board_type: &BoardType) -> Self {
+        let arch = Value::from(Serde(&board_type.arch));
+        let params = Value::from(Serde(&board_type.params));
+        self.with("board", Value::from_pairs([("name", Value::from(name)), ("arch", arch), ("params", params)]))
+    }
+
+    /// The value of a name, or null.
+    pub fn get(&self, name: &str) -> serde_json::Value {
+        self.0.get(name).and_then(|value| serde_json::to_value(value).ok()).unwrap_or_default()
+    }
+
+    /// Renders a value that no shell will read.
+    pub fn text(&self, template: &Text) -> Result<Text> {
+        let value = if is_template(template) { self.render(&PLAIN, template)? } else { template.value.clone() };
+        Ok(Text { value, span: template.span.clone() })
+    }
+
+    /// Renders a shell script in which every value is quoted.
+    pub fn script(&self, template: &Text) -> Result<String> {
+        if !is_template(template) {
+            return Ok(template.value.clone());
+        }
+        shell::quote_values(&self.render(&SCRIPT, template)?).map_err(|misplaced| {
+            let spans =
+                SCRIPT.template_from_str(template).and_then(|compiled| compiled.render_with_spans(self.value()));
+            let spans = spans.map(|(_, spans)| spans).unwrap_or_default();
+            let source = spans.iter().find(|span| span.output_range().contains(&misplaced.offset));
+            let span = template.span.narrow(template, source.map_or(0..0, |span| span.source_range()));
+            Error::usage(format!("a value inside {} could be run as code", misplaced.place))
+                .at(&span)
+                .help("put the value in `env:` and write \"$NAME\" here; outside quotes, `{{ … }}` is already one word")
+        })
+    }
+
+    /// Renders every scalar in a tree of parameters.
+    pub fn tree(&self, node: &Node) -> Result<Value> {
+        match &node.value {
+            yaml::Value::Scalar { text, .. } if is_template(text) => {
+                self.parameter(&Text { value: text.to_string(), span: node.span.clone() })
+            }
+            yaml::Value::Scalar { text, plain } => Ok(scalar::for_template(text, *plain)),
+            yaml::Value::List(items) => {
+                Ok(Value::from(items.iter().map(|item| self.tree(item)).collect::<Result<Vec<_>>>()?))
+            }
+            yaml::Value::Map(entries) => {
+                let mut sorted = BTreeMap::new();
+                for (key, value) in entries.iter() {
+                    sorted.insert(key.text().unwrap_or_default(), self.tree(value)?);
+                }
+                Ok(Value::from_pairs(sorted))
+            }
+        }
+    }
+
+    /// A template has to be quoted in YAML, so its quotes do not make it text. One `{{ … }}` gives the type of its
+    /// expression, and what any other template prints is read as an unquoted value.
+    fn parameter(&self, template: &Text) -> Result<Value> {
+        let printed = self.render(&PLAIN, template)?;
+        let value = operators::evaluate(&PLAIN, template, self.value());
+        let is_text = value
+            .map_err(|cause| self.explain(&PLAIN, template, &cause))?
+            .is_some_and(|value| !(value.is_number() || value.kind() == ValueKind::Bool || scalar::is_spelled(&value)));
+        Ok(scalar::for_template(&printed, !is_text))
+    }
+
+    fn value(&self) -> Value {
+        Value::from(self.0.clone())
+    }
+
+    fn render(&self, environment: &Environment, template: &Text) -> Result<String> {
+        operators::render(environment, template, self.value())
+            .map_err(|cause| self.explain(environment, template, &cause))
+    }
+
+    fn explain(&self, environment: &Environment, template: &Text, cause: &minijinja::Error) -> Error {
+        let span = template.span.narrow(template, cause.range().unwrap_or(0..0));
+        let detail = cause.detail().map(|detail| format!(": {detail}")).unwrap_or_default();
+        let error = Error::usage(format!("template: {}{detail}", cause.kind()));
+        match cause.kind() {
+            ErrorKind::UndefinedError => self.undefined(environment, template, cause).unwrap_or(error),
+            ErrorKind::SyntaxError => {
+                error.help("to keep `{{` or `{%` as text, put it between `{% raw %}` and `{% endraw %}`")
+            }
+            ErrorKind::OutOfFuel => error.help("the template loops too long, or makes too much text"),
+            _ => error,
+        }
+        .at(&span)
+    }
+
+    /// Names the first part of a dotted name that does not exist, and what does.
+    fn undefined(&self, environment: &Environment, template: &Text, cause: &minijinja::Error) -> Option<Error> {
+        let line = template.lines().nth(cause.line()?.saturating_sub(1))?;
+        let mut names: Vec<String> =
+            environment.template_from_str(template).ok()?.undeclared_variables(true).into_iter().collect();
+        names.retain(|name| line.contains(name) && !environment.globals().any(|(global, _)| global == name));
+        names.sort_by_key(|name| line.find(name));
+        names.iter().find_map(|name| {
+            let mut value = self.value();
+            for part in name.split('.') {
+                match value.get_attr(part) {
+                    Ok(inner) if !inner.is_undefined() => value = inner,
+                    _ => {
+                        let keys = value.try_iter().ok().filter(|_| value.kind() == ValueKind::Map);
+                        let keys: Vec<String> = keys.into_iter().flatten().map(|key| key.to_string()).collect();
+                        let help = match keys.iter().find(|key| key.starts_with(&format!("{part}-"))) {
+                            Some(key) => format!("write a name that has a dash in brackets: `[\"{key}\"]`"),
+                            None => text::suggest(part, keys),
+                        };
+                        let start =
+                            cause.line().and_then(|_| template.find(line)).zip(line.find(name)).map(|(a, b)| a + b)?;
+                        let span = template.span.narrow(template, start..start + name.len());
+                        return Some(Error::usage(format!("`{name}` is undefined")).help(help).at(&span));
+                    }
+                }
+            }
+            None
+        })
+    }
+}
+
+pub fn is_template(text: &str) -> bool {
+    text.contains("{{") || text.contains("{%")
+}
+
+/// The result of `| raw`. minijinja's own safe strings will not do, since `tojson` and `escape` make them too.
+#[derive(Debug)]
+struct Raw(String);
+
+impl Object for Raw {
+    fn repr(self: &Arc<Self>) -> ObjectRepr {
+        ObjectRepr::Plain
+    }
+
+    fn render(self: &Arc<Self>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+fn environment(script: bool) -> Environment<'static> {
+    let mut environment = Environment::new();
+    let mut syntax = minijinja::syntax::SyntaxConfig::builder();
+    // `{#` must stay text for `${#x}`.
+    syntax.comment_delimiters("{%#", "#%}").keep_trailing_newline(true);
+    environment.set_syntax(syntax.build().expect("the delimiters are distinct"));
+    environment.set_undefined_behavior(UndefinedBehavior::Strict);
+    environment.set_auto_escape_callback(|_| AutoEscape::None);
+    environment.set_fuel(Some(FUEL));
+    operators::add_to(&mut environment);
+    filters::add_to(&mut environment);
+    environment.add_filter("raw", |value: &Value| Ok(Value::from_object(Raw(defined_words(value)?.join(" ")))));
+    // The built-in `join` lets an undefined item pass.
+    environment.add_filter("join", |value: &Value, between: Option<&str>| -> Result<_, minijinja::Error> {
+        let (words, between) = (defined_words(value)?, between.unwrap_or(""));
+        match words.len().saturating_mul(between.len()) as u64 / 64 > FUEL {
+            true => Err(ErrorKind::OutOfFuel.into()),
+            false => Ok(words.join(between)),
+        }
+    });
+    environment.set_formatter(move |out, _, value| {
+        let mut words = words(value)?;
+        if script && value.downcast_object_ref::<Raw>().is_none() {
+            words.iter_mut().for_each(|word| *word = format!("{MARK}{}{MARK}", word.replace(MARK, "")));
+        }
+        Ok(out.write_str(&words.join(" "))?)
+    });
+    environment
+}
+
+/// A value as words: one for a scalar, one per item for a list, and none for `x if false`.
+fn words(value: &Value) -> Result<Vec<String>, minijinja::Error> {
+    let mut words = Vec::new();
+    if !value.is_undefined() {
+        push_words(value, &mut words, &mut { FUEL })?;
+    }
+    Ok(words)
+}
+
+/// A list can repeat one long item for next to no fuel, so spelling it out is paid for here, at minijinja's rate.
+fn push_words(value: &Value, words: &mut Vec<String>, fuel: &mut u64) -> Result<(), minijinja::Error> {
+    *fuel = fuel.checked_sub(1 + value.as_str().map_or(0, str::len) as u64 / 64).ok_or(ErrorKind::OutOfFuel)?;
+    words.push(match value.kind() {
+        ValueKind::Undefined => return Err(ErrorKind::UndefinedError.into()),
+        ValueKind::None => String::new(),
+        ValueKind::Bool => value.is_true().to_string(),
+        ValueKind::Seq | ValueKind::Iterable => {
+            return value.try_iter()?.try_for_each(|item| push_words(&item, words, fuel));
+        }
+        ValueKind::Map => {
+            let message = "a map is not text; name a key, or use `| tojson`";
+            return Err(minijinja::Error::new(ErrorKind::InvalidOperation, message));
+        }
+        _ => value.to_string(),
+    });
+    Ok(())
+}
+
+fn defined_words(value: &Value) -> Result<Vec<String>, minijinja::Error> {
+    if value.is_undefined() { Err(ErrorKind::UndefinedError.into()) } else { words(value) }
+}

@@ -1,0 +1,187 @@
+//! The building blocks of recipe types: positioned values, paths, secrets and short forms.
+
+use super::catalog;
+use super::decode::{FromNode, with_node};
+use super::yaml::Node;
+use boardrig_core::{Context, Error, Log, Result, Span};
+use serde::de::{self, Deserialize, Deserializer};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+/// Implements `Deserialize` for a `FromNode` type.
+macro_rules! deserialize_from_node {
+    ($name:ident $(<$($parameter:ident),*>)?) => {
+        impl<'de $($(, $parameter: serde::de::DeserializeOwned)*)?> serde::Deserialize<'de> for $name $(<$($parameter),*>)? {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                with_node(deserializer)
+            }
+        }
+    };
+}
+pub(super) use deserialize_from_node;
+
+/// A value and where it was written.
+#[derive(Clone, Debug)]
+pub struct At<T> {
+    pub value: T,
+    pub span: Span,
+}
+
+/// Positioned text: a name, a path, a reference or a template.
+pub type Text = At<String>;
+
+impl<T> At<T> {
+    pub fn error(&self, message: impl Into<String>) -> Error {
+        Error::usage(message).at(&self.span)
+    }
+}
+
+impl<T: serde::Serialize> serde::Serialize for At<T> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.value.serialize(serializer)
+    }
+}
+
+impl<T> std::ops::Deref for At<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+impl<T: de::DeserializeOwned> FromNode for At<T> {
+    fn from_node<'de, D: Deserializer<'de>>(node: Node, deserializer: D) -> Result<Self, D::Error> {
+        Ok(At { value: T::deserialize(deserializer)?, span: node.span })
+    }
+}
+deserialize_from_node!(At<T>);
+
+impl FromNode for Node {
+    fn from_node<'de, D: Deserializer<'de>>(node: Node, _: D) -> Result<Self, D::Error> {
+        Ok(node)
+    }
+}
+deserialize_from_node!(Node);
+
+impl Text {
+    /// Whether this is a path rather than a reference to a recipe.
+    pub fn is_path(&self) -> bool {
+        ["./", "../", "/", "~/"].iter().any(|start| self.starts_with(start)) || matches!(self.as_str(), "." | "..")
+    }
+
+    /// The path, taken from the folder of the file that holds it. It need not exist.
+    pub fn path(&self) -> Result<PathBuf> {
+        if !self.is_path() {
+            let error = self.error(format!("`{}` is not a path", self.value));
+            return Err(error.help(format!("a path starts with `./`, `../`, `/` or `~/`: try `./{}`", self.value)));
+        }
+        if let Some(rest) = self.strip_prefix("~/") {
+            return Ok(std::env::home_dir().ok_or_else(|| self.error("this account has no home folder"))?.join(rest));
+        }
+        let file = &self.span.file;
+        let dir = if file.catalog { catalog::unpacked()?.join(&file.dir) } else { file.dir.clone() };
+        Ok(dir.join(&self.value).components().collect())
+    }
+
+    /// The path of a file or folder that has to be there.
+    pub fn existing_path(&self) -> Result<PathBuf> {
+        let path = self.path()?;
+        let Err(cause) = path.metadata() else { return Ok(path) };
+        if let Ok(target) = path.read_link() {
+            let error = self.error(format!("{} is a broken link to {}", self.value, target.display()));
+            return Err(error.help("restore its target, or point the link at a file that exists"));
+        }
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let beside = path.parent().and_then(|parent| parent.read_dir().ok()).into_iter().flatten().flatten();
+        let beside: Vec<String> = beside.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+        let help = match boardrig_core::text::nearest(&name, beside.iter().map(String::as_str)) {
+            Some(nearest) => format!("did you mean `{nearest}`?"),
+            None => format!("paths start from the folder of {}", self.span.file.name),
+        };
+        Err(self.error(format!("cannot read {}: {cause}", self.value)).help(help))
+    }
+}
+
+/// A setting with a short form, which is a scalar or a list, and a long form, which is a map.
+#[derive(Clone, Debug)]
+pub enum ShortOr<S, L> {
+    Short(S),
+    Long(L),
+}
+
+impl<S: de::DeserializeOwned, L: de::DeserializeOwned> FromNode for ShortOr<S, L> {
+    fn from_node<'de, D: Deserializer<'de>>(node: Node, deserializer: D) -> Result<Self, D::Error> {
+        match node.entries() {
+            Some(_) => L::deserialize(deserializer).map(ShortOr::Long),
+            None => S::deserialize(deserializer).map(ShortOr::Short),
+        }
+    }
+}
+deserialize_from_node!(ShortOr<S, L>);
+
+/// Where a secret comes from. The value is read when it is needed, and is never part of a recipe.
+#[derive(Clone, Debug)]
+pub enum Secret {
+    Env(Text),
+    File(Text),
+}
+
+impl FromNode for Secret {
+    fn from_node<'de, D: Deserializer<'de>>(node: Node, deserializer: D) -> Result<Self, D::Error> {
+        #[derive(serde::Deserialize)]
+        #[serde(rename_all = "lowercase")]
+        enum Place {
+            Env(Text),
+            File(Text),
+        }
+        if node.entries().is_none() {
+            return Err(de::Error::custom("a secret cannot stand in a recipe; write `{env: NAME}` or `{file: PATH}`"));
+        }
+        Ok(match Place::deserialize(deserializer)? {
+            Place::Env(name) => Secret::Env(name),
+            Place::File(path) => Secret::File(path),
+        })
+    }
+}
+deserialize_from_node!(Secret);
+
+impl Secret {
+    /// Reads the secret, and has the log mask it. A file's final line break is not part of the secret.
+    pub fn reveal(&self, log: &Log) -> Result<String> {
+        let value = match self {
+            Secret::Env(name) => std::env::var(name.as_str()).map_err(|_| {
+                name.error(format!("the secret {} is not in the environment", name.value))
+                    .help(format!("export {} before running boardrig", name.value))
+            })?,
+            Secret::File(path) => {
+                let text = std::fs::read_to_string(path.existing_path()?);
+                text.context(|| format!("cannot read {}", path.value))?.trim_end_matches(['\r', '\n']).to_owned()
+            }
+        };
+        log.hide(&value);
+        Ok(value)
+    }
+}
+
+/// Environment variables that hold secrets: a list of names to pass on, or a map from names to places.
+#[derive(Clone, Debug, Default, serde::Deserialize)]
+#[serde(from = "ShortOr<Vec<Text>, BTreeMap<String, Secret>>")]
+pub struct Secrets(pub BTreeMap<String, Secret>);
+
+impl From<ShortOr<Vec<Text>, BTreeMap<String, Secret>>> for Secrets {
+    fn from(written: ShortOr<Vec<Text>, BTreeMap<String, Secret>>) -> Self {
+        match written {
+            ShortOr::Short(names) => {
+                Secrets(names.into_iter().map(|name| (name.value.clone(), Secret::Env(name))).collect())
+            }
+            ShortOr::Long(places) => Secrets(places),
+        }
+    }
+}
+
+impl Secrets {
+    pub fn reveal(&self, log: &Log) -> Result<BTreeMap<String, String>> {
+        self.0.iter().map(|(name, secret)| Ok((name.clone(), secret.reveal(log)?))).collect()
+    }
+}

@@ -1,0 +1,283 @@
+//! YAML text to a tree that remembers positions and keeps every scalar as it was typed.
+//!
+//! This reads serde-saphyr's event stream rather than its serde layer, because `extends` merges documents before they
+//! have a type, and an untyped serde value would turn `1.10` into `1.1`.
+
+use super::scalar;
+use boardrig_core::{Error, Result, SourceFile, Span};
+use serde::ser::{Serialize, Serializer};
+use serde_saphyr::granit_parser::{self as parser, Event, Parser, ScalarStyle};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+const MAX_DEPTH: usize = 64;
+/// Counted with aliases expanded, a value weighing one and each 64 bytes of its text one more.
+const MAX_WEIGHT: usize = 2_000_000;
+/// Finding an error's line reads the file up to it, so reading stops at this many.
+pub(super) const MAX_ERRORS: usize = 1000;
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub value: Value,
+    pub span: Span,
+}
+
+#[derive(Clone, Debug)]
+pub enum Value {
+    /// `plain` is false for quoted and block scalars, which are text whatever they look like.
+    Scalar {
+        text: Arc<str>,
+        plain: bool,
+    },
+    List(Arc<[Node]>),
+    Map(Arc<[(Node, Node)]>),
+}
+
+impl Node {
+    pub fn text(&self) -> Option<&str> {
+        match &self.value {
+            Value::Scalar { text, .. } => Some(text),
+            _ => None,
+        }
+    }
+
+    pub fn entries(&self) -> Option<&[(Node, Node)]> {
+        match &self.value {
+            Value::Map(entries) => Some(entries),
+            _ => None,
+        }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Node> {
+        self.entries()?.iter().find(|(name, _)| name.text() == Some(key)).map(|(_, value)| value)
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(&self.value, Value::Scalar { text, plain: true } if matches!(&**text, "" | "~" | "null" | "Null" | "NULL"))
+    }
+
+    /// `self` laid over `base`: maps merge, null deletes, and anything else replaces.
+    pub fn over(&self, base: &Node) -> Node {
+        let (Some(ours), Some(theirs)) = (self.entries(), base.entries()) else { return self.clone() };
+        let mut merged: indexmap::IndexMap<_, _> =
+            theirs.iter().map(|entry| (entry.0.text(), Some(entry.clone()))).collect();
+        for (key, value) in ours {
+            let entry = merged.entry(key.text()).or_default();
+            let laid = entry.as_ref().map_or_else(|| value.clone(), |(_, base)| value.over(base));
+            *entry = (!value.is_null()).then(|| (key.clone(), laid));
+        }
+        Node { value: Value::Map(merged.into_values().flatten().collect()), span: self.span.clone() }
+    }
+
+    /// Every scalar value in the tree.
+    pub fn scalars(&self) -> Vec<&Node> {
+        match &self.value {
+            Value::Scalar { .. } => vec![self],
+            Value::List(items) => items.iter().flat_map(Node::scalars).collect(),
+            Value::Map(entries) => entries.iter().flat_map(|(_, value)| value.scalars()).collect(),
+        }
+    }
+}
+
+/// Gives a template a scalar's text and meaning together, and gives anything else JSON that loses none of the text.
+pub fn serialize_scalar<S: Serializer>(text: &str, plain: bool, serializer: S) -> Result<S::Ok, S::Error> {
+    if minijinja::value::serializing_for_value() {
+        scalar::for_template(text, plain).serialize(serializer)
+    } else {
+        lossless_json(text, plain).serialize(serializer)
+    }
+}
+
+/// A plain scalar as a number or a boolean, but only if that prints as the same text: `2` and `true`, not `1.10`.
+fn lossless_json(text: &str, plain: bool) -> serde_json::Value {
+    let candidate = plain && text.len() < 32 && text.starts_with(|c: char| c.is_ascii_digit() || "-tf".contains(c));
+    let parsed = candidate.then(|| serde_json::from_str::<serde_json::Value>(text).ok()).flatten();
+    let same = |value: &serde_json::Value| {
+        !text.contains(['e', 'E']) && serde_json::to_string(value).is_ok_and(|printed| printed == text)
+    };
+    parsed.filter(|value| value.is_boolean() || same(value)).unwrap_or_else(|| text.into())
+}
+
+impl Serialize for Node {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match &self.value {
+            _ if self.is_null() => serializer.serialize_none(),
+            Value::Scalar { text, plain } => serialize_scalar(text, *plain, serializer),
+            Value::List(items) => serializer.collect_seq(items.iter()),
+            Value::Map(entries) => {
+                serializer.collect_map(entries.iter().map(|(key, value)| (key.text().unwrap_or_default(), value)))
+            }
+        }
+    }
+}
+
+/// The non-empty documents of a file, up to the first syntax error. Problems are added to `errors`.
+pub fn parse(file: &Arc<SourceFile>, errors: &mut Vec<Error>) -> Vec<Node> {
+    let mut reader = Reader {
+        file,
+        events: Parser::new_from_str(&file.text),
+        anchors: HashMap::new(),
+        weight: 0,
+        deepest: 0,
+        errors,
+    };
+    let mut documents = Vec::new();
+    loop {
+        match reader.document() {
+            Ok(Some(node)) if node.is_null() => {}
+            Ok(Some(node)) => documents.push(node),
+            Ok(None) => return documents,
+            Err(error) => {
+                errors.push(error);
+                return documents;
+            }
+        }
+    }
+}
+
+struct Reader<'a> {
+    file: &'a Arc<SourceFile>,
+    events: Parser<'a, parser::StrInput<'a>>,
+    /// Each anchored node with its weight and height.
+    anchors: HashMap<usize, (Node, usize, usize)>,
+    weight: usize,
+    deepest: usize,
+    errors: &'a mut Vec<Error>,
+}
+
+impl<'a> Reader<'a> {
+    fn span(&self, start: parser::Marker, end: parser::Marker) -> Span {
+        let offset = |marker: parser::Marker| marker.byte_offset().unwrap_or(0).min(self.file.text.len());
+        Span { file: self.file.clone(), range: offset(start)..offset(end).max(offset(start)) }
+    }
+
+    fn next(&mut self) -> Result<(Event<'a>, Span)> {
+        match self.events.next() {
+            Some(Ok((event, span))) => Ok((event, self.span(span.start, span.end))),
+            Some(Err(error)) => {
+                let span = self.span(*error.marker(), *error.marker());
+                let line = self.file.text.lines().nth(span.position().0 - 1).unwrap_or_default();
+                let help = if line.starts_with('\t') {
+                    "indent with spaces, not tabs"
+                } else if error.info().contains("escape") {
+                    "put a regex or a path that holds `\\` in single quotes"
+                } else if line.contains("{{") {
+                    "quote a value that holds `{{ … }}`, or write it under `|`"
+                } else {
+                    "check the indentation and the brackets, and quote any value that holds `: ` or starts with a symbol"
+                };
+                Err(Error::usage(format!("invalid YAML: {}", error.info())).at(&span).help(help))
+            }
+            None => Err(Error::usage(format!("{} ends too early", self.file.name))),
+        }
+    }
+
+    fn document(&mut self) -> Result<Option<Node>> {
+        loop {
+            match self.next()?.0 {
+                Event::StreamEnd { .. } => return Ok(None),
+                Event::DocumentStart { .. } => return self.node(0),
+                _ => {}
+            }
+        }
+    }
+
+    /// The next node, or `None` at the end of the enclosing list or map.
+    fn node(&mut self, depth: usize) -> Result<Option<Node>> {
+        let (event, span) = self.next()?;
+        let (before, outer_deepest) = (self.weight, std::mem::replace(&mut self.deepest, depth));
+        self.grow(1, depth, &span)?;
+        let (value, anchor) = match event {
+            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
+                self.deepest = outer_deepest;
+                return Ok(None);
+            }
+            Event::Alias { anchor_id, .. } => {
+                let recursive = || Error::usage("an alias cannot refer to a value that holds it").at(&span);
+                let (node, weight, height) = self.anchors.get(&anchor_id).cloned().ok_or_else(recursive)?;
+                self.grow(weight, depth + height, &span)?;
+                self.deepest = self.deepest.max(outer_deepest);
+                return Ok(Some(node));
+            }
+            Event::Scalar { value, style, anchor_id, tag, .. } => {
+                self.grow(value.len() / 64, depth, &span)?;
+                if value.contains('\0') {
+                    return Err(Error::usage("a value cannot hold a NUL character").at(&span));
+                }
+                if let Some(tag) = tag.as_ref().filter(|tag| !tag.is_yaml_core_schema()) {
+                    let message = format!("`{}` is a YAML tag, which recipes do not use", tag.original());
+                    self.errors.push(Error::usage(message).at(&span).help("quote a value that starts with `!`"));
+                }
+                let plain = matches!(style, ScalarStyle::Plain { .. }) && tag.is_none();
+                // The parser spells a value that was left out as `~`.
+                let text = if plain && span.range.is_empty() { "" } else { &*value };
+                (Value::Scalar { text: text.into(), plain }, anchor_id)
+            }
+            Event::SequenceStart { anchor_id, .. } => {
+                let items: Result<_> = std::iter::from_fn(|| self.node(depth + 1).transpose()).collect();
+                (Value::List(items?), anchor_id)
+            }
+            Event::MappingStart { anchor_id, .. } => (Value::Map(self.entries(depth + 1)?.into()), anchor_id),
+            _ => {
+                self.deepest = outer_deepest;
+                return self.node(depth);
+            }
+        };
+        let node = Node { value, span };
+        if anchor != 0 {
+            self.anchors.insert(anchor, (node.clone(), self.weight - before, self.deepest - depth));
+        }
+        self.deepest = self.deepest.max(outer_deepest);
+        Ok(Some(node))
+    }
+
+    fn grow(&mut self, weight: usize, depth: usize, span: &Span) -> Result<()> {
+        self.weight += weight;
+        self.deepest = self.deepest.max(depth);
+        if self.errors.len() > MAX_ERRORS {
+            return Err(Error::usage("there are too many errors to read on"));
+        }
+        if depth > MAX_DEPTH {
+            return Err(Error::usage(format!("values are nested more than {MAX_DEPTH} levels deep")).at(span));
+        }
+        if self.weight > MAX_WEIGHT {
+            let message = format!("the file has more than {MAX_WEIGHT} values once its aliases are expanded");
+            return Err(Error::usage(message).at(span).help("split the file, or use `extends` and `matrix`"));
+        }
+        Ok(())
+    }
+
+    fn entries(&mut self, depth: usize) -> Result<Vec<(Node, Node)>> {
+        let mut entries: indexmap::IndexMap<Arc<str>, (Node, Node)> = indexmap::IndexMap::new();
+        let mut merged = Vec::new();
+        while let Some(key) = self.node(depth)? {
+            let Some(value) = self.node(depth)? else { break };
+            let Value::Scalar { text, plain } = &key.value else {
+                let error = Error::usage("a key must be plain text").help("quote a value that starts with `{{`");
+                return Err(error.at(&key.span));
+            };
+            if *plain && &**text == "<<" {
+                match &value.value {
+                    Value::List(items) => merged.extend(items.iter().cloned()),
+                    _ => merged.push(value),
+                }
+            } else if let Some((first, _)) = entries.get(text) {
+                let line = first.span.position().0;
+                let help = match &**text {
+                    "kind" | "name" => format!("it is first set on line {line}; put a line `---` between two recipes"),
+                    _ => format!("it is first set on line {line}; keep one of the two"),
+                };
+                self.errors.push(Error::usage(format!("duplicate key `{text}`")).at(&key.span).help(help));
+            } else {
+                entries.insert(text.clone(), (key, value));
+            }
+        }
+        for map in merged {
+            let inherited = map.entries().ok_or_else(|| Error::usage("`<<` takes a map").at(&map.span))?;
+            for entry in inherited {
+                entries.entry(entry.0.text().unwrap_or_default().into()).or_insert_with(|| entry.clone());
+            }
+        }
+        Ok(entries.into_values().collect())
+    }
+}

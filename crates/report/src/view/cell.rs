@@ -1,0 +1,257 @@
+//! One measurement as a report shows it.
+
+use super::{Titles, anchor};
+use crate::chart::{Chart, time};
+use boardrig_core::text;
+use boardrig_recipe::Axes;
+use boardrig_results::judge::{self, tails};
+use boardrig_results::metrics::stats;
+use boardrig_results::{Change, Flag, Measurement, Metric, Quantity, Run, Status, Verdict};
+use indexmap::IndexMap;
+use serde::Serialize;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// The accuracy that a comparison shows is the first of these that it has.
+pub const SCORES: [&str; 4] = ["top1", "map", "map50", "agreement"];
+
+#[derive(Serialize)]
+pub struct Cell {
+    id: String,
+    name: String,
+    title: String,
+    anchor: String,
+    benchmark: String,
+    axes: Axes,
+    board: Option<String>,
+    status: Status,
+    valid: bool,
+    error: Option<String>,
+    help: Option<String>,
+    log: Vec<String>,
+    /// Unmet requirements, and gates that failed or could not be judged.
+    failures: Vec<String>,
+    flags: BTreeSet<Flag>,
+    seconds: f64,
+    /// The worst of its metrics' verdicts.
+    verdict: Option<Verdict>,
+    causes: Vec<String>,
+    metrics: IndexMap<String, Figure>,
+    /// The metric that it is compared by.
+    main: Option<Figure>,
+    samples: Option<Samples>,
+    /// The score less the float model's, in percentage points.
+    loss: Option<f64>,
+    /// Its main accuracy.
+    score: Option<Figure>,
+    /// Whether it says where operators run.
+    placed: bool,
+    /// The names of its metrics that describe a soak.
+    soak: Vec<String>,
+    sensors: Sensors,
+    pub thermal: Option<Chart>,
+    pins: BTreeMap<String, String>,
+    facts: BTreeMap<String, String>,
+    notes: Vec<String>,
+    kernel_log: Vec<String>,
+    /// Measures it again.
+    command: Option<String>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Figure {
+    name: String,
+    value: f64,
+    low: Option<f64>,
+    high: Option<f64>,
+    n: usize,
+    unit: Option<String>,
+    /// The value with its unit, and the interval likewise.
+    pub text: String,
+    interval: Option<String>,
+    scope: Option<String>,
+    statistic: Option<String>,
+    /// `emulated`, `simulated`, `estimated` or `published`; `flag` has it only if it is not true of the whole cell.
+    origin: Option<Flag>,
+    flag: Option<Flag>,
+    verdict: Option<Verdict>,
+    change: Option<Change>,
+}
+
+#[derive(Serialize)]
+struct Samples {
+    count: usize,
+    min: f64,
+    p90: Option<f64>,
+    p99: Option<f64>,
+    max: f64,
+    /// The median of each invocation's first warm-up sample.
+    cold: Option<f64>,
+    /// What these are multiplied by to be in the unit of the median's text.
+    scale: f64,
+}
+
+#[derive(Serialize)]
+struct Sensors {
+    start: Option<f64>,
+    peak: Option<f64>,
+    lowest_clock: Option<f64>,
+    highest_clock: Option<f64>,
+    peak_power: Option<f64>,
+    first_throttle: Option<f64>,
+    throttled_seconds: f64,
+}
+
+/// Whether a time is so short that it reads better in microseconds.
+pub fn is_brief(metric: &Metric) -> bool {
+    metric.unit.as_deref() == Some("ms") && metric.value.abs() < 0.1
+}
+
+/// A value of this metric, with the unit that suits it.
+pub fn shown(metric: &Metric, value: f64) -> String {
+    if is_brief(metric) { format!("{} µs", text::number(value * 1e3)) } else { judge::amount(metric, value) }
+}
+
+pub fn sorted_samples(metric: &Metric) -> Vec<f64> {
+    stats::sorted(&metric.invocations.iter().flat_map(|one| &one.samples).copied().collect::<Vec<_>>())
+}
+
+impl Figure {
+    pub fn new(cell: &Measurement, name: &str, metric: &Metric) -> Figure {
+        let amount = |value: f64| match (name, metric.unit.as_deref()) {
+            ("output_cosine", _) => format!("{value:.5}"),
+            (_, Some("ms")) => shown(metric, value),
+            (_, Some("B")) => bytesize::ByteSize(value as u64).to_string(),
+            (_, None) if cell.flags.contains(&Flag::Published) && metric.better.is_some() => {
+                format!("{:.2}%", value * 100.0)
+            }
+            _ => judge::amount(metric, value),
+        };
+        let bare = |value| amount(value).trim_end_matches(|c: char| !c.is_ascii_digit()).to_owned();
+        Figure {
+            name: name.to_owned(),
+            value: metric.value,
+            low: metric.low,
+            high: metric.high,
+            n: metric.n,
+            unit: metric.unit.clone(),
+            text: amount(metric.value),
+            interval: metric.low.zip(metric.high).map(|(low, high)| format!("{} – {}", bare(low), bare(high))),
+            scope: metric.scope.clone(),
+            statistic: metric.statistic.clone(),
+            origin: cell.origin(metric),
+            flag: metric.flag,
+            verdict: metric.verdict,
+            change: metric.change.clone(),
+        }
+    }
+}
+
+impl Samples {
+    fn new(metric: &Metric) -> Option<Samples> {
+        let sorted = sorted_samples(metric);
+        // A percentile of means says nothing of single runs, and a rate's bad tail is the low one.
+        let single_runs = metric.statistic.is_none() && metric.better != Some(boardrig_recipe::Better::Higher);
+        let [p90, p99] = [0.9, 0.99].map(|share| tails::percentile(&sorted, share).filter(|_| single_runs));
+        let cold: Vec<f64> = metric.invocations.iter().filter_map(|one| one.warmup.first().copied()).collect();
+        Some(Samples {
+            count: sorted.len(),
+            min: *sorted.first()?,
+            p90,
+            p99,
+            max: *sorted.last()?,
+            cold: stats::median(&cold),
+            scale: if is_brief(metric) { 1e3 } else { 1.0 },
+        })
+    }
+}
+
+impl Sensors {
+    fn new(cell: &Measurement) -> Sensors {
+        let of = |quantity| cell.telemetry.iter().filter(move |series| series.quantity == quantity);
+        let first = of(Quantity::Temperature).filter_map(|series| series.points.first()).map(|point| point.1);
+        Sensors {
+            start: first.reduce(f64::max),
+            peak: cell.peak(Quantity::Temperature),
+            lowest_clock: of(Quantity::Clock).flat_map(|series| &series.points).map(|point| point.1).reduce(f64::min),
+            highest_clock: cell.peak(Quantity::Clock),
+            peak_power: cell.peak(Quantity::Power),
+            first_throttle: cell.throttled.first().map(|span| span.0),
+            throttled_seconds: cell.throttled.iter().map(|(from, to)| to - from).sum(),
+        }
+    }
+}
+
+impl Cell {
+    pub(super) fn new(cell: &Measurement, run: &Run, titles: &Titles, wanted: &str) -> Cell {
+        let main = cell.main_metric(wanted);
+        let value = |name: &str| cell.metrics.get(name).map(|metric| metric.value);
+        let score = SCORES.iter().chain(&["output_cosine"]).find_map(|name| cell.metrics.get_key_value(*name));
+        let is_soak = cell.metrics.keys().any(|name| name.contains("sustained"));
+        Cell {
+            id: cell.id.clone(),
+            name: cell.name().to_owned(),
+            title: titles.of(cell),
+            anchor: anchor(cell),
+            benchmark: cell.benchmark.clone(),
+            axes: cell.axes.clone(),
+            board: cell.board.clone(),
+            status: cell.status,
+            valid: cell.is_valid(),
+            error: cell.error.clone(),
+            help: cell.help.clone(),
+            log: cell.log_tail.clone(),
+            failures: cell.unmet.iter().chain(&cell.failed_gates).chain(&cell.unjudged).cloned().collect(),
+            flags: cell.flags.clone(),
+            seconds: cell.seconds,
+            verdict: cell.metrics.values().filter_map(|metric| metric.verdict).min(),
+            causes: cell.causes.clone(),
+            metrics: cell
+                .metrics
+                .iter()
+                .map(|(name, metric)| (name.clone(), Figure::new(cell, name, metric)))
+                .collect(),
+            main: main.map(|(name, metric)| Figure::new(cell, name, metric)),
+            samples: main.and_then(|(_, metric)| Samples::new(metric)),
+            loss: score.and_then(|(name, score)| Some((score.value - value(&format!("float_{name}"))?) * 100.0)),
+            score: score.map(|(name, metric)| Figure::new(cell, name, metric)),
+            placed: ["npu_ops", "cpu_ops", "subgraphs"].into_iter().any(|name| value(name).is_some()),
+            soak: cell
+                .metrics
+                .keys()
+                .filter(|name| is_soak && ["sustained", "peak", "throttle"].iter().any(|word| name.contains(word)))
+                .cloned()
+                .collect(),
+            sensors: Sensors::new(cell),
+            thermal: time::thermal(cell, main),
+            pins: cell.pins.clone(),
+            facts: cell.facts.clone(),
+            notes: cell.notes.iter().cloned().chain(attempts(cell)).collect(),
+            kernel_log: cell.kernel_log.clone(),
+            command: (!cell.flags.contains(&Flag::Published)).then(|| command(cell, run)),
+        }
+    }
+}
+
+fn attempts(cell: &Measurement) -> Option<String> {
+    let first = cell
+        .first_attempt
+        .iter()
+        .filter_map(|(name, value)| Some(format!("{name} {}", judge::amount(cell.metrics.get(name)?, *value))));
+    (cell.attempts > 1)
+        .then(|| format!("measured {} times; the first attempt gave {}", cell.attempts, text::list(first)))
+}
+
+/// The command that measures the cell again. One that a pipeline judged is judged by it again.
+fn command(cell: &Measurement, run: &Run) -> String {
+    let mut words = vec!["boardrig run --locked".to_owned()];
+    let is_ungated = cell.is_valid() && cell.metrics.values().all(|metric| metric.verdict.is_none());
+    if cell.baseline.is_some() && !is_ungated {
+        words.extend(run.targets.iter().map(|target| text::shell_word(target)));
+        words.push("--only".to_owned());
+    }
+    words.push(text::shell_word(&cell.id));
+    if let Some(board) = cell.board.as_ref().filter(|board| *board != "local") {
+        words.push(format!("--board {}", text::shell_word(board)));
+    }
+    words.join(" ")
+}

@@ -1,0 +1,56 @@
+//! The health of each physical board, in this run and lately.
+
+use super::board_of;
+use boardrig_results::{Measurement, Past, Quantity, Run, Status, natural_order};
+use serde::Serialize;
+use std::collections::{BTreeMap, BTreeSet};
+
+const RECENT_RUNS: usize = 30;
+
+#[derive(Default, Serialize)]
+pub struct Board {
+    name: String,
+    board_type: Option<String>,
+    facts: BTreeMap<String, String>,
+    cells: usize,
+    measured: usize,
+    invalid: usize,
+    lab_errors: usize,
+    /// Why results were invalid, such as `rebooted`.
+    troubles: BTreeSet<String>,
+    peak: Option<f64>,
+    kernel_lines: usize,
+    /// For each recent run on this board, oldest first: its id, its cells there, and how many the lab spoilt.
+    recent: Vec<(String, usize, usize)>,
+}
+
+pub fn boards(past: &[(Vec<Past>, Run)], cells: &[Measurement]) -> Vec<Board> {
+    let mut boards: BTreeMap<_, Board> = BTreeMap::new();
+    for cell in cells
+        .iter()
+        .filter(|cell| matches!(cell.status, Status::Measured | Status::Invalid | Status::LabError | Status::Failed))
+    {
+        let name = cell.board.as_deref().unwrap_or(board_of(cell));
+        let board =
+            boards.entry(natural_order(name)).or_insert_with(|| Board { name: name.to_owned(), ..Board::default() });
+        board.board_type = board.board_type.take().or(cell.board_type.clone());
+        board.facts.extend(cell.facts.clone());
+        board.cells += 1;
+        board.measured += usize::from(cell.is_valid());
+        board.invalid += usize::from(cell.status == Status::Invalid);
+        board.lab_errors += usize::from(cell.status == Status::LabError);
+        board.troubles.extend(cell.flags.iter().filter(|flag| flag.invalidates()).map(|flag| flag.name()));
+        board.peak = board.peak.into_iter().chain(cell.peak(Quantity::Temperature)).reduce(f64::max);
+        board.kernel_lines += cell.kernel_log.len();
+    }
+    for (summaries, run) in &past[past.len().saturating_sub(RECENT_RUNS)..] {
+        for board in boards.values_mut() {
+            let here: Vec<&Past> =
+                summaries.iter().filter(|summary| summary.board.as_ref() == Some(&board.name)).collect();
+            let spoilt =
+                here.iter().filter(|summary| matches!(summary.status, Status::Invalid | Status::LabError)).count();
+            board.recent.extend((!here.is_empty()).then(|| (run.id.clone(), here.len(), spoilt)));
+        }
+    }
+    boards.into_values().collect()
+}

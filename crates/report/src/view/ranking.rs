@@ -1,0 +1,191 @@
+//! Which cell of a set is best, said only where it is true. Cells that took turns, or were scored on the same samples,
+//! are compared in pairs; others differ only if their intervals do not overlap.
+
+use super::cell::shown;
+use super::group::{Entry, Row};
+use boardrig_core::text;
+use boardrig_recipe::Better;
+use boardrig_results::judge::paired::{self, Paired};
+use boardrig_results::metrics::stats;
+use boardrig_results::{Figure, Metric};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// Two cells that are alike differ this clearly once in twenty comparisons, as with 95% intervals.
+const CHANCE: f64 = 0.05;
+/// A winner whose tail is this many times worse than the next cell's is not simply the better one.
+const WORSE_TAIL: f64 = 1.5;
+
+/// The interval, or with too few invocations for one, their range. One timing alone shows nothing of its noise.
+fn range(metric: &Metric) -> Option<(f64, f64)> {
+    let values = stats::sorted(&metric.observations());
+    metric.low.zip(metric.high).or((metric.invocations.len() != 1).then(|| (values[0], values[values.len() - 1])))
+}
+
+fn overlap(a: &Metric, b: &Metric) -> bool {
+    range(a).zip(range(b)).is_none_or(|(a, b)| a.0 <= b.1 && b.0 <= a.1)
+}
+
+/// How the second cell stands to the first, pair by pair, if that tells them apart.
+fn paired_lead(first: &Entry, second: &Entry, name: &str) -> Option<Paired> {
+    paired::compare(first.cell, second.cell, name).filter(|paired| paired.chance < CHANCE)
+}
+
+/// Whether the first cell is clearly better than the second in this metric.
+fn beats(first: &Entry, second: &Entry, name: &str) -> bool {
+    let Some((a, b)) = first.cell.metrics.get(name).zip(second.cell.metrics.get(name)) else { return false };
+    let is_lower_better = a.better == Some(Better::Lower);
+    match paired::compare(first.cell, second.cell, name) {
+        Some(paired) => paired.chance < CHANCE && (paired.ratio > 1.0) == is_lower_better,
+        None => !overlap(a, b) && (b.value > a.value) == is_lower_better,
+    }
+}
+
+/// Ranks a set that is sorted by value, best first, and says who won.
+pub fn conclude(set: &mut [Entry], (name, score): (&str, Option<&str>), settings_differ: bool) -> String {
+    if set.iter().filter_map(|entry| entry.metric).any(|metric| range(metric).is_none()) {
+        return "One invocation shows nothing of the noise, so these are not ranked.".to_owned();
+    }
+    // On a board whose speed swings, the cell that wins the rounds need not have the better median.
+    for start in 1..set.len() {
+        for at in (1..=start).rev() {
+            if !beats(&set[at], &set[at - 1], name) {
+                break;
+            }
+            set.swap(at, at - 1);
+        }
+    }
+    let metrics: Vec<&Metric> = set.iter().filter_map(|entry| entry.metric).collect();
+    let mut leader = 0;
+    for at in 0..set.len() {
+        if beats(&set[leader], &set[at], name) {
+            leader = at;
+        }
+        set[at].row.rank = Some(leader + 1);
+        (set[at].row.tied, set[leader].row.tied) = (leader != at, leader != at);
+    }
+    let set = &*set;
+    let is_speed = matches!(name, "latency_ms" | "wall_ms" | "fps");
+    let best = if is_speed { "fastest".to_owned() } else { format!("best by {name}") };
+    let winners = set.iter().filter(|entry| entry.row.rank == Some(1)).map(|entry| called(entry, set));
+    let result = match &winners.collect::<Vec<_>>()[..] {
+        [only] => {
+            let rounds = paired_lead(&set[0], &set[1], name);
+            let ratio = rounds.map_or(metrics[1].value / metrics[0].value, |rounds| rounds.ratio);
+            let rival = called(&set[1], set);
+            let lead = match ratio.max(ratio.recip()) {
+                ratio if !is_speed || !ratio.is_finite() || ratio <= 1.0 => format!("ahead of {rival}"),
+                ratio if rounds.is_some() => format!("{ratio:.2}× the speed of {rival}, round by round"),
+                ratio => format!("{ratio:.2}× the speed of {rival}"),
+            };
+            format!("{only} is {best} at {}, {lead}", shown(metrics[0], metrics[0].value))
+        }
+        several => format!("{} are tied for {best}, within noise", together(several)),
+    };
+    let first = &set[0].row;
+    let limits = first.timing.map(|letter| format!("Timed as ({letter})")).into_iter();
+    let limits = text::list(limits.chain((!first.work.is_empty()).then(|| format!("With {}", first.work))));
+    let start = if limits.is_empty() { limits } else { format!("{}: ", limits.replace(", With", ", with")) };
+    let thrift =
+        [thriftiest(set, "watt", |row| row.fps_per_watt), thriftiest(set, "unit price", |row| row.fps_per_price)];
+    let doubt = if settings_differ { ", under settings that differ" } else { "" };
+    let accuracy = score.and_then(|score| accuracy(set, score));
+    let remarks: String = tail(set).into_iter().chain(accuracy).chain(thrift.into_iter().flatten()).collect();
+    format!("{start}{result}{doubt}.{remarks}")
+}
+
+/// A remark, if the first cell's slow samples are far slower than those of the cell that it beat.
+fn tail(set: &[Entry]) -> Option<String> {
+    let slowest_tenth = |entry: &Entry| Figure::of("", entry.cell, entry.metric?).tail();
+    let (own, rival) = (slowest_tenth(&set[0])?, slowest_tenth(&set[1])?);
+    let metric = set[0].metric?;
+    let factor = if metric.better == Some(Better::Lower) { own / rival } else { rival / own };
+    (factor > WORSE_TAIL).then(|| {
+        let (first, second) = (called(&set[0], set), called(&set[1], set));
+        format!(
+            " The slowest tenth of the samples of {first} is at {}, against {} for {second}.",
+            shown(metric, own),
+            shown(metric, rival)
+        )
+    })
+}
+
+/// What the first cell's speed costs in accuracy, so that a model that quantisation has ruined does not simply win.
+fn accuracy(set: &[Entry], name: &str) -> Option<String> {
+    let (first, own) = (&set[0], set[0].score?);
+    let percent = |score: &Metric| format!("{:.1}%", score.value * 100.0);
+    let float = first.cell.metrics.get(&format!("float_{name}"));
+    let float = float.map(|float| format!(", against {} in float", percent(float)));
+    let simulated = own.flag.map(|flag| format!(" ({})", flag.name()));
+    let others = set[1..].iter().filter_map(|entry| Some((entry, entry.score?)));
+    let alike = Vec::from_iter(others.filter(|(_, score)| (&score.scope, score.flag) == (&own.scope, own.flag)));
+    let better = alike.iter().filter(|(entry, _)| beats(entry, first, name));
+    let rest = match better.max_by(|a, b| a.1.value.total_cmp(&b.1.value)) {
+        Some((entry, best)) => Some(format!("; {} is more accurate, at {}", called(entry, set), percent(best))),
+        None if alike.is_empty() => None,
+        None => Some("; none is clearly more accurate".to_owned()),
+    };
+    let who = if first.row.tied { format!(" of {}", called(first, set)) } else { String::new() };
+    let samples = (own.n > 1).then(|| format!(" on {}", text::count(own.n, "sample")));
+    let notes: String = [samples, simulated, float, rest].into_iter().flatten().collect();
+    Some(format!(" {}{who}: {}{notes}.", super::heading(name), percent(own)))
+}
+
+/// A board that is in the set only once needs no more than its name.
+fn called<'a>(entry: &'a Entry, set: &[Entry]) -> &'a str {
+    let alone = set.iter().filter(|other| other.row.board == entry.row.board).count() == 1;
+    if alone { &entry.row.board } else { &entry.row.rival }
+}
+
+fn together(names: &[&str]) -> String {
+    match names {
+        [others @ .., last] if !others.is_empty() => format!("{} and {last}", text::list(others)),
+        _ => names.concat(),
+    }
+}
+
+/// Who gives the most frames for a cost, if it is known of all and the boards differ. The timing's noise makes ties.
+fn thriftiest(set: &[Entry], cost: &str, get: fn(&Row) -> Option<f64>) -> Option<String> {
+    let spread = |entry: &Entry| {
+        let (value, metric) = (get(&entry.row)?, entry.metric?);
+        let half = range(metric).map(|(low, high)| (high - low) / metric.value / 2.0)?;
+        Some((value * (1.0 - half), value * (1.0 + half)))
+    };
+    let spreads: Vec<(f64, f64)> = set.iter().map(spread).collect::<Option<_>>()?;
+    let bar = spreads.iter().map(|(low, _)| *low).reduce(f64::max)?;
+    let best = set.iter().zip(&spreads).filter(|(_, (_, high))| *high >= bar).map(|(entry, _)| called(entry, set));
+    let several_boards = set.iter().any(|entry| entry.row.board != set[0].row.board);
+    several_boards.then(|| format!(" Most FPS per {cost}: {}.", together(&best.collect::<Vec<_>>())))
+}
+
+/// The settings and probes, such as a power mode, on which the cells of a set disagree.
+pub fn conditions(set: &[Entry]) -> Vec<String> {
+    let mut seen: BTreeMap<&str, BTreeMap<&str, BTreeSet<&str>>> = BTreeMap::new();
+    for entry in set {
+        for (fact, value) in &entry.cell.facts {
+            if let Some(name) = fact.strip_prefix("setting.").or(fact.strip_prefix("probe.")) {
+                seen.entry(name).or_default().entry(value).or_default().insert(&entry.row.board);
+            }
+        }
+    }
+    let describe = |(name, values): (&str, BTreeMap<&str, BTreeSet<&str>>)| {
+        let values = values.iter().map(|(value, boards)| format!("{value} on {}", text::list(boards)));
+        format!("{name} differs: {}.", values.collect::<Vec<_>>().join("; "))
+    };
+    seen.into_iter().filter(|(_, values)| values.len() > 1).map(describe).collect()
+}
+
+/// A cell is on the Pareto front unless another is as good in both ways, and clearly better in one.
+/// Scores from a simulator have a front of their own.
+pub fn mark_front(set: &mut [Entry], (name, score): (&str, Option<&str>)) {
+    // `None` if the two were not scored alike.
+    let dominates = |a: &Entry, b: &Entry| {
+        let scores = a.score.zip(b.score).filter(|(a, b)| (&a.scope, a.flag) == (&b.scope, b.flag))?;
+        let is_faster = beats(a, b, name);
+        let is_as_fast = is_faster || a.cost <= b.cost && !beats(b, a, name);
+        Some(is_as_fast && scores.0.value >= scores.1.value && (is_faster || beats(a, b, score?)))
+    };
+    for at in 0..set.len() {
+        let contests: Vec<bool> = set.iter().filter_map(|other| dominates(other, &set[at])).collect();
+        set[at].row.on_front = contests.len() > 1 && !contests.contains(&true);
+    }
+}

@@ -1,0 +1,146 @@
+//! The JSON export: whole runs, with nothing left out, so that an import elsewhere gives the same history.
+//!
+//! Both ways hold one run in memory at a time. An import reads the file twice, and stores nothing unless all of it is sound.
+
+use super::{Database, Measurement, Run, check_format};
+use boardrig_core::{Context, Error, Result};
+use serde::de::{self, DeserializeSeed, IgnoredAny};
+use serde::{Deserialize, Serialize};
+use std::collections::{HashMap, HashSet};
+use std::io::{BufRead, Write};
+
+const FORMAT: u64 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Entry {
+    run: Run,
+    measurements: Vec<Measurement>,
+}
+
+/// One line for each run.
+pub fn export(database: &Database, runs: &[Run], mut to: impl Write) -> Result<()> {
+    let failed = || "cannot write the export";
+    write!(to, "{{\"format\":{FORMAT},\"runs\":[").context(failed)?;
+    for (index, run) in runs.iter().enumerate() {
+        let entry = Entry { run: run.clone(), measurements: database.measurements(&run.id)? };
+        let line = serde_json::to_string(&entry).context(failed)?;
+        write!(to, "{}\n{line}", if index == 0 { "" } else { "," }).context(failed)?;
+    }
+    writeln!(to, "\n]}}").and_then(|()| to.flush()).context(failed)
+}
+
+#[derive(Default, Serialize)]
+pub struct Imported {
+    pub added: Vec<String>,
+    /// Runs that were here already, and stay as they are.
+    pub known: Vec<String>,
+}
+
+/// `open` gives the export from its start, each time that it is called.
+pub fn import<R: BufRead>(database: &Database, name: &str, open: impl Fn() -> Result<R>) -> Result<Imported> {
+    read(name, open()?, &mut |entry| check(&entry).map_err(|error| error.during(name)))?;
+    let here: HashMap<String, Run> = database.everything()?.into_iter().map(|run| (run.id.clone(), run)).collect();
+    let mut imported = Imported::default();
+    read(name, open()?, &mut |Entry { run, measurements }| {
+        // A run that was resumed elsewhere has finished later there.
+        if here.get(&run.id).is_some_and(|ours| ours.finished >= run.finished) {
+            imported.known.push(run.id);
+        } else {
+            database.replace(&run, &measurements)?;
+            imported.added.push(run.id);
+        }
+        Ok(())
+    })?;
+    Ok(imported)
+}
+
+fn check(entry: &Entry) -> Result<()> {
+    let (id, mut seen) = (&entry.run.id, HashSet::new());
+    // The id names the folder of the run's reports.
+    if !boardrig_recipe::is_name(id) || id == "latest" {
+        return Err(Error::usage(format!("`{id}` is not a run's id")).help("use letters, digits and dashes"));
+    }
+    match entry.measurements.iter().find(|cell| cell.id.is_empty() || !seen.insert(&cell.id)) {
+        Some(cell) => Err(Error::usage(format!("run {id} has an empty or repeated cell id `{}`", cell.id))),
+        None => Ok(()),
+    }
+}
+
+fn read(name: &str, from: impl BufRead, each: &mut dyn FnMut(Entry) -> Result<()>) -> Result<()> {
+    let mut reader = Reader { name, each, refusal: None };
+    let mut json = serde_json::Deserializer::from_reader(from);
+    (&mut reader).deserialize(&mut json).and_then(|()| json.end()).map_err(|cause| {
+        reader.refusal.unwrap_or_else(|| {
+            Error::usage(format!("{name} is not an export of results: {cause}"))
+                .help("make one with `boardrig results export`; published figures go in a .csv file")
+        })
+    })
+}
+
+/// Walks the document and its list of runs, handing each run on as soon as it is read.
+struct Reader<'a> {
+    name: &'a str,
+    each: &'a mut dyn FnMut(Entry) -> Result<()>,
+    refusal: Option<Error>,
+}
+
+impl Reader<'_> {
+    fn stop_at<E: de::Error>(&mut self, outcome: Result<()>) -> Result<(), E> {
+        outcome.map_err(|error| E::custom(self.refusal.insert(error)))
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for &mut Reader<'_> {
+    type Value = ();
+
+    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_map(self)
+    }
+}
+
+impl<'de> de::Visitor<'de> for &mut Reader<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("an object with `format` and `runs`")
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        let mut missing = vec!["format", "runs"];
+        while let Some(key) = map.next_key::<String>()? {
+            missing.retain(|wanted| *wanted != key);
+            match key.as_str() {
+                "format" => self.stop_at(check_format(self.name, map.next_value()?, FORMAT))?,
+                "runs" => map.next_value_seed(Runs(self))?,
+                _ => drop(map.next_value::<IgnoredAny>()?),
+            }
+        }
+        missing.first().map_or(Ok(()), |key| Err(de::Error::missing_field(key)))
+    }
+}
+
+struct Runs<'a, 'b>(&'a mut Reader<'b>);
+
+impl<'de> DeserializeSeed<'de> for Runs<'_, '_> {
+    type Value = ();
+
+    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_seq(self)
+    }
+}
+
+impl<'de> de::Visitor<'de> for Runs<'_, '_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("a list of runs")
+    }
+
+    fn visit_seq<A: de::SeqAccess<'de>>(self, mut runs: A) -> Result<(), A::Error> {
+        while let Some(entry) = runs.next_element()? {
+            let outcome = (self.0.each)(entry);
+            self.0.stop_at(outcome)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,119 @@
+//! What may renew a baseline when the user has named no run. It must be more nights of the same thing, or of a better
+//! one: whatever would weaken a gate needs to be asked for.
+
+use super::drift::{self, BoardDrift};
+use super::gates::{implausible, is_gated_by_default};
+use super::noise::Contrast;
+use super::ruling::{Attempt, Comparison};
+use super::transition;
+use crate::{Accepted, Baseline, Figure, Measurement, Metric, Refusal, Verdict};
+use boardrig_recipe::{Allowance, Better};
+use std::collections::HashMap;
+
+pub struct Renewal<'a> {
+    earlier: &'a Baseline,
+    drift: BoardDrift,
+    /// The direction and the allowed loss of each gated figure that was offered, by cell and metric.
+    gates: HashMap<(String, String), (Better, f64)>,
+}
+
+/// The gate that the metric was judged by, or would be by default.
+fn gate(cell: &Measurement, metric: &Metric) -> Option<Allowance> {
+    let is_gated = if cell.baseline.is_some() { metric.verdict.is_some() } else { is_gated_by_default(cell, metric) };
+    let stated = metric.change.as_ref().and_then(|change| Allowance::try_from(change.gate.clone()?).ok());
+    is_gated.then(|| stated.unwrap_or_else(Allowance::default_gate))
+}
+
+impl<'a> Renewal<'a> {
+    pub fn new(earlier: &'a Baseline) -> Self {
+        Renewal { earlier, drift: BoardDrift::of(earlier), gates: HashMap::new() }
+    }
+
+    /// Why this valid result must not enter the baseline, if it must not.
+    pub fn objection(&mut self, cell: &Measurement, run: &str) -> Option<String> {
+        let (board, accepted) = self.earlier.entry(&cell.id, cell.board.as_deref())?;
+        if accepted.metrics.values().any(|figure| figure.runs.contains_key(run)) {
+            return None;
+        }
+        let is_older = accepted.run().is_some_and(|newest| run < newest.as_str());
+        let why = self.departure(cell, (board, accepted), is_older)?;
+        Some(match is_older {
+            true => format!("it is from before the baseline's last change: {why}"),
+            false => format!("it regressed: {why}; `--run {run}` accepts that"),
+        })
+    }
+
+    fn departure(
+        &mut self,
+        cell: &Measurement,
+        (board, accepted): (&str, &Accepted),
+        is_older: bool,
+    ) -> Option<String> {
+        if cell.board.as_deref() == Some(board)
+            && let Some(lost) = accepted.metrics.keys().find(|name| !cell.metrics.contains_key(*name))
+        {
+            return Some(format!("{lost} was not measured"));
+        }
+        for (name, metric) in &cell.metrics {
+            let Some(old) = accepted.metrics.get(name) else { continue };
+            let (Some(gate), Some(better)) = (gate(cell, metric), metric.better) else { continue };
+            let new = Figure::of("", cell, metric);
+            let unlike = old.unlike(&new);
+            if !unlike.is_empty() {
+                return Some(format!("{name} is not comparable ({})", unlike.join("; ")));
+            }
+            if let Some(why) = implausible(name, old, metric) {
+                return Some(why);
+            }
+            let Some(old) = old.converted(metric.unit.as_deref()) else { continue };
+            let old = drift::without_outliers(&old);
+            let allowed = gate.around(old.value(), metric.unit.as_deref()).unwrap_or_default();
+            self.gates.entry((cell.id.clone(), name.clone())).or_insert((better, allowed));
+
+            let drift = self.drift.get(board, name, &old);
+            let contrast = Contrast::new(&old.observations(), &new.values(), drift);
+            let loss = contrast.loss(better);
+            let is_worse = match metric.verdict {
+                Some(Verdict::Regressed | Verdict::Inconclusive) => loss > allowed,
+                _ => loss > allowed && (contrast.is_real(1) || loss > contrast.nightly_range(1, better)),
+            };
+            if is_worse || is_older && -loss > allowed && contrast.is_real(1) {
+                return Some(format!("{name} {}", transition(metric, old.value(), metric.value)));
+            }
+            let attempt = Attempt::Last;
+            let comparison = Comparison { old: &old, new: &new, metric, better, allowed, drift, tests: 1, attempt };
+            if let Some(reason) = comparison.hidden_by_level().and_then(|ruling| ruling.reason) {
+                return Some(format!("{name}: {reason}"));
+            }
+        }
+        None
+    }
+
+    /// Takes out the cells whose nights each passed as drift, and together are worse than drift explains.
+    pub fn remove_crept(&self, renewed: &mut Baseline) -> Vec<Refusal> {
+        let mut refused = Vec::new();
+        for (id, boards) in &mut renewed.cells {
+            boards.retain(|board, new| {
+                let Some(why) = self.creep(id, board, new) else { return true };
+                let run = new.run().cloned().unwrap_or_default();
+                let reason = format!("it regressed: {why}; `--run {run}` accepts that");
+                refused.push(Refusal { run, id: id.clone(), reason });
+                false
+            });
+        }
+        renewed.cells.retain(|_, boards| !boards.is_empty());
+        refused
+    }
+
+    fn creep(&self, id: &str, board: &str, renewed: &Accepted) -> Option<String> {
+        let (old_board, accepted) = self.earlier.entry(id, Some(board))?;
+        renewed.metrics.iter().find_map(|(name, new)| {
+            let &(better, allowed) = self.gates.get(&(id.to_owned(), name.clone()))?;
+            let old = drift::without_outliers(&accepted.metrics.get(name)?.converted(new.unit.as_deref())?);
+            let new = drift::without_outliers(new);
+            let contrast = Contrast::new(&old.observations(), &new.values(), self.drift.get(old_board, name, &old));
+            let has_crept = contrast.loss(better) > allowed && contrast.is_likely(1);
+            has_crept.then(|| format!("{name} {}", transition(&new.as_metric(), old.value(), new.value())))
+        })
+    }
+}

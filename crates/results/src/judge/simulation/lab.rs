@@ -1,0 +1,117 @@
+//! A seeded farm of made-up cells, whose nights go through the real judging code.
+
+use crate::judge::{Judge, Next};
+use crate::{Baseline, Invocation, Measurement, Metric, Status};
+use boardrig_recipe::{Better, Pipeline};
+
+/// All noise is a relative standard deviation.
+#[derive(Clone)]
+pub struct Conditions {
+    /// Each cell's noise between invocations.
+    pub noise: Vec<f64>,
+    pub invocations: usize,
+    /// Between nights: the part that each cell has for itself, and the part that all share.
+    pub drift: f64,
+    pub shared_drift: f64,
+    /// The share of invocations that take three times as long.
+    pub stalls: f64,
+    /// Half of the invocations, by a coin's toss, take this many times as long.
+    pub second_speed: f64,
+    pub baseline_nights: usize,
+    /// The middle night of the baseline takes this many times as long.
+    pub odd_night: f64,
+}
+
+impl Default for Conditions {
+    fn default() -> Self {
+        Conditions {
+            noise: vec![0.02; 5],
+            invocations: 10,
+            drift: 0.01,
+            shared_drift: 0.0,
+            stalls: 0.0,
+            second_speed: 1.0,
+            baseline_nights: 5,
+            odd_night: 1.0,
+        }
+    }
+}
+
+/// What one cell adds to a night.
+pub struct Judged {
+    pub exit: u8,
+    pub attempts: u32,
+    /// Whether a fixed threshold of 5% on the first attempt would have failed it.
+    pub fails_threshold: bool,
+}
+
+pub struct Lab {
+    random: fastrand::Rng,
+    conditions: Conditions,
+}
+
+impl Lab {
+    pub fn new(seed: u64, conditions: Conditions) -> Lab {
+        Lab { random: fastrand::Rng::with_seed(seed), conditions }
+    }
+
+    fn normal(&mut self) -> f64 {
+        (-2.0 * (1.0 - self.random.f64()).ln()).sqrt() * (std::f64::consts::TAU * self.random.f64()).cos()
+    }
+
+    /// Each cell's true latency tonight. Further attempts share it, so measuring again does not undo drift.
+    pub fn night(&mut self) -> Vec<f64> {
+        let shared = self.conditions.shared_drift * self.normal();
+        (0..self.conditions.noise.len())
+            .map(|_| 10.0 * (shared + self.conditions.drift * self.normal()).exp())
+            .collect()
+    }
+
+    pub fn invoke(&mut self, cell: usize, level: f64) -> f64 {
+        let stall = if self.random.f64() < self.conditions.stalls { 3.0 } else { 1.0 };
+        let speed = if self.random.bool() { self.conditions.second_speed } else { 1.0 };
+        level * (self.conditions.noise[cell] * self.normal()).exp() * stall * speed
+    }
+
+    fn measure(&mut self, cell: usize, level: f64) -> Measurement {
+        let invocations = (0..self.conditions.invocations)
+            .map(|_| Invocation { samples: vec![self.invoke(cell, level)], ..Default::default() });
+        let metric = Metric::from_invocations(invocations.collect()).unwrap();
+        let metric = Metric { better: Some(Better::Lower), unit: Some("ms".to_owned()), ..metric };
+        let metrics = [("latency_ms".to_owned(), metric)].into();
+        Measurement { id: cell.to_string(), status: Status::Measured, metrics, ..Default::default() }
+    }
+
+    /// A judge with a new baseline and the default gate of 5%.
+    pub fn judge(&mut self) -> Judge {
+        let mut baseline = Baseline::default();
+        let nights = self.conditions.baseline_nights;
+        for night in 0..nights {
+            let factor = if night == nights / 2 { self.conditions.odd_night } else { 1.0 };
+            for (cell, level) in self.night().into_iter().enumerate() {
+                assert!(baseline.add(&night.to_string(), &self.measure(cell, level * factor)).is_empty());
+            }
+        }
+        Judge::new("main", baseline, Pipeline::default())
+    }
+
+    /// Measures a cell for as long as the judge asks.
+    pub fn run(&mut self, judge: &Judge, cell: usize, level: f64) -> Judged {
+        let cells = self.conditions.noise.len();
+        let mut result = self.measure(cell, level);
+        let mut next = judge.judge(&mut result, cells);
+        let first = &result.metrics[0];
+        let fails_threshold = first.value > 1.05 * first.change.as_ref().unwrap().from;
+        while next == Next::MeasureAgain {
+            let earlier = std::mem::replace(&mut result, self.measure(cell, level));
+            result.follow(earlier);
+            next = judge.judge(&mut result, cells);
+        }
+        let exit = match (result.failed_gates.is_empty(), result.unjudged.is_empty()) {
+            (false, _) => 3,
+            (true, false) => 4,
+            (true, true) => 0,
+        };
+        Judged { exit, attempts: result.attempts.max(1), fails_threshold }
+    }
+}

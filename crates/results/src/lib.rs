@@ -1,0 +1,31 @@
+//! What was measured: its shape, its history in SQLite, and the files that carry it elsewhere.
+
+pub mod archive;
+mod baseline;
+pub mod csv_export;
+mod database;
+pub mod judge;
+pub mod metrics;
+mod model;
+pub mod published;
+
+pub use baseline::{Accepted, Baseline, Figure, Refusal};
+pub use database::{Database, Past, Setup};
+pub use model::*;
+
+use boardrig_core::{Error, Result};
+
+/// Refuses a stored format that only a later boardrig can read.
+fn check_format(what: impl std::fmt::Display, found: u64, known: u64) -> Result<()> {
+    if found <= known {
+        return Ok(());
+    }
+    Err(Error::usage(format!("{what} has format {found}, and this boardrig reads up to format {known}"))
+        .help("a newer boardrig wrote it: upgrade this one"))
+}
+
+/// A sort key that puts `threads=2` before `threads=10`.
+pub fn natural_order(text: &str) -> Vec<(usize, Vec<u8>)> {
+    let parts = text.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+    parts.map(|part| (if part[0].is_ascii_digit() { part.len() } else { usize::MAX }, part.to_vec())).collect()
+}

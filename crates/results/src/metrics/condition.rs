@@ -1,0 +1,104 @@
+//! One `require` entry, such as `top1 >= 0.85` or `latency_ms < 20ms`.
+
+use super::accuracy::{BOXES, LABELLED, OF_FLOAT, UNLABELLED};
+use super::units;
+use boardrig_core::{Result, text};
+use boardrig_recipe::Text;
+
+#[derive(Clone, Debug)]
+pub struct Condition {
+    pub metric: String,
+    /// Whether a value below, equal to and above the bound passes.
+    passes: [bool; 3],
+    bound: f64,
+    unit: Option<String>,
+    written: String,
+}
+
+const OPERATORS: [(&str, [bool; 3]); 6] = [
+    ("<=", [true, true, false]),
+    (">=", [false, true, true]),
+    ("==", [false, true, false]),
+    ("!=", [true, false, true]),
+    ("<", [true, false, false]),
+    (">", [false, false, true]),
+];
+
+impl Condition {
+    pub fn parse(written: &Text) -> Result<Condition> {
+        let parse = || {
+            let (metric, passes, rest) = OPERATORS.iter().find_map(|(operator, passes)| {
+                written.split_once(operator).map(|(metric, rest)| (metric.trim(), *passes, rest.trim()))
+            })?;
+            let number = rest.trim_end_matches(|c: char| c.is_alphabetic() || "%°".contains(c));
+            let bound = number.trim().parse().ok().filter(|bound: &f64| bound.is_finite())?;
+            let unit = Some(rest[number.len()..].to_owned()).filter(|unit| !unit.is_empty());
+            let is_name = !metric.is_empty() && !metric.contains(char::is_whitespace);
+            is_name.then(|| Condition {
+                metric: metric.to_owned(),
+                passes,
+                bound,
+                unit,
+                written: written.trim().to_owned(),
+            })
+        };
+        parse().ok_or_else(|| {
+            written
+                .error(format!("`{}` is not a condition", written.value))
+                .help("write a metric, one of < <= == != >= >, and a number, like `top1 >= 0.85`")
+        })
+    }
+
+    /// Why the condition does not hold for all these values of its metric, if it does not. No value is a failure too.
+    pub fn unmet<'a>(
+        &self,
+        values: &[f64],
+        unit: Option<&str>,
+        known: impl Iterator<Item = &'a String>,
+    ) -> Option<String> {
+        let failure = |why: String| Some(format!("`{}` is not met: {why}", self.written));
+        if values.is_empty() {
+            return failure(format!("there is no metric {} ({})", self.metric, text::suggest(&self.metric, known)));
+        }
+        let unit = unit.or_else(|| units::of_name(&self.metric));
+        if let Some(why) = values.iter().find_map(|value| self.wrong_scale(*value, unit)) {
+            return failure(why);
+        }
+        let bound = match (self.unit.as_deref(), unit) {
+            (None, _) => Some(self.bound),
+            (Some("%"), None) => Some(self.bound / 100.0),
+            (Some(from), to) => to.and_then(|to| units::convert(self.bound, from, to)),
+        };
+        let Some(bound) = bound else { return failure(format!("{} is not measured in such a unit", self.metric)) };
+        let passes =
+            |value: &f64| value.partial_cmp(&bound).is_some_and(|order| self.passes[(order as i8 + 1) as usize]);
+        let value = *values.iter().find(|value| !passes(value))?;
+        // Rounding must not make a failing value look like a passing one.
+        let short = Some(text::number(value)).filter(|short| !short.parse().is_ok_and(|shown| passes(&shown)));
+        failure(format!("{} is {}", self.metric, short.unwrap_or_else(|| value.to_string())))
+    }
+
+    /// Why the bound and the value are on different scales, a share of 1 and a percentage, if they are.
+    fn wrong_scale(&self, value: f64, unit: Option<&str>) -> Option<String> {
+        let (metric, bound) = (&self.metric, text::number(self.bound));
+        let is_score = [&LABELLED[..], &UNLABELLED, &BOXES, &OF_FLOAT].concat().contains(&metric.as_str());
+        let [below_passes, _, above_passes] = self.passes;
+        let is_floor_of_share = above_passes && !below_passes && self.bound > 0.0 && self.bound <= 1.0;
+        let is_ceiling_of_percent = below_passes && !above_passes && self.bound >= 1.0;
+        let no_share = || {
+            format!("{metric} is {}, which is no share of 1: give it `unit: '%'` in its parser", text::number(value))
+        };
+        match (self.unit.as_deref(), unit) {
+            (Some("%"), None) if value.abs() > 1.0 => Some(no_share()),
+            (None, None) if is_score && is_floor_of_share && value > 1.0 => Some(no_share()),
+            (None, None) if is_score && is_ceiling_of_percent && value.abs() <= 1.0 => {
+                Some(format!("{metric} is a share of 1, so this could never fail: write `{bound}%`"))
+            }
+            (None, Some("%")) if is_floor_of_share => {
+                let percent = text::number(self.bound * 100.0);
+                Some(format!("{metric} is a percentage: write `{percent}%`, or `{bound}%` if that is meant"))
+            }
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Files named by their SHA-256. One appears by a rename, so it is whole or absent.
+
+use super::files::fixed_time;
+use super::{Entry, Files, Item, Tree};
+use boardrig_core::{Cancel, Context, Digest, Result, fs};
+use std::collections::BTreeSet;
+use std::fs::{File, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+#[derive(Clone, Debug)]
+pub struct Blobs {
+    dir: PathBuf,
+}
+
+impl Blobs {
+    /// The blobs below a store's folder.
+    pub fn at(store_dir: &Path) -> Self {
+        Blobs { dir: store_dir.join("blobs") }
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    pub fn path(&self, sha256: &Digest) -> PathBuf {
+        self.dir.join(sha256.to_string())
+    }
+
+    /// Whether the blob is there and untouched. Any write would have moved its fixed time.
+    pub fn holds(&self, sha256: &Digest, size: u64) -> bool {
+        self.path(sha256)
+            .metadata()
+            .is_ok_and(|found| found.len() == size && found.modified().ok() == Some(fixed_time()))
+    }
+
+    /// The files of a tree, if all of them are here.
+    pub fn files(&self, tree: &Tree) -> Option<Files> {
+        let locate = |(path, entry): (&String, &Entry)| {
+            let from = match entry {
+                Entry::File { sha256, size, .. } => self.holds(sha256, *size).then(|| self.path(sha256))?,
+                _ => PathBuf::new(),
+            };
+            Some((path.clone(), Item { entry: entry.clone(), from }))
+        };
+        tree.iter().map(locate).collect::<Option<_>>().map(Files)
+    }
+
+    /// Takes in scanned files that belong to boardrig, and returns them in their new place.
+    pub fn absorb(&self, files: Files, cancel: &Cancel) -> Result<Files> {
+        self.absorb_outputs(files, &BTreeSet::new(), cancel)
+    }
+
+    /// The same, where no other account may read the files at the `private` paths.
+    pub fn absorb_outputs(&self, mut files: Files, private: &BTreeSet<String>, cancel: &Cancel) -> Result<Files> {
+        for (path, item) in files.0.iter_mut() {
+            if let Entry::File { sha256, size, .. } = &item.entry {
+                let mode = fs::user_mode(0o444, private.contains(path));
+                if !self.holds(sha256, *size) {
+                    self.publish(item, &self.path(sha256), mode, cancel)?;
+                } else if private.contains(path) && *size > 0 {
+                    fs::set_mode(&self.path(sha256), mode)?;
+                }
+                item.from = self.path(sha256);
+            }
+        }
+        Ok(files)
+    }
+
+    fn publish(&self, item: &Item, blob: &Path, mode: u32, cancel: &Cancel) -> Result<()> {
+        let seal = |file: &File, path: &Path| {
+            file.set_modified(fixed_time())?;
+            file.set_permissions(Permissions::from_mode(mode))?;
+            fs::with_parents(blob, || std::fs::rename(path, blob))
+        };
+        let storing = || format!("cannot store {}", item.from.display());
+        let file = File::open(&item.from).context(storing)?;
+        // A file with a second name could be changed through it, so it is copied, as is one on another filesystem.
+        if file.metadata().context(storing)?.nlink() == 1 && seal(&file, &item.from).is_ok() {
+            return Ok(());
+        }
+        let copy = fs::with_parents(blob, || tempfile::NamedTempFile::new_in(&self.dir)).context(storing)?;
+        item.write_to(copy.as_file(), cancel)?;
+        seal(copy.as_file(), copy.path()).context(storing)
+    }
+}
+
+/// Removes a blob whose content no longer matches its name. Returns false for any other file.
+pub(super) fn discard_if_blob(path: &Path, sha256: &Digest) -> bool {
+    path.ends_with(format!("blobs/{sha256}")) && std::fs::remove_file(path).is_ok()
+}

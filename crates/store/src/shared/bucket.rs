@@ -1,0 +1,273 @@
+//! An S3 bucket as named byte streams. A bucket that cannot be used at all gives errors of the lab's class.
+
+use boardrig_core::stream::Chunks;
+use boardrig_core::{Cancel, Cause, Class, Context, Error, Result, TaskContext, wait};
+use bytes::Bytes;
+use reqwest::{Certificate, Client, Method, Response, StatusCode};
+use rusty_s3::actions::{CreateMultipartUpload, ListObjectsV2};
+use rusty_s3::{Credentials, S3Action, UrlStyle};
+use std::io::{self, Read, Write};
+use std::sync::Once;
+use std::time::Duration;
+use url::Url;
+
+const SIGNED_FOR: Duration = Duration::from_secs(3600);
+const TRIES: u32 = 3;
+/// A part is held in memory. S3 takes 10,000 of them, so each thousand is twice as large as the last.
+const PART: usize = 8 << 20;
+
+/// What is not given here comes from the usual AWS variables.
+pub struct Address<'a> {
+    pub endpoint: Option<&'a str>,
+    pub bucket: &'a str,
+    pub region: Option<&'a str>,
+    pub prefix: &'a str,
+}
+
+pub struct Bucket {
+    bucket: rusty_s3::Bucket,
+    credentials: Option<Credentials>,
+    prefix: String,
+    client: Client,
+    denied: Once,
+}
+
+impl Bucket {
+    pub fn new(address: &Address) -> Result<Bucket> {
+        let setting = |stated: Option<&str>, variables: &[&str]| {
+            let mut values = variables.iter().filter_map(|name| std::env::var(name).ok());
+            stated.map(str::to_owned).or_else(|| values.find(|value| !value.is_empty()))
+        };
+        let region = setting(address.region, &["AWS_REGION", "AWS_DEFAULT_REGION"]).unwrap_or("us-east-1".to_owned());
+        let (endpoint, style) = match setting(address.endpoint, &["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"]) {
+            Some(endpoint) => (endpoint, UrlStyle::Path),
+            // Amazon's certificates do not cover a host name with a dot in the bucket's part.
+            None => (
+                format!("https://s3.{region}.amazonaws.com"),
+                if address.bucket.contains('.') { UrlStyle::Path } else { UrlStyle::VirtualHost },
+            ),
+        };
+        let unusable = || "its endpoint is not usable";
+        let bucket =
+            rusty_s3::Bucket::new(endpoint.parse().context(unusable)?, style, address.bucket.to_owned(), region);
+        let roots = setting(None, &["AWS_CA_BUNDLE"]).map(std::fs::read).transpose().context(|| "AWS_CA_BUNDLE")?;
+        let client = Client::builder()
+            .user_agent(concat!("boardrig/", env!("CARGO_PKG_VERSION")))
+            .redirect(reqwest::redirect::Policy::none())
+            .tls_certs_merge(Certificate::from_pem_bundle(&roots.unwrap_or_default()).context(|| "AWS_CA_BUNDLE")?)
+            .connect_timeout(Duration::from_secs(5));
+        let folders = address.prefix.split('/').filter(|folder| !folder.is_empty());
+        Ok(Bucket {
+            bucket: bucket.context(unusable)?,
+            credentials: Credentials::from_env(),
+            prefix: folders.map(|folder| format!("{folder}/")).collect(),
+            client: client.build().context(|| "cannot set up its client")?,
+            denied: Once::new(),
+        })
+    }
+
+    /// Where its objects are, without any credential.
+    pub fn location(&self) -> String {
+        format!("{}{}", self.bucket.base_url(), self.prefix)
+    }
+
+    fn key(&self, name: &str) -> String {
+        format!("{}{name}", self.prefix)
+    }
+
+    /// An address at which anyone may read the object for this long.
+    pub fn url_to_get(&self, name: &str, valid: Duration) -> Url {
+        self.bucket.get_object(self.credentials.as_ref(), &self.key(name)).sign(valid)
+    }
+
+    pub fn url_to_put(&self, name: &str, valid: Duration) -> Url {
+        self.bucket.put_object(self.credentials.as_ref(), &self.key(name)).sign(valid)
+    }
+
+    pub fn get<'a>(&self, name: &str, ctx: &'a TaskContext) -> Result<Option<impl Read + use<'a>>> {
+        let cancel = &ctx.cancel;
+        let response = self.send(Method::GET, self.url_to_get(name, SIGNED_FOR), Bytes::new(), cancel)?;
+        match success(response, cancel) {
+            Ok(response) => Ok(Some(body(response, cancel))),
+            Err(error) if error.is(Cause::Missing) => Ok(None),
+            // Amazon says this of a missing object too, to those who may not list the bucket.
+            Err(error) if error.is(Cause::Denied) => {
+                let help = "check the AWS variables, and that they may get objects and list the bucket";
+                let warn = || ctx.warn(format!("the shared cache at {}: {error}; {help}", self.location()));
+                self.denied.call_once(warn);
+                Ok(None)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    pub fn has(&self, name: &str, cancel: &Cancel) -> Result<bool> {
+        let url = self.bucket.head_object(self.credentials.as_ref(), &self.key(name)).sign(SIGNED_FOR);
+        Ok(self.send(Method::HEAD, url, Bytes::new(), cancel)?.status().is_success())
+    }
+
+    pub fn delete(&self, name: &str, cancel: &Cancel) -> Result<()> {
+        let url = self.bucket.delete_object(self.credentials.as_ref(), &self.key(name)).sign(SIGNED_FOR);
+        self.ask(Method::DELETE, url, Bytes::new(), cancel).map(drop)
+    }
+
+    /// The names below a folder, without it.
+    pub fn list(&self, folder: &str, cancel: &Cancel) -> Result<Vec<String>> {
+        let (folder, mut names) = (self.key(folder), Vec::new());
+        let mut action = self.bucket.list_objects_v2(self.credentials.as_ref());
+        action.with_prefix(folder.as_str());
+        loop {
+            let page = self.ask(Method::GET, action.sign(SIGNED_FOR), Bytes::new(), cancel)?;
+            let page = ListObjectsV2::parse_response(&page).context(|| "cannot read its listing")?;
+            names.extend(page.contents.iter().filter_map(|object| Some(object.key.strip_prefix(&folder)?.to_owned())));
+            match page.next_continuation_token {
+                Some(token) => action.with_continuation_token(token),
+                None => return Ok(names),
+            }
+        }
+    }
+
+    /// Stores what `produce` writes. The object appears whole, and only if that succeeds.
+    pub fn put(&self, name: &str, cancel: &Cancel, produce: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+        let mut upload = Upload { bucket: self, name, buffer: Vec::new(), id: None, etags: Vec::new(), cancel };
+        let outcome = produce(&mut upload).and_then(|()| upload.finish());
+        if let (Err(_), Some(id)) = (&outcome, &upload.id) {
+            let url =
+                self.bucket.abort_multipart_upload(self.credentials.as_ref(), &self.key(name), id).sign(SIGNED_FOR);
+            let abort = self.client.delete(url).timeout(Duration::from_secs(2));
+            let _ = wait(async { abort.send().await }, &Cancel::default());
+        }
+        outcome
+    }
+
+    /// One request, repeated after a fault that may pass. Silence is not waited out twice.
+    fn send(&self, method: Method, url: Url, body: Bytes, cancel: &Cancel) -> Result<Response> {
+        let limit = PATIENCE + Duration::from_millis(body.len() as u64 / 50);
+        let mut tries = 1;
+        loop {
+            let request = self.client.request(method.clone(), url.clone()).body(body.clone());
+            let outcome =
+                wait(async { tokio::time::timeout(limit, request.send()).await }, cancel)?.map_err(|_| silent())?;
+            let may_pass = match &outcome {
+                Ok(response) => {
+                    response.status().is_server_error() || response.status() == StatusCode::TOO_MANY_REQUESTS
+                }
+                Err(cause) => !cause.is_timeout(),
+            };
+            if !may_pass || tries == TRIES {
+                return outcome.map_err(lost);
+            }
+            cancel.sleep(Duration::from_millis(100 << tries))?;
+            tries += 1;
+        }
+    }
+
+    fn ask(&self, method: Method, url: Url, body: Bytes, cancel: &Cancel) -> Result<String> {
+        text(success(self.send(method, url, body, cancel)?, cancel)?, cancel)
+    }
+}
+
+/// How long an answer, or its next piece, may take. An upload also gets the time that it needs at 50 kB/s.
+const PATIENCE: Duration = Duration::from_secs(15);
+
+fn silent() -> Error {
+    Error::lab("it does not answer")
+}
+
+fn lost(cause: reqwest::Error) -> Error {
+    Error::of(&cause.without_url()).during("no connection").with_class(Class::Lab)
+}
+
+fn text(response: Response, cancel: &Cancel) -> Result<String> {
+    io::read_to_string(body(response, cancel).take(16 << 20)).context(|| "cannot read its answer")
+}
+
+/// Of a refusal only the code is shown, since the rest may quote the request's signature.
+fn success(response: Response, cancel: &Cancel) -> Result<Response> {
+    let status = response.status();
+    if status.is_success() {
+        return Ok(response);
+    }
+    let answer = text(response, cancel)?;
+    let code = error_code(&answer).unwrap_or_else(|| "not as S3 does".to_owned());
+    let message = format!("it answered {status} ({code})");
+    Err(match code.as_str() {
+        "AccessDenied" => Error::failed(message).because(Cause::Denied),
+        "NoSuchKey" => Error::lab(message).because(Cause::Missing),
+        _ => Error::lab(message),
+    })
+}
+
+fn error_code(answer: &str) -> Option<String> {
+    let document = roxmltree::Document::parse(answer.trim_start()).ok()?;
+    Some(document.descendants().find(|node| node.has_tag_name("Code"))?.text()?.to_owned())
+}
+
+fn body(mut response: Response, cancel: &Cancel) -> impl Read {
+    Chunks::new(Bytes::new(), move || {
+        let next = wait(async { tokio::time::timeout(PATIENCE, response.chunk()).await }, cancel)?;
+        next.map_err(|_| silent())?.map_err(lost)
+    })
+}
+
+/// One request for a small object, and parts for a large one.
+struct Upload<'a> {
+    bucket: &'a Bucket,
+    name: &'a str,
+    buffer: Vec<u8>,
+    id: Option<String>,
+    etags: Vec<String>,
+    cancel: &'a Cancel,
+}
+
+impl Upload<'_> {
+    fn send_part(&mut self) -> Result<()> {
+        let (Bucket { bucket, credentials, .. }, key) = (self.bucket, self.bucket.key(self.name));
+        let id = match &self.id {
+            Some(id) => id,
+            None => {
+                let url = bucket.create_multipart_upload(credentials.as_ref(), &key).sign(SIGNED_FOR);
+                let answer = self.bucket.ask(Method::POST, url, Bytes::new(), self.cancel)?;
+                let answer = CreateMultipartUpload::parse_response(&answer).context(|| "cannot read its answer")?;
+                self.id.insert(answer.upload_id().to_owned())
+            }
+        };
+        let url = bucket.upload_part(credentials.as_ref(), &key, self.etags.len() as u16 + 1, id).sign(SIGNED_FOR);
+        let part = std::mem::take(&mut self.buffer).into();
+        let response = success(self.bucket.send(Method::PUT, url, part, self.cancel)?, self.cancel)?;
+        let etag = response.headers().get(reqwest::header::ETAG).and_then(|etag| etag.to_str().ok());
+        self.etags.push(etag.ok_or_else(|| Error::failed("it gave a part no ETag"))?.to_owned());
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        let Some(id) = self.id.clone() else {
+            let (url, body) = (self.bucket.url_to_put(self.name, SIGNED_FOR), std::mem::take(&mut self.buffer));
+            return self.bucket.ask(Method::PUT, url, body.into(), self.cancel).map(drop);
+        };
+        self.send_part()?;
+        let (Bucket { bucket, credentials, .. }, key) = (self.bucket, self.bucket.key(self.name));
+        let action =
+            bucket.complete_multipart_upload(credentials.as_ref(), &key, &id, self.etags.iter().map(String::as_str));
+        let answer = self.bucket.ask(Method::POST, action.sign(SIGNED_FOR), action.body().into(), self.cancel)?;
+        // This request can fail after its status has been sent.
+        error_code(&answer).map_or(Ok(()), |code| Err(Error::lab(format!("it answered {code}"))))
+    }
+}
+
+impl Write for Upload<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        // Some services insist on parts of one size, and the last may not be empty.
+        let part = PART << (self.etags.len() / 1000);
+        if self.buffer.len() == part && !bytes.is_empty() {
+            self.send_part().map_err(io::Error::other)?;
+        }
+        let taken = bytes.len().min(part - self.buffer.len());
+        self.buffer.extend_from_slice(&bytes[..taken]);
+        Ok(taken)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,7 +1,0 @@
-//! Resolves sources and toolchains to pins, keeps them in `boardrig.lock`, and fetches what they name.
-
-mod file;
-pub mod source;
-pub mod toolchain;
-
-pub use file::{FILE, Locker, Policy, Update};

@@ -1,0 +1,280 @@
+//! `boardrig results`.
+
+use super::context::{Context, table};
+use boardrig_core::{Class, Context as _, Error, Result, fs, stream, text};
+use boardrig_engine::run::sharing;
+use boardrig_results::judge;
+use boardrig_results::{Database, Measurement, Run, Status, archive, csv_export, published};
+use serde_json::json;
+use std::io::{BufRead, BufReader, BufWriter, Read, Seek, Write};
+use std::path::{Path, PathBuf};
+
+/// Published figures are typed by people, so a larger file is something else.
+const LARGEST_CSV: u64 = 16 << 20;
+
+/// List, export and import stored results
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  boardrig results latest
+  boardrig results export --last 30 month.csv
+  boardrig results import other-lab.json")]
+pub struct Args {
+    #[command(subcommand)]
+    action: Option<Action>,
+    /// List the cells of this run, or of `latest` [default: list the runs]
+    run: Option<String>,
+    #[command(flatten)]
+    choice: Choice,
+}
+
+#[derive(clap::Args)]
+struct Choice {
+    /// Only this run; may be repeated
+    #[arg(long = "run", value_name = "ID", global = true)]
+    runs: Vec<String>,
+    /// Only the latest N runs
+    #[arg(long, value_name = "N", global = true, conflicts_with = "runs")]
+    last: Option<std::num::NonZeroUsize>,
+    /// csv has a row for each metric; json has everything, and can be imported
+    #[arg(long, global = true)]
+    format: Option<Format>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Csv,
+    Json,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List the runs
+    List,
+    /// Write results to a file, or to stdout
+    Export {
+        /// A name that ends in .csv or .tsv gives a table, and one that ends in .gz is compressed
+        file: Option<PathBuf>,
+    },
+    /// Add the runs of a JSON export, or published figures from a .csv file
+    Import {
+        #[arg(required = true)]
+        files: Vec<PathBuf>,
+    },
+    /// Exchange runs with the shared cache, as `run` does
+    Sync,
+    /// Delete a run, or imported published figures
+    Remove { id: String },
+}
+
+pub fn run(args: Args, context: &Context) -> Result<u8> {
+    let database = context.database()?;
+    let mut choice = args.choice;
+    choice.runs.extend(args.run);
+    let runs = || match choice.last {
+        Some(last) => database.runs().map(|mut runs| runs.split_off(runs.len().saturating_sub(last.get()))),
+        None if choice.runs.is_empty() => database.everything(),
+        None => choice.runs.iter().map(|id| database.run(Some(id))).collect(),
+    };
+    match args.action {
+        Some(Action::Import { files }) => import(&database, &files, choice.format, context)?,
+        Some(Action::Sync) => return sync(&database, context),
+        Some(Action::Remove { id }) => {
+            let run = database.run(Some(&id))?;
+            database.remove(&run.id)?;
+            context.output(|| json!({"removed": run.id}), || format!("removed {}", run.id));
+        }
+        Some(Action::Export { file: Some(file) }) if file != Path::new("-") => {
+            let runs = runs()?;
+            export(&database, &runs, &context.path(&file), choice.format.unwrap_or(format_of(&file)))?;
+            let said = format!("exported {} to {}", text::count(runs.len(), "run"), file.display());
+            context.output(|| json!({"runs": runs.len(), "file": file}), || said);
+        }
+        action if context.json || choice.format.is_some() || matches!(action, Some(Action::Export { .. })) => {
+            write(&database, &runs()?, choice.format.unwrap_or(Format::Json), b',', BufWriter::new(Stdout))?;
+        }
+        _ if choice.runs.is_empty() => context.print(&list_runs(&database, &runs()?)?),
+        _ => runs()?
+            .iter()
+            .try_for_each(|run| database.measurements(&run.id).map(|cells| context.print(&list_cells(run, &cells))))?,
+    }
+    Ok(0)
+}
+
+fn sync(database: &Database, context: &Context) -> Result<u8> {
+    let none = || Error::usage("this project has no shared cache, or it is off").help("set `cache` in boardrig.yaml");
+    let shared = sharing::open(&context.project()?)?.ok_or_else(none)?;
+    let exchanged = sharing::exchange(&shared, database, true, &context.ctx());
+    let exchanged =
+        exchanged.map_err(|error| error.during(format!("the shared cache at {}", shared.bucket.location())))?;
+    let said = || format!("received {} and sent {}", text::count(exchanged.received, "run"), exchanged.sent);
+    context.output(|| json!(exchanged), said);
+    Ok(if exchanged.damaged == 0 { 0 } else { Class::Failed.exit_code() })
+}
+
+/// A reader that has gone, as `head` does, is no error.
+struct Stdout;
+
+impl Write for Stdout {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        match std::io::stdout().write(bytes) {
+            Err(cause) if cause.kind() == std::io::ErrorKind::BrokenPipe => std::process::exit(0),
+            written => written,
+        }
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        std::io::stdout().flush()
+    }
+}
+
+/// Whether the name has this ending, perhaps before `.gz`.
+fn ends_in(file: &Path, end: &str) -> bool {
+    let name = file.to_string_lossy().to_lowercase();
+    name.ends_with(end) || name.trim_end_matches(".gz").ends_with(end)
+}
+
+fn format_of(file: &Path) -> Format {
+    if ends_in(file, ".csv") || ends_in(file, ".tsv") { Format::Csv } else { Format::Json }
+}
+
+fn write(database: &Database, runs: &[Run], format: Format, separator: u8, to: impl Write) -> Result<()> {
+    match format {
+        Format::Csv => csv_export::export(database, runs, separator, to),
+        Format::Json => archive::export(database, runs, to),
+    }
+}
+
+/// The file is replaced only by a whole export, since it may be the one copy of the history.
+fn export(database: &Database, runs: &[Run], path: &Path, format: Format) -> Result<()> {
+    let failed = || format!("cannot write {}", path.display());
+    let separator = if ends_in(path, ".tsv") { b'\t' } else { b',' };
+    let fill = |file: &std::fs::File| {
+        if !ends_in(path, ".gz") {
+            return write(database, runs, format, separator, BufWriter::new(file));
+        }
+        let mut gzip = flate2::write::GzEncoder::new(file, flate2::Compression::fast());
+        write(database, runs, format, separator, &mut gzip)?;
+        gzip.finish().map(drop).context(failed)
+    };
+    match path.metadata().is_ok_and(|found| !found.is_file()) {
+        true => fill(&std::fs::File::create(path).context(failed)?),
+        false => fs::replace(path, fill),
+    }
+}
+
+fn import(database: &Database, files: &[PathBuf], format: Option<Format>, context: &Context) -> Result<()> {
+    let (mut all, mut said) = (archive::Imported::default(), String::new());
+    for file in files {
+        let name = file.display().to_string();
+        let unreadable = |cause: std::io::Error| Error::usage(format!("cannot read {name}: {cause}"));
+        let source = rewindable(context, file).map_err(unreadable)?;
+        let open = || {
+            let mut source = &source;
+            source.rewind().map_err(unreadable)?;
+            let mut reader = BufReader::new(stream::decompressed(source).map_err(unreadable)?);
+            let mark = "\u{feff}".as_bytes();
+            if reader.fill_buf().map_err(unreadable)?.starts_with(mark) {
+                reader.consume(mark.len());
+            }
+            Ok(reader)
+        };
+        if format.unwrap_or(format_of(file)) == Format::Json {
+            let imported = archive::import(database, &name, open)?;
+            said += &format!(
+                "{name}: added {}; {} known already\n",
+                text::count(imported.added.len(), "run"),
+                imported.known.len()
+            );
+            all.added.extend(imported.added);
+            all.known.extend(imported.known);
+            continue;
+        }
+        let mut content = Vec::new();
+        open()?.take(LARGEST_CSV + 1).read_to_end(&mut content).map_err(unreadable)?;
+        if content.len() as u64 > LARGEST_CSV {
+            return Err(Error::new(Class::Usage, format!("{name} is over {} MiB", LARGEST_CSV >> 20)).help("split it"));
+        }
+        // A byte order mark selects UTF-16, which Excel and PowerShell write.
+        let (content, _, is_malformed) = encoding_rs::UTF_8.decode(&content);
+        if is_malformed {
+            return Err(Error::usage(format!("{name} is not UTF-8 text")).help("save it as CSV in UTF-8"));
+        }
+        let published::Published { cells, summary_lines } = published::read(&name, &content)?;
+        let run = published::run(file);
+        if all.added.contains(&run.id) {
+            let error = Error::usage(format!("{name} would replace {}, which has just been imported", run.id));
+            return Err(error.help("give the files different names"));
+        }
+        let replaces = database.everything()?.iter().any(|known| known.id == run.id);
+        database.replace(&run, &cells)?;
+        let earlier = if replaces { ", in place of the earlier import of that name" } else { "" };
+        said +=
+            &format!("{name}: added {} as {}, flagged published{earlier}\n", text::count(cells.len(), "cell"), run.id);
+        for line in summary_lines {
+            said += &format!("{name}: left out line {line}, which sums up other rows\n");
+        }
+        all.added.push(run.id);
+    }
+    context.output(|| json!(all), || said);
+    Ok(())
+}
+
+/// The file itself, or a copy of what comes from a pipe or from `-`.
+fn rewindable(context: &Context, file: &Path) -> std::io::Result<std::fs::File> {
+    let mut source =
+        std::fs::File::open(if file == Path::new("-") { "/dev/stdin".into() } else { context.path(file) })?;
+    if source.metadata()?.is_file() {
+        return Ok(source);
+    }
+    let mut copy = tempfile::tempfile()?;
+    std::io::copy(&mut source, &mut copy).map(|_| copy)
+}
+
+fn list_runs(database: &Database, runs: &[Run]) -> Result<String> {
+    if runs.is_empty() {
+        return Ok("no results yet: measure something with `boardrig run`".to_owned());
+    }
+    let row = |run: &Run| {
+        let cells = database.summaries(&run.id)?;
+        let measured = cells.iter().filter(|cell| cell.status == Status::Measured).count();
+        let exit = if run.published {
+            "published".to_owned()
+        } else {
+            run.exit.map_or("unfinished".to_owned(), |exit| exit.to_string())
+        };
+        let started = run.started.strftime("%Y-%m-%d %H:%M").to_string();
+        Ok(vec![run.id.clone(), started, exit, format!("{measured} of {}", cells.len()), run.targets.join(" ")])
+    };
+    let listing = table(
+        &["run", "started (UTC)", "exit", "measured", "targets"],
+        runs.iter().map(row).collect::<Result<Vec<_>>>()?,
+    );
+    let latest =
+        runs.iter().rfind(|run| !run.published).map(|run| Ok(list_cells(run, &database.measurements(&run.id)?)));
+    Ok(format!("{listing}\n{}", latest.transpose()?.unwrap_or_default()))
+}
+
+fn list_cells(run: &Run, cells: &[Measurement]) -> String {
+    let mut rows = Vec::new();
+    for cell in cells {
+        let status = std::iter::once(cell.status.name().to_owned()).chain(cell.flags.iter().map(|flag| flag.name()));
+        let mut head = vec![cell.name().to_owned(), cell.board.clone().unwrap_or_default(), text::list(status)];
+        for (name, metric) in &cell.metrics {
+            let interval = metric
+                .low
+                .zip(metric.high)
+                .map(|ends| <[f64; 2]>::from(ends).map(|end| judge::amount(metric, end)).join(" – "));
+            let notes =
+                metric.verdict.map(|verdict| verdict.name()).into_iter().chain(metric.flag.map(|flag| flag.name()));
+            let figure =
+                [name.clone(), judge::amount(metric, metric.value), interval.unwrap_or_default(), text::list(notes)];
+            rows.push([&std::mem::replace(&mut head, vec![String::new(); 3])[..], &figure].concat());
+        }
+        rows.extend(cell.metrics.is_empty().then_some(head));
+    }
+    format!(
+        "run {}\n{}",
+        run.id,
+        table(&["cell", "board", "status", "metric", "value", "95% interval", "verdict"], rows)
+    )
+}

@@ -1,0 +1,82 @@
+//! `boardrig show`.
+
+use super::Context;
+use super::context::table;
+use boardrig_core::{Context as _, Result};
+use boardrig_engine::plan::{Plan, Planner, Task, Work};
+use boardrig_recipe::{Kind, Project, Recipe, Reference};
+use serde_json::{Value, json};
+
+/// Print a recipe after `extends`, with the script of each of its cells; or list the recipes
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  boardrig show\n  boardrig show backend/ncnn\n  boardrig show 'upper[lang=en]'")]
+pub struct Args {
+    /// [KIND/]NAME[[axis=value,…]], of the project or the catalog
+    recipe: Option<String>,
+}
+
+pub fn run(args: Args, context: &Context) -> Result<u8> {
+    let project = context.project()?;
+    let Some(written) = args.recipe else {
+        list(&project, context);
+        return Ok(0);
+    };
+    let reference = Reference::parse(&written)?;
+    let kinds = reference.kind.as_ref().map_or(Kind::ALL, std::slice::from_ref);
+    let recipe = project.find(&reference.name, kinds, None).or_else(|error| {
+        project.get(Kind::Pipeline, &reference.name).filter(|_| reference.kind.is_none()).ok_or(error)
+    })?;
+    let mut planner = Planner::new(&project, &[]);
+    if matches!(recipe.kind, Kind::Step | Kind::KernelModule | Kind::Benchmark) || !reference.axes.is_empty() {
+        planner.targets(&[boardrig_recipe::task_id(recipe.kind, &recipe.name, &reference.axes)]);
+    }
+    let plan = context.plan(planner, Vec::new())?;
+    let cells =
+        plan.tasks.iter().filter(|task| task.is_target).map(|task| cell(&plan, task)).collect::<Result<Vec<_>>>()?;
+    let mut text = format!("# {}\n{}", recipe.name.span, yaml(&recipe.node)?);
+    for cell in &cells {
+        text += &format!("---\n{}", yaml(cell)?);
+    }
+    context.output(
+        || json!({"id": recipe.id(), "file": recipe.name.span.file.name, "recipe": recipe.node, "tasks": cells}),
+        || text,
+    );
+    Ok(0)
+}
+
+/// A task as it would run. Paths are below `/boardrig`, which stands for its scratch folder.
+fn cell(plan: &Plan, task: &Task) -> Result<Value> {
+    let needs: Vec<&str> = task.needs.iter().map(|need| plan.tasks[*need].id.as_str()).collect();
+    let mut cell = json!({"id": task.id, "needs": needs});
+    let script = match &task.work {
+        Work::Build(build) => &build.command.script,
+        Work::Measure(measure) => &measure.time.script,
+        Work::Unsupported(why) => return Ok(json!({"id": task.id, "unsupported": why})),
+        _ => return Ok(cell),
+    };
+    let rendered = script.render_under("/boardrig")?;
+    cell["env"] = json!(rendered.env);
+    cell["templates"] = json!(rendered.files);
+    cell["run"] = json!(rendered.script);
+    Ok(cell)
+}
+
+fn yaml(value: &impl serde::Serialize) -> Result<String> {
+    serde_saphyr::to_string(value).context(|| "cannot write the recipe as YAML")
+}
+
+fn list(project: &Project, context: &Context) {
+    let mut recipes: Vec<&Recipe> = project.recipes().collect();
+    recipes.sort_by_key(|recipe| recipe.is_own());
+    let origin = |recipe: &Recipe| if recipe.is_own() { "project" } else { "catalog" };
+    let object =
+        |recipe: &&Recipe| json!({"id": recipe.id(), "from": origin(recipe), "description": recipe.description()});
+    let row = |recipe: &&Recipe| {
+        let description = recipe.description().and_then(|text| text.lines().next()).unwrap_or_default();
+        vec![recipe.id(), origin(recipe).to_owned(), console::truncate_str(description, 70, "…").into_owned()]
+    };
+    context.output(
+        || json!({"recipes": recipes.iter().map(object).collect::<Vec<_>>()}),
+        || table(&["recipe", "from", "description"], recipes.iter().map(row)),
+    );
+}
