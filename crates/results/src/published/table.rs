@@ -1,23 +1,31 @@
-//! The rows of a CSV file as people type it and spreadsheets save it, each with its line.
+//! The one reader of separated text: CSV, TSV and Markdown tables, as people type them and spreadsheets save them.
+//!
+//! The csv crate splits the text. This file finds the separator and the header, gives each row its line, and refuses
+//! what that crate would accept with a wrong result: a quote left open, and a decimal comma that splits a number.
 
 use super::columns;
 use boardrig_core::{Error, Result};
 use indexmap::IndexMap;
 use regex::Regex;
 
+/// The rows under a file's header.
 pub struct Table {
+    /// The separator with which the header was found.
     pub separator: u8,
     /// Each column's name, with its title as written.
     pub titles: IndexMap<String, String>,
     pub rows: Vec<Row>,
 }
 
+/// A row that has at least one field.
 pub struct Row {
+    /// Where it starts in the file, counted from 1.
     pub line: usize,
     /// The fields that are not empty, by their columns' names.
     pub fields: IndexMap<String, String>,
 }
 
+/// A row before its fields have names.
 struct Record<'a> {
     line: usize,
     /// As it stands in the file.
@@ -25,6 +33,8 @@ struct Record<'a> {
     fields: csv::StringRecord,
 }
 
+/// Reads the text of the file called `name`.
+///
 /// The header is the first line that has, with any separator, a `board` column and a column of figures. Failing that,
 /// it is the first with a `board` column and any other.
 pub fn read(name: &str, content: &str) -> Result<Table> {
@@ -48,10 +58,15 @@ fn without_space_before_quotes(content: &str, separator: u8) -> String {
     Regex::new(&pattern).expect("a valid regex").replace_all(content, "$1$2").into_owned()
 }
 
-fn records(content: &str, separator: u8) -> impl Iterator<Item = Record<'_>> {
+fn reader(separator: u8) -> csv::ReaderBuilder {
     let mut builder = csv::ReaderBuilder::new();
     builder.delimiter(separator).has_headers(false).flexible(true).trim(csv::Trim::All);
-    let mut reader = builder.from_reader(content.as_bytes());
+    builder
+}
+
+/// The reader's own line numbers leave out the empty lines before a record, so lines are counted here.
+fn records(content: &str, separator: u8) -> impl Iterator<Item = Record<'_>> {
+    let mut reader = reader(separator).from_reader(content.as_bytes());
     let mut start = 0;
     let mut next_line = 1;
     std::iter::from_fn(move || {
@@ -66,11 +81,10 @@ fn records(content: &str, separator: u8) -> impl Iterator<Item = Record<'_>> {
 }
 
 fn is_header(record: &Record, needs_figures: bool) -> bool {
-    let titles = || record.fields.iter().filter(|title| !title.is_empty());
-    if !titles().any(columns::is_board) || titles().count() < 2 {
-        return false;
-    }
-    !needs_figures || titles().any(|title| columns::holds_numbers(&columns::name(title)))
+    let titles: Vec<&str> = record.fields.iter().filter(|title| !title.is_empty()).collect();
+    titles.len() >= 2
+        && titles.iter().any(|title| columns::is_board(title))
+        && (!needs_figures || titles.iter().any(|title| columns::holds_numbers(&columns::name(title))))
 }
 
 fn table<'a>(name: &str, separator: u8, header: &Record, records: impl Iterator<Item = Record<'a>>) -> Result<Table> {
@@ -112,8 +126,8 @@ fn has_swallowed_rows(record: &Record, columns: &[String], separator: u8) -> boo
     if !record.fields.iter().any(|field| field.contains('\n') && field.contains(char::from(separator))) {
         return false;
     }
-    record.text.lines().skip(1).any(|line| {
-        let fields: Vec<&str> = line.split(char::from(separator)).map(str::trim).collect();
+    let lines = reader(separator).quoting(false).from_reader(record.text.as_bytes()).into_records();
+    lines.skip(1).flatten().any(|fields| {
         let has_figure = fields.iter().zip(columns).any(|(field, column)| {
             columns::holds_numbers(column) && field.starts_with(|first: char| first.is_ascii_digit())
         });
