@@ -59,7 +59,7 @@ fn mistakes_in_a_parser_are_refused_with_their_place() {
         ("{same_as: mean, regex: '(a)'}", "repeats another metric"),
         ("{regex: '(a)', value: 'x +'}", "invalid expression"),
         ("{regex: '(?<total>a)', value: totl}", "did you mean `total`?"),
-        ("{regex: '(a)', take: meen}", "mean"),
+        ("{regex: '(a)', take: meen}", "did you mean `mean`?"),
         ("{regex: '(a)'}\n  run_ms: {regex: '(a)', unit: micros}", "`micros` cannot be converted"),
     ] {
         parse(&format!("metrics:\n  mean: {{regex: '(1)'}}\n  other: {rule}"), "1")
@@ -77,4 +77,20 @@ fn another_metrics_matches_can_be_counted() {
         "metrics: {n: {regex: 'n=(\\d+)'}, all: {same_as: n, take: count}, kinds: {same_as: n, take: distinct}}";
     let found = parse(rules, "n=7 n=9 n=7").exits(0).json();
     assert!(holds(&found, &json!({"all": 3, "kinds": 2}), 0.0), "{found}");
+}
+
+#[test]
+fn an_error_quotes_a_line_with_its_secret_masked_and_none_that_fails_only_by_its_secret() {
+    for (parse, line, message) in [
+        ("{failures: {'login: refused': '^denied'}}", "denied $PIN today", "login: refused: denied *** today"),
+        ("{failures: {'login: refused': '4,7'}}", "sent $PIN today", "login: refused: ***"),
+        ("{failures: {'login: refused': '4,7', 'login: late': today}}", "sent $PIN today", "login: refused: ***"),
+        ("{metrics: {n: {regex: 'n=([0-9]+)'}}}", "n=1,5 by $PIN", "not a finite number in: n=1,5 by ***"),
+        ("{metrics: {n: {regex: 'n=([0-9]+)'}}}", "n=$PIN", "not a finite number in: ***"),
+    ] {
+        let mut rig = Rig::new(&format!("kind: step\nname: s\nsecrets: [PIN]\nparse: {parse}\nrun: echo {line}\n"));
+        rig.set_env("PIN", "4,711");
+        let error = rig.json(&["run"], 1).field("step/s", "error");
+        assert!(error.ends_with(message), "{error}");
+    }
 }

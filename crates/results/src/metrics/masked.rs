@@ -3,36 +3,33 @@
 //! Numbers are read from the output as it was printed, since a mask could change one. Text that is passed on, in facts
 //! and in errors, is masked by where it stands in the output, since a piece of a secret cannot be recognised afterwards.
 
-use super::parse::read_hiding;
-use super::{Parsed, Reading, parse, read};
+use super::parse::{Parsed, Reading, scan};
 use boardrig_core::{Error, Log, Result, text};
 use boardrig_recipe::Parser;
 
 /// Like `parse`, with none of the log's secrets in the result.
 pub fn parse_masked(parser: &Parser, output: &[u8], log: &Log) -> Result<Parsed> {
-    read_hiding(parser, output, log)
-        .and_then(Reading::into_parsed)
-        .map_err(|error| requote(error, parse(parser, &masked(output, log)).err(), log))
+    read_masked(parser, output, log).and_then(Reading::into_parsed).map_err(|error| mask(error, log))
 }
 
 /// The failure that the parser sees in the output, if it sees one.
 pub fn failure_masked(parser: &Parser, output: &[u8], log: &Log) -> Option<Error> {
-    let failure = read_hiding(parser, output, log).ok()?.failure?;
-    Some(requote(failure, read(parser, &masked(output, log)).ok()?.failure, log))
+    Some(mask(read_masked(parser, output, log).ok()?.failure?, log))
 }
 
-/// Colour codes go first, since one may stand inside a secret.
-fn masked(output: &[u8], log: &Log) -> Vec<u8> {
-    log.mask(&text::plain(output)).into_bytes()
+/// An error quotes a line and cuts it short, perhaps inside a secret. So the quote is that of the same problem in the
+/// masked output. If the mask does away with the problem, the line holds a secret and is not quoted.
+fn read_masked(parser: &Parser, output: &[u8], log: &Log) -> Result<Reading> {
+    // Colour codes go first, since one may stand inside a secret.
+    let output = text::plain(output);
+    let mut reading = scan(parser, &output, log)?;
+    if let Some(quote) = &mut reading.quote {
+        let masked = scan(parser, &log.mask(&output), &Log::default())?.quote;
+        quote.text = masked.filter(|masked| masked.problem == quote.problem).map_or("***".into(), |masked| masked.text);
+    }
+    Ok(reading.with_quote())
 }
 
-/// An error quotes a line and cuts it short, perhaps inside a secret. So the quotation is that of the same error from
-/// the masked output. If the mask does away with the error, the line holds a secret and is not quoted.
-fn requote(error: Error, of_masked: Option<Error>, log: &Log) -> Error {
-    let message = match (error.message.split_once(": "), of_masked) {
-        (None, _) => error.message.clone(),
-        (Some((cause, _)), Some(other)) if other.message.split(": ").next() == Some(cause) => other.message,
-        (Some((cause, _)), _) => format!("{cause}: ***"),
-    };
-    Error { message: log.mask(&message), ..error }
+fn mask(error: Error, log: &Log) -> Error {
+    Error { message: log.mask(&error.message), ..error }
 }

@@ -1,20 +1,23 @@
 //! Numbers in a tool's output: reading one, and noticing where a regex took only a part of one or passed one over.
+//!
+//! A regex such as `([0-9.]+) ms` finds 5 in `12,5 ms` and nothing in `NaN ms`, and either gives a wrong result with no
+//! error. `is_cut` and `misread_time` check the text around a match, and `lookalike` finds the lines that were skipped.
 
 use super::units;
-use regex::{Captures, Match, Regex};
+use regex::{Captures, Match, Regex, regex};
 use regex_syntax::ast::{self, Ast};
 use std::sync::LazyLock;
 
 /// How far from a captured number its other parts are looked for, in bytes.
-const REACH: usize = 32;
+const CONTEXT_BYTES: usize = 32;
 
 /// A finite decimal number, or a hexadecimal one after `0x`. With `thousands`, commas may group its digits.
 pub fn read(text: &str, thousands: bool) -> Option<f64> {
-    static GROUPED: LazyLock<Regex> = LazyLock::new(|| regex(r"^[-+]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]*)?$"));
+    let grouped = regex!(r"^[-+]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]*)?$");
     let text = text.trim();
     let value = match text.strip_prefix("0x") {
         Some(digits) => u64::from_str_radix(digits, 16).ok()? as f64,
-        None if thousands && GROUPED.is_match(text) => text.replace(',', "").parse().ok()?,
+        None if thousands && grouped.is_match(text) => text.replace(',', "").parse().ok()?,
         None => text.parse().ok()?,
     };
     value.is_finite().then_some(value)
@@ -25,36 +28,37 @@ pub fn is_cut(regex: &Regex, output: &str, groups: &Captures, group: Match) -> b
     let start = group.end() - group.as_str().trim_start().len();
     let end = start + group.as_str().trim().len();
     let number = &output[start..end];
-    let before = &output[output.floor_char_boundary(start.saturating_sub(REACH))..start];
-    let after = &output[end..output.ceil_char_boundary(end + REACH)];
+    let (before, after) = context(output, start, end);
     let link_before = link_before(before, number).map(|(at, link)| (start - before.len() + at, link));
     let link_after = link_after(number, after).map(|link| (end, link));
     link_before.into_iter().chain(link_after).any(|(at, link)| {
         let is_captured = groups.iter().skip(1).flatten().any(|other| other.range().contains(&at));
-        !is_captured && (link.is_ascii_digit() || !is_named_by(regex, output, groups.get_match(), at, link))
+        !is_captured && (link.is_ascii_digit() || !is_required_by(regex, output, groups.get_match(), at, link))
     })
 }
 
 /// How the text around a time shows that it is not simply this number in this unit, if it does: it follows a larger part,
 /// as in `2s 232ms` and `2:12.02`; a smaller part follows it; or the tool prints another unit behind it.
 pub fn misread_time(output: &str, whole: Match, group: Match, unit: &str) -> Option<String> {
-    static LARGER_PART: LazyLock<Regex> =
-        LazyLock::new(|| regex(r"(?:^|[\s=(\[]|[^0-9]:)0*[1-9][0-9]*(?:(?:h|min|m|ms|s) ?|:)$"));
-    static SMALLER_PART: LazyLock<Regex> = LazyLock::new(|| {
-        regex(r"^(?::[0-5][0-9]|h ?[0-9.]+m|(?:(?:min|m) ?[0-9.]+s|s ?[0-9.]+ms|ms ?[0-9.]+[uµ]s)(?-u:\b))")
-    });
-    static UNIT: LazyLock<Regex> = LazyLock::new(|| regex(r"^ ?([a-zµμ]+)(?:$|[^A-Za-z0-9_=:/])"));
-    let before = &output[output.floor_char_boundary(group.start().saturating_sub(REACH))..group.start()];
-    let after = &output[group.end()..output.ceil_char_boundary(group.end() + REACH)];
+    let larger_part = regex!(r"(?:^|[\s=(\[]|[^0-9]:)0*[1-9][0-9]*(?:(?:h|min|m|ms|s) ?|:)$");
+    let smaller_part =
+        regex!(r"^(?::[0-5][0-9]|h ?[0-9.]+m|(?:(?:min|m) ?[0-9.]+s|s ?[0-9.]+ms|ms ?[0-9.]+[uµ]s)(?-u:\b))");
+    let (before, after) = context(output, group.start(), group.end());
     // A regex that spells out what stands before its number knows what that is.
     let is_open_before = whole.start() == group.start();
-    let is_second_part = is_open_before && LARGER_PART.find(before).is_some_and(|part| is_larger(part.as_str(), unit));
-    if is_second_part || SMALLER_PART.is_match(after) && whole.end() <= group.end() + 3 {
+    let is_second_part = is_open_before && larger_part.find(before).is_some_and(|part| is_larger(part.as_str(), unit));
+    if is_second_part || smaller_part.is_match(after) && whole.end() <= group.end() + 3 {
         return Some("is only one part of a time".to_owned());
     }
-    let printed = UNIT.captures(after)?.get(1)?.as_str();
+    let printed = regex!(r"^ ?([a-zµμ]+)(?:$|[^A-Za-z0-9_=:/])").captures(after)?.get(1)?.as_str();
     let factor = units::convert(1.0, printed, unit)?;
-    (factor != 1.0).then(|| format!("is read in {unit}, and printed in {printed}"))
+    if factor == 1.0 { None } else { Some(format!("is read in {unit}, and printed in {printed}")) }
+}
+
+/// The text just before `start`, and that just after `end`.
+fn context(output: &str, start: usize, end: usize) -> (&str, &str) {
+    let before = &output[output.floor_char_boundary(start.saturating_sub(CONTEXT_BYTES))..start];
+    (before, &output[end..output.ceil_char_boundary(end + CONTEXT_BYTES)])
 }
 
 /// Whether the end of a text such as `2s ` is a larger unit than this one. A list such as `3ms 4ms` has none.
@@ -65,48 +69,45 @@ fn is_larger(part: &str, unit: &str) -> bool {
 
 /// The character that joins the number to a sign or to digits before it, with its position in `before`.
 fn link_before(before: &str, number: &str) -> Option<(usize, char)> {
-    static ANY: LazyLock<Regex> = LazyLock::new(|| {
-        regex(
-            r"(?x)
-              (?: [0-9] [.,eE]?                   # 12.5, 12,5 and 1e5
-                | [0-9] [eE] [-+]                 # 1e-5
-                | (?:^|[^A-Za-z0-9_.]) \.         # .5
-                | (?:^|[^A-Za-z_-]) [-−–]         # -5, but not a hyphen after a word, or a rule of dashes
-                | (?-u:\b) 0 [xX]                 # 0x10
-                | (?-u:\b) 0* [1-9] [0-9]* [hm]   # 1m23s
-              ) $",
-        )
-    });
-    static THOUSANDS: LazyLock<Regex> = LazyLock::new(|| {
-        regex(r"(?:^|[\s=(\[]|[^0-9]:)-?[1-9][0-9]{0,2}(?:[ '’_\u{a0}\u{202f}][0-9]{3})*[ '’_\u{a0}\u{202f}]$")
-    });
+    let link = regex!(
+        r"(?x)
+          (?: [0-9] [.,eE]?                   # 12.5, 12,5 and 1e5
+            | [0-9] [eE] [-+]                 # 1e-5
+            | (?:^|[^A-Za-z0-9_.]) \.         # .5
+            | (?:^|[^A-Za-z_-]) [-−–]         # -5, but not a hyphen after a word, or a rule of dashes
+            | (?-u:\b) 0 [xX]                 # 0x10
+            | (?-u:\b) 0* [1-9] [0-9]* [hm]   # 1m23s
+          ) $"
+    );
+    let thousands =
+        regex!(r"(?:^|[\s=(\[]|[^0-9]:)-?[1-9][0-9]{0,2}(?:[ '’_\u{a0}\u{202f}][0-9]{3})*[ '’_\u{a0}\u{202f}]$");
     let leading_digits = number.bytes().take_while(u8::is_ascii_digit).count();
     let is_signed = number.starts_with(['-', '+']);
     let is_linked = if is_signed {
         // The sign of an exponent.
         matches!(before.as_bytes(), [.., b'0'..=b'9', b'e' | b'E'])
     } else {
-        ANY.is_match(before) || leading_digits == 3 && THOUSANDS.is_match(before)
+        link.is_match(before) || leading_digits == 3 && thousands.is_match(before)
     };
     if is_linked { before.char_indices().next_back() } else { None }
 }
 
 /// The character that joins the number to digits or a multiplier after it.
 fn link_after(number: &str, after: &str) -> Option<char> {
-    static ANY: LazyLock<Regex> = LazyLock::new(|| regex(r"^(?:[.,]?[0-9]|\.?[eE][-+]?[0-9]|k(?-u:\b))"));
-    static THOUSANDS: LazyLock<Regex> = LazyLock::new(|| regex(r"^[ '’_\u{a0}\u{202f}][0-9]{3}(?:[^0-9]|$)"));
+    let link = regex!(r"^(?:[.,]?[0-9]|\.?[eE][-+]?[0-9]|k(?-u:\b))");
+    let thousands = regex!(r"^[ '’_\u{a0}\u{202f}][0-9]{3}(?:[^0-9]|$)");
     let digits = number.trim_start_matches(['-', '+']);
     let may_lead_groups = digits.len() <= 3 && !digits.starts_with('0') && !digits.contains('.');
     let is_hexadecimal = number == "0"
         && matches!(after.as_bytes(), [b'x' | b'X', digit, ..] if digit.is_ascii_hexdigit())
         || number.starts_with("0x") && after.starts_with(|next: char| next.is_ascii_hexdigit());
-    let is_linked = ANY.is_match(after) || is_hexadecimal || may_lead_groups && THOUSANDS.is_match(after);
+    let is_linked = link.is_match(after) || is_hexadecimal || may_lead_groups && thousands.is_match(after);
     if is_linked { after.chars().next() } else { None }
 }
 
 /// Whether the regex asks for this character, as `,([0-9]+)` does for its comma, rather than letting `.*` swallow it or
 /// not reaching it. Its author then knows that the character separates two things.
-fn is_named_by(regex: &Regex, output: &str, whole: Match, at: usize, character: char) -> bool {
+fn is_required_by(regex: &Regex, output: &str, whole: Match, at: usize, character: char) -> bool {
     if !whole.range().contains(&at) {
         return false;
     }
@@ -128,17 +129,16 @@ pub fn lookalike(original: &Regex, output: &str) -> Option<Regex> {
         r"|[0-9][0-9.]*(?:,[0-9][0-9.,]*|[eE][-+]?[0-9]+|(?:['’_\u{a0}\u{202f}][0-9]{3})+(?:\.[0-9]+)?)",
         r"|(?-u:\b)[1-9][0-9]{0,2}(?:\x20[0-9]{3})+(?:\.[0-9]+)?",
     );
-    const FRACTION: &str = r"[0-9]*\.[0-9]+";
-    static ANY_UNUSUAL: LazyLock<Regex> = LazyLock::new(|| regex(UNUSUAL));
-    static ANY_FRACTION: LazyLock<Regex> = LazyLock::new(|| regex(FRACTION));
+    static ANY_UNUSUAL: LazyLock<Regex> = LazyLock::new(|| Regex::new(UNUSUAL).expect("a valid regex"));
+    let fraction = regex!(r"[0-9]*\.[0-9]+");
     let pattern = original.as_str();
     let group = ast::visit(&ast::parse::Parser::new().parse(pattern).ok()?, FirstGroup).err()?;
     let before = &pattern[..group.start.offset];
     let inside = &pattern[group.start.offset..group.end.offset];
     let after = &pattern[group.end.offset..];
     let takes_only_digits = !inside.contains('.') && (inside.ends_with(r"\d+)") || inside.ends_with("[0-9]+)"));
-    let numbers = if takes_only_digits && ANY_FRACTION.is_match(output) {
-        format!("{UNUSUAL}|{FRACTION}")
+    let numbers = if takes_only_digits && fraction.is_match(output) {
+        format!("{UNUSUAL}|{fraction}")
     } else if ANY_UNUSUAL.is_match(output) {
         UNUSUAL.to_owned()
     } else {
@@ -166,8 +166,4 @@ impl ast::Visitor for FirstGroup {
             _ => Ok(()),
         }
     }
-}
-
-fn regex(pattern: &str) -> Regex {
-    Regex::new(pattern).expect("a valid regex")
 }

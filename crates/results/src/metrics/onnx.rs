@@ -1,12 +1,19 @@
 //! Checks an ONNX model against its recipe and a backend, before any converter sees it.
+//!
+//! A converter that is given a model it cannot take fails late and obscurely, or ignores an option. `Demands` is made
+//! when a conversion is planned, and is held against the few fields of the file's protobuf that are declared here.
 
 use boardrig_core::{Error, Result, text};
 use boardrig_recipe::{Accepts, At, ModelInput, Text};
 use prost::Message;
 
+/// What a conversion requires of its model.
 pub struct Demands {
+    /// The backend's name, for messages.
     pub backend: String,
+    /// The limits that the backend states.
     pub accepts: Accepts,
+    /// The input that the model's recipe states.
     pub input: At<ModelInput>,
     /// The nodes that the options name. Compilers ignore a name that they do not find.
     pub nodes: Vec<Text>,
@@ -100,23 +107,34 @@ impl Dimension {
     fn is_dynamic(&self) -> bool {
         self.size <= 0
     }
+
+    fn label(&self) -> String {
+        match self.name.as_str() {
+            _ if !self.is_dynamic() => self.size.to_string(),
+            "" => "?".to_owned(),
+            name => name.to_owned(),
+        }
+    }
 }
 
+/// `TensorProto.DataType.FLOAT`.
 const FLOAT: i32 = 1;
+/// `TensorProto.DataLocation.EXTERNAL`.
 const EXTERNAL: i32 = 1;
 
 impl Demands {
     /// Why the backend cannot take this model, if it cannot. A model that contradicts its recipe is an error.
     pub fn refusal(&self, file: &[u8]) -> Result<Option<String>> {
-        let damaged = || Error::failed("the model's file is not ONNX, or is cut short").help("export it again");
-        let model = Model::decode(file).map_err(|_| damaged())?;
-        let opset = model.opsets.iter().find(|opset| is_standard(&opset.domain));
-        let (graph, opset) = model.graph.as_ref().zip(opset.map(|opset| opset.version)).ok_or_else(damaged)?;
+        let model = Model::decode(file).unwrap_or_default();
+        let opset = model.opsets.iter().find(|opset| is_standard(&opset.domain)).map(|opset| opset.version);
+        let (Some(graph), Some(opset)) = (&model.graph, opset) else {
+            return Err(Error::failed("the model's file is not ONNX, or is cut short").help("export it again"));
+        };
         if graph.constants.iter().any(|constant| constant.data_location == EXTERNAL) {
             let error = Error::failed("the model keeps its weights in another file");
             return Err(error.help("save it as one file: `onnx.save(onnx.load(path), path)`"));
         }
-        let sizes = self.check_input(graph)?;
+        let sizes = input_shape(graph, &self.input).map_err(|error| error.at(&self.input.span))?;
         if let Some(name) = self.nodes.iter().find(|name| graph.nodes.iter().all(|node| node.name != name.value)) {
             let error = Error::failed(format!("the model has no node named `{}`", name.value)).at(&name.span);
             return Err(error.help(text::suggest(name, graph.nodes.iter().map(|node| &node.name))));
@@ -129,7 +147,7 @@ impl Demands {
         } else if let Some(most) = max_ir.filter(|most| model.ir_version > *most) {
             format!("IR versions up to {most}, and the model has IR version {}", model.ir_version)
         } else if static_shapes && sizes.iter().any(Dimension::is_dynamic) {
-            format!("only static shapes, and input {} is dynamic: {}", self.input.name, shown(&sizes))
+            format!("only static shapes, and input {} is dynamic: {}", self.input.name, shape_text(&sizes))
         } else if let Some(node) = graph.nodes.iter().find(|node| standard_operators && !is_standard(&node.domain)) {
             format!("only standard operators, and node {} is {}.{}", node.name, node.domain, node.operator)
         } else {
@@ -137,42 +155,35 @@ impl Demands {
         };
         Ok(Some(format!("backend {} takes {why}", self.backend)))
     }
+}
 
-    /// The sizes of the one input.
-    fn check_input(&self, graph: &Graph) -> Result<Vec<Dimension>> {
-        let stated = &self.input;
-        let wrong = |message: String| Error::failed(message).at(&stated.span);
-        let is_given = |input: &&Value| graph.constants.iter().all(|constant| constant.name != input.name);
-        let inputs: Vec<&Value> = graph.inputs.iter().filter(is_given).collect();
-        let [input] = inputs[..] else {
-            let error = wrong(format!("the model has {} inputs, and boardrig feeds one", inputs.len()));
-            return Err(error.help("export it with the others as constants"));
-        };
-        if input.name != stated.name {
-            let error = wrong(format!("the model's input is named `{}`, not `{}`", input.name, stated.name));
-            return Err(error.help(format!("write `name: {}`", input.name)));
-        }
-        let tensor = input.kind.as_ref().and_then(|kind| kind.tensor.as_ref()).filter(|tensor| tensor.element == FLOAT);
-        let tensor = tensor.ok_or_else(|| wrong("the model's input is not float32".to_owned()))?;
-        let Some(shape) = &tensor.shape else { return Ok(vec![Dimension::default(); stated.shape.len()]) };
-        let sizes = shape.dimensions.clone();
-        let fits = |(axis, stated): (&Dimension, &u32)| axis.is_dynamic() || axis.size == i64::from(*stated);
-        if sizes.len() != stated.shape.len() || !sizes.iter().zip(&stated.shape).all(fits) {
-            return Err(wrong(format!("the model's input has the shape {}, not {:?}", shown(&sizes), stated.shape)));
-        }
-        Ok(sizes)
+/// The shape of the model's one input, which must be the input that the recipe states.
+fn input_shape(graph: &Graph, stated: &ModelInput) -> Result<Vec<Dimension>> {
+    let mut inputs: Vec<&Value> = graph.inputs.iter().collect();
+    inputs.retain(|input| graph.constants.iter().all(|constant| constant.name != input.name));
+    let [input] = inputs[..] else {
+        let error = Error::failed(format!("the model has {} inputs, and boardrig feeds one", inputs.len()));
+        return Err(error.help("export it with the others as constants"));
+    };
+    if input.name != stated.name {
+        let error = Error::failed(format!("the model's input is named `{}`, not `{}`", input.name, stated.name));
+        return Err(error.help(format!("write `name: {}`", input.name)));
     }
+    let tensor = input.kind.as_ref().and_then(|kind| kind.tensor.as_ref()).filter(|tensor| tensor.element == FLOAT);
+    let tensor = tensor.ok_or_else(|| Error::failed("the model's input is not float32"))?;
+    let Some(Shape { dimensions }) = &tensor.shape else { return Ok(vec![Dimension::default(); stated.shape.len()]) };
+    let fits = dimensions.iter().zip(&stated.shape).all(|(axis, size)| axis.is_dynamic() || axis.size == *size as i64);
+    if dimensions.len() != stated.shape.len() || !fits {
+        let shape = shape_text(dimensions);
+        return Err(Error::failed(format!("the model's input has the shape {shape}, not {:?}", stated.shape)));
+    }
+    Ok(dimensions.clone())
 }
 
 fn is_standard(domain: &str) -> bool {
     matches!(domain, "" | "ai.onnx")
 }
 
-fn shown(sizes: &[Dimension]) -> String {
-    let one = |axis: &Dimension| match axis.name.as_str() {
-        _ if !axis.is_dynamic() => axis.size.to_string(),
-        "" => "?".to_owned(),
-        name => name.to_owned(),
-    };
-    format!("[{}]", Vec::from_iter(sizes.iter().map(one)).join(", "))
+fn shape_text(sizes: &[Dimension]) -> String {
+    format!("[{}]", Vec::from_iter(sizes.iter().map(Dimension::label)).join(", "))
 }

@@ -1,20 +1,25 @@
-//! Applies a parser to a tool's output.
+//! Applies a parser recipe to a tool's output, for tasks, sensors and `boardrig parse`.
+//!
+//! This file finds the failures, facts and rows, and `metric` reads the samples of one metric. An error that quotes the
+//! output keeps its `Quote` apart until the end, so that `masked` can replace a quote that may hold a secret.
+
+mod metric;
 
 use super::{number, units};
 use boardrig_core::{Error, Log, Result, text};
-use boardrig_recipe::{At, MetricRule, Parser, Pattern, Take, Text};
+use boardrig_recipe::Parser;
 use indexmap::{IndexMap, IndexSet};
-use minijinja::Value;
 use regex::{Captures, Match, Regex};
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 
 const ONE_AT_A_TIME: &str = "run the tool once, with a `matrix` for the other models or settings";
 
+/// What a task keeps of a tool's output.
 #[derive(Debug, Default)]
 pub struct Parsed {
     /// Each metric's samples, in the order printed and in the unit that is stored.
     pub metrics: IndexMap<String, Vec<f64>>,
+    /// The parser's `facts` and `names` that the output has.
     pub facts: BTreeMap<String, String>,
 }
 
@@ -22,11 +27,55 @@ pub struct Parsed {
 #[derive(Default)]
 pub struct Reading {
     pub parsed: Parsed,
+    /// The named groups of each match of the parser's `rows`.
     pub rows: Vec<serde_json::Map<String, serde_json::Value>>,
     /// A failure pattern that matched, or else several results or a number that could be misread.
     pub failure: Option<Error>,
     /// The metrics that are not optional, and that the output lacks.
     pub missing: IndexMap<String, Error>,
+    /// The end of the failure's message, until `with_quote` joins the two.
+    pub(super) quote: Option<Box<Quote>>,
+}
+
+/// Text from the output that shows a problem.
+pub(super) struct Quote {
+    pub problem: Problem,
+    pub text: String,
+}
+
+/// The problems whose errors quote the output.
+#[derive(PartialEq)]
+pub(super) enum Problem {
+    /// The failure pattern at this position in the parser matched.
+    FailurePattern(usize),
+    /// This metric's number is ambiguous, cut short or not finite.
+    UnreadableNumber(String),
+    /// This metric's time was read in part, or in the wrong unit.
+    MisreadTime(String),
+    /// This metric sums up a run, and was printed with different values.
+    SeveralValues(String),
+}
+
+impl Reading {
+    /// Records a failure, unless there is one already.
+    fn fail(&mut self, error: Error, quote: Option<Box<Quote>>) {
+        if self.failure.is_none() {
+            self.failure = Some(error);
+            self.quote = quote;
+        }
+    }
+
+    /// Completes the failure's message.
+    pub(super) fn with_quote(mut self) -> Reading {
+        if let (Some(failure), Some(quote)) = (&mut self.failure, self.quote.take()) {
+            failure.message = format!("{}: {}", failure.message, quote.text);
+        }
+        self
+    }
+
+    pub(super) fn into_parsed(self) -> Result<Parsed> {
+        self.failure.or(self.missing.into_values().next()).map_or(Ok(self.parsed), Err)
+    }
 }
 
 /// A failure pattern, a missing metric, several results and a number that could be misread are all errors.
@@ -34,76 +83,65 @@ pub fn parse(parser: &Parser, output: &[u8]) -> Result<Parsed> {
     read(parser, output)?.into_parsed()
 }
 
-impl Reading {
-    pub(super) fn into_parsed(self) -> Result<Parsed> {
-        self.failure.or(self.missing.into_values().next()).map_or(Ok(self.parsed), Err)
-    }
-}
-
 /// Reads as much as it can. An `Err` is the parser's fault.
 pub fn read(parser: &Parser, output: &[u8]) -> Result<Reading> {
-    read_hiding(parser, output, &Log::default())
+    Ok(scan(parser, &text::plain(output), &Log::default())?.with_quote())
 }
 
-/// The same, with the log's secrets masked in the names and facts that groups cut out.
-pub(super) fn read_hiding(parser: &Parser, output: &[u8], log: &Log) -> Result<Reading> {
-    let output = text::plain(output);
+/// Reads output that has no colour codes. The log's secrets are masked in the text that groups cut out.
+pub(super) fn scan(parser: &Parser, output: &str, log: &Log) -> Result<Reading> {
     let output = output.trim_start_matches('\u{feff}');
-    let mut reading = Reading { failure: failure(parser, output)?, ..Reading::default() };
-    if let Some(several) = several_results(parser, output, log)? {
-        reading.failure.get_or_insert(several);
+    let mut reading = Reading::default();
+    find_failure(parser, output, &mut reading)?;
+    if let Some(error) = several_results(parser, output, log)? {
+        reading.fail(error, None);
         return Ok(reading);
     }
     for (name, rule) in &parser.metrics {
-        let source = rule.same_as.as_ref().and_then(|other| parser.metrics.get_key_value(&other.value));
-        match metric((name, rule), source.unwrap_or((name, rule)), output) {
-            Ok(Ok(samples)) => drop(reading.parsed.metrics.insert(name.clone(), samples)),
-            Ok(Err(absent)) => reading.missing.extend((!rule.optional).then(|| (name.clone(), absent))),
-            Err(error) => drop(reading.failure.get_or_insert(error)),
+        match metric::read(parser, name, output) {
+            Ok(samples) => drop(reading.parsed.metrics.insert(name.clone(), samples)),
+            Err(metric::Fault::Missing(_)) if rule.optional => {}
+            Err(metric::Fault::Missing(error)) => drop(reading.missing.insert(name.clone(), error)),
+            Err(metric::Fault::Failure(error, quote)) => reading.fail(error, quote),
         }
     }
     for (name, pattern) in &parser.facts {
-        let found = pattern.regex()?.captures_iter(output).find_map(|groups| captured(&groups).next());
-        reading.parsed.facts.extend(found.map(|found| (name.clone(), quote(found, output, log))));
+        if let Some(group) = pattern.regex()?.captures_iter(output).find_map(|groups| captured(&groups).next()) {
+            reading.parsed.facts.insert(name.clone(), masked_text(group, output, log));
+        }
     }
     for (name, pattern) in &parser.names {
-        let words = |groups: Captures| {
-            let words: Vec<String> = captured(&groups).map(|word| quote(word, output, log)).collect();
-            match &words[..] {
-                [name, details @ ..] if !details.is_empty() => format!("{name} ({})", details.join(" ")),
-                _ => words.concat(),
-            }
-        };
-        let all: IndexSet<_> =
-            pattern.regex()?.captures_iter(output).map(words).filter(|one| !one.is_empty()).collect();
-        reading.parsed.facts.extend((!all.is_empty()).then(|| (name.clone(), text::list(all))));
+        let found = pattern.regex()?.captures_iter(output).map(|groups| name_with_details(&groups, output, log));
+        let names: IndexSet<String> = found.filter(|name| !name.is_empty()).collect();
+        if !names.is_empty() {
+            reading.parsed.facts.insert(name.clone(), text::list(names));
+        }
     }
-    if let Some(regex) = parser.rows.as_ref().map(|pattern| pattern.regex()).transpose()? {
-        let column = |groups: &Captures, name: &str| {
-            let text = groups.name(name)?.as_str().trim();
-            let value = units::of_name(name).and_then(|_| number::read(text, false));
-            Some((name.to_owned(), value.map_or(text.into(), Into::into)))
-        };
-        let row = |groups| regex.capture_names().flatten().filter_map(|name| column(&groups, name)).collect();
-        reading.rows = regex.captures_iter(output).map(row).collect();
+    if let Some(pattern) = &parser.rows {
+        let regex = pattern.regex()?;
+        reading.rows = regex.captures_iter(output).map(|groups| row(regex, &groups)).collect();
     }
     Ok(reading)
 }
 
-/// The earliest failure in the output, which is likeliest to be the cause of the others.
-fn failure(parser: &Parser, output: &str) -> Result<Option<Error>> {
+/// Records the earliest failure in the output, which is likeliest to be the cause of the others.
+fn find_failure(parser: &Parser, output: &str, reading: &mut Reading) -> Result<()> {
+    let unexplained = parser.fail_on.iter().map(|pattern| (None, pattern));
     let explained = parser.failures.iter().map(|(cause, pattern)| (Some(cause), pattern));
-    let mut found = Vec::new();
-    for (cause, pattern) in parser.fail_on.iter().map(|pattern| (None, pattern)).chain(explained) {
-        found.extend(pattern.regex()?.find(output).map(|at| (at, cause, pattern)));
+    let mut matches = Vec::new();
+    for (position, (cause, pattern)) in unexplained.chain(explained).enumerate() {
+        matches.extend(pattern.regex()?.find(output).map(|found| (found, position, cause, pattern)));
     }
-    Ok(found.into_iter().min_by_key(|(at, ..)| at.start()).map(|(at, cause, pattern)| {
+    if let Some((found, position, cause, pattern)) = matches.into_iter().min_by_key(|(found, ..)| found.start()) {
         let cause = cause.cloned().unwrap_or(format!("the output matches the failure pattern `{}`", pattern.text));
         // A pattern may run on into the line that gives the reason.
-        let starts = at.as_str().trim_end().match_indices('\n').map(|(offset, _)| at.start() + offset + 1);
-        let lines: Vec<_> = [at.start()].into_iter().chain(starts).take(3).map(|at| line_at(output, at)).collect();
-        Error::failed(format!("{cause}: {}", lines.join(" ")))
-    }))
+        let later_lines = found.as_str().trim_end().match_indices('\n').map(|(offset, _)| offset + 1);
+        let lines: Vec<_> =
+            [0].into_iter().chain(later_lines).take(3).map(|at| line_at(output, found.start() + at)).collect();
+        let quote = Quote { problem: Problem::FailurePattern(position), text: lines.join(" ") };
+        reading.fail(Error::failed(cause), Some(Box::new(quote)));
+    }
+    Ok(())
 }
 
 /// An error if the parser's `result` pattern finds more than one.
@@ -113,7 +151,7 @@ fn several_results(parser: &Parser, output: &str, log: &Log) -> Result<Option<Er
     let mut unnamed = 0;
     for groups in pattern.regex()?.captures_iter(output) {
         match captured(&groups).next() {
-            Some(name) => drop(names.insert(name.as_str().trim(), quote(name, output, log))),
+            Some(name) => drop(names.insert(name.as_str().trim(), masked_text(name, output, log))),
             None => unnamed += 1,
         }
     }
@@ -128,7 +166,26 @@ fn several_results(parser: &Parser, output: &str, log: &Log) -> Result<Option<Er
     Ok(Some(Error::failed(message).at(&pattern.span).help(ONE_AT_A_TIME)))
 }
 
-fn quote(group: Match, output: &str, log: &Log) -> String {
+/// The first group, with any others behind it in brackets.
+fn name_with_details(groups: &Captures, output: &str, log: &Log) -> String {
+    let words: Vec<String> = captured(groups).map(|word| masked_text(word, output, log)).collect();
+    match &words[..] {
+        [name, details @ ..] if !details.is_empty() => format!("{name} ({})", details.join(" ")),
+        _ => words.concat(),
+    }
+}
+
+/// The named groups of a match. One whose name has a unit is a number, if it reads as one.
+fn row(regex: &Regex, groups: &Captures) -> serde_json::Map<String, serde_json::Value> {
+    let mut row = serde_json::Map::new();
+    for (name, text) in named(regex, groups) {
+        let value = units::of_name(name).and(number::read(text, false));
+        row.insert(name.to_owned(), value.map_or(text.trim().into(), Into::into));
+    }
+    row
+}
+
+fn masked_text(group: Match, output: &str, log: &Log) -> String {
     log.mask_range(output, group.range()).trim().to_owned()
 }
 
@@ -137,130 +194,12 @@ fn captured<'a>(groups: &Captures<'a>) -> impl Iterator<Item = Match<'a>> {
     groups.iter().skip(1).flatten()
 }
 
-/// The metric's samples, read by the rule of `source`, or else why the output lacks it.
-fn metric(
-    (name, own): (&String, &MetricRule),
-    (source, rule): (&String, &MetricRule),
-    output: &str,
-) -> Result<Result<Vec<f64>>> {
-    let absent = |pattern: &At<Pattern>| {
-        let error = Error::failed(format!("no metric {name} in the output: nothing matches `{}`", pattern.text));
-        Ok(Err(error.at(&pattern.span).help("compare the regex with the task's log")))
-    };
-    let pattern = rule.regex.as_ref().ok_or_else(|| Error::usage(format!("metric {name} has no `regex`")))?;
-    for when in rule.when.iter().chain(&own.when) {
-        if !when.regex()?.is_match(output) {
-            return absent(when);
-        }
-    }
-    let mut output = output;
-    if let Some(after) = &rule.after {
-        let Some(last) = after.regex()?.find_iter(output).last() else { return absent(after) };
-        output = &output[last.end()..];
-    }
-    let regex = pattern.regex()?;
-    let texts = regex.captures_iter(output).filter_map(|groups| match groups.len() {
-        1 => Some(groups.get_match().as_str()),
-        _ => captured(&groups).next().map(|text| text.as_str()),
-    });
-    let take = if own.take == Take::Each { rule.take } else { own.take };
-    let samples = match if matches!(take, Take::Count | Take::Distinct) { take } else { rule.take } {
-        Take::Count => vec![texts.count() as f64],
-        Take::Distinct => vec![texts.collect::<IndexSet<_>>().len() as f64],
-        _ => samples(source, rule, regex, output)?,
-    };
-    let (count, sum) = (samples.len(), samples.iter().sum::<f64>());
-    let taken = match take {
-        _ if count == 0 => return absent(pattern),
-        Take::Only if count > 1 => {
-            let error = Error::failed(format!("the output has several results: {count} values of {name}"));
-            return Ok(Err(error.at(&pattern.span).help(ONE_AT_A_TIME)));
-        }
-        // A mean or a percentile sums up a whole run, so another one is of another run.
-        Take::Each if own.statistic.is_some() && samples.iter().any(|sample| *sample != samples[0]) => {
-            let values = text::list(samples.into_iter().map(text::number));
-            let error = Error::failed(format!("the output has several results: {name} is printed as {values}"));
-            let help =
-                format!("{ONE_AT_A_TIME}; if all are of one measurement, give the metric `take: list` or `last`");
-            return Err(error.at(&pattern.span).help(help));
-        }
-        Take::Each | Take::List | Take::Only | Take::Count | Take::Distinct => samples,
-        Take::First => vec![samples[0]],
-        Take::Last => vec![samples[count - 1]],
-        Take::Min => Vec::from_iter(samples.into_iter().reduce(f64::min)),
-        Take::Max => Vec::from_iter(samples.into_iter().reduce(f64::max)),
-        Take::Sum => vec![sum],
-        Take::Mean => vec![sum / count as f64],
-        Take::Any => vec![f64::from(samples.iter().any(|sample| *sample != 0.0))],
-    };
-    let printed = rule.unit.as_ref().map(|unit| unit.value.clone()).or(units::stored(source, rule));
-    let units = printed.zip(units::stored(name, own));
-    let stored = |value: f64| units.as_ref().and_then(|(from, to)| units::convert(value, from, to)).unwrap_or(value);
-    match Vec::from_iter(taken.into_iter().map(stored)) {
-        values if values.iter().all(|value| value.is_finite()) => Ok(Ok(values)),
-        _ => Err(Error::failed(format!("{name} is too large a number"))),
-    }
+/// The name and the text of each named group that took part in a match.
+fn named<'a>(regex: &'a Regex, groups: &Captures<'a>) -> impl Iterator<Item = (&'a str, &'a str)> {
+    regex.capture_names().flatten().filter_map(|name| Some((name, groups.name(name)?.as_str())))
 }
 
-fn samples(name: &str, rule: &MetricRule, regex: &Regex, output: &str) -> Result<Vec<f64>> {
-    let unreadable = |at: usize| {
-        Error::failed(format!("{name} is ambiguous or not a finite number in: {}", line_at(output, at)))
-            .help("capture the whole number, with its sign and a decimal point; match what stands beside it too")
-    };
-    let printed = rule.unit.as_ref().map(|unit| unit.value.clone()).or(units::stored(name, rule));
-    let is_plain_number = rule.value.is_none() && !matches!(rule.take, Take::Count | Take::Distinct);
-    let time_unit = printed.filter(|unit| is_plain_number && units::quantity(unit) == Some("time"));
-    let mut samples = Vec::new();
-    let mut matched = Vec::new();
-    for groups in regex.captures_iter(output) {
-        matched.push(groups.get_match().range());
-        let Some(first) = captured(&groups).next() else { continue };
-        let value = match &rule.value {
-            Some(expression) => computed(expression, regex, &groups, rule.thousands),
-            None => number::read(first.as_str(), rule.thousands),
-        };
-        let used_groups = if rule.value.is_some() { groups.len() } else { 1 };
-        let is_cut = captured(&groups).take(used_groups).any(|group| {
-            number::read(group.as_str(), rule.thousands).is_some() && number::is_cut(regex, output, &groups, group)
-        });
-        if let Some(unit) = &time_unit
-            && !is_cut
-            && let Some(how) = number::misread_time(output, groups.get_match(), first, unit)
-        {
-            return Err(Error::failed(format!("{name} {how}: {}", line_at(output, first.start())))
-                .help("match the unit in the regex and state it as `unit`; a `value` can add up several parts"));
-        }
-        match value {
-            Some(value) if !is_cut => samples.push(value),
-            _ => return Err(unreadable(first.start())),
-        }
-    }
-    // A line that would match but for its `NaN`, `-1` or `12,5` must not just be skipped.
-    let overlooked = |found: &Match| {
-        let next = matched.partition_point(|range| range.end <= found.start());
-        matched.get(next).is_none_or(|range| range.start >= found.end())
-    };
-    match number::lookalike(regex, output).and_then(|lookalike| lookalike.find_iter(output).find(overlooked)) {
-        Some(found) => Err(unreadable(found.start())),
-        None => Ok(samples),
-    }
-}
-
-/// What a `value` expression makes of a match. A group that is no number is text to it.
-fn computed(expression: &Text, regex: &Regex, groups: &Captures, thousands: bool) -> Option<f64> {
-    static ENVIRONMENT: LazyLock<minijinja::Environment> = LazyLock::new(|| {
-        let mut environment = minijinja::Environment::new();
-        environment.set_fuel(Some(10_000));
-        environment
-    });
-    let value = |text: Match| number::read(text.as_str(), thousands).map_or(Value::from(text.as_str()), Value::from);
-    let named = regex.capture_names().flatten().filter_map(|name| Some((name, value(groups.name(name)?))));
-    let names: BTreeMap<&str, Value> = captured(groups).take(1).map(|x| ("x", value(x))).chain(named).collect();
-    let result = ENVIRONMENT.compile_expression_owned(expression.value.clone()).ok()?.eval(Value::from(names)).ok()?;
-    let truth = (result.kind() == minijinja::value::ValueKind::Bool).then(|| f64::from(result.is_true()));
-    truth.or(f64::try_from(result).ok()).filter(|value| value.is_finite())
-}
-
+/// The line that holds this offset, cut short for a message.
 fn line_at(output: &str, at: usize) -> String {
     let start = output[..at].rfind('\n').map_or(0, |newline| newline + 1);
     output[start..].lines().next().unwrap_or_default().trim().chars().take(300).collect()

@@ -1,4 +1,7 @@
 //! Shapes of a series of timings that its median hides: two speeds, and a steady rise.
+//!
+//! Two speeds come from big and little cores or a changing clock, and a rise from heat or a leak. Measuring flags both,
+//! and judging compares two speeds one by one.
 
 use super::stats;
 use statrs::distribution::{ContinuousCDF, Normal};
@@ -43,18 +46,19 @@ impl TwoSpeeds {
     }
 }
 
+/// The two groups on either side of the widest gap, if both are large, tight and far apart.
 pub fn two_speeds(values: &[f64]) -> Option<TwoSpeeds> {
     if values.len() < 6 || values.iter().any(|value| *value <= 0.0) {
         return None;
     }
     let logs: Vec<f64> = stats::sorted(values).into_iter().map(f64::ln).collect();
     let fewest = ((logs.len() as f64 * MIN_SPEED_SHARE).ceil() as usize).max(2);
-    let gap_before = |at: usize| logs[at] - logs[at - 1];
-    let cut = (fewest..=logs.len() - fewest).max_by(|a, b| gap_before(*a).total_cmp(&gap_before(*b)))?;
+    let gaps = (fewest..=logs.len() - fewest).map(|at| (at, logs[at] - logs[at - 1]));
+    let (cut, gap) = gaps.max_by(|(_, a), (_, b)| a.total_cmp(b))?;
     let (low, high) = logs.split_at(cut);
     let distance = stats::median(high)? - stats::median(low)?;
     let spread = stats::robust_deviation(low).max(stats::robust_deviation(high));
-    if distance < MIN_SPEED_RATIO.ln() || distance < MIN_SEPARATION * spread || gap_before(cut) < distance / 3.0 {
+    if distance < MIN_SPEED_RATIO.ln() || distance < MIN_SEPARATION * spread || gap < distance / 3.0 {
         return None;
     }
     TwoSpeeds::split_at(values, logs[cut].midpoint(logs[cut - 1]).exp())
@@ -66,11 +70,9 @@ pub fn steady_rise(values: &[f64]) -> Option<(f64, f64)> {
     let third = values.len() / 3;
     let first = stats::median(&values[..third])?;
     let last = stats::median(&values[values.len() - third..])?;
-    if first <= 0.0 {
-        return None;
-    }
     let chance = chance_of_order(&values);
-    CLEAR_RISES.iter().any(|(rise, level)| last / first >= *rise && chance <= *level).then_some((first, last))
+    let is_clear = CLEAR_RISES.iter().any(|(rise, level)| last / first >= *rise && chance <= *level);
+    if first > 0.0 && is_clear { Some((first, last)) } else { None }
 }
 
 /// The medians of at most `count` consecutive stretches.
@@ -128,9 +130,12 @@ mod tests {
         assert!((chance_of_order(&[2.0, 1.0, 3.0, 4.0]) - 4.0 / 24.0).abs() < 1e-12);
     }
 
+    fn slope(count: u32, step: f64) -> Vec<f64> {
+        (0..count).map(|at| 10.0 + step * f64::from(at)).collect()
+    }
+
     #[test]
     fn a_rise_counts_by_its_order_and_its_size() {
-        let slope = |count: u32, step: f64| Vec::from_iter((0..count).map(|at| 10.0 + step * f64::from(at)));
         assert_eq!(steady_rise(&slope(9, 1.0)), Some((11.0, 17.0)));
         assert!(steady_rise(&slope(6, 3.0)).is_some() && steady_rise(&slope(5000, 0.001)).is_some());
         for calm in [slope(20, 0.01), slope(20, -0.3), slope(3, 9.0), slope(0, 1.0)] {
