@@ -11,37 +11,40 @@ use std::path::Path;
 
 /// `output0.npy`, `output1.npy` and so on; or bare floats in `output0.f32`, which take the shapes of `like`.
 pub fn tensors(files: &Files, like: &[Tensor]) -> Result<Vec<Tensor>> {
-    let tensor = |index: usize| {
-        let [bare, numpy] = ["f32", "npy"].map(|end| format!("output{index}.{end}"));
-        match file(files, &bare) {
-            Some(path) => Some(bare_tensor(path, index, like.get(index))),
-            None => Some(numpy_tensor(file(files, &numpy)?).context(|| unreadable(&numpy, "f32"))),
-        }
-    };
-    (0..).map_while(tensor).collect()
+    let mut tensors = Vec::new();
+    loop {
+        let index = tensors.len();
+        let name = format!("output{index}.npy");
+        tensors.push(match (file(files, &format!("output{index}.f32")), file(files, &name)) {
+            (Some(path), _) => bare_tensor(path, index, like.get(index))?,
+            (None, Some(path)) => {
+                numpy_tensor(path).context(|| format!("cannot read {name} as a NumPy array of f32"))?
+            }
+            (None, None) => return Ok(tensors),
+        });
+    }
 }
 
+/// The class of each sample, if the dataset has labels.
 pub fn labels(files: &Files) -> Result<Option<Vec<i64>>> {
-    let read = |path| numpy(&mut BufReader::new(File::open(path)?))?.into_vec();
-    file(files, "labels.npy").map(read).transpose().context(|| unreadable("labels.npy", "i64"))
+    let labels = file(files, "labels.npy").map(|path| numpy(&mut BufReader::new(File::open(path)?))?.into_vec());
+    labels.transpose().context(|| "cannot read labels.npy as a NumPy array of i64")
 }
 
+/// The JSON file of this name, if the stage left one.
 pub fn json<T: serde::de::DeserializeOwned>(files: &Files, name: &str) -> Result<Option<T>> {
-    let read = |path| -> io::Result<T> { Ok(serde_json::from_slice(&std::fs::read(path)?)?) };
-    file(files, name).map(read).transpose().context(|| format!("cannot read {name}"))
+    let value = file(files, name).map(|path| io::Result::Ok(serde_json::from_slice(&std::fs::read(path)?)?));
+    value.transpose().context(|| format!("cannot read {name}"))
 }
 
 fn file<'a>(files: &'a Files, name: &str) -> Option<&'a Path> {
     files.0.get(name).filter(|item| item.entry.sha256().is_some()).map(|item| item.from.as_ref())
 }
 
-fn unreadable(name: &str, of: &str) -> String {
-    format!("cannot read {name} as a NumPy array of {of}")
-}
-
-fn numpy(from: &mut BufReader<File>) -> io::Result<npyz::NpyFile<&mut BufReader<File>>> {
-    let size = from.get_ref().metadata()?.len();
-    let file = npyz::NpyFile::new(from)?;
+/// Reads a NumPy file's header, and leaves the reader at the first value.
+fn numpy(reader: &mut BufReader<File>) -> io::Result<npyz::NpyFile<&mut BufReader<File>>> {
+    let size = reader.get_ref().metadata()?.len();
+    let file = npyz::NpyFile::new(reader)?;
     if file.order() != npyz::Order::C || file.len() > size {
         return Err(io::Error::other("it is cut short, or not in C order"));
     }
@@ -49,14 +52,15 @@ fn numpy(from: &mut BufReader<File>) -> io::Result<npyz::NpyFile<&mut BufReader<
 }
 
 fn numpy_tensor(path: &Path) -> io::Result<Tensor> {
-    let mut from = BufReader::new(File::open(path)?);
-    let header = numpy(&mut from)?;
-    let (shape, count, kind) = (header.shape().to_vec(), header.len(), header.dtype().descr());
-    if kind != "'<f4'" {
-        return Err(io::Error::other(format!("its type is {kind}")));
+    let mut reader = BufReader::new(File::open(path)?);
+    let header = numpy(&mut reader)?;
+    if header.dtype().descr() != "'<f4'" {
+        return Err(io::Error::other(format!("its type is {}", header.dtype().descr())));
     }
-    let start = from.stream_position()?;
-    Ok(Tensor { shape, values: mapped(from.get_ref(), start, count)? })
+    let shape = header.shape().to_vec();
+    let count = header.len();
+    let start = reader.stream_position()?;
+    Ok(Tensor { shape, values: mapped(reader.get_ref(), start, count)? })
 }
 
 fn bare_tensor(path: &Path, index: usize, like: Option<&Tensor>) -> Result<Tensor> {
@@ -75,6 +79,7 @@ fn bare_tensor(path: &Path, index: usize, like: Option<&Tensor>) -> Result<Tenso
     Ok(Tensor { shape, values: mapped(&file, 0, size / 4).context(reading)? })
 }
 
+/// Maps `count` floats that begin at the byte `start`.
 fn mapped(file: &File, start: u64, count: u64) -> io::Result<Values> {
     struct Floats(memmap2::Mmap);
     impl AsRef<[f32]> for Floats {

@@ -1,25 +1,29 @@
-//! What this machine has to give.
+//! The CPUs and memory of the machine that runs boardrig, which bound how many tasks run at once.
+//!
+//! In a container or a CI job, both are what the control group allows rather than what the hardware has.
 
 use std::path::Path;
 
+/// The number of CPUs that this process may use.
 pub fn cpus() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
-/// Its memory in bytes, or the limit of this process's control group if that is lower.
+/// The memory in bytes, or the limit of this process's control group if that is lower.
 pub fn memory() -> u64 {
     let system = rustix::system::sysinfo();
-    let physical = u64::from(system.mem_unit).saturating_mul(system.totalram as _);
-    let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let limits = groups.lines().filter_map(|line| match line.splitn(3, ':').collect::<Vec<_>>()[..] {
-        [_, "", group] => Some(("/sys/fs/cgroup", group, "memory.max")),
-        [_, "memory", group] => Some(("/sys/fs/cgroup/memory", group, "memory.limit_in_bytes")),
-        _ => None,
-    });
-    let stated = limits.flat_map(|(root, group, file)| {
-        Path::new(group)
-            .ancestors()
-            .filter_map(move |group| std::fs::read_to_string(format!("{root}{}/{file}", group.display())).ok())
-    });
-    stated.filter_map(|limit| limit.trim().parse().ok()).fold(physical, u64::min)
+    let mut memory = u64::from(system.mem_unit).saturating_mul(system.totalram as _);
+    for line in std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default().lines() {
+        // Version 2 of control groups names no controller. A parent's limit binds its children in both versions.
+        let (root, group, file) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
+            [_, "", group] => ("/sys/fs/cgroup", group, "memory.max"),
+            [_, "memory", group] => ("/sys/fs/cgroup/memory", group, "memory.limit_in_bytes"),
+            _ => continue,
+        };
+        for group in Path::new(group).ancestors() {
+            let limit = std::fs::read_to_string(format!("{root}{}/{file}", group.display())).unwrap_or_default();
+            memory = memory.min(limit.trim().parse().unwrap_or(u64::MAX));
+        }
+    }
+    memory
 }
