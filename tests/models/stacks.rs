@@ -102,8 +102,7 @@ fn timing_backends_run_the_vendors_programs_and_say_that_they_check_nothing() {
         assert_eq!(cell["metrics"]["top1"].is_null(), backend != "benchncnn");
     }
     rig.run(&["results", "--format", "json"]).exits(0).says("nothing checked that the outputs are right");
-    let cell = rig.run(&["run", "old-runtime", "--json"]).find("benchmark/old-runtime");
-    ends(&cell, cell["status"].as_str().filter(|status| *status != "measured").unwrap(), "runtime 2.9.0");
+    ends(&rig.json(&["run", "old-runtime"], 4).find("benchmark/old-runtime"), "lab-error", "runtime 2.9.0");
 }
 
 #[test]

@@ -32,16 +32,20 @@ impl Guide {
         let block = Regex::new(r"(?ms)^```(\w*)\n(.*?)^```$").unwrap();
         let (file, exits) = (Regex::new(r"\A(?:#|//) (\S+):\n").unwrap(), Regex::new(r"# exits (\d+)\n\z").unwrap());
         let mut all = Outcome { code: Some(0), stdout: String::new(), stderr: String::new() };
+        let mut steps = 0;
         for (_, [language, body]) in block.captures_iter(section).map(|found| found.extract()) {
             if let Some(found) = file.captures(body) {
                 rig.write(&found[1], &body[found[0].len()..]);
+                steps += 1;
             } else if language == "sh" {
                 let code = exits.captures(body).map_or(0, |found| found[1].parse().unwrap());
                 let outcome = rig.without_root(body).wait().exits(code);
                 all.stdout += &outcome.stdout;
                 all.stderr += &outcome.stderr;
+                steps += 1;
             }
         }
+        assert!(steps > 0, "`{heading}` has no file to save and no command to run");
         all
     }
 }

@@ -12,6 +12,8 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_boardrig");
 pub const NOBODY: u32 = 65534;
 
 /// Runs a script that must succeed in a folder, which is made if need be, and returns its trimmed stdout.
+///
+/// The shell ignores a failure after `!`, before `&&` and before `|`, so a check must not stand there.
 #[track_caller]
 pub fn sh(dir: &Path, script: &str) -> String {
     fs::create_dir_all(dir).unwrap();
@@ -220,9 +222,12 @@ impl Outcome {
         serde_json::from_str(&self.stdout).unwrap_or_else(|cause| panic!("{cause}: {}\n{}", self.stdout, self.stderr))
     }
 
+    /// Never empty, so that a check of every task checks something.
     #[track_caller]
     pub fn tasks(&self) -> Vec<Value> {
-        self.json()["tasks"].as_array().expect("a list of tasks").clone()
+        let tasks = self.json()["tasks"].as_array().expect("a list of tasks").clone();
+        assert!(!tasks.is_empty(), "there are no tasks: {}\n{}", self.stdout, self.stderr);
+        tasks
     }
 
     #[track_caller]

@@ -118,7 +118,7 @@ impl Server {
             dir.path(),
             r#"printf 'root:*:19000::::::\nlab:%s:19000::::::\n' "$(openssl passwd -5 -in password)" >shadow
             for user in root lab; do mkdir -p $user/.ssh; cp key.pub $user/.ssh/authorized_keys; done
-            chmod -R go-w . && chmod 755 login && chmod 440 sudoers && chown -R 4242 lab"#,
+            chmod -R go-w .; chmod 755 login; chmod 440 sudoers; chown -R 4242 lab"#,
         );
         let mut server = Server { dir, port: port.number, options, running: None, _port: port };
         server.make_host_key();
@@ -284,7 +284,7 @@ impl BusyBox {
         let (dir, port) = (folder_with_key(), Port::reserve());
         let image = sh(
             dir.path(),
-            r#"mkdir -p fs/bin fs/etc fs/root/.ssh fs/tmp fs/var/tmp && chmod 1777 fs/tmp fs/var/tmp
+            r#"mkdir -p fs/bin fs/etc fs/root/.ssh fs/tmp fs/var/tmp; chmod 1777 fs/tmp fs/var/tmp
             for program in "$(command -v busybox)" /usr/sbin/dropbear; do
                 cp "$program" fs/bin
                 for library in $(ldd "$program" | grep -o '/[^ ]*'); do cp -L --parents "$library" fs; done
