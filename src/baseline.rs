@@ -87,7 +87,7 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
             for (id, boards) in &baseline.cells {
                 for (board, accepted) in boards {
                     rows.extend(accepted.metrics.iter().map(|(metric, figure)| {
-                        let value = judge::amount(&figure.as_metric(), figure.value());
+                        let value = figure.notation().amount(figure.value());
                         vec![id.clone(), board.clone(), metric.clone(), value, figure.runs.len().to_string()]
                     }));
                 }

@@ -112,7 +112,7 @@ fn describe(sides: [&Side; 2], pairs: &[Pair]) -> String {
                 .filter(|why| !why.is_empty())
                 .map(|why| format!("not comparable: {why}"));
             let reason = difference.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-            let verdict = unlike.unwrap_or(format!("{}{reason}", difference.verdict));
+            let verdict = unlike.unwrap_or(format!("{}{reason}", difference.verdict.name()));
             rows.push(vec![
                 std::mem::take(&mut cell),
                 metric.clone(),

@@ -4,6 +4,7 @@ use super::context::{Context, table};
 use super::diagnostic;
 use boardrig_core::{Error, Result};
 use boardrig_recipe::{Kind, Parser, Project, Take, Typed};
+use boardrig_results::metrics::definitions::LATENCY;
 use boardrig_results::metrics::{self, Reading};
 use serde_json::{Map, Value, json};
 use std::io::Read;
@@ -88,7 +89,7 @@ fn values(parser: &Parser, reading: &Reading) -> Map<String, Value> {
 }
 
 fn document(parser: &Parser, reading: &Reading, mut all: Map<String, Value>) -> Value {
-    let latency = parser.metrics.get("latency_ms").filter(|_| all.contains_key("latency_ms"));
+    let latency = parser.metrics.get(LATENCY.name).filter(|_| all.contains_key(LATENCY.name));
     let extra = [
         ("statistic", latency.map(|rule| json!(rule.statistic.as_deref().unwrap_or("single run")))),
         ("scope", latency.and_then(|rule| rule.scope.as_ref()).map(|scope| json!(scope))),

@@ -3,7 +3,6 @@
 use super::context::{Context, table};
 use boardrig_core::{Class, Context as _, Error, Result, fs, stream, text};
 use boardrig_engine::run::sharing;
-use boardrig_results::judge;
 use boardrig_results::{Database, Measurement, Run, Status, archive, csv_export, published};
 use serde_json::json;
 use std::io::{BufRead, BufReader, BufWriter, Read, Seek, Write};
@@ -258,16 +257,16 @@ fn list_cells(run: &Run, cells: &[Measurement]) -> String {
     let mut rows = Vec::new();
     for cell in cells {
         let status = std::iter::once(cell.status.name().to_owned()).chain(cell.flags.iter().map(|flag| flag.name()));
-        let mut head = vec![cell.name().to_owned(), cell.board.clone().unwrap_or_default(), text::list(status)];
+        let mut head = vec![cell.name().to_owned(), cell.board.name.clone().unwrap_or_default(), text::list(status)];
         for (name, metric) in &cell.metrics {
             let interval = metric
                 .low
                 .zip(metric.high)
-                .map(|ends| <[f64; 2]>::from(ends).map(|end| judge::amount(metric, end)).join(" – "));
+                .map(|ends| <[f64; 2]>::from(ends).map(|end| metric.notation().amount(end)).join(" – "));
             let notes =
                 metric.verdict.map(|verdict| verdict.name()).into_iter().chain(metric.flag.map(|flag| flag.name()));
             let figure =
-                [name.clone(), judge::amount(metric, metric.value), interval.unwrap_or_default(), text::list(notes)];
+                [name.clone(), metric.notation().amount(metric.value), interval.unwrap_or_default(), text::list(notes)];
             rows.push([&std::mem::replace(&mut head, vec![String::new(); 3])[..], &figure].concat());
         }
         rows.extend(cell.metrics.is_empty().then_some(head));

@@ -6,8 +6,8 @@ use boardrig_core::text;
 use boardrig_engine::plan::{Plan, Task};
 use boardrig_engine::run::{Mode, Outcome, Summary};
 use boardrig_recipe::{Kind, Project};
-use boardrig_results::judge;
-use boardrig_results::{Measurement, Metric, Status, Verdict};
+use boardrig_results::metrics::definitions::{self, LATENCY, Role};
+use boardrig_results::{Category, Finding, Measurement, Metric, Movement, Status, csv_export};
 use console::{StyledObject, style};
 use indexmap::IndexMap;
 use serde_json::{Map, Value, json};
@@ -17,8 +17,6 @@ use std::path::Path;
 
 /// The most outputs, and the most problems, that the closing text lists.
 const MAX_LISTED: usize = 20;
-/// Scores that get a column when any cell has them.
-const SCORES: [&str; 3] = ["top1", "map", "output_cosine"];
 
 pub fn json(plan: &Plan, summary: &Summary) -> Value {
     let tasks: Vec<Value> =
@@ -37,7 +35,9 @@ fn task_json(task: &Task, outcome: &Outcome) -> Value {
         .map(|output| (output.name.clone(), json!({"path": output.path, "sha256": output.sha256})));
     let metrics = cell.map_or(&outcome.metrics, |cell| &cell.metrics);
     let unjudged = Vec::from_iter(outcome.unjudged.iter().map(|error| error.message.clone()));
-    let gates = [outcome.unmet.as_slice(), &unjudged].concat().join("; ");
+    let unmet = Vec::from_iter(outcome.unmet.iter().map(Finding::to_string));
+    let causes = cell.map(|cell| cell.judgement.sentences(Category::Cause));
+    let gates = [unmet.as_slice(), &unjudged].concat().join("; ");
     let error = outcome.error.as_ref().map(|error| &error.message).or(Some(&gates).filter(|gates| !gates.is_empty()));
     let fields = [
         ("id", json!(task.id)),
@@ -45,14 +45,14 @@ fn task_json(task: &Task, outcome: &Outcome) -> Value {
         ("reason", json!(outcome.reason)),
         ("error", json!(error)),
         ("help", json!(outcome.error.iter().chain(&outcome.unjudged).find_map(|error| error.help.as_ref()))),
-        ("unmet", json!(Some(&outcome.unmet).filter(|unmet| !unmet.is_empty()))),
+        ("unmet", json!(Some(&unmet).filter(|unmet| !unmet.is_empty()))),
         ("unjudged", json!(Some(&unjudged).filter(|unjudged| !unjudged.is_empty()))),
-        ("attempts", json!(cell.map(|cell| cell.attempts).filter(|attempts| *attempts > 1))),
-        ("board", json!(cell.and_then(|cell| cell.board.as_ref()))),
+        ("attempts", json!(cell.map(|cell| cell.judgement.attempts()).filter(|attempts| *attempts > 1))),
+        ("board", json!(cell.and_then(|cell| cell.board.name.as_ref()))),
         ("outputs", if task.is_cell() { Value::Null } else { Value::Object(outputs.collect()) }),
         ("provenance", json!(outcome.provenance)),
         ("metrics", if task.is_cell() || !metrics.is_empty() { metrics_json(metrics) } else { Value::Null }),
-        ("causes", json!(cell.map(|cell| &cell.causes).filter(|causes| !causes.is_empty()))),
+        ("causes", json!(causes.filter(|causes| !causes.is_empty()))),
         ("flags", json!(outcome.flags)),
         ("seconds", json!((outcome.seconds * 1e3).round() / 1e3)),
     ];
@@ -111,14 +111,9 @@ pub fn text(project: &Project, plan: &Plan, summary: &Summary, mode: Mode) -> St
         }
     }
     let problems = outcomes().filter(|(_, outcome)| outcome.class.is_some()).map(|(task, outcome)| {
-        let why: Vec<&str> = outcome
-            .error
-            .iter()
-            .chain(&outcome.unjudged)
-            .map(|error| &error.message)
-            .chain(&outcome.unmet)
-            .filter_map(|why| why.lines().next())
-            .collect();
+        let errors = outcome.error.iter().chain(&outcome.unjudged).map(|error| error.message.clone());
+        let messages = Vec::from_iter(errors.chain(outcome.unmet.iter().map(Finding::to_string)));
+        let why = Vec::from_iter(messages.iter().filter_map(|message| message.lines().next()));
         format!("{} {}: {}", style("✗").red(), task.id, why.join("; "))
     });
     let drifted = outcomes().filter_map(|(task, outcome)| Some((task, outcome.measurement.as_ref()?)));
@@ -144,10 +139,8 @@ pub fn text(project: &Project, plan: &Plan, summary: &Summary, mode: Mode) -> St
 }
 
 /// The changes beyond a gate that passed, each with its reason.
-fn excused(cell: &Measurement) -> impl Iterator<Item = String> {
-    let has_reason = |metric: &Metric| metric.change.as_ref().is_some_and(|change| change.reason.is_some());
-    let passed = cell.metrics.iter().filter(move |(_, one)| one.verdict == Some(Verdict::Unchanged) && has_reason(one));
-    passed.filter_map(|(name, metric)| judge::sentence(name, metric, &cell.causes))
+fn excused(cell: &Measurement) -> impl Iterator<Item = Movement> {
+    cell.metrics.iter().filter(|(_, metric)| metric.is_excused()).filter_map(|(name, _)| cell.movement(name))
 }
 
 fn listed(mut lines: impl Iterator<Item = String>) -> String {
@@ -187,14 +180,14 @@ fn cell_table(benchmark: &str, cells: &[(&Task, &Outcome)]) -> String {
     axes.dedup();
     let gated = results().flat_map(|cell| &cell.metrics).filter(|(_, metric)| metric.verdict.is_some());
     let mut metrics: Vec<&str> = Vec::new();
-    let scores = SCORES.into_iter().filter(|name| results().any(|cell| cell.metrics.contains_key(*name)));
+    let scores = score_columns().filter(|name| results().any(|cell| cell.metrics.contains_key(*name)));
     for name in results().filter_map(main_metric).chain(scores).chain(gated.map(|(name, _)| name.as_str())) {
         metrics.extend((!metrics.contains(&name)).then_some(name));
     }
     let is_scored = results().any(|cell| samples_scored(cell).is_some());
     let row = |(task, outcome): &(&Task, &Outcome)| {
         let cell = outcome.measurement.as_ref();
-        let device = cell.and_then(|cell| cell.board.as_ref());
+        let device = cell.and_then(|cell| cell.board.name.as_ref());
         let value =
             |axis: &&str| device.filter(|_| *axis == "board").or(task.axes.get(*axis)).cloned().unwrap_or_default();
         let figure = |name: &&str| Some(figure(cell?.metrics.get(*name)?, outcome));
@@ -208,7 +201,9 @@ fn cell_table(benchmark: &str, cells: &[(&Task, &Outcome)]) -> String {
         let status = std::iter::once(styled(outcome).to_string()).chain(notes).collect::<Vec<_>>().join(", ");
         axes.iter().map(value).chain(figures).chain(samples).chain([status]).collect()
     };
-    let header = [&axes[..], &metrics[..], is_scored.then_some("samples").as_slice(), &["status"]].concat();
+    let own_columns = [&metrics[..], is_scored.then_some("samples").as_slice(), &["status"]].concat();
+    let titles = csv_export::axis_titles(&axes, &own_columns);
+    let header = Vec::from_iter(titles.iter().map(String::as_str).chain(own_columns));
     format!(
         "{}\n{}",
         style(format!("benchmark/{benchmark}")).bold().underlined(),
@@ -218,17 +213,22 @@ fn cell_table(benchmark: &str, cells: &[(&Task, &Outcome)]) -> String {
 
 /// What the report compares the cell by, unless that is only something that its conversion said.
 fn main_metric(cell: &Measurement) -> Option<&str> {
-    let (name, metric) = cell.main_metric("latency_ms")?;
-    (name == "latency_ms" || !metric.invocations.is_empty()).then_some(name)
+    let (name, metric) = cell.main_metric(LATENCY.name)?;
+    (metric.role == Role::Latency || !metric.invocations.is_empty()).then_some(name)
+}
+
+/// The scores that get a column when any cell has them.
+fn score_columns<'a>() -> impl Iterator<Item = &'a str> {
+    definitions::names(|role| matches!(role, Role::MainScore | Role::Similarity))
 }
 
 fn samples_scored(cell: &Measurement) -> Option<usize> {
-    let score = SCORES.iter().filter_map(|name| cell.metrics.get(*name)).find(|score| score.invocations.is_empty());
+    let score = score_columns().filter_map(|name| cell.metrics.get(name)).find(|score| score.invocations.is_empty());
     score.map(|score| score.n)
 }
 
 fn figure(metric: &Metric, outcome: &Outcome) -> String {
-    let bare = |value: f64| judge::digits(metric, value);
+    let bare = |value: f64| metric.notation().digits(value);
     let interval = metric.low.zip(metric.high);
     let mut text = bare(metric.value);
     text.extend(interval.map(|(low, high)| style(format!(" [{}, {}]", bare(low), bare(high))).dim().to_string()));

@@ -65,6 +65,30 @@ fn hostile_names_stay_text_in_every_format() {
 }
 
 #[test]
+fn an_axis_named_like_one_of_our_columns_gets_a_column_of_its_own() {
+    let rig = Rig::new(
+        "kind: benchmark\nname: spin\nboards: [local]\ninvocations: 1\nrun: 'true'
+matrix: {stage: [decode], status: [warm], axis_status: [cold], unit: [npu]}\n",
+    );
+    rig.run(&["run", "spin"]).exits(0).says("axis_axis_status");
+    let text = report(&rig, "csv");
+    let mut table = csv::Reader::from_reader(text.as_bytes());
+    let header = table.headers().unwrap().clone();
+    let row = table.records().next().unwrap().unwrap();
+    for (column, value) in [
+        ("stage", "decode"),
+        ("status", "measured"),
+        ("axis_status", "cold"),
+        ("axis_axis_status", "warm"),
+        ("unit", "ms"),
+        ("axis_unit", "npu"),
+    ] {
+        let found = header.iter().zip(&row).filter(|(title, _)| *title == column).map(|(_, field)| field);
+        assert_eq!(Vec::from_iter(found), [value], "{column}");
+    }
+}
+
+#[test]
 fn junit_tells_the_works_failures_from_the_labs() {
     let rig = Rig::new(
         "kind: board-type\nname: absent

@@ -88,6 +88,62 @@ fn all_that_the_last_release_stored_opens_whole_and_can_be_renewed() {
 }
 
 #[test]
+fn a_database_of_format_1_becomes_format_2_and_keeps_its_runs_beside_new_ones() {
+    let rig = format_1();
+    let database = rusqlite::Connection::open(rig.path(".boardrig/results.db")).unwrap();
+    let format = || database.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0)).unwrap();
+    assert_eq!(format(), 1);
+    rig.recipes(&rig.read("recipes/main.yaml").replace("{{ matrix.ms }}.5", "31"));
+    rig.json(&["run"], 3);
+    assert_eq!(format(), 2);
+
+    let mut runs = rig.json(&["results"], 0).json()["runs"].take();
+    let new = runs.as_array_mut().unwrap().pop().unwrap();
+    assert_keeps(&runs, &document(&rig, "history.json")["runs"]);
+    let query = "SELECT document FROM measurements WHERE run = ?1 ORDER BY id";
+    let stored: String = database.query_row(query, [new["run"]["id"].as_str()], |row| row.get(0)).unwrap();
+    assert!(stored.contains(r#"{"regressed":{"metric":"latency_ms","value":20.5,"#), "{stored}");
+    assert!(!stored.contains("failed_gates"), "{stored}");
+    let sentence = new["measurements"][0]["failed_gates"][0].as_str().unwrap();
+    assert!(sentence.starts_with("regressed: latency_ms +100% (10.25 ms → 20.50 ms, gate 5%): "), "{sentence}");
+}
+
+#[test]
+fn each_sentence_of_format_1_keeps_its_meaning() {
+    let change = json!({"from": 10.0, "text": "+20%", "gate": "5%", "reason": "noisy"});
+    let latency = json!({"value": 12.0, "unit": "ms", "verdict": "inconclusive", "change": change});
+    let own_verdict = "inconclusive: latency_ms +20% (10 ms → 12 ms, gate 5%): noisy; sdk 1 → 2";
+    let cell = json!({
+        "id": "benchmark/spin", "benchmark": "spin", "status": "measured", "metrics": {"latency_ms": latency},
+        "unmet": ["too big"], "failed_gates": [own_verdict, "a gate"], "unjudged": ["no telling"],
+        "causes": ["sdk 1 → 2"], "notes": ["a remark"], "attempts": 3, "first_attempt": {"latency_ms": 13.0},
+    });
+    let runs = json!([{"run": {"id": "old", "exit": 3}, "measurements": [cell]}]);
+    let mut export = json!({"format": 1, "runs": runs}).to_string();
+    // The second time, what is imported is this version's export of the first.
+    for _ in 0..2 {
+        let rig = Rig::new("");
+        rig.write("history.json", &export);
+        rig.json(&["results", "import", "history.json"], 0);
+        let exported = rig.json(&["results"], 0).json();
+        assert_keeps(&exported["runs"], &runs);
+        assert_eq!(exported["runs"][0]["measurements"][0]["metrics"]["latency_ms"]["role"], "latency");
+        rig.json(&["report"], 0);
+        let report = rig.read("out/reports/latest/report.md");
+        assert!(report.contains("Failed: 2 checks not met, 2 results inconclusive"), "{report}");
+        let expected = [
+            "- **unmet** spin — too big",
+            "- **inconclusive** spin — latency_ms +20% (10 ms → 12 ms, gate 5%): noisy; sdk 1 → 2",
+            "- **gate** spin — a gate",
+            "- **inconclusive** spin — no telling",
+            "- **note** spin — a remark",
+        ];
+        assert_eq!(Vec::from_iter(report.lines().filter(|line| line.starts_with("- "))), expected);
+        export = exported.to_string();
+    }
+}
+
+#[test]
 fn a_newer_format_is_refused_and_left_as_it_is() {
     let newer = json!({"format": 99, "runs": {"in": "another shape"}, "cells": 7, "pins": []}).to_string();
     for (file, commands) in [

@@ -2,7 +2,8 @@
 
 use boardrig_core::{Context, Error, Result, text};
 use boardrig_recipe::Text;
-use boardrig_results::csv_export;
+use boardrig_results::metrics::definitions;
+use boardrig_results::{csv_export, wording};
 use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior, Value};
 use std::path::{Path, PathBuf};
 
@@ -82,8 +83,8 @@ fn environment(output: &str, beside: Option<PathBuf>) -> Environment<'static> {
     });
     environment.add_filter("number", |value: Option<f64>| value.map(text::number));
     environment.add_filter("count", |count: usize, noun: &str| text::count(count, noun));
-    environment.add_filter("heading", |metric: &str| super::view::heading(metric).to_owned());
-    environment.add_filter("abridged", boardrig_results::judge::causes::abridged);
+    environment.add_filter("heading", |metric: &str| definitions::heading(metric).to_owned());
+    environment.add_filter("abridged", wording::abridged);
     // The built-in one escapes its items as HTML, whatever the format.
     environment.add_filter("join", |items: Vec<Value>, between: Option<&str>| {
         items.iter().map(Value::to_string).collect::<Vec<_>>().join(between.unwrap_or_default())

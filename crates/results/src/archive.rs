@@ -3,18 +3,20 @@
 //! Both ways hold one run in memory at a time. An import reads the file twice, and stores nothing unless all of it is sound.
 
 use super::{Database, Measurement, Run, check_format};
+use crate::format_1::Exported;
 use boardrig_core::{Context, Error, Result};
 use serde::de::{self, DeserializeSeed, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use std::collections::{HashMap, HashSet};
 use std::io::{BufRead, Write};
 
+/// Keys may be added within a format, as `findings` and a metric's `role` were.
 const FORMAT: u64 = 1;
 
 #[derive(Serialize, Deserialize)]
-struct Entry {
+struct Entry<M = Measurement> {
     run: Run,
-    measurements: Vec<Measurement>,
+    measurements: Vec<M>,
 }
 
 /// One line for each run.
@@ -22,7 +24,8 @@ pub fn export(database: &Database, runs: &[Run], mut to: impl Write) -> Result<(
     let failed = || "cannot write the export";
     write!(to, "{{\"format\":{FORMAT},\"runs\":[").context(failed)?;
     for (index, run) in runs.iter().enumerate() {
-        let entry = Entry { run: run.clone(), measurements: database.measurements(&run.id)? };
+        let cells = database.measurements(&run.id)?;
+        let entry = Entry { run: run.clone(), measurements: cells.iter().map(Exported::from).collect() };
         let line = serde_json::to_string(&entry).context(failed)?;
         write!(to, "{}\n{line}", if index == 0 { "" } else { "," }).context(failed)?;
     }

@@ -5,6 +5,7 @@
 
 use super::{Flag, Measurement, Metric, Setup, check_format};
 use crate::metrics::{stats, units};
+use crate::wording::Notation;
 use boardrig_core::{Context, Error, Result, fs, text};
 use boardrig_recipe::{Better, is_name};
 use serde::{Deserialize, Serialize};
@@ -146,7 +147,7 @@ impl Figure {
     }
 
     /// Enough of a metric to print its values.
-    pub fn as_metric(&self) -> Metric {
+    pub(crate) fn as_metric(&self) -> Metric {
         let (value, is_score) = (self.value(), self.scored_on.is_some_and(|n| n > 1));
         Metric {
             value,
@@ -155,6 +156,11 @@ impl Figure {
             low: is_score.then_some(value),
             ..Metric::default()
         }
+    }
+
+    /// How its values are written.
+    pub fn notation(&self) -> Notation {
+        self.as_metric().notation()
     }
 
     /// The same figure in another unit, if the two measure the same thing.
@@ -197,9 +203,9 @@ impl Accepted {
         let figures = cell.metrics.iter().map(|(name, metric)| (name.clone(), Figure::of(run_id, cell, metric)));
         Accepted {
             metrics: figures.collect(),
-            temperature: cell.peak(super::Quantity::Temperature),
+            temperature: cell.conditions.peak(super::Quantity::Temperature),
             setup: Setup::of(cell),
-            builds: cell.builds.iter().cloned().collect(),
+            builds: cell.provenance.builds.iter().cloned().collect(),
         }
     }
 
@@ -292,7 +298,7 @@ impl Baseline {
         }
         let older = Accepted::of(run_id, cell);
         let boards = self.cells.entry(cell.id.clone()).or_default();
-        let newer = boards.entry(cell.board.clone().unwrap_or_default()).or_insert_with(|| older.clone());
+        let newer = boards.entry(cell.board.name.clone().unwrap_or_default()).or_insert_with(|| older.clone());
         let mut refused = Vec::new();
         for (name, figure) in &mut newer.metrics {
             let Some(old) = older.metrics.get(name) else { continue };

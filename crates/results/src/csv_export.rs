@@ -1,6 +1,6 @@
 //! The CSV export: one row for each run, cell and metric, and one column for each axis.
 
-use super::{Database, Measurement, Metric, Run};
+use super::{Category, Database, Measurement, Metric, Run};
 use boardrig_core::{Context, Result};
 use boardrig_recipe::Reference;
 use std::collections::BTreeSet;
@@ -31,6 +31,21 @@ pub fn inert(text: &str) -> String {
     if formula && !is_number { format!("'{text}") } else { text.to_owned() }
 }
 
+/// The column titles for these axes in a table that also has the `reserved` columns. An axis with the name of one of
+/// those gets `axis_` in front, as often as it takes to be unique.
+pub fn axis_titles(axes: &[&str], reserved: &[&str]) -> Vec<String> {
+    let mut titles = Vec::new();
+    for axis in axes {
+        let mut title = axis.to_string();
+        while reserved.contains(&&*title) || title != *axis && axes.contains(&&*title) || titles.contains(&title) {
+            title.insert_str(0, "axis_");
+        }
+        titles.push(title);
+    }
+    titles
+}
+
+/// Writes these runs as one table.
 pub fn export(database: &Database, runs: &[Run], separator: u8, to: impl Write) -> Result<()> {
     let mut ids = BTreeSet::new();
     for run in runs {
@@ -39,11 +54,9 @@ pub fn export(database: &Database, runs: &[Run], separator: u8, to: impl Write) 
     let mut axes: BTreeSet<String> =
         ids.iter().flat_map(|id| Reference::parse(id)).flat_map(|cell| cell.axes.into_keys()).collect();
     axes.remove("board");
-    let column = |axis: &String| match BEFORE_AXES.contains(&axis.as_str()) || AFTER_AXES.contains(&axis.as_str()) {
-        true => format!("axis_{axis}"),
-        false => inert(axis),
-    };
-    let header = BEFORE_AXES.map(String::from).into_iter().chain(axes.iter().map(column));
+    let names = Vec::from_iter(axes.iter().map(String::as_str));
+    let titles = axis_titles(&names, &[&BEFORE_AXES[..], &AFTER_AXES].concat());
+    let header = BEFORE_AXES.map(String::from).into_iter().chain(titles.iter().map(|title| inert(title)));
     let failed = || "cannot write the CSV";
     let mut writer = csv::WriterBuilder::new().delimiter(separator).from_writer(to);
     writer.write_record(header.chain(AFTER_AXES.map(String::from))).context(failed)?;
@@ -68,14 +81,14 @@ fn row(
     let (name, metric) = named.unzip();
     let number = |get: fn(&Metric) -> Option<f64>| metric.and_then(get).map(|value| value.to_string());
     let flags: BTreeSet<_> = cell.flags.iter().copied().chain(metric.and_then(|metric| metric.flag)).collect();
-    let problems: Vec<&str> = cell.error.iter().chain(&cell.unmet).map(String::as_str).collect();
+    let problems = Vec::from_iter(cell.failure.error.iter().cloned().chain(cell.judgement.sentences(Category::Unmet)));
     let mut fields = vec![
         Some(run.id.clone()),
         Some(format!("{:.0}", run.started)),
         Some(cell.id.clone()),
         Some(cell.benchmark.clone()),
-        cell.board.clone().or_else(|| cell.axes.get("board").cloned()),
-        cell.board_type.clone(),
+        cell.board.name.clone().or_else(|| cell.axes.get("board").cloned()),
+        cell.board.board_type.clone(),
     ];
     fields.extend(axes.iter().map(|axis| cell.axes.get(axis).cloned()));
     fields.extend([
@@ -91,7 +104,7 @@ fn row(
         metric.and_then(|metric| metric.scope.clone()),
         metric.and_then(|metric| metric.verdict).map(|verdict| verdict.name()),
         number(|metric| Some(metric.change.as_ref()?.from)),
-        Some(cell.causes.join("; ")),
+        Some(cell.judgement.sentences(Category::Cause).join("; ")),
         Some(problems.join("; ")),
     ]);
     fields.into_iter().map(Option::unwrap_or_default)

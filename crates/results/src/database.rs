@@ -4,7 +4,7 @@
 //! it had saved. A measurement is kept whole, as JSON; a summary beside it lets a report read a year of history without
 //! touching a raw sample. Unlike the store's index, none of this can be worked out again, so it is never reset.
 
-use super::{Measurement, Run, Status, check_format, natural_order};
+use super::{Finding, Measurement, Run, Status, check_format, format_1, natural_order};
 use boardrig_core::{Cause, Context, Digest, Error, Result, fs, locked, text};
 use rusqlite::{Connection, TransactionBehavior, params};
 use serde::de::DeserializeOwned;
@@ -13,7 +13,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-const FORMAT: u64 = 1;
+/// Format 2 stores findings where format 1 stored sentences. Rows of format 1 stay, and are migrated as they are read.
+const FORMAT: u64 = 2;
 const SCHEMA: &str = "
     CREATE TABLE runs (id TEXT PRIMARY KEY, document TEXT NOT NULL);
     CREATE TABLE measurements (run TEXT NOT NULL, id TEXT NOT NULL, document TEXT NOT NULL, PRIMARY KEY (run, id));
@@ -41,9 +42,9 @@ impl Setup {
     pub fn of(measurement: &Measurement) -> Setup {
         // These differ from one measurement to the next without being the cause of anything.
         const PASSING: [&str; 4] = ["boot_id", "clock_skew", "load", "uptime"];
-        let mut facts = measurement.facts.clone();
+        let mut facts = measurement.conditions.facts.clone();
         facts.retain(|name, _| !PASSING.contains(&name.as_str()));
-        Setup { pins: measurement.pins.clone(), facts }
+        Setup { pins: measurement.provenance.pins.clone(), facts }
     }
 }
 
@@ -72,6 +73,9 @@ impl Database {
                 connection.execute_batch(&format!(
                     "PRAGMA journal_mode = WAL; BEGIN IMMEDIATE; {SCHEMA} PRAGMA user_version = {FORMAT}; COMMIT"
                 ))?;
+            } else if u64::from(format) < FORMAT {
+                // An earlier version would not see the findings of new rows, and would report their cells as passed.
+                connection.execute_batch(&format!("PRAGMA user_version = {FORMAT}"))?;
             }
             connection.execute_batch("PRAGMA synchronous = NORMAL")?;
             Ok(format)
@@ -163,6 +167,9 @@ impl Database {
     /// Sorted by id.
     pub fn measurements(&self, run_id: &str) -> Result<Vec<Measurement>> {
         let mut all: Vec<Measurement> = self.documents("SELECT document FROM measurements WHERE run = ?1", [run_id])?;
+        for measurement in &mut all {
+            format_1::migrate(measurement);
+        }
         all.sort_by_cached_key(|measurement| natural_order(&measurement.id));
         Ok(all)
     }
@@ -215,18 +222,28 @@ fn insert(connection: &Connection, run_id: &str, measurement: &Measurement) -> r
     connection.prepare_cached("INSERT OR IGNORE INTO setups VALUES (?1, ?2)")?.execute(params![digest, setup])?;
     let whole = params![run_id, cell.id, encode(&cell)?];
     connection.prepare_cached("REPLACE INTO measurements VALUES (?1, ?2, ?3)")?.execute(whole)?;
-    let summary = params![run_id, cell.id, cell.board, status.name(), digest, encode(&metrics)?];
+    let summary = params![run_id, cell.id, cell.board.name, status.name(), digest, encode(&metrics)?];
     connection.prepare_cached("REPLACE INTO summaries VALUES (?1, ?2, ?3, ?4, ?5, ?6)")?.execute(summary).map(drop)
 }
 
 /// JSON has no NaN or infinity, and one of them would make the whole run unreadable.
 fn finite(mut cell: Measurement) -> Measurement {
-    cell.metrics.retain(|name, metric| {
+    let unsound = cell.metrics.extract_if(.., |_, metric| {
         let samples = metric.invocations.iter().flat_map(|one| one.samples.iter().chain(&one.warmup));
-        let sound = samples.chain([&metric.value]).all(|value| value.is_finite());
-        cell.notes.extend((!sound).then(|| format!("{name} was not a finite number, and is left out")));
-        sound
+        !samples.chain([&metric.value]).all(|value| value.is_finite())
     });
-    cell.telemetry.iter_mut().for_each(|series| series.points.retain(|(_, value)| value.is_finite()));
+    let notes = Vec::from_iter(unsound.map(|(name, _)| format!("{name} was not a finite number, and is left out")));
+    cell.add_notes(notes);
+    for finding in &mut cell.judgement.findings {
+        if finding.movement().is_some_and(|movement| !movement.value.is_finite()) {
+            *finding = Finding::Text { category: finding.category(), text: finding.to_string() };
+        }
+    }
+    for attempt in &mut cell.judgement.earlier_attempts {
+        attempt.values.retain(|_, value| value.is_finite());
+    }
+    for series in &mut cell.conditions.telemetry {
+        series.points.retain(|(_, value)| value.is_finite());
+    }
     cell
 }

@@ -1,13 +1,19 @@
-//! What was measured: its shape, its history in SQLite, and the files that carry it elsewhere.
+//! What was measured, and what it means.
+//!
+//! `model` has the types of a result, and `metrics` defines its figures and reads them from tools' output. `judge` holds
+//! results against a `Baseline` and leaves typed findings, which `wording` turns into sentences. The `Database` keeps
+//! the history; `archive`, `csv_export` and `published` carry results out and in.
 
 pub mod archive;
 mod baseline;
 pub mod csv_export;
 mod database;
+mod format_1;
 pub mod judge;
 pub mod metrics;
 mod model;
 pub mod published;
+pub mod wording;
 
 pub use baseline::{Accepted, Baseline, Figure, Refusal};
 pub use database::{Database, Past, Setup};

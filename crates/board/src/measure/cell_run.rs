@@ -15,7 +15,7 @@ use crate::Command;
 use boardrig_core::{Cause, Class, Error, Result, text};
 use boardrig_recipe::{ShortOr, Text, Thermal};
 use boardrig_results::metrics;
-use boardrig_results::{Flag, Measurement, Quantity, Status};
+use boardrig_results::{BoardInfo, Flag, Measurement, Quantity, Status};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -60,10 +60,13 @@ pub struct CellRun {
 
 /// A result with nothing in it yet.
 pub fn blank(device: Option<&Device>) -> Measurement {
+    let board = device.map(|device| BoardInfo {
+        name: Some(device.name.clone()),
+        board_type: device.type_name.clone(),
+        price: device.board_type.price,
+    });
     Measurement {
-        board: device.map(|device| device.name.clone()),
-        board_type: device.and_then(|device| device.type_name.clone()),
-        price: device.and_then(|device| device.board_type.price),
+        board: board.unwrap_or_default(),
         flags: device.and_then(|device| device.board.qemu.as_ref()).map(|_| Flag::Emulated).into_iter().collect(),
         started: jiff::Timestamp::now(),
         ..Measurement::default()
@@ -77,9 +80,10 @@ impl CellRun {
             Some(ShortOr::Long(range)) => Some((Stopping::new(range.min as usize, range.max as usize), range.until.0)),
             _ => None,
         };
-        let mut result =
-            Measurement { facts: leased.facts.clone(), notes: leased.notes.clone(), ..blank(Some(&leased.device)) };
-        result.facts.extend(leased.boot.clone().map(|boot| ("boot_id".to_owned(), boot)));
+        let mut result = blank(Some(&leased.device));
+        result.add_notes(leased.notes.clone());
+        result.conditions.facts.clone_from(&leased.facts);
+        result.conditions.facts.extend(leased.boot.clone().map(|boot| ("boot_id".to_owned(), boot)));
         let clock_limits = ClockLimits::new(leased.device.board_type.capped_clocks, &leased.settings);
         CellRun {
             evidence: Evidence::new(Instant::now(), thermal.limit.map(|limit| limit.0), clock_limits),
@@ -148,8 +152,8 @@ impl CellRun {
         let answers = preflight::probe(&leased.session, &leased.device, ctx)?;
         for (name, answer) in &answers {
             match answer {
-                Ok(answer) => _ = self.result.facts.insert(format!("probe.{name}"), answer.clone()),
-                Err(cause) => self.result.notes.push(format!("probe {name} {cause}")),
+                Ok(answer) => _ = self.result.conditions.facts.insert(format!("probe.{name}"), answer.clone()),
+                Err(cause) => self.result.add_notes([format!("probe {name} {cause}")]),
             }
         }
         preflight::check_needs(&leased.device, &cell.needs, &answers)?;
@@ -210,8 +214,7 @@ impl CellRun {
         }
         let (sample, waited) = cooling::cool_down(leased, &self.thermal, ctx)?;
         self.result
-            .notes
-            .extend(waited.map(|waited| format!("waited {:.1} s for the board to cool down", waited.as_secs_f64())));
+            .add_notes(waited.map(|waited| format!("waited {:.1} s for the board to cool down", waited.as_secs_f64())));
         Ok(sample)
     }
 
@@ -249,7 +252,7 @@ impl CellRun {
         let parsed = cell.time.parser.as_ref().map(|parser| metrics::parse_masked(parser, &output.text?, &ctx.log));
         let mut parsed = parsed.transpose().map_err(in_invocation)?;
         let facts = parsed.iter_mut().flat_map(|parsed| std::mem::take(&mut parsed.facts));
-        self.result.facts.extend(facts);
+        self.result.conditions.facts.extend(facts);
         // A soak goes by the clock, and must not rest.
         let max_repeats = if cell.recipe.duration.is_some() { 0 } else { cell.recipe.invocation_range().0 as usize };
         if watches_load && self.contention.after_invocation(leased, (&before, &after), max_repeats, ctx)? {
@@ -317,9 +320,10 @@ impl CellRun {
                 let is_narrow = stopping.is_within(&self.figures.main_values(), *until);
                 if !is_narrow && count >= max as usize {
                     let until = text::number(*until * 100.0);
-                    self.result.notes.push(format!(
+                    let note = format!(
                         "after {count} invocations, the most allowed, the interval is not yet within ±{until}%"
-                    ));
+                    );
+                    self.result.add_notes([note]);
                 }
                 is_narrow || count >= max as usize
             }
@@ -367,7 +371,7 @@ impl CellRun {
             }
         }
         self.place.take().into_iter().for_each(|place| place.clear(leased, &cell.ctx));
-        self.result.notes.extend(leased.telemetry.notes());
+        self.result.add_notes(leased.telemetry.notes());
         self.busy += start.elapsed();
         self.conclude(outcome)
     }
@@ -391,11 +395,11 @@ impl CellRun {
                 .into_iter()
                 .for_each(|reason| self.evidence.fault(Flag::Unsteady, reason));
         }
-        self.result.notes.extend(self.contention.note_on_repeats().into_iter().chain(samples::two_speeds(&metrics)));
+        self.result.add_notes(self.contention.note_on_repeats().into_iter().chain(samples::two_speeds(&metrics)));
         if self.thermal.allow_throttling {
             for flag in [Flag::Throttled, Flag::Unsteady] {
                 let allowed = self.evidence.faults.remove(&flag);
-                self.result.notes.extend(allowed.map(|reason| format!("{reason}, which this benchmark allows")));
+                self.result.add_notes(allowed.map(|reason| format!("{reason}, which this benchmark allows")));
             }
         }
         let faults = &self.evidence.faults;
@@ -417,8 +421,8 @@ impl CellRun {
             Err(error) => (Status::of(&error), Some(error)),
         };
         let mut result = Measurement { status, seconds: self.busy.as_secs_f64(), ..self.result };
-        result.help = error.as_ref().and_then(|error| error.help.clone());
-        result.error = error.map(|error| self.cell.ctx.log.mask(&error.message));
+        result.failure.help = error.as_ref().and_then(|error| error.help.clone());
+        result.failure.error = error.map(|error| self.cell.ctx.log.mask(&error.message));
         if matches!(status, Status::Measured | Status::Invalid) {
             result.metrics = metrics;
         }

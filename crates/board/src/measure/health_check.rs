@@ -42,13 +42,16 @@ impl HealthCheck {
             state.at.elapsed() < RECENT && leased.drift.as_ref().is_none_or(|(retuned, _)| *retuned < state.at)
         };
         let state = leased.looked.take().filter(is_current).map_or_else(|| read(leased, ctx), Ok)?;
-        result.facts.extend(state.settings.iter().map(|(path, value)| (format!("setting.{path}"), value.clone())));
+        result
+            .conditions
+            .facts
+            .extend(state.settings.iter().map(|(path, value)| (format!("setting.{path}"), value.clone())));
         if let Some(skew) = state.skew.filter(|skew| skew.unsigned_abs() > NOTEWORTHY_SKEW) {
             let (size, way) = (roughly(skew), if skew < 0 { "behind" } else { "ahead of" });
-            result.facts.insert("clock_skew".to_owned(), format!("{skew} s"));
-            result
-                .notes
-                .push(format!("clock skew: the board's clock is {size} {way} this machine's, which alone is used"));
+            result.conditions.facts.insert("clock_skew".to_owned(), format!("{skew} s"));
+            result.add_notes([format!(
+                "clock skew: the board's clock is {size} {way} this machine's, which alone is used"
+            )]);
         }
         Ok(HealthCheck { began: state.at, last: state, drift: None })
     }
@@ -62,15 +65,16 @@ impl HealthCheck {
         let now = read(leased, ctx)?;
         if let Some((old, new)) = self.last.kernel_log.as_ref().zip(now.kernel_log.as_ref()) {
             result
+                .conditions
                 .kernel_log
                 .extend(added(old, new).iter().map(|line| ctx.log.mask(text::plain(line.as_bytes()).trim())));
-            result.kernel_log.drain(..result.kernel_log.len().saturating_sub(KERNEL_LINES));
+            result.conditions.kernel_log.drain(..result.conditions.kernel_log.len().saturating_sub(KERNEL_LINES));
         }
         let jump = now.skew.zip(self.last.skew).map(|(now, before)| now.saturating_sub(before));
         if let Some(jump) = jump.filter(|jump| jump.unsigned_abs() > NOTEWORTHY_SKEW).map(roughly) {
-            result.notes.push(format!(
+            result.add_notes([format!(
                 "clock skew: the board's clock jumped by {jump} while measuring; no figure here uses it"
-            ));
+            )]);
         }
         // A cell that joined meanwhile may have found the change first, and undone it.
         let undone = leased.drift.as_ref().filter(|(at, _)| *at > self.began).map(|(_, drift)| drift.clone());

@@ -3,7 +3,7 @@
 use super::step::Step;
 use super::{Cell, Device, Done, cell_run};
 use boardrig_core::{Error, Result, TaskContext};
-use boardrig_results::{Measurement, Status};
+use boardrig_results::{Finding, Measurement, Status};
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
@@ -81,16 +81,17 @@ impl Request {
     /// Answers with the lab's last attempt, and the reasons of all.
     pub fn give_up(mut self) {
         let mut reasons = indexmap::IndexSet::new();
-        reasons.extend(self.setbacks.iter().filter_map(|attempt| attempt.error.as_deref()));
+        reasons.extend(self.setbacks.iter().filter_map(|attempt| attempt.failure.error.as_deref()));
         let more = reasons.len().checked_sub(4).filter(|more| *more > 0).map(|more| format!("and {more} more"));
         let mut error = reasons.into_iter().take(4).chain(more.as_deref()).collect::<Vec<_>>().join("; ");
         error.extend((self.lost_on.len() > 1).then(|| format!(" (tried {} times)", self.lost_on.len())));
-        let furthest = std::mem::take(&mut self.setbacks).into_iter().max_by_key(|attempt| !attempt.facts.is_empty());
-        let result = furthest.unwrap_or_else(|| failure(None, &Error::lab("there is no board for it")));
-        self.answer(Measurement {
-            error: Some(error).filter(|error| !error.is_empty()).or(result.error.clone()),
-            ..result
-        });
+        let furthest =
+            std::mem::take(&mut self.setbacks).into_iter().max_by_key(|attempt| !attempt.conditions.facts.is_empty());
+        let mut result = furthest.unwrap_or_else(|| failure(None, &Error::lab("there is no board for it")));
+        if !error.is_empty() {
+            result.failure.error = Some(error);
+        }
+        self.answer(result);
     }
 
     pub fn answer(mut self, result: Measurement) {
@@ -108,29 +109,21 @@ impl Request {
         match (self.reply.take(), &self.work) {
             (Some(Reply::Cell(done)), Work::Cell(cell)) => {
                 for earlier in &self.setbacks {
-                    let boots = earlier
-                        .facts
-                        .get("boot_id")
-                        .zip(result.facts.get("boot_id"))
-                        .filter(|_| earlier.board == result.board);
-                    let reboot =
-                        if boots.is_some_and(|(old, new)| old != new) { "; the board has rebooted since" } else { "" };
-                    result.notes.extend(
-                        earlier
-                            .error
-                            .as_ref()
-                            .map(|error| format!("nothing is kept of an earlier attempt: {error}{reboot}")),
-                    );
+                    let Some(error) = earlier.failure.error.clone() else { continue };
+                    let boots = earlier.conditions.facts.get("boot_id").zip(result.conditions.facts.get("boot_id"));
+                    let has_rebooted =
+                        earlier.board.name == result.board.name && boots.is_some_and(|(old, new)| old != new);
+                    result.judgement.findings.push(Finding::Setback { error, has_rebooted });
                 }
                 done(Measurement { id: cell.id.clone(), benchmark: cell.benchmark.clone(), ..result });
             }
             (Some(Reply::Step(answer)), _) => {
                 let error = match result.status {
                     Status::Cancelled => Error::cancelled(),
-                    Status::Failed => Error::failed(result.error.unwrap_or_default()),
-                    _ => Error::lab(result.error.unwrap_or_default()),
+                    Status::Failed => Error::failed(result.failure.error.unwrap_or_default()),
+                    _ => Error::lab(result.failure.error.unwrap_or_default()),
                 };
-                let _ = answer.send(Err(Error { help: result.help, ..error }));
+                let _ = answer.send(Err(Error { help: result.failure.help, ..error }));
             }
             _ => {}
         }
@@ -151,10 +144,5 @@ pub fn crashed() -> Error {
 
 /// The result of an attempt that got nowhere.
 pub fn failure(device: Option<&Device>, error: &Error) -> Measurement {
-    Measurement {
-        status: Status::of(error),
-        error: Some(error.message.clone()),
-        help: error.help.clone(),
-        ..cell_run::blank(device)
-    }
+    Measurement { status: Status::of(error), failure: error.clone().into(), ..cell_run::blank(device) }
 }

@@ -5,14 +5,14 @@ use boardrig_results::{Flag, Measurement, Setup};
 
 /// The earlier result, or what has changed since. `now` has the board's facts and the answers of its probes.
 pub fn check(earlier: &Measurement, now: &Measurement, leased: &LeasedBoard) -> Result<Measurement, String> {
-    if earlier.board != now.board {
+    if earlier.board.name != now.board.name {
         return Err("another board has taken the cell".to_owned());
     }
     let mut facts = Setup::of(now).facts;
     facts.extend(leased.settings.iter().map(|(path, value)| (format!("setting.{path}"), value.clone())));
     let probes = leased.device.board_type.probes.keys().map(|name| format!("probe.{name}"));
     for name in facts.keys().cloned().chain(probes) {
-        let (before, after) = (earlier.facts.get(&name), facts.get(&name));
+        let (before, after) = (earlier.conditions.facts.get(&name), facts.get(&name));
         if before != after {
             let [before, after] = [before, after].map(|value| value.map_or("none", String::as_str));
             return Err(format!("{} went from {before} to {after}", name.trim_start_matches("probe.")));

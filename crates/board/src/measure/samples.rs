@@ -3,32 +3,27 @@
 use super::telemetry::Sample;
 use boardrig_core::{Error, Result, text};
 use boardrig_recipe::{Benchmark, Better, Parser, Take};
+use boardrig_results::metrics::definitions::{self, COLD_START, ENERGY, FPS, LATENCY, POWER, WALL_TIME};
 use boardrig_results::metrics::{Parsed, shape, stats, units};
 use boardrig_results::{Flag, Invocation, Metric, Quantity};
 use indexmap::IndexMap;
 use std::sync::Arc;
 
-/// The metric of a benchmark without a parser.
-pub const WALL: &str = "wall_ms";
-const LATENCY: &str = "latency_ms";
-const COLD_START: &str = "cold_start_ms";
-const POWER: &str = "power_w";
-const ENERGY: &str = "energy_j";
 /// Of one cell. Every sample is kept in memory, stored and charted.
 const MAX_SAMPLES: usize = 5_000_000;
 
 /// The metrics that boardrig may add to those of a benchmark's parser.
 pub fn added_metrics(benchmark: &Benchmark, parser: Option<&Parser>, warmup: u32) -> Vec<&'static str> {
-    let mut names = vec![POWER, ENERGY];
+    let mut added = vec![POWER, ENERGY];
     match parser {
-        None => names.push(WALL),
-        Some(parser) if warmup > 0 && parser.metrics.contains_key(LATENCY) => names.push(COLD_START),
+        None => added.push(WALL_TIME),
+        Some(parser) if warmup > 0 && parser.metrics.contains_key(LATENCY.name) => added.push(COLD_START),
         Some(_) => {}
     }
     if benchmark.duration.is_some() {
-        names.extend(super::soak::METRICS);
+        added.extend(super::soak::METRICS);
     }
-    names
+    added.iter().map(|metric| metric.name).collect()
 }
 
 /// The mean of one sensor's readings over an invocation.
@@ -86,11 +81,11 @@ impl Figures {
             }
             None => {
                 let (warmup, samples) = (std::mem::take(&mut self.warm_walls), vec![(end - start) * 1e3]);
-                IndexMap::from([(WALL.to_owned(), Invocation { warmup, samples, ..span })])
+                IndexMap::from([(WALL_TIME.name.to_owned(), Invocation { warmup, samples, ..span })])
             }
         };
         let median = |name: &str| stats::median(&split.get(name)?.samples).filter(|value| *value > 0.0);
-        let seconds_each = median("fps").map(f64::recip).or(median(LATENCY).map(|ms| ms / 1e3));
+        let seconds_each = median(FPS.name).map(f64::recip).or(median(LATENCY.name).map(|ms| ms / 1e3));
         self.power.extend(power.map(|power| (span, power, seconds_each)));
         split.into_iter().for_each(|(name, invocation)| self.timed.entry(name).or_default().push(invocation));
         self.count += 1;
@@ -111,7 +106,7 @@ impl Figures {
             let dropped = match samples.len() > self.warmup {
                 _ if is_summary => 0,
                 true => self.warmup,
-                false if most > self.warmup && name != LATENCY => 0,
+                false if most > self.warmup && name != LATENCY.name => 0,
                 false => {
                     let printed = text::count(samples.len(), "sample");
                     return Err(Error::failed(format!(
@@ -132,7 +127,7 @@ impl Figures {
 
     /// Each invocation's median of the metric that the cell is compared by.
     pub fn main_values(&self) -> Vec<f64> {
-        let main = self.timed.get(LATENCY).or(self.timed.values().next());
+        let main = self.timed.get(LATENCY.name).or(self.timed.values().next());
         main.into_iter().flatten().filter_map(|invocation| stats::median(&invocation.samples)).collect()
     }
 
@@ -140,24 +135,9 @@ impl Figures {
         let mut metrics = IndexMap::new();
         for (name, invocations) in std::mem::take(&mut self.timed) {
             let Some(metric) = Metric::from_invocations(invocations) else { continue };
-            let metric = match self.rule(&name) {
-                Some(rule) => {
-                    let (statistic, scope) = (rule.statistic.clone(), rule.scope.clone());
-                    Metric {
-                        unit: units::stored(&name, rule),
-                        better: units::better(&name, rule),
-                        statistic,
-                        scope,
-                        companion: self.parser.as_ref().is_some_and(|parser| parser.is_companion(&name)),
-                        ..metric
-                    }
-                }
-                None if name == WALL => Metric { scope: Some("process".to_owned()), ..lower_is_better(&name, metric) },
-                None => Metric { unit: units::of_name(&name).map(str::to_owned), ..metric },
-            };
-            metrics.insert(name, metric);
+            metrics.extend([self.define(name, metric)]);
         }
-        let cold = metrics.get(LATENCY).and_then(|latency| {
+        let cold = metrics.get(LATENCY.name).and_then(|latency| {
             let first =
                 |one: &Invocation| Some(Invocation { warmup: Vec::new(), samples: vec![*one.warmup.first()?], ..*one });
             let cold = Metric::from_invocations(latency.invocations.iter().filter_map(first).collect())?;
@@ -165,12 +145,25 @@ impl Figures {
         });
         let power = self.power_figure(|watts, _| Some(watts));
         let energy = self.power_figure(|watts, seconds| Some(watts * seconds?));
-        for (name, metric) in [(COLD_START, cold), (POWER, power), (ENERGY, energy)] {
+        for (definition, metric) in [(COLD_START, cold), (POWER, power), (ENERGY, energy)] {
             if let Some(metric) = metric {
-                metrics.entry(name.to_owned()).or_insert(Metric { companion: true, ..lower_is_better(name, metric) });
+                let (name, metric) = definition.entry(metric);
+                metrics.entry(name).or_insert(metric);
             }
         }
         metrics
+    }
+
+    /// Says what a timed metric is: what its parser defines, or without one the time of the whole process.
+    fn define(&self, name: String, values: Metric) -> (String, Metric) {
+        let Some(parser) = &self.parser else {
+            return WALL_TIME.entry(Metric { scope: Some("process".to_owned()), ..values });
+        };
+        let rule = &parser.metrics[&name];
+        let values = Metric { statistic: rule.statistic.clone(), scope: rule.scope.clone(), ..values };
+        let companion = definitions::is_companion(parser, &name);
+        let metric = Metric { companion, ..definitions::from_rule(&name, rule, values) };
+        (name, metric)
     }
 
     /// Readings taken after the work are used only if there are no others, and make the figure an estimate.
@@ -182,7 +175,6 @@ impl Figures {
             Some(Invocation { samples: vec![figure(power.watts, *seconds)?], ..span.clone() })
         });
         Some(Metric {
-            statistic: Some("mean".to_owned()),
             scope: Some(format!("sensor {}", best.sensor)),
             flag: best.is_late.then_some(Flag::Estimated),
             ..Metric::from_invocations(invocations.collect())?
@@ -190,14 +182,10 @@ impl Figures {
     }
 }
 
-fn lower_is_better(name: &str, metric: Metric) -> Metric {
-    Metric { unit: units::of_name(name).map(str::to_owned), better: Some(Better::Lower), ..metric }
-}
-
 /// Why the figures cannot be true, if they cannot.
 pub fn impossible(metrics: &IndexMap<String, Metric>) -> Option<String> {
     let lowest = |name: &str| metrics.get(name)?.observations().into_iter().reduce(f64::min);
-    let mut speeds = [LATENCY, "fps"].into_iter().filter_map(|name| Some((name, lowest(name)?)));
+    let mut speeds = [LATENCY.name, FPS.name].into_iter().filter_map(|name| Some((name, lowest(name)?)));
     speeds
         .find(|(_, value)| *value <= 0.0)
         .map(|(name, value)| format!("{name} is {}, which no real work gives", text::number(value)))

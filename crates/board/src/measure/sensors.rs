@@ -74,6 +74,8 @@ pub struct Reading {
 #[derive(Default)]
 pub struct Memory {
     cpu: Option<CpuTime>,
+    /// The sensors that have failed to give a reading, and have a note for it.
+    unreliable: IndexSet<String>,
     pub notes: IndexSet<String>,
 }
 
@@ -130,7 +132,7 @@ impl Sensor {
         match &self.format {
             Format::Number(unit) => {
                 if let Some(raw) = number(output) {
-                    let in_degrees = unit.metric == "temp_c" && unit.per_unit > 1.0 && (1.0..200.0).contains(&raw);
+                    let in_degrees = self.is_thermometer() && unit.per_unit > 1.0 && (1.0..200.0).contains(&raw);
                     if in_degrees {
                         memory.notes.insert(format!(
                             "sensor {name} seems to report degrees, not millidegrees, and was read so"
@@ -178,8 +180,8 @@ impl Sensor {
         }
         let readings: Vec<Reading> =
             values.into_iter().filter_map(|(metric, value)| self.reading(&metric, value)).collect();
-        let missing = format!("sensor {name} did not always give a usable reading");
-        if readings.is_empty() && !memory.notes.iter().any(|note| note.starts_with(&missing)) {
+        if readings.is_empty() && memory.unreliable.insert(name.clone()) {
+            let missing = format!("sensor {name} did not always give a usable reading");
             let line: String =
                 text::plain(output.as_bytes()).lines().next().unwrap_or_default().chars().take(80).collect();
             memory.notes.insert(if line.is_empty() { missing } else { format!("{missing}: `{line}`") });

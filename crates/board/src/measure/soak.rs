@@ -1,16 +1,14 @@
 //! What a long run says of a board: its best throughput, and what is left of that once it is warm.
 
-use super::samples::WALL;
-use boardrig_recipe::Better;
 use boardrig_results::Metric;
+use boardrig_results::metrics::definitions::{
+    FIRST_THROTTLE, MetricDef, PEAK_FPS, Role, SUSTAINED_FPS, SUSTAINED_SHARE,
+};
 use boardrig_results::metrics::stats;
 use indexmap::IndexMap;
 
-pub const METRICS: [&str; 4] = [PEAK, SUSTAINED, SUSTAINED_SHARE, FIRST_THROTTLE];
-const PEAK: &str = "peak_fps";
-const SUSTAINED: &str = "sustained_fps";
-const SUSTAINED_SHARE: &str = "sustained_pct";
-const FIRST_THROTTLE: &str = "first_throttle_s";
+/// What a soak adds to a cell's metrics.
+pub const METRICS: [MetricDef; 4] = [PEAK_FPS, SUSTAINED_FPS, SUSTAINED_SHARE, FIRST_THROTTLE];
 
 /// The peak is the best of this many equal stretches, so that no lucky sample sets it.
 const STRETCHES: f64 = 10.0;
@@ -19,21 +17,16 @@ const SETTLED: f64 = 0.25;
 
 /// `first_throttle` is on the same clock as the invocations.
 pub fn add_figures(metrics: &mut IndexMap<String, Metric>, first_throttle: Option<f64>) {
-    let Some((name, source)) =
-        ["fps", "latency_ms", WALL].into_iter().find_map(|name| Some((name, metrics.get(name)?)))
-    else {
-        return;
-    };
+    let speeds = [Role::Rate, Role::Latency, Role::WallTime];
+    let Some(source) = speeds.iter().find_map(|role| metrics.values().find(|one| one.role == *role)) else { return };
     // Tools do not say when each sample was taken, so an invocation's are spread evenly over it.
     let mut rates: Vec<(f64, f64)> = Vec::new();
     for one in &source.invocations {
         let step = (one.end - one.start) / one.samples.len() as f64;
-        let samples = one.samples.iter().enumerate().filter(|(_, value)| **value > 0.0);
-        rates.extend(
-            samples.map(|(at, value)| {
-                (one.start + step * (at + 1) as f64, if name == "fps" { *value } else { 1e3 / value })
-            }),
-        );
+        for (at, value) in one.samples.iter().enumerate().filter(|(_, value)| **value > 0.0) {
+            let rate = if source.role == Role::Rate { *value } else { 1e3 / value };
+            rates.push((one.start + step * (at + 1) as f64, rate));
+        }
     }
     let (Some(start), Some(&(end, _))) = (source.invocations.first().map(|first| first.start), rates.last()) else {
         return;
@@ -45,21 +38,13 @@ pub fn add_figures(metrics: &mut IndexMap<String, Metric>, first_throttle: Optio
     let peak = stretches.filter_map(median).fold(sustained, f64::max);
     let scope = source.scope.clone();
     let figures = [
-        (PEAK, Some(peak), "fps"),
-        (SUSTAINED, Some(sustained), "fps"),
-        (SUSTAINED_SHARE, Some(100.0 * sustained / peak), "%"),
-        (FIRST_THROTTLE, first_throttle.map(|at| (at - start).max(0.0)), "s"),
+        (PEAK_FPS, Some(peak)),
+        (SUSTAINED_FPS, Some(sustained)),
+        (SUSTAINED_SHARE, Some(100.0 * sustained / peak)),
+        (FIRST_THROTTLE, first_throttle.map(|at| (at - start).max(0.0))),
     ];
-    for (name, value, unit) in figures {
-        let metric = |value| Metric {
-            value,
-            n: 1,
-            unit: Some(unit.to_owned()),
-            better: Some(Better::Higher),
-            scope: scope.clone(),
-            companion: name == FIRST_THROTTLE,
-            ..Metric::default()
-        };
-        metrics.extend(value.map(|value| (name.to_owned(), metric(value))));
+    for (definition, value) in figures {
+        let Some(value) = value else { continue };
+        metrics.extend([definition.entry(Metric { value, n: 1, scope: scope.clone(), ..Metric::default() })]);
     }
 }

@@ -136,11 +136,11 @@ impl Evidence {
     }
 
     pub fn add_to(self, result: &mut Measurement) {
-        result.telemetry = self.series.into_values().collect();
-        result.throttled = self.throttled;
+        result.conditions.telemetry = self.series.into_values().collect();
+        result.conditions.throttled = self.throttled;
         result.flags.extend(self.faults.keys());
-        result.facts.extend(self.clock_limits.facts());
-        result.notes.extend(self.notes);
+        result.conditions.facts.extend(self.clock_limits.facts());
+        result.add_notes(self.notes);
     }
 
     /// What to do about the result.

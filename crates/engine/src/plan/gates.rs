@@ -4,7 +4,7 @@ use super::{Build, Measure, PipelineRun, Task, TaskIndex, Work};
 use boardrig_board::measure;
 use boardrig_core::{Error, text};
 use boardrig_recipe::Gate;
-use boardrig_results::metrics::accuracy::{BOXES, LABELLED, OF_FLOAT, UNLABELLED};
+use boardrig_results::metrics::definitions::{self, MODEL_BYTES, Role};
 use std::collections::BTreeSet;
 
 /// `run` must have all its cells, and each of them lowered without an error.
@@ -41,10 +41,10 @@ fn metrics<'a>(measure: &'a Measure, tasks: &'a [Task]) -> Vec<&'a str> {
     let mut names: Vec<&str> = parser.iter().flat_map(|parser| parser.metrics.keys()).map(String::as_str).collect();
     names.extend(measure::added_metrics(&measure.benchmark, parser, measure.warmup));
     let Some(model) = &measure.model else { return names };
-    names.push("model_bytes");
+    names.push(MODEL_BYTES.name);
     names.extend(parsed_by(model.conversion, tasks));
     if let Some(scored) = &model.scored {
-        names.extend(LABELLED.into_iter().chain(UNLABELLED).chain(BOXES).chain(OF_FLOAT));
+        names.extend(definitions::names(Role::is_scored));
         names.extend(scored.own_score.into_iter().flat_map(|task| parsed_by(task, tasks)));
     }
     names

@@ -10,7 +10,7 @@ use crate::plan::{self, Inference, Measure, TaskIndex, Work};
 use boardrig_board::measure::{self, Cell};
 use boardrig_core::{Class, Digest, Error, Notice, Result, TaskContext};
 use boardrig_results::judge::MAX_ATTEMPTS;
-use boardrig_results::{Flag, Measurement, Status};
+use boardrig_results::{Category, Failure, Flag, Measurement, Status};
 use boardrig_store::Inputs;
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -42,18 +42,21 @@ pub fn prepare(
         timeout: command.timeout,
     };
     let mut known = Measurement { flags: own.flags, ..Measurement::default() };
-    pins::add_upstream(session, task, &mut known);
-    known.pins.extend(own.local_inputs.iter().map(|(name, digest)| (format!("input {name}"), pins::shown(digest))));
+    pins::add_upstream(session, task, &mut known.provenance);
+    known
+        .provenance
+        .pins
+        .extend(own.local_inputs.iter().map(|(name, digest)| (format!("input {name}"), pins::shown(digest))));
     let rendered = measure.time.script.render_under("")?;
     let protocol = (&measure.time.parser, measure.warmup, &measure.benchmark.setup);
-    known.pins.insert(
+    known.provenance.pins.insert(
         "command".to_owned(),
         pins::shown(&Digest::of_json(&(rendered.script, rendered.env, rendered.files, protocol))),
     );
     let mut infer = None;
     if let Some(model) = &measure.model {
         let shape: Vec<_> = model.input.shape.iter().map(u32::to_string).collect();
-        known.facts.insert("input".to_owned(), shape.join("x"));
+        known.conditions.facts.insert("input".to_owned(), shape.join("x"));
         if let Some(Inference::OnBoard(runner)) = model.scored.as_ref().map(|scored| &scored.outputs) {
             let inputs =
                 build::gather(&runner.inputs, session.plan, &session.products, &session.workspace, &ctx.cancel)?;
@@ -139,7 +142,7 @@ impl<'a> Cells<'a> {
             if cell.recipe.simulate {
                 return Some(self.keep_resumed(task, earlier));
             }
-            cell.preferred.clone_from(&earlier.board);
+            cell.preferred.clone_from(&earlier.board.name);
             cell.resumed = Some(Arc::new(earlier));
         }
         self.enqueue(task, cell, known)
@@ -153,7 +156,7 @@ impl<'a> Cells<'a> {
     /// Measures a cell whose verdict is open again, on the same board.
     pub fn again(&mut self, task: TaskIndex, first: &Outcome) {
         let (mut cell, known) = self.spares[&task].clone();
-        let board = first.measurement.as_ref().and_then(|first| first.board.as_ref());
+        let board = first.measurement.as_ref().and_then(|first| first.board.name.as_ref());
         if let Some(same) = cell.boards.iter().find_map(|device| device.narrowed_to(board?)) {
             cell.boards = vec![same];
         }
@@ -163,7 +166,7 @@ impl<'a> Cells<'a> {
             let _ = boardrig_core::fs::create_dir(folder);
         }
         self.earlier.extend(first.measurement.clone().map(|earlier| (task, earlier)));
-        let attempt = first.measurement.as_ref().map_or(1, |first| first.attempts.max(1)) + 1;
+        let attempt = first.measurement.as_ref().map_or(1, |first| first.judgement.attempts()) + 1;
         cell.ctx.info(format!("its verdict is open, so measuring again: attempt {attempt} of at most {MAX_ATTEMPTS}"));
         self.enqueue(task, cell, known).into_iter().for_each(|event| self.session.send(event));
     }
@@ -179,12 +182,7 @@ impl<'a> Cells<'a> {
         }
         if cell.boards.is_empty() {
             let error = no_board(&self.session.plan.tasks[task].axes["board"]);
-            let unmeasured = Measurement {
-                status: Status::LabError,
-                error: Some(error.message),
-                help: error.help,
-                ..Measurement::default()
-            };
+            let unmeasured = Measurement { status: Status::LabError, failure: error.into(), ..Measurement::default() };
             return self.measured(task, Measurement { started: jiff::Timestamp::now(), ..unmeasured });
         }
         self.last_ready = Instant::now();
@@ -241,8 +239,8 @@ impl<'a> Cells<'a> {
             return Some(self.keep_resumed(task, measurement));
         }
         measurement.flags.extend(known.flags);
-        measurement.facts.extend(known.facts);
-        (measurement.pins, measurement.builds) = (known.pins, known.builds);
+        measurement.conditions.facts.extend(known.conditions.facts);
+        measurement.provenance = known.provenance;
         if let Work::Measure(measure) = &self.session.plan.tasks[task].work
             && let Some(model) = &measure.model
         {
@@ -252,8 +250,8 @@ impl<'a> Cells<'a> {
             let ran = measurement.status == Status::Measured || measurement.status == Status::Invalid && has_outputs;
             let inferred = inferred.as_deref().filter(|_| ran);
             if let Err(error) = scoring::add(self.session, model, inferred, &mut measurement, &ctx) {
-                (measurement.status, measurement.error, measurement.help) =
-                    (Status::Failed, Some(error.message), error.help);
+                measurement.status = Status::Failed;
+                measurement.failure = error.into();
             }
         }
         if let (Some(earlier), Status::Measured) = (self.earlier.remove(&task), measurement.status) {
@@ -274,8 +272,8 @@ impl<'a> Cells<'a> {
             Status::Invalid | Status::LabError => Some(Class::Lab),
             _ => None,
         };
-        let error =
-            measurement.error.clone().map(|message| Error { help: measurement.help.clone(), ..Error::failed(message) });
+        let Failure { error, help, .. } = measurement.failure.clone();
+        let error = error.map(|message| Error { help, ..Error::failed(message) });
         let (status, seconds, flags) = (measurement.status, measurement.seconds, measurement.flags.clone());
         let mut outcome = Outcome { status, class, error, seconds, flags, ..Outcome::default() };
         let Work::Measure(measure) = &self.session.plan.tasks[task].work else { return outcome };
@@ -290,14 +288,15 @@ impl<'a> Cells<'a> {
                     metric.and_then(|metric| metric.unit.as_deref()),
                     measurement.metrics.keys(),
                 ) {
-                    outcome.fail_gate(scoring::with_cause(why, condition, &measurement));
+                    outcome.fail_gate(scoring::with_cause(why, &measurement));
                 }
             }
         }
         for why in measure.model.iter().flat_map(|model| scoring::unexpected(model, &measurement)) {
             outcome.fail_gate(why);
         }
-        measurement.unmet.clone_from(&outcome.unmet);
+        measurement.judgement.clear(Category::Unmet);
+        measurement.judgement.findings.extend(outcome.unmet.clone());
         outcome.measurement = Some(measurement);
         outcome
     }

@@ -5,7 +5,7 @@ use crate::plan::{PipelineRun, Plan, Planner, Task, TaskIndex};
 use boardrig_core::{Class, Error, Result};
 use boardrig_recipe::{Kind, Pipeline, Project, Typed};
 use boardrig_results::judge::{self, Candidate, Judge, Next};
-use boardrig_results::{Database, Measurement, Run, Status, Verdict};
+use boardrig_results::{Category, Database, Finding, Measurement, Movement, Run, Status, Verdict};
 use indexmap::IndexSet;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -58,7 +58,7 @@ impl<'a> Judging<'a> {
                 return Next::Done;
             }
             (None, _) | (_, Status::Measured) => {}
-            (Some(earlier), _) => cell.notes.extend(doubts(&earlier)),
+            (Some(earlier), _) => cell.add_notes(doubts(&earlier)),
         }
         let judges = self.judges.iter().filter(|(_, cells)| cells.contains(&task));
         let mut next = Next::Done;
@@ -70,27 +70,37 @@ impl<'a> Judging<'a> {
             }
         }
         // Under several pipelines every failed gate counts, and the verdicts shown are the worst pipeline's.
-        let failed: IndexSet<String> = judged.iter().flat_map(|one| one.failed_gates.clone()).collect();
-        let unjudged: IndexSet<String> = judged.iter().flat_map(|one| one.unjudged.clone()).collect();
-        let worst = |one: &Measurement| {
-            let verdict = one.metrics.values().filter_map(|metric| metric.verdict).min();
-            (one.is_valid(), verdict.is_none(), verdict)
-        };
-        let Some(shown) = judged.into_iter().min_by_key(worst) else { return Next::Done };
-        *cell = Measurement { failed_gates: failed.iter().cloned().collect(), ..shown };
-        cell.unjudged = unjudged.iter().cloned().collect();
+        let mut of_gates: Vec<Finding> = Vec::new();
+        for one in &judged {
+            for finding in one.judgement.of(Category::FailedGate).chain(one.judgement.of(Category::Unjudged)) {
+                if !of_gates.contains(finding) {
+                    of_gates.push(finding.clone());
+                }
+            }
+        }
+        let worst = judged.into_iter().min_by_key(|one| (one.is_valid(), one.verdict().is_none(), one.verdict()));
+        let Some(shown) = worst else { return Next::Done };
+        *cell = shown;
+        cell.judgement.clear(Category::FailedGate);
+        cell.judgement.clear(Category::Unjudged);
+        cell.judgement.findings.extend(of_gates.clone());
         let help = cell.metrics.values().find_map(|metric| metric.change.as_ref()?.help.clone());
         if next == Next::MeasureAgain {
             self.open.insert(task, cell.clone());
         }
         if cell.status != outcome.status {
-            outcome.error = cell.error.clone().map(|why| Error { help: cell.help.clone(), ..Error::lab(why) });
+            let failure = cell.failure.clone();
+            outcome.error = failure.error.map(|why| Error { help: failure.help, ..Error::lab(why) });
             (outcome.status, outcome.flags) = (cell.status, cell.flags.clone());
             outcome.class = outcome.class.or(Some(Class::Lab));
         }
-        failed.into_iter().for_each(|why| outcome.fail_gate(why));
-        for why in unjudged {
-            outcome.leave_unjudged(Error { help: help.clone(), ..Error::lab(why) });
+        for finding in of_gates {
+            match finding.category() {
+                Category::Unjudged => {
+                    outcome.leave_unjudged(Error { help: help.clone(), ..Error::lab(finding.to_string()) });
+                }
+                _ => outcome.fail_gate(finding),
+            }
         }
         next
     }
@@ -154,8 +164,8 @@ impl<'a> Judging<'a> {
 /// What an earlier attempt had left open, for a cell whose next attempt came to nothing.
 fn doubts(earlier: &Measurement) -> Vec<String> {
     let open = earlier.metrics.iter().filter(|(_, metric)| metric.verdict == Some(Verdict::Inconclusive));
-    let sentences = open.filter_map(|(name, metric)| judge::sentence(name, metric, &[]));
-    sentences.map(|sentence| format!("an earlier attempt gave {sentence}")).collect()
+    let movements = open.filter_map(|(name, _)| earlier.movement(name));
+    movements.map(|one| format!("an earlier attempt gave {}", Movement { causes: Vec::new(), ..one })).collect()
 }
 
 /// The ids of the cells of all the project's pipelines that are judged by this baseline. `None` if there is no such

@@ -2,7 +2,7 @@
 
 use crate::plan::TaskIndex;
 use boardrig_core::{Class, Digest, Error, Notice};
-use boardrig_results::{Flag, Measurement, Metric, Status};
+use boardrig_results::{Finding, Flag, Measurement, Metric, Status};
 use indexmap::IndexMap;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -24,8 +24,8 @@ pub struct Outcome {
     pub class: Option<Class>,
     pub reason: Option<String>,
     pub error: Option<Error>,
-    /// Gates that did not hold, each as a sentence.
-    pub unmet: Vec<String>,
+    /// Requirements and gates that did not hold.
+    pub unmet: Vec<Finding>,
     /// Gates that could not be judged, each with what would settle it.
     pub unjudged: Vec<Error>,
     /// The end of a failed task's log.
@@ -60,7 +60,7 @@ impl Outcome {
         Outcome { status, error: Some(Error::failed(why)), ..Outcome::default() }
     }
 
-    pub fn fail_gate(&mut self, why: String) {
+    pub fn fail_gate(&mut self, why: Finding) {
         self.class = Some(self.class.map_or(Class::Gate, |class| class.min(Class::Gate)));
         self.unmet.push(why);
     }

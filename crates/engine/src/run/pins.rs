@@ -4,8 +4,8 @@ use super::Session;
 use crate::plan::{Bindings, Build, TaskIndex};
 use boardrig_core::Digest;
 use boardrig_recipe::Kind;
-use boardrig_results::metrics::units;
-use boardrig_results::{Measurement, Metric};
+use boardrig_results::metrics::{definitions, stats};
+use boardrig_results::{Metric, Provenance};
 use boardrig_store::{Action, Inputs};
 use indexmap::IndexMap;
 use std::collections::BTreeMap;
@@ -17,21 +17,20 @@ pub fn local_inputs(bindings: Option<&Bindings>, inputs: &Inputs) -> BTreeMap<St
 }
 
 /// Adds the pins and keys of all that a cell needs, directly or not.
-pub fn add_upstream(session: &Session, cell: TaskIndex, measurement: &mut Measurement) {
+pub fn add_upstream(session: &Session, cell: TaskIndex, provenance: &mut Provenance) {
     let plan = session.plan;
     for index in plan.upstream(plan.tasks[cell].needs.iter().copied()) {
         let (task, Ok(product)) = (&plan.tasks[index], session.products.get(index)) else { continue };
-        measurement
-            .pins
-            .insert(task.id.clone(), product.summary.clone().unwrap_or_else(|| shown(&product.files.digest())));
-        measurement.pins.extend(
+        let pin = product.summary.clone().unwrap_or_else(|| shown(&product.files.digest()));
+        provenance.pins.insert(task.id.clone(), pin);
+        provenance.pins.extend(
             product.local_inputs.iter().map(|(name, digest)| (format!("{} input {name}", task.id), shown(digest))),
         );
-        measurement.builds.extend(product.key.filter(|_| product.action.is_some()).map(|key| key.to_string()));
+        provenance.builds.extend(product.key.filter(|_| product.action.is_some()).map(|key| key.to_string()));
     }
     for kind in [Kind::Model, Kind::Backend] {
         if let Some(recipe) = plan.tasks[cell].axes.get(kind.name()).and_then(|name| session.project.get(kind, name)) {
-            measurement.pins.insert(recipe.id(), shown(&Digest::of_json(&recipe.content())));
+            provenance.pins.insert(recipe.id(), shown(&Digest::of_json(&recipe.content())));
         }
     }
 }
@@ -45,18 +44,8 @@ pub fn build_metrics(build: &Build, action: &Action) -> IndexMap<String, Metric>
     let rules = build.command.parser.iter().flat_map(|parser| &parser.metrics);
     let metrics = rules.filter_map(|(name, rule)| {
         let samples = action.metrics.get(name)?;
-        let (value, n) = (boardrig_results::metrics::stats::median(samples)?, samples.len());
-        Some((
-            name.clone(),
-            Metric {
-                value,
-                n,
-                unit: units::stored(name, rule),
-                better: units::better(name, rule),
-                companion: rule.companion.unwrap_or_default(),
-                ..Metric::default()
-            },
-        ))
+        let values = Metric { value: stats::median(samples)?, n: samples.len(), ..Metric::default() };
+        Some((name.clone(), definitions::from_rule(name, rule, values)))
     });
     metrics.collect()
 }

@@ -7,7 +7,7 @@ use boardrig_core::{Class, Error, Result, TaskContext, text};
 use boardrig_recipe::{Dataset, FailOn, Kind, Project, Recipe, Typed};
 use boardrig_report as report;
 use boardrig_results::judge::Next;
-use boardrig_results::{Database, Measurement, Run, Status};
+use boardrig_results::{Database, Finding, Judgement, Measurement, Run, Status};
 use jiff::Timestamp;
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -76,7 +76,7 @@ impl<'a> Record<'a> {
 
     /// The cell's result from before the interruption, unless something upstream has changed since.
     pub fn resumed(&self, id: &str, known: &Measurement) -> Option<Measurement> {
-        self.resumed.get(id).filter(|earlier| earlier.pins == known.pins).cloned()
+        self.resumed.get(id).filter(|earlier| earlier.provenance.pins == known.provenance.pins).cloned()
     }
 
     /// Takes note of a finished task. A cell is stored whatever became of it, also if it is to be measured again.
@@ -87,27 +87,27 @@ impl<'a> Record<'a> {
                 && run.tasks.iter().any(|other| self.plan.tasks[*other].id == task.id)
         };
         if let Some(run) = self.plan.pipelines.iter().filter(|_| outcome.status == Status::Unsupported).find(strict) {
-            outcome.fail_gate(format!("{} fails on what is unsupported", run.recipe.id()));
+            outcome.fail_gate(Finding::UnsupportedIn { pipeline: run.recipe.id() });
         }
         if !task.is_cell() {
-            let why = outcome.error.iter().map(|error| &error.message).chain(&outcome.unmet).next();
+            let error = outcome.error.as_ref().map(|error| error.message.clone());
+            let why = error.or(outcome.unmet.first().map(Finding::to_string));
             if let Some(why) = why.filter(|_| outcome.class.is_some()) {
-                self.run.failures.insert(task.id.clone(), why.clone());
+                self.run.failures.insert(task.id.clone(), why);
                 self.run.failure_statuses.insert(task.id.clone(), outcome.status);
             }
             return Next::Done;
         }
         let measurement = outcome.measurement.get_or_insert_with(|| Measurement {
             status: outcome.status,
-            error: outcome.error.as_ref().map(|error| error.message.clone()),
-            help: outcome.error.as_ref().and_then(|error| error.help.clone()),
-            unmet: outcome.unmet.clone(),
+            failure: outcome.error.clone().map(Into::into).unwrap_or_default(),
+            judgement: Judgement { findings: outcome.unmet.clone(), ..Judgement::default() },
             started: Timestamp::now(),
             ..Measurement::default()
         });
         (measurement.id, measurement.benchmark, measurement.axes) =
             (task.id.clone(), task.recipe.name.value.clone(), task.axes.clone());
-        measurement.log_tail.clone_from(&outcome.log_tail);
+        measurement.failure.log_tail.clone_from(&outcome.log_tail);
         let next = self.judging.judge(index, outcome);
         // A second interruption must not replace what the first attempt had finished.
         let is_kept = outcome.status == Status::Cancelled && self.resumed.contains_key(&task.id);

@@ -4,10 +4,10 @@ use super::arrays::{self, json, tensors};
 use super::{Session, pins};
 use crate::plan::{Inference, Scored, Scoring, TaskIndex, Work};
 use boardrig_core::{Context, Digest, Error, Result, TaskContext, text};
-use boardrig_recipe::Better;
 use boardrig_results::metrics::accuracy::{self, BOXES, Hits, Score, Tensor};
+use boardrig_results::metrics::definitions::{AGREEMENT, FLOAT_MAP, FLOAT_TOP1, MAP, MODEL_BYTES, Role, SUBGRAPHS};
 use boardrig_results::metrics::{Condition, detection};
-use boardrig_results::{Flag, Measurement, Metric};
+use boardrig_results::{Finding, Flag, Measurement, Metric, Unmet};
 use boardrig_store::{self as store, Action, Files, Inputs};
 use serde::Deserialize;
 use std::collections::HashSet;
@@ -15,7 +15,6 @@ use std::path::Path;
 
 /// How many times larger or smaller than the scored samples the calibration samples may be.
 const MAX_SCALE_RATIO: f64 = 10.0;
-const PLACEMENT: [&str; 3] = ["subgraphs", "cpu_ops", "npu_ops"];
 
 /// What `prepare` says of its samples.
 #[derive(Deserialize)]
@@ -38,7 +37,7 @@ pub fn refusal(work: &Work, inputs: &Inputs) -> Result<Option<String>> {
 
 /// An operator on the CPU costs little at the model's end, and much between two parts on the accelerator.
 pub fn split_graph(action: &Action) -> Option<String> {
-    let parts = *action.metrics.get("subgraphs")?.last().filter(|parts| **parts > 1.0)?;
+    let parts = *action.metrics.get(SUBGRAPHS.name)?.last().filter(|parts| **parts > 1.0)?;
     let names = action.facts.get("cpu_op_names").map(|names| format!(": {names}")).unwrap_or_default();
     Some(format!("operators on the CPU split the model into {parts} subgraphs{names}"))
 }
@@ -52,24 +51,25 @@ pub fn add(
     ctx: &TaskContext,
 ) -> Result<()> {
     // What the conversion said of itself is known even if the board never answers.
-    add_reported(session, scoring.conversion, measurement, |name, metric| {
+    add_reported(session, scoring.conversion, measurement, |metric| {
         // No compiler has timed a board.
-        metric.flag = (metric.unit.as_deref() == Some("ms") || name == "fps").then_some(Flag::Estimated);
-        name != "output_cosine"
+        metric.flag = (metric.unit.as_deref() == Some("ms") || metric.role == Role::Rate).then_some(Flag::Estimated);
+        metric.role != Role::Similarity
     })?;
     let converted = &session.products.get(scoring.conversion)?.files;
     let bytes = converted.size() - converted.select("simulator").map_or(0, |files| files.size());
-    let (unit, better) = (Some("B".to_owned()), Some(Better::Lower));
-    let size = Metric { value: bytes as f64, n: 1, unit, better, ..Metric::default() };
-    measurement.metrics.entry("model_bytes".to_owned()).or_insert(size);
+    let (name, size) = MODEL_BYTES.entry(Metric { value: bytes as f64, n: 1, ..Metric::default() });
+    measurement.metrics.entry(name).or_insert(size);
     let Some(scored) = &scoring.scored else {
-        measurement.notes.push("this backend only times: nothing checked that the outputs are right".to_owned());
+        measurement.add_notes(["this backend only times: nothing checked that the outputs are right".to_owned()]);
         return Ok(());
     };
-    let known = measurement.notes.len();
+    let known = measurement.judgement.findings.len();
     add_scores(session, scored, scoring.input.size(), inferred, measurement)
         .map_err(|error| error.during("scoring"))?;
-    measurement.notes[known..].iter().for_each(|note| ctx.warn(note));
+    for note in &measurement.judgement.findings[known..] {
+        ctx.warn(note.to_string());
+    }
     Ok(())
 }
 
@@ -78,16 +78,16 @@ fn add_reported(
     session: &Session,
     task: TaskIndex,
     measurement: &mut Measurement,
-    adjust: impl Fn(&str, &mut Metric) -> bool,
+    adjust: impl Fn(&mut Metric) -> bool,
 ) -> Result<()> {
     if let (Work::Build(build), Some(action)) = (&session.plan.tasks[task].work, &session.products.get(task)?.action) {
         for (name, mut metric) in pins::build_metrics(build, action) {
-            if adjust(&name, &mut metric) {
+            if adjust(&mut metric) {
                 measurement.metrics.entry(name).or_insert(metric);
             }
         }
         for (name, fact) in &action.facts {
-            measurement.facts.entry(name.clone()).or_insert_with(|| fact.clone());
+            measurement.conditions.facts.entry(name.clone()).or_insert_with(|| fact.clone());
         }
     }
     Ok(())
@@ -109,47 +109,43 @@ fn add_scores(
     };
     let samples = files(scored.samples)?;
     if let (Some(calibration), Some(_)) = (scored.calibration, &scored.dataset) {
-        measurement.notes.extend(compare_calibration(files(calibration)?, samples)?);
+        measurement.add_notes(compare_calibration(files(calibration)?, samples)?);
     }
     let float = tensors(files(scored.float)?, &[])?;
     let outputs = tensors(&outputs, &float)?;
-    let labels = labels(samples, &float, &mut measurement.notes)?;
+    let labels = labels(samples, &float, measurement)?;
     let mut scores = accuracy::score(&outputs, &float, labels.as_deref())?;
     // On noise every class is about as likely, and any rounding changes the winner.
-    scores.retain(|score| scored.dataset.is_some() || score.name != "agreement");
+    scores.retain(|score| scored.dataset.is_some() || score.metric != AGREEMENT);
     // A model with its own step, or scored for something else, may have a head that is not YOLO's.
     let wants_boxes = scored.metric.as_ref().map_or(scored.own_score.is_none(), |name| BOXES.contains(&name.as_str()));
     if let (Some(truth), Some(size), true) = (json(samples, "truth.json")?, size, wants_boxes) {
-        let of_float = detection::score(&float, size, &truth)?.into_iter().find(|(name, _)| *name == "map");
-        scores.extend(detection::score(&outputs, size, &truth)?.into_iter().map(|(name, map)| Score::new(name, map)));
-        scores.extend(of_float.map(|(_, map)| Score::new("float_map", map)));
+        let of_float = detection::score(&float, size, &truth)?.into_iter().find(|(metric, _)| *metric == MAP);
+        scores.extend(detection::score(&outputs, size, &truth)?.into_iter().map(|(def, map)| Score::new(def, map)));
+        scores.extend(of_float.map(|(_, map)| Score::new(FLOAT_MAP, map)));
     }
     let scope = Some(scored.dataset.clone().unwrap_or_else(|| "random inputs".to_owned()));
     let digests = json::<Summary>(samples, "summary.json")?.map(|summary| summary.digests);
     let same_samples = Digest::of_json(&(digests, &labels)).short();
-    for Score { name, estimate, right } in scores {
+    for Score { metric, estimate, right } in scores {
         let hits = right.map(|right| Hits::new(same_samples.clone(), &right));
-        let flag = flag.filter(|_| !name.starts_with("float_"));
-        // A share of a loss near zero means nothing, so gates go by the score itself.
-        let better = (!name.ends_with("_loss")).then_some(Better::Higher);
-        let statistic = (name == "output_cosine").then(|| "mean".to_owned());
-        measurement
-            .metrics
-            .insert(name.to_owned(), Metric { better, statistic, scope: scope.clone(), flag, hits, ..estimate.into() });
+        // The float model ran on this machine, whatever ran the converted one.
+        let flag = if metric.role == Role::FloatScore { None } else { flag };
+        measurement.metrics.extend([metric.entry(Metric { scope: scope.clone(), flag, hits, ..estimate.into() })]);
     }
     let n = float[0].shape[0] as usize;
     if let Some(task) = scored.own_score {
-        add_reported(session, task, measurement, |_, metric| {
+        add_reported(session, task, measurement, |metric| {
             (metric.scope, metric.flag, metric.n) = (scope.clone(), flag, n);
             true
         })?;
     }
     let classes = (float[0].values.len() / n) as f64;
     let guesses = |top1: &&Metric| n >= 50 && top1.low.is_some_and(|low| low <= 1.0 / classes);
-    if measurement.metrics.get("float_top1").filter(guesses).is_some() {
+    if measurement.metrics.get(FLOAT_TOP1.name).filter(guesses).is_some() {
         let note =
             "the float model itself does no better than guessing: check the model's `input` and the labels' order";
-        measurement.notes.push(note.to_owned());
+        measurement.add_notes([note.to_owned()]);
     }
     match scored.metric.as_ref().filter(|wanted| !measurement.metrics.contains_key(*wanted)) {
         Some(wanted) => Err(Error::failed(format!("these samples and outputs do not give {wanted}")).help(
@@ -160,13 +156,13 @@ fn add_scores(
 }
 
 /// The samples' classes, unless they were numbered from only some of the model's.
-fn labels(samples: &Files, float: &[Tensor], notes: &mut Vec<String>) -> Result<Option<Vec<i64>>> {
+fn labels(samples: &Files, float: &[Tensor], measurement: &mut Measurement) -> Result<Option<Vec<i64>>> {
     let names = json::<Summary>(samples, "summary.json")?.and_then(|summary| summary.sorted_names);
     if let Some((names, classes)) = names.zip(accuracy::classes(float)).filter(|(names, classes)| names != classes) {
-        notes.push(format!(
+        measurement.add_notes([format!(
             "the labels were not used: they have {names} names, and the model has {classes} classes; \
              list those in the dataset's `classes`"
-        ));
+        )]);
         return Ok(None);
     }
     arrays::labels(samples)
@@ -189,25 +185,24 @@ fn compare_calibration(calibration: &Files, samples: &Files) -> Result<Option<St
     Ok((shared > 0).then(|| format!("{shared} of the {n} scored samples also calibrated the model, which flatters it")))
 }
 
-/// An unmet condition on placement, with the operators that are behind it.
-pub fn with_cause(why: String, condition: &Condition, measurement: &Measurement) -> String {
-    match measurement.facts.get("cpu_op_names").filter(|_| PLACEMENT.contains(&condition.metric.as_str())) {
-        Some(names) => format!("{why}; on the CPU: {names}"),
-        None => why,
+/// An unmet condition as a finding. One on placement names the operators that are behind it.
+pub fn with_cause(mut unmet: Unmet, measurement: &Measurement) -> Finding {
+    if Role::of(&unmet.metric).is_placement() {
+        unmet.cpu_ops = measurement.conditions.facts.get("cpu_op_names").cloned();
     }
+    Finding::Unmet(unmet)
 }
 
 /// The backends' conditions that fail by more than the metric's interval.
-pub fn unexpected(scoring: &Scoring, measurement: &Measurement) -> Vec<String> {
-    let unmet = |condition: &Condition| {
-        let metric = measurement.metrics.get(&condition.metric)?;
-        let why = |value: f64| condition.unmet(&[value], metric.unit.as_deref(), std::iter::empty());
-        let is_certain = metric.low.into_iter().chain(metric.high).all(|end| why(end).is_some());
-        let why = with_cause(why(metric.value).filter(|_| is_certain)?, condition, measurement);
-        Some(format!(
-            "{why}, so the conversion looks broken (a `require` on {} replaces this default)",
-            condition.metric
-        ))
-    };
-    scoring.expect.iter().filter_map(unmet).collect()
+pub fn unexpected(scoring: &Scoring, measurement: &Measurement) -> Vec<Finding> {
+    let unmet = scoring.expect.iter().filter_map(|condition| clearly_unmet(condition, measurement));
+    unmet.map(|unmet| with_cause(Unmet { is_default: true, ..unmet }, measurement)).collect()
+}
+
+fn clearly_unmet(condition: &Condition, measurement: &Measurement) -> Option<Unmet> {
+    let metric = measurement.metrics.get(&condition.metric)?;
+    for end in metric.low.into_iter().chain(metric.high) {
+        condition.unmet(&[end], metric.unit.as_deref(), std::iter::empty())?;
+    }
+    condition.unmet(&[metric.value], metric.unit.as_deref(), std::iter::empty())
 }

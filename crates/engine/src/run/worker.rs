@@ -8,7 +8,7 @@ use boardrig_core::{Class, Error, Result, TaskContext, locked, text};
 use boardrig_exec::{Executor, HostExecutor};
 use boardrig_lock::{source, toolchain};
 use boardrig_recipe::{Source, Toolchain};
-use boardrig_results::{Flag, Status};
+use boardrig_results::{Category, Finding, Flag, Status};
 use boardrig_store::{Action, Inputs};
 use bytesize::ByteSize;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -204,7 +204,7 @@ impl Worker<'_> {
                 let samples = built.action.metrics.get(&condition.metric).map_or(&[][..], Vec::as_slice);
                 let unit = outcome.metrics.get(&condition.metric).and_then(|metric| metric.unit.as_deref());
                 if let Some(why) = condition.unmet(samples, unit, built.action.metrics.keys()) {
-                    outcome.fail_gate(why);
+                    outcome.fail_gate(Finding::Unmet(why));
                 }
             }
         }
@@ -308,7 +308,8 @@ impl Worker<'_> {
             Some(_) => "rebuilt to other bytes".to_owned(),
         });
         if let Some(difference) = difference.filter(|_| !declared) {
-            outcome.fail_gate(format!("not reproducible: {difference}; both builds are in {}", evidence.display()));
+            let text = format!("not reproducible: {difference}; both builds are in {}", evidence.display());
+            outcome.fail_gate(Finding::Text { category: Category::Unmet, text });
         }
         Ok(())
     }

@@ -92,14 +92,6 @@ pub enum Better {
 }
 
 impl Parser {
-    /// Unless its rule says, a metric accompanies `latency_ms` if it is one of the tool's extremes or percentiles.
-    pub fn is_companion(&self, metric: &str) -> bool {
-        let Some(rule) = self.metrics.get(metric) else { return false };
-        let is_extreme = rule.statistic.as_deref().is_some_and(|statistic| !["mean", "median"].contains(&statistic));
-        let has_headline = metric != "latency_ms" && self.metrics.contains_key("latency_ms");
-        rule.companion.unwrap_or(is_extreme && has_headline)
-    }
-
     pub(super) fn check(&self, name: &Text, errors: &mut Vec<Error>) {
         // Every command loads the catalog, whose hundreds of patterns the tests have checked.
         if name.span.file.catalog {

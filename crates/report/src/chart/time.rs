@@ -27,7 +27,7 @@ pub fn thermal(cell: &Measurement, metric: Option<(&String, &Metric)>) -> Option
     let mut panels: Vec<(String, Vec<Line>)> = Vec::new();
     for (quantity, title) in [(Quantity::Temperature, "°C"), (Quantity::Clock, "MHz"), (Quantity::Power, "W")] {
         let mut all: Vec<_> =
-            cell.telemetry.iter().filter(|one| one.quantity == quantity && !one.points.is_empty()).collect();
+            cell.conditions.telemetry.iter().filter(|one| one.quantity == quantity && !one.points.is_empty()).collect();
         let peak = |points: &[(f64, f64)]| bounds(points.iter().map(|point| point.1)).1;
         all.sort_by(|a, b| peak(&b.points).total_cmp(&peak(&a.points)));
         let lines: Vec<Line> =
@@ -39,7 +39,7 @@ pub fn thermal(cell: &Measurement, metric: Option<(&String, &Metric)>) -> Option
         };
         panels.extend((!lines.is_empty()).then_some((title, lines)));
     }
-    if panels.is_empty() && cell.throttled.is_empty() {
+    if panels.is_empty() && cell.conditions.throttled.is_empty() {
         return None;
     }
     let sensors = panels.len();
@@ -53,13 +53,13 @@ pub fn thermal(cell: &Measurement, metric: Option<(&String, &Metric)>) -> Option
     let bottom = PANEL * panels.len() as i32;
     Some(Chart::draw("thermal", cell.name(), bottom + 42, |canvas| {
         let times = panels.iter().flat_map(|(_, lines)| lines).flat_map(|(_, points)| points).map(|point| point.0);
-        let (start, end) = bounds(times.chain(cell.throttled.iter().map(|span| span.1)).chain([0.0]));
+        let (start, end) = bounds(times.chain(cell.conditions.throttled.iter().map(|span| span.1)).chain([0.0]));
         let x = Scale::new(start, end * 1.01, (LEFT, RIGHT));
         canvas.columns(&x, (bottom, bottom + 4), tick);
-        let shade = if cell.throttled.is_empty() { "" } else { "; shaded while throttled" };
+        let shade = if cell.conditions.throttled.is_empty() { "" } else { "; shaded while throttled" };
         canvas.text(&format!("seconds{shade}"), (WIDTH / 2, bottom + 30), HPos::Center, MUTED);
         let mut spans: Vec<Point> =
-            cell.throttled.iter().map(|(from, to)| (x.at(*from), x.at(*to).max(x.at(*from) + 2))).collect();
+            cell.conditions.throttled.iter().map(|(from, to)| (x.at(*from), x.at(*to).max(x.at(*from) + 2))).collect();
         spans.dedup_by(|next, span| {
             (span.0..=span.1).contains(&next.0) && {
                 span.1 = span.1.max(next.1);

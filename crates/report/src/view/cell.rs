@@ -4,15 +4,18 @@ use super::{Titles, anchor};
 use crate::chart::{Chart, time};
 use boardrig_core::text;
 use boardrig_recipe::Axes;
-use boardrig_results::judge::{self, tails};
+use boardrig_results::judge::tails;
+use boardrig_results::metrics::definitions::{self, Role};
 use boardrig_results::metrics::stats;
-use boardrig_results::{Change, Flag, Measurement, Metric, Quantity, Run, Status, Verdict};
+use boardrig_results::{Category, Change, Flag, Measurement, Metric, Quantity, Run, Status, Verdict};
 use indexmap::IndexMap;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// The accuracy that a comparison shows is the first of these that it has.
-pub const SCORES: [&str; 4] = ["top1", "map", "map50", "agreement"];
+/// Whether a comparison may show this as the cells' accuracy.
+pub fn is_shown_score(role: Role) -> bool {
+    matches!(role, Role::MainScore | Role::Score)
+}
 
 #[derive(Serialize)]
 pub struct Cell {
@@ -108,7 +111,7 @@ pub fn is_brief(metric: &Metric) -> bool {
 
 /// A value of this metric, with the unit that suits it.
 pub fn shown(metric: &Metric, value: f64) -> String {
-    if is_brief(metric) { format!("{} µs", text::number(value * 1e3)) } else { judge::amount(metric, value) }
+    if is_brief(metric) { format!("{} µs", text::number(value * 1e3)) } else { metric.notation().amount(value) }
 }
 
 pub fn sorted_samples(metric: &Metric) -> Vec<f64> {
@@ -117,14 +120,14 @@ pub fn sorted_samples(metric: &Metric) -> Vec<f64> {
 
 impl Figure {
     pub fn new(cell: &Measurement, name: &str, metric: &Metric) -> Figure {
-        let amount = |value: f64| match (name, metric.unit.as_deref()) {
-            ("output_cosine", _) => format!("{value:.5}"),
+        let amount = |value: f64| match (metric.role, metric.unit.as_deref()) {
+            (Role::Similarity, _) => format!("{value:.5}"),
             (_, Some("ms")) => shown(metric, value),
             (_, Some("B")) => bytesize::ByteSize(value as u64).to_string(),
             (_, None) if cell.flags.contains(&Flag::Published) && metric.better.is_some() => {
                 format!("{:.2}%", value * 100.0)
             }
-            _ => judge::amount(metric, value),
+            _ => metric.notation().amount(value),
         };
         let bare = |value| amount(value).trim_end_matches(|c: char| !c.is_ascii_digit()).to_owned();
         Figure {
@@ -167,16 +170,16 @@ impl Samples {
 
 impl Sensors {
     fn new(cell: &Measurement) -> Sensors {
-        let of = |quantity| cell.telemetry.iter().filter(move |series| series.quantity == quantity);
+        let of = |quantity| cell.conditions.telemetry.iter().filter(move |series| series.quantity == quantity);
         let first = of(Quantity::Temperature).filter_map(|series| series.points.first()).map(|point| point.1);
         Sensors {
             start: first.reduce(f64::max),
-            peak: cell.peak(Quantity::Temperature),
+            peak: cell.conditions.peak(Quantity::Temperature),
             lowest_clock: of(Quantity::Clock).flat_map(|series| &series.points).map(|point| point.1).reduce(f64::min),
-            highest_clock: cell.peak(Quantity::Clock),
-            peak_power: cell.peak(Quantity::Power),
-            first_throttle: cell.throttled.first().map(|span| span.0),
-            throttled_seconds: cell.throttled.iter().map(|(from, to)| to - from).sum(),
+            highest_clock: cell.conditions.peak(Quantity::Clock),
+            peak_power: cell.conditions.peak(Quantity::Power),
+            first_throttle: cell.conditions.throttled.first().map(|span| span.0),
+            throttled_seconds: cell.conditions.throttled.iter().map(|(from, to)| to - from).sum(),
         }
     }
 }
@@ -185,8 +188,12 @@ impl Cell {
     pub(super) fn new(cell: &Measurement, run: &Run, titles: &Titles, wanted: &str) -> Cell {
         let main = cell.main_metric(wanted);
         let value = |name: &str| cell.metrics.get(name).map(|metric| metric.value);
-        let score = SCORES.iter().chain(&["output_cosine"]).find_map(|name| cell.metrics.get_key_value(*name));
-        let is_soak = cell.metrics.keys().any(|name| name.contains("sustained"));
+        let mut scores = definitions::names(|role| is_shown_score(role) || role == Role::Similarity);
+        let score = scores.find_map(|name| cell.metrics.get_key_value(name));
+        let is_soak = cell.with_role(Role::Sustained).is_some();
+        let soak =
+            cell.metrics.iter().filter(|(_, one)| is_soak && matches!(one.role, Role::Sustained | Role::SoakDetail));
+        let failures = [Category::Unmet, Category::FailedGate, Category::Unjudged];
         Cell {
             id: cell.id.clone(),
             name: cell.name().to_owned(),
@@ -194,17 +201,17 @@ impl Cell {
             anchor: anchor(cell),
             benchmark: cell.benchmark.clone(),
             axes: cell.axes.clone(),
-            board: cell.board.clone(),
+            board: cell.board.name.clone(),
             status: cell.status,
             valid: cell.is_valid(),
-            error: cell.error.clone(),
-            help: cell.help.clone(),
-            log: cell.log_tail.clone(),
-            failures: cell.unmet.iter().chain(&cell.failed_gates).chain(&cell.unjudged).cloned().collect(),
+            error: cell.failure.error.clone(),
+            help: cell.failure.help.clone(),
+            log: cell.failure.log_tail.clone(),
+            failures: failures.map(|category| cell.judgement.sentences(category)).concat(),
             flags: cell.flags.clone(),
             seconds: cell.seconds,
-            verdict: cell.metrics.values().filter_map(|metric| metric.verdict).min(),
-            causes: cell.causes.clone(),
+            verdict: cell.verdict(),
+            causes: cell.judgement.sentences(Category::Cause),
             metrics: cell
                 .metrics
                 .iter()
@@ -212,45 +219,38 @@ impl Cell {
                 .collect(),
             main: main.map(|(name, metric)| Figure::new(cell, name, metric)),
             samples: main.and_then(|(_, metric)| Samples::new(metric)),
-            loss: score.and_then(|(name, score)| Some((score.value - value(&format!("float_{name}"))?) * 100.0)),
+            loss: score.and_then(|(name, score)| Some((score.value - value(&definitions::in_float(name))?) * 100.0)),
             score: score.map(|(name, metric)| Figure::new(cell, name, metric)),
-            placed: ["npu_ops", "cpu_ops", "subgraphs"].into_iter().any(|name| value(name).is_some()),
-            soak: cell
-                .metrics
-                .keys()
-                .filter(|name| is_soak && ["sustained", "peak", "throttle"].iter().any(|word| name.contains(word)))
-                .cloned()
-                .collect(),
+            placed: cell.metrics.values().any(|metric| metric.role.is_placement()),
+            soak: soak.map(|(name, _)| name.clone()).collect(),
             sensors: Sensors::new(cell),
             thermal: time::thermal(cell, main),
-            pins: cell.pins.clone(),
-            facts: cell.facts.clone(),
-            notes: cell.notes.iter().cloned().chain(attempts(cell)).collect(),
-            kernel_log: cell.kernel_log.clone(),
+            pins: cell.provenance.pins.clone(),
+            facts: cell.conditions.facts.clone(),
+            notes: cell.judgement.sentences(Category::Note).into_iter().chain(attempts(cell)).collect(),
+            kernel_log: cell.conditions.kernel_log.clone(),
             command: (!cell.flags.contains(&Flag::Published)).then(|| command(cell, run)),
         }
     }
 }
 
 fn attempts(cell: &Measurement) -> Option<String> {
-    let first = cell
-        .first_attempt
-        .iter()
-        .filter_map(|(name, value)| Some(format!("{name} {}", judge::amount(cell.metrics.get(name)?, *value))));
-    (cell.attempts > 1)
-        .then(|| format!("measured {} times; the first attempt gave {}", cell.attempts, text::list(first)))
+    let first = cell.judgement.earlier_attempts.first()?.values.iter();
+    let values =
+        first.filter_map(|(name, value)| Some(format!("{name} {}", cell.metrics.get(name)?.notation().amount(*value))));
+    Some(format!("measured {} times; the first attempt gave {}", cell.judgement.attempts(), text::list(values)))
 }
 
 /// The command that measures the cell again. One that a pipeline judged is judged by it again.
 fn command(cell: &Measurement, run: &Run) -> String {
     let mut words = vec!["boardrig run --locked".to_owned()];
-    let is_ungated = cell.is_valid() && cell.metrics.values().all(|metric| metric.verdict.is_none());
-    if cell.baseline.is_some() && !is_ungated {
+    let is_ungated = cell.is_valid() && cell.verdict().is_none();
+    if cell.judgement.baseline.is_some() && !is_ungated {
         words.extend(run.targets.iter().map(|target| text::shell_word(target)));
         words.push("--only".to_owned());
     }
     words.push(text::shell_word(&cell.id));
-    if let Some(board) = cell.board.as_ref().filter(|board| *board != "local") {
+    if let Some(board) = cell.board.name.as_ref().filter(|board| *board != "local") {
         words.push(format!("--board {}", text::shell_word(board)));
     }
     words.join(" ")

@@ -5,6 +5,7 @@ use super::group::Entry;
 use crate::chart::Chart;
 use crate::chart::comparison::{self, Bar, Tradeoff};
 use boardrig_recipe::Better;
+use boardrig_results::metrics::definitions::heading;
 
 const ROWS_PER_CHART: usize = 16;
 
@@ -74,7 +75,7 @@ pub fn pareto(title: &str, ((axis, scale), score): (&Axis, &str), entries: &[Ent
         })
     };
     let points: Vec<Tradeoff> = entries.iter().filter_map(point).collect();
-    let mut caption = vec![super::heading(score).to_owned()];
+    let mut caption = vec![heading(score).to_owned()];
     caption.extend(points.iter().any(|point| point.front.is_some()).then(|| "ringed: Pareto front".to_owned()));
     caption.extend(entries.iter().find_map(|entry| entry.score?.flag).map(|flag| format!("* {} score", flag.name())));
     (points.len() > 1).then(|| comparison::pareto(title, (axis, &caption.join("; ")), &points))

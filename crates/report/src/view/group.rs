@@ -2,13 +2,14 @@
 //!
 //! Within a group, a set is the valid, really measured cells that did the same work and were timed alike.
 
-use super::cell::{Figure, SCORES, is_brief};
-use super::{anchor, axis, board_of, drawings, label, ranking};
+use super::cell::{Figure, is_brief, is_shown_score};
+use super::{anchor, axis, board_of, drawings, label, microsecond_axis, ranking};
 use crate::chart::Chart;
 use boardrig_core::text;
 use boardrig_recipe::{Better, Report};
+use boardrig_results::metrics::definitions::{self, Role};
 use boardrig_results::metrics::units;
-use boardrig_results::{Flag, Measurement, Metric};
+use boardrig_results::{Category, Flag, Measurement, Metric};
 use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 use std::collections::BTreeSet;
@@ -88,7 +89,7 @@ pub fn groups(measured: &[Measurement], published: &[Measurement], report: &Repo
 /// How a figure was timed, in words. Figures that differ in this are never ranked together.
 fn timing(cell: &Measurement, name: &str, metric: &Metric) -> String {
     let statistic = metric.statistic.as_ref().map_or("single runs".to_owned(), |kind| format!("the tool's {kind}"));
-    let input = cell.facts.get("input").map(|shape| format!("input {shape}"));
+    let input = cell.conditions.facts.get("input").map(|shape| format!("input {shape}"));
     let unit = unstated_unit(name, metric).map(|unit| format!("in {unit}"));
     text::list([metric.scope.clone(), Some(statistic), input, unit].into_iter().flatten())
 }
@@ -98,11 +99,11 @@ fn unstated_unit<'a>(name: &str, metric: &'a Metric) -> Option<&'a str> {
 }
 
 fn mark(cell: &Measurement, name: &str) -> Option<String> {
-    let flags = text::list(cell.flags.iter().filter(|flag| flag.invalidates()).map(|flag| flag.name()));
+    let flags = text::list(cell.faults().map(Flag::name));
     match cell.metrics.get(name) {
         _ if !flags.is_empty() => Some(flags),
         _ if !cell.is_valid() => Some(cell.status.name().to_owned()),
-        _ if !cell.unmet.is_empty() => Some("unmet requirement".to_owned()),
+        _ if cell.judgement.has(Category::Unmet) => Some("unmet requirement".to_owned()),
         None if cell.flags.contains(&Flag::Published) => Some(Flag::Published.name()),
         None => Some(format!("no {name}")),
         Some(metric) => cell.origin(metric).map(Flag::name),
@@ -113,8 +114,8 @@ impl Row {
     fn new(cell: &Measurement, name: &str, score: Option<&str>, shown: &BTreeSet<&str>, report: &Report) -> Row {
         let figure = |name: &str| cell.metrics.get(name).map(|metric| Figure::new(cell, name, metric));
         let positive = |value: &f64| *value > 0.0;
-        let value = |name: &str| cell.metrics.get(name).map(|metric| metric.value).filter(positive);
-        let fps = value("fps").or(value("latency_ms").map(|ms| 1000.0 / ms)).filter(|_| cell.is_valid());
+        let value = |role| cell.with_role(role).map(|metric| metric.value).filter(positive);
+        let fps = value(Role::Rate).or(value(Role::Latency).map(|ms| 1000.0 / ms)).filter(|_| cell.is_valid());
         let competes = |axis: &str| report.rank_across.iter().any(|rival| rival == axis);
         let or_board = |label: String| if label.is_empty() { board_of(cell).to_owned() } else { label };
         Row {
@@ -127,10 +128,10 @@ impl Row {
             figure: figure(name),
             score: score.and_then(figure),
             mark: mark(cell, name),
-            source: cell.facts.get("source").cloned(),
+            source: cell.conditions.facts.get("source").cloned(),
             fps,
-            fps_per_watt: fps.zip(value("power_w")).map(|(fps, watts)| fps / watts),
-            fps_per_price: fps.zip(cell.price.filter(positive)).map(|(fps, price)| fps / price),
+            fps_per_watt: fps.zip(value(Role::Power)).map(|(fps, watts)| fps / watts),
+            fps_per_price: fps.zip(cell.board.price.filter(positive)).map(|(fps, price)| fps / price),
             ..Row::default()
         }
     }
@@ -142,7 +143,7 @@ impl Group {
         let name = main.map_or(&report.metric, |(name, _)| name);
         let better = main.and_then(|(_, metric)| metric.better);
         let scored = |score: &&str| score != name && cells.iter().any(|cell| cell.metrics.contains_key(*score));
-        let score = SCORES.into_iter().find(scored);
+        let score = definitions::names(is_shown_score).find(scored);
         let varies = |axis: &&str| cells.iter().any(|cell| cell.axes.get(*axis) != cells[0].axes.get(*axis));
         let axes = cells.iter().flat_map(|cell| cell.axes.keys()).map(String::as_str).filter(|axis| *axis != "model");
         let shown = axes.collect::<BTreeSet<_>>().into_iter().filter(varies).chain(["backend", "precision"]).collect();
@@ -188,7 +189,7 @@ impl Group {
         };
         let axis = main.map_or(name.clone(), |(name, metric)| axis(name, metric));
         let brief = entries.iter().filter_map(|entry| entry.metric).all(is_brief);
-        let axis = if brief { (axis.replace("(ms)", "(µs)").replace("_ms", " (µs)"), 1e3) } else { (axis, 1.0) };
+        let axis = if brief { (microsecond_axis(name), 1e3) } else { (axis, 1.0) };
         Group {
             bars: drawings::bars(&title, &axis, better, &entries),
             pareto: score.and_then(|score| drawings::pareto(&title, (&axis, score), &entries)),

@@ -3,9 +3,9 @@
 use super::{Titles, anchor, axis};
 use crate::chart::{Chart, time};
 use boardrig_core::Result;
-use boardrig_results::judge::{self, causes, change_points};
+use boardrig_results::judge::{causes, change_points};
 use boardrig_results::metrics::units;
-use boardrig_results::{Database, Measurement, Metric, Past, Run, Status};
+use boardrig_results::{Database, Measurement, Metric, Past, Run, Status, wording};
 use serde::Serialize;
 use std::collections::HashMap;
 
@@ -70,7 +70,7 @@ pub(super) fn trends(
                 (value, unit) if *unit == metric.unit => Some(*value),
                 (value, unit) => units::convert(*value, unit.as_deref()?, metric.unit.as_deref()?),
             };
-            let known = by_cell.get(&(cell.id.as_str(), &cell.board)).into_iter().flatten();
+            let known = by_cell.get(&(cell.id.as_str(), &cell.board.name)).into_iter().flatten();
             let (points, values): (Vec<_>, Vec<_>) = known.filter_map(|point| Some((*point, value(point.1)?))).unzip();
             let steps = change_points::steps(&values);
             if values.len() > 1 && (main == Some(name) || !steps.is_empty()) {
@@ -90,7 +90,7 @@ impl Line<'_> {
     /// What differs between two runs, dated at a third.
     fn event(&self, db: &Database, at: usize, (from, to): (usize, usize), change: Option<String>) -> Result<Event> {
         let all = causes::setups(&db.setup(&self.points[from].1.setup)?, &db.setup(&self.points[to].1.setup)?);
-        let causes = causes::first(&all, MAX_CAUSES);
+        let causes = wording::first_causes(&all, MAX_CAUSES);
         Ok(Event { date: self.date(at), run: self.points[at].0.id.clone(), change, causes })
     }
 
@@ -106,7 +106,7 @@ impl Line<'_> {
                 .filter(|at| at.abs_diff(step.index) <= 2)
                 .min_by_key(|at| at.abs_diff(step.index));
             let at = near.unwrap_or(step.index);
-            self.event(db, at, (at - 1, at), Some(judge::difference(self.metric, step.from, step.to)))
+            self.event(db, at, (at - 1, at), Some(self.metric.notation().difference(step.from, step.to)))
         };
         let pin = |at: &usize| self.event(db, *at, (at - 1, *at), None);
         let (subject, dates) = (format!("{} {}", self.cell.name(), self.name), [self.date(0), self.date(last)]);
@@ -119,7 +119,7 @@ impl Line<'_> {
                 .steps
                 .first()
                 .zip(self.steps.last())
-                .map(|(first, last)| judge::difference(self.metric, first.from, last.to)),
+                .map(|(first, last)| self.metric.notation().difference(first.from, last.to)),
             change_points: self.steps.len(),
             steps: self.steps.iter().rev().take(MAX_EVENTS).map(step).collect::<Result<_>>()?,
             pins: moved.iter().rev().take(2).map(pin).collect::<Result<_>>()?,

@@ -1,7 +1,7 @@
 //! The health of each physical board, in this run and lately.
 
 use super::board_of;
-use boardrig_results::{Measurement, Past, Quantity, Run, Status, natural_order};
+use boardrig_results::{Flag, Measurement, Past, Quantity, Run, Status, natural_order};
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -30,18 +30,18 @@ pub fn boards(past: &[(Vec<Past>, Run)], cells: &[Measurement]) -> Vec<Board> {
         .iter()
         .filter(|cell| matches!(cell.status, Status::Measured | Status::Invalid | Status::LabError | Status::Failed))
     {
-        let name = cell.board.as_deref().unwrap_or(board_of(cell));
+        let name = cell.board.name.as_deref().unwrap_or(board_of(cell));
         let board =
             boards.entry(natural_order(name)).or_insert_with(|| Board { name: name.to_owned(), ..Board::default() });
-        board.board_type = board.board_type.take().or(cell.board_type.clone());
-        board.facts.extend(cell.facts.clone());
+        board.board_type = board.board_type.take().or(cell.board.board_type.clone());
+        board.facts.extend(cell.conditions.facts.clone());
         board.cells += 1;
         board.measured += usize::from(cell.is_valid());
         board.invalid += usize::from(cell.status == Status::Invalid);
         board.lab_errors += usize::from(cell.status == Status::LabError);
-        board.troubles.extend(cell.flags.iter().filter(|flag| flag.invalidates()).map(|flag| flag.name()));
-        board.peak = board.peak.into_iter().chain(cell.peak(Quantity::Temperature)).reduce(f64::max);
-        board.kernel_lines += cell.kernel_log.len();
+        board.troubles.extend(cell.faults().map(Flag::name));
+        board.peak = board.peak.into_iter().chain(cell.conditions.peak(Quantity::Temperature)).reduce(f64::max);
+        board.kernel_lines += cell.conditions.kernel_log.len();
     }
     for (summaries, run) in &past[past.len().saturating_sub(RECENT_RUNS)..] {
         for board in boards.values_mut() {

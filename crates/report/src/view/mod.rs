@@ -15,6 +15,7 @@ pub use outcome::Outcome;
 use super::chart::Chart;
 use boardrig_core::{Result, text};
 use boardrig_recipe::{Report, Section};
+use boardrig_results::metrics::definitions::{self, Role, heading};
 use boardrig_results::metrics::units;
 use boardrig_results::{Database, Measurement, Metric, Run, natural_order};
 use cell::Cell;
@@ -36,6 +37,8 @@ pub struct Page {
     /// How many runs the trends go back, this one included.
     runs: usize,
     boards: Vec<lab::Board>,
+    /// The scores that a table may have a column for, each with whether it is the float model's own.
+    scores: Vec<(&'static str, bool)>,
 }
 
 impl Page {
@@ -57,6 +60,7 @@ impl Page {
         let seconds = run.finished.map(|end| end.duration_since(run.started).unsigned_abs().as_secs());
         let names = run.targets.iter().map(|target| target.split_once('/').map_or(target.as_str(), |(_, name)| name));
         let trends = history::trends(db, &past, &measured, &titles, &report.metric)?;
+        let scores = definitions::names(|role| role.is_accuracy() || role == Role::Similarity);
         Ok(Page {
             title: report
                 .title
@@ -75,6 +79,7 @@ impl Page {
             runs: trends.iter().map(|trend| trend.runs).max().unwrap_or(1),
             trends,
             boards: lab::boards(&past, &measured),
+            scores: scores.map(|name| (name, Role::of(name) == Role::FloatScore)).collect(),
         })
     }
 
@@ -91,23 +96,6 @@ fn anchor(cell: &Measurement) -> String {
     format!("cell-{}", boardrig_core::Digest::of(&cell.id).short())
 }
 
-/// A metric's name as a heading.
-pub fn heading(metric: &str) -> &str {
-    match metric {
-        "latency_ms" => "Latency",
-        "wall_ms" => "Wall time",
-        "fps" => "FPS",
-        "top1" => "Top-1",
-        "top5" => "Top-5",
-        "map" => "mAP",
-        "map50" => "mAP50",
-        "float_top1" | "float_map" => "In float",
-        "agreement" => "Agreement with float",
-        "output_cosine" => "Output cosine",
-        other => other,
-    }
-}
-
 /// The title of a chart's axis, such as `Latency (ms)`.
 pub(super) fn axis(name: &str, metric: &Metric) -> String {
     let in_name = heading(name) == name && units::of_name(name) == metric.unit.as_deref();
@@ -117,9 +105,14 @@ pub(super) fn axis(name: &str, metric: &Metric) -> String {
     }
 }
 
+/// The same for a time in milliseconds that is drawn in microseconds.
+fn microsecond_axis(name: &str) -> String {
+    format!("{} (µs)", heading(name).strip_suffix("_ms").unwrap_or(heading(name)))
+}
+
 /// The board as the benchmark names it, which may be a type.
 fn board_of(cell: &Measurement) -> &str {
-    cell.axes.get("board").or(cell.board.as_ref()).map_or("", String::as_str)
+    cell.axes.get("board").or(cell.board.name.as_ref()).map_or("", String::as_str)
 }
 
 /// A cell's axes in words, such as `rdk-x5 · hb-mapper · int8 · threads=2`, leaving out those that `keep` refuses.

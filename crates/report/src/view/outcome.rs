@@ -1,13 +1,17 @@
 //! The verdict on a run, and everything in it that deserves a reader's attention, worst first.
+//!
+//! Each status, finding and verdict becomes an `Item`, and items that read the same are merged over their tasks.
 
 use super::{Titles, anchor};
 use boardrig_core::text;
-use boardrig_results::judge;
-use boardrig_results::{Flag, Measurement, Run, Status, Verdict};
+use boardrig_results::metrics::definitions::Role;
+use boardrig_results::{Category, Finding, Flag, Measurement, Run, Status, Verdict};
 use indexmap::IndexMap;
 use serde::Serialize;
 use std::collections::BTreeSet;
+use std::fmt::{self, Display};
 
+/// How bad an item is, worst first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Level {
@@ -18,6 +22,34 @@ pub enum Level {
     Good,
 }
 
+/// What kind of thing an item is. It is shown as a tag in front of the text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Label {
+    Unmet,
+    Regressed,
+    Inconclusive,
+    Improved,
+    /// A change beyond the gate that passed.
+    Drift,
+    Gate,
+    Unjudged,
+    Unpinned,
+    Irreproducible,
+    Kernel,
+    Split,
+    Note,
+    #[serde(untagged)]
+    Status(Status),
+}
+
+impl Display for Label {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// The top of a report.
 #[derive(Serialize)]
 pub struct Outcome {
     pub level: Level,
@@ -25,14 +57,14 @@ pub struct Outcome {
     /// Cells by status, then by verdict.
     counts: IndexMap<String, usize>,
     baselines: BTreeSet<String>,
-    pub findings: Vec<Finding>,
+    pub findings: Vec<Item>,
 }
 
 /// One thing that happened, to one or more tasks.
 #[derive(Serialize)]
-pub struct Finding {
+pub struct Item {
     pub level: Level,
-    pub label: &'static str,
+    pub label: Label,
     pub text: String,
     help: Option<String>,
     /// The end of the first task's log.
@@ -40,6 +72,7 @@ pub struct Finding {
     pub tasks: Vec<Task>,
 }
 
+/// A task that an item is about.
 #[derive(Serialize)]
 pub struct Task {
     pub id: String,
@@ -47,7 +80,12 @@ pub struct Task {
     anchor: Option<String>,
 }
 
-impl Finding {
+impl Item {
+    fn new(level: Level, label: Label, text: impl ToString) -> Item {
+        Item { level, label, text: text.to_string(), help: None, log: Vec::new(), tasks: Vec::new() }
+    }
+
+    /// Its tasks in a few words.
     pub fn subject(&self) -> String {
         match &self.tasks[..] {
             [] => "the pipeline".to_owned(),
@@ -57,154 +95,156 @@ impl Finding {
     }
 }
 
-/// The level, label and text of each finding about a cell.
-fn findings(cell: &Measurement) -> Vec<(Level, &'static str, String)> {
-    let mut found = Vec::new();
+/// Why a cell has no valid result, if it has none.
+fn status_item(cell: &Measurement) -> Option<Item> {
     let level = match cell.status {
-        Status::Failed => Some(Level::Failed),
-        Status::LabError | Status::Invalid => Some(Level::Lab),
-        Status::Skipped | Status::Unsupported | Status::Cancelled => Some(Level::Note),
-        Status::Built | Status::Cached | Status::Measured => None,
+        Status::Failed => Level::Failed,
+        Status::LabError | Status::Invalid => Level::Lab,
+        Status::Skipped | Status::Unsupported | Status::Cancelled => Level::Note,
+        Status::Built | Status::Cached | Status::Measured => return None,
     };
-    let why = || text::list(cell.flags.iter().filter(|flag| flag.invalidates()).map(|flag| flag.name()));
-    found.extend(level.map(|level| (level, cell.status.name(), cell.error.clone().unwrap_or_else(why))));
-    found.extend(cell.unmet.iter().map(|unmet| (Level::Failed, "unmet", unmet.clone())));
-    let mut gates = cell.failed_gates.clone();
-    let mut unjudged = cell.unjudged.clone();
-    for (name, metric) in &cell.metrics {
-        let Some(sentence) = judge::sentence(name, metric, &cell.causes) else { continue };
-        let failed = gates.extract_if(.., |gate| gate.ends_with(&sentence)).count() > 0;
-        unjudged.retain(|gate| !gate.ends_with(&sentence));
-        let has_reason = metric.change.as_ref().is_some_and(|change| change.reason.is_some());
-        match metric.verdict {
-            Some(Verdict::Regressed) => found.push((Level::Failed, "regressed", sentence)),
-            Some(Verdict::Inconclusive) if failed => found.push((Level::Failed, "inconclusive", sentence)),
-            Some(Verdict::Inconclusive) => found.push((Level::Lab, "inconclusive", sentence)),
-            Some(Verdict::Improved) => found.push((Level::Good, "improved", sentence)),
-            Some(Verdict::Unchanged) if has_reason => found.push((Level::Note, "drift", sentence)),
-            _ => {}
-        }
-    }
-    found.extend(gates.into_iter().map(|gate| (Level::Failed, "gate", gate)));
-    found.extend(unjudged.into_iter().map(|gate| (Level::Lab, "inconclusive", gate)));
-    for (flag, label, text) in [
-        (Flag::Unpinned, "unpinned", "made with something that the lock does not pin, so a later run may differ"),
-        (Flag::Irreproducible, "irreproducible", "made with a tool that does not give the same bytes twice"),
-    ] {
-        found.extend(cell.flags.contains(&flag).then(|| (Level::Note, label, text.to_owned())));
-    }
-    let kernel = cell.kernel_log.first().map(|line| {
-        format!("{} while measuring, the first being: {line}", text::count(cell.kernel_log.len(), "new kernel line"))
-    });
-    found.extend(kernel.map(|text| (Level::Note, "kernel", text)));
-    if let Some(subgraphs) = cell.metrics.get("subgraphs").map(|metric| metric.value).filter(|count| *count > 1.0) {
-        let names = cell.facts.get("cpu_op_names").map(|names| format!("; on the CPU: {names}")).unwrap_or_default();
-        found.push((
-            Level::Note,
-            "split",
-            format!("the graph is cut into {subgraphs} parts on the accelerator{names}"),
-        ));
-    }
-    found.extend(cell.notes.iter().map(|note| (Level::Note, "note", note.clone())));
-    found
+    let failure = cell.failure.clone();
+    let text = failure.error.unwrap_or_else(|| text::list(cell.faults().map(Flag::name)));
+    Some(Item { help: failure.help, log: failure.log_tail, ..Item::new(level, Label::Status(cell.status), text) })
 }
 
-/// What to do about the cell's finding with this label.
-fn help(cell: &Measurement, label: &str) -> Option<String> {
-    if label == cell.status.name() {
-        cell.help.clone()
-    } else if label == Verdict::Inconclusive.name() {
-        cell.metrics.values().find_map(|metric| metric.change.as_ref()?.help.clone())
-    } else {
-        None
+/// Each metric's verdict, and then what else the gates found, such as another pipeline's verdict.
+fn gate_items(cell: &Measurement) -> Vec<Item> {
+    let mut failed: Vec<&Finding> = cell.judgement.of(Category::FailedGate).collect();
+    let mut unjudged: Vec<&Finding> = cell.judgement.of(Category::Unjudged).collect();
+    let mut items = Vec::new();
+    for (name, metric) in &cell.metrics {
+        let Some(movement) = cell.movement(name) else { continue };
+        let has_failed = failed.extract_if(.., |finding| finding.movement() == Some(&movement)).count() > 0;
+        unjudged.retain(|finding| finding.movement() != Some(&movement));
+        let (level, label) = match metric.verdict {
+            Some(Verdict::Regressed) => (Level::Failed, Label::Regressed),
+            Some(Verdict::Inconclusive) if has_failed => (Level::Failed, Label::Inconclusive),
+            Some(Verdict::Inconclusive) => (Level::Lab, Label::Inconclusive),
+            Some(Verdict::Improved) => (Level::Good, Label::Improved),
+            _ if metric.is_excused() => (Level::Note, Label::Drift),
+            _ => continue,
+        };
+        items.push(Item::new(level, label, movement));
     }
+    items.extend(failed.into_iter().map(|finding| Item::new(Level::Failed, Label::Gate, finding)));
+    items.extend(unjudged.into_iter().map(|finding| Item::new(Level::Lab, Label::Inconclusive, finding)));
+    for item in items.iter_mut().filter(|item| item.label == Label::Inconclusive) {
+        item.help = cell.metrics.values().find_map(|metric| metric.change.as_ref()?.help.clone());
+    }
+    items
+}
+
+fn cell_items(cell: &Measurement) -> Vec<Item> {
+    let mut items = Vec::from_iter(status_item(cell));
+    items.extend(cell.judgement.of(Category::Unmet).map(|unmet| Item::new(Level::Failed, Label::Unmet, unmet)));
+    items.extend(gate_items(cell));
+    if cell.flags.contains(&Flag::Unpinned) {
+        let text = "made with something that the lock does not pin, so a later run may differ";
+        items.push(Item::new(Level::Note, Label::Unpinned, text));
+    }
+    if cell.flags.contains(&Flag::Irreproducible) {
+        let text = "made with a tool that does not give the same bytes twice";
+        items.push(Item::new(Level::Note, Label::Irreproducible, text));
+    }
+    if let Some(line) = cell.conditions.kernel_log.first() {
+        let lines = text::count(cell.conditions.kernel_log.len(), "new kernel line");
+        items.push(Item::new(Level::Note, Label::Kernel, format!("{lines} while measuring, the first being: {line}")));
+    }
+    if let Some(subgraphs) = cell.with_role(Role::Subgraphs).filter(|metric| metric.value > 1.0) {
+        let names = cell.conditions.facts.get("cpu_op_names").map(|names| format!("; on the CPU: {names}"));
+        let text = format!("the graph is cut into {} parts on the accelerator", subgraphs.value);
+        items.push(Item::new(Level::Note, Label::Split, text + &names.unwrap_or_default()));
+    }
+    items.extend(cell.judgement.of(Category::Note).map(|note| Item::new(Level::Note, Label::Note, note)));
+    items
+}
+
+/// What went wrong outside of the cells.
+fn run_items(run: &Run) -> Vec<Item> {
+    let mut items = Vec::new();
+    for (id, error) in &run.failures {
+        let (level, label) = match run.failure_statuses.get(id) {
+            Some(Status::LabError) => (Level::Lab, Label::Status(Status::LabError)),
+            Some(status @ (Status::Cancelled | Status::Skipped)) => (Level::Note, Label::Status(*status)),
+            Some(Status::Built | Status::Cached | Status::Unsupported) => (Level::Failed, Label::Unmet),
+            _ => (Level::Failed, Label::Status(Status::Failed)),
+        };
+        let tasks = vec![Task { id: id.clone(), title: id.clone(), anchor: None }];
+        items.push(Item { tasks, ..Item::new(level, label, error) });
+    }
+    items.extend(run.failed_gates.iter().map(|gate| Item::new(Level::Failed, Label::Gate, gate)));
+    items.extend(run.unjudged.iter().map(|why| Item::new(Level::Lab, Label::Unjudged, why)));
+    items
 }
 
 impl Outcome {
+    /// Sums up a run and its cells.
     pub fn new(run: &Run, cells: &[Measurement]) -> Outcome {
-        let mut merged: IndexMap<(&str, String), Finding> = IndexMap::new();
-        let mut add =
-            |(level, label, text): (Level, &'static str, String), cell: Option<&Measurement>, task: Option<Task>| {
-                let help = cell.and_then(|cell| help(cell, label));
-                let log = cell.filter(|cell| label == cell.status.name()).map(|cell| cell.log_tail.clone());
-                let log = log.unwrap_or_default();
-                let finding = Finding { level, label, text: text.clone(), help, log, tasks: Vec::new() };
-                merged.entry((label, text)).or_insert(finding).tasks.extend(task);
-            };
-        for (id, error) in &run.failures {
-            let (level, label) = match run.failure_statuses.get(id) {
-                Some(Status::LabError) => (Level::Lab, "lab-error"),
-                Some(status @ (Status::Cancelled | Status::Skipped)) => (Level::Note, status.name()),
-                Some(Status::Built | Status::Cached | Status::Unsupported) => (Level::Failed, "unmet"),
-                _ => (Level::Failed, "failed"),
-            };
-            add((level, label, error.clone()), None, Some(Task { id: id.clone(), title: id.clone(), anchor: None }));
-        }
-        run.failed_gates.iter().for_each(|gate| add((Level::Failed, "gate", gate.clone()), None, None));
-        run.unjudged.iter().for_each(|why| add((Level::Lab, "unjudged", why.clone()), None, None));
+        let mut items = run_items(run);
         let titles = Titles::new(cells);
         for cell in cells {
-            for finding in findings(cell) {
-                add(
-                    finding,
-                    Some(cell),
-                    Some(Task { id: cell.id.clone(), title: titles.of(cell), anchor: Some(anchor(cell)) }),
-                );
+            for mut item in cell_items(cell) {
+                item.tasks.push(Task { id: cell.id.clone(), title: titles.of(cell), anchor: Some(anchor(cell)) });
+                items.push(item);
             }
         }
-        let mut findings: Vec<Finding> = merged.into_values().collect();
-        findings.sort_by_key(|finding| (finding.label == "note", finding.level, finding.label != "regressed"));
+        let mut merged: IndexMap<(Label, String), Item> = IndexMap::new();
+        for mut item in items {
+            let tasks = std::mem::take(&mut item.tasks);
+            merged.entry((item.label, item.text.clone())).or_insert(item).tasks.extend(tasks);
+        }
+        let mut findings: Vec<Item> = merged.into_values().collect();
+        findings.sort_by_key(|item| (item.label == Label::Note, item.level, item.label != Label::Regressed));
 
         let mut statuses: Vec<Status> = cells.iter().map(|cell| cell.status).collect();
-        let mut verdicts: Vec<Verdict> =
-            cells.iter().filter_map(|cell| cell.metrics.values().filter_map(|metric| metric.verdict).min()).collect();
+        let mut verdicts: Vec<Verdict> = cells.iter().filter_map(Measurement::verdict).collect();
         statuses.sort();
         verdicts.sort();
         let mut counts: IndexMap<String, usize> = IndexMap::new();
-        for name in
-            statuses.iter().map(|status| status.name().to_owned()).chain(verdicts.iter().map(|verdict| verdict.name()))
-        {
+        let statuses = statuses.into_iter().map(|status| status.name().to_owned());
+        for name in statuses.chain(verdicts.into_iter().map(Verdict::name)) {
             *counts.entry(name).or_default() += 1;
         }
-        let (level, headline) = headline(run, &findings, &counts);
-        Outcome {
-            level,
-            headline,
-            counts,
-            baselines: cells.iter().filter_map(|cell| cell.baseline.clone()).collect(),
-            findings,
-        }
+        let (level, headline) = headline(run, cells, &findings);
+        let baselines = cells.iter().filter_map(|cell| cell.judgement.baseline.clone()).collect();
+        Outcome { level, headline, counts, baselines, findings }
     }
 }
 
-fn headline(run: &Run, findings: &[Finding], counts: &IndexMap<String, usize>) -> (Level, String) {
-    let count = |name: &str| counts.get(name).copied().unwrap_or(0);
-    let tally = |labels: &[&str], noun: &str, verb: &str| {
-        let found = findings.iter().filter(|finding| finding.level <= Level::Lab && labels.contains(&finding.label));
-        let total: usize = found.map(|finding| finding.tasks.len().max(1)).sum();
-        (total > 0).then(|| format!("{} {verb}", text::count(total, noun)))
-    };
-    let problems = [
-        tally(&["regressed"], "result", "regressed"),
-        tally(&["failed"], "task", "failed"),
-        tally(&["gate", "unmet"], "check", "not met"),
-        tally(&["inconclusive"], "result", "inconclusive"),
-        tally(&["unjudged"], "target", "not judged"),
-        tally(&["lab-error"], "task", "lost to the lab"),
-        tally(&["invalid"], "result", "invalid"),
-    ];
-    let problems = text::list(problems.into_iter().flatten());
-    let with = |start: &str| if problems.is_empty() { start.to_owned() } else { format!("{start}: {problems}") };
-    let worst = findings.first().map_or(Level::Good, |finding| finding.level);
-    let judged = count("unchanged") + count("improved");
+/// What the headline counts: the labels, then the noun and the rest of the phrase.
+const PROBLEMS: [(&[Label], &str, &str); 7] = [
+    (&[Label::Regressed], "result", "regressed"),
+    (&[Label::Status(Status::Failed)], "task", "failed"),
+    (&[Label::Gate, Label::Unmet], "check", "not met"),
+    (&[Label::Inconclusive], "result", "inconclusive"),
+    (&[Label::Unjudged], "target", "not judged"),
+    (&[Label::Status(Status::LabError)], "task", "lost to the lab"),
+    (&[Label::Status(Status::Invalid)], "result", "invalid"),
+];
+
+fn headline(run: &Run, cells: &[Measurement], items: &[Item]) -> (Level, String) {
+    let mut problems = Vec::new();
+    for (labels, noun, verb) in PROBLEMS {
+        let found = items.iter().filter(|item| item.level <= Level::Lab && labels.contains(&item.label));
+        let total: usize = found.map(|item| item.tasks.len().max(1)).sum();
+        if total > 0 {
+            problems.push(format!("{} {verb}", text::count(total, noun)));
+        }
+    }
+    let problems = if problems.is_empty() { String::new() } else { format!(": {}", text::list(problems)) };
+    let worst = items.first().map_or(Level::Good, |item| item.level);
+    let measured = cells.iter().filter(|cell| cell.status == Status::Measured).count();
+    let judged = cells.iter().filter(|cell| matches!(cell.verdict(), Some(Verdict::Unchanged | Verdict::Improved)));
+    let judged = judged.count();
     match (run.exit, worst) {
         _ if run.published => (Level::Note, "Published figures, not measured here".to_owned()),
-        (None, _) => (worst.min(Level::Lab), with("Unfinished")),
-        (Some(130), _) => (worst.min(Level::Lab), with("Interrupted")),
-        (Some(1..=3), _) | (_, Level::Failed) => (Level::Failed, with("Failed")),
-        (Some(1..), _) | (_, Level::Lab) => (Level::Lab, with("Incomplete")),
-        _ if count("measured") == 0 => (Level::Note, "Nothing was measured".to_owned()),
+        (None, _) => (worst.min(Level::Lab), format!("Unfinished{problems}")),
+        (Some(130), _) => (worst.min(Level::Lab), format!("Interrupted{problems}")),
+        (Some(1..=3), _) | (_, Level::Failed) => (Level::Failed, format!("Failed{problems}")),
+        (Some(1..), _) | (_, Level::Lab) => (Level::Lab, format!("Incomplete{problems}")),
+        _ if measured == 0 => (Level::Note, "Nothing was measured".to_owned()),
         _ if judged > 0 => (Level::Good, format!("Passed: no regression in {}", text::count(judged, "cell"))),
-        _ => (Level::Good, format!("Passed: {} measured", text::count(count("measured"), "cell"))),
+        _ => (Level::Good, format!("Passed: {} measured", text::count(measured, "cell"))),
     }
 }

@@ -6,6 +6,7 @@ use super::group::{Entry, Row};
 use boardrig_core::text;
 use boardrig_recipe::Better;
 use boardrig_results::judge::paired::{self, Paired};
+use boardrig_results::metrics::definitions::{self, Role};
 use boardrig_results::metrics::stats;
 use boardrig_results::{Figure, Metric};
 use std::collections::{BTreeMap, BTreeSet};
@@ -64,7 +65,7 @@ pub fn conclude(set: &mut [Entry], (name, score): (&str, Option<&str>), settings
         (set[at].row.tied, set[leader].row.tied) = (leader != at, leader != at);
     }
     let set = &*set;
-    let is_speed = matches!(name, "latency_ms" | "wall_ms" | "fps");
+    let is_speed = matches!(metrics[0].role, Role::Latency | Role::WallTime | Role::Rate);
     let best = if is_speed { "fastest".to_owned() } else { format!("best by {name}") };
     let winners = set.iter().filter(|entry| entry.row.rank == Some(1)).map(|entry| called(entry, set));
     let result = match &winners.collect::<Vec<_>>()[..] {
@@ -82,9 +83,12 @@ pub fn conclude(set: &mut [Entry], (name, score): (&str, Option<&str>), settings
         several => format!("{} are tied for {best}, within noise", together(several)),
     };
     let first = &set[0].row;
-    let limits = first.timing.map(|letter| format!("Timed as ({letter})")).into_iter();
-    let limits = text::list(limits.chain((!first.work.is_empty()).then(|| format!("With {}", first.work))));
-    let start = if limits.is_empty() { limits } else { format!("{}: ", limits.replace(", With", ", with")) };
+    let start = match (first.timing, first.work.as_str()) {
+        (None, "") => String::new(),
+        (None, work) => format!("With {work}: "),
+        (Some(letter), "") => format!("Timed as ({letter}): "),
+        (Some(letter), work) => format!("Timed as ({letter}), with {work}: "),
+    };
     let thrift =
         [thriftiest(set, "watt", |row| row.fps_per_watt), thriftiest(set, "unit price", |row| row.fps_per_price)];
     let doubt = if settings_differ { ", under settings that differ" } else { "" };
@@ -113,7 +117,7 @@ fn tail(set: &[Entry]) -> Option<String> {
 fn accuracy(set: &[Entry], name: &str) -> Option<String> {
     let (first, own) = (&set[0], set[0].score?);
     let percent = |score: &Metric| format!("{:.1}%", score.value * 100.0);
-    let float = first.cell.metrics.get(&format!("float_{name}"));
+    let float = first.cell.metrics.get(&definitions::in_float(name));
     let float = float.map(|float| format!(", against {} in float", percent(float)));
     let simulated = own.flag.map(|flag| format!(" ({})", flag.name()));
     let others = set[1..].iter().filter_map(|entry| Some((entry, entry.score?)));
@@ -127,7 +131,7 @@ fn accuracy(set: &[Entry], name: &str) -> Option<String> {
     let who = if first.row.tied { format!(" of {}", called(first, set)) } else { String::new() };
     let samples = (own.n > 1).then(|| format!(" on {}", text::count(own.n, "sample")));
     let notes: String = [samples, simulated, float, rest].into_iter().flatten().collect();
-    Some(format!(" {}{who}: {}{notes}.", super::heading(name), percent(own)))
+    Some(format!(" {}{who}: {}{notes}.", definitions::heading(name), percent(own)))
 }
 
 /// A board that is in the set only once needs no more than its name.
@@ -161,7 +165,7 @@ fn thriftiest(set: &[Entry], cost: &str, get: fn(&Row) -> Option<f64>) -> Option
 pub fn conditions(set: &[Entry]) -> Vec<String> {
     let mut seen: BTreeMap<&str, BTreeMap<&str, BTreeSet<&str>>> = BTreeMap::new();
     for entry in set {
-        for (fact, value) in &entry.cell.facts {
+        for (fact, value) in &entry.cell.conditions.facts {
             if let Some(name) = fact.strip_prefix("setting.").or(fact.strip_prefix("probe.")) {
                 seen.entry(name).or_default().entry(value).or_default().insert(&entry.row.board);
             }

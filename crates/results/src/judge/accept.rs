@@ -1,8 +1,8 @@
 //! Making results the baseline. What the given runs do not have stays, and every change is told as old → new.
 
+use super::drift;
 use super::noise::{Contrast, Drift};
 use super::renewal::Renewal;
-use super::{amount, drift, transition};
 use crate::{Accepted, Baseline, Figure, Measurement, Refusal, Status};
 use boardrig_core::{Class, Error, Result, text};
 use boardrig_recipe::is_name;
@@ -111,9 +111,9 @@ pub fn accept(
                 continue;
             }
             outcome.refused.extend(baseline.add(&candidate.run, cell));
-            if let Some((_, accepted)) = baseline.entry(&cell.id, cell.board.as_deref())
+            if let Some((_, accepted)) = baseline.entry(&cell.id, cell.board.name.as_deref())
                 && cell.objection().is_none()
-                && accepted.setup.pins != cell.pins
+                && accepted.setup.pins != cell.provenance.pins
             {
                 outcome.mixed.insert(cell.id.clone());
             }
@@ -179,10 +179,9 @@ fn is_too_noisy(figure: &Figure) -> bool {
 fn outliers(id: &str, accepted: &Accepted) -> Vec<Refusal> {
     let mut found = Vec::new();
     for (name, figure) in accepted.metrics.iter().filter(|(_, figure)| !figure.companion) {
-        let metric = figure.as_metric();
-        let usual = amount(&metric, drift::without_outliers(figure).value());
+        let usual = figure.notation().amount(drift::without_outliers(figure).value());
         for run in drift::outliers(figure) {
-            let value = amount(&metric, crate::metrics::stats::median(&figure.runs[&run]).unwrap_or_default());
+            let value = figure.notation().amount(crate::metrics::stats::median(&figure.runs[&run]).unwrap_or_default());
             let reason = format!("{name} is {value} against {usual} in the other runs, and does not count");
             found.push(Refusal { run, id: id.to_owned(), reason });
         }
@@ -210,17 +209,17 @@ fn replacements(id: &str, (old_board, old): (&str, &Accepted), (board, new): (&s
         if let Some((old, new)) = before.tail().zip(after.and_then(Figure::tail))
             && (new / old - to.unwrap_or(from) / from).abs() > 0.2
         {
-            unlike.push(format!("slowest tenth {}", transition(&before.as_metric(), old, new)));
+            unlike.push(format!("slowest tenth {}", before.notation().transition(old, new)));
         }
         if to == Some(from) && unlike.is_empty() {
             continue;
         }
         let change = match after {
-            Some(after) if after.unit == before.unit => transition(&before.as_metric(), from, steady(after)),
+            Some(after) if after.unit == before.unit => before.notation().transition(from, steady(after)),
             Some(after) => {
-                format!("{} → {}", amount(&before.as_metric(), from), amount(&after.as_metric(), steady(after)))
+                format!("{} → {}", before.notation().amount(from), after.notation().amount(steady(after)))
             }
-            None => format!("{} → not measured", amount(&before.as_metric(), from)),
+            None => format!("{} → not measured", before.notation().amount(from)),
         };
         let text = [change].into_iter().chain(unlike).collect::<Vec<_>>().join("; ");
         found.push(Replacement { id: id.to_owned(), board: board.to_owned(), metric: name.clone(), from, to, text });

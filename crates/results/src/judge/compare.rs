@@ -2,9 +2,9 @@
 //! and a figure is `unchanged` only if the noise could not hide much.
 
 use super::noise::{self, Contrast, Drift};
-use super::ruling::{Attempt, Comparison};
-use super::{amount, causes, difference, drift, paired};
-use crate::{Baseline, Figure, Measurement, Verdict, natural_order};
+use super::ruling::{AttemptKind, Comparison, Ruling};
+use super::{causes, drift, paired};
+use crate::{Baseline, Cause, Figure, Measurement, Verdict, natural_order};
 use boardrig_recipe::{Axes, Better, Reference};
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -45,8 +45,7 @@ pub struct Difference {
     pub b: Option<f64>,
     pub unit: Option<String>,
     pub change: Option<String>,
-    /// `regressed`, `improved`, `changed` (no direction), `unchanged`, `inconclusive`, `new` or `vanished`.
-    pub verdict: &'static str,
+    pub verdict: Verdict,
     /// Why the two figures are not of the same thing.
     pub unlike: Vec<String>,
     /// How the verdict was reached, where the two values do not show it.
@@ -82,7 +81,7 @@ pub fn compare(first: &Side, second: &Side) -> Vec<Pair> {
         let differences =
             names.map(|name| (name.clone(), setting.metric(name, old.metrics.get(name), new.metrics.get(name))));
         let metrics = differences.collect();
-        let causes = causes::results((old_board, old), (board, new));
+        let causes = causes::results((old_board, old), (board, new)).iter().map(Cause::to_string).collect();
         pairs.push(Pair { id: id.clone(), against: (old_id != id).then(|| old_id.clone()), metrics, causes });
     }
     pairs.sort_by_cached_key(|pair| natural_order(&pair.id));
@@ -103,9 +102,6 @@ fn varying(side: &Baseline) -> Vec<Axes> {
     all
 }
 
-/// A verdict, and how it was reached.
-type Finding = (&'static str, Option<String>);
-
 /// What is known of the two cells that are compared.
 struct Setting<'a> {
     cells: Option<(&'a Measurement, &'a Measurement)>,
@@ -125,10 +121,10 @@ impl Setting<'_> {
         if self.has_moved {
             unlike.push("another board".to_owned());
         }
-        let (verdict, reason) = match (old, new) {
-            (None, _) => ("new", None),
-            (_, None) => ("vanished", None),
-            _ if !unlike.is_empty() => ("inconclusive", None),
+        let Ruling { verdict, reason, .. } = match (old, new) {
+            (None, _) => Ruling::plain(Verdict::New),
+            (_, None) => Ruling::plain(Verdict::Vanished),
+            _ if !unlike.is_empty() => Ruling::plain(Verdict::Inconclusive),
             (Some(old), Some(new)) => {
                 let level = self.in_pairs(name, new).unwrap_or_else(|| self.apart(old, new));
                 self.with_hidden(level, old, new)
@@ -138,19 +134,16 @@ impl Setting<'_> {
             a: old.map(Figure::value),
             b: new.map(Figure::value),
             unit: new.or(old).and_then(|figure| figure.unit.clone()),
-            change: converted
-                .as_ref()
-                .zip(new)
-                .map(|(old, new)| difference(&new.as_metric(), old.value(), new.value())),
+            change: converted.as_ref().zip(new).map(|(old, new)| new.notation().difference(old.value(), new.value())),
             verdict,
             unlike,
             reason,
-            shown: [old, new].map(|side| side.map_or("-".to_owned(), |one| amount(&one.as_metric(), one.value()))),
+            shown: [old, new].map(|side| side.map_or("-".to_owned(), |one| one.notation().amount(one.value()))),
         }
     }
 
     /// The verdict by rounds or by samples, where there are such pairs.
-    fn in_pairs(&self, name: &str, new: &Figure) -> Option<Finding> {
+    fn in_pairs(&self, name: &str, new: &Figure) -> Option<Ruling> {
         let (first, second) = self.cells?;
         let is_score = new.scored_on.is_some();
         if !is_score && !self.is_one_run {
@@ -160,34 +153,34 @@ impl Setting<'_> {
         let verdict = if paired.chance < 2.0 * noise::significance(self.tests) {
             direction(new.better, paired.ratio < 1.0)
         } else if (paired.ratio - 1.0).abs() <= SMALL_CHANGE {
-            "unchanged"
+            Verdict::Unchanged
         } else {
-            "inconclusive"
+            Verdict::Inconclusive
         };
         let reason = match is_score {
             true => format!("on the same {} samples", paired.pairs),
-            false => format!("{} round by round", difference(&new.as_metric(), 1.0, paired.ratio)),
+            false => format!("{} round by round", new.notation().difference(1.0, paired.ratio)),
         };
-        Some((verdict, Some(reason)))
+        Some(Ruling::because(verdict, reason))
     }
 
-    fn apart(&self, old: &Figure, new: &Figure) -> Finding {
+    fn apart(&self, old: &Figure, new: &Figure) -> Ruling {
         let drift = Drift { assumed: drift::assumed(old), typical: None };
         let contrast = Contrast::new(&old.observations(), &new.values(), drift);
         let (from, to) = contrast.levels();
         if contrast.is_likely(self.tests) {
-            return (direction(new.better, to < from), None);
+            return Ruling::plain(direction(new.better, to < from));
         }
         if (to - from).abs() > SMALL_CHANGE * from.abs() || contrast.blur() > SMALL_NOISE * from.abs() {
-            return ("inconclusive", Some("not clear of the noise and the drift between runs".to_owned()));
+            return Ruling::because(Verdict::Inconclusive, "not clear of the noise and the drift between runs".into());
         }
-        ("unchanged", None)
+        Ruling::plain(Verdict::Unchanged)
     }
 
     /// Overrules a good level where it hides something bad.
-    fn with_hidden(&self, level: Finding, old: &Figure, new: &Figure) -> Finding {
+    fn with_hidden(&self, level: Ruling, old: &Figure, new: &Figure) -> Ruling {
         let Some(better) = new.better else { return level };
-        if !["unchanged", "improved"].contains(&level.0) {
+        if !matches!(level.verdict, Verdict::Unchanged | Verdict::Improved) {
             return level;
         }
         let comparison = Comparison {
@@ -198,22 +191,18 @@ impl Setting<'_> {
             allowed: SMALL_CHANGE * old.value().abs(),
             drift: Drift::default(),
             tests: self.tests,
-            attempt: Attempt::Last,
+            attempt: AttemptKind::Last,
         };
         // Two different cells may well print different numbers of samples.
         let hidden = if self.is_same_cell { comparison.hidden_by_level() } else { comparison.tail() };
-        match hidden {
-            Some(ruling) if ruling.verdict == Verdict::Regressed => ("regressed", ruling.reason),
-            Some(ruling) => ("inconclusive", ruling.reason),
-            None => level,
-        }
+        hidden.unwrap_or(level)
     }
 }
 
-fn direction(better: Option<Better>, has_fallen: bool) -> &'static str {
+fn direction(better: Option<Better>, has_fallen: bool) -> Verdict {
     match better {
-        None => "changed",
-        Some(better) if (better == Better::Lower) == has_fallen => "improved",
-        Some(_) => "regressed",
+        None => Verdict::Changed,
+        Some(better) if (better == Better::Lower) == has_fallen => Verdict::Improved,
+        Some(_) => Verdict::Regressed,
     }
 }

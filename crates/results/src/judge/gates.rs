@@ -2,12 +2,12 @@
 //!
 //! A cell ends with failed gates, which exit 3; with gates that could not be judged, which exit 4; or with neither.
 
+use super::causes;
 use super::drift::{self, BoardDrift};
-use super::ruling::{Attempt, Comparison, Ruling};
-use super::{amount, causes, difference, sentence};
+use super::ruling::{AttemptKind, Comparison, Ruling};
 use crate::metrics::{stats, units};
-use crate::{Accepted, Baseline, Change, Figure, Flag, Measurement, Metric, Status, Verdict};
-use boardrig_core::{Result, text};
+use crate::{Accepted, Baseline, Category, Change, Figure, Finding, Flag, Measurement, Metric, Status, Verdict};
+use boardrig_core::{Error, Result, text};
 use boardrig_recipe::{Allowance, Better, FailOn, Pipeline};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -90,24 +90,26 @@ impl Judge {
         }
     }
 
-    /// Sets the cell's verdicts, causes, `failed_gates` and `unjudged`; an implausible one becomes invalid.
+    /// Sets the cell's verdicts, causes and findings on gates; an implausible one becomes invalid.
     /// `cells` is the number of benchmark cells in the pipeline.
     pub fn judge(&self, cell: &mut Measurement, cells: usize) -> Next {
-        cell.baseline = Some(self.name.clone());
-        cell.failed_gates.clear();
-        cell.unjudged.clear();
-        let found = self.baseline.entry(&cell.id, Some(cell.board.as_deref().unwrap_or_default()));
+        cell.judgement.baseline = Some(self.name.clone());
+        cell.judgement.clear(Category::FailedGate);
+        cell.judgement.clear(Category::Unjudged);
+        let found = self.baseline.entry(&cell.id, Some(cell.board.name.as_deref().unwrap_or_default()));
         let reference = found.map(|(board, accepted)| Reference { board, accepted });
         if cell.status == Status::Unsupported && reference.is_some() && !self.is_accepting {
-            cell.failed_gates.push(format!("baseline `{}` has this cell, and it is now unsupported", self.name));
+            cell.judgement.findings.push(Finding::NowUnsupported { baseline: self.name.clone() });
         }
         if !cell.is_valid() {
             return Next::Done;
         }
         let tonight = Accepted::of("", cell);
         if let Some(reference) = reference {
-            let board = cell.board.as_deref().unwrap_or_default();
-            cell.causes = causes::results((reference.board, reference.accepted), (board, &tonight));
+            let board = cell.board.name.as_deref().unwrap_or_default();
+            let causes = causes::results((reference.board, reference.accepted), (board, &tonight));
+            cell.judgement.clear(Category::Cause);
+            cell.judgement.findings.extend(causes.into_iter().map(Finding::Cause));
             if !self.is_accepting {
                 self.check_whole(cell, reference);
             }
@@ -117,7 +119,7 @@ impl Judge {
         }
         let gated = cell.metrics.iter().filter(|(name, metric)| self.allowance(cell, name, metric).is_some()).count();
         if !self.is_accepting {
-            cell.notes.extend(self.blind_spot(cell, gated, reference, &tonight));
+            cell.add_notes(self.blind_spot(cell, gated, reference, &tonight));
         }
         // A cell that is run alone is held to the same standard as among the others.
         let tests = cells.max(self.baseline.cells.len()) * gated;
@@ -158,19 +160,21 @@ impl Judge {
         if let Some(why) = cell.metrics.iter().find_map(|(name, new)| implausible(name, old.get(name)?, new)) {
             cell.flags.insert(Flag::Implausible);
             cell.status = Status::Invalid;
-            cell.error = Some(why);
-            cell.help = Some("check that the benchmark still does its work; if so, run it with `--accept`".into());
+            let help = "check that the benchmark still does its work; if so, run it with `--accept`";
+            cell.failure = Error::lab(why).help(help).into();
             return;
         }
         // Sensors differ between boards, so another board need only give the gated metrics.
-        let is_same_board = reference.board == cell.board.as_deref().unwrap_or_default();
+        let is_same_board = reference.board == cell.board.name.as_deref().unwrap_or_default();
         for (name, figure) in old {
             if cell.metrics.contains_key(name) {
                 continue;
             }
             let metric = Metric { better: figure.better, companion: figure.companion, ..Metric::default() };
             if self.allowance(cell, name, &metric).is_some() || is_same_board && figure.scored_on.is_none() {
-                cell.failed_gates.push(format!("{name} is in baseline `{}`, and was not measured", self.name));
+                cell.judgement
+                    .findings
+                    .push(Finding::NotMeasured { metric: name.clone(), baseline: self.name.clone() });
             }
         }
     }
@@ -189,7 +193,7 @@ impl Judge {
         let old = reference.and_then(|reference| reference.accepted.metrics.get(name));
         let old = old.map(|old| drift::without_outliers(old.converted(new.unit.as_deref()).as_ref().unwrap_or(old)));
         let mut unlike = old.as_ref().map(|old| old.unlike(new)).unwrap_or_default();
-        let board = cell.board.clone().unwrap_or_default();
+        let board = cell.board.name.clone().unwrap_or_default();
         if reference.is_some_and(|reference| reference.board != board) {
             unlike.push("another board".to_owned());
         }
@@ -202,8 +206,8 @@ impl Judge {
         let from = compared.map_or(metric.value, Figure::value);
         let ruling = match (allowance.map(|allowance| limits(name, &metric, allowance, from)), &old) {
             (None, _) => None,
-            (Some(Err(why)), _) => {
-                cell.failed_gates.push(why);
+            (Some(Err(text)), _) => {
+                cell.judgement.findings.push(Finding::Text { category: Category::FailedGate, text });
                 None
             }
             (Some(Ok(_)), None) => Some(Ruling::plain(Verdict::New)),
@@ -213,10 +217,10 @@ impl Judge {
                 "measure it as the baseline did, or run with `--accept` to start from this result",
             )),
             (Some(Ok((better, allowed))), Some(old)) => {
-                let attempt = match cell.attempts {
-                    0 | 1 => Attempt::First,
-                    MAX_ATTEMPTS.. => Attempt::Last,
-                    _ => Attempt::Confirming,
+                let attempt = match cell.judgement.attempts() {
+                    1 => AttemptKind::First,
+                    MAX_ATTEMPTS.. => AttemptKind::Last,
+                    _ => AttemptKind::Confirming,
                 };
                 let drift = self.drift.get(&board, name, old);
                 Some(Comparison { old, new, metric: &metric, better, allowed, drift, tests, attempt }.rule())
@@ -225,23 +229,20 @@ impl Judge {
         metric.verdict = ruling.as_ref().map(|ruling| ruling.verdict);
         metric.change = old.map(|old| Change {
             from: old.value(),
-            text: difference(&metric, old.value(), metric.value),
+            text: metric.notation().difference(old.value(), metric.value),
             gate: allowance.map(|allowance| allowance.written.clone()),
             reason: ruling.as_ref().and_then(|ruling| ruling.reason.clone()),
             help: ruling.as_ref().and_then(|ruling| ruling.help.clone()),
         });
-        let sentence = sentence(name, &metric, &cell.causes).unwrap_or_default();
-        match metric.verdict {
-            Some(Verdict::Regressed) => cell.failed_gates.push(format!("regressed: {sentence}")),
-            Some(Verdict::Inconclusive) if self.pipeline.fail_on.contains(&FailOn::Inconclusive) => {
-                cell.failed_gates.push(format!("inconclusive: {sentence}"));
-            }
-            Some(Verdict::Inconclusive) => cell.unjudged.push(format!("inconclusive: {sentence}")),
-            _ => {}
-        }
         cell.metrics.insert(name.to_owned(), metric);
+        let fails = self.pipeline.fail_on.contains(&FailOn::Inconclusive);
+        cell.judgement.findings.extend(match (cell.metrics[name].verdict, cell.movement(name)) {
+            (Some(Verdict::Regressed), Some(movement)) => Some(Finding::Regressed(movement)),
+            (Some(Verdict::Inconclusive), Some(movement)) => Some(Finding::Inconclusive { movement, fails }),
+            _ => None,
+        });
         let wants_more = ruling.is_some_and(|ruling| ruling.wants_more);
-        if wants_more && cell.attempts < MAX_ATTEMPTS { Next::MeasureAgain } else { Next::Done }
+        if wants_more && cell.judgement.attempts() < MAX_ATTEMPTS { Next::MeasureAgain } else { Next::Done }
     }
 
     /// The baseline's cells that are not among `ids`, which are those of every pipeline that has this baseline.
@@ -347,7 +348,7 @@ pub(super) fn implausible(name: &str, old: &Figure, new: &Metric) -> Option<Stri
         Better::Higher => (values[values.len() - 1 - fifth], values[values.len() - 1 - fifth] / from),
     };
     (from > 0.0 && factor > IMPLAUSIBLE).then(|| {
-        let (from, to) = (amount(new, from), amount(new, to));
+        let (from, to) = (new.notation().amount(from), new.notation().amount(to));
         format!("{name} went from {from} to {to}, and a speed-up of over {IMPLAUSIBLE} times is implausible")
     })
 }

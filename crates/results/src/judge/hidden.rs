@@ -1,8 +1,7 @@
 //! What a figure's level hides: a far worse tail, a minority of bad invocations, and samples that were never read.
 
-use super::difference;
 use super::noise::{self, Contrast, Drift};
-use super::ruling::{Attempt, CONFIRM, Comparison, Ruling, Standing};
+use super::ruling::{AttemptKind, CONFIRM, Comparison, Ruling, Standing};
 use crate::metrics::{stats, units};
 use crate::{Figure, Verdict};
 use boardrig_recipe::Better;
@@ -46,7 +45,7 @@ impl Comparison<'_> {
             "the slowest tenth of the samples went from {} to {} ({})",
             self.amount(from),
             self.amount(to),
-            difference(self.metric, from, to)
+            self.metric.notation().difference(from, to)
         );
         match self.standing(&contrast, allowed, from * share(2.0 * TAIL_GATE).max(gate)) {
             Standing::Better | Standing::Within | Standing::Drifted(_) => None,
@@ -71,14 +70,14 @@ impl Comparison<'_> {
         let mean = |times: &[f64]| times.iter().sum::<f64>() / times.len() as f64;
         let are_many = now.0 >= 2 && share(now) >= MIN_STALL_SHARE.max(STALL_GROWTH * share(before));
         // A single long stall may be the lab's, so it counts only if it comes back.
-        let fewest_long = if self.attempt == Attempt::Last { 2 } else { 1 };
+        let fewest_long = if self.attempt == AttemptKind::Last { 2 } else { 1 };
         let are_long = now.0 >= fewest_long && mean(&new) > STALLED_TOTAL.max(gate_factor) * mean(&old);
         if !are_many && !are_long {
             return None;
         }
         let reason = format!("{} of {} invocations stalled, against {} of {} before", now.0, now.1, before.0, before.1);
         let is_real = stats::chance_of_larger_share(before, now) <= noise::significance(self.tests);
-        Some(if is_real && self.attempt != Attempt::First {
+        Some(if is_real && self.attempt != AttemptKind::First {
             Ruling::because(Verdict::Regressed, reason)
         } else {
             Ruling::open(reason, "find what stalls them; if something always has, accept five runs with `--run`")
@@ -108,8 +107,8 @@ impl Comparison<'_> {
         let example = self.amount(**beyond.first()?);
         let reason = format!("{} of {} invocations were beyond the gate, such as {example}", beyond.len(), new.len());
         Some(match self.attempt {
-            Attempt::First => Ruling::open(reason, CONFIRM),
-            Attempt::Confirming | Attempt::Last => Ruling::because(Verdict::Regressed, reason),
+            AttemptKind::First => Ruling::open(reason, CONFIRM),
+            AttemptKind::Confirming | AttemptKind::Last => Ruling::because(Verdict::Regressed, reason),
         })
     }
 

@@ -24,7 +24,8 @@ pub fn compare(first: &Measurement, second: &Measurement, name: &str) -> Option<
     if a.invocations.is_empty() {
         return by_sample(a, b);
     }
-    if first.board != second.board || first.benchmark != second.benchmark || first.id == second.id || a.unit != b.unit {
+    let is_same_board = first.board.name == second.board.name;
+    if !is_same_board || first.benchmark != second.benchmark || first.id == second.id || a.unit != b.unit {
         return None;
     }
     let offset = second.started.duration_since(first.started).as_secs_f64();

@@ -4,8 +4,7 @@
 use super::drift::{self, BoardDrift};
 use super::gates::{implausible, is_gated_by_default};
 use super::noise::Contrast;
-use super::ruling::{Attempt, Comparison};
-use super::transition;
+use super::ruling::{AttemptKind, Comparison};
 use crate::{Accepted, Baseline, Figure, Measurement, Metric, Refusal, Verdict};
 use boardrig_recipe::{Allowance, Better};
 use std::collections::HashMap;
@@ -19,7 +18,8 @@ pub struct Renewal<'a> {
 
 /// The gate that the metric was judged by, or would be by default.
 fn gate(cell: &Measurement, metric: &Metric) -> Option<Allowance> {
-    let is_gated = if cell.baseline.is_some() { metric.verdict.is_some() } else { is_gated_by_default(cell, metric) };
+    let is_gated =
+        if cell.judgement.baseline.is_some() { metric.verdict.is_some() } else { is_gated_by_default(cell, metric) };
     let stated = metric.change.as_ref().and_then(|change| Allowance::try_from(change.gate.clone()?).ok());
     is_gated.then(|| stated.unwrap_or_else(Allowance::default_gate))
 }
@@ -31,7 +31,7 @@ impl<'a> Renewal<'a> {
 
     /// Why this valid result must not enter the baseline, if it must not.
     pub fn objection(&mut self, cell: &Measurement, run: &str) -> Option<String> {
-        let (board, accepted) = self.earlier.entry(&cell.id, cell.board.as_deref())?;
+        let (board, accepted) = self.earlier.entry(&cell.id, cell.board.name.as_deref())?;
         if accepted.metrics.values().any(|figure| figure.runs.contains_key(run)) {
             return None;
         }
@@ -49,7 +49,7 @@ impl<'a> Renewal<'a> {
         (board, accepted): (&str, &Accepted),
         is_older: bool,
     ) -> Option<String> {
-        if cell.board.as_deref() == Some(board)
+        if cell.board.name.as_deref() == Some(board)
             && let Some(lost) = accepted.metrics.keys().find(|name| !cell.metrics.contains_key(*name))
         {
             return Some(format!("{lost} was not measured"));
@@ -78,9 +78,9 @@ impl<'a> Renewal<'a> {
                 _ => loss > allowed && (contrast.is_real(1) || loss > contrast.nightly_range(1, better)),
             };
             if is_worse || is_older && -loss > allowed && contrast.is_real(1) {
-                return Some(format!("{name} {}", transition(metric, old.value(), metric.value)));
+                return Some(format!("{name} {}", metric.notation().transition(old.value(), metric.value)));
             }
-            let attempt = Attempt::Last;
+            let attempt = AttemptKind::Last;
             let comparison = Comparison { old: &old, new: &new, metric, better, allowed, drift, tests: 1, attempt };
             if let Some(reason) = comparison.hidden_by_level().and_then(|ruling| ruling.reason) {
                 return Some(format!("{name}: {reason}"));
@@ -113,7 +113,7 @@ impl<'a> Renewal<'a> {
             let new = drift::without_outliers(new);
             let contrast = Contrast::new(&old.observations(), &new.values(), self.drift.get(old_board, name, &old));
             let has_crept = contrast.loss(better) > allowed && contrast.is_likely(1);
-            has_crept.then(|| format!("{name} {}", transition(&new.as_metric(), old.value(), new.value())))
+            has_crept.then(|| format!("{name} {}", new.notation().transition(old.value(), new.value())))
         })
     }
 }

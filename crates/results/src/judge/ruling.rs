@@ -4,7 +4,6 @@
 //! asks for another attempt, and never passes.
 
 use super::noise::{self, Contrast, Drift};
-use super::{amount, difference};
 use crate::metrics::shape::{self, TwoSpeeds};
 use crate::metrics::stats;
 use crate::{Figure, Metric, Verdict};
@@ -15,8 +14,9 @@ pub(super) const MAX_EXCESS: f64 = 0.2;
 /// A shift between two speeds that is less likely than this is looked into.
 const SHIFT_WORTH_A_LOOK: f64 = 0.1;
 
+/// Which attempts a figure comes from, which decides how much it can prove.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Attempt {
+pub enum AttemptKind {
     /// It can only raise a suspicion, since among many cells some are slow by chance.
     First,
     /// All attempts but the first, taken together.
@@ -77,7 +77,7 @@ pub struct Comparison<'a> {
     pub drift: Drift,
     /// The number of gated figures in the pipeline.
     pub tests: usize,
-    pub attempt: Attempt,
+    pub attempt: AttemptKind,
 }
 
 pub(super) const CONFIRM: &str = "measure it again, or finish the run with `--resume`";
@@ -106,13 +106,13 @@ impl Comparison<'_> {
         let allowed = if speeds.is_some() { self.allowed * from / self.old.value() } else { self.allowed };
         let median_loss = self.loss(self.old.value(), self.new.value());
         let how = if speeds.is_some() { "speed by speed" } else { "on average" };
-        let unlike_median = format!("{how}, the invocations moved by {}", difference(self.metric, from, to));
+        let unlike_median = format!("{how}, the invocations moved by {}", self.metric.notation().difference(from, to));
         match self.standing(&contrast, allowed, allowed + MAX_EXCESS * from.abs()) {
             Standing::Better if median_loss < 0.0 => Ruling::plain(Verdict::Improved),
             Standing::Better => Ruling::because(Verdict::Improved, unlike_median),
             Standing::Within if median_loss <= self.allowed => Ruling::plain(Verdict::Unchanged),
             Standing::Within => Ruling::because(Verdict::Unchanged, unlike_median),
-            Standing::Worse if self.attempt != Attempt::Last && self.was_as_slow_before() => {
+            Standing::Worse if self.attempt != AttemptKind::Last && self.was_as_slow_before() => {
                 Ruling::open("as slow as some invocations of the baseline were".to_owned(), CONFIRM)
             }
             Standing::Worse if median_loss > self.allowed => Ruling::plain(Verdict::Regressed),
@@ -149,9 +149,9 @@ impl Comparison<'_> {
             };
         }
         let range = match self.attempt {
-            Attempt::First => return Standing::Suspect,
-            Attempt::Confirming => contrast.drift_range(self.tests, self.better),
-            Attempt::Last => contrast.nightly_range(self.tests, self.better),
+            AttemptKind::First => return Standing::Suspect,
+            AttemptKind::Confirming => contrast.drift_range(self.tests, self.better),
+            AttemptKind::Last => contrast.nightly_range(self.tests, self.better),
         };
         if contrast.is_real(self.tests) {
             Standing::Worse
@@ -193,7 +193,8 @@ impl Comparison<'_> {
         if whole.loss(self.better) > self.allowed + MAX_EXCESS * whole.levels().0 {
             return None;
         }
-        let level = if self.attempt == Attempt::Last { noise::significance(self.tests) } else { SHIFT_WORTH_A_LOOK };
+        let level =
+            if self.attempt == AttemptKind::Last { noise::significance(self.tests) } else { SHIFT_WORTH_A_LOOK };
         // Groups that moved apart or together are not the same two speeds.
         let ratio_change = (new.high / new.low).ln() / (old.high / old.low).ln();
         (chance > level && (0.8..1.25).contains(&ratio_change)).then_some((old, new))
@@ -204,7 +205,7 @@ impl Comparison<'_> {
     }
 
     pub(super) fn amount(&self, value: f64) -> String {
-        amount(self.metric, value)
+        self.metric.notation().amount(value)
     }
 }
 

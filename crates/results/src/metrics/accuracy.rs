@@ -1,31 +1,32 @@
 //! Scores a converted model's outputs against the float model's, and against labels.
 
+use super::definitions::{AGREEMENT, FLOAT_TOP1, MAP, MAP50, MetricDef, OUTPUT_COSINE, TOP1, TOP1_LOSS, TOP5};
 use super::stats::{self, Estimate};
 use boardrig_core::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 /// The scores that need labels.
-pub const LABELLED: [&str; 2] = ["top1", "top5"];
-pub const BOXES: [&str; 2] = ["map", "map50"];
-pub const UNLABELLED: [&str; 2] = ["output_cosine", "agreement"];
-/// The float model's own scores, and what the conversion loses against them.
-pub const OF_FLOAT: [&str; 3] = ["float_top1", "float_map", "top1_loss"];
+pub const LABELLED: [&str; 2] = [TOP1.name, TOP5.name];
+/// The scores that need annotated boxes.
+pub const BOXES: [&str; 2] = [MAP.name, MAP50.name];
+/// The scores that need only the float model.
+pub const UNLABELLED: [&str; 2] = [OUTPUT_COSINE.name, AGREEMENT.name];
 
 /// One score, and for a share of the samples, which of them count towards it.
 pub struct Score {
-    pub name: &'static str,
+    pub metric: MetricDef,
     pub estimate: Estimate,
     pub right: Option<Vec<bool>>,
 }
 
 impl Score {
-    pub fn new(name: &'static str, estimate: Estimate) -> Score {
-        Score { name, estimate, right: None }
+    pub fn new(metric: MetricDef, estimate: Estimate) -> Score {
+        Score { metric, estimate, right: None }
     }
 
-    fn share(name: &'static str, right: Vec<bool>) -> Score {
+    fn share(metric: MetricDef, right: Vec<bool>) -> Score {
         let estimate = stats::proportion(right.iter().filter(|right| **right).count(), right.len());
-        Score { name, estimate, right: Some(right) }
+        Score { metric, estimate, right: Some(right) }
     }
 }
 
@@ -133,10 +134,10 @@ pub fn score(outputs: &[Tensor], float: &[Tensor], labels: Option<&[i64]>) -> Re
     }
     let worst = cosines.into_iter().min_by(|a, b| a.value.total_cmp(&b.value));
     let worst = worst.ok_or_else(|| Error::failed("the float model gave no outputs"))?;
-    let mut scores = vec![Score::new("output_cosine", worst)];
+    let mut scores = vec![Score::new(OUTPUT_COSINE, worst)];
     let Some(width) = classes(float) else { return Ok(scores) };
     let (output, float, n) = (&outputs[0], &float[0], float[0].samples());
-    scores.push(Score::share("agreement", among_best(output, &float.rows().map(best).collect::<Vec<_>>(), 1)));
+    scores.push(Score::share(AGREEMENT, among_best(output, &float.rows().map(best).collect::<Vec<_>>(), 1)));
     if let Some(labels) = labels {
         let classes: Option<Vec<usize>> =
             labels.iter().map(|label| usize::try_from(*label).ok().filter(|class| *class < width)).collect();
@@ -144,10 +145,10 @@ pub fn score(outputs: &[Tensor], float: &[Tensor], labels: Option<&[i64]>) -> Re
             Error::failed(format!("the labels do not fit: {n} numbers from 0 to {} are needed", width - 1))
         })?;
         let (right, float_right) = (among_best(output, &classes, 1), among_best(float, &classes, 1));
-        let loss = Score::new("top1_loss", paired_loss(&float_right, &right));
-        scores.extend([Score::share("top1", right), Score::share("float_top1", float_right), loss]);
+        let loss = Score::new(TOP1_LOSS, paired_loss(&float_right, &right));
+        scores.extend([Score::share(TOP1, right), Score::share(FLOAT_TOP1, float_right), loss]);
         if width > 5 {
-            scores.push(Score::share("top5", among_best(output, &classes, 5)));
+            scores.push(Score::share(TOP5, among_best(output, &classes, 5)));
         }
     }
     Ok(scores)
@@ -212,7 +213,7 @@ mod tests {
         let float = tensor(&[1.0, 0.0, 0.0, 1.0, 3.0, 4.0, 1.0, 0.0]);
         let output = tensor(&[2.0, 0.0, 0.0, 0.0, 4.0, 3.0, 1.0, 0.0]);
         let scores = score(&output, &float, Some(&[0, 1, 1, 1])).unwrap();
-        let values: Vec<_> = scores.iter().map(|score| (score.name, score.estimate.value)).collect();
+        let values: Vec<_> = scores.iter().map(|score| (score.metric.name, score.estimate.value)).collect();
         let cosine = (1.0 + 0.0 + 0.96 + 1.0) / 4.0;
         assert_eq!(
             values,

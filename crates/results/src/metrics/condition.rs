@@ -1,7 +1,8 @@
 //! One `require` entry, such as `top1 >= 0.85` or `latency_ms < 20ms`.
 
-use super::accuracy::{BOXES, LABELLED, OF_FLOAT, UNLABELLED};
+use super::definitions::Role;
 use super::units;
+use crate::Unmet;
 use boardrig_core::{Result, text};
 use boardrig_recipe::Text;
 
@@ -55,8 +56,10 @@ impl Condition {
         values: &[f64],
         unit: Option<&str>,
         known: impl Iterator<Item = &'a String>,
-    ) -> Option<String> {
-        let failure = |why: String| Some(format!("`{}` is not met: {why}", self.written));
+    ) -> Option<Unmet> {
+        let failure = |detail| {
+            Some(Unmet { condition: self.written.clone(), metric: self.metric.clone(), detail, ..Unmet::default() })
+        };
         if values.is_empty() {
             return failure(format!("there is no metric {} ({})", self.metric, text::suggest(&self.metric, known)));
         }
@@ -81,7 +84,7 @@ impl Condition {
     /// Why the bound and the value are on different scales, a share of 1 and a percentage, if they are.
     fn wrong_scale(&self, value: f64, unit: Option<&str>) -> Option<String> {
         let (metric, bound) = (&self.metric, text::number(self.bound));
-        let is_score = [&LABELLED[..], &UNLABELLED, &BOXES, &OF_FLOAT].concat().contains(&metric.as_str());
+        let is_score = Role::of(metric).is_scored();
         let [below_passes, _, above_passes] = self.passes;
         let is_floor_of_share = above_passes && !below_passes && self.bound > 0.0 && self.bound <= 1.0;
         let is_ceiling_of_percent = below_passes && !above_passes && self.bound >= 1.0;

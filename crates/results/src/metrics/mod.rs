@@ -2,6 +2,7 @@
 
 pub mod accuracy;
 mod condition;
+pub mod definitions;
 pub mod detection;
 mod masked;
 mod number;

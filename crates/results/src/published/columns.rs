@@ -2,10 +2,10 @@
 
 use super::figure::{number_in, split_unit};
 use super::table::Table;
+use crate::metrics::definitions::{MAP, MAP50, Role, TOP1, TOP5};
 use boardrig_core::text::is_among;
 use boardrig_core::{Error, Result, text, units};
 
-pub const SCORES: [&str; 6] = ["top1", "top5", "float_top1", "agreement", "map", "map50"];
 pub const NOTES: [&str; 6] = ["note", "notes", "remark", "remarks", "comment", "comments"];
 /// Columns that describe a figure, and so are neither an axis nor a metric.
 const DESCRIBING: [&str; 9] =
@@ -64,10 +64,10 @@ fn score(words: &[String]) -> Option<String> {
         spelled.insert_str(0, "top");
     }
     let score = match spelled.replace("mapval", "map").as_str() {
-        "top1" | "acc1" => "top1",
-        "top5" | "acc5" => "top5",
-        "map" | "map5095" | "map05095" | "map050095" | "map595" | "ap5095" => "map",
-        "map50" | "map05" | "map050" | "map5" | "ap50" => "map50",
+        "top1" | "acc1" => TOP1.name,
+        "top5" | "acc5" => TOP5.name,
+        "map" | "map5095" | "map05095" | "map050095" | "map595" | "ap5095" => MAP.name,
+        "map50" | "map05" | "map050" | "map5" | "ap50" => MAP50.name,
         _ => return None,
     };
     let in_percent = words.iter().any(|word| word == "pct");
@@ -75,7 +75,8 @@ fn score(words: &[String]) -> Option<String> {
 }
 
 pub fn is_metric(column: &str) -> bool {
-    units::of_name(column).is_some() || SCORES.contains(&column) || matches!(column, "latency" | "output_cosine")
+    let role = Role::of(column);
+    units::of_name(column).is_some() || role.is_accuracy() || role == Role::Similarity || column == "latency"
 }
 
 pub fn holds_numbers(column: &str) -> bool {

@@ -1,10 +1,10 @@
 //! One published figure: its number in either convention for decimals, and its unit.
 
-use super::columns::{SCORES, holds_numbers};
+use super::columns::holds_numbers;
 use super::table::Table;
 use crate::Metric;
+use crate::metrics::definitions::{self, FPS, LATENCY, Role};
 use boardrig_core::{Error, Result, units};
-use boardrig_recipe::Better;
 
 /// The metric under the name and in the unit that boardrig's own results use.
 pub fn read(name: &str, written: &str, stated: Option<&str>, decimal: Option<char>) -> Result<(String, Metric)> {
@@ -17,15 +17,15 @@ pub fn read(name: &str, written: &str, stated: Option<&str>, decimal: Option<cha
     }
     let unit = suffix.or(stated).or(units::of_name(name));
     let stem = name.strip_suffix("_pct").unwrap_or(name);
-    if SCORES.contains(&stem) {
+    if let Some(score) = definitions::find(stem).filter(|known| known.role.is_accuracy()) {
         let value = if unit == Some("%") { value / 100.0 } else { value };
         if !(0.0..=1.0).contains(&value) || unit.is_some_and(|unit| unit != "%") {
             return Err(Error::usage(format!("{stem} `{written}` is not a share")).help("write 0.698 or 69.8%"));
         }
-        return Ok((stem.to_owned(), Metric { value, n: 1, better: Some(Better::Higher), ..Metric::default() }));
+        return Ok(score.entry(Metric { value, n: 1, ..Metric::default() }));
     }
     let timing = name == "latency" || name.rsplit_once('_').is_some_and(|(stem, _)| stem == "latency");
-    let name = if timing { "latency_ms" } else { name };
+    let name = if timing { LATENCY.name } else { name };
     let wanted = units::of_name(name).or(unit);
     let converted = match (unit, wanted) {
         (Some(unit), Some(wanted)) => units::convert(value, unit, wanted),
@@ -40,9 +40,10 @@ pub fn read(name: &str, written: &str, stated: Option<&str>, decimal: Option<cha
             Error::usage(format!("{name} cannot be `{written}`")).help("leave a field that has no figure empty")
         );
     }
-    let better = [("latency_ms", Better::Lower), ("fps", Better::Higher)].into_iter().find(|(known, _)| *known == name);
-    let (unit, better) = (wanted.map(str::to_owned), better.map(|(_, better)| better));
-    Ok((name.to_owned(), Metric { value, n: 1, unit, better, ..Metric::default() }))
+    // Nothing is known of how a publication took its other figures, so they get no direction.
+    let better = [LATENCY, FPS].into_iter().find(|known| known.name == name).and_then(|known| known.better);
+    let unit = wanted.map(str::to_owned);
+    Ok((name.to_owned(), Metric { value, n: 1, unit, better, role: Role::of(name), ..Metric::default() }))
 }
 
 /// A field's number, and the unit that follows it.

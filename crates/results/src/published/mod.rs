@@ -9,10 +9,10 @@ mod figure;
 mod summaries;
 mod table;
 
-use super::{Flag, Measurement, Run, Status};
+use super::{BoardInfo, Category, Flag, Measurement, Run, Status};
 use boardrig_core::{Error, Result, units};
 use boardrig_recipe::{Axes, Kind, is_name, task_id};
-use columns::{NOTES, SCORES};
+use columns::NOTES;
 use icu_normalizer::ComposingNormalizer;
 use indexmap::IndexMap;
 use std::collections::HashMap;
@@ -80,12 +80,13 @@ impl Row {
 fn add(row: &Row, decimal: Option<char>, cells: &mut IndexMap<String, Measurement>) -> Result<()> {
     let cell = cell_of(row)?;
     let cell = cells.entry(cell.id.clone()).or_insert(cell);
-    cell.price = row.get("price").map(|price| figure::number(&price, decimal)).transpose()?.or(cell.price);
-    cell.facts.extend(row.get("source").map(|source| ("source".to_owned(), source)));
-    cell.notes.extend(NOTES.into_iter().find_map(|column| row.get(column)).filter(|note| !cell.notes.contains(note)));
+    cell.board.price = row.get("price").map(|price| figure::number(&price, decimal)).transpose()?.or(cell.board.price);
+    cell.conditions.facts.extend(row.get("source").map(|source| ("source".to_owned(), source)));
+    let known = cell.judgement.sentences(Category::Note);
+    cell.add_notes(NOTES.into_iter().find_map(|column| row.get(column)).filter(|note| !known.contains(note)));
     for written in figures(row)? {
         let (name, mut metric) = figure::read(&written.metric, &written.text, written.unit.as_deref(), decimal)?;
-        if !SCORES.contains(&name.as_str()) {
+        if !metric.role.is_accuracy() {
             metric.scope = row.get("scope");
             metric.statistic = row.get("statistic");
         } else if row.fields.contains_key("value") {
@@ -116,7 +117,7 @@ fn cell_of(row: &Row) -> Result<Measurement> {
         id: task_id(Kind::Benchmark, &benchmark, &axes),
         benchmark,
         axes,
-        board: Some(board),
+        board: BoardInfo { name: Some(board), ..BoardInfo::default() },
         status: Status::Measured,
         flags: [Flag::Published].into(),
         ..Measurement::default()

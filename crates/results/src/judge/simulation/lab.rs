@@ -1,7 +1,7 @@
 //! A seeded farm of made-up cells, whose nights go through the real judging code.
 
 use crate::judge::{Judge, Next};
-use crate::{Baseline, Invocation, Measurement, Metric, Status};
+use crate::{Baseline, Category, Invocation, Measurement, Metric, Status};
 use boardrig_recipe::{Better, Pipeline};
 
 /// All noise is a relative standard deviation.
@@ -107,11 +107,11 @@ impl Lab {
             result.follow(earlier);
             next = judge.judge(&mut result, cells);
         }
-        let exit = match (result.failed_gates.is_empty(), result.unjudged.is_empty()) {
-            (false, _) => 3,
-            (true, false) => 4,
-            (true, true) => 0,
+        let exit = match (result.judgement.has(Category::FailedGate), result.judgement.has(Category::Unjudged)) {
+            (true, _) => 3,
+            (false, true) => 4,
+            (false, false) => 0,
         };
-        Judged { exit, attempts: result.attempts.max(1), fails_threshold }
+        Judged { exit, attempts: result.judgement.attempts(), fails_threshold }
     }
 }

@@ -4,6 +4,7 @@ mod coco;
 mod yolo;
 
 use super::accuracy::Tensor;
+use super::definitions::{MAP, MAP50, MetricDef};
 use super::stats::Estimate;
 use boardrig_core::{Error, Result};
 use serde::Deserialize;
@@ -53,7 +54,7 @@ pub struct Detection {
 }
 
 /// `map` (over overlaps from 0.5 to 0.95) and `map50` of a YOLOv8 or YOLO11 model whose input has this height and width.
-pub fn score(outputs: &[Tensor], input: (u32, u32), truth: &Truth) -> Result<Vec<(&'static str, Estimate)>> {
+pub fn score(outputs: &[Tensor], input: (u32, u32), truth: &Truth) -> Result<Vec<(MetricDef, Estimate)>> {
     let count = truth.images.len();
     for (index, output) in outputs.iter().enumerate() {
         if output.shape.first() != Some(&(count as u64))
@@ -83,7 +84,7 @@ pub fn score(outputs: &[Tensor], input: (u32, u32), truth: &Truth) -> Result<Vec
 }
 
 /// The same scores, of boxes that are decoded already. The intervals come from resampling the images.
-pub fn evaluate(detections: &[Detection], truth: &Truth) -> Result<Vec<(&'static str, Estimate)>> {
+pub fn evaluate(detections: &[Detection], truth: &Truth) -> Result<Vec<(MetricDef, Estimate)>> {
     const RESAMPLES: usize = 200;
     /// With fewer images, resampling says little.
     const FEWEST_IMAGES: usize = 10;
@@ -108,7 +109,7 @@ pub fn evaluate(detections: &[Detection], truth: &Truth) -> Result<Vec<(&'static
         });
         Estimate { value, interval, n }
     };
-    Ok(vec![("map", estimate(0)), ("map50", estimate(1))])
+    Ok(vec![(MAP, estimate(0)), (MAP50, estimate(1))])
 }
 
 /// The area that two boxes share, as a share of their union; or of `a` alone, if `b` is a crowd.

@@ -12,7 +12,7 @@ fn map_matches_pycocotools() {
     assert!(cases.len() >= 10);
     for (truth, detections, expected) in cases {
         for ((name, estimate), expected) in evaluate(&detections, &truth).unwrap().into_iter().zip(expected) {
-            assert!((estimate.value - expected).abs() < 1e-9, "{name} is {}, and not {expected}", estimate.value);
+            assert!((estimate.value - expected).abs() < 1e-9, "{name:?} is {}, and not {expected}", estimate.value);
             assert_eq!(estimate.interval.is_some(), truth.images.len() >= 10);
             assert!(estimate.interval.is_none_or(|(low, high)| low < expected && expected < high), "{estimate:?}");
         }

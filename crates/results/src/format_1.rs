@@ -1,0 +1,103 @@
+//! Format 1 of a measurement, which lists findings as sentences. This is the only module that looks at stored sentences.
+//!
+//! The database is at format 2, which stores `findings` instead; its older rows are migrated as they are read. The
+//! export stays at format 1 for users' scripts and earlier versions, and adds `findings`, which an import prefers.
+
+use crate::metrics::definitions::Role;
+use crate::{Attempt, Category, Cause, Finding, Judgement, Measurement};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// Far more than any run makes. It keeps a damaged count from filling the memory.
+const MAX_STORED_ATTEMPTS: u32 = 100;
+
+/// The keys that format 1 has in place of `findings` and `earlier_attempts`.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Sentences {
+    unmet: Vec<String>,
+    notes: Vec<String>,
+    causes: Vec<String>,
+    failed_gates: Vec<String>,
+    unjudged: Vec<String>,
+    /// 0 for a cell that was measured once.
+    attempts: u32,
+    first_attempt: BTreeMap<String, f64>,
+}
+
+/// A measurement as the export writes it.
+#[derive(Serialize)]
+pub(crate) struct Exported<'a> {
+    #[serde(flatten)]
+    cell: &'a Measurement,
+    #[serde(flatten)]
+    sentences: Sentences,
+}
+
+impl<'a> From<&'a Measurement> for Exported<'a> {
+    fn from(cell: &'a Measurement) -> Self {
+        let judgement = &cell.judgement;
+        let first = judgement.earlier_attempts.first();
+        let sentences = Sentences {
+            unmet: judgement.sentences(Category::Unmet),
+            notes: judgement.sentences(Category::Note),
+            causes: judgement.sentences(Category::Cause),
+            failed_gates: judgement.sentences(Category::FailedGate),
+            unjudged: judgement.sentences(Category::Unjudged),
+            attempts: if first.is_some() { judgement.attempts() } else { 0 },
+            first_attempt: first.map(|first| first.values.clone()).unwrap_or_default(),
+        };
+        Exported { cell, sentences }
+    }
+}
+
+/// A judgement in either format.
+#[derive(Deserialize)]
+pub(crate) struct StoredJudgement {
+    baseline: Option<String>,
+    findings: Option<Vec<Finding>>,
+    #[serde(default)]
+    earlier_attempts: Vec<Attempt>,
+    #[serde(flatten)]
+    sentences: Sentences,
+}
+
+impl From<StoredJudgement> for Judgement {
+    fn from(stored: StoredJudgement) -> Judgement {
+        let StoredJudgement { baseline, findings, mut earlier_attempts, sentences: old } = stored;
+        if let Some(findings) = findings {
+            return Judgement { baseline, findings, earlier_attempts };
+        }
+        let mut findings: Vec<Finding> = old.causes.into_iter().map(Cause::Text).map(Finding::Cause).collect();
+        for (category, sentences) in [
+            (Category::Unmet, old.unmet),
+            (Category::Note, old.notes),
+            (Category::FailedGate, old.failed_gates),
+            (Category::Unjudged, old.unjudged),
+        ] {
+            findings.extend(sentences.into_iter().map(|text| Finding::Text { category, text }));
+        }
+        if old.attempts > 1 {
+            earlier_attempts = vec![Attempt::default(); old.attempts.min(MAX_STORED_ATTEMPTS) as usize - 1];
+            earlier_attempts[0].values = old.first_attempt;
+        }
+        Judgement { baseline, findings, earlier_attempts }
+    }
+}
+
+/// Completes a measurement that may be of format 1: gives its metrics their roles, and turns each sentence that states
+/// one of its own verdicts into that finding. Any other sentence stays text.
+pub(crate) fn migrate(cell: &mut Measurement) {
+    for (name, metric) in cell.metrics.iter_mut().filter(|(_, metric)| metric.role == Role::Other) {
+        metric.role = Role::of(name);
+    }
+    for movement in Vec::from_iter(cell.metrics.keys().filter_map(|name| cell.movement(name))) {
+        let inconclusive = [true, false].map(|fails| Finding::Inconclusive { movement: movement.clone(), fails });
+        for typed in inconclusive.into_iter().chain([Finding::Regressed(movement)]) {
+            let text = Finding::Text { category: typed.category(), text: typed.to_string() };
+            if let Some(finding) = cell.judgement.findings.iter_mut().find(|finding| **finding == text) {
+                *finding = typed;
+            }
+        }
+    }
+}

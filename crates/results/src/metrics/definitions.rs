@@ -1,0 +1,177 @@
+//! What each metric is: its unit, its direction and its role. No other module draws conclusions from a metric's name.
+//!
+//! A built-in metric is one entry in the table below, and its producer calls `MetricDef::entry`. A metric of a parser
+//! is defined by its rule and its name, through `from_rule`. Either way the `Metric` carries the answer from then on.
+
+use super::units;
+use crate::Metric;
+use boardrig_recipe::Better::{self, Higher, Lower};
+use boardrig_recipe::{MetricRule, Parser};
+use serde::{Deserialize, Serialize};
+
+/// The part that a metric plays in summaries, rankings and reports.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    /// The time of one piece of work, in ms: the headline, by which cells are compared.
+    Latency,
+    /// The time of a whole invocation, in ms.
+    WallTime,
+    /// Pieces of work in a second.
+    Rate,
+    Power,
+    /// The usual accuracy of its kind of model, as a share.
+    MainScore,
+    /// An accuracy that stands in where there is no main one.
+    Score,
+    /// An accuracy that is only listed.
+    ExtraScore,
+    /// The float model's own accuracy, which no conversion changes.
+    FloatScore,
+    /// What a conversion loses against the float model.
+    Loss,
+    /// How close the outputs are to the float model's, at most 1.
+    Similarity,
+    /// A count of the operators on the CPU or on the accelerator.
+    Placement,
+    /// The number of parts on the accelerator.
+    Subgraphs,
+    /// What is left of the speed at the end of a soak.
+    Sustained,
+    /// A peak or a throttling figure, which is shown beside the sustained ones.
+    SoakDetail,
+    #[default]
+    Other,
+}
+
+impl Role {
+    /// The role of a metric that a parser or an earlier version gave this name.
+    pub fn of(name: &str) -> Role {
+        match find(name) {
+            Some(definition) => definition.role,
+            None if name.contains("sustained") => Role::Sustained,
+            None if name.contains("peak") || name.contains("throttle") => Role::SoakDetail,
+            None => Role::Other,
+        }
+    }
+
+    /// Whether it is an accuracy: a share of a dataset, between 0 and 1.
+    pub fn is_accuracy(self) -> bool {
+        matches!(self, Role::MainScore | Role::Score | Role::ExtraScore | Role::FloatScore)
+    }
+
+    /// Whether scoring a model's outputs gives it.
+    pub fn is_scored(self) -> bool {
+        self.is_accuracy() || matches!(self, Role::Loss | Role::Similarity)
+    }
+
+    /// Whether it says where a model's operators run.
+    pub fn is_placement(self) -> bool {
+        matches!(self, Role::Placement | Role::Subgraphs)
+    }
+}
+
+/// A metric that boardrig knows. The end of its name gives its unit, as for any other.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct MetricDef {
+    pub name: &'static str,
+    /// Its heading in a report, if that is not its name.
+    pub title: Option<&'static str>,
+    pub role: Role,
+    /// `None` keeps it out of rankings and the default gate.
+    pub better: Option<Better>,
+    /// What one sample is, if not a single run.
+    pub statistic: Option<&'static str>,
+    /// Whether the default gate leaves it alone beside a headline.
+    pub companion: bool,
+}
+
+const UNSTATED: MetricDef =
+    MetricDef { name: "", title: None, role: Role::Other, better: None, statistic: None, companion: false };
+
+/// Makes a constant of each definition, and lists them all in `BUILT_IN`.
+macro_rules! built_in {
+    ($($constant:ident = $name:literal { $($field:ident: $value:expr),* })*) => {
+        $(#[doc = concat!("The definition of `", $name, "`.")]
+        pub const $constant: MetricDef = MetricDef { name: $name, $($field: $value,)* ..UNSTATED };)*
+        const BUILT_IN: &[MetricDef] = &[$($constant),*];
+    };
+}
+
+// Scores are shown, and preferred, in this order.
+built_in! {
+    LATENCY = "latency_ms" { role: Role::Latency, better: Some(Lower), title: Some("Latency") }
+    WALL_TIME = "wall_ms" { role: Role::WallTime, better: Some(Lower), title: Some("Wall time") }
+    FPS = "fps" { role: Role::Rate, better: Some(Higher), title: Some("FPS") }
+    COLD_START = "cold_start_ms" { better: Some(Lower), companion: true }
+    POWER = "power_w" { role: Role::Power, better: Some(Lower), statistic: Some("mean"), companion: true }
+    ENERGY = "energy_j" { better: Some(Lower), statistic: Some("mean"), companion: true }
+
+    PEAK_FPS = "peak_fps" { role: Role::SoakDetail, better: Some(Higher) }
+    SUSTAINED_FPS = "sustained_fps" { role: Role::Sustained, better: Some(Higher) }
+    SUSTAINED_SHARE = "sustained_pct" { role: Role::Sustained, better: Some(Higher) }
+    FIRST_THROTTLE = "first_throttle_s" { role: Role::SoakDetail, better: Some(Higher), companion: true }
+
+    TOP1 = "top1" { role: Role::MainScore, better: Some(Higher), title: Some("Top-1") }
+    FLOAT_TOP1 = "float_top1" { role: Role::FloatScore, better: Some(Higher), title: Some("In float") }
+    TOP5 = "top5" { role: Role::ExtraScore, better: Some(Higher), title: Some("Top-5") }
+    MAP = "map" { role: Role::MainScore, better: Some(Higher), title: Some("mAP") }
+    FLOAT_MAP = "float_map" { role: Role::FloatScore, better: Some(Higher), title: Some("In float") }
+    MAP50 = "map50" { role: Role::Score, better: Some(Higher), title: Some("mAP50") }
+    AGREEMENT = "agreement" { role: Role::Score, better: Some(Higher), title: Some("Agreement with float") }
+    OUTPUT_COSINE = "output_cosine" {
+        role: Role::Similarity, better: Some(Higher), statistic: Some("mean"), title: Some("Output cosine")
+    }
+    // A share of a loss near zero means nothing, so it has no direction and gates go by the score itself.
+    TOP1_LOSS = "top1_loss" { role: Role::Loss }
+
+    MODEL_BYTES = "model_bytes" { better: Some(Lower) }
+    CPU_OPS = "cpu_ops" { role: Role::Placement }
+    NPU_OPS = "npu_ops" { role: Role::Placement }
+    SUBGRAPHS = "subgraphs" { role: Role::Subgraphs }
+}
+
+impl MetricDef {
+    /// These values as this metric, with the name to store it under.
+    pub fn entry(&self, values: Metric) -> (String, Metric) {
+        let MetricDef { role, better, companion, .. } = *self;
+        let unit = units::of_name(self.name).map(str::to_owned);
+        let statistic = self.statistic.map(str::to_owned);
+        (self.name.to_owned(), Metric { unit, role, better, statistic, companion, ..values })
+    }
+}
+
+/// The built-in metric of this name.
+pub fn find(name: &str) -> Option<&'static MetricDef> {
+    BUILT_IN.iter().find(|definition| definition.name == name)
+}
+
+/// The names of the built-in metrics whose role is wanted, in the order in which they are shown.
+pub fn names<'a>(is_wanted: fn(Role) -> bool) -> impl Iterator<Item = &'a str> {
+    BUILT_IN.iter().filter(move |definition| is_wanted(definition.role)).map(|definition| definition.name)
+}
+
+/// A metric's name as a heading.
+pub fn heading(name: &str) -> &str {
+    find(name).and_then(|definition| definition.title).unwrap_or(name)
+}
+
+/// The name under which a result holds the float model's own value of a score.
+pub fn in_float(score: &str) -> String {
+    format!("float_{score}")
+}
+
+/// These values as the metric that a parser's rule defines.
+pub fn from_rule(name: &str, rule: &MetricRule, values: Metric) -> Metric {
+    let companion = rule.companion.unwrap_or_default();
+    let unit = units::stored(name, rule);
+    Metric { unit, better: units::better(name, rule), role: Role::of(name), companion, ..values }
+}
+
+/// Unless its rule says, a timed metric accompanies the latency if it is one of the tool's extremes or percentiles.
+pub fn is_companion(parser: &Parser, name: &str) -> bool {
+    let Some(rule) = parser.metrics.get(name) else { return false };
+    let is_extreme = rule.statistic.as_deref().is_some_and(|statistic| !["mean", "median"].contains(&statistic));
+    let has_headline = name != LATENCY.name && parser.metrics.contains_key(LATENCY.name);
+    rule.companion.unwrap_or(is_extreme && has_headline)
+}
