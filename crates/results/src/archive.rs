@@ -70,9 +70,9 @@ fn check(entry: &Entry) -> Result<()> {
 }
 
 fn read(name: &str, from: impl BufRead, each: &mut dyn FnMut(Entry) -> Result<()>) -> Result<()> {
-    let mut reader = Reader { name, each, refusal: None };
+    let mut reader = Reader { name, each, expected: "an object with `format` and `runs`", refusal: None };
     let mut json = serde_json::Deserializer::from_reader(from);
-    (&mut reader).deserialize(&mut json).and_then(|()| json.end()).map_err(|cause| {
+    de::Deserializer::deserialize_map(&mut json, &mut reader).and_then(|()| json.end()).map_err(|cause| {
         reader.refusal.unwrap_or_else(|| {
             Error::usage(format!("{name} is not an export of results: {cause}"))
                 .help("make one with `boardrig results export`; published figures go in a .csv file")
@@ -84,6 +84,8 @@ fn read(name: &str, from: impl BufRead, each: &mut dyn FnMut(Entry) -> Result<()
 struct Reader<'a> {
     name: &'a str,
     each: &'a mut dyn FnMut(Entry) -> Result<()>,
+    /// What comes next in the document, for the message if something else does.
+    expected: &'static str,
     refusal: Option<Error>,
 }
 
@@ -93,11 +95,13 @@ impl Reader<'_> {
     }
 }
 
+/// Reads the value of `runs`.
 impl<'de> DeserializeSeed<'de> for &mut Reader<'_> {
     type Value = ();
 
     fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
-        deserializer.deserialize_map(self)
+        self.expected = "a list of runs";
+        deserializer.deserialize_seq(self)
     }
 }
 
@@ -105,7 +109,7 @@ impl<'de> de::Visitor<'de> for &mut Reader<'_> {
     type Value = ();
 
     fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str("an object with `format` and `runs`")
+        f.write_str(self.expected)
     }
 
     fn visit_map<A: de::MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
@@ -114,35 +118,17 @@ impl<'de> de::Visitor<'de> for &mut Reader<'_> {
             missing.retain(|wanted| *wanted != key);
             match key.as_str() {
                 "format" => self.stop_at(check_format(self.name, map.next_value()?, FORMAT))?,
-                "runs" => map.next_value_seed(Runs(self))?,
+                "runs" => map.next_value_seed(&mut *self)?,
                 _ => drop(map.next_value::<IgnoredAny>()?),
             }
         }
         missing.first().map_or(Ok(()), |key| Err(de::Error::missing_field(key)))
     }
-}
-
-struct Runs<'a, 'b>(&'a mut Reader<'b>);
-
-impl<'de> DeserializeSeed<'de> for Runs<'_, '_> {
-    type Value = ();
-
-    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
-        deserializer.deserialize_seq(self)
-    }
-}
-
-impl<'de> de::Visitor<'de> for Runs<'_, '_> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str("a list of runs")
-    }
 
     fn visit_seq<A: de::SeqAccess<'de>>(self, mut runs: A) -> Result<(), A::Error> {
         while let Some(entry) = runs.next_element()? {
-            let outcome = (self.0.each)(entry);
-            self.0.stop_at(outcome)?;
+            let outcome = (self.each)(entry);
+            self.stop_at(outcome)?;
         }
         Ok(())
     }
