@@ -11,6 +11,7 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+/// The options of `boards probe`.
 #[derive(clap::Args)]
 pub struct Args {
     /// A board's name, or a new host as [USER@]HOST[:PORT]; without it, every board
@@ -50,37 +51,44 @@ struct Found {
     types: Vec<String>,
 }
 
+/// Probes the board with that name, or else takes the name for a new host.
 pub fn run(args: Args, context: &Context) -> Result<u8> {
-    let project = context.root().is_ok().then(|| context.project()).transpose()?;
-    let is_known = |name: &str| project.as_ref().is_some_and(|project| super::find(project, name).is_ok());
-    match (args.target.as_deref(), &project) {
-        (Some(host), _) if !is_known(host) && host != "local" => new_host(host, &args, project.as_ref(), context),
-        (target, Some(project)) => known(target, project, context),
+    let project = if context.root().is_ok() { Some(context.project()?) } else { None };
+    let project = project.as_ref();
+    match (args.target.as_deref(), project) {
+        (Some(host), _) if host != "local" && project.is_none_or(|project| super::find(project, host).is_err()) => {
+            new_host(host, &args, project, context)
+        }
+        (target, Some(project)) => known_boards(target, project, context),
         (_, None) => context.root().map(|_| 0),
     }
 }
 
-fn examine(
-    access: &Access,
-    device: &Device,
-    candidates: &[(String, Arc<BoardType>)],
-    ctx: &TaskContext,
-) -> Result<Found> {
+/// `candidates` is the project among whose board types to look for those that fit.
+fn examine(access: &Access, device: &Device, candidates: Option<&Project>, ctx: &TaskContext) -> Result<Found> {
     let session = access.connect(ctx)?;
     let holder = session.holder(ctx)?;
     let inspection = measure::inspect(&session, device, ctx)?;
     // A type's probes may start a vendor's runtime, which would disturb the holder's measurement.
     let probes = if holder.is_none() { measure::probe(&session, device, ctx)? } else { BTreeMap::new() };
-    let fits = |(name, board_type): &&(String, Arc<BoardType>)| {
-        let (name, type_name, board) = (device.name.clone(), Some(name.clone()), device.board.clone());
-        let supposed =
-            Device { name, type_name, board, board_type: board_type.clone(), sensor_parsers: Default::default() };
-        measure::check_platform(&supposed, &inspection.facts).is_ok()
+    let mut types = Vec::new();
+    for recipe in candidates.iter().flat_map(|project| project.of_kind(Kind::BoardType)) {
+        let Some(board_type) = BoardType::of(recipe).filter(|it| !it.devices.is_empty()) else { continue };
+        let type_name = Some(recipe.name.value.clone());
+        let supposed = Device { type_name, board_type: board_type.clone(), ..untyped_device(access) };
+        if measure::check_platform(&supposed, &inspection.facts).is_ok()
             && measure::check_present(&session, &supposed, boardrig_recipe::Shell::Sh, ctx).is_ok()
-    };
-    let types = candidates.iter().filter(fits).map(|(name, _)| name.clone()).collect();
+        {
+            types.push(recipe.name.value.clone());
+        }
+    }
     let sensors = inspection.sensors.iter().map(|sensor| sensor.name.clone()).collect();
     Ok(Found { facts: inspection.facts, sensors, probes, holder, types })
+}
+
+fn untyped_device(access: &Access) -> Device {
+    let Access { name, board, .. } = access.clone();
+    Device { name, board, type_name: None, board_type: Arc::default(), sensor_parsers: Default::default() }
 }
 
 impl Found {
@@ -101,20 +109,22 @@ impl Found {
     }
 }
 
-fn known(target: Option<&str>, project: &Project, context: &Context) -> Result<u8> {
+fn known_boards(target: Option<&str>, project: &Project, context: &Context) -> Result<u8> {
     let boards: Vec<Access> = match target {
-        Some(name) => vec![super::with_image(super::find(project, name)?, context)?],
+        Some(name) => vec![super::find_bootable(project, name, context)?],
         None => super::farm(project)?,
     };
     let ctx = context.ctx();
-    let results = super::side_by_side(&boards, |access| {
+    let results = super::in_parallel(&boards, |access| {
         let device = super::device(project, access)?;
-        let found = examine(access, &device, &[], &ctx)?;
+        let found = examine(access, &device, None, &ctx)?;
         let misfit = measure::check_platform(&device, &found.facts).err();
         Ok((found, misfit))
     });
     ctx.cancel.check()?;
-    let (mut rows, mut shown, mut errors) = (Vec::new(), String::new(), Vec::new());
+    let mut rows = Vec::new();
+    let mut shown = String::new();
+    let mut errors = Vec::new();
     for (access, result) in boards.iter().zip(results) {
         let (mut row, error) = match result {
             Ok((found, misfit)) => {
@@ -129,12 +139,14 @@ fn known(target: Option<&str>, project: &Project, context: &Context) -> Result<u
     }
     let exit = errors.iter().map(|error| error.class).min().map_or(0, boardrig_core::Class::exit_code);
     context.output(|| json!({"exit": exit, "boards": rows}), || shown);
-    errors.iter().for_each(|error| crate::diagnostic::say(&crate::diagnostic::render(error)));
+    for error in &errors {
+        crate::diagnostic::say(&crate::diagnostic::render(error));
+    }
     Ok(exit)
 }
 
 /// A value from the command line, where a recipe's would go.
-fn typed(value: String) -> Text {
+fn from_command_line(value: String) -> Text {
     let file =
         SourceFile { name: "the command line".to_owned(), dir: PathBuf::new(), catalog: false, text: value.clone() };
     Text { span: Span { range: 0..value.len(), file: Arc::new(file) }, value }
@@ -142,31 +154,19 @@ fn typed(value: String) -> Text {
 
 fn new_host(target: &str, args: &Args, project: Option<&Project>, context: &Context) -> Result<u8> {
     let (user, host, port) = Ssh::split_address(target).map_err(Error::usage)?;
-    let key = args
-        .key
-        .as_ref()
-        .map(|key| std::path::absolute(context.path(key)))
-        .transpose()
-        .context(|| "cannot find the key")?;
+    let key = args.key.as_ref().map(|key| std::path::absolute(context.path(key)));
+    let key = key.transpose().context(|| "cannot find the key")?;
     let ssh = Ssh {
         host,
         port: args.port.or(port.and_then(std::num::NonZeroU16::new)),
         user: args.user.clone().or(user),
-        key: key.as_ref().map(|key| Secret::File(typed(key.display().to_string()))),
-        password: args.password_env.clone().map(|name| Secret::Env(typed(name))),
+        key: key.as_ref().map(|key| Secret::File(from_command_line(key.display().to_string()))),
+        password: args.password_env.clone().map(|name| Secret::Env(from_command_line(name))),
         jump: args.jump.clone().map(ShortOr::Short),
         legacy: args.legacy,
         ..Ssh::default()
     };
-    let plain = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' };
-    let name = args.name.clone().unwrap_or_else(|| {
-        let address: String = ssh.host.trim_end_matches(".local").chars().map(plain).collect();
-        if address.starts_with(|c: char| c.is_ascii_alphabetic()) {
-            address
-        } else {
-            format!("board-{}", address.trim_matches('-'))
-        }
-    });
+    let name = args.name.clone().unwrap_or_else(|| name_for_host(&ssh.host));
     if !is_name(&name) {
         return Err(Error::usage(format!("`{name}` cannot be a board's name")).help("choose another with `--name`"));
     }
@@ -176,19 +176,9 @@ fn new_host(target: &str, args: &Args, project: Option<&Project>, context: &Cont
     // The key is remembered when the board is first used by its recipe, not by this look at it.
     let keys = tempfile::tempdir().context(|| "cannot make a temporary folder")?;
     let board = Arc::new(Board { ssh: Some(ssh.clone()), ..Board::default() });
-    let access = Access::new(&name, board.clone(), keys.path());
-    let device = Device {
-        name: name.clone(),
-        board,
-        type_name: None,
-        board_type: Arc::default(),
-        sensor_parsers: Default::default(),
-    };
-    let types = project.iter().flat_map(|project| project.of_kind(Kind::BoardType));
-    let types = types.filter_map(|recipe| Some((recipe.name.value.clone(), BoardType::of(recipe)?.clone())));
-    let candidates: Vec<_> = types.filter(|(_, board_type)| !board_type.devices.is_empty()).collect();
+    let access = Access::new(&name, board, keys.path());
     let quiet = TaskContext::quiet(&context.cancel());
-    let found = examine(&access, &device, &candidates, &quiet).map_err(|error| {
+    let found = examine(&access, &untyped_device(&access), project, &quiet).map_err(|error| {
         let boards = project.iter().flat_map(|project| project.of_kind(Kind::Board)).map(|recipe| recipe.name.as_str());
         match text::nearest(target, boards) {
             Some(nearest) if error.help.is_none() => error.help(format!("did you mean the board `{nearest}`?")),
@@ -199,61 +189,60 @@ fn new_host(target: &str, args: &Args, project: Option<&Project>, context: &Cont
         (Some(name), _) | (None, [name]) => name.clone(),
         _ => format!("{name}-type"),
     };
-    let is_new = project.is_none_or(|project| project.get(Kind::BoardType, &type_name).is_none());
-    let recipe = recipe(&name, (&type_name, is_new), &ssh, key.as_deref(), access.host_keys.remembered(), &found)?;
+    let mut recipe = header(&found, &type_name, &access.host_keys.remembered().unwrap_or_default());
+    if project.is_none_or(|project| project.get(Kind::BoardType, &type_name).is_none()) {
+        let arch = found.facts.get("arch");
+        let libc = found.facts.get("libc").and_then(|libc| libc.split_whitespace().next());
+        recipe += &document(json!({"kind": "board-type", "name": type_name, "arch": arch, "libc": libc}))?;
+        recipe += "---\n";
+    }
+    let ssh = ssh_section(&ssh, key.as_deref(), args);
+    recipe += &document(json!({"kind": "board", "name": name, "type": type_name, "ssh": ssh}))?;
     let mut row = found.json(&name);
     row["types"] = json!(found.types);
     context.output(|| json!({"boards": [row], "recipe": recipe}), || recipe.clone());
     Ok(0)
 }
 
+fn name_for_host(host: &str) -> String {
+    let name = host.trim_end_matches(".local").replace(|c: char| !c.is_ascii_alphanumeric(), "-").to_ascii_lowercase();
+    if name.starts_with(|c: char| c.is_ascii_alphabetic()) { name } else { format!("board-{}", name.trim_matches('-')) }
+}
+
 /// A document without the keys that have no value.
 fn document(mut recipe: Value) -> Result<String> {
     for pointer in ["", "/ssh"] {
-        recipe
-            .pointer_mut(pointer)
-            .and_then(Value::as_object_mut)
-            .into_iter()
-            .for_each(|map| map.retain(|_, value| !value.is_null()));
+        if let Some(Value::Object(map)) = recipe.pointer_mut(pointer) {
+            map.retain(|_, value| !value.is_null());
+        }
     }
     serde_saphyr::to_string(&recipe).context(|| "cannot write the recipe")
 }
 
-fn recipe(
-    name: &str,
-    (type_name, is_new): (&str, bool),
-    ssh: &Ssh,
-    key: Option<&Path>,
-    host_key: Option<String>,
-    found: &Found,
-) -> Result<String> {
-    let mut yaml: String = found.lines().iter().map(|line| format!("# {line}\n")).collect();
-    let _ = writeln!(yaml, "# host key: {}", host_key.unwrap_or_default());
+/// What was found, as comments for the top of the recipe.
+fn header(found: &Found, type_name: &str, host_key: &str) -> String {
+    let mut lines = found.lines();
+    lines.push(format!("host key: {host_key}"));
     if found.types.iter().any(|other| other != type_name) {
-        let _ = writeln!(yaml, "# It has the devices of these known types: {}", text::list(&found.types));
+        lines.push(format!("It has the devices of these known types: {}", text::list(&found.types)));
     }
-    if is_new {
-        let libc = found.facts.get("libc").and_then(|libc| libc.split_whitespace().next());
-        yaml +=
-            &document(json!({"kind": "board-type", "name": type_name, "arch": found.facts.get("arch"), "libc": libc}))?;
-        yaml.push_str("---\n");
-    }
+    lines.iter().map(|line| format!("# {line}\n")).collect()
+}
+
+/// The recipe's `ssh:`. A key in the home folder is written with `~/`, so that the recipe works for others.
+fn ssh_section(ssh: &Ssh, key: Option<&Path>, args: &Args) -> Value {
     let home = std::env::home_dir().filter(|home| home.parent().is_some());
     let key = key.map(|key| match home.and_then(|home| key.strip_prefix(home).ok()) {
         Some(rest) => format!("~/{}", rest.display()),
         None => key.display().to_string(),
     });
-    let password = ssh.password.as_ref().map(|(Secret::Env(name) | Secret::File(name))| name.as_str());
-    let jump =
-        ssh.jump.as_ref().and_then(|jump| if let ShortOr::Short(jump) = jump { Some(jump.as_str()) } else { None });
-    let ssh = json!({
+    json!({
         "host": ssh.host,
         "port": ssh.port,
         "user": ssh.user,
         "key": key.map(|file| json!({"file": file})),
-        "password": password.map(|name| json!({"env": name})),
-        "jump": jump,
+        "password": args.password_env.as_ref().map(|name| json!({"env": name})),
+        "jump": args.jump,
         "legacy": ssh.legacy.then_some(true),
-    });
-    Ok(yaml + &document(json!({"kind": "board", "name": name, "type": type_name, "ssh": ssh}))?)
+    })
 }

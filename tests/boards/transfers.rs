@@ -145,6 +145,20 @@ fn a_small_disk_is_cleared_of_old_inputs_or_refused_before_the_upload() {
 }
 
 #[test]
+fn a_disk_that_fills_up_during_an_upload_is_named_and_left_clean() {
+    // There are bytes enough, so the upload starts, but too few inodes.
+    let boot = "mkdir work-b; mount -t tmpfs -o size=100m,nr_inodes=12 none work-b".to_owned();
+    let server = Server::with(Options { boot, ..Options::default() });
+    let rig = Rig::new(&(server.board("b") + &echo("")));
+    for number in 0..12 {
+        rig.write(&format!("recipes/files/data/{number}"), vec![number; 4 << 20]);
+    }
+    run(&rig, 4).says("is out of space: it filled up during an upload").says("`workdir`");
+    let listing = format!("ls {}/boardrig-inputs", server.workdir("b").display());
+    assert_eq!(crate::on_board(&rig, &listing).exits(0).stdout, "");
+}
+
+#[test]
 fn an_input_that_one_cell_damages_is_whole_for_the_next_benchmark() {
     let server = Server::openssh();
     let benchmark = |name: &str, more: &str, run: &str| {

@@ -1,30 +1,21 @@
-//! Reaches a board: its shell, its lease, its power and its console.
+//! Everything that touches a board: reaching it, leasing it, running commands on it, and measuring there.
 //!
-//! A driver implements one small trait. Everything above `Shell` is the same for every board, and needs only POSIX sh
-//! and BusyBox there: `worker` frames commands, `lease` keeps others out, and `transfer` moves files.
+//! Start at [`Access`], which stands for one board's recipe. It has the board's `transport` (SSH, local, QEMU or labgrid)
+//! and the equipment around the board: `power`, `console` and `flashing`. Connecting gives a [`Session`], which runs
+//! commands, holds the lease and moves files. A session is the same over every transport, and needs only POSIX sh and
+//! BusyBox on the board. [`measure`] builds the farm and the measuring protocol on top of sessions.
 
 mod access;
-mod card;
+mod background;
 mod console;
-mod emulator;
-mod labgrid;
-mod lease;
-mod local;
+mod flashing;
 pub mod measure;
+mod net;
 mod power;
-mod qemu;
 mod session;
-mod shell;
-mod ssh;
 mod terminal;
-mod transfer;
-mod worker;
+mod transport;
 
 pub use access::Access;
-pub use console::Recording;
-pub use lease::Waiter;
-pub use power::Power;
-pub use session::{Command, Kept, Output, Session, Streams, describe};
-pub use shell::{Channel, Shell, Window};
+pub use session::{Command, Kept, Output, Sent, Session, Streams, describe};
 pub use terminal::read_stdin;
-pub use transfer::Sent;

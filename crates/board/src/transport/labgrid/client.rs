@@ -1,6 +1,6 @@
 //! Runs `labgrid-client`, labgrid's stable interface, and reads what it prints.
 
-use crate::lease::{host_name, user_name};
+use crate::session::holder::{host_name, user_name};
 use boardrig_core::{Class, Error, Result, TaskContext, fs, process};
 use boardrig_recipe::Labgrid;
 use regex::Regex;
@@ -9,11 +9,13 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
-pub const DEADLINE: Duration = Duration::from_secs(90);
+/// For one call of the client.
+pub const TIMEOUT: Duration = Duration::from_secs(90);
 /// labgrid's own default.
-const COORDINATOR: &str = "127.0.0.1:20408";
+const DEFAULT_COORDINATOR: &str = "127.0.0.1:20408";
 
-#[derive(Clone, Debug)]
+/// `labgrid-client`, set up to act as one user at one coordinator.
+#[derive(Clone)]
 pub struct Client {
     pub program: PathBuf,
     pub coordinator: String,
@@ -23,17 +25,15 @@ pub struct Client {
 }
 
 /// A place as the coordinator lists it.
-#[derive(Debug, Default, PartialEq)]
-pub struct Listed {
+pub struct ListedPlace {
     pub name: String,
     pub tags: BTreeMap<String, String>,
-    /// `HOST/USER`.
-    pub acquired: Option<String>,
-    pub is_reserved: bool,
+    /// Who has acquired it, as `HOST/USER`, or that it is reserved. `None` if it is free.
+    pub holder: Option<String>,
 }
 
 /// What boardrig uses of an acquired place.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone)]
 pub struct Resources {
     pub address: String,
     pub port: Option<std::num::NonZeroU16>,
@@ -45,6 +45,7 @@ pub struct Resources {
 }
 
 impl Client {
+    /// Finds the program, and makes up a new user.
     pub fn new(stated: &Labgrid) -> Result<Client> {
         let program = match &stated.client {
             Some(path) => path.existing_path()?,
@@ -53,19 +54,11 @@ impl Client {
                     .help("run `pip install labgrid`, or name it with `client:`")
             })?,
         };
-        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-        // labgrid splits at `/` and prints in columns.
-        let word = |text: String| text.replace(|c: char| c == '/' || c.is_whitespace(), "-");
-        Ok(Client {
-            program,
-            coordinator: stated.coordinator.clone().or(variable("LG_COORDINATOR")).unwrap_or(COORDINATOR.to_owned()),
-            host: word(variable("LG_HOSTNAME").unwrap_or_else(host_name)),
-            user: format!(
-                "{}.boardrig-{:012x}",
-                word(variable("LG_USERNAME").unwrap_or_else(user_name)),
-                fastrand::u64(..1 << 48)
-            ),
-        })
+        let coordinator = stated.coordinator.clone().or(variable("LG_COORDINATOR"));
+        let host = one_word(variable("LG_HOSTNAME").unwrap_or_else(host_name));
+        let person = one_word(variable("LG_USERNAME").unwrap_or_else(user_name));
+        let user = format!("{person}.boardrig-{:012x}", fastrand::u64(..1 << 48));
+        Ok(Client { program, coordinator: coordinator.unwrap_or(DEFAULT_COORDINATOR.to_owned()), host, user })
     }
 
     /// Makes a command, and any `labgrid-client` that it runs, act as this user.
@@ -77,31 +70,42 @@ impl Client {
         command.env("PYTHONUNBUFFERED", "1");
     }
 
+    /// The client with these arguments, not yet started.
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(&self.program);
         self.impersonate(command.args(arguments));
         command
     }
 
+    /// Runs the client, and returns its stdout. A failure is the lab's.
     pub fn call(&self, arguments: &[&str], ctx: &TaskContext) -> Result<String> {
         let quiet = TaskContext::quiet(&ctx.cancel);
-        process::capture(self.command(arguments), Some(DEADLINE), &quiet).map_err(|error| {
+        process::capture(self.command(arguments), Some(TIMEOUT), &quiet).map_err(|error| {
             if error.class == Class::Cancelled {
                 return error;
             }
             let said = quiet.log.tail(5);
-            let cause = said
-                .iter()
-                .rev()
-                .find_map(|line| Some(line.split_once("error: ")?.1))
-                .or(said.last().map(String::as_str));
+            let error_line = said.iter().rev().find_map(|line| Some(line.split_once("error: ")?.1));
+            let cause = error_line.or(said.last().map(String::as_str));
             Error::lab(format!("labgrid at {}: {}", self.coordinator, cause.unwrap_or(&error.message)))
         })
     }
 
-    pub fn places(&self, ctx: &TaskContext) -> Result<Vec<Listed>> {
-        self.call(&["-v", "places"], ctx).map(|text| places(&text))
+    /// All of the coordinator's places.
+    pub fn places(&self, ctx: &TaskContext) -> Result<Vec<ListedPlace>> {
+        let listing = format!("\n{}", self.call(&["-v", "places"], ctx)?);
+        Ok(listing.split("\nPlace '").filter_map(listed_place).collect())
     }
+}
+
+/// An environment variable, unless it is empty.
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// labgrid splits names at `/` and prints them in columns.
+fn one_word(name: String) -> String {
+    name.replace(|c: char| c == '/' || c.is_whitespace(), "-")
 }
 
 /// The value of a line `key: value`, at any depth.
@@ -109,36 +113,30 @@ pub fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
     text.lines().find_map(|line| line.trim().strip_prefix(key)?.strip_prefix(": "))
 }
 
-fn places(text: &str) -> Vec<Listed> {
-    let text = format!("\n{text}");
-    let listed = |block: &str| {
-        let tags =
-            field(block, "tags").into_iter().flat_map(|tags| tags.split(", ")).filter_map(|tag| tag.split_once('='));
-        Some(Listed {
-            name: block.lines().next()?.strip_suffix("':")?.to_owned(),
-            tags: tags.map(|(key, value)| (key.to_owned(), value.to_owned())).collect(),
-            acquired: field(block, "acquired").filter(|user| *user != "None").map(str::to_owned),
-            is_reserved: field(block, "reservation").is_some(),
-        })
-    };
-    text.split("\nPlace '").filter_map(listed).collect()
+fn listed_place(block: &str) -> Option<ListedPlace> {
+    let tags = field(block, "tags").unwrap_or_default().split(", ").filter_map(|tag| tag.split_once('='));
+    let acquired = field(block, "acquired").filter(|user| *user != "None");
+    let reserved = field(block, "reservation").map(|_| "a reservation");
+    Some(ListedPlace {
+        name: block.lines().next()?.strip_suffix("':")?.to_owned(),
+        tags: tags.map(|(key, value)| (key.to_owned(), value.to_owned())).collect(),
+        holder: acquired.or(reserved).map(str::to_owned),
+    })
 }
 
 /// Reads the output of `show`, which has each resource as a Python dictionary.
 pub fn resources(shown: &str) -> Option<Resources> {
-    let blocks: Vec<&str> = shown.split("\nAcquired resource '").skip(1).collect();
-    let class = |block: &str| python_value(block, "cls").unwrap_or_default();
-    let service = blocks.iter().find(|block| class(block) == "NetworkService")?;
-    let value = |key| python_value(service, key);
+    let blocks = shown.split("\nAcquired resource '").skip(1);
+    let service = blocks.clone().find(|block| python_value(block, "cls").as_deref() == Some("NetworkService"))?;
+    let needs_proxy = python_value(service, "proxy_required").as_deref() == Some("True");
+    let mut classes = blocks.filter_map(|block| python_value(block, "cls"));
     Some(Resources {
-        address: value("address")?,
-        port: value("port").and_then(|port| port.parse().ok()),
-        user: value("username"),
-        password: value("password"),
-        proxy: value("proxy").filter(|_| value("proxy_required").as_deref() == Some("True")),
-        has_power: blocks.iter().map(|block| class(block)).any(|class| {
-            class.ends_with("PowerPort") || ["PDUDaemonPort", "NetworkSysfsGPIO"].contains(&class.as_str())
-        }),
+        address: python_value(service, "address")?,
+        port: python_value(service, "port").and_then(|port| port.parse().ok()),
+        user: python_value(service, "username"),
+        password: python_value(service, "password"),
+        proxy: if needs_proxy { python_value(service, "proxy") } else { None },
+        has_power: classes.any(|cls| cls.ends_with("PowerPort") || cls == "PDUDaemonPort" || cls == "NetworkSysfsGPIO"),
     })
 }
 
@@ -147,7 +145,8 @@ fn python_value(text: &str, key: &str) -> Option<String> {
     const PIECE: &str = r#"'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*""#;
     let found = Regex::new(&format!(r"'{key}': (?:(\d+|True)|((?:(?:{PIECE})\s*)+))")).ok()?.captures(text)?;
     let Some(pieces) = found.get(2) else { return Some(found[1].to_owned()) };
-    let (piece, escape) = (Regex::new(PIECE).ok()?, Regex::new(r"\\(.)").ok()?);
+    let piece = Regex::new(PIECE).ok()?;
+    let escape = Regex::new(r"\\(.)").ok()?;
     let inner = piece.find_iter(pieces.as_str()).map(|piece| &piece.as_str()[1..piece.len() - 1]);
     Some(inner.map(|piece| escape.replace_all(piece, "$1")).collect())
 }

@@ -30,9 +30,16 @@ pub struct HostKeys {
 }
 
 impl HostKeys {
+    /// The keys of this board, which are kept under the project's state folder.
     pub fn of(board: &str, state_dir: &Path) -> HostKeys {
         let dir = state_dir.join("host-keys").join(file_name(board.to_owned()));
         HostKeys { board: board.to_owned(), dir, renew: false }
+    }
+
+    /// The keys of one of the labgrid places that this board stands for.
+    pub(crate) fn of_place(&self, place: &str) -> HostKeys {
+        let board = format!("{}@{place}", self.board);
+        HostKeys { dir: self.dir.with_file_name(file_name(board.clone())), board, renew: self.renew }
     }
 
     fn file(&self, hop: &Hop) -> PathBuf {
@@ -49,6 +56,7 @@ impl HostKeys {
         shown(&read(&self.dir.join("board")).ok()??)
     }
 
+    /// The key that the recipe states, or else the remembered one.
     pub(super) fn expected(&self, hop: &Hop) -> Result<Option<HostKey>> {
         match (&hop.stated.host_key, read(&self.file(hop))) {
             (Some(stated), _) => Ok(Some(stated.clone())),
@@ -61,16 +69,12 @@ impl HostKeys {
         format!("if you know why, run `boardrig boards trust {}`", self.board)
     }
 
-    pub(super) fn verify(
-        &self,
-        hop: &Hop,
-        expected: Option<&HostKey>,
-        offered: &[u8],
-        ctx: &TaskContext,
-    ) -> Result<()> {
+    /// Refuses a key that is not the expected one, and remembers a first one.
+    pub(super) fn verify(&self, hop: &Hop, offered: &[u8], ctx: &TaskContext) -> Result<()> {
+        let expected = self.expected(hop)?;
         let whose = if hop.is_jump { hop.address() } else { self.board.clone() };
         let now = fingerprint(offered);
-        match expected.filter(|key| !accepts(key, offered)).and_then(shown) {
+        match expected.as_ref().filter(|key| !accepts(key, offered)).and_then(shown) {
             Some(before) if hop.stated.host_key.is_some() => {
                 Err(Error::usage(format!("the host key of {whose} is {now}, but its recipe states {before}"))
                     .help("if you know why, correct `host_key:`"))
@@ -119,6 +123,7 @@ fn shown(key: &HostKey) -> Option<String> {
     }
 }
 
+/// Whether the key that a server offers is this one.
 pub(super) fn accepts(key: &HostKey, offered: &[u8]) -> bool {
     shown(key).is_none_or(|expected| expected == fingerprint(offered))
 }

@@ -20,11 +20,17 @@ struct Attempts<'a> {
     broken: Option<ssh2::Error>,
 }
 
+/// The value of a secret, if the recipe states it.
+pub fn reveal(secret: &Option<Secret>, ctx: &TaskContext) -> Result<Option<String>> {
+    secret.as_ref().map(|secret| secret.reveal(&ctx.log)).transpose()
+}
+
+/// Tries each way in until one works. A refusal lists all that was tried.
 pub fn log_in(session: &Session, hop: &Hop, ctx: &TaskContext) -> Result<()> {
-    let reveal = |secret: &Option<Secret>| secret.as_ref().map(|secret| secret.reveal(&ctx.log)).transpose();
-    let (key, password) = (reveal(&hop.stated.key)?, reveal(&hop.stated.password)?);
-    let mut attempts =
-        Attempts { session, hop, passphrase: reveal(&hop.stated.passphrase)?, notes: Vec::new(), broken: None };
+    let key = reveal(&hop.stated.key, ctx)?;
+    let password = reveal(&hop.stated.password, ctx)?;
+    let passphrase = reveal(&hop.stated.passphrase, ctx)?;
+    let mut attempts = Attempts { session, hop, passphrase, notes: Vec::new(), broken: None };
     // Asking is itself a login, on a board whose account has no password.
     let methods = session.auth_methods(&hop.user).map_err(|cause| broken(hop, &cause))?.to_owned();
     if let (Some(key), Some(Secret::File(place) | Secret::Env(place))) = (&key, &hop.stated.key) {
@@ -35,10 +41,10 @@ pub fn log_in(session: &Session, hop: &Hop, ctx: &TaskContext) -> Result<()> {
         }
     } else if password.is_none() {
         let listed: Vec<Vec<u8>> = hop.identities.iter().filter_map(|path| public_beside(path)).collect();
-        if let Some(key) = reveal(&hop.spare_key)? {
+        if let Some(key) = reveal(&hop.spare_key, ctx)? {
             attempts.key("of the board", &key);
         }
-        attempts.agent(Some(listed.as_slice()).filter(|_| hop.identities_only));
+        attempts.agent(if hop.identities_only { Some(&listed) } else { None });
         for path in &hop.identities {
             if let Ok(key) = std::fs::read_to_string(path) {
                 attempts.key(&path.display().to_string(), &key);
@@ -67,7 +73,7 @@ fn broken(hop: &Hop, cause: &ssh2::Error) -> Error {
 }
 
 /// A private key without what editors and CI variables do to it.
-pub fn tidy(key: &str) -> String {
+pub fn normalize_key(key: &str) -> String {
     format!("{}\n", key.trim_start_matches('\u{feff}').trim().replace('\r', ""))
 }
 
@@ -79,9 +85,8 @@ fn public(line: &str) -> Option<Vec<u8>> {
 }
 
 fn public_beside(key: &Path) -> Option<Vec<u8>> {
-    [key.with_added_extension("pub"), key.to_owned()]
-        .iter()
-        .find_map(|path| public(&std::fs::read_to_string(path).ok()?))
+    let paths = [key.with_added_extension("pub"), key.to_owned()];
+    paths.iter().find_map(|path| public(&std::fs::read_to_string(path).ok()?))
 }
 
 impl Attempts<'_> {
@@ -101,7 +106,7 @@ impl Attempts<'_> {
         if self.is_over() {
             return true;
         }
-        let key = tidy(key);
+        let key = normalize_key(key);
         let passphrase = self.passphrase.as_deref().unwrap_or_default();
         let Err(cause) = self.session.userauth_pubkey_memory(&self.hop.user, None, &key, Some(passphrase)) else {
             return true;
@@ -120,7 +125,10 @@ impl Attempts<'_> {
     }
 
     fn agent(&mut self, only: Option<&[Vec<u8>]>) {
-        let Some(socket) = self.hop.agent.as_ref().filter(|_| !self.is_over()) else { return };
+        if self.is_over() {
+            return;
+        }
+        let Some(socket) = &self.hop.agent else { return };
         let Ok(mut agent) = self.session.agent() else { return };
         let listed =
             agent.set_identity_path(socket).and_then(|()| agent.connect()).and_then(|()| agent.list_identities());
@@ -128,7 +136,9 @@ impl Attempts<'_> {
             return self.notes.push("the agent does not answer".to_owned());
         };
         for key in keys.iter().filter(|key| only.is_none_or(|only| only.iter().any(|blob| blob == key.blob()))) {
-            if let Some(cause) = (!self.is_over()).then(|| agent.userauth(&self.hop.user, key).err()).flatten() {
+            if !self.is_over()
+                && let Err(cause) = agent.userauth(&self.hop.user, key)
+            {
                 self.note(cause, format!("the agent's key {} was refused", key.comment()));
             }
         }

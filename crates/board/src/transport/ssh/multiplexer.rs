@@ -1,11 +1,16 @@
-//! A logged-in connection. One thread owns the libssh2 session, never blocks in it, and moves bytes between its channels
-//! and socket pairs, whose other ends any thread may use.
+//! Many channels over one libssh2 session, for any number of threads.
+//!
+//! A libssh2 session cannot be shared, so one thread owns it and never blocks in it. Its `EventLoop` moves bytes between
+//! the SSH channels and socket pairs. The [`Multiplexer`] asks it for new channels, and hands out the pairs' other ends.
 
-use super::Wire;
-use crate::{Channel, Shell, Window};
+use super::{Stream, login_shell};
+use crate::terminal;
+use crate::transport::{Channel, Connection};
 use boardrig_core::{Cancel, Context, Error, Result, TaskContext, locked};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use rustix::termios::Winsize;
 use ssh2::BlockDirections;
+use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -14,50 +19,46 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 /// How long the server may take to open a channel.
-const OPENING: Duration = Duration::from_secs(20);
-const CHUNK: usize = 128 << 10;
+const OPEN_TIMEOUT: Duration = Duration::from_secs(20);
+const BUFFER_SIZE: usize = 128 << 10;
 
-pub struct Connection {
+/// A logged-in connection through libssh2.
+pub struct Multiplexer {
     requests: mpsc::Sender<Request>,
     shared: Arc<Shared>,
 }
 
 struct Shared {
-    wire: Wire,
+    stream: Stream,
     wake: OwnedFd,
     failure: OnceLock<Error>,
-    resized: Mutex<Option<Window>>,
+    resized: Mutex<Option<Winsize>>,
 }
 
 enum Purpose {
     /// With the size of a terminal that is yet to be asked for.
-    Exec(String, Option<Window>),
+    Exec(String, Option<Winsize>),
     Tunnel(String, u16),
 }
 
 struct Request {
     purpose: Purpose,
-    /// The pump's ends: the first carries stdin and stdout, and the second stderr.
+    /// The event loop's ends: the first carries stdin and stdout, and the second stderr.
     ends: Vec<UnixStream>,
     reply: mpsc::Sender<io::Result<()>>,
     channel: Option<ssh2::Channel>,
     is_terminal: bool,
 }
 
-impl Connection {
-    pub(super) fn start(session: ssh2::Session, wire: Wire) -> Result<Connection> {
+impl Multiplexer {
+    pub(super) fn start(session: ssh2::Session, stream: Stream) -> Result<Multiplexer> {
         let wake = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).context(|| "cannot set up SSH")?;
-        let shared = Arc::new(Shared { wire, wake, failure: OnceLock::new(), resized: Mutex::default() });
+        let shared = Arc::new(Shared { stream, wake, failure: OnceLock::new(), resized: Mutex::default() });
         let (requests, inbox) = mpsc::channel();
         session.set_blocking(false);
-        let mut pump = Pump { session, shared: shared.clone(), inbox, opening: None, pipes: Vec::new() };
-        let thread = std::thread::Builder::new().spawn(move || {
-            let cause = pump.run();
-            // Before the sockets close, so that whoever sees them end finds the reason.
-            pump.shared.fail(format!("the connection closed ({cause})"));
-        });
-        thread.context(|| "cannot set up SSH")?;
-        Ok(Connection { requests, shared })
+        let event_loop = EventLoop { session, shared: shared.clone(), inbox, opening: None, pipes: Vec::new() };
+        std::thread::Builder::new().spawn(|| event_loop.run()).context(|| "cannot set up SSH")?;
+        Ok(Multiplexer { requests, shared })
     }
 
     /// A stream to a port that the server can reach.
@@ -67,9 +68,9 @@ impl Connection {
         opened.map(|()| ours).map_err(|error| error.during(format!("the jump host cannot reach {host}:{port}")))
     }
 
-    fn exec(&self, command: &str, terminal: Option<Window>, ctx: &TaskContext) -> Result<Channel> {
-        let pair = || UnixStream::pair().context(|| "cannot make a socket");
-        let ((io, their_io), (errors, their_errors)) = (pair()?, pair()?);
+    fn exec(&self, command: &str, terminal: Option<Winsize>, ctx: &TaskContext) -> Result<Channel> {
+        let (io, their_io) = UnixStream::pair().context(|| "cannot make a socket")?;
+        let (errors, their_errors) = UnixStream::pair().context(|| "cannot make a socket")?;
         self.request(Purpose::Exec(command.to_owned(), terminal), vec![their_io, their_errors], ctx)
             .map_err(|error| self.failure().unwrap_or_else(|| error.during("the server starts no command")))?;
         Channel::new(io.try_clone().context(|| "cannot make a socket")?.into(), io.into(), errors.into())
@@ -84,25 +85,26 @@ impl Connection {
         loop {
             match answer.recv_timeout(Cancel::POLL) {
                 Ok(result) => return result.map_err(|cause| Error::lab(cause.to_string())),
-                Err(RecvTimeoutError::Timeout) if start.elapsed() < OPENING => ctx.cancel.check()?,
-                Err(_) => return Err(self.shared.fail(format!("it was silent for {} s", OPENING.as_secs()))),
+                Err(RecvTimeoutError::Timeout) if start.elapsed() < OPEN_TIMEOUT => ctx.cancel.check()?,
+                Err(_) => return Err(self.shared.fail(format!("it was silent for {} s", OPEN_TIMEOUT.as_secs()))),
             }
         }
     }
 }
 
-impl Shell for Connection {
+impl Connection for Multiplexer {
     fn open(&self, command: &str, ctx: &TaskContext) -> Result<Channel> {
         self.exec(command, None, ctx)
     }
 
-    fn open_terminal(&self, command: &str, size: Window, ctx: &TaskContext) -> Result<Channel> {
-        self.exec(command, Some(size), ctx)
-    }
-
-    fn resize(&self, size: Window) {
-        *locked(&self.shared.resized) = Some(size);
-        self.shared.wake();
+    fn interact(&self, tag: &str, ctx: &TaskContext) -> Result<()> {
+        let mut size = terminal::size();
+        terminal::relay(self.exec(&login_shell(tag), Some(size), ctx)?, None, &ctx.cancel, || {
+            if std::mem::replace(&mut size, terminal::size()) != size {
+                *locked(&self.shared.resized) = Some(size);
+                self.shared.wake();
+            }
+        })
     }
 
     fn failure(&self) -> Option<Error> {
@@ -114,7 +116,7 @@ impl Shell for Connection {
     }
 }
 
-impl Drop for Connection {
+impl Drop for Multiplexer {
     fn drop(&mut self) {
         self.close();
     }
@@ -128,7 +130,7 @@ impl Shared {
     /// Ends the connection. The first cause stands.
     fn fail(&self, cause: String) -> Error {
         let error = self.failure.get_or_init(|| Error::lab(cause)).clone();
-        let _ = rustix::net::shutdown(&self.wire.socket, rustix::net::Shutdown::Both);
+        let _ = rustix::net::shutdown(&self.stream.socket, rustix::net::Shutdown::Both);
         error
     }
 }
@@ -136,24 +138,14 @@ impl Shared {
 /// Bytes that one side has given and the other has not yet taken.
 #[derive(Default)]
 struct Backlog {
-    bytes: Vec<u8>,
-    taken: usize,
+    bytes: VecDeque<u8>,
     /// Nothing more will come.
     ended: bool,
 }
 
 impl Backlog {
-    fn rest(&self) -> &[u8] {
-        &self.bytes[self.taken..]
-    }
-
     fn wants_more(&self) -> bool {
-        self.rest().is_empty() && !self.ended
-    }
-
-    fn refill(&mut self, bytes: &[u8]) {
-        bytes.clone_into(&mut self.bytes);
-        self.taken = 0;
+        self.bytes.is_empty() && !self.ended
     }
 }
 
@@ -162,6 +154,7 @@ struct Pipe {
     channel: ssh2::Channel,
     ends: Vec<UnixStream>,
     is_terminal: bool,
+    /// Stdin.
     up: Backlog,
     /// The server's window was used up.
     stalled: bool,
@@ -172,7 +165,7 @@ struct Pipe {
     closing: bool,
 }
 
-struct Pump {
+struct EventLoop {
     // Before the session, since channels have to be freed first.
     pipes: Vec<Pipe>,
     opening: Option<Request>,
@@ -212,26 +205,26 @@ impl Round<'_> {
     }
 }
 
-impl Pump {
-    /// Returns what ended the connection.
-    fn run(&mut self) -> io::Error {
-        let mut buffer = vec![0; CHUNK];
+impl EventLoop {
+    fn run(mut self) {
+        let mut buffer = vec![0; BUFFER_SIZE];
         loop {
             if let Err(cause) = self.round(&mut buffer) {
-                return cause;
+                // Before the sockets close, so that whoever sees them end finds the reason.
+                self.shared.fail(format!("the connection closed ({cause})"));
+                return;
             }
         }
     }
 
     fn round(&mut self, buffer: &mut [u8]) -> io::Result<()> {
         let mut round =
-            Round { session: &self.session, socket: &self.shared.wire.socket, moved: false, listening: false };
+            Round { session: &self.session, socket: &self.shared.stream.socket, moved: false, listening: false };
         let _ = rustix::io::read(&self.shared.wake, &mut [0; 8]);
         let resized = locked(&self.shared.resized).take();
-        if let (Some(size), Some(pipe)) =
-            (resized, self.pipes.iter_mut().find(|pipe| pipe.is_terminal && !pipe.closing))
-        {
-            round.call(|| pipe.channel.request_pty_size(size.columns.into(), size.rows.into(), None, None))?;
+        let terminal = self.pipes.iter_mut().find(|pipe| pipe.is_terminal && !pipe.closing);
+        if let (Some(size), Some(pipe)) = (resized, terminal) {
+            round.call(|| pipe.channel.request_pty_size(size.ws_col.into(), size.ws_row.into(), None, None))?;
         }
         let mut at = 0;
         while let Some(pipe) = self.pipes.get_mut(at) {
@@ -263,7 +256,7 @@ impl Pump {
             for (stream, end) in pipe.ends.iter().enumerate() {
                 let mut interest = PollFlags::empty();
                 interest.set(PollFlags::IN, stream == 0 && pipe.up.wants_more());
-                interest.set(PollFlags::OUT, !pipe.down[stream].rest().is_empty());
+                interest.set(PollFlags::OUT, !pipe.down[stream].bytes.is_empty());
                 fds.push(PollFd::new(end, interest));
                 owners.push(at);
             }
@@ -293,23 +286,23 @@ impl Request {
             let Purpose::Exec(command, terminal) = &mut self.purpose else { return Ok(()) };
             if let Some(size) = terminal {
                 let kind = std::env::var("TERM").unwrap_or_else(|_| "vt100".to_owned());
-                channel.request_pty(&kind, None, Some((size.columns.into(), size.rows.into(), 0, 0)))?;
-                (*terminal, self.is_terminal) = (None, true);
+                channel.request_pty(&kind, None, Some((size.ws_col.into(), size.ws_row.into(), 0, 0)))?;
+                *terminal = None;
+                self.is_terminal = true;
             }
             channel.exec(command)
         });
         let Some(result) = result.transpose() else { return Some(self) };
         round.moved = true;
         if let Some(channel) = self.channel {
-            let (up, down) = Default::default();
             let mut pipe = Pipe {
                 channel,
                 ends: self.ends,
                 is_terminal: self.is_terminal,
-                up,
+                up: Backlog::default(),
                 stalled: false,
                 sent_eof: false,
-                down,
+                down: Default::default(),
                 closing: false,
             };
             if result.is_err() {
@@ -330,7 +323,7 @@ impl Pipe {
 
     /// Whether libssh2 already holds something that the next round could use.
     fn has_work(&self) -> bool {
-        let room = self.down[..self.ends.len()].iter().all(|down| down.rest().is_empty());
+        let room = self.down[..self.ends.len()].iter().all(|down| down.bytes.is_empty());
         let readable = room && (self.channel.read_window().available > 0 || self.channel.eof());
         !self.closing && (readable || self.stalled && self.channel.write_window().remaining > 0)
     }
@@ -338,18 +331,18 @@ impl Pipe {
     fn send(&mut self, round: &mut Round, buffer: &mut [u8]) -> io::Result<()> {
         if self.up.wants_more() {
             match (&self.ends[0]).read(buffer) {
-                Ok(count @ 1..) => self.up.refill(&buffer[..count]),
+                Ok(count @ 1..) => self.up.bytes.extend(&buffer[..count]),
                 Err(cause) if cause.kind() == ErrorKind::WouldBlock => {}
                 _ => self.up.ended = true,
             }
         }
-        while !self.up.rest().is_empty() {
-            let Some(count @ 1..) = round.call(|| self.channel.write(self.up.rest()))? else {
+        while !self.up.bytes.is_empty() {
+            let Some(count @ 1..) = round.call(|| self.channel.write(self.up.bytes.as_slices().0))? else {
                 self.stalled = self.channel.write_window().remaining == 0;
                 round.listening = true;
                 return Ok(());
             };
-            self.up.taken += count;
+            self.up.bytes.drain(..count);
             round.moved = true;
         }
         self.stalled = false;
@@ -364,16 +357,16 @@ impl Pipe {
             if down.wants_more() {
                 let mut stream = self.channel.stream(stream as i32);
                 let count = round.call(|| stream.read(buffer))?.unwrap_or(0);
-                down.refill(&buffer[..count]);
+                down.bytes.extend(&buffer[..count]);
             }
-            if !down.rest().is_empty() {
+            if !down.bytes.is_empty() {
                 // If its user has gone, the next poll says so.
-                let count = end.write(down.rest()).unwrap_or(0);
-                down.taken += count;
+                let count = end.write(down.bytes.as_slices().0).unwrap_or(0);
+                down.bytes.drain(..count);
                 round.moved |= count > 0;
             }
         }
-        if self.channel.eof() && self.down.iter().all(|down| down.rest().is_empty()) {
+        if self.channel.eof() && self.down.iter().all(|down| down.bytes.is_empty()) {
             self.finish();
         }
         Ok(())

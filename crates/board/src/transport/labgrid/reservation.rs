@@ -2,9 +2,10 @@
 //!
 //! labgrid's locks never expire, so there are two guards. A small process waits for this one to end, however it does,
 //! and then gives back. If that is killed too, a record in the user's cache, which is locked for as long as we live, tells
-//! the next run what to give back. Both act as the hold's own labgrid user, and so can free nobody else's place.
+//! the next run what to give back. Both act as the reservation's own labgrid user, and so can free nobody else's place.
 
-use super::client::{Client, DEADLINE, Resources, field};
+use super::Acquired;
+use super::client::{Client, TIMEOUT, field};
 use boardrig_core::{Cancel, Context, Error, Result, TaskContext, fs, process};
 use serde::{Deserialize, Serialize};
 use std::fs::File;
@@ -25,8 +26,8 @@ struct Record {
     user: String,
 }
 
-#[derive(Debug)]
-pub struct Hold {
+/// Our turn in labgrid's queue, and then the place. Dropping it gives both back.
+pub struct Reservation {
     pub client: Client,
     token: Option<String>,
     /// The place that the reservation has been given.
@@ -34,8 +35,9 @@ pub struct Hold {
     /// `labgrid-client wait`, which keeps the reservation alive, and the reader of its output.
     waiter: Option<(Child, JoinHandle<Option<String>>)>,
     /// Who was in the way when the wait began.
-    pub rival: Option<String>,
-    pub acquired: Option<(String, Resources)>,
+    pub blocked_by: Option<String>,
+    pub acquired: Option<Acquired>,
+    /// `give_back.sh`, waiting for its input.
     guardian: Child,
     _record: File,
 }
@@ -62,61 +64,62 @@ pub fn sweep(client: &Client, ctx: &TaskContext) -> Result<usize> {
         if coordinator == client.coordinator && file.try_lock().is_ok() && path.exists() {
             ctx.info(format!("giving back to labgrid what a crashed run held as {host}/{user}"));
             let dead = Client { host, user, ..client.clone() };
-            match process::capture(give_back(&dead, &path), Some(DEADLINE), ctx) {
+            match process::capture(give_back(&dead, &path), Some(TIMEOUT), ctx) {
                 Ok(_) => swept += 1,
-                Err(error) => {
-                    ctx.cancel.check().map(|()| ctx.warn(format!("labgrid did not take it back: {error}")))?
-                }
+                Err(_) if ctx.cancel.is_cancelled() => return Err(Error::cancelled()),
+                Err(error) => ctx.warn(format!("labgrid did not take it back: {error}")),
             }
         }
     }
     Ok(swept)
 }
 
-impl Hold {
+impl Reservation {
     /// Queues for a place. `filters` are `TAG=VALUE`.
-    pub fn reserve(client: Client, filters: &[String], ctx: &TaskContext) -> Result<Hold> {
+    pub fn new(client: Client, filters: &[String], ctx: &TaskContext) -> Result<Reservation> {
         let path = records()?.join(format!("{}.json", client.user));
         let mut record = fs::lock(&path, "a labgrid record", ctx)?;
         let Client { coordinator, host, user, .. } = client.clone();
         let content = serde_json::json!(Record { format: FORMAT, coordinator, host, user }).to_string();
-        record
-            .write_all(content.as_bytes())
-            .and_then(|()| record.sync_all())
-            .context(|| format!("cannot write {}", path.display()))?;
+        let written = record.write_all(content.as_bytes()).and_then(|()| record.sync_all());
+        written.context(|| format!("cannot write {}", path.display()))?;
         let mut guardian = give_back(&client, &path);
         guardian.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).current_dir("/").process_group(0);
         let guardian = guardian.spawn().context(|| "cannot start /bin/sh")?;
-        let mut hold = Hold {
+        let mut reservation = Reservation {
             client,
             token: None,
             allocated: None,
             waiter: None,
-            rival: None,
+            blocked_by: None,
             acquired: None,
             guardian,
             _record: record,
         };
         let arguments: Vec<&str> = ["reserve"].into_iter().chain(filters.iter().map(String::as_str)).collect();
-        let answer = hold.client.call(&arguments, ctx)?;
+        let answer = reservation.client.call(&arguments, ctx)?;
         let token = field(&answer, "token").ok_or_else(|| Error::lab("labgrid-client gave no reservation token"))?;
-        (hold.token, hold.allocated) = (Some(token.to_owned()), allocation(&answer));
-        if hold.allocated.is_none() {
-            let mut wait = hold.client.command(&["wait", token]);
+        reservation.token = Some(token.to_owned());
+        reservation.allocated = allocation(&answer);
+        if reservation.allocated.is_none() {
+            let mut wait = reservation.client.command(&["wait", token]);
             wait.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);
             let mut child = wait.spawn().context(|| "cannot run labgrid-client")?;
             let lines = BufReader::new(child.stdout.take().expect("it is piped")).lines().map_while(Result::ok);
-            hold.waiter = Some((child, std::thread::spawn(|| lines.filter_map(|line| allocation(&line)).last())));
+            reservation.waiter =
+                Some((child, std::thread::spawn(|| lines.filter_map(|line| allocation(&line)).last())));
         }
-        Ok(hold)
+        Ok(reservation)
     }
 
     /// The place, once it is our turn.
     pub fn allocated(&mut self) -> Result<Option<String>> {
         if let Some((mut child, reader)) = self.waiter.take_if(|(_, reader)| reader.is_finished()) {
             let _ = child.wait();
-            let ended = || Error::lab(format!("labgrid at {} dropped the reservation", self.client.coordinator));
-            self.allocated = Some(reader.join().ok().flatten().ok_or_else(ended)?);
+            self.allocated = reader.join().ok().flatten();
+            if self.allocated.is_none() {
+                return Err(Error::lab(format!("labgrid at {} dropped the reservation", self.client.coordinator)));
+            }
         }
         Ok(self.allocated.clone())
     }
@@ -127,7 +130,7 @@ fn allocation(text: &str) -> Option<String> {
     text.lines().find_map(|line| field(line, "main").filter(|place| !place.contains('='))).map(str::to_owned)
 }
 
-impl Drop for Hold {
+impl Drop for Reservation {
     fn drop(&mut self) {
         if let Some((mut child, _)) = self.waiter.take() {
             let _ = child.kill().and_then(|()| child.wait());
@@ -137,7 +140,7 @@ impl Drop for Hold {
             let _ = writeln!(input, "{place} {token}");
         }
         let start = Instant::now();
-        while matches!(self.guardian.try_wait(), Ok(None)) && start.elapsed() < DEADLINE * 2 {
+        while matches!(self.guardian.try_wait(), Ok(None)) && start.elapsed() < TIMEOUT * 2 {
             std::thread::sleep(Cancel::POLL / 2);
         }
     }

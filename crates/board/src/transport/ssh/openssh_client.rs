@@ -1,15 +1,15 @@
-//! Servers that know only SHA-1, such as dropbear before 2020.79.
+//! SSH through OpenSSH's `ssh` program, for `legacy` servers that know only SHA-1, such as dropbear before 2020.79.
 //!
-//! libssh2 is built without those algorithms, so OpenSSH's client speaks to them: one master process, and one process
-//! for each channel. The way to the server and the check of its key are still ours.
+//! libssh2 is built without those algorithms. So there is one `ssh` master process, and one more process for each
+//! channel. The way to the server and the check of its key are still ours.
 
-use super::route::Hop;
-use super::{Connection, HostKeys, STEP, Wire, host_keys};
-use crate::local::Children;
-use crate::shell::last_words;
-use crate::{Channel, Shell, Window};
+use super::auth::{normalize_key, reveal};
+use super::{Hop, HostKeys, Jump, STEP_TIMEOUT, Stream, host_keys, login_shell};
+use crate::terminal;
+use crate::transport::channel::{Channel, last_line};
+use crate::transport::{Connection, local::Children};
 use boardrig_core::{Cancel, Context, Error, Result, TaskContext, fs, locked, process};
-use boardrig_recipe::{HostKey, Secret};
+use boardrig_recipe::HostKey;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener};
@@ -17,7 +17,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 const OPTIONS: [&str; 8] = [
@@ -34,36 +34,38 @@ const OPTIONS: [&str; 8] = [
 const ASKPASS: &str =
     "#!/bin/sh\ncase $1 in *assphrase*) printf '%s\\n' \"$PASSPHRASE\" ;; *) printf '%s\\n' \"$PASSWORD\" ;; esac\n";
 
-pub struct Legacy {
-    master: Mutex<Client>,
+/// A logged-in connection through an `ssh` master process.
+pub struct OpenSshClient {
+    master: Mutex<SshProcess>,
     dir: tempfile::TempDir,
     channels: Children,
 }
 
-/// An `ssh` process whose connection runs over our wire.
-struct Client {
+/// An `ssh` process whose connection runs over our stream.
+struct SshProcess {
     child: Child,
     errors: PathBuf,
-    _wire: Wire,
+    _stream: Stream,
 }
 
-impl Client {
-    fn start(mut ssh: Command, wire: Wire, dir: &Path, cancel: &Cancel) -> io::Result<Client> {
+impl SshProcess {
+    fn start(mut ssh: Command, stream: Stream, dir: &Path, cancel: &Cancel) -> io::Result<SshProcess> {
         let listener = TcpListener::bind("127.0.0.1:0")?;
         listener.set_nonblocking(true)?;
         let errors = dir.join("errors");
         ssh.args(["-p", &listener.local_addr()?.port().to_string(), "127.0.0.1"]);
         ssh.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(&errors)?).process_group(0);
-        let far = File::from(wire.socket.try_clone()?);
-        let mut client = Client { child: ssh.spawn()?, errors, _wire: wire };
+        let far = File::from(stream.socket.try_clone()?);
+        let mut client = SshProcess { child: ssh.spawn()?, errors, _stream: stream };
         let start = Instant::now();
-        while client.is_running() && start.elapsed() < STEP {
+        while client.is_running() && start.elapsed() < STEP_TIMEOUT {
             let Ok((near, _)) = listener.accept() else {
                 cancel.sleep(Duration::from_millis(5)).map_err(io::Error::other)?;
                 continue;
             };
             near.set_nodelay(true)?;
-            let (near_too, far_too) = (near.try_clone()?, far.try_clone()?);
+            let near_too = near.try_clone()?;
+            let far_too = far.try_clone()?;
             std::thread::spawn(move || relay(&near_too, &far_too));
             std::thread::spawn(move || {
                 let _ = relay(&far, &near);
@@ -81,14 +83,14 @@ impl Client {
     /// Waits until it has ended or `is_ready` holds.
     fn wait(&mut self, cancel: &Cancel, is_ready: impl Fn() -> bool) -> Result<()> {
         let start = Instant::now();
-        while self.is_running() && !is_ready() && start.elapsed() < 2 * STEP {
+        while self.is_running() && !is_ready() && start.elapsed() < 2 * STEP_TIMEOUT {
             cancel.sleep(Duration::from_millis(10))?;
         }
         Ok(())
     }
 
     fn said(&self) -> String {
-        last_words(&std::fs::read(&self.errors).unwrap_or_default())
+        last_line(&std::fs::read(&self.errors).unwrap_or_default())
     }
 
     fn kill(&mut self) {
@@ -99,7 +101,7 @@ impl Client {
     }
 }
 
-impl Drop for Client {
+impl Drop for SshProcess {
     fn drop(&mut self) {
         self.kill();
     }
@@ -121,12 +123,8 @@ fn write_private(path: &Path, text: &str, mode: u32) -> Result<()> {
     file.and_then(|mut file| file.write_all(text.as_bytes())).context(|| format!("cannot write {}", path.display()))
 }
 
-pub(super) fn log_in(
-    hop: &Hop,
-    through: Option<Arc<Connection>>,
-    keys: &HostKeys,
-    ctx: &TaskContext,
-) -> Result<Legacy> {
+/// Checks the server's key, and then starts the master process.
+pub fn log_in(hop: &Hop, jump: &Jump, keys: &HostKeys, ctx: &TaskContext) -> Result<OpenSshClient> {
     let program = fs::find_program("ssh")
         .ok_or_else(|| Error::usage("`legacy: true` needs the `ssh` program").help("install OpenSSH's client"))?;
     let dir = tempfile::Builder::new()
@@ -134,46 +132,44 @@ pub(super) fn log_in(
         .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
         .tempdir()
         .context(|| "cannot make a temporary folder")?;
-    let at = |name: &str| dir.path().join(name);
-    let expected = keys.expected(hop)?;
-    let algorithms =
-        host_keys::algorithms(expected.as_ref()).swap_remove(0).replace("rsa-sha2-256", "rsa-sha2-256,ssh-rsa");
+    let known_hosts = dir.path().join("known");
+    let control = dir.path().join("control");
+    let askpass = dir.path().join("askpass");
+    let key_file = dir.path().join("key");
+    let algorithms = host_keys::algorithms(keys.expected(hop)?.as_ref());
+    let algorithms = algorithms[0].replace("rsa-sha2-256", "rsa-sha2-256,ssh-rsa");
     let ssh = |options: &[&str]| {
         let mut ssh = Command::new(&program);
         ssh.args(["-F", "/dev/null", "-N", "-l", &hop.user]).arg(format!("-oHostKeyAlgorithms={algorithms}"));
-        ssh.arg(format!("-oUserKnownHostsFile=\"{}\"", at("known").display()));
+        ssh.arg(format!("-oUserKnownHostsFile=\"{}\"", known_hosts.display()));
         ssh.args(OPTIONS.iter().chain(options).map(|option| format!("-o{option}")));
         ssh
     };
-    let start = |ssh| {
-        let wire = Wire::open(hop, through.clone(), ctx)?;
-        Client::start(ssh, wire, dir.path(), &ctx.cancel).context(|| "cannot run ssh")
-    };
 
     // A first connection only fetches the key, so that no password goes to a server that has not been checked.
-    let mut scout = start(ssh(&["StrictHostKeyChecking=no", "PreferredAuthentications=none", "BatchMode=yes"]))?;
-    let recorded = || HostKey::try_from(std::fs::read_to_string(at("known")).unwrap_or_default());
-    scout.wait(&ctx.cancel, || recorded().is_ok())?;
-    let Ok(HostKey::Public { blob, .. }) = recorded() else {
-        return Err(Error::lab(format!("{} finished no SSH handshake{}", hop.address(), scout.said())));
+    let fetch = ssh(&["StrictHostKeyChecking=no", "PreferredAuthentications=none", "BatchMode=yes"]);
+    let mut key_fetcher = SshProcess::start(fetch, Stream::open(hop, jump, ctx)?, dir.path(), &ctx.cancel)
+        .context(|| "cannot run ssh")?;
+    key_fetcher.wait(&ctx.cancel, || recorded_key(&known_hosts).is_some())?;
+    let Some(HostKey::Public { blob, .. }) = recorded_key(&known_hosts) else {
+        return Err(Error::lab(format!("{} finished no SSH handshake{}", hop.address(), key_fetcher.said())));
     };
-    drop(scout);
-    keys.verify(hop, expected.as_ref(), &blob, ctx)?;
+    drop(key_fetcher);
+    keys.verify(hop, &blob, ctx)?;
 
     let mut master = ssh(&["StrictHostKeyChecking=yes", "ControlMaster=yes"]);
-    master.arg("-S").arg(at("control"));
-    let reveal = |secret: &Option<Secret>| secret.as_ref().map(|secret| secret.reveal(&ctx.log)).transpose();
-    write_private(&at("askpass"), ASKPASS, 0o700)?;
-    master.env("SSH_ASKPASS", at("askpass")).env("SSH_ASKPASS_REQUIRE", "force");
-    master.env("PASSPHRASE", reveal(&hop.stated.passphrase)?.unwrap_or_default());
-    match reveal(&hop.stated.password)?.or(hop.stated.known_password.clone()) {
+    master.arg("-S").arg(&control);
+    write_private(&askpass, ASKPASS, 0o700)?;
+    master.env("SSH_ASKPASS", &askpass).env("SSH_ASKPASS_REQUIRE", "force");
+    master.env("PASSPHRASE", reveal(&hop.stated.passphrase, ctx)?.unwrap_or_default());
+    match reveal(&hop.stated.password, ctx)?.or(hop.stated.known_password.clone()) {
         Some(password) => master.env("PASSWORD", password),
         None => master.arg("-oPreferredAuthentications=publickey"),
     };
     master.env("SSH_AUTH_SOCK", hop.agent.clone().unwrap_or_default());
-    if let Some(key) = reveal(&hop.stated.key)? {
-        write_private(&at("key"), &super::auth::tidy(&key), 0o600)?;
-        master.arg("-oIdentitiesOnly=yes").arg("-i").arg(at("key"));
+    if let Some(key) = reveal(&hop.stated.key, ctx)? {
+        write_private(&key_file, &normalize_key(&key), 0o600)?;
+        master.arg("-oIdentitiesOnly=yes").arg("-i").arg(&key_file);
     } else if hop.stated.password.is_some() {
         master.arg("-oPubkeyAuthentication=no");
     } else {
@@ -183,38 +179,48 @@ pub(super) fn log_in(
             master.arg(format!("-oIdentityFile=\"{}\"", path.display()));
         }
     }
-    let mut master = start(master)?;
-    master.wait(&ctx.cancel, || at("control").exists())?;
-    let _ = std::fs::remove_file(at("key"));
-    if !at("control").exists() {
-        let (said, message) = (master.said(), format!("cannot log in to {} as {}", hop.address(), hop.user));
-        return Err(if said.contains("Permission denied") {
-            Error::usage(format!("{message}: it was refused"))
-                .help("state `user:` and `key:` or `password:` under `ssh:`")
-        } else {
-            Error::lab(format!("{message}{said}"))
-        });
+    let stream = Stream::open(hop, jump, ctx)?;
+    let mut master = SshProcess::start(master, stream, dir.path(), &ctx.cancel).context(|| "cannot run ssh")?;
+    master.wait(&ctx.cancel, || control.exists())?;
+    let _ = std::fs::remove_file(&key_file);
+    if !control.exists() {
+        return Err(login_failure(hop, &master.said()));
     }
-    Ok(Legacy { master: Mutex::new(master), dir, channels: Children::default() })
+    Ok(OpenSshClient { master: Mutex::new(master), dir, channels: Children::default() })
 }
 
-impl Legacy {
+fn recorded_key(known_hosts: &Path) -> Option<HostKey> {
+    HostKey::try_from(std::fs::read_to_string(known_hosts).ok()?).ok()
+}
+
+/// `ssh` exits with 255 whatever went wrong, so only its own words tell a refusal from a broken connection.
+fn login_failure(hop: &Hop, ssh_said: &str) -> Error {
+    let message = format!("cannot log in to {} as {}", hop.address(), hop.user);
+    if !ssh_said.contains("Permission denied") {
+        return Error::lab(format!("{message}{ssh_said}"));
+    }
+    Error::usage(format!("{message}: it was refused")).help("state `user:` and `key:` or `password:` under `ssh:`")
+}
+
+impl OpenSshClient {
     fn channel(&self, terminal: &str, command: &str) -> Result<Channel> {
         let mut ssh = Command::new("ssh");
         // Without its master, ssh would make a connection of its own; this proxy stops that.
         ssh.args(["-F", "/dev/null", "-oProxyCommand=false", "-oLogLevel=QUIET", "-e", "none", terminal, "-S"]);
-        ssh.arg(self.dir.path().join("control")).args(["board", command]);
-        self.channels.start(ssh)
+        self.channels.start(ssh.arg(self.dir.path().join("control")).args(["board", command]))
     }
 }
 
-impl Shell for Legacy {
+impl Connection for OpenSshClient {
     fn open(&self, command: &str, _: &TaskContext) -> Result<Channel> {
         self.channel("-T", command)
     }
 
-    fn open_terminal(&self, command: &str, size: Window, _: &TaskContext) -> Result<Channel> {
-        self.channel("-tt", &format!("stty rows {} cols {}; {command}", size.rows, size.columns))
+    fn interact(&self, tag: &str, ctx: &TaskContext) -> Result<()> {
+        let size = terminal::size();
+        let channel =
+            self.channel("-tt", &format!("stty rows {} cols {}; {}", size.ws_row, size.ws_col, login_shell(tag)))?;
+        terminal::relay(channel, None, &ctx.cancel, || ())
     }
 
     fn failure(&self) -> Option<Error> {

@@ -1,0 +1,73 @@
+//! The machine that runs boardrig, as a transport. A channel is a child process, and paths are this machine's.
+
+use super::{Channel, Connection, Transport};
+use crate::Access;
+use boardrig_core::{Context, Result, TaskContext, fs, locked};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
+
+/// A board's `local: {}`.
+pub struct Local;
+
+impl Transport for Local {
+    fn address(&self) -> String {
+        "local".to_owned()
+    }
+
+    fn connect(&self, _: &Access, _: &TaskContext) -> Result<Box<dyn Connection>> {
+        Ok(Box::new(LocalConnection(Children::default())))
+    }
+
+    fn workdir(&self, access: &Access, _home: &str) -> Result<PathBuf> {
+        match &access.board.workdir {
+            Some(stated) => stated.path(),
+            None => Ok(fs::user_cache()?.join("boards").join(boardrig_recipe::file_name(access.name.clone()))),
+        }
+    }
+}
+
+struct LocalConnection(Children);
+
+impl Connection for LocalConnection {
+    fn open(&self, line: &str, _: &TaskContext) -> Result<Channel> {
+        self.0.start(Command::new("/bin/sh").args(["-c", line]).current_dir("/").env_remove("SSH_CONNECTION"))
+    }
+
+    fn interact(&self, tag: &str, _: &TaskContext) -> Result<()> {
+        let line = format!("BOARDRIG_JOB={tag} exec \"${{SHELL:-sh}}\"");
+        Command::new("/bin/sh").args(["-c", &line]).status().map(drop).context(|| "cannot start a shell")
+    }
+}
+
+/// Processes that serve as channels, kept to be reaped.
+#[derive(Default)]
+pub(super) struct Children(Mutex<Vec<Child>>);
+
+impl Children {
+    /// Starts a process, and returns its streams.
+    pub fn start(&self, command: &mut Command) -> Result<Channel> {
+        // Its own group, so that Ctrl-C reaches boardrig alone and the clean-up has a shell to run in.
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+        let mut child = command.spawn().context(|| format!("cannot start {}", command.get_program().display()))?;
+        let stdin = child.stdin.take().expect("it is piped");
+        let stdout = child.stdout.take().expect("it is piped");
+        let stderr = child.stderr.take().expect("it is piped");
+        let mut children = locked(&self.0);
+        children.retain_mut(|child| matches!(child.try_wait(), Ok(None)));
+        children.push(child);
+        Channel::new(stdin.into(), stdout.into(), stderr.into())
+    }
+}
+
+impl Drop for Children {
+    fn drop(&mut self) {
+        for mut child in locked(&self.0).drain(..) {
+            if matches!(child.try_wait(), Ok(None)) {
+                // It ends by itself now that its input has.
+                std::thread::spawn(move || child.wait());
+            }
+        }
+    }
+}
