@@ -204,7 +204,7 @@ fn only_sh_is_refused_for_what_cannot_be_followed() {
 #[test]
 fn every_shell_file_of_the_project_is_followed() {
     let root = std::path::Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."));
-    let entries = ["src", "recipes", "images"].map(|folder| walkdir::WalkDir::new(root.join(folder)));
+    let entries = ["src", "crates", "recipes", "images"].map(|folder| walkdir::WalkDir::new(root.join(folder)));
     let mut count = 0;
     for entry in entries.into_iter().flatten().flatten() {
         if entry.path().extension().is_some_and(|extension| extension == "sh") {
