@@ -52,3 +52,52 @@ fn the_schema_knows_nested_keys_and_choices() {
     let names: Vec<&str> = said.lines().filter_map(|line| line.split(' ').nth(1)).collect();
     assert_eq!(names, ["key", "choice", "deep"], "{said}");
 }
+
+/// The names of the recipes that the schema refuses.
+fn refused(recipes: &[&str]) -> Vec<String> {
+    let rig = Rig::new(&recipes.join("\n---\n"));
+    let said = complaints(&rig, &["schema"], [rig.path("recipes/main.yaml")]);
+    let mut names: Vec<String> = said.lines().filter_map(|line| line.split(' ').nth(1)).map(str::to_owned).collect();
+    names.dedup();
+    names
+}
+
+#[test]
+fn the_schema_takes_every_spelling_that_a_recipe_may_use() {
+    let recipes = [
+        "{kind: step, name: nulls, extends: a, shell: null, env: {A: null}, outputs: null, resources: null}",
+        "{kind: step, name: scalars, env: {A: 1, B: true}, matrix: {n: 1}, require: x > 1, secrets: TOKEN}",
+        "{kind: model, name: partial, extends: a, input: {color: grey, mean: 127.5}}",
+        "{kind: image, name: alias, allow: machine-id, partitions: [{filesystem: vfat, type: 0x0c}]}",
+        "{kind: board, name: jumps, ssh: {jump: {host: a, jump: {host: b, jump: c}}, key: {file: ./key}}}",
+        "{kind: source, name: mirrors, debian: busybox, also: [{pypi: {package: six}}]}",
+    ];
+    assert_eq!(refused(&recipes), [""; 0]);
+}
+
+#[test]
+fn the_schema_refuses_mistakes_in_short_forms_and_recursive_types() {
+    let recipes = [
+        "{kind: step, name: top, rnu: x}",
+        "{kind: step, name: list, outputs: {a: b}}",
+        "{kind: pipeline, name: lone, fail_on: everything}",
+        "{kind: image, name: item, partitions: root}",
+        "{kind: board, name: secret, ssh: {password: hunter2}}",
+        "{kind: board, name: places, ssh: {password: {env: A, file: ./b}}}",
+        "{kind: board, name: jump, ssh: {jump: {jump: {jump: {hots: a}}}}}",
+        "{kind: source, name: also, also: [{name: mirror}]}",
+    ];
+    assert_eq!(refused(&recipes), ["top", "list", "lone", "item", "secret", "places", "jump", "also"]);
+}
+
+#[test]
+fn every_key_of_a_step_has_a_description() {
+    let schema: serde_json::Value = serde_json::from_str(&Rig::empty().run(&["schema"]).exits(0).stdout).unwrap();
+    let kinds = schema["allOf"].as_array().unwrap();
+    let step = kinds.iter().find(|kind| kind["if"]["properties"]["kind"]["const"] == "step").unwrap();
+    let keys = step["then"]["properties"].as_object().unwrap();
+    assert!(keys.contains_key("run"));
+    for (key, own) in keys {
+        assert!(own["description"].is_string() || schema["properties"][key]["description"].is_string(), "{key}");
+    }
+}

@@ -1,11 +1,15 @@
 //! A matrix: axes, minus `exclude`, plus `include`.
+//!
+//! A [`Matrix`] is what a recipe says, and it expands to [`Cell`]s, each of which becomes a task. Its size is checked before
+//! any cell is made, so that a short recipe cannot exhaust the memory.
 
-use super::decode::{FromNode, with_node};
+use super::decode::FromNode;
 use super::values::deserialize_from_node;
 use super::yaml::{self, Node, Value};
 use super::{At, Axes};
-use boardrig_core::{Error, Result, text};
+use boardrig_core::{Result, text};
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::de::{self, Deserialize, Deserializer};
 use std::collections::{BTreeMap, HashSet};
 
@@ -14,10 +18,11 @@ const MAX_AXES: usize = 32;
 /// Of the names and values in all cells together.
 const MAX_TEXT: usize = 64 << 20;
 /// Axes that come from a benchmark's `boards`, `models` and backends.
-pub const RESERVED_AXES: [&str; 3] = ["board", "model", "backend"];
+const RESERVED_AXES: [&str; 3] = ["board", "model", "backend"];
 
 /// One value of an axis, as typed.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, JsonSchema)]
+#[schemars(with = "String")]
 pub struct AxisValue {
     pub text: String,
     plain: bool,
@@ -43,35 +48,45 @@ impl serde::Serialize for AxisValue {
     }
 }
 
+/// One combination of a matrix: a value for each axis.
 #[derive(Clone, Debug, Default, serde::Serialize)]
 pub struct Cell(pub BTreeMap<String, AxisValue>);
 
 impl Cell {
+    /// The value of an axis, as typed.
     pub fn get(&self, axis: &str) -> Option<&str> {
         self.0.get(axis).map(|value| value.text.as_str())
     }
 
+    /// The cell with one more axis, or another value for it.
     pub fn with(mut self, axis: &str, value: &str) -> Self {
         self.0.insert(axis.to_owned(), value.into());
         self
     }
 
+    /// The values as plain text, as references and results hold them.
     pub fn axes(&self) -> Axes {
         self.0.iter().map(|(axis, value)| (axis.clone(), value.text.clone())).collect()
     }
 
+    /// Whether it has all of these values.
     pub fn has(&self, axes: &Axes) -> bool {
         axes.iter().all(|(axis, value)| self.get(axis) == Some(value))
     }
 }
 
-type Partial = IndexMap<String, At<AxisValue>>;
+/// An entry of `exclude` or `include`.
+type PartialCell = IndexMap<String, At<AxisValue>>;
 
-#[derive(Clone, Debug, Default)]
+/// Axes and their values. Each combination is a cell.
+#[derive(Clone, Debug, Default, JsonSchema)]
 pub struct Matrix {
+    #[schemars(flatten, with = "BTreeMap<String, Vec<AxisValue>>")]
     axes: Vec<(At<String>, Vec<At<AxisValue>>)>,
-    exclude: Vec<At<Partial>>,
-    include: Vec<At<Partial>>,
+    /// Removes the cells that match an entry, such as `{size: 320, precision: fp32}`.
+    exclude: Vec<At<PartialCell>>,
+    /// Further cells, such as `{size: 640, precision: int8}`.
+    include: Vec<At<PartialCell>>,
 }
 
 impl<'de> Deserialize<'de> for Matrix {
@@ -106,24 +121,25 @@ impl Matrix {
         self.check_axes(&outer)?;
         let mut cells = if self.axes.is_empty() && !self.include.is_empty() { Vec::new() } else { outer.clone() };
         for (axis, values) in &self.axes {
-            let extend = |cell: &Cell, value: &AxisValue| {
-                let mut cell = cell.clone();
-                cell.0.insert(axis.value.clone(), value.clone());
-                cell
-            };
-            cells = cells.iter().flat_map(|cell| values.iter().map(|value| extend(cell, value))).collect();
+            let mut product = Vec::with_capacity(cells.len() * values.len());
+            for cell in cells {
+                // `repeat_n` moves the cell into its last copy.
+                for (mut cell, value) in std::iter::repeat_n(cell, values.len()).zip(values) {
+                    cell.0.insert(axis.value.clone(), value.value.clone());
+                    product.push(cell);
+                }
+            }
+            cells = product;
         }
         for pattern in &self.exclude {
             self.check_exclusion(pattern, &outer)?;
             cells.retain(|cell| !pattern.iter().all(|(axis, value)| cell.get(axis) == Some(&value.text)));
         }
         for extra in &self.include {
-            let fits = |cell: &&Cell| {
-                let mut reserved = extra.iter().filter(|(axis, _)| RESERVED_AXES.contains(&axis.as_str()));
-                reserved.all(|(axis, value)| cell.get(axis) == Some(&value.text))
-            };
+            let reserved = extra.iter().filter(|(axis, _)| RESERVED_AXES.contains(&axis.as_str()));
+            let reserved: Axes = reserved.map(|(axis, value)| (axis.clone(), value.text.clone())).collect();
             let before = cells.len();
-            for mut cell in outer.iter().filter(fits).cloned() {
+            for mut cell in outer.iter().filter(|cell| cell.has(&reserved)).cloned() {
                 cell.0.extend(extra.iter().map(|(axis, value)| (axis.clone(), value.value.clone())));
                 cells.push(cell);
             }
@@ -133,7 +149,9 @@ impl Matrix {
                 ));
             }
         }
-        if let (true, Some(last)) = (cells.is_empty(), self.exclude.last()) {
+        if cells.is_empty()
+            && let Some(last) = self.exclude.last()
+        {
             return Err(last.error("`exclude` removes every cell").help("leave at least one"));
         }
         if !self.include.is_empty() {
@@ -143,6 +161,7 @@ impl Matrix {
         Ok(cells)
     }
 
+    /// The cells in the order written, for a recipe without reserved axes.
     pub fn cells(&self) -> Result<Vec<Cell>> {
         self.cells_within(vec![Cell::default()])
     }
@@ -157,32 +176,31 @@ impl Matrix {
         if let Some((axis, _)) = self.axes.get(MAX_AXES) {
             return Err(axis.error(format!("the matrix has more than {MAX_AXES} axes")).help("move some to `params`"));
         }
-        let (mut size, mut text) = (outer.len(), 0);
+        let mut size = outer.len();
+        let mut text_per_cell = 0;
         for (axis, values) in &self.axes {
             if RESERVED_AXES.contains(&axis.as_str()) {
                 let help = format!("a benchmark lists these under `{}s:`; elsewhere, choose another name", axis.value);
                 return Err(axis.error(format!("`{}` is a reserved axis", axis.value)).help(help));
             }
             if !is_axis(axis) {
-                return Err(axis
-                    .error(format!("`{}` cannot name an axis", axis.value))
-                    .help("use letters, digits, `_` and `-`"));
+                let error = axis.error(format!("`{}` cannot name an axis", axis.value));
+                return Err(error.help("use letters, digits, `_` and `-`"));
             }
             if values.is_empty() {
                 return Err(axis.error(format!("axis `{}` has no values", axis.value)).help("list at least one"));
             }
             let mut seen = HashSet::new();
             if let Some(twice) = values.iter().find(|value| !seen.insert(&value.text)) {
-                return Err(twice
-                    .error(format!("axis `{}` lists `{}` twice", axis.value, twice.text))
-                    .help("remove one"));
+                let error = twice.error(format!("axis `{}` lists `{}` twice", axis.value, twice.text));
+                return Err(error.help("remove one"));
             }
             size = size.saturating_mul(values.len());
             if size > MAX_CELLS {
                 return Err(axis.error(format!("the matrix has more than {MAX_CELLS} cells")).help("split the recipe"));
             }
-            text += axis.len() + values.iter().map(|value| value.text.len()).sum::<usize>() / values.len();
-            if size * text > MAX_TEXT {
+            text_per_cell += axis.len() + values.iter().map(|value| value.text.len()).sum::<usize>() / values.len();
+            if size * text_per_cell > MAX_TEXT {
                 let error = axis.error(format!("the matrix's cells hold more than {} MiB of text", MAX_TEXT >> 20));
                 return Err(error.help("give the values short names, and look the long ones up in `params`"));
             }
@@ -191,7 +209,7 @@ impl Matrix {
     }
 
     /// A misspelt exclusion would silently exclude nothing.
-    fn check_exclusion(&self, pattern: &Partial, outer: &[Cell]) -> Result<(), Error> {
+    fn check_exclusion(&self, pattern: &PartialCell, outer: &[Cell]) -> Result<()> {
         for (axis, value) in pattern {
             let own = self.axes.iter().filter(|(name, _)| name.value == *axis).flat_map(|(_, values)| values);
             let mut known: Vec<&str> =

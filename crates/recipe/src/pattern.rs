@@ -4,20 +4,22 @@
 
 use boardrig_core::{Context, Result};
 use regex_syntax::hir::{Class, Hir, HirKind, Look};
+use schemars::JsonSchema;
 use std::collections::BTreeSet;
 use std::sync::OnceLock;
 
-/// A regular expression, in which `^` and `$` match at each line. It is checked at once and compiled on first use,
-/// since the catalog holds many and a run needs few.
-#[derive(Clone, Debug, serde::Deserialize, serde::Serialize)]
+/// A regular expression, in which `^` and `$` match at each line.
+#[derive(Clone, Debug, serde::Deserialize, serde::Serialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct Pattern {
     pub text: String,
+    /// Compiled on first use, since the catalog holds many patterns and a run needs few.
     #[serde(skip)]
     compiled: OnceLock<Result<regex::Regex>>,
 }
 
 impl Pattern {
+    /// The compiled regex. Compiling can still fail, for one that is too large.
     pub fn regex(&self) -> Result<&regex::Regex> {
         let compiled = self.compiled.get_or_init(|| {
             let regex = regex::RegexBuilder::new(&self.text).multi_line(true).build();

@@ -1,13 +1,17 @@
 //! Names of recipes, cells and tasks: `[KIND/]NAME[[axis=value,…]][:FILE]`.
+//!
+//! [`Reference::parse`] reads one and [`task_id`] writes one, so every task's id is also a valid target. Axis values are
+//! percent-encoded only where they would be misread.
 
 use super::Kind;
 use boardrig_core::{Digest, Error, Result, text};
-use percent_encoding::percent_decode_str;
+use percent_encoding::{percent_decode_str, percent_encode_byte};
 use std::collections::BTreeMap;
 
 /// The values that pick one cell of a matrix, sorted by axis.
 pub type Axes = BTreeMap<String, String>;
 
+/// A target or an input that names a recipe, some of its cells, and perhaps one output.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reference {
     pub kind: Option<Kind>,
@@ -17,50 +21,50 @@ pub struct Reference {
 }
 
 impl Reference {
+    /// Checks only the syntax: the recipe need not exist.
     pub fn parse(written: &str) -> Result<Self> {
-        let malformed = |why: &str| {
-            Error::usage(format!("`{written}` is not a reference: {why}"))
-                .help("write `[KIND/]NAME[[axis=value,…]][:FILE]`, or a path that starts with `./`")
-        };
         let (head, mut rest) = written.split_at(written.find(['[', ':']).unwrap_or(written.len()));
         let (kind, name) = match head.split_once('/') {
-            Some((kind, name)) => {
-                let unknown = || {
-                    let error = malformed(&format!("`{kind}` is not a kind"));
-                    match text::nearest(kind, Kind::ALL.iter().map(|kind| kind.name())) {
-                        Some(nearest) => {
-                            error.help(format!("did you mean `{nearest}/{name}`, or the path `./{written}`?"))
-                        }
-                        None => error.help(format!("if it is a path, write `./{written}`")),
-                    }
-                };
-                (Some(Kind::named(kind).ok_or_else(unknown)?), name)
-            }
+            Some((kind, name)) => (Some(Kind::named(kind).ok_or_else(|| unknown_kind(written, kind, name))?), name),
             None => (None, head),
         };
         if !is_name(name) {
-            return Err(malformed("it does not start with a name"));
+            return Err(malformed(written, "it does not start with a name"));
         }
         let mut axes = Axes::new();
         if let Some(inside) = rest.strip_prefix('[') {
-            let (pairs, after) = inside.split_once(']').ok_or_else(|| malformed("`[` is not closed"))?;
+            let (pairs, after) = inside.split_once(']').ok_or_else(|| malformed(written, "`[` is not closed"))?;
             for pair in pairs.split(',').filter(|pair| !pair.trim().is_empty()) {
-                let (axis, value) = pair.split_once('=').ok_or_else(|| malformed(&format!("`{pair}` has no `=`")))?;
+                let (axis, value) =
+                    pair.split_once('=').ok_or_else(|| malformed(written, &format!("`{pair}` has no `=`")))?;
                 let value = percent_decode_str(value.trim()).decode_utf8_lossy().into_owned();
                 if axes.insert(axis.trim().to_owned(), value).is_some() {
-                    return Err(malformed(&format!("it sets `{}` twice", axis.trim())));
+                    return Err(malformed(written, &format!("it sets `{}` twice", axis.trim())));
                 }
             }
             rest = after;
         }
         let file = match rest.strip_prefix(':') {
             Some(file) => {
-                Some(inner_path(file).ok_or_else(|| malformed("`:` must be followed by one of its outputs"))?)
+                Some(inner_path(file).ok_or_else(|| malformed(written, "`:` must be followed by one of its outputs"))?)
             }
             None if rest.is_empty() => None,
-            None => return Err(malformed("only `:FILE` can follow `]`")),
+            None => return Err(malformed(written, "only `:FILE` can follow `]`")),
         };
         Ok(Reference { kind, name: name.to_owned(), axes, file })
+    }
+}
+
+fn malformed(written: &str, why: &str) -> Error {
+    Error::usage(format!("`{written}` is not a reference: {why}"))
+        .help("write `[KIND/]NAME[[axis=value,…]][:FILE]`, or a path that starts with `./`")
+}
+
+fn unknown_kind(written: &str, kind: &str, name: &str) -> Error {
+    let error = malformed(written, &format!("`{kind}` is not a kind"));
+    match text::nearest(kind, Kind::ALL.iter().map(|kind| kind.name())) {
+        Some(nearest) => error.help(format!("did you mean `{nearest}/{name}`, or the path `./{written}`?")),
+        None => error.help(format!("if it is a path, write `./{written}`")),
     }
 }
 
@@ -74,20 +78,20 @@ pub fn is_name(name: &str) -> bool {
 /// A relative path that stays inside its folder, in its shortest spelling.
 pub fn inner_path(path: &str) -> Option<String> {
     let parts: Vec<&str> = path.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
-    (!path.starts_with('/') && !parts.is_empty() && !parts.contains(&"..")).then(|| parts.join("/"))
+    if path.starts_with('/') || parts.is_empty() || parts.contains(&"..") { None } else { Some(parts.join("/")) }
 }
 
 /// A task's id, which is also a valid target.
 pub fn task_id(kind: Kind, name: &str, axes: &Axes) -> String {
-    match axes.is_empty() {
-        true => format!("{}/{name}", kind.name()),
-        false => format!("{}/{name}[{}]", kind.name(), spell(axes, "")),
+    if axes.is_empty() {
+        return format!("{}/{name}", kind.name());
     }
+    format!("{}/{name}[{}]", kind.name(), encode_axes(axes, ""))
 }
 
 /// The name of a cell's folder.
 pub fn cell_folder(axes: &Axes) -> String {
-    file_name(spell(axes, "/"))
+    file_name(encode_axes(axes, "/"))
 }
 
 /// Cuts a name to what a filesystem takes, keeping distinct names distinct.
@@ -99,26 +103,24 @@ pub fn file_name(name: String) -> String {
 }
 
 /// `axis=value,…`, with `%XX` for what would be misread, and for the characters in `also`.
-fn spell(axes: &Axes, also: &str) -> String {
-    let escape = |value: &str| -> String {
-        let one = |(at, c): (usize, char)| {
-            let hex_follows =
-                || value.as_bytes().get(at + 1..at + 3).is_some_and(|next| next.iter().all(u8::is_ascii_hexdigit));
-            let at_edge = at == 0 || at + c.len_utf8() == value.len();
-            if c.is_control()
-                || ",]".contains(c)
-                || also.contains(c)
-                || c == '%' && hex_follows()
-                || c.is_whitespace() && at_edge
-            {
-                c.to_string().bytes().map(|byte| format!("%{byte:02X}")).collect()
+fn encode_axes(axes: &Axes, also: &str) -> String {
+    let mut encoded = String::new();
+    for (axis, value) in axes {
+        let separator = if encoded.is_empty() { "" } else { "," };
+        encoded.extend([separator, axis, "="]);
+        for (at, c) in value.char_indices() {
+            let end = at + c.len_utf8();
+            let is_trimmed = c.is_whitespace() && (at == 0 || end == value.len());
+            let next_two = value.as_bytes().get(end..end + 2);
+            let is_like_escape = c == '%' && next_two.is_some_and(|next| next.iter().all(u8::is_ascii_hexdigit));
+            if c.is_control() || c == ',' || c == ']' || also.contains(c) || is_like_escape || is_trimmed {
+                encoded.extend(value[at..end].bytes().map(percent_encode_byte));
             } else {
-                c.to_string()
+                encoded.push(c);
             }
-        };
-        value.char_indices().map(one).collect()
-    };
-    axes.iter().map(|(axis, value)| format!("{axis}={}", escape(value))).collect::<Vec<_>>().join(",")
+        }
+    }
+    encoded
 }
 
 #[cfg(test)]

@@ -59,6 +59,7 @@ pub fn spelling(value: &Value) -> Value {
     }
 }
 
+/// Whether the value is a [`Spelled`].
 pub fn is_spelled(value: &Value) -> bool {
     value.downcast_object_ref::<Spelled>().is_some()
 }

@@ -1,35 +1,49 @@
-//! `boardrig.yaml`.
+//! `boardrig.yaml`: the project's format, its default targets, the shared cache and the cluster.
+//!
+//! Names that end up in a URL have types of their own, which refuse a bad one while it is decoded, at its place in the file.
 
-use super::{At, Text, is_image_name, units::Duration};
+use super::kinds::{is_image_name, is_word};
+use super::{At, Text, units::Duration};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use std::collections::BTreeMap;
 use url::Url;
 
+/// The file that makes a folder a project.
 pub const FILE: &str = "boardrig.yaml";
+/// The project format that this version reads.
 pub const FORMAT: u32 = 1;
 
-#[derive(Clone, Debug, Deserialize)]
+/// The settings of a project.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(title = "boardrig.yaml")]
 pub struct Settings {
+    /// The version of the project's format: 1.
     #[expect(dead_code, reason = "loading checks it before the rest is read")]
     format: u32,
     /// What `run` and `plan` do when given no target.
     #[serde(default)]
     pub default: Vec<Text>,
+    /// The cache that machines share.
     pub cache: Option<Cache>,
+    /// Where container steps run, in place of this machine's engine.
     pub cluster: Option<At<Cluster>>,
 }
 
 /// The cache that machines share.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Cache {
+    /// The bucket that holds the cache.
     pub s3: S3,
+    /// Whether this project reads and writes the shared cache.
     #[serde(default)]
     pub mode: CacheMode,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+/// What a project may do with the shared cache.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum CacheMode {
     #[default]
@@ -38,19 +52,24 @@ pub enum CacheMode {
     Off,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+/// A place in an S3 bucket.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct S3 {
-    /// By default, that of the AWS variables, or else Amazon's.
+    /// The server's URL. By default, that of the AWS variables, or else Amazon's.
     pub endpoint: Option<Endpoint>,
+    /// The bucket's name alone.
     pub bucket: BucketName,
+    /// The bucket's region, such as `eu-west-1`.
     pub region: Option<String>,
     /// A folder of the bucket.
     pub prefix: Option<Prefix>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+/// An HTTP or HTTPS URL without a password.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub struct Endpoint(pub Url);
 
 impl TryFrom<String> for Endpoint {
@@ -65,90 +84,66 @@ impl TryFrom<String> for Endpoint {
     }
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(try_from = "String")]
-pub struct BucketName(pub String);
-
-impl TryFrom<String> for BucketName {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        match is_word(&text) {
-            true => Ok(BucketName(text)),
-            false => Err(format!("`{text}` is not a bucket's name; write the name alone, and a folder as `prefix`")),
-        }
-    }
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Prefix(pub String);
-
-impl TryFrom<String> for Prefix {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        match text.split('/').all(|folder| folder.is_empty() || is_word(folder)) {
-            true => Ok(Prefix(text)),
-            false => Err(format!("`{text}` is not a prefix; write it like `team/project`")),
-        }
-    }
-}
-
-fn is_word(text: &str) -> bool {
-    text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
-}
-
 /// Where container steps run, in place of this machine's engine.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Cluster {
+    /// Runs each container step as a Kubernetes Job.
     pub kubernetes: Kubernetes,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+/// Where Jobs go, and how many.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Kubernetes {
-    /// By default, kubectl's current one.
+    /// The kubectl context. By default, the current one.
     pub context: Option<String>,
-    /// By default, the context's.
+    /// The namespace of the Jobs. By default, the context's.
     pub namespace: Option<Namespace>,
     /// A repository for the images that no registry has.
     pub registry: Option<Repository>,
     /// An image with sh, curl, tar, gzip and sha256sum.
     pub helper_image: Option<String>,
+    /// The pods' service account, which holds any pull secrets.
     pub service_account: Option<String>,
+    /// Labels that a node must have to run the pods.
     pub node_selector: BTreeMap<String, String>,
-    /// How many Jobs may exist at once.
+    /// How many Jobs may exist at once. By default 32.
     pub jobs: Option<u16>,
-    /// How long a step may take to start.
+    /// How long a step may take to start. By default `1h`.
     pub wait: Option<Duration>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Namespace(pub String);
+/// Declares a string that `$is_valid` must accept. `$message` has a `{}` for one that it refuses.
+macro_rules! checked_name {
+    ($name:ident, $is_valid:ident, $message:literal) => {
+        #[derive(Clone, Debug, Deserialize, JsonSchema)]
+        #[serde(try_from = "String")]
+        pub struct $name(pub String);
 
-impl TryFrom<String> for Namespace {
-    type Error = String;
+        impl TryFrom<String> for $name {
+            type Error = String;
 
-    fn try_from(text: String) -> Result<Self, String> {
-        if is_word(&text) { Ok(Namespace(text)) } else { Err(format!("`{text}` cannot name a namespace")) }
-    }
+            fn try_from(text: String) -> Result<Self, String> {
+                if $is_valid(&text) { Ok($name(text)) } else { Err(format!($message, text)) }
+            }
+        }
+    };
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Repository(pub String);
+checked_name!(BucketName, is_name, "`{}` is not a bucket's name; write the name alone, and a folder as `prefix`");
+checked_name!(Prefix, is_prefix, "`{}` is not a prefix; write it like `team/project`");
+checked_name!(Namespace, is_name, "`{}` cannot name a namespace");
+checked_name!(Repository, is_repository, "`{}` is not a repository; write it like `registry.example.com/toolchains`");
 
-impl TryFrom<String> for Repository {
-    type Error = String;
+fn is_name(text: &str) -> bool {
+    is_word(text, "._-")
+}
 
-    fn try_from(text: String) -> Result<Self, String> {
-        match is_image_name(&text) && text.rsplit_once('/').is_some_and(|(_, last)| is_word(last)) {
-            true => Ok(Repository(text)),
-            false => Err(format!("`{text}` is not a repository; write it like `registry.example.com/toolchains`")),
-        }
-    }
+fn is_prefix(text: &str) -> bool {
+    text.split('/').all(|folder| folder.is_empty() || is_name(folder))
+}
+
+fn is_repository(text: &str) -> bool {
+    is_image_name(text) && text.rsplit_once('/').is_some_and(|(_, last)| is_name(last))
 }

@@ -1,24 +1,27 @@
-//! Quantities that carry their unit in a recipe.
+//! Quantities that carry their unit in a recipe or on the command line.
+//!
+//! A bare number is refused, since `timeout: 10` could mean seconds or minutes. `quantity!` gives each type its parsing.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-/// `90s`, `10m`, `1h 30m`.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+/// A length of time, such as `90s`, `10m` or `1h 30m`.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct Duration(pub std::time::Duration);
 
-/// `64MiB`, `16GB`, in bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+/// A number of bytes, such as `64MiB` or `16GB`.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct Size(pub u64);
 
-/// `55C`.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+/// A temperature, such as `55C`.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct Celsius(pub f64);
 
-/// `2%`, as the fraction 0.02.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+/// A share, such as `2%`, which stands for 0.02.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct Percent(pub f64);
 
@@ -32,8 +35,11 @@ fn duration(text: &str) -> Option<Duration> {
 
 fn size(text: &str) -> Option<Size> {
     // A bare `64M` is binary to some tools and decimal to others.
-    let bytes = text.parse::<bytesize::ByteSize>().ok().filter(|_| text.ends_with(['B', 'b']))?;
-    Some(Size(bytes.as_u64())).filter(|size| size.0 < 1 << 60)
+    if !text.ends_with(['B', 'b']) {
+        return None;
+    }
+    let bytes = text.parse::<bytesize::ByteSize>().ok()?.as_u64();
+    if bytes < 1 << 60 { Some(Size(bytes)) } else { None }
 }
 
 fn celsius(text: &str) -> Option<Celsius> {

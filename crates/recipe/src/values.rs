@@ -1,10 +1,13 @@
 //! The building blocks of recipe types: positioned values, paths, secrets and short forms.
+//!
+//! Each implements `decode`'s `FromNode`, since it needs what serde hides: where a value was written, or which shape it has.
 
 use super::catalog;
-use super::decode::{FromNode, with_node};
+use super::decode::FromNode;
 use super::yaml::Node;
 use boardrig_core::{Context, Error, Log, Result, Span};
-use serde::de::{self, Deserialize, Deserializer};
+use schemars::JsonSchema;
+use serde::de::{self, Deserializer};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
@@ -13,7 +16,7 @@ macro_rules! deserialize_from_node {
     ($name:ident $(<$($parameter:ident),*>)?) => {
         impl<'de $($(, $parameter: serde::de::DeserializeOwned)*)?> serde::Deserialize<'de> for $name $(<$($parameter),*>)? {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                with_node(deserializer)
+                $crate::decode::with_node(deserializer)
             }
         }
     };
@@ -21,9 +24,12 @@ macro_rules! deserialize_from_node {
 pub(super) use deserialize_from_node;
 
 /// A value and where it was written.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, JsonSchema)]
+#[serde(transparent)]
+#[schemars(inline, description = "")]
 pub struct At<T> {
     pub value: T,
+    #[serde(skip)]
     pub span: Span,
 }
 
@@ -31,14 +37,14 @@ pub struct At<T> {
 pub type Text = At<String>;
 
 impl<T> At<T> {
+    /// Another value at the same place.
+    pub(crate) fn with_value<U>(&self, value: U) -> At<U> {
+        At { value, span: self.span.clone() }
+    }
+
+    /// A usage error that points at this value.
     pub fn error(&self, message: impl Into<String>) -> Error {
         Error::usage(message).at(&self.span)
-    }
-}
-
-impl<T: serde::Serialize> serde::Serialize for At<T> {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.value.serialize(serializer)
     }
 }
 
@@ -64,7 +70,22 @@ impl FromNode for Node {
 }
 deserialize_from_node!(Node);
 
+impl JsonSchema for Node {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Node".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        true.into()
+    }
+}
+
 impl Text {
+    /// The error "`TEXT` is not WHAT".
+    pub(crate) fn is_not(&self, what: &str) -> Error {
+        self.error(format!("`{}` is not {what}", self.value))
+    }
+
     /// Whether this is a path rather than a reference to a recipe.
     pub fn is_path(&self) -> bool {
         ["./", "../", "/", "~/"].iter().any(|start| self.starts_with(start)) || matches!(self.as_str(), "." | "..")
@@ -73,8 +94,8 @@ impl Text {
     /// The path, taken from the folder of the file that holds it. It need not exist.
     pub fn path(&self) -> Result<PathBuf> {
         if !self.is_path() {
-            let error = self.error(format!("`{}` is not a path", self.value));
-            return Err(error.help(format!("a path starts with `./`, `../`, `/` or `~/`: try `./{}`", self.value)));
+            let help = format!("a path starts with `./`, `../`, `/` or `~/`: try `./{}`", self.value);
+            return Err(self.is_not("a path").help(help));
         }
         if let Some(rest) = self.strip_prefix("~/") {
             return Ok(std::env::home_dir().ok_or_else(|| self.error("this account has no home folder"))?.join(rest));
@@ -104,7 +125,8 @@ impl Text {
 }
 
 /// A setting with a short form, which is a scalar or a list, and a long form, which is a map.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, JsonSchema)]
+#[schemars(untagged, inline, description = "")]
 pub enum ShortOr<S, L> {
     Short(S),
     Long(L),
@@ -121,27 +143,22 @@ impl<S: de::DeserializeOwned, L: de::DeserializeOwned> FromNode for ShortOr<S, L
 deserialize_from_node!(ShortOr<S, L>);
 
 /// Where a secret comes from. The value is read when it is needed, and is never part of a recipe.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Deserialize, JsonSchema)]
+#[serde(remote = "Self", rename_all = "lowercase")]
 pub enum Secret {
+    /// The environment variable that holds the secret.
     Env(Text),
+    /// The file that holds the secret.
     File(Text),
 }
 
 impl FromNode for Secret {
     fn from_node<'de, D: Deserializer<'de>>(node: Node, deserializer: D) -> Result<Self, D::Error> {
-        #[derive(serde::Deserialize)]
-        #[serde(rename_all = "lowercase")]
-        enum Place {
-            Env(Text),
-            File(Text),
-        }
         if node.entries().is_none() {
             return Err(de::Error::custom("a secret cannot stand in a recipe; write `{env: NAME}` or `{file: PATH}`"));
         }
-        Ok(match Place::deserialize(deserializer)? {
-            Place::Env(name) => Secret::Env(name),
-            Place::File(path) => Secret::File(path),
-        })
+        // The derived function, which `remote` leaves outside the trait.
+        Secret::deserialize(deserializer)
     }
 }
 deserialize_from_node!(Secret);
@@ -165,7 +182,7 @@ impl Secret {
 }
 
 /// Environment variables that hold secrets: a list of names to pass on, or a map from names to places.
-#[derive(Clone, Debug, Default, serde::Deserialize)]
+#[derive(Clone, Debug, Default, serde::Deserialize, JsonSchema)]
 #[serde(from = "ShortOr<Vec<Text>, BTreeMap<String, Secret>>")]
 pub struct Secrets(pub BTreeMap<String, Secret>);
 
@@ -181,6 +198,7 @@ impl From<ShortOr<Vec<Text>, BTreeMap<String, Secret>>> for Secrets {
 }
 
 impl Secrets {
+    /// Reads every secret, by the name of its variable.
     pub fn reveal(&self, log: &Log) -> Result<BTreeMap<String, String>> {
         self.0.iter().map(|(name, secret)| Ok((name.clone(), secret.reveal(log)?))).collect()
     }

@@ -19,34 +19,50 @@ const OPERATORS: [(&str, &[Ordering]); 8] = [
 
 /// A version is compared in as many parts as the range states: `2.3` and `<=2.3` both admit 2.3.9.
 #[derive(Clone, Debug)]
-pub struct VersionRange(Vec<(&'static [Ordering], Vec<u64>)>);
+pub struct VersionRange(Vec<Bound>);
+
+/// One comparison of a range, such as `>=1.24`.
+#[derive(Clone, Debug)]
+struct Bound {
+    admitted: &'static [Ordering],
+    version: Vec<u64>,
+}
+
+impl Bound {
+    fn parse(text: &str) -> Option<Bound> {
+        let (sign, admitted) = OPERATORS.iter().find(|(sign, _)| text.starts_with(sign))?;
+        let version = text[sign.len()..].trim().trim_start_matches(['v', 'V']).trim_end_matches(".*");
+        Some(Bound { admitted, version: parts(version)? })
+    }
+
+    fn admits(&self, version: &[u64]) -> bool {
+        let padded = version.iter().chain(std::iter::repeat(&0)).take(self.version.len());
+        self.admitted.contains(&padded.cmp(&self.version))
+    }
+}
 
 impl VersionRange {
+    /// Reads comparisons that are separated by commas.
     pub fn parse(text: &Text) -> Result<VersionRange> {
-        let bound = |bound: &str| {
-            let (admitted, rest) =
-                OPERATORS.iter().find_map(|(sign, admitted)| Some((*admitted, bound.trim().strip_prefix(sign)?)))?;
-            Some((admitted, parts(rest.trim().trim_start_matches(['v', 'V']).trim_end_matches(".*"))?))
-        };
-        text.split(',').map(bound).collect::<Option<_>>().map(VersionRange).ok_or_else(|| {
-            text.error(format!("`{}` is not a range of versions", text.value))
-                .help("write `2.3`, `>=1.24` or `>=1.24, <2`")
-        })
+        match text.split(',').map(str::trim).map(Bound::parse).collect() {
+            Some(bounds) => Ok(VersionRange(bounds)),
+            None => Err(text.is_not("a range of versions").help("write `2.3`, `>=1.24` or `>=1.24, <2`")),
+        }
     }
 
     /// Takes `glibc >=2.31` apart. The name alone means any version.
     pub fn after_name(text: &Text) -> Result<(String, Option<VersionRange>)> {
         let (name, rest) = text.split_at(text.find(|letter: char| !letter.is_ascii_alphabetic()).unwrap_or(text.len()));
-        let range = Text { value: rest.trim().to_owned(), span: text.span.clone() };
-        Ok((name.to_lowercase(), (!range.is_empty()).then(|| VersionRange::parse(&range)).transpose()?))
+        let range = text.with_value(rest.trim().to_owned());
+        let range = if range.is_empty() { None } else { Some(VersionRange::parse(&range)?) };
+        Ok((name.to_lowercase(), range))
     }
 
     /// Judges the first dotted number in the text, or else its first number. `None` if it has neither.
     pub fn admits(&self, text: &str) -> Option<bool> {
         static NUMBER: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"[0-9]+(?:\.[0-9]+)*").expect("a valid regex"));
         let found = parts(NUMBER.find_iter(text).min_by_key(|found| !found.as_str().contains('.'))?.as_str())?;
-        let padded = |length| found.iter().copied().chain(std::iter::repeat(0)).take(length);
-        Some(self.0.iter().all(|(admitted, bound)| admitted.contains(&padded(bound.len()).cmp(bound.iter().copied()))))
+        Some(self.0.iter().all(|bound| bound.admits(&found)))
     }
 }
 

@@ -14,9 +14,10 @@ use super::Shell;
 use super::outline::{Command, OnSigpipe, Outline, Pipeline, outline};
 use boardrig_core::{Error, Result, text};
 use std::ops::Range;
+use std::sync::LazyLock;
 
-const PIPES: &str = include_str!("../sh/pipes.sh");
-const JOBS: &str = include_str!("../sh/jobs.sh");
+static PIPES: LazyLock<String> = LazyLock::new(|| text::shell_line(include_str!("../sh/pipes.sh")));
+static JOBS: LazyLock<String> = LazyLock::new(|| text::shell_line(include_str!("../sh/jobs.sh")));
 const CLOSE_STAGE: &str = " ) )";
 /// Keeps `$?` and `$_` for a stage that reads them.
 const SAVE: &str = "_boardrig_was=$? _boardrig_word=${_-}";
@@ -41,6 +42,7 @@ struct Rewrite<'a> {
     insertions: Vec<(usize, String)>,
 }
 
+/// The script as it is to be run. It fails if its syntax cannot be followed far enough to check it.
 pub fn guard(script: &str, shell: Shell, jobs: Jobs) -> Result<String> {
     if !script.contains(['|', '&']) {
         return Ok(script.to_owned());
@@ -49,7 +51,7 @@ pub fn guard(script: &str, shell: Shell, jobs: Jobs) -> Result<String> {
         Ok(outline) => outline,
         // bash has more syntax than is followed here, and its own `pipefail`.
         Err(_) if shell == Shell::Bash && !may_start_job(script) => return Ok(script.to_owned()),
-        Err(offset) => return Err(not_followed(script, shell, offset)),
+        Err(offset) => return Err(syntax_error(script, shell, offset)),
     };
     let mut rewrite = Rewrite { script, shell, jobs, outline: &outline, insertions: Vec::new() };
     let orphans = Vec::from_iter(outline.jobs.iter().filter(|job| rewrite.is_orphan(job)));
@@ -78,12 +80,12 @@ pub fn has_pipeline(script: &str, shell: Shell) -> bool {
 
 /// Whether there is an `&` that is no part of another operator.
 fn may_start_job(script: &str) -> bool {
-    let is_alone =
-        |at: usize| !script[..at].ends_with(['&', '<', '>', '|', ';']) && !script[at + 1..].starts_with(['&', '>']);
-    script.match_indices('&').any(|(at, _)| is_alone(at))
+    script
+        .match_indices('&')
+        .any(|(at, _)| !script[..at].ends_with(['&', '<', '>', '|', ';']) && !script[at + 1..].starts_with(['&', '>']))
 }
 
-fn not_followed(script: &str, shell: Shell, offset: usize) -> Error {
+fn syntax_error(script: &str, shell: Shell, offset: usize) -> Error {
     let line = script.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1;
     match shell {
         Shell::Sh => Error::failed(format!("the script has a syntax error at line {line}"))
@@ -115,7 +117,7 @@ impl Rewrite<'_> {
     fn prelude(&self) -> String {
         let mut prelude = String::new();
         if self.shell == Shell::Sh && !self.outline.pipelines.is_empty() {
-            prelude += &text::shell_line(PIPES);
+            prelude += &PIPES;
         }
         if !self.outline.jobs.is_empty() {
             let sources = self.outline.commands.iter().any(|command| matches!(command.name(), "." | "source" | "eval"));
@@ -128,7 +130,7 @@ impl Rewrite<'_> {
             for (name, is_set) in settings {
                 prelude += &format!("_boardrig_{name}={}; ", if is_set { "yes" } else { "no" });
             }
-            prelude += &text::shell_line(JOBS);
+            prelude += &JOBS;
         }
         prelude
     }
@@ -162,9 +164,9 @@ impl Rewrite<'_> {
     fn is_orphan(&self, job: &Range<usize>) -> bool {
         let mut stages = self.outline.pipelines.iter().flat_map(|pipeline| &pipeline.stages);
         let Some(stage) = stages.find(|stage| stage.start < job.start && job.end < stage.end) else { return false };
-        let is_seen_to =
+        let is_handled =
             ["$!", "${!}", "wait", "kill", "setsid"].iter().any(|word| self.script[stage.clone()].contains(word));
-        self.jobs == Jobs::MustEnd && !is_seen_to
+        self.jobs == Jobs::MustEnd && !is_handled
     }
 
     fn check_pipeline(&mut self, pipeline: &Pipeline) -> Result<()> {
@@ -183,27 +185,29 @@ impl Rewrite<'_> {
             return self.collect_statuses(pipeline);
         }
         // A script that reads each stage's status, or kills each stage, gets the stages themselves.
-        let minds_stages = self.script.contains("PIPESTATUS") || may_be_killed && self.kills_by_job_number();
+        let needs_bare_stages = self.script.contains("PIPESTATUS") || may_be_killed && self.kills_by_job_number();
         let has_tee = pipeline.stages.iter().any(|stage| self.outline.on_sigpipe(stage) == OnSigpipe::LosesOutput);
         let is_own_job = pipeline.is_background && !may_be_killed;
         if is_own_job {
             self.insert(pipeline.stages[0].start, " ( ");
         }
         for (number, stage) in pipeline.stages.iter().enumerate() {
-            let forgiven = self.forgiven(pipeline, stage, is_question);
+            let sigpipe_arm = self.sigpipe_arm(pipeline, stage, is_question);
             let trap = if number == last && only_last_counts && has_tee {
                 // An answer that comes early must not cut the copy short.
                 Some(exit_trap("", "cat >/dev/null; exit $_boardrig_code"))
-            } else if number == last || minds_stages || may_be_killed && self.only_sleeps(stage) {
+            } else if number == last || needs_bare_stages || may_be_killed && self.only_sleeps(stage) {
                 None
             } else if may_be_killed {
-                Some(exit_trap(forgiven, SIGNAL_FAILURE))
+                Some(exit_trap(sigpipe_arm, SIGNAL_FAILURE))
             } else if self.shell == Shell::Sh {
                 None
             } else if only_last_counts {
                 Some(exit_trap("", "exit 0"))
+            } else if sigpipe_arm.is_empty() {
+                None
             } else {
-                (!forgiven.is_empty()).then(|| exit_trap(forgiven, "exit $_boardrig_code"))
+                Some(exit_trap(sigpipe_arm, "exit $_boardrig_code"))
             };
             if let Some(trap) = trap {
                 self.open_stage(stage, &format!("{SAVE}; {trap}"), "");
@@ -237,7 +241,7 @@ impl Rewrite<'_> {
     }
 
     /// The arm of a `case` that corrects the status of a stage whose reader has left early.
-    fn forgiven(&self, pipeline: &Pipeline, stage: &Range<usize>, is_question: bool) -> &'static str {
+    fn sigpipe_arm(&self, pipeline: &Pipeline, stage: &Range<usize>, is_question: bool) -> &'static str {
         match self.outline.on_sigpipe(stage) {
             OnSigpipe::LosesNothing => "141) _boardrig_code=0",
             OnSigpipe::XargsReportsIt => "125 | 141) _boardrig_code=0",
@@ -261,7 +265,7 @@ impl Rewrite<'_> {
                 restore = format!(">&{output}");
                 exit_trap("", &format!("echo last:$_boardrig_code >&{statuses}"))
             } else {
-                exit_trap(self.forgiven(pipeline, stage, false), &format!("echo :$_boardrig_code >&{statuses}"))
+                exit_trap(self.sigpipe_arm(pipeline, stage, false), &format!("echo :$_boardrig_code >&{statuses}"))
             };
             let inner = quietly(&format!("exec {restore} {statuses}>&- {output}>&-")) + "; ";
             self.open_stage(stage, &outer, &inner);
@@ -301,13 +305,16 @@ fn quietly(commands: &str) -> String {
 
 /// Two descriptors that the script does not use. dash has none above 9.
 fn free_descriptors(script: &str) -> Result<[u8; 2]> {
-    let is_free = |fd: &u8| {
-        let uses = [format!("{fd}>"), format!("{fd}<"), format!("&{fd}"), format!("/fd/{fd}")];
-        !uses.iter().any(|written| script.contains(written))
-    };
-    match (3..=9).rev().filter(is_free).collect::<Vec<_>>()[..] {
-        [first, second, ..] => Ok([first, second]),
+    let mut free = (3..=9).rev().filter(|fd| !uses_descriptor(script, *fd));
+    match [free.next(), free.next()] {
+        [Some(first), Some(second)] => Ok([first, second]),
         _ => Err(Error::failed("the script uses so many file descriptors that its pipes cannot be checked")
             .help("leave two of 3 to 9 unused, or set `shell: bash`")),
     }
+}
+
+fn uses_descriptor(script: &str, fd: u8) -> bool {
+    script.match_indices(char::from(b'0' + fd)).any(|(at, _)| {
+        script[at + 1..].starts_with(['>', '<']) || script[..at].ends_with('&') || script[..at].ends_with("/fd/")
+    })
 }

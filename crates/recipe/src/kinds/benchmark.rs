@@ -1,82 +1,111 @@
 //! `kind: benchmark`, and the stages of a backend that run on a board.
+//!
+//! A benchmark has a script of its own in `run`, or else `models`, whose backends each supply a [`Runner`].
 
-use super::step::check_script_names;
-use super::{ParserChoice, Requirement};
+use super::{ParserChoice, Requirement, check_env_names, check_input_names, check_template_names};
 use crate::units::{Celsius, Duration, Percent};
 use crate::{At, Matrix, Node, Secrets, Shell, ShortOr, Text, VersionRange};
 use boardrig_core::Error;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use std::collections::BTreeMap;
 
-#[derive(Clone, Debug, Default, Deserialize)]
+/// What to measure on boards: a script, or models on their backends.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Benchmark {
-    /// A type means any one board of that type; a board's name means that board.
+    /// Where it runs. A type means any one board of that type; a board's name means that board.
     pub boards: Vec<Text>,
     /// Only boards that carry all of these are used.
     pub labels: Vec<Text>,
+    /// Axes and their values. Each combination is measured on each of `boards`.
     pub matrix: Matrix,
 
     // The general form.
+    /// The script to measure, in place of `models`.
     pub run: Option<Text>,
+    /// The shell that runs the script, with `-eu` and checked pipes.
     pub shell: Shell,
+    /// Paths and references, by name. Templates see each as `inputs.NAME`.
     pub inputs: BTreeMap<String, Text>,
+    /// Values for templates, as `params.NAME`.
     pub params: BTreeMap<String, Node>,
+    /// Environment variables.
     pub env: BTreeMap<String, Text>,
+    /// Secret variables: `[NAME]` to pass one on, or `{NAME: {env: OTHER}}`, `{NAME: {file: PATH}}`.
     pub secrets: Secrets,
+    /// Files to render into the working folder, by name: `{config.yaml: ./files/config.j2}`.
     pub templates: BTreeMap<String, Text>,
+    /// Reads metrics from the script's output: a parser, or its name. Without one, the metric is `wall_ms`.
     pub parse: Option<ParserChoice>,
 
     // The model form.
+    /// The models to convert and measure, in place of `run`.
     pub models: Vec<Text>,
     /// Narrows the backends that the boards' types have.
     pub backends: Vec<Text>,
+    /// How the models are scored, in place of their own `accuracy`.
     pub accuracy: Option<Accuracy>,
     /// Scores the models in the vendors' simulators, and uses no board.
     pub simulate: bool,
 
+    /// Conditions on the metrics, such as `top1 >= 0.85`. `{that: …, backends: […]}` limits one to some cells.
     pub require: Vec<Requirement>,
-    /// Versions that a board's probes must report.
+    /// Versions that a board's probes must report, such as `runtime: ">=1.24"`.
     pub needs: BTreeMap<String, Text>,
     /// The image that the board must run. A board that reports another is flashed first.
     pub image: Option<Text>,
     /// Kernel modules to load on the running board.
     pub modules: Vec<Text>,
+    /// A script that runs on the board before each cell.
     pub setup: Option<Text>,
+    /// A script that runs on the board after each cell.
     pub teardown: Option<Text>,
+    /// How often each cell runs: a count, or `{min: 6, max: 40, until: 2%}`. By default 10.
     pub invocations: Option<At<ShortOr<u32, Adaptive>>>,
     /// Samples dropped from the start of each invocation.
     pub warmup: Option<u32>,
+    /// The temperatures at which the board is measured.
     pub thermal: Option<Thermal>,
-    /// For one invocation.
+    /// The time limit of one invocation. By default `1h`.
     pub timeout: Option<Duration>,
-    /// Soak mode: invoke for this long.
+    /// Makes it a soak test that runs for this long, in place of `invocations`.
     pub duration: Option<At<Duration>>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+/// A number of invocations that depends on the noise.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Adaptive {
+    /// The fewest invocations.
     pub min: u32,
+    /// The most invocations.
     pub max: u32,
+    /// Stops once half the confidence interval is within this share of the result, such as `2%`.
     pub until: Percent,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+/// Limits on a board's temperature.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Thermal {
+    /// Waits for the board to cool below this, such as `55C`.
     pub start_below: Option<Celsius>,
+    /// A temperature above this makes the result invalid.
     pub limit: Option<Celsius>,
+    /// How long the board gets to cool. By default `10m`.
     pub wait: Option<Duration>,
     /// Keeps a throttled result valid, for a soak test that is meant to throttle.
     pub allow_throttling: bool,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+/// The samples on which a benchmark scores its models.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Accuracy {
-    /// By default the model's own.
+    /// The dataset to score on. By default the model's own.
     pub dataset: Option<Text>,
+    /// How many of its samples to use.
     pub count: Option<std::num::NonZeroU32>,
     /// The most samples for a simulator, in place of its backend's `budget`.
     pub budget: Option<std::num::NonZeroU32>,
@@ -84,24 +113,32 @@ pub struct Accuracy {
     pub metric: Option<Text>,
 }
 
-/// A backend's `time` or `infer`.
-#[derive(Clone, Debug, Deserialize)]
+/// A backend's `time` or `infer`: a script that runs on the board.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Runner {
+    /// The script.
     pub run: Text,
+    /// The shell that runs the script, with `-eu` and checked pipes.
     #[serde(default)]
     pub shell: Shell,
+    /// Paths and references, by name. Templates see each as `inputs.NAME`.
     #[serde(default)]
     pub inputs: BTreeMap<String, Text>,
+    /// Values for templates, as `params.NAME`.
     #[serde(default)]
     pub params: BTreeMap<String, Node>,
+    /// Environment variables.
     #[serde(default)]
     pub env: BTreeMap<String, Text>,
+    /// Files to render into the working folder, by name: `{config.yaml: ./files/config.j2}`.
     #[serde(default)]
     pub templates: BTreeMap<String, Text>,
+    /// Reads metrics from the script's output: a parser's name, or a parser written in place.
     pub parse: Option<ParserChoice>,
-    /// For benchmarks that state none.
+    /// Samples dropped from the start of each invocation, for benchmarks that state no `warmup`.
     pub warmup: Option<u32>,
+    /// The time limit of one invocation.
     pub timeout: Option<Duration>,
 }
 
@@ -118,11 +155,11 @@ impl Benchmark {
     }
 
     pub(super) fn check(&self, name: &Text, errors: &mut Vec<Error>) {
-        if let (Some(run), false) = (&self.run, self.models.is_empty()) {
-            errors.push(
-                run.error("a benchmark has `run` or `models`, not both")
-                    .help("with `models`, each backend supplies the command"),
-            );
+        if let Some(run) = &self.run
+            && !self.models.is_empty()
+        {
+            let error = run.error("a benchmark has `run` or `models`, not both");
+            errors.push(error.help("with `models`, each backend supplies the command"));
         }
         if self.parse.is_some() && !self.models.is_empty() {
             let error = name.error("a benchmark has `parse` or `models`, not both");
@@ -141,21 +178,24 @@ impl Benchmark {
                 errors.push(error.help("write a count, or `{min: 6, max: 40, until: 2%}` with `min` at most `max`"));
             }
             if self.duration.is_some() {
-                errors
-                    .push(invocations.error("a benchmark has `invocations` or `duration`, not both").help("keep one"));
+                let error = invocations.error("a benchmark has `invocations` or `duration`, not both");
+                errors.push(error.help("keep one"));
             }
         }
         errors.extend(self.needs.values().filter_map(|range| VersionRange::parse(range).err()));
         if let Some(duration) = self.duration.as_ref().filter(|duration| duration.0.is_zero()) {
             errors.push(duration.error("`duration` must be more than zero"));
         }
-        let thermal = self.thermal.as_ref().and_then(|thermal| thermal.start_below.zip(thermal.limit));
-        if thermal.is_some_and(|(start, limit)| start.0 > limit.0) {
-            errors.push(
-                name.error("`thermal.start_below` is above `thermal.limit`").help("a board must start below its limit"),
-            );
+        if let Some(Thermal { start_below: Some(start), limit: Some(limit), .. }) = &self.thermal
+            && start.0 > limit.0
+        {
+            let error = name.error("`thermal.start_below` is above `thermal.limit`");
+            errors.push(error.help("a board must start below its limit"));
         }
-        check_script_names(&self.inputs, &self.env, &self.secrets, &self.templates, name, errors);
+        check_input_names(&self.inputs, errors);
+        check_env_names(&self.env, errors);
+        check_env_names(self.secrets.0.keys().map(|secret| (secret, name)), errors);
+        check_template_names(&self.templates, errors);
     }
 }
 
@@ -164,6 +204,8 @@ impl Runner {
         if let Some(ShortOr::Long(parser)) = &self.parse {
             parser.check(name, errors);
         }
-        check_script_names(&self.inputs, &self.env, &Secrets::default(), &self.templates, name, errors);
+        check_input_names(&self.inputs, errors);
+        check_env_names(&self.env, errors);
+        check_template_names(&self.templates, errors);
     }
 }

@@ -1,15 +1,20 @@
 //! `kind: kernel-module`: a step whose script is given.
+//!
+//! The recipe's keys become the inputs and variables of a [`Step`] that runs `kernel-module.sh`, so it is planned, built and
+//! cached like any other step.
 
 use super::{Resources, Step};
 use crate::Text;
 use crate::units::Duration;
 use boardrig_core::Error;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 /// The output that tells an image or a board what to expect of the modules.
 pub const MODULE_NOTES: &str = "kernel-module.json";
 
+/// The content of [`MODULE_NOTES`].
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ModuleNotes {
     pub format: u32,
@@ -17,16 +22,19 @@ pub struct ModuleNotes {
     pub built_in: Vec<String>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(from = "Written")]
+/// Kernel modules and device-tree overlays, built for one kernel.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(from = "KernelModuleKeys")]
 pub struct KernelModule {
     pub step: Step,
-    written: Written,
+    written: KernelModuleKeys,
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields, rename = "KernelModule")]
-struct Written {
+/// The recipe as it is written.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct KernelModuleKeys {
+    /// Where the compiler is. By default `host`.
     toolchain: Option<Text>,
     /// Debian's header packages, or a kernel's build tree as a folder or a tar archive.
     kernel: Text,
@@ -37,45 +45,48 @@ struct Written {
     overlays: Vec<Text>,
     /// A board's compiled device tree, to merge the overlays into.
     device_tree: Option<Text>,
-    /// What must appear once the modules are loaded.
+    /// Paths that must appear once the modules are loaded.
     #[serde(default)]
     device: Vec<Text>,
     /// The overlays' `compatible` strings whose drivers are part of the kernel itself.
     #[serde(default)]
     built_in: Vec<String>,
+    /// Environment variables, such as `CROSS_COMPILE`, `KCFLAGS` and `CONFIG_…`.
     #[serde(default)]
     env: BTreeMap<String, Text>,
+    /// What the scheduler reserves for the build.
     #[serde(default)]
     resources: Resources,
+    /// Ends the build after this long.
     timeout: Option<Duration>,
 }
 
-impl From<Written> for KernelModule {
-    fn from(written: Written) -> Self {
-        let text = |value: String| Text { value, span: written.kernel.span.clone() };
+impl From<KernelModuleKeys> for KernelModule {
+    fn from(written: KernelModuleKeys) -> Self {
+        let mut inputs = BTreeMap::new();
+        let mut env = written.env.clone();
         let named = [
             ("kernel", Some(&written.kernel)),
             ("source", written.source.as_ref()),
             ("device_tree", written.device_tree.as_ref()),
         ];
-        let mut inputs: BTreeMap<_, _> =
-            named.into_iter().filter_map(|(name, input)| Some((name.to_owned(), input?.clone()))).collect();
-        let mut env = written.env.clone();
-        env.extend(
-            inputs
-                .keys()
-                .map(|name| (format!("MODULE_{}", name.to_uppercase()), text(format!("{{{{ inputs.{name} }}}}")))),
-        );
+        for (name, input) in named {
+            let Some(input) = input else { continue };
+            inputs.insert(name.to_owned(), input.clone());
+            let path = written.kernel.with_value(format!("{{{{ inputs.{name} }}}}"));
+            env.insert(format!("MODULE_{}", name.to_uppercase()), path);
+        }
         let devices = written.device.iter().map(|device| device.value.clone()).collect();
         let notes = ModuleNotes { format: 1, devices, built_in: written.built_in.clone() };
-        env.insert("MODULE_NOTES".to_owned(), text(serde_json::to_string(&notes).expect("notes have string keys")));
+        let notes = serde_json::to_string(&notes).expect("notes have string keys");
+        env.insert("MODULE_NOTES".to_owned(), written.kernel.with_value(notes));
         let mut run = "out={{ out }}; set --".to_owned();
         for (number, overlay) in (1..).zip(&written.overlays) {
             inputs.insert(format!("overlay_{number}"), overlay.clone());
             run += &format!(" {{{{ inputs.overlay_{number} }}}}");
         }
         let step = Step {
-            run: Some(text(format!("{run}\n{}", include_str!("kernel-module.sh")))),
+            run: Some(written.kernel.with_value(format!("{run}\n{}", include_str!("kernel-module.sh")))),
             toolchain: written.toolchain.clone(),
             inputs,
             env,
@@ -89,18 +100,18 @@ impl From<Written> for KernelModule {
 
 impl KernelModule {
     pub(super) fn check(&self, name: &Text, errors: &mut Vec<Error>) {
-        let Written { source, overlays, device_tree, device, .. } = &self.written;
+        let KernelModuleKeys { source, overlays, device_tree, device, .. } = &self.written;
         if source.is_none() && overlays.is_empty() {
-            errors
-                .push(name.error(format!("`{}` has nothing to build", name.value)).help("add `source` or `overlays`"));
+            let error = name.error(format!("`{}` has nothing to build", name.value));
+            errors.push(error.help("add `source` or `overlays`"));
         }
-        if let Some(tree) = device_tree.as_ref().filter(|_| overlays.is_empty()) {
+        if overlays.is_empty()
+            && let Some(tree) = device_tree
+        {
             errors.push(tree.error("there is no overlay to merge into this device tree").help("add `overlays`"));
         }
         for path in device.iter().filter(|path| !path.starts_with('/')) {
-            errors.push(
-                path.error(format!("`{}` is not a path on the board", path.value)).help("write it like `/dev/npu0`"),
-            );
+            errors.push(path.is_not("a path on the board").help("write it like `/dev/npu0`"));
         }
         self.step.check(name, errors);
     }

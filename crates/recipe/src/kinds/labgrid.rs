@@ -1,19 +1,21 @@
-//! A board's `labgrid:`.
+//! A board's `labgrid:`, which makes it stand for the places of a labgrid coordinator that it picks.
 
 use super::Ssh;
 use crate::{At, Text};
 use boardrig_core::Error;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use std::collections::BTreeMap;
 
-#[derive(Clone, Debug, Default, Deserialize)]
+/// Boards that a labgrid coordinator manages.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Labgrid {
     /// One place, by its name.
     pub place: Option<String>,
     /// Every place that has all these tags.
     pub tags: BTreeMap<String, String>,
-    /// `HOST[:PORT]`, in place of `LG_COORDINATOR`.
+    /// The coordinator's `HOST[:PORT]`, in place of `LG_COORDINATOR`.
     pub coordinator: Option<String>,
     /// The path of `labgrid-client`, if it is not on `PATH`.
     pub client: Option<Text>,
@@ -21,23 +23,21 @@ pub struct Labgrid {
     pub ssh: Option<Ssh>,
 }
 
-impl Labgrid {
-    pub(super) fn check(this: &At<Labgrid>, errors: &mut Vec<Error>) {
-        if this.place.is_none() && this.tags.is_empty() {
-            errors.push(this.error("`labgrid` needs `place` or `tags`").help("for example `tags: {board: rpi4}`"));
+impl At<Labgrid> {
+    pub(super) fn check(&self, errors: &mut Vec<Error>) {
+        if self.place.is_none() && self.tags.is_empty() {
+            errors.push(self.error("`labgrid` needs `place` or `tags`").help("for example `tags: {board: rpi4}`"));
         }
-        let words = this.tags.iter().flat_map(|(tag, value)| [tag, value]).chain(&this.place);
-        let is_unfit =
-            |word: &&String| word.is_empty() || word.starts_with(['-', '+']) || word.contains([' ', '=', ',']);
-        errors
-            .extend(words.filter(is_unfit).map(|word| this.error(format!("`{word}` cannot be a labgrid name or tag"))));
-        match &this.ssh {
-            Some(ssh) if !ssh.host.is_empty() => {
-                errors.push(this.error("a labgrid board's address comes from its place").help("remove `host`"));
+        for word in self.tags.iter().flat_map(|(tag, value)| [tag, value]).chain(&self.place) {
+            if word.is_empty() || word.starts_with(['-', '+']) || word.contains([' ', '=', ',']) {
+                errors.push(self.error(format!("`{word}` cannot be a labgrid name or tag")));
             }
-            ssh => {
-                errors.extend(ssh.iter().filter_map(|ssh| ssh.check_jump().err()).map(|message| this.error(message)))
-            }
+        }
+        let Some(ssh) = &self.ssh else { return };
+        if !ssh.host.is_empty() {
+            errors.push(self.error("a labgrid board's address comes from its place").help("remove `host`"));
+        } else if let Err(message) = ssh.check_jump() {
+            errors.push(self.error(message));
         }
     }
 }

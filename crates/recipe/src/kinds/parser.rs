@@ -4,12 +4,13 @@ use crate::pattern::can_match_output;
 use crate::{At, Pattern, ShortOr, Text};
 use boardrig_core::{Error, text, units};
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// A parser's name, or a parser written in place.
 pub type ParserChoice = ShortOr<Text, Parser>;
 
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Parser {
     pub metrics: IndexMap<String, MetricRule>,
@@ -29,7 +30,7 @@ pub struct Parser {
     pub result: Option<At<Pattern>>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct MetricRule {
     /// The first group that takes part in a match is the number; every match is a sample.
@@ -60,7 +61,7 @@ pub struct MetricRule {
     pub companion: Option<bool>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Take {
     /// Every match is a sample. If the metric has a `statistic`, matches that differ are several results, and fail.
@@ -84,7 +85,7 @@ pub enum Take {
     Distinct,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Better {
     Lower,

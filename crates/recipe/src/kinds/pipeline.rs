@@ -1,20 +1,25 @@
 //! `kind: pipeline`: what to run together, and its gates.
+//!
+//! A [`Gate`] holds the [`Allowance`]s of one metric. The `results` crate judges measurements by them.
 
-use super::{Better, Kind};
+use super::{Better, Kind, is_http_url};
 use crate::{At, Axes, Reference, Secret, ShortOr, Text, is_name};
-use boardrig_core::Error;
-use boardrig_core::units;
+use boardrig_core::{Error, units};
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-#[derive(Clone, Debug, Default, Deserialize)]
+/// Targets that run together, and the gates that judge their results.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Pipeline {
+    /// What it runs.
     pub targets: Vec<Text>,
     /// The name of a file in `baselines/`.
     pub baseline: Option<Text>,
-    /// By metric. With a baseline and no gates, every metric that has a direction may lose 5%.
+    /// How much worse each metric may get. With a baseline and no gates, every metric that has a direction may lose 5%.
     pub gates: IndexMap<String, Gate>,
+    /// The reports to write.
     pub reports: Vec<Text>,
     /// Outcomes that count as a failed gate.
     pub fail_on: Vec<FailOn>,
@@ -22,18 +27,21 @@ pub struct Pipeline {
     pub webhook: Option<ShortOr<Text, Secret>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+/// An outcome that a pipeline can count as a failed gate.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum FailOn {
     Unsupported,
     Inconclusive,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+/// How one metric is judged against the baseline.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Gate {
+    /// How much worse the metric may get: `5%`, `0.5pp`, `2ms`, a count, or `off`.
     pub regression: At<Allowance>,
-    /// For a metric whose parser and unit do not say.
+    /// Which direction is better, for a metric whose parser and unit do not say.
     pub better: Option<Better>,
     /// Other allowances for the cells that a reference such as `spin[threads=1]` picks. The last match wins.
     #[serde(default)]
@@ -41,7 +49,7 @@ pub struct Gate {
 }
 
 /// How much worse a metric may get: `5%`, `0.5pp`, `2ms`, a count, or `off`.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct Allowance {
     pub written: String,
@@ -84,7 +92,8 @@ impl Allowance {
             ("%", _) => Some(baseline.abs() * amount / 100.0),
             ("pp", None) => Some(amount / 100.0),
             ("pp", Some("%")) | ("", None) => Some(*amount),
-            ("", Some(_)) => (*amount == 0.0).then_some(0.0),
+            ("", Some(_)) if *amount == 0.0 => Some(0.0),
+            ("", Some(_)) => None,
             (stated, unit) => units::convert(*amount, stated, unit?),
         }
     }
@@ -98,6 +107,7 @@ impl Gate {
         })
     }
 
+    /// The allowance of one cell.
     pub fn allowance(&self, benchmark: &str, axes: &Axes) -> &Allowance {
         let special = self.cells.iter().rfind(|(key, _)| Gate::picks(key, benchmark, axes));
         special.map_or(&self.regression, |(_, allowance)| allowance)
@@ -127,22 +137,19 @@ impl Pipeline {
         if self.targets.is_empty() {
             errors.push(name.error(format!("pipeline `{}` has no `targets`", name.value)).help("list what it runs"));
         }
-        self.gates.iter().for_each(|(metric, gate)| gate.check(metric, errors));
-        match (&self.baseline, self.gates.values().next()) {
-            (Some(baseline), _) if !is_name(baseline) => errors.push(
-                baseline
-                    .error(format!("`{}` is not a baseline's name", baseline.value))
-                    .help("write a word, like `main`"),
-            ),
-            (None, Some(gate)) => errors.push(
-                gate.regression
-                    .error("a gate has nothing to compare with, since the pipeline names no baseline")
-                    .help("add `baseline: main`, and start it with `boardrig run --accept`"),
-            ),
-            _ => {}
+        for (metric, gate) in &self.gates {
+            gate.check(metric, errors);
+        }
+        if let Some(baseline) = self.baseline.as_ref().filter(|baseline| !is_name(baseline)) {
+            errors.push(baseline.is_not("a baseline's name").help("write a word, like `main`"));
+        }
+        if let (None, Some(gate)) = (&self.baseline, self.gates.values().next()) {
+            let message = "a gate has nothing to compare with, since the pipeline names no baseline";
+            let help = "add `baseline: main`, and start it with `boardrig run --accept`";
+            errors.push(gate.regression.error(message).help(help));
         }
         if let Some(ShortOr::Short(address)) = &self.webhook
-            && !url::Url::parse(address).is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
+            && !is_http_url(address)
         {
             errors.push(address.error("the webhook is not an HTTP address").help("write a URL, or `{env: NAME}`"));
         }

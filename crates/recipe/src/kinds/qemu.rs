@@ -4,22 +4,29 @@ use super::exactly_one;
 use crate::units::Size;
 use crate::{At, Secret, Text};
 use boardrig_core::Error;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use std::num::NonZeroU8;
 
-#[derive(Clone, Debug, Deserialize)]
+/// A board that QEMU emulates.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Qemu {
     /// What it boots, unless a benchmark names another image.
     pub image: Option<Text>,
-    /// The end of the program's name: `arm`, `aarch64`, `riscv64`.
+    /// The end of the name of QEMU's program: `arm`, `aarch64`, `riscv64`.
     pub arch: Text,
+    /// The machine to emulate, such as `mcimx6ul-evk`.
     pub machine: String,
+    /// The CPU to emulate.
     pub cpu: Option<String>,
+    /// The guest's memory, such as `512MiB`.
     pub memory: Option<Size>,
-    /// Boot files in the image, as `[PARTITION:]/PATH`.
+    /// The kernel in the image, as `[PARTITION:]/PATH`.
     pub kernel: Option<Text>,
+    /// The initial RAM disk in the image, as `[PARTITION:]/PATH`.
     pub initrd: Option<Text>,
+    /// The device tree in the image, as `[PARTITION:]/PATH`.
     pub dtb: Option<Text>,
     /// The kernel's command line.
     pub append: Option<Text>,
@@ -36,63 +43,67 @@ pub struct Qemu {
     pub args: Vec<String>,
     /// The login. By default it is root, with a new key that goes on the kernel's command line.
     pub user: Option<Text>,
+    /// The private key of `user`, as `{file: PATH}` or `{env: NAME}`.
     pub key: Option<Secret>,
+    /// The password of `user`, as `{env: NAME}` or `{file: PATH}`.
     pub password: Option<Secret>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+/// How an image gets onto a board's card.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Flasher {
     /// Where the card appears on this machine.
     pub device: Option<Text>,
     /// A command that writes `$IMAGE`, in place of `device`.
     pub run: Option<Text>,
-    /// Commands that give the card to this machine, and back to the board.
+    /// A command that gives the card to this machine.
     pub before: Option<Text>,
+    /// A command that gives the card back to the board.
     pub after: Option<Text>,
 }
 
 impl Qemu {
-    pub(super) fn check(qemu: &At<Qemu>, errors: &mut Vec<Error>) {
-        let owner = Text { value: "qemu".to_owned(), span: qemu.span.clone() };
-        exactly_one(&owner, &[("kernel", qemu.kernel.is_some()), ("bios", qemu.bios.is_some())], errors);
-        if qemu.arch.is_empty() || !qemu.arch.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
-            errors.push(
-                qemu.arch.error("this is not one of QEMU's architectures").help("write it like `arm` or `aarch64`"),
-            );
+    /// A boot file's partition and path.
+    pub fn place(file: &str) -> (Option<&str>, &str) {
+        match file.split_once(':') {
+            Some((partition, path)) if !file.starts_with('/') => (Some(partition), path),
+            _ => (None, file),
         }
-        for file in [&qemu.kernel, &qemu.initrd, &qemu.dtb]
-            .into_iter()
-            .flatten()
-            .filter(|file| !Qemu::place(file).1.starts_with('/'))
-        {
-            errors.push(
-                file.error("boot files are taken from the image").help("write it like `/zImage` or `boot:/zImage`"),
-            );
+    }
+}
+
+impl At<Qemu> {
+    pub(super) fn check(&self, errors: &mut Vec<Error>) {
+        exactly_one("qemu", &self.span, &[("kernel", self.kernel.is_some()), ("bios", self.bios.is_some())], errors);
+        if self.arch.is_empty() || !self.arch.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+            let error = self.arch.error("this is not one of QEMU's architectures");
+            errors.push(error.help("write it like `arm` or `aarch64`"));
         }
-        for key in [&qemu.initrd, &qemu.dtb, &qemu.append].into_iter().flatten().filter(|_| qemu.bios.is_some()) {
-            errors.push(key.error("with `bios`, the boot loader decides this").help("remove this key"));
+        for file in [&self.kernel, &self.initrd, &self.dtb].into_iter().flatten() {
+            let (_, path) = Qemu::place(file);
+            if !path.starts_with('/') {
+                let error = file.error("boot files are taken from the image");
+                errors.push(error.help("write it like `/zImage` or `boot:/zImage`"));
+            }
         }
-        let other_user = qemu.user.as_ref().filter(|user| user.value != "root");
-        if let Some(cause) = qemu.bios.as_ref().or(other_user).filter(|_| qemu.key.is_none() && qemu.password.is_none())
-        {
+        if self.bios.is_some() {
+            for key in [&self.initrd, &self.dtb, &self.append].into_iter().flatten() {
+                errors.push(key.error("with `bios`, the boot loader decides this").help("remove this key"));
+            }
+        }
+        let other_user = self.user.as_ref().filter(|user| user.value != "root");
+        let has_login = self.key.is_some() || self.password.is_some();
+        if !has_login && let Some(cause) = self.bios.as_ref().or(other_user) {
             let error = cause.error("boardrig can pass a key of its own only to root, and only with `kernel`");
             errors.push(error.help("add `key` or `password`, for a login that the image has"));
         }
     }
-
-    /// A boot file's partition and path.
-    pub fn place(file: &str) -> (Option<&str>, &str) {
-        file.split_once(':')
-            .filter(|_| !file.starts_with('/'))
-            .map_or((None, file), |(partition, path)| (Some(partition), path))
-    }
 }
 
-impl Flasher {
-    pub(super) fn check(flasher: &At<Flasher>, errors: &mut Vec<Error>) {
-        let owner = Text { value: "flash".to_owned(), span: flasher.span.clone() };
-        exactly_one(&owner, &[("device", flasher.device.is_some()), ("run", flasher.run.is_some())], errors);
-        errors.extend(flasher.device.as_ref().and_then(|device| device.path().err()));
+impl At<Flasher> {
+    pub(super) fn check(&self, errors: &mut Vec<Error>) {
+        exactly_one("flash", &self.span, &[("device", self.device.is_some()), ("run", self.run.is_some())], errors);
+        errors.extend(self.device.as_ref().and_then(|device| device.path().err()));
     }
 }

@@ -1,9 +1,13 @@
 //! `kind: source`: a place that has files, what to take from them, and other places that have the same.
+//!
+//! Besides the checks, this works out a source's output names where the recipe alone tells them, so that a reference to
+//! one of them can be checked before anything is fetched.
 
-use super::exactly_one;
+use super::{exactly_one, is_word};
 use crate::{At, Secret, ShortOr, Text};
 use boardrig_core::{Digest, Error};
 use percent_encoding::percent_decode_str;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use std::collections::BTreeSet;
 use url::Url;
@@ -11,50 +15,67 @@ use url::Url;
 /// The endings that `decompress` removes.
 const COMPRESSED: [&str; 4] = [".gz", ".xz", ".zst", ".bz2"];
 
-#[derive(Clone, Debug, Default, Deserialize)]
+/// Files from outside the project, which the lock pins.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Source {
     /// Addresses of the same bytes: of one file, or of the folder that holds `files`.
     pub url: Vec<Text>,
-    /// A repository on the hub, which holds `files`.
+    /// A Hugging Face repository that holds `files`: `OWNER/NAME` or `datasets/OWNER/NAME`.
     pub huggingface: Option<Text>,
     /// Addresses or paths of the same repository.
     pub git: Vec<Text>,
+    /// Debian packages, which this machine's apt fetches.
     pub debian: Option<Debian>,
+    /// A wheel or an sdist from pip's index: `NAME` or `NAME==VERSION`.
     pub pypi: Option<Pypi>,
+    /// A file that you supply, because boardrig may not download it.
     pub supplied: Option<Supplied>,
+    /// The files to fetch from the `url` folder or the `huggingface` repository.
     pub files: Vec<Text>,
     /// The output's name, where the address does not end in it.
     pub filename: Option<Text>,
+    /// A branch, a tag or a commit of `git` or `huggingface`.
     pub revision: Option<Text>,
+    /// Also fetches the git repository's submodules.
     pub submodules: bool,
+    /// The access token, as `{env: NAME}` or `{file: PATH}`.
     pub token: Option<Secret>,
-    /// Makes the token a password.
+    /// A login name, which makes `token` its password.
     pub user: Option<Text>,
-    /// Of the one file that the place gives, before anything is taken from it.
+    /// The digest of the one file that the place gives, before any unpacking.
+    #[schemars(with = "Option<String>")]
     pub sha256: Option<At<Digest>>,
+    /// Replaces tar, zip, wheel and `.deb` files by their content.
     pub unpack: bool,
+    /// Unpacks, and makes each file or folder that matches one of these patterns a top-level output.
     pub take: Vec<At<Glob>>,
+    /// Replaces each `.gz`, `.xz`, `.zst` and `.bz2` file by its content.
     pub decompress: bool,
     /// Further places, each of which must give the same outputs.
     pub also: Vec<At<Source>>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+/// A source's `debian`: a list of packages, or a map with more settings.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(from = "ShortOr<Vec<Text>, Packages>")]
 pub struct Debian(pub Packages);
 
-#[derive(Clone, Debug, Default, Deserialize)]
+/// Debian packages, and where they come from.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Packages {
     /// Each is `NAME`, `NAME=VERSION` or `NAME/SUITE`.
     pub packages: Vec<Text>,
+    /// Debian's name of the architecture, such as `armhf`. By default the machine's.
     pub arch: Option<Text>,
+    /// Adds what the packages depend on, as for an empty system.
     pub dependencies: bool,
     /// Adds the packages that every other one may assume.
     pub essential: bool,
     /// Lines of a `sources.list`, in place of the machine's.
     pub repositories: Vec<Text>,
+    /// The signing keys of `repositories`, as an `.asc` or `.gpg` file.
     pub keyring: Option<Text>,
 }
 
@@ -67,11 +88,13 @@ impl From<ShortOr<Vec<Text>, Packages>> for Debian {
     }
 }
 
-#[derive(Clone, Debug, Deserialize)]
+/// A source's `pypi`: a package, or a map that also chooses its file.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(from = "ShortOr<Text, Distribution>")]
 pub struct Pypi(pub Distribution);
 
-#[derive(Clone, Debug, Deserialize)]
+/// One file of a Python package.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Distribution {
     /// `NAME` or `NAME==VERSION`.
@@ -90,6 +113,7 @@ impl From<ShortOr<Text, Distribution>> for Pypi {
 }
 
 impl Distribution {
+    /// Takes `NAME==VERSION` apart.
     pub fn name_and_version(&self) -> (&str, Option<&str>) {
         match self.package.split_once("==") {
             Some((name, version)) => (name.trim(), Some(version.trim())),
@@ -99,18 +123,21 @@ impl Distribution {
 }
 
 /// A file that boardrig may not download.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Supplied {
+    /// The file's name.
     pub file: Text,
     /// Where a person gets it.
     pub from: Text,
+    /// Where to look first, before the project's `supplied/` folder and those of `BOARDRIG_SUPPLIED`.
     pub path: Option<Text>,
 }
 
 /// A path in which `*` stands for part of one name, and `**` for any folders.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub struct Glob(pub globset::Glob);
 
 impl TryFrom<String> for Glob {
@@ -123,11 +150,19 @@ impl TryFrom<String> for Glob {
     }
 }
 
+impl Glob {
+    /// The last name of the path, unless it holds a wildcard.
+    fn literal_name(&self) -> Option<String> {
+        let name = self.0.glob().rsplit('/').next()?;
+        if name.contains(['*', '?', '[', ']', '{', '}', '\\']) { None } else { Some(name.to_owned()) }
+    }
+}
+
 /// The name that `decompress` gives a file, if it is a compressed one.
 pub fn decompressed_name(name: &str) -> Option<&str> {
     let (stem, ending) = name.split_at(name.rfind('.')?);
     let is_known = COMPRESSED.iter().any(|known| known.eq_ignore_ascii_case(ending));
-    (is_known && is_inner_path(stem)).then_some(stem)
+    if is_known && is_inner_path(stem) { Some(stem) } else { None }
 }
 
 /// The package that `NAME=VERSION` or `NAME/SUITE` asks for.
@@ -143,17 +178,13 @@ fn is_file_name(name: &str) -> bool {
     is_inner_path(name) && !name.contains('/')
 }
 
-fn is_word(text: &str, symbols: &str) -> bool {
-    text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || symbols.contains(c))
-}
-
 impl Source {
     /// The places to try, in order.
     pub fn places(&self) -> impl Iterator<Item = &Source> {
         std::iter::once(self).chain(self.also.iter().map(|place| &place.value))
     }
 
+    /// Whether the outputs are the content of what is fetched.
     pub fn opens_archives(&self) -> bool {
         self.unpack || !self.take.is_empty()
     }
@@ -168,11 +199,11 @@ impl Source {
         }
         if let Some(Debian(debian)) = &self.debian {
             let names = debian.packages.iter().map(|request| format!("{}.deb", debian_name(request)));
-            return (!debian.dependencies && !debian.essential).then(|| names.collect());
+            return if debian.dependencies || debian.essential { None } else { Some(names.collect()) };
         }
         let url = Url::parse(self.url.first()?).ok()?;
         let name = percent_decode_str(url.path_segments()?.next_back()?).decode_utf8_lossy().into_owned();
-        is_file_name(&name).then(|| vec![name])
+        if is_file_name(&name) { Some(vec![name]) } else { None }
     }
 
     /// The names of its top-level outputs, where they are known before fetching.
@@ -181,25 +212,26 @@ impl Source {
     }
 
     fn own_outputs(&self) -> Option<Vec<String>> {
-        let paths = if self.take.is_empty() {
-            self.originals().filter(|_| !self.unpack)?
+        let paths = if !self.take.is_empty() {
+            self.take.iter().map(|pattern| pattern.literal_name()).collect::<Option<_>>()?
+        } else if self.unpack {
+            return None;
         } else {
-            let last = self.take.iter().map(|pattern| pattern.0.glob().rsplit('/').next());
-            let literal = |name: &&str| !name.contains(['*', '?', '[', ']', '{', '}', '\\']);
-            last.map(|name| name.filter(literal).map(str::to_owned)).collect::<Option<_>>()?
+            self.originals()?
         };
-        let top = |path: &String| {
-            let path = decompressed_name(path).filter(|_| self.decompress).unwrap_or(path);
-            path.split('/').next().unwrap_or(path).to_owned()
-        };
-        Some(paths.iter().map(top).collect::<BTreeSet<_>>().into_iter().collect())
+        let mut outputs = BTreeSet::new();
+        for path in &paths {
+            let path = if self.decompress { decompressed_name(path).unwrap_or(path) } else { path };
+            outputs.insert(path.split('/').next().unwrap_or(path).to_owned());
+        }
+        Some(outputs.into_iter().collect())
     }
 
     pub(super) fn check(&self, name: &Text, errors: &mut Vec<Error>) {
         self.check_place(name, errors);
         let outputs = self.outputs();
         for place in &self.also {
-            place.check_place(&At { value: name.value.clone(), span: place.span.clone() }, errors);
+            place.check_place(&place.with_value(name.value.clone()), errors);
             if !place.also.is_empty() {
                 errors.push(place.error("`also` is nested").help("list every place under the first `also`"));
             }
@@ -211,7 +243,39 @@ impl Source {
     }
 
     fn check_place(&self, name: &Text, errors: &mut Vec<Error>) {
-        let (url, hub, git) = (!self.url.is_empty(), self.huggingface.is_some(), !self.git.is_empty());
+        self.check_keys(name, errors);
+        self.check_addresses(errors);
+        for file in self.files.iter().filter(|file| !is_inner_path(file)) {
+            errors.push(file.is_not("a path inside a folder").help("write it like `onnx/model.onnx`"));
+        }
+        let supplied_file = self.supplied.as_ref().map(|supplied| &supplied.file);
+        for file in self.filename.iter().chain(supplied_file).filter(|file| !is_file_name(file)) {
+            errors.push(file.is_not("a file's name").help("leave out the folders"));
+        }
+        if let Some(revision) = &self.revision
+            && (!is_inner_path(revision) || revision.starts_with(['-', '+']) || revision.contains([':', '*']))
+        {
+            errors.push(revision.is_not("a revision").help("name a branch, a tag or a commit"));
+        }
+        if let Some(Debian(debian)) = &self.debian {
+            debian.check(name, errors);
+        }
+        if let Some(Pypi(pypi)) = &self.pypi {
+            let (package, version) = pypi.name_and_version();
+            if !is_word(package, "._-") || version.is_some_and(|version| !is_word(version, ".+!_-")) {
+                errors.push(pypi.package.is_not("one package").help("write `NAME` or `NAME==VERSION`"));
+            }
+        }
+        let paths = self.supplied.iter().filter_map(|supplied| supplied.path.as_ref());
+        let paths = paths.chain(self.debian.iter().filter_map(|debian| debian.0.keyring.as_ref()));
+        errors.extend(paths.filter(|path| !path.is_path()).filter_map(|path| path.path().err()));
+    }
+
+    /// A place is of one kind, and has only the keys that go with that kind.
+    fn check_keys(&self, name: &Text, errors: &mut Vec<Error>) {
+        let url = !self.url.is_empty();
+        let hub = self.huggingface.is_some();
+        let git = !self.git.is_empty();
         let kinds = [
             ("url", url),
             ("huggingface", hub),
@@ -220,12 +284,9 @@ impl Source {
             ("pypi", self.pypi.is_some()),
             ("supplied", self.supplied.is_some()),
         ];
-        exactly_one(name, &kinds, errors);
-        let mut require = |holds: bool, at: &Text, message: &str, help: &str| {
-            errors.extend((!holds).then(|| at.error(message.replace("{}", at)).help(help)));
-        };
+        exactly_one(name, &name.span, &kinds, errors);
         let single = self.pypi.is_some() || self.originals().is_some_and(|files| files.len() == 1);
-        for (key, given, fits, home) in [
+        for (key, given, fits, partner) in [
             ("files", !self.files.is_empty(), url || hub, "`url` or `huggingface`"),
             ("filename", self.filename.is_some(), url && self.files.is_empty(), "the `url` of one file"),
             ("revision", self.revision.is_some(), git || hub, "`git` or `huggingface`"),
@@ -235,61 +296,54 @@ impl Source {
             ("sha256", self.sha256.is_some(), single || url && self.files.is_empty(), "a place that gives one file"),
             ("unpack", self.unpack, !git, "archives and packages"),
         ] {
-            require(!given || fits, name, &format!("`{key}` has no use in `{{}}`"), &format!("it goes with {home}"));
+            if given && !fits {
+                let error = name.error(format!("`{key}` has no use in `{}`", name.value));
+                errors.push(error.help(format!("it goes with {partner}")));
+            }
         }
+    }
+
+    fn check_addresses(&self, errors: &mut Vec<Error>) {
         for address in self.url.iter().chain(&self.git) {
-            let has_password = Url::parse(address).is_ok_and(|url| url.password().is_some());
-            let help = "write `user: NAME` and `token: {env: VARIABLE}` instead";
-            require(!has_password, address, "a password cannot stand in a recipe", help);
+            if Url::parse(address).is_ok_and(|url| url.password().is_some()) {
+                let error = address.error("a password cannot stand in a recipe");
+                errors.push(error.help("write `user: NAME` and `token: {env: VARIABLE}` instead"));
+            }
         }
         for address in &self.url {
-            let is_known = Url::parse(address).is_ok_and(|url| matches!(url.scheme(), "http" | "https" | "file"));
-            require(is_known, address, "`{}` is not an address", "start it with `https://`, `http://` or `file://`");
+            if !Url::parse(address).is_ok_and(|url| matches!(url.scheme(), "http" | "https" | "file")) {
+                errors.push(address.is_not("an address").help("start it with `https://`, `http://` or `file://`"));
+            }
         }
-        if let Some(first) = self.url.first().filter(|first| Url::parse(first).is_ok()) {
-            let help = "name the output with `filename`, or list the folder's `files`";
-            require(self.originals().is_some(), first, "the address does not end in a file's name", help);
+        if let Some(first) = self.url.first().filter(|first| Url::parse(first).is_ok() && self.originals().is_none()) {
+            let error = first.error("the address does not end in a file's name");
+            errors.push(error.help("name the output with `filename`, or list the folder's `files`"));
         }
-        if let Some(repository) = &self.huggingface {
-            let is_name = repository.split('/').all(|part| is_word(part, "._-"));
-            require(
-                is_name,
-                repository,
-                "`{}` is not a repository's name",
-                "write `OWNER/NAME` or `datasets/OWNER/NAME`",
-            );
-            require(!self.files.is_empty(), repository, "no file of `{}` is named", "add `files: [model.safetensors]`");
+        let Some(repository) = &self.huggingface else { return };
+        if !repository.split('/').all(|part| is_word(part, "._-")) {
+            errors.push(repository.is_not("a repository's name").help("write `OWNER/NAME` or `datasets/OWNER/NAME`"));
         }
-        for file in &self.files {
-            require(is_inner_path(file), file, "`{}` is not a path inside a folder", "write it like `onnx/model.onnx`");
+        if self.files.is_empty() {
+            let error = repository.error(format!("no file of `{}` is named", repository.value));
+            errors.push(error.help("add `files: [model.safetensors]`"));
         }
-        for file in self.filename.iter().chain(self.supplied.iter().map(|supplied| &supplied.file)) {
-            require(is_file_name(file), file, "`{}` is not a file's name", "leave out the folders");
+    }
+}
+
+impl Packages {
+    fn check(&self, name: &Text, errors: &mut Vec<Error>) {
+        if !self.essential && self.packages.is_empty() {
+            errors.push(name.error(format!("`{}` names no package", name.value)).help("add `packages`"));
         }
-        if let Some(revision) = &self.revision {
-            let is_name =
-                is_inner_path(revision) && !revision.starts_with(['-', '+']) && !revision.contains([':', '*']);
-            require(is_name, revision, "`{}` is not a revision", "name a branch, a tag or a commit");
-        }
-        if let Some(Debian(debian)) = &self.debian {
-            require(debian.essential || !debian.packages.is_empty(), name, "`{}` names no package", "add `packages`");
-            for request in &debian.packages {
-                let package = debian_name(request);
-                let is_name = is_word(package, "+.-") && !package.ends_with('-') && is_word(request, "+.-=/:~");
+        for request in &self.packages {
+            let package = debian_name(request);
+            if !is_word(package, "+.-") || package.ends_with('-') || !is_word(request, "+.-=/:~") {
                 let help = "write `NAME`, `NAME=VERSION` or `NAME/SUITE`, and choose the architecture with `arch`";
-                require(is_name, request, "`{}` is not a Debian package", help);
-            }
-            if let Some(arch) = &debian.arch {
-                require(is_word(arch, "-"), arch, "`{}` is not an architecture", "use Debian's name, such as `armhf`");
+                errors.push(request.is_not("a Debian package").help(help));
             }
         }
-        if let Some(Pypi(pypi)) = &self.pypi {
-            let (package, version) = pypi.name_and_version();
-            let is_exact = is_word(package, "._-") && version.is_none_or(|version| is_word(version, ".+!_-"));
-            require(is_exact, &pypi.package, "`{}` is not one package", "write `NAME` or `NAME==VERSION`");
+        if let Some(arch) = self.arch.as_ref().filter(|arch| !is_word(arch, "-")) {
+            errors.push(arch.is_not("an architecture").help("use Debian's name, such as `armhf`"));
         }
-        let paths = self.supplied.iter().filter_map(|supplied| supplied.path.as_ref());
-        let paths = paths.chain(self.debian.iter().filter_map(|debian| debian.0.keyring.as_ref()));
-        errors.extend(paths.filter(|path| !path.is_path()).filter_map(|path| path.path().err()));
     }
 }

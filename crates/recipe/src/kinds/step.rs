@@ -1,49 +1,70 @@
 //! `kind: step`, which is also the shape of a backend's stages.
+//!
+//! The checks of the names in a script's maps are here too, for every kind that has a script.
 
 use super::ParserChoice;
 use crate::units::{Duration, Size};
 use crate::{At, Matrix, Node, Secrets, Shell, ShortOr, Text, inner_path, is_name};
 use boardrig_core::Error;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use std::collections::BTreeMap;
 
-#[derive(Clone, Debug, Default, Deserialize)]
+/// A script that turns inputs into outputs.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Step {
+    /// The script. It writes its outputs into `{{ out }}`.
     pub run: Option<Text>,
+    /// The shell that runs the script, with `-eu` and checked pipes.
     pub shell: Shell,
+    /// Where the script runs. By default `host`: this machine, unpinned.
     pub toolchain: Option<Text>,
     /// A board or a board type to run on, in place of a toolchain.
     pub board: Option<Text>,
+    /// Axes and their values. Each combination is a task.
     pub matrix: Matrix,
+    /// Paths and references, by name. Templates see each as `inputs.NAME`.
     pub inputs: BTreeMap<String, Text>,
+    /// Values for templates, as `params.NAME`.
     pub params: BTreeMap<String, Node>,
+    /// Environment variables.
     pub env: BTreeMap<String, Text>,
+    /// Secret variables: `[NAME]` to pass one on, or `{NAME: {env: OTHER}}`, `{NAME: {file: PATH}}`.
     pub secrets: Secrets,
-    /// Files to render into the working folder, by name.
+    /// Files to render into the working folder, by name: `{config.yaml: ./files/config.j2}`.
     pub templates: BTreeMap<String, Text>,
+    /// Files and folders below `{{ out }}`; a missing one fails the step. By default, all that it writes there.
     pub outputs: Vec<Text>,
+    /// Reads metrics from the script's output: a parser's name, or a parser written in place.
     pub parse: Option<ParserChoice>,
+    /// Conditions on the parsed metrics, such as `subgraphs == 1`.
     pub require: Vec<Requirement>,
+    /// `false` runs it every time.
     pub cache: Option<bool>,
+    /// What the scheduler reserves for it. A container enforces these limits.
     pub resources: Resources,
     /// Lets a container reach the network, which flags the result `unpinned`.
     pub network: bool,
     /// `false` declares that the tool gives other bytes each time.
     pub reproducible: Option<bool>,
+    /// Ends the script, and all that it started, after this long: `90s`, `10m`.
     pub timeout: Option<Duration>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+/// The share of the machine that a script takes.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Resources {
+    /// A number of CPUs, such as `2` or `0.5`. By default 1.
     pub cpus: Option<At<f64>>,
+    /// An amount of memory, such as `6GB`.
     pub memory: Option<At<Size>>,
 }
 
 /// A condition on a metric, such as `top1 >= 0.85`, and the cells that it holds for; an empty list means all.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(from = "ShortOr<Text, Limited>")]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(from = "ShortOr<Text, LimitedRequirement>")]
 pub struct Requirement {
     pub that: Text,
     pub backends: Vec<Text>,
@@ -51,23 +72,30 @@ pub struct Requirement {
     pub boards: Vec<Text>,
 }
 
-#[derive(Deserialize)]
+/// A condition that holds only for some cells.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Limited {
+struct LimitedRequirement {
+    /// The condition, such as `top1 >= 0.85`.
     that: Text,
+    /// Limits it to these backends.
     #[serde(default)]
     backends: Vec<Text>,
+    /// Limits it to these models.
     #[serde(default)]
     models: Vec<Text>,
+    /// Limits it to these boards.
     #[serde(default)]
     boards: Vec<Text>,
 }
 
-impl From<ShortOr<Text, Limited>> for Requirement {
-    fn from(written: ShortOr<Text, Limited>) -> Self {
+impl From<ShortOr<Text, LimitedRequirement>> for Requirement {
+    fn from(written: ShortOr<Text, LimitedRequirement>) -> Self {
         match written {
             ShortOr::Short(that) => Requirement { that, backends: Vec::new(), models: Vec::new(), boards: Vec::new() },
-            ShortOr::Long(Limited { that, backends, models, boards }) => Requirement { that, backends, models, boards },
+            ShortOr::Long(LimitedRequirement { that, backends, models, boards }) => {
+                Requirement { that, backends, models, boards }
+            }
         }
     }
 }
@@ -82,8 +110,8 @@ impl Requirement {
 impl Step {
     pub(super) fn check(&self, name: &Text, errors: &mut Vec<Error>) {
         if let (Some(board), Some(_)) = (&self.board, &self.toolchain) {
-            errors
-                .push(board.error("a step runs on a board or in a toolchain, not both").help("remove one of the two"));
+            let error = board.error("a step runs on a board or in a toolchain, not both");
+            errors.push(error.help("remove one of the two"));
         }
         if let Some(cpus) = self.resources.cpus.as_ref().filter(|cpus| cpus.value <= 0.0) {
             errors.push(cpus.error("`cpus` must be above 0").help("write it like `2` or `0.5`"));
@@ -91,36 +119,35 @@ impl Step {
         if let Some(ShortOr::Long(parser)) = &self.parse {
             parser.check(name, errors);
         }
-        check_script_names(&self.inputs, &self.env, &self.secrets, &self.templates, name, errors);
+        check_input_names(&self.inputs, errors);
+        check_env_names(&self.env, errors);
+        check_env_names(self.secrets.0.keys().map(|secret| (secret, name)), errors);
+        check_template_names(&self.templates, errors);
     }
 }
 
-/// The names in a script's maps become folders, variables and files.
-pub(super) fn check_script_names(
-    inputs: &BTreeMap<String, Text>,
-    env: &BTreeMap<String, Text>,
-    secrets: &Secrets,
-    templates: &BTreeMap<String, Text>,
-    recipe: &Text,
-    errors: &mut Vec<Error>,
-) {
+/// An input's name becomes a folder.
+pub(super) fn check_input_names(inputs: &BTreeMap<String, Text>, errors: &mut Vec<Error>) {
     for (name, value) in inputs.iter().filter(|(name, _)| !is_name(name)) {
         errors.push(value.error(format!("`{name}` cannot name an input")).help("use letters, digits and `_`"));
     }
-    let is_variable = |name: &str| {
-        name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-    };
-    for (name, place) in
-        env.iter().chain(secrets.0.keys().map(|name| (name, recipe))).filter(|(name, _)| !is_variable(name))
-    {
-        let help = "use letters, digits and `_`, and do not start with a digit";
-        errors.push(place.error(format!("`{name}` cannot name an environment variable")).help(help));
+}
+
+/// Each name comes with the text that an error about it points at.
+pub(super) fn check_env_names<'a>(names: impl IntoIterator<Item = (&'a String, &'a Text)>, errors: &mut Vec<Error>) {
+    for (name, place) in names {
+        let starts_well = name.starts_with(|c: char| !c.is_ascii_digit());
+        if !starts_well || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+            let error = place.error(format!("`{name}` cannot name an environment variable"));
+            errors.push(error.help("use letters, digits and `_`, and do not start with a digit"));
+        }
     }
+}
+
+/// A template's name becomes a file in the script's folder.
+pub(super) fn check_template_names(templates: &BTreeMap<String, Text>, errors: &mut Vec<Error>) {
     for (name, value) in templates.iter().filter(|(name, _)| inner_path(name).is_none()) {
-        errors.push(
-            value
-                .error(format!("`{name}` is outside the script's folder"))
-                .help("use a relative name, like `config.yaml`"),
-        );
+        let error = value.error(format!("`{name}` is outside the script's folder"));
+        errors.push(error.help("use a relative name, like `config.yaml`"));
     }
 }

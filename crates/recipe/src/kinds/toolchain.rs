@@ -1,17 +1,23 @@
 //! `kind: toolchain`: a place (this machine or a container), and the environments that are installed in it.
 
-use super::{check_script_names, exactly_one};
-use crate::{Scope, Secrets, ShortOr, Text, is_name};
+use super::{check_env_names, check_input_names, exactly_one};
+use crate::{Scope, ShortOr, Text};
 use boardrig_core::Error;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use std::collections::BTreeMap;
 
-#[derive(Clone, Debug, Default, Deserialize)]
+/// Where scripts run, and what is installed there.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Toolchain {
+    /// Runs scripts on this machine.
     pub host: Option<Host>,
+    /// Runs scripts in a container.
     pub container: Option<Container>,
+    /// A conda environment, on the host or in the container.
     pub conda: Option<Conda>,
+    /// A Python virtual environment, on top of the host, the container or conda.
     pub python: Option<Python>,
     /// Variables for every script; a step's own `env` wins.
     pub env: BTreeMap<String, Text>,
@@ -19,20 +25,23 @@ pub struct Toolchain {
     pub path: Vec<Text>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+/// This machine, as a place to run scripts.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Host {
-    /// Programs on PATH, keyed by their content.
+    /// Programs on PATH. A change to the content of one causes a rebuild.
     pub tools: Vec<Text>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+/// A container image, and how to run scripts in it.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Container {
     /// An image of a registry or of the engine. Beside `archive`, it chooses among the archive's images.
     pub image: Option<Text>,
     /// A file that `docker save` wrote: a path, or a recipe's output.
     pub archive: Option<Text>,
+    /// The path of a Dockerfile to build the image from.
     pub dockerfile: Option<Text>,
     /// The build's folder; by default the Dockerfile's.
     pub context: Option<Text>,
@@ -42,9 +51,9 @@ pub struct Container {
     pub args: BTreeMap<String, String>,
     /// Lets the build reach the network, which flags results `unpinned`.
     pub network: bool,
-    /// `image` for the image's own, or a name or `UID[:GID]`. By default, the caller.
+    /// Who runs scripts: `image` for the image's own user, or a name or `UID[:GID]`. By default, the caller.
     pub user: Option<Text>,
-    /// `image` for the image's own, or a command. By default, none.
+    /// `image` for the image's own entry point, or `{command: […]}`. By default, none.
     pub entrypoint: Option<ShortOr<Entrypoint, Command>>,
     /// Reads the user's profile and `.bashrc` before each script.
     pub login: bool,
@@ -52,32 +61,38 @@ pub struct Container {
     pub devices: Vec<Text>,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+/// The image's own entry point.
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Entrypoint {
     Image,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+/// An entry point in place of the image's.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Command {
     /// A program and its first arguments. It must run the arguments that follow.
     pub command: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+/// A conda environment.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Conda {
+    /// Packages, such as `numpy` or `python=3.11`.
     pub packages: Vec<Text>,
-    /// By default, conda-forge.
+    /// Where the packages come from. By default, conda-forge.
     pub channels: Vec<Text>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+/// A Python virtual environment.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Python {
     /// The interpreter to look for, such as `3.11`.
     pub version: Option<Text>,
+    /// Packages of an index, such as `numpy` or `onnx==1.17.0`.
     pub packages: Vec<Text>,
     /// Packages to install without what they depend on.
     pub no_deps: Vec<Text>,
@@ -110,19 +125,23 @@ impl Toolchain {
     }
 
     pub(super) fn check(&self, name: &Text, errors: &mut Vec<Error>) {
-        let (host, container) = (("host", self.host.is_some()), ("container", self.container.is_some()));
-        if host.1 && container.1 || self.python.is_none() && self.conda.is_none() {
-            exactly_one(name, &[host, container, ("python", false), ("conda", false)], errors);
+        // An environment needs no place beside it, and runs on the host by default.
+        let has_environment = self.python.is_some() || self.conda.is_some();
+        if self.host.is_some() && self.container.is_some() || !has_environment {
+            let host = ("host", self.host.is_some());
+            let keys = [host, ("container", self.container.is_some()), ("python", false), ("conda", false)];
+            exactly_one(name, &name.span, &keys, errors);
         }
-        check_script_names(&BTreeMap::new(), &self.env, &Secrets::default(), &BTreeMap::new(), name, errors);
+        check_env_names(&self.env, errors);
         if let Some(path) = self.env.get("PATH") {
             errors.push(path.error("a toolchain cannot replace PATH").help("list the folders to add under `path`"));
         }
         let mut scope = Scope::default();
-        for (variable, defined) in [("site_packages", self.python.is_some()), ("conda_prefix", self.conda.is_some())] {
-            if defined {
-                scope = scope.with(variable, "/");
-            }
+        if self.python.is_some() {
+            scope = scope.with("site_packages", "/");
+        }
+        if self.conda.is_some() {
+            scope = scope.with("conda_prefix", "/");
         }
         errors.extend(self.env.values().filter_map(|value| scope.text(value).err()));
         errors.extend(self.path.iter().filter_map(|folder| scope.text(folder).and_then(|folder| folder.path()).err()));
@@ -141,11 +160,8 @@ impl Toolchain {
 impl Container {
     fn check(&self, name: &Text, errors: &mut Vec<Error>) {
         let image = ("image", self.image.is_some() && self.archive.is_none());
-        exactly_one(
-            name,
-            &[image, ("archive", self.archive.is_some()), ("dockerfile", self.dockerfile.is_some())],
-            errors,
-        );
+        let keys = [image, ("archive", self.archive.is_some()), ("dockerfile", self.dockerfile.is_some())];
+        exactly_one(name, &name.span, &keys, errors);
         if let Some(image) = self.image.as_ref().filter(|image| !is_image_name(image)) {
             let error = image.error(format!("`{}` cannot name an image", image.value));
             errors.push(error.help("write it like `vendor/sdk:1.2`, in lower case before the tag"));
@@ -155,15 +171,12 @@ impl Container {
             let error = name.error("a container's `context`, `inputs`, `args` and `network` are for its `dockerfile`");
             errors.push(error.help("remove them; a step that needs the network says `network: true` itself"));
         }
-        errors.extend(self.dockerfile.iter().chain(&self.context).filter_map(|path| match path.span.file.catalog {
-            true => None,
-            false => path.existing_path().err(),
-        }));
-        for (name, input) in self.inputs.iter().filter(|(name, _)| !is_name(name)) {
-            errors.push(input.error(format!("`{name}` cannot name an input")).help("use letters, digits and `_`"));
+        for path in self.dockerfile.iter().chain(&self.context).filter(|path| !path.span.file.catalog) {
+            errors.extend(path.existing_path().err());
         }
+        check_input_names(&self.inputs, errors);
         for device in self.devices.iter().filter(|device| !device.split(':').all(|path| path.starts_with('/'))) {
-            let error = device.error(format!("`{}` is not a device's path", device.value));
+            let error = device.is_not("a device's path");
             errors.push(error.help("write it like `/dev/apex_0`, or `/dev/ttyUSB1:/dev/ttyUSB0` to rename it"));
         }
     }
@@ -183,22 +196,20 @@ impl Conda {
             errors.push(name.error("a conda environment needs packages").help("add `packages: [python=3.11]`"));
         }
         for package in self.packages.iter().filter(|package| !is_requirement(package)) {
-            let error = package.error(format!("`{}` is not a conda package", package.value));
-            errors.push(error.help("write it like `numpy` or `numpy=1.26.4`"));
+            errors.push(package.is_not("a conda package").help("write it like `numpy` or `numpy=1.26.4`"));
         }
     }
 }
 
 impl Python {
     fn check(&self, errors: &mut Vec<Error>) {
-        let is_version = |text: &str| text.starts_with('3') && text.split('.').all(|part| part.parse::<u16>().is_ok());
-        if let Some(version) = self.version.as_ref().filter(|version| !is_version(version)) {
-            errors.push(
-                version.error(format!("`{}` is not a version of Python 3", version.value)).help("write it like `3.11`"),
-            );
+        if let Some(version) = &self.version
+            && !(version.starts_with('3') && version.split('.').all(|part| part.parse::<u16>().is_ok()))
+        {
+            errors.push(version.is_not("a version of Python 3").help("write it like `3.11`"));
         }
         for package in self.packages.iter().chain(&self.no_deps).filter(|package| !is_requirement(package)) {
-            let error = package.error(format!("`{}` is not a package of an index", package.value));
+            let error = package.is_not("a package of an index");
             errors.push(error.help(
                 "write it like `numpy` or `numpy==2.4.6`; a file goes under `wheels`, and an index in pip's own configuration",
             ));

@@ -1,43 +1,56 @@
 //! One item of a partition's `files`: something to add, edit or remove.
+//!
+//! All actions share one struct, so that `check` can say which key does not go with which.
 
 use crate::{At, Pattern, Text};
 use boardrig_core::{Error, text};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-#[derive(Clone, Debug, Default, Deserialize)]
+/// One change to a partition's files.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct ImageEntry {
-    /// A file, a folder, or with `unpack` a tar archive.
+    /// Copies a file or a folder to `to`, or with `unpack` a tar archive's content.
     pub from: Option<Text>,
-    /// A file's content.
+    /// Writes a file with this content at `to`.
     pub text: Option<String>,
-    /// A symbolic link's target.
+    /// Makes a symbolic link to this target at `to`.
     pub link: Option<Text>,
-    /// Where to make a folder.
+    /// Makes a folder at this path.
     pub folder: Option<Text>,
-    /// A `.deb` file, or a folder of them.
+    /// Installs a `.deb` file, a folder of them, or a `debian` source.
     pub packages: Option<Text>,
-    /// A path in the partition, which may hold wildcards.
+    /// Removes this path, which may hold wildcards.
     pub remove: Option<Text>,
-    /// A text file in the partition, for `replace` and `append`.
+    /// Changes this text file, with `replace` and `append`.
     pub edit: Option<Text>,
+    /// An absolute path in the partition, for `from`, `text` and `link`.
     pub to: Option<Text>,
+    /// Unpacks the tar archive in `from`, with its owners and modes.
     pub unpack: bool,
+    /// `USER:GROUP`, each a number or a name in the image.
     pub owner: Option<At<Owner>>,
+    /// Permission bits in octal, such as `0644`.
     pub mode: Option<Mode>,
+    /// Replacements to make in the file of `edit`.
     pub replace: Vec<Replacement>,
+    /// Lines to add to the file of `edit`.
     pub append: Vec<String>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+/// A search and replace in a text file.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Replacement {
+    /// What to replace. `^` and `$` match at each line.
     pub regex: At<Pattern>,
+    /// What to put in its place.
     pub with: String,
 }
 
 /// `USER:GROUP`, each a number or a name in the image. A user alone brings their own group.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct Owner {
     pub user: String,
@@ -45,7 +58,7 @@ pub struct Owner {
 }
 
 /// Permission bits, written in octal.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct Mode(pub u16);
 
@@ -60,10 +73,10 @@ impl TryFrom<String> for Owner {
 
     fn try_from(text: String) -> Result<Self, String> {
         let (user, group) = text.split_once(':').map_or((text.as_str(), None), |(user, group)| (user, Some(group)));
-        match group.into_iter().chain([user]).all(|part| is_account(part) || part.parse::<u32>().is_ok()) {
-            true => Ok(Owner { user: user.to_owned(), group: group.map(str::to_owned) }),
-            false => Err(format!("`{text}` is not an owner; write it like `1000:1000` or `pi:video`")),
+        if !group.into_iter().chain([user]).all(|part| is_account(part) || part.parse::<u32>().is_ok()) {
+            return Err(format!("`{text}` is not an owner; write it like `1000:1000` or `pi:video`"));
         }
+        Ok(Owner { user: user.to_owned(), group: group.map(str::to_owned) })
     }
 }
 
@@ -76,46 +89,45 @@ impl TryFrom<String> for Mode {
     }
 }
 
-impl ImageEntry {
-    pub(super) fn check(entry: &At<Self>, errors: &mut Vec<Error>) {
+impl At<ImageEntry> {
+    pub(super) fn check(&self, errors: &mut Vec<Error>) {
         let actions: [(&str, bool, &[&str]); 7] = [
-            ("from", entry.from.is_some(), &["to", "unpack", "owner", "mode"]),
-            ("text", entry.text.is_some(), &["to", "owner", "mode"]),
-            ("link", entry.link.is_some(), &["to", "owner"]),
-            ("folder", entry.folder.is_some(), &["owner", "mode"]),
-            ("packages", entry.packages.is_some(), &[]),
-            ("remove", entry.remove.is_some(), &[]),
-            ("edit", entry.edit.is_some(), &["replace", "append", "owner", "mode"]),
+            ("from", self.from.is_some(), &["to", "unpack", "owner", "mode"]),
+            ("text", self.text.is_some(), &["to", "owner", "mode"]),
+            ("link", self.link.is_some(), &["to", "owner"]),
+            ("folder", self.folder.is_some(), &["owner", "mode"]),
+            ("packages", self.packages.is_some(), &[]),
+            ("remove", self.remove.is_some(), &[]),
+            ("edit", self.edit.is_some(), &["replace", "append", "owner", "mode"]),
         ];
         let given: Vec<_> = actions.iter().filter(|(_, given, _)| *given).collect();
         let [(action, _, takes)] = given[..] else {
             let all = text::list(actions.map(|(action, ..)| format!("`{action}`")));
-            return errors.push(entry.error("an entry does exactly one thing").help(format!("give it one of {all}")));
+            return errors.push(self.error("an entry does exactly one thing").help(format!("give it one of {all}")));
         };
         let options = [
-            ("to", entry.to.is_some()),
-            ("unpack", entry.unpack),
-            ("owner", entry.owner.is_some()),
-            ("mode", entry.mode.is_some()),
-            ("replace", !entry.replace.is_empty()),
-            ("append", !entry.append.is_empty()),
+            ("to", self.to.is_some()),
+            ("unpack", self.unpack),
+            ("owner", self.owner.is_some()),
+            ("mode", self.mode.is_some()),
+            ("replace", !self.replace.is_empty()),
+            ("append", !self.append.is_empty()),
         ];
         for (option, _) in options.iter().filter(|(option, given)| *given && !takes.contains(option)) {
-            errors.push(entry.error(format!("`{option}` does not go with `{action}`")).help("remove it"));
+            errors.push(self.error(format!("`{option}` does not go with `{action}`")).help("remove it"));
         }
-        if takes.contains(&"to") && entry.to.is_none() {
-            errors.push(entry.error(format!("`{action}` needs `to`")).help("add the path inside the partition"));
+        if takes.contains(&"to") && self.to.is_none() {
+            errors.push(self.error(format!("`{action}` needs `to`")).help("add the path inside the partition"));
         }
-        if entry.edit.is_some() && options.iter().all(|(_, given)| !given) {
-            errors.push(entry.error("this edit changes nothing").help("add `replace`, `append`, `owner` or `mode`"));
+        if self.edit.is_some() && options.iter().all(|(_, given)| !given) {
+            errors.push(self.error("this edit changes nothing").help("add `replace`, `append`, `owner` or `mode`"));
         }
-        for path in [&entry.to, &entry.folder, &entry.remove, &entry.edit].into_iter().flatten() {
+        for path in [&self.to, &self.folder, &self.remove, &self.edit].into_iter().flatten() {
             if !path.starts_with('/') || path.split('/').any(|part| part == "..") {
-                let error = path.error(format!("`{}` is not a path inside the partition", path.value));
-                errors.push(error.help("start it with `/`, and leave out `..`"));
+                errors.push(path.is_not("a path inside the partition").help("start it with `/`, and leave out `..`"));
             }
         }
-        if let Some(link) = entry.link.as_ref().filter(|link| link.is_empty()) {
+        if let Some(link) = self.link.as_ref().filter(|link| link.is_empty()) {
             errors.push(link.error("this link has no target").help("write the path that it points to"));
         }
     }

@@ -4,13 +4,15 @@ use super::{Filesystem, Image, Partition, PartitionTable};
 use boardrig_core::{Error, Span};
 use std::ops::Range;
 
+/// The size of a sector, in bytes.
 pub const SECTOR: u64 = 512;
 const MIB: u64 = 1 << 20;
 /// A GPT's header and its 128 entries.
 const GPT_BYTES: u64 = 33 * SECTOR;
 /// What an MBR can address, and more than any card holds.
-const LARGEST: u64 = (1 << 41) - SECTOR;
+const MAX_SIZE: u64 = (1 << 41) - SECTOR;
 
+/// The byte ranges of an image's table and partitions.
 pub struct ImageLayout {
     pub size: u64,
     /// Bytes that belong to the table. The first 440 bytes of the card are left to boot code.
@@ -49,69 +51,86 @@ impl Image {
         }
         let loader_ends = self.raw.iter().zip(loaders).map(|(raw, size)| raw.offset.0 + size.unwrap_or(1));
         let end = partitions.iter().map(|(_, range)| range.end).chain(loader_ends).fold(SECTOR, u64::max);
-        let (least, natural) = match gpt {
-            true => (end + GPT_BYTES, end.next_multiple_of(MIB) + tail),
-            false => (end, end.next_multiple_of(SECTOR)),
+        let size = if gpt {
+            self.final_size(end + GPT_BYTES, end.next_multiple_of(MIB) + tail)
+        } else {
+            self.final_size(end, end.next_multiple_of(SECTOR))
         };
-        let size = self.final_size(least, natural).map_err(|error| vec![error])?;
-        let head = 440..SECTOR + if gpt { GPT_BYTES } else { 0 };
-        let table = std::iter::once(head).chain(gpt.then(|| size - GPT_BYTES..size)).collect();
+        let size = size.map_err(|error| vec![error])?;
+        let mbr = 440..SECTOR;
+        let table = if gpt { vec![mbr.start..mbr.end + GPT_BYTES, size - GPT_BYTES..size] } else { vec![mbr] };
         let layout = ImageLayout { size, table, partitions };
         let overlaps = self.overlaps(&layout, loaders);
         if overlaps.is_empty() { Ok(layout) } else { Err(overlaps) }
     }
 
-    /// The image's size: the stated one if it holds `least`, or else `natural`; and never above `max_size`.
-    pub fn final_size(&self, least: u64, natural: u64) -> Result<u64, Error> {
+    /// The image's size: the stated one if it holds `needed`, or else `natural`; and never above `max_size`.
+    pub fn final_size(&self, needed: u64, natural: u64) -> Result<u64, Error> {
         if let Some(size) = &self.size {
-            if size.0 % SECTOR != 0 || size.0 > LARGEST {
+            if size.0 % SECTOR != 0 || size.0 > MAX_SIZE {
                 let error = size.error(format!("an image cannot have {}", exact_size(size.0)));
                 return Err(error.help("use a multiple of 512 bytes, below 2TiB"));
             }
-            if size.0 < least {
-                let (needs, has) = (exact_size(least), exact_size(size.0));
-                let error = size.error(format!("the image needs {needs}, but its `size` is {has}"));
+            if size.0 < needed {
+                let stated = exact_size(size.0);
+                let error = size.error(format!("the image needs {}, but its `size` is {stated}", exact_size(needed)));
                 return Err(error.help("raise `size`, or shrink a partition"));
             }
         }
         let size = self.size.as_ref().map_or(natural, |size| size.0);
-        match &self.max_size {
-            Some(most) if size > most.0 => {
-                let (needs, has) = (exact_size(size), exact_size(most.0));
-                let error = most.error(format!("the image has {needs}, but `max_size` is {has}"));
-                Err(error.help(format!("make it smaller by {}", exact_size(size - most.0))))
-            }
-            _ => Ok(size),
+        if let Some(max) = self.max_size.as_ref().filter(|max| size > max.0) {
+            let error =
+                max.error(format!("the image has {}, but `max_size` is {}", exact_size(size), exact_size(max.0)));
+            return Err(error.help(format!("make it smaller by {}", exact_size(size - max.0))));
         }
+        Ok(size)
     }
 
     /// An error for each pair of the table, the partitions and the loaders that share a byte.
     pub fn overlaps(&self, layout: &ImageLayout, loaders: &[Option<u64>]) -> Vec<Error> {
-        let whole = |what: &str, range: &Range<u64>| {
-            format!("{what} ({} from offset {})", exact_size(range.end - range.start), range.start)
-        };
-        let mut parts: Vec<(String, Range<u64>, Option<&Span>)> = Vec::new();
-        parts.extend(layout.table.iter().map(|range| (whole("the partition table", range), range.clone(), None)));
+        let mut regions: Vec<_> =
+            layout.table.iter().map(|range| Region::new("the partition table", range, None)).collect();
         for (name, range) in &layout.partitions {
             let written = self.partitions.iter().find(|partition| partition.name.value == *name);
             let span = written.map(|partition| partition.offset.as_ref().map_or(&partition.name.span, |at| &at.span));
-            parts.push((whole(&format!("partition `{name}`"), range), range.clone(), span));
+            regions.push(Region::new(&format!("partition `{name}`"), range, span));
         }
         for (raw, size) in self.raw.iter().zip(loaders) {
-            let (what, range) = (format!("loader {}", raw.from.value), raw.offset.0..raw.offset.0 + size.unwrap_or(1));
-            let what =
-                if size.is_some() { whole(&what, &range) } else { format!("{what} (at offset {})", range.start) };
-            parts.push((what, range, Some(&raw.offset.span)));
+            let name = format!("loader {}", raw.from.value);
+            let start = raw.offset.0;
+            let span = Some(&raw.offset.span);
+            regions.push(match size {
+                Some(size) => Region::new(&name, &(start..start + size), span),
+                None => Region { description: format!("{name} (at offset {start})"), bytes: start..start + 1, span },
+            });
         }
         let mut errors = Vec::new();
-        for (index, (what, range, span)) in parts.iter().enumerate() {
-            let shares = |other: &Range<u64>| range.start.max(other.start) < range.end.min(other.end);
-            if let (Some(span), Some((other, ..))) = (span, parts[..index].iter().find(|(_, other, _)| shares(other))) {
-                let error = Error::usage(format!("{what} overlaps {other}"));
+        for (index, region) in regions.iter().enumerate() {
+            let Some(span) = region.span else { continue };
+            if let Some(other) = regions[..index].iter().find(|other| region.overlaps(other)) {
+                let error = Error::usage(format!("{} overlaps {}", region.description, other.description));
                 errors.push(error.at(span).help("move one with `offset`, or make the first smaller"));
             }
         }
         errors
+    }
+}
+
+/// The bytes of the table, a partition or a loader, and where the recipe places them.
+struct Region<'a> {
+    description: String,
+    bytes: Range<u64>,
+    span: Option<&'a Span>,
+}
+
+impl<'a> Region<'a> {
+    fn new(name: &str, bytes: &Range<u64>, span: Option<&'a Span>) -> Self {
+        let description = format!("{name} ({} from offset {})", exact_size(bytes.end - bytes.start), bytes.start);
+        Region { description, bytes: bytes.clone(), span }
+    }
+
+    fn overlaps(&self, other: &Region) -> bool {
+        self.bytes.start.max(other.bytes.start) < self.bytes.end.min(other.bytes.end)
     }
 }
 
@@ -129,23 +148,21 @@ impl Partition {
             let help = "add `size`; without one, a partition reaches to the next `offset` or the image's `size`";
             self.name.error(format!("partition `{name}` has no size")).help(help)
         })?;
-        let (least, most) = match self.filesystem() {
-            None => (SECTOR, LARGEST),
-            Some(Filesystem::Fat) => (64 << 10, LARGEST),
+        let (min, max) = match self.filesystem() {
+            None => (SECTOR, MAX_SIZE),
+            Some(Filesystem::Fat) => (64 << 10, MAX_SIZE),
             Some(Filesystem::Fat16) => (3 * MIB, 2047 * MIB),
-            Some(Filesystem::Fat32) => (33 * MIB, LARGEST),
-            Some(Filesystem::Ext4) => (MIB, LARGEST),
+            Some(Filesystem::Fat32) => (33 * MIB, MAX_SIZE),
+            Some(Filesystem::Ext4) => (MIB, MAX_SIZE),
+        };
+        let help = if size < min {
+            format!("it needs at least {}", exact_size(min))
+        } else if size > max || start + size > MAX_SIZE {
+            format!("it can have at most {}", exact_size(max.min(MAX_SIZE.saturating_sub(start))))
+        } else {
+            return Ok(start..start + size / SECTOR * SECTOR);
         };
         let span = self.size.as_ref().map_or(&self.name.span, |size| &size.span);
-        let refuse = |help: String| {
-            Err(Error::usage(format!("partition `{name}` cannot have {}", exact_size(size))).at(span).help(help))
-        };
-        if size < least {
-            return refuse(format!("it needs at least {}", exact_size(least)));
-        }
-        if size > most || start + size > LARGEST {
-            return refuse(format!("it can have at most {}", exact_size(most.min(LARGEST.saturating_sub(start)))));
-        }
-        Ok(start..start + size / SECTOR * SECTOR)
+        Err(Error::usage(format!("partition `{name}` cannot have {}", exact_size(size))).at(span).help(help))
     }
 }

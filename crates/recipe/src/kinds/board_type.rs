@@ -1,0 +1,139 @@
+//! `kind: board-type`: what a kind of board must have, and how to prepare and watch it while it is measured.
+
+use super::{ParserChoice, exactly_one};
+use crate::units::{Duration, Percent};
+use crate::{At, Node, ShortOr, Text, VersionRange};
+use boardrig_core::{Error, text};
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use std::collections::BTreeMap;
+
+/// What all boards of one kind have in common.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct BoardType {
+    /// The architecture that its boards must have, as `uname -m` prints it.
+    pub arch: Option<Text>,
+    /// `glibc`, `musl` or `uclibc`, perhaps with versions: `glibc >=2.31`.
+    pub libc: Option<Text>,
+    /// The backends that run models on it.
+    pub backends: Vec<Text>,
+    /// Values for templates, as `board.params`.
+    pub params: BTreeMap<String, Node>,
+    /// What one board costs, in any one currency.
+    pub price: Option<f64>,
+    /// Paths that must exist, such as the NPU's device node.
+    pub devices: Vec<Text>,
+    /// The share of all CPUs that other programs may keep busy.
+    pub max_idle_load: Option<Percent>,
+    /// Whether its power mode keeps clocks below the hardware's, so that only a limit that falls is throttling.
+    pub capped_clocks: bool,
+    /// Sensors to read beside those that are discovered. `{}` turns telemetry off.
+    pub sensors: Option<IndexMap<String, At<Sensor>>>,
+    /// How often sensors are read. By default, files every 500 ms and commands every second.
+    pub sample_every: Option<At<Duration>>,
+    /// Values to write before measuring, by path. A path may hold `*`.
+    pub settings: IndexMap<String, Text>,
+    /// Commands whose output is recorded with each result.
+    pub probes: IndexMap<String, Text>,
+    /// The image that its boards must run.
+    pub image: Option<Text>,
+    /// Kernel modules to load for each lease.
+    pub modules: Vec<Text>,
+    /// A script for the start of a lease.
+    pub setup: Option<Text>,
+    /// A script for the end of a lease.
+    pub teardown: Option<Text>,
+    /// Where sensors are discovered, in place of `/sys`.
+    pub sysfs: Option<Text>,
+    /// A file whose content changes with every boot.
+    pub boot_id: Option<Text>,
+    /// A command in place of `dmesg`.
+    pub kernel_log: Option<Text>,
+}
+
+/// A file or a command that gives readings.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Sensor {
+    /// The file to read, in place of `run`.
+    pub file: Option<Text>,
+    /// A command that prints the reading, in place of `file`.
+    pub run: Option<Text>,
+    /// The unit of one bare number, such as `kHz`. Without `unit` or `parse`, the text is lines like `temp_c=41.5`.
+    pub unit: Option<SensorUnit>,
+    /// A parser for the text, or its name, in place of `unit`.
+    pub parse: Option<ParserChoice>,
+    /// Read on the machine that runs boardrig, as a bench meter is.
+    pub host: bool,
+    /// A reading under this, in the sensor's `unit`, means that the board throttles.
+    pub throttled_below: Option<f64>,
+}
+
+/// What a sensor's bare number means.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub struct SensorUnit {
+    /// The telemetry metric that it gives.
+    pub metric: MetricName,
+    /// How many of the sensor's units make one of the metric's.
+    pub per_unit: f64,
+}
+
+/// An alias, because serde would try to borrow a plain `&str` from the input.
+type MetricName = &'static str;
+
+/// Spellings, the metric, and `per_unit`.
+const SENSOR_UNITS: &[(&[&str], &str, f64)] = &[
+    (&["millicelsius"], "temp_c", 1e3),
+    (&["celsius", "C", "°C"], "temp_c", 1.0),
+    (&["Hz", "hertz"], "clock_mhz", 1e6),
+    (&["kHz", "kilohertz"], "clock_mhz", 1e3),
+    (&["MHz", "megahertz"], "clock_mhz", 1.0),
+    (&["uW", "µW", "microwatt", "microwatts"], "power_w", 1e6),
+    (&["mW", "milliwatt", "milliwatts"], "power_w", 1e3),
+    (&["W", "watt", "watts"], "power_w", 1.0),
+    (&["percent", "%"], "load_pct", 1.0),
+    (&["MiB"], "memory_mib", 1.0),
+    (&["throttled"], "throttled_now", 1.0),
+    (&["undervoltage"], "undervoltage_now", 1.0),
+    (&["throttled-count"], "throttled_count", 1.0),
+    (&["undervoltage-count"], "undervoltage_count", 1.0),
+    (&["number"], "value", 1.0),
+];
+
+impl TryFrom<String> for SensorUnit {
+    type Error = String;
+
+    fn try_from(word: String) -> Result<Self, String> {
+        let found = SENSOR_UNITS.iter().find(|(names, ..)| names.iter().any(|name| name.eq_ignore_ascii_case(&word)));
+        found.map(|&(_, metric, per_unit)| SensorUnit { metric, per_unit }).ok_or_else(|| {
+            let names = SENSOR_UNITS.iter().map(|(names, ..)| names[0]);
+            format!("`{word}` is not a sensor's unit; {}", text::suggest(&word, names))
+        })
+    }
+}
+
+impl BoardType {
+    pub(super) fn check(&self, name: &Text, errors: &mut Vec<Error>) {
+        for (key, sensor) in self.sensors.iter().flatten() {
+            exactly_one(key, &sensor.span, &[("file", sensor.file.is_some()), ("run", sensor.run.is_some())], errors);
+            if sensor.unit.is_some() && sensor.parse.is_some() {
+                errors.push(sensor.error("a sensor has `unit` or `parse`, not both").help("keep one"));
+            } else if sensor.unit.is_none() && sensor.throttled_below.is_some() {
+                errors.push(sensor.error("`throttled_below` needs a `unit`").help("add one, such as `unit: kHz`"));
+            }
+            if let Some(ShortOr::Long(parser)) = &sensor.parse {
+                parser.check(name, errors);
+            }
+        }
+        for (path, value) in self.settings.iter().filter(|(path, _)| !path.starts_with('/')) {
+            errors.push(value.error(format!("`{path}` is not an absolute path")).help("a setting is a file to write"));
+        }
+        errors.extend(self.libc.iter().filter_map(|libc| VersionRange::after_name(libc).err()));
+        if let Some(every) = self.sample_every.as_ref().filter(|every| every.0.as_millis() < 10) {
+            errors.push(every.error("`sample_every` must be at least 10ms"));
+        }
+    }
+}
