@@ -1,4 +1,6 @@
-//! `boardrig check`.
+//! `boardrig check`: finds every error that can be found without running anything.
+//!
+//! It loads the recipes, the lock, the baselines and the reports' templates, and plans every recipe.
 
 use super::Context;
 use boardrig_core::{Result, text};
@@ -23,7 +25,8 @@ pub fn run(_: Args, context: &Context) -> Result<u8> {
     let mut planner = Planner::new(&project, &[]);
     planner.everything();
     let plan = context.plan(planner, errors)?;
-    let (recipes, tasks) = (project.recipes().filter(|recipe| recipe.is_own()).count(), plan.tasks.len());
+    let recipes = project.recipes().filter(|recipe| recipe.is_own()).count();
+    let tasks = plan.tasks.len();
     context.output(
         || json!({"exit": 0, "recipes": recipes, "tasks": tasks, "errors": [], "warnings": plan.warnings}),
         || format!("No errors in {} and {}", text::count(recipes, "recipe"), text::count(tasks, "task")),

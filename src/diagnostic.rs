@@ -1,4 +1,6 @@
 //! Errors and warnings as the user sees them.
+//!
+//! An error that has a place in a recipe is drawn with that line, by annotate-snippets, or given as data under `--json`.
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use boardrig_core::Error;
@@ -10,10 +12,12 @@ pub fn say(line: &str) {
     let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
 }
 
+/// A warning's line, for [`say`].
 pub fn warning(message: &str) -> String {
     format!("{} {message}", console::style("warning:").yellow().bold().for_stderr())
 }
 
+/// An error for stderr, with its place and its help.
 pub fn render(error: &Error) -> String {
     let renderer = if console::colors_enabled_stderr() { Renderer::styled() } else { Renderer::plain() };
     let title = Group::with_title(Level::ERROR.primary_title(error.message.as_str()));
@@ -30,6 +34,7 @@ pub fn render(error: &Error) -> String {
     format!("{}\n", renderer.render(&[group]))
 }
 
+/// An item of `errors` in the JSON output.
 pub fn json(error: &Error) -> Value {
     let span = error.span.as_ref();
     let (line, column) = span.map(|span| span.position()).unzip();

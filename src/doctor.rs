@@ -1,28 +1,39 @@
-//! `boardrig doctor`.
+//! `boardrig doctor`: looks for the programs, the container engine and the disk space that a run needs.
+//!
+//! Everything is looked for, also outside a project. The project's plan decides which of the missing things are errors.
 
 use super::Context;
-use boardrig_core::{Context as _, Error, Result, fs};
+use boardrig_core::{Class, Context as _, Error, Result, fs, text};
 use boardrig_engine::plan::{Plan, Planner, Work};
+use boardrig_engine::run::machine;
 use boardrig_lock::toolchain;
-use boardrig_recipe::{Project, Source, Toolchain};
+use boardrig_recipe::{Project, Toolchain};
 use bytesize::ByteSize;
 use console::style;
-use serde_json::json;
+use serde_json::{Value, json};
+use std::collections::BTreeSet;
 use std::path::Path;
 
 /// Below this, an environment or a model may not fit.
-const LITTLE_SPACE: u64 = 1 << 30;
+const MIN_FREE_SPACE: u64 = 1 << 30;
 
 /// Say what this machine has, and what it lacks for this project
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  boardrig -C lab doctor")]
 pub struct Args {}
 
-struct Finding {
+/// One thing that was looked for.
+struct Check {
     what: String,
     found: Result<String>,
     /// Whether the project cannot run without it.
     needed: bool,
+}
+
+impl Check {
+    fn new(what: &str, found: Result<String>, needed: bool) -> Self {
+        Check { what: what.to_owned(), found, needed }
+    }
 }
 
 pub fn run(_: Args, context: &Context) -> Result<u8> {
@@ -33,61 +44,59 @@ pub fn run(_: Args, context: &Context) -> Result<u8> {
         planner.everything();
         planner.finish(&mut errors)
     });
-    let mut findings = examine(plan.as_ref());
-    findings.extend(project.as_ref().map(|project| Finding {
-        what: "project folder".into(),
-        found: space(&project.root),
-        needed: true,
-    }));
-    if !errors.is_empty() {
-        let found = Err(Error::usage(boardrig_core::text::count(errors.len(), "error")).help("see `boardrig check`"));
-        findings.push(Finding { what: "recipes".into(), found, needed: true });
+    let mut checks = check_machine(plan.as_ref());
+    if let Some(project) = &project {
+        checks.push(Check::new("project folder", space(&project.root), true));
     }
-    let lacking = findings.iter().filter(|finding| finding.needed).filter_map(|finding| finding.found.as_ref().err());
-    let exit = lacking.map(|error| if error.class == boardrig_core::Class::Usage { 2 } else { 4 }).min().unwrap_or(0);
-    let object = |Finding { what, found, needed }: &Finding| match found {
-        Ok(detail) => json!({"what": what, "ok": true, "needed": needed, "detail": detail}),
-        Err(error) => json!({"what": what, "ok": false, "needed": needed, "detail": error.message, "help": error.help}),
-    };
-    context.output(|| json!({"exit": exit, "memory_bytes": boardrig_engine::run::machine::memory(), "checks": findings.iter().map(object).collect::<Vec<_>>()}), || findings.iter().map(line).collect());
+    if !errors.is_empty() {
+        let error = Error::usage(text::count(errors.len(), "error")).help("see `boardrig check`");
+        checks.push(Check::new("recipes", Err(error), true));
+    }
+    let lacking = checks.iter().filter(|check| check.needed).filter_map(|check| check.found.as_ref().err());
+    let exit = lacking.map(|error| if error.class == Class::Usage { 2 } else { 4 }).min().unwrap_or(0);
+    let objects: Vec<Value> = checks.iter().map(object).collect();
+    context.output(
+        || json!({"exit": exit, "memory_bytes": machine::memory(), "checks": objects}),
+        || checks.iter().map(line).collect(),
+    );
     Ok(exit)
 }
 
-fn examine(plan: Option<&Plan>) -> Vec<Finding> {
-    let work = || plan.iter().flat_map(|plan| &plan.tasks).map(|task| &task.work);
-    let toolchains: Vec<&Toolchain> =
-        work().filter_map(|work| if let Work::Toolchain(recipe, _) = work { Some(&**recipe) } else { None }).collect();
-    let sources: Vec<&Source> =
-        work().filter_map(|work| if let Work::Fetch(recipe) = work { Some(&**recipe) } else { None }).collect();
-    let on_host = || toolchains.iter().filter(|recipe| recipe.container.is_none());
-    let finding = |what: &str, found, needed| Finding { what: what.to_owned(), found, needed };
-    let (cpus, memory) = (boardrig_engine::run::machine::cpus(), ByteSize(boardrig_engine::run::machine::memory()));
-    let mut findings = vec![
-        finding("machine", Ok(format!("{}, {cpus} CPUs, {memory} of memory", std::env::consts::ARCH)), true),
-        finding("scripts", program("sh"), true),
-        finding(
-            "containers",
-            boardrig_exec::container::engine_summary(),
-            toolchains.iter().any(|recipe| recipe.container.is_some()),
-        ),
-        finding("git sources", program("git"), sources.iter().any(|source| !source.git.is_empty())),
-        finding("Debian sources", program("apt-get"), sources.iter().any(|source| source.debian.is_some())),
+fn check_machine(plan: Option<&Plan>) -> Vec<Check> {
+    let mut toolchains: Vec<&Toolchain> = Vec::new();
+    let mut sources = Vec::new();
+    for task in plan.iter().flat_map(|plan| &plan.tasks) {
+        match &task.work {
+            Work::Toolchain(recipe, _) => toolchains.push(recipe),
+            Work::Fetch(recipe) => sources.push(recipe),
+            _ => {}
+        }
+    }
+    let memory = ByteSize(machine::memory());
+    let hardware = format!("{}, {} CPUs, {memory} of memory", std::env::consts::ARCH, machine::cpus());
+    let needs_containers = toolchains.iter().any(|recipe| recipe.container.is_some());
+    let mut checks = vec![
+        Check::new("machine", Ok(hardware), true),
+        Check::new("scripts", program("sh"), true),
+        Check::new("containers", boardrig_exec::container::engine_summary(), needs_containers),
+        Check::new("git sources", program("git"), sources.iter().any(|source| !source.git.is_empty())),
+        Check::new("Debian sources", program("apt-get"), sources.iter().any(|source| source.debian.is_some())),
     ];
-    let needs_python = on_host().any(|recipe| recipe.python.is_some() && recipe.conda.is_none());
-    let needed = [needs_python, toolchains.iter().any(|recipe| recipe.conda.is_some())];
-    findings.extend(
-        toolchain::requirements().into_iter().zip(needed).map(|((what, found), needed)| finding(what, found, needed)),
-    );
-    let plain = on_host().filter(|recipe| recipe.python.is_none() && recipe.conda.is_none() && recipe.path.is_empty());
-    let tools: std::collections::BTreeSet<&str> =
-        plain.flat_map(|recipe| &recipe.host).flat_map(|host| &host.tools).map(|tool| tool.as_str()).collect();
-    findings.extend(tools.into_iter().map(|tool| finding(&format!("program {tool}"), program(tool), true)));
-    findings.push(finding(
-        "download cache",
-        fs::user_cache().and_then(|dir| fs::create_dir(&dir).and_then(|()| space(&dir))),
-        true,
-    ));
-    findings
+    let on_bare_host = toolchains.iter().filter(|recipe| recipe.container.is_none() && recipe.conda.is_none());
+    let needs_python = on_bare_host.clone().any(|recipe| recipe.python.is_some());
+    let needs_conda = toolchains.iter().any(|recipe| recipe.conda.is_some());
+    for ((what, found), needed) in toolchain::requirements().into_iter().zip([needs_python, needs_conda]) {
+        checks.push(Check::new(what, found, needed));
+    }
+    // The other toolchains put folders of their own on PATH.
+    let plain = on_bare_host.filter(|recipe| recipe.python.is_none() && recipe.path.is_empty());
+    let tools = plain.flat_map(|recipe| &recipe.host).flat_map(|host| &host.tools).map(|tool| tool.as_str());
+    for tool in BTreeSet::from_iter(tools) {
+        checks.push(Check::new(&format!("program {tool}"), program(tool), true));
+    }
+    let cache = fs::user_cache().and_then(|dir| fs::create_dir(&dir).and_then(|()| space(&dir)));
+    checks.push(Check::new("download cache", cache, true));
+    checks
 }
 
 fn program(name: &str) -> Result<String> {
@@ -100,15 +109,22 @@ fn space(dir: &Path) -> Result<String> {
     tempfile::tempfile_in(dir).context(|| format!("cannot write in {}", dir.display()))?;
     let filesystem = rustix::fs::statvfs(dir).context(|| format!("cannot examine {}", dir.display()))?;
     let free = filesystem.f_bavail.saturating_mul(filesystem.f_frsize);
-    let said = format!("{} free in {}", ByteSize(free), dir.display());
-    if free < LITTLE_SPACE {
-        Err(Error::lab(format!("only {said}")).help("free some space, for example with `boardrig gc`"))
+    let summary = format!("{} free in {}", ByteSize(free), dir.display());
+    if free < MIN_FREE_SPACE {
+        Err(Error::lab(format!("only {summary}")).help("free some space, for example with `boardrig gc`"))
     } else {
-        Ok(said)
+        Ok(summary)
     }
 }
 
-fn line(Finding { what, found, needed }: &Finding) -> String {
+fn object(Check { what, found, needed }: &Check) -> Value {
+    match found {
+        Ok(detail) => json!({"what": what, "ok": true, "needed": needed, "detail": detail}),
+        Err(error) => json!({"what": what, "ok": false, "needed": needed, "detail": error.message, "help": error.help}),
+    }
+}
+
+fn line(Check { what, found, needed }: &Check) -> String {
     match found {
         Ok(detail) => format!("{}  {what}: {detail}\n", style("ok     ").green()),
         Err(error) => {

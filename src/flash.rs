@@ -1,4 +1,7 @@
-//! `boardrig flash`.
+//! `boardrig flash`: writes an image to a card on this machine, or to a board of the farm.
+//!
+//! This file finds or builds the image, asks before erasing, and shows progress. The `image` crate checks the target, writes
+//! and reads back; the `board` crate does so for `--board`.
 
 use super::{Context, diagnostic};
 use boardrig_board::Access;
@@ -49,7 +52,10 @@ pub struct Args {
 
 pub fn run(args: Args, context: &Context) -> Result<u8> {
     let board = args.board.as_ref().map(|name| super::boards::find(&context.project()?, name)).transpose()?;
-    board.iter().try_for_each(|board| board.flasher().map(drop))?;
+    // Before the image is built, which can take long.
+    if let Some(board) = &board {
+        board.flasher()?;
+    }
     let (image, identity) = image_file(&args.image, context)?;
     let bmap = args.bmap.as_ref().map(|bmap| context.path(bmap));
     let source = Source::open(&image, bmap.as_deref(), !args.no_bmap, &context.ctx())?;
@@ -59,25 +65,26 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
     let to = context.path(args.to.as_deref().expect("clap requires it"));
     let target = Target::open(&to, &source, args.any_disk, !args.check)?;
     if !args.check {
-        confirm(
-            &format!("all data on {} ({}, {})", target.name, target.description, exact_size(target.size)),
-            &args,
-            context,
-        )?;
+        let erased = format!("all data on {} ({}, {})", target.name, target.description, exact_size(target.size));
+        confirm(&erased, &args, context)?;
         flash::write(&source, &target, &progress(context))?;
     }
     let start = std::time::Instant::now();
     flash::read_back(&source, &target, &progress(context))?;
     let seconds = start.elapsed().as_secs_f64();
-    let (mapped, size) = (source.mapped(), source.size);
+    let mapped = source.mapped();
     let written = if args.check { 0 } else { mapped };
+    let text = if args.check {
+        format!("{} holds {}: compared {}", target.name, image.display(), exact_size(mapped))
+    } else {
+        format!("flashed {} to {}: wrote and read back {}", image.display(), target.name, exact_size(mapped))
+    };
     context.output(
-        || json!({"exit": 0, "image": image, "to": to, "bmap": source.bmap, "size": size, "written": written, "verified": mapped,
-                "read_back_seconds": seconds}),
-        || match args.check {
-            true => format!("{} holds {}: compared {}", target.name, image.display(), exact_size(mapped)),
-            false => format!("flashed {} to {}: wrote and read back {}", image.display(), target.name, exact_size(mapped)),
+        || {
+            json!({"exit": 0, "image": image, "to": to, "bmap": source.bmap, "size": source.size, "written": written,
+                  "verified": mapped, "read_back_seconds": seconds})
         },
+        || text,
     );
     Ok(0)
 }
@@ -92,10 +99,11 @@ fn flash_board(
     confirm(&format!("the card of board {}", board.name), args, context)?;
     let ctx = progress(context);
     super::boards::single(board, &ctx)?;
-    board.occupy(Some(args.wait.map_or(Duration::ZERO, |wait| wait.0)), &ctx)?;
+    let wait = Some(args.wait.map_or(Duration::ZERO, |wait| wait.0));
+    board.occupy(wait, &ctx)?;
     // A board that does not answer has no holder, and may be just the one that needs a new image.
     if let Ok(mut session) = board.connect(&ctx) {
-        session.lease("flash", Some(args.wait.map_or(Duration::ZERO, |wait| wait.0)), &ctx)?;
+        session.lease("flash", wait, &ctx)?;
     }
     board.flash(source, identity.as_ref(), &ctx)?;
     drop(ctx);
@@ -120,6 +128,7 @@ fn image_file(written: &str, context: &Context) -> Result<(PathBuf, Option<Ident
     build(written, context).map(|image| (image.file, Some(image.identity)))
 }
 
+/// Builds an image recipe, or takes it from the cache.
 pub(super) fn build(name: &str, context: &Context) -> Result<Built> {
     let name = name.strip_prefix("image/").unwrap_or(name);
     let folder = super::run::build_target(context, &format!("image/{name}"))?;
@@ -137,7 +146,8 @@ fn confirm(what: &str, args: &Args, context: &Context) -> Result<()> {
     }
     diagnostic::say(&format!("This erases {what}. Type `yes` to go on:"));
     // Ctrl-C only cancels a token by now, and a blocked read would not notice.
-    let (cancel, answer) = (context.cancel(), std::thread::spawn(|| std::io::stdin().lines().next()));
+    let cancel = context.cancel();
+    let answer = std::thread::spawn(|| std::io::stdin().lines().next());
     while !answer.is_finished() {
         cancel.sleep(boardrig_core::Cancel::POLL)?;
     }

@@ -1,4 +1,4 @@
-//! `boardrig gc`.
+//! `boardrig gc`: gives the limits to the engine's garbage collection, and says what it removed and kept.
 
 use super::{Context, diagnostic};
 use boardrig_core::{Log, Notice, Result, TaskContext, text};
@@ -30,7 +30,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<u8> {
-    let max_age = args.max_age.or(args.max_size.is_none().then_some(Duration::from_hours(30 * 24)));
+    let has_limit = args.max_age.is_some() || args.max_size.is_some();
+    let max_age = if has_limit { args.max_age } else { Some(Duration::from_hours(30 * 24)) };
     let limits = Limits { max_size: args.max_size.map(|size| size.0), max_age, dry_run: args.dry_run };
     let root = context.root()?;
     let ctx = TaskContext::new(context.cancel(), Log::default(), |notice| match notice {
@@ -39,20 +40,18 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
         Notice::Info(_) | Notice::Transfer { .. } => {}
     });
     let store = gc::store(&root, &limits, &ctx)?;
-    let cache = args.downloads.then(|| gc::user_cache(&root, &limits, &ctx)).transpose()?;
+    let cache = if args.downloads { Some(gc::user_cache(&root, &limits, &ctx)?) } else { None };
     let verb = if args.dry_run { "Would remove" } else { "Removed" };
-    let line = |swept: &gc::Swept, noun: &str, place: &str, why: &str| {
-        let (removed, freed, left) =
-            (text::count(swept.removed, noun), ByteSize(swept.freed_bytes), ByteSize(swept.kept_bytes));
-        format!(
-            "{verb} {removed} ({freed}) from {place}. {left} stay, with {} {why}.\n",
-            text::count(swept.protected, noun)
-        )
-    };
-    let text = || {
-        let shared = cache.iter().map(|cache| line(cache, "item", "the download cache", "pinned here or in use"));
-        std::iter::once(line(&store, "build", "the store", "kept for baselines")).chain(shared).collect()
-    };
-    context.output(|| json!({"dry_run": args.dry_run, "store": store, "downloads": cache}), text);
+    let mut text = summary(verb, &store, "build", "the store", "kept for baselines");
+    if let Some(cache) = &cache {
+        text += &summary(verb, cache, "item", "the download cache", "pinned here or in use");
+    }
+    context.output(|| json!({"dry_run": args.dry_run, "store": store, "downloads": cache}), || text);
     Ok(0)
+}
+
+fn summary(verb: &str, swept: &gc::Swept, noun: &str, place: &str, why_protected: &str) -> String {
+    let removed = format!("{} ({})", text::count(swept.removed, noun), ByteSize(swept.freed_bytes));
+    let protected = text::count(swept.protected, noun);
+    format!("{verb} {removed} from {place}. {} stay, with {protected} {why_protected}.\n", ByteSize(swept.kept_bytes))
 }

@@ -1,9 +1,11 @@
-//! `boardrig init`.
+//! `boardrig init`: writes the starter project in `starter/`, and the CI files of `ci`.
+//!
+//! A file that exists is kept, except that `.gitignore` gets the rules that it lacks.
 
 use super::{Context, ci};
 use boardrig_core::{Context as _, Error, Result, fs, text};
 use serde_json::json;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 const SETTINGS: &str = "boardrig.yaml";
 const STARTER: [(&str, &str); 5] = [
@@ -33,38 +35,43 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
     if !is_new && args.ci.is_empty() {
         return Err(Error::usage(format!("{} is a project already", root.display())).help("name another folder"));
     }
-    let starter = STARTER.into_iter().filter(|_| is_new);
-    let files = starter.chain(args.ci.iter().copied().map(ci::file)).map(|(path, text)| (path, text.to_owned()));
-    let (kept, mut written): (Vec<_>, Vec<_>) = files.partition(|(path, _)| root.join(path).symlink_metadata().is_ok());
-    let ignore_file = root.join(".gitignore");
-    let ignored = match std::fs::read_to_string(&ignore_file) {
-        Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => String::new(),
-        read => read.context(|| format!("cannot read {}", ignore_file.display()))?,
-    };
-    let missing: String = IGNORED
-        .iter()
-        .filter(|rule| ignored.lines().all(|line| line != **rule))
-        .map(|rule| format!("{rule}\n"))
-        .collect();
-    if !missing.is_empty() {
-        let ending = if ignored.is_empty() || ignored.ends_with('\n') { "" } else { "\n" };
-        written.push((".gitignore", format!("{ignored}{ending}{missing}")));
+    let mut files = if is_new { STARTER.to_vec() } else { Vec::new() };
+    files.extend(args.ci.into_iter().map(ci::file));
+    let (kept, mut new): (Vec<_>, Vec<_>) =
+        files.into_iter().partition(|(path, _)| root.join(path).symlink_metadata().is_ok());
+    let gitignore = completed_gitignore(&root.join(".gitignore"))?;
+    if let Some(rules) = &gitignore {
+        new.push((".gitignore", rules));
     }
-    for (path, text) in &written {
-        fs::write_atomic(&root.join(path), text)?;
+    for (path, content) in &new {
+        fs::write_atomic(&root.join(path), content)?;
     }
-    let names = |files: &[(&'static str, String)]| files.iter().map(|(path, _)| *path).collect::<Vec<_>>();
-    let text = || {
-        let mut text: String = names(&written).iter().map(|path| format!("wrote {path}\n")).collect();
-        text.extend(names(&kept).iter().map(|path| format!("kept your {path}\n")));
-        let enter = if root.as_os_str() == "." {
-            String::new()
-        } else {
-            format!("  cd {}\n", text::shell_word(&root.to_string_lossy()))
-        };
-        text.extend(is_new.then(|| format!("\nNext:\n{enter}  boardrig run               # the example in recipes/\n  boardrig run quickstart    # two real models on two runtimes\n")));
-        text
-    };
-    context.output(|| json!({"project": root, "written": names(&written), "kept": names(&kept)}), text);
+    let written: Vec<&str> = new.iter().map(|(path, _)| *path).collect();
+    let kept: Vec<&str> = kept.iter().map(|(path, _)| *path).collect();
+    let mut text: String = written.iter().map(|path| format!("wrote {path}\n")).collect();
+    text.extend(kept.iter().map(|path| format!("kept your {path}\n")));
+    if is_new {
+        text += "\nNext:\n";
+        if root.as_os_str() != "." {
+            text += &format!("  cd {}\n", text::shell_word(&root.to_string_lossy()));
+        }
+        text += "  boardrig run               # the example in recipes/\n";
+        text += "  boardrig run quickstart    # two real models on two runtimes\n";
+    }
+    context.output(|| json!({"project": root, "written": written, "kept": kept}), || text);
     Ok(0)
+}
+
+/// The file's text with boardrig's rules added, or `None` if it has them all.
+fn completed_gitignore(path: &Path) -> Result<Option<String>> {
+    let rules = match std::fs::read_to_string(path) {
+        Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => String::new(),
+        read => read.context(|| format!("cannot read {}", path.display()))?,
+    };
+    let missing: Vec<&str> = IGNORED.into_iter().filter(|rule| rules.lines().all(|line| line != *rule)).collect();
+    if missing.is_empty() {
+        return Ok(None);
+    }
+    let ending = if rules.is_empty() || rules.ends_with('\n') { "" } else { "\n" };
+    Ok(Some(format!("{rules}{ending}{}\n", missing.join("\n"))))
 }

@@ -1,11 +1,12 @@
-//! `boardrig logs`.
+//! `boardrig logs`: prints the logs that runs left in the project's state folder.
+//!
+//! A task's id leads straight to its log. Any other target is planned, to find the ids that it stands for.
 
 use super::Context;
 use boardrig_core::{Context as _, Error, Result, text};
 use boardrig_engine::plan::Planner;
 use boardrig_engine::run::log_path;
 use serde_json::json;
-use std::path::PathBuf;
 
 /// Print what a task wrote when it last ran
 #[derive(clap::Args)]
@@ -23,23 +24,27 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
     } else {
         ids(&args.target, context)?
     };
-    let mut logs: Vec<(&String, PathBuf, String)> = Vec::new();
-    for (id, path) in ids.iter().map(|id| (id, log_path(&state_dir, id))).filter(|(_, path)| path.is_file()) {
+    let mut logs = Vec::new();
+    let mut text = String::new();
+    for id in &ids {
+        let path = log_path(&state_dir, id);
+        if !path.is_file() {
+            continue;
+        }
         let bytes = std::fs::read(&path).context(|| format!("cannot read {}", path.display()))?;
-        logs.push((id, path, String::from_utf8_lossy(&bytes).into_owned()));
+        let log = String::from_utf8_lossy(&bytes);
+        if ids.len() == 1 {
+            text += &log;
+        } else {
+            text += &format!("{}\n{}\n", console::style(format!("==> {id}")).bold(), log.trim_end_matches('\n'));
+        }
+        logs.push(json!({"id": id, "path": path.to_string_lossy(), "text": log}));
     }
     if logs.is_empty() {
         return Err(Error::usage(format!("there is no log for {}", text::list(&ids)))
             .help("it has not run here, or it printed nothing"));
     }
-    let titled = |(id, _, log): &(&String, PathBuf, String)| match ids.len() {
-        1 => log.clone(),
-        _ => format!("{}\n{}\n", console::style(format!("==> {id}")).bold(), log.trim_end_matches('\n')),
-    };
-    context.output(
-        || json!({"logs": logs.iter().map(|(id, path, log)| json!({"id": id, "path": path, "text": log})).collect::<Vec<_>>()}),
-        || logs.iter().map(titled).collect(),
-    );
+    context.output(|| json!({"logs": logs}), || text);
     Ok(0)
 }
 

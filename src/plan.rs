@@ -1,11 +1,12 @@
-//! `boardrig plan`.
+//! `boardrig plan`: plans the targets as `run` does, and lists what the engine would do with each task.
 
 use super::Context;
 use super::context::table;
 use super::run::Selection;
 use boardrig_core::{Result, text};
+use boardrig_engine::plan::Plan;
 use boardrig_engine::run::{self, Step};
-use serde_json::json;
+use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
 /// Say what `run` would do, and why
@@ -20,27 +21,30 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
     let (project, errors) = context.load()?;
     let plan = context.plan(args.selection.planner(&project), errors)?;
     let steps = run::preview(&project, &plan, &context.cancel())?;
-    let object = |step: &Step| {
-        let task = &plan.tasks[step.task];
-        let needs: Vec<&str> = task.needs.iter().map(|need| plan.tasks[*need].id.as_str()).collect();
-        json!({"id": task.id, "action": step.action, "reason": step.reason, "needs": needs})
-    };
-    let listing = || {
-        let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
-        steps.iter().for_each(|step| *counts.entry(step.action).or_default() += 1);
-        let counts = text::list(counts.iter().map(|(action, count)| format!("{count} {action}")));
-        let row = |step: &Step| {
-            vec![step.action.to_owned(), plan.tasks[step.task].id.clone(), step.reason.clone().unwrap_or_default()]
-        };
-        match steps.is_empty() {
-            true => "Nothing to do".to_owned(),
-            false => format!(
-                "{}\n{}: {counts}",
-                table(&["action", "task", "why"], steps.iter().map(row)),
-                text::count(steps.len(), "task")
-            ),
-        }
-    };
-    context.output(|| json!({"tasks": steps.iter().map(object).collect::<Vec<_>>()}), listing);
+    context.output(
+        || json!({"tasks": steps.iter().map(|step| object(&plan, step)).collect::<Vec<_>>()}),
+        || listing(&plan, &steps),
+    );
     Ok(0)
+}
+
+fn object(plan: &Plan, step: &Step) -> Value {
+    let task = &plan.tasks[step.task];
+    let needs: Vec<&str> = task.needs.iter().map(|need| plan.tasks[*need].id.as_str()).collect();
+    json!({"id": task.id, "action": step.action, "reason": step.reason, "needs": needs})
+}
+
+fn listing(plan: &Plan, steps: &[Step]) -> String {
+    if steps.is_empty() {
+        return "Nothing to do".to_owned();
+    }
+    let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
+    let mut rows = Vec::new();
+    for step in steps {
+        *counts.entry(step.action).or_default() += 1;
+        let reason = step.reason.clone().unwrap_or_default();
+        rows.push(vec![step.action.to_owned(), plan.tasks[step.task].id.clone(), reason]);
+    }
+    let counts = text::list(counts.iter().map(|(action, count)| format!("{count} {action}")));
+    format!("{}\n{}: {counts}", table(&["action", "task", "why"], rows), text::count(steps.len(), "task"))
 }

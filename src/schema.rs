@@ -1,4 +1,4 @@
-//! `boardrig schema`.
+//! `boardrig schema`: prints one of the schemas that the `recipe` crate derives from its types. It needs no project.
 
 use super::Context;
 use boardrig_core::Result;

@@ -1,4 +1,6 @@
-//! `boardrig show`.
+//! `boardrig show`: a recipe as boardrig sees it, or the list of recipes.
+//!
+//! A recipe that has scripts is planned, so that each cell's script is shown with its templates rendered.
 
 use super::Context;
 use super::context::table;
@@ -23,9 +25,10 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
     };
     let reference = Reference::parse(&written)?;
     let kinds = reference.kind.as_ref().map_or(Kind::ALL, std::slice::from_ref);
-    let recipe = project.find(&reference.name, kinds, None).or_else(|error| {
-        project.get(Kind::Pipeline, &reference.name).filter(|_| reference.kind.is_none()).ok_or(error)
-    })?;
+    let recipe = match project.find(&reference.name, kinds, None) {
+        Err(error) if reference.kind.is_none() => project.get(Kind::Pipeline, &reference.name).ok_or(error)?,
+        found => found?,
+    };
     let mut planner = Planner::new(&project, &[]);
     if matches!(recipe.kind, Kind::Step | Kind::KernelModule | Kind::Benchmark) || !reference.axes.is_empty() {
         planner.targets(&[boardrig_recipe::task_id(recipe.kind, &recipe.name, &reference.axes)]);
@@ -68,15 +71,13 @@ fn yaml(value: &impl serde::Serialize) -> Result<String> {
 fn list(project: &Project, context: &Context) {
     let mut recipes: Vec<&Recipe> = project.recipes().collect();
     recipes.sort_by_key(|recipe| recipe.is_own());
-    let origin = |recipe: &Recipe| if recipe.is_own() { "project" } else { "catalog" };
-    let object =
-        |recipe: &&Recipe| json!({"id": recipe.id(), "from": origin(recipe), "description": recipe.description()});
-    let row = |recipe: &&Recipe| {
-        let description = recipe.description().and_then(|text| text.lines().next()).unwrap_or_default();
-        vec![recipe.id(), origin(recipe).to_owned(), console::truncate_str(description, 70, "…").into_owned()]
-    };
-    context.output(
-        || json!({"recipes": recipes.iter().map(object).collect::<Vec<_>>()}),
-        || table(&["recipe", "from", "description"], recipes.iter().map(row)),
-    );
+    let mut objects = Vec::new();
+    let mut rows = Vec::new();
+    for recipe in recipes {
+        let origin = if recipe.is_own() { "project" } else { "catalog" };
+        let summary = recipe.description().and_then(|text| text.lines().next()).unwrap_or_default();
+        objects.push(json!({"id": recipe.id(), "from": origin, "description": recipe.description()}));
+        rows.push(vec![recipe.id(), origin.to_owned(), console::truncate_str(summary, 70, "…").into_owned()]);
+    }
+    context.output(|| json!({"recipes": objects}), || table(&["recipe", "from", "description"], rows));
 }

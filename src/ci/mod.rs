@@ -1,5 +1,6 @@
 //! The files that run a pipeline every night, for `init`. `docs/nightly.md` explains them.
 
+/// A CI service that `init --ci` has a file for.
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Provider {
     Github,
