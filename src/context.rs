@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 pub const JSON_FORMAT: u32 = 1;
 const MAX_ERRORS: usize = 100;
 
+/// The global options, and what a command needs in order to load, plan and print.
 pub struct Context {
     /// The folder given with `-C`.
     pub dir: PathBuf,
@@ -23,6 +24,7 @@ pub struct Context {
 }
 
 impl Context {
+    /// A context in which nothing has been loaded yet.
     pub fn new(dir: PathBuf, json: bool) -> Self {
         Context { dir, json, cancel: OnceCell::new(), earlier: RefCell::default() }
     }
@@ -33,6 +35,7 @@ impl Context {
         path.strip_prefix(".").ok().filter(|rest| !rest.as_os_str().is_empty()).map_or(path.clone(), Path::to_owned)
     }
 
+    /// The project's folder.
     pub fn root(&self) -> Result<PathBuf> {
         Project::find_root(&self.dir)
     }
@@ -61,13 +64,14 @@ impl Context {
     pub fn plan<'p>(&self, planner: Planner<'p>, mut errors: Vec<Error>) -> Result<Plan<'p>> {
         let plan = planner.finish(&mut errors);
         self.refuse(errors)?;
-        plan.warnings.iter().for_each(|warning| diagnostic::say(&diagnostic::warning(warning)));
+        for warning in &plan.warnings {
+            diagnostic::say(&diagnostic::warning(warning));
+        }
         Ok(plan)
     }
 
     /// Fails with all of these errors, if there are any.
     pub fn refuse(&self, mut errors: Vec<Error>) -> Result<()> {
-        let place = |error: &Error| error.span.as_ref().map(|span| (span.file.name.clone(), span.range.start));
         errors.sort_by_cached_key(place);
         let mut seen = std::collections::HashSet::new();
         errors.retain(|error| seen.insert((error.message.clone(), place(error))));
@@ -137,7 +141,9 @@ impl Context {
         let exit = last.class.exit_code();
         let mut errors = self.earlier.take();
         errors.push(last);
-        errors.iter().for_each(|error| diagnostic::say(&diagnostic::render(error)));
+        for error in &errors {
+            diagnostic::say(&diagnostic::render(error));
+        }
         if errors.len() > 1 {
             diagnostic::say(&text::count(errors.len(), "error"));
         }
@@ -147,19 +153,30 @@ impl Context {
     }
 }
 
+/// The file and the offset that an error points at.
+fn place(error: &Error) -> Option<(String, usize)> {
+    error.span.as_ref().map(|span| (span.file.name.clone(), span.range.start))
+}
+
 /// Columns without borders, as every listing prints them.
 pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let rows: Vec<Vec<String>> =
         std::iter::once(header.iter().map(|title| (*title).to_owned()).collect()).chain(rows).collect();
-    let width = |column: usize| {
-        rows.iter().filter_map(|row| row.get(column)).map(|cell| console::measure_text_width(cell)).max()
-    };
-    let widths: Vec<usize> = (0..header.len()).filter_map(width).collect();
-    let line = |row: &Vec<String>| {
-        let cells =
-            row.iter().zip(&widths).map(|(cell, width)| console::pad_str(cell, *width, console::Alignment::Left, None));
-        format!("{}\n", cells.collect::<Vec<_>>().join("  ").trim_end())
-    };
-    let title = console::style(line(&rows[0]).trim_end().to_owned()).bold();
-    format!("{title}\n{}", rows[1..].iter().map(line).collect::<String>())
+    let mut widths = vec![0; header.len()];
+    for row in &rows {
+        for (width, cell) in widths.iter_mut().zip(row) {
+            *width = console::measure_text_width(cell).max(*width);
+        }
+    }
+    let mut table = format!("{}\n", console::style(padded(&rows[0], &widths)).bold());
+    for row in &rows[1..] {
+        table += &(padded(row, &widths) + "\n");
+    }
+    table
+}
+
+fn padded(row: &[String], widths: &[usize]) -> String {
+    let cells =
+        row.iter().zip(widths).map(|(cell, width)| console::pad_str(cell, *width, console::Alignment::Left, None));
+    cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
 }

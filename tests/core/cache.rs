@@ -20,7 +20,8 @@ fn set_modified(rig: &Rig, path: &str, time: SystemTime) {
 
 #[test]
 fn content_counts_and_timestamps_do_not() {
-    let (rig, long_ago) = (copier(), SystemTime::UNIX_EPOCH + Duration::from_secs(1000));
+    let rig = copier();
+    let long_ago = SystemTime::UNIX_EPOCH + Duration::from_secs(1000);
     rig.write("recipes/files/src", "AAAA");
     set_modified(&rig, "recipes/files/src", long_ago);
     // Long enough for its digest to be remembered.

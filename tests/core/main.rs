@@ -4,6 +4,7 @@
 mod support;
 
 mod cache;
+mod changes;
 mod check;
 mod commands;
 mod docs;

@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 /// Linux takes at most 128 KiB in one argument.
-const LONGEST_ARGUMENT: usize = 100_000;
+const MAX_ARGUMENT: usize = 100_000;
 
+/// Runs scripts as children of this process.
 #[derive(Clone, Debug, Default)]
 pub struct HostExecutor {
     /// Folders to put in front of `PATH`.
@@ -46,7 +47,7 @@ impl Executor for HostExecutor {
         command.args(&shell[1..]).current_dir(job.dir.join("work")).env_clear().envs(boardrig_recipe::no_telemetry());
         command.env("PATH", path.context(|| "cannot set PATH")?).env("HOME", job.dir.join("home"));
         command.envs(&self.env).envs(&rendered.env).envs(&job.secrets);
-        if rendered.script.len() <= LONGEST_ARGUMENT {
+        if rendered.script.len() <= MAX_ARGUMENT {
             command.args(["-c", "--", &rendered.script]);
         } else {
             let file = job.dir.join("script");
@@ -85,11 +86,10 @@ fn exposed_by_links(job: &Job) -> BTreeMap<PathBuf, String> {
     for (name, files) in job.inputs {
         for (path, _) in files.outward_links() {
             let link = format!("{name}/{path}");
-            let (Ok(target), Ok(dir)) = (job.dir.join("in").join(&link).canonicalize(), job.dir.canonicalize()) else {
-                continue;
-            };
+            let Ok(target) = job.dir.join("in").join(&link).canonicalize() else { continue };
+            let Ok(dir) = job.dir.canonicalize() else { continue };
             // Any script needs these, and they hold nothing of the user's.
-            let is_common = ["/dev", "/proc", "/sys"].iter().any(|folder| target.starts_with(folder))
+            let is_common = boardrig_store::is_virtual(&target)
                 || [Path::new("/tmp"), Path::new("/var/tmp")].contains(&target.as_path());
             let is_the_jobs = target.starts_with(&dir) || dir.starts_with(&target);
             if !is_common && !is_the_jobs && rustix::fs::access(&target, rustix::fs::Access::WRITE_OK).is_ok() {

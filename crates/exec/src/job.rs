@@ -1,5 +1,7 @@
-//! What an executor is asked to do.
+//! What an executor is asked to do, and the parts of that which are the same in every place: rendering the script,
+//! and laying out its folders.
 
+use super::programs::Named;
 use boardrig_core::{Cancel, Context, Result, fs, text};
 use boardrig_recipe::{Jobs, Rendered, Script, guard};
 use boardrig_store::Inputs;
@@ -7,6 +9,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+/// One execution of a script.
 pub struct Job<'a> {
     /// The task's id.
     pub id: &'a str,
@@ -20,8 +23,11 @@ pub struct Job<'a> {
     pub limits: Limits,
     pub network: bool,
     pub variation: Option<&'a Variation>,
+    /// For a job on a board, the programs to ask the board about.
+    pub programs: Option<&'a Named>,
 }
 
+/// The resources that a script may use.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Limits {
     pub cpus: Option<f64>,
@@ -40,6 +46,7 @@ pub struct Variation {
 }
 
 impl Job<'_> {
+    /// Where the executor leaves the outputs.
     pub fn out_dir(&self) -> PathBuf {
         self.dir.join("out")
     }

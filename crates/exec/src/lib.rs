@@ -1,4 +1,8 @@
 //! Runs one script somewhere: on this machine, in a container, or on a board.
+//!
+//! A `Job` says what to run, and an `Executor` knows one kind of place. `HostExecutor` and those in `container` are
+//! here; the one for boards is in the board crate. `programs` finds what a script may run, so that a cached result can
+//! be tied to those programs.
 
 pub mod container;
 mod host;
@@ -18,6 +22,7 @@ pub const LEFTOVERS: &str = include_str!("sh/leftovers.sh");
 /// What a board says of itself, by names such as `kernel` and `probe runtime`.
 pub type BoardState = BTreeMap<String, String>;
 
+/// A place where scripts run.
 pub trait Executor: Send + Sync {
     /// Runs the job with its output in the context's log, and leaves what it wrote to `{{ out }}` in `job.out_dir()`,
     /// owned by the caller. Any exit status but 0 is an error, and so is a job that is still at work. Nothing that the
@@ -25,7 +30,7 @@ pub trait Executor: Send + Sync {
     fn run(&self, job: &Job, ctx: &TaskContext) -> Result<()>;
 
     /// Asks the board that would run the job, and runs nothing.
-    fn ask_board(&self, _job: &Job, _monitor: &TaskContext) -> Result<BoardState> {
+    fn ask_board(&self, _job: &Job, _ctx: &TaskContext) -> Result<BoardState> {
         Ok(BoardState::new())
     }
 

@@ -11,6 +11,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::ptr::null;
 
+/// What a script is to see differently from the rest of the machine.
 #[derive(Default)]
 pub struct Namespaces {
     pub hostname: Option<&'static str>,

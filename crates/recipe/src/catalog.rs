@@ -1,7 +1,10 @@
-//! The repository's own project, embedded in the binary.
+//! The repository's own project, embedded in the binary, so that every project can name its recipes.
+//!
+//! Recipes are read from memory. Their data files are unpacked into the user's cache once a recipe needs one.
 
 use boardrig_core::{Context, Digest, Error, Result, SourceFile, fs};
-use include_dir::{Dir, DirEntry, File, include_dir};
+use include_dir::{Dir, DirEntry, include_dir};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
@@ -33,40 +36,42 @@ pub fn is_skipped(name: &str) -> bool {
     name == "files" || name.starts_with('.')
 }
 
+/// Whether the file has one of YAML's extensions.
 pub fn is_recipe_file(path: &Path) -> bool {
     path.extension()
         .is_some_and(|extension| extension.eq_ignore_ascii_case("yaml") || extension.eq_ignore_ascii_case("yml"))
 }
 
-fn files() -> Vec<(PathBuf, &'static [u8])> {
-    fn walk(dir: &'static Dir, found: &mut Vec<&'static File<'static>>) {
+/// Every embedded file's content, by its path in the repository.
+static FILES: LazyLock<BTreeMap<PathBuf, &[u8]>> = LazyLock::new(|| {
+    let mut files = BTreeMap::new();
+    let mut open = Vec::from_iter(FOLDERS.iter().map(|(top, dir)| (Path::new(top), dir)));
+    while let Some((top, dir)) = open.pop() {
         for entry in dir.entries() {
             match entry {
                 DirEntry::Dir(dir) if dir.path().ends_with("__pycache__") => {}
-                DirEntry::Dir(dir) => walk(dir, found),
-                DirEntry::File(file) => found.push(file),
+                DirEntry::Dir(dir) => open.push((top, dir)),
+                DirEntry::File(file) => _ = files.insert(top.join(file.path()), file.contents()),
             }
         }
     }
-    let mut all = Vec::new();
-    for (folder, dir) in &FOLDERS {
-        let mut found = Vec::new();
-        walk(dir, &mut found);
-        all.extend(found.into_iter().map(|file| (Path::new(folder).join(file.path()), file.contents())));
-    }
-    all.sort();
-    all
-}
+    files
+});
 
+/// The catalog's recipe files.
 pub fn recipe_files() -> Vec<Arc<SourceFile>> {
-    let is_recipe = |path: &Path| is_recipe_file(path) && !path.iter().any(|part| is_skipped(&part.to_string_lossy()));
-    let source = |(path, bytes): (PathBuf, &[u8])| SourceFile {
-        name: format!("catalog:{}", path.display()),
-        dir: path.parent().map(Path::to_owned).unwrap_or_default(),
-        catalog: true,
-        text: String::from_utf8_lossy(bytes).into_owned(),
-    };
-    files().into_iter().filter(|(path, _)| is_recipe(path)).map(source).map(Arc::new).collect()
+    let mut files = Vec::new();
+    for (path, bytes) in FILES.iter() {
+        if is_recipe_file(path) && !path.iter().any(|part| is_skipped(&part.to_string_lossy())) {
+            files.push(Arc::new(SourceFile {
+                name: format!("catalog:{}", path.display()),
+                dir: path.parent().map(Path::to_owned).unwrap_or_default(),
+                catalog: true,
+                text: String::from_utf8_lossy(bytes).into_owned(),
+            }));
+        }
+    }
+    files
 }
 
 /// The digests of the embedded files at or below `relative`, a path written in a recipe in the folder `dir`.
@@ -84,18 +89,17 @@ pub fn digests(dir: &Path, relative: &str) -> Vec<Digest> {
             path.push(part);
         }
     }
-    files().into_iter().filter(|(file, _)| file.starts_with(&path)).map(|(_, bytes)| Digest::of(bytes)).collect()
+    FILES.iter().filter(|(file, _)| file.starts_with(&path)).map(|(_, bytes)| Digest::of(bytes)).collect()
 }
 
 /// The catalog as real files in the user's cache, written the first time that a recipe needs one.
 pub fn unpacked() -> Result<&'static Path> {
     static ROOT: LazyLock<Result<PathBuf>> = LazyLock::new(|| {
-        let files = files();
-        let listing: Vec<_> = files.iter().map(|(path, bytes)| (path, Digest::of(bytes))).collect();
+        let listing: Vec<_> = FILES.iter().map(|(path, bytes)| (path, Digest::of(bytes))).collect();
         let root = fs::user_cache()?.join("catalog").join(Digest::of_json(&listing).short());
-        for (path, bytes) in files {
+        for (path, bytes) in FILES.iter() {
             let path = root.join(path);
-            if std::fs::read(&path).ok().as_deref() != Some(bytes) {
+            if std::fs::read(&path).ok().as_deref() != Some(*bytes) {
                 fs::write_atomic(&path, bytes).context(|| "cannot unpack the catalog")?;
             }
         }

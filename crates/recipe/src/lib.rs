@@ -1,6 +1,11 @@
 //! YAML to typed, validated recipes with source positions; templates; the embedded catalog.
 //!
-//! A recipe is checked here as far as it can be alone. What needs other recipes or a matrix cell is checked by `plan`.
+//! `load` finds a project's files, `yaml` parses them, and `decode` gives each document one of the types in `kinds`. The
+//! result is a `Project`. A recipe is checked here as far as it can be alone; what needs other recipes or a matrix cell
+//! is checked by the planner.
+//!
+//! A `Script` is rendered by `template`, with its values quoted by `shell`. `outline` finds the commands in the result,
+//! and `guard` rewrites it so that none can fail unseen.
 
 mod catalog;
 mod decode;
@@ -33,9 +38,9 @@ pub use outline::outline;
 pub use pattern::Pattern;
 pub use project::{Project, Recipe, STATE_DIR};
 pub use reference::{Axes, Reference, cell_folder, file_name, inner_path, is_name, task_id};
-pub use script::{Rendered, Script, Shell, Words};
+pub use script::{KEY_ROOT, Rendered, Script, Shell, Words};
 pub use settings::{CacheMode, Kubernetes, Settings};
-pub use template::{Scope, is_template};
+pub use template::{Mistake, Scope, is_template};
 pub use values::{At, Secret, Secrets, ShortOr, Text};
 pub use version::VersionRange;
 pub use yaml::Node;

@@ -1,9 +1,12 @@
 //! Finds a project's recipe files, applies `extends`, and gives each document its type.
+//!
+//! Loading goes on after an error, so that one pass reports them all. The project's documents are laid over the
+//! catalog's, and both are parsed and decoded on all cores.
 
 use super::decode::decode;
 use super::{Body, Kind, Node, Project, Recipe, Settings, Text, catalog, is_name, settings, yaml};
-use boardrig_core::{Context, Error, Result, SourceFile, text};
-use std::collections::BTreeMap;
+use boardrig_core::{Context, Error, Result, SourceFile, parallel, text};
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -68,27 +71,17 @@ impl Project {
 
     fn combine(own: &Documents, errors: &mut Vec<Error>) -> BTreeMap<Kind, BTreeMap<String, Recipe>> {
         let embedded = documents(&catalog::recipe_files(), errors);
-        let mut recipes: BTreeMap<Kind, BTreeMap<String, Recipe>> = BTreeMap::new();
-        for (key, document) in own.iter().chain(embedded.iter().filter(|(key, _)| !own.contains_key(key))) {
-            let before = errors.len();
+        let all = Vec::from_iter(own.iter().chain(embedded.iter().filter(|(key, _)| !own.contains_key(key))));
+        let decoded = parallel::map(&all, |(key, document)| {
+            let mut errors = Vec::new();
             let chain = ancestry(document, own, &embedded).map_err(|error| errors.push(error)).unwrap_or_default();
-            let node = chain.iter().rev().map(|document| document.node.clone()).reduce(|base, node| node.over(&base));
-            let body = node.as_ref().and_then(|node| Body::decode(document.kind, node, &COMMON_KEYS, errors));
-            let damaged = errors.len() > before;
-            if let (Some(body), false) = (&body, damaged) {
-                body.check(&document.name, errors);
-            }
-            let from_catalog = chain.iter().filter(|document| document.name.span.file.catalog);
-            let recipe = Recipe {
-                kind: document.kind,
-                name: document.name.clone(),
-                node: node.unwrap_or_else(|| document.node.clone()),
-                body,
-                damaged: errors.len() > before,
-                catalog: from_catalog.map(|document| (document.id(), document.node.clone())).collect(),
-                in_catalog: embedded.contains_key(key),
-            };
-            recipes.entry(key.0).or_default().insert(key.1.clone(), recipe);
+            let recipe = document.decode(&chain, embedded.contains_key(key), &mut errors);
+            Ok((recipe, errors))
+        });
+        let mut recipes: BTreeMap<Kind, BTreeMap<String, Recipe>> = BTreeMap::new();
+        for (recipe, mut found) in decoded.expect("errors are collected, not returned") {
+            errors.append(&mut found);
+            recipes.entry(recipe.kind).or_default().insert(recipe.name.value.clone(), recipe);
         }
         recipes
     }
@@ -97,6 +90,29 @@ impl Project {
 impl Document {
     fn id(&self) -> String {
         format!("{}/{}", self.kind.name(), self.name.value)
+    }
+
+    /// The recipe that this document makes with its ancestors in `chain`. `errors` holds only this recipe's.
+    fn decode(&self, chain: &[&Document], in_catalog: bool, errors: &mut Vec<Error>) -> Recipe {
+        let node = chain.iter().rev().map(|document| document.node.clone()).reduce(|base, node| node.over(&base));
+        let body = node.as_ref().and_then(|node| Body::decode(self.kind, node, &COMMON_KEYS, errors));
+        // The catalog is checked as the repository's own project. Checking it here would unpack it in every command.
+        if let Some(body) = &body
+            && errors.is_empty()
+            && !self.name.span.file.catalog
+        {
+            body.check(&self.name, errors);
+        }
+        let from_catalog = chain.iter().filter(|document| document.name.span.file.catalog);
+        Recipe {
+            kind: self.kind,
+            name: self.name.clone(),
+            node: node.unwrap_or_else(|| self.node.clone()),
+            body,
+            damaged: !errors.is_empty(),
+            catalog: from_catalog.map(|document| (document.id(), document.node.clone())).collect(),
+            in_catalog,
+        }
     }
 }
 
@@ -112,21 +128,17 @@ fn read_settings(root: &Path, errors: &mut Vec<Error>) -> Result<Option<Settings
             return Err(Error::usage(format!("{} must hold one document", file.name)).help("start it with `format: 1`"));
         }
     };
-    let other =
-        |format: &&Node| format.text().and_then(|text| text.parse::<u32>().ok()).is_some_and(|n| n != settings::FORMAT);
-    if let Some(format) = node.get("format").filter(other) {
-        let message = format!(
-            "this boardrig reads project format {}, not {}",
-            settings::FORMAT,
-            format.text().unwrap_or_default()
-        );
+    if let Some(format) = node.get("format")
+        && let Some(written) = format.text()
+        && written.parse::<u32>().is_ok_and(|number| number != settings::FORMAT)
+    {
+        let message = format!("this boardrig reads project format {}, not {written}", settings::FORMAT);
         return Err(Error::usage(message).at(&format.span).help("upgrade boardrig"));
     }
     let settings: Option<Settings> = decode(node, &[], errors);
-    let uncached = settings.iter().filter(|settings| settings.cache.is_none()).flat_map(|settings| &settings.cluster);
-    errors.extend(
-        uncached.map(|cluster| cluster.error("a cluster gets its files through the shared cache").help("add `cache`")),
-    );
+    if let Some(Settings { cache: None, cluster: Some(cluster), .. }) = &settings {
+        errors.push(cluster.error("a cluster gets its files through the shared cache").help("add `cache`"));
+    }
     Ok(settings)
 }
 
@@ -202,48 +214,43 @@ fn shown(root: &Path, path: &Path) -> String {
 
 fn documents(files: &[Arc<SourceFile>], errors: &mut Vec<Error>) -> Documents {
     let mut documents = Documents::new();
-    for file in files {
-        for node in yaml::parse(file, errors) {
-            if errors.len() > yaml::MAX_ERRORS {
-                break;
-            }
-            let Ok(document) = identify(node).map_err(|error| errors.push(error)) else { continue };
-            match documents.entry((document.kind, document.name.value.clone())) {
-                std::collections::btree_map::Entry::Vacant(free) => drop(free.insert(document)),
-                std::collections::btree_map::Entry::Occupied(first) => errors.push(
-                    document
-                        .name
-                        .error(format!("{} is defined twice", document.id()))
-                        .help(format!("the other is at {}; rename one", first.get().name.span)),
-                ),
+    for node in yaml::parse_all(files, errors) {
+        if errors.len() > yaml::MAX_ERRORS {
+            break;
+        }
+        let Ok(document) = identify(node).map_err(|error| errors.push(error)) else { continue };
+        match documents.entry((document.kind, document.name.value.clone())) {
+            Entry::Vacant(free) => _ = free.insert(document),
+            Entry::Occupied(first) => {
+                let error = document.name.error(format!("{} is defined twice", document.id()));
+                errors.push(error.help(format!("the other is at {}; rename one", first.get().name.span)));
             }
         }
     }
     documents
 }
 
-fn identify(node: Node) -> Result<Document> {
-    let field = |key: &str| -> Result<Text> {
-        if let Some((value, text)) =
-            node.get(key).filter(|value| !value.is_null()).and_then(|value| Some((value, value.text()?)))
-        {
-            return Ok(Text { value: text.to_owned(), span: value.span.clone() });
+/// The text of a key that every document must have.
+fn required(node: &Node, key: &str) -> Result<Text> {
+    if let Some(value) = node.get(key).filter(|value| !value.is_null())
+        && let Some(text) = value.text()
+    {
+        return Ok(Text { value: text.to_owned(), span: value.span.clone() });
+    }
+    let error = Error::usage(format!("this document has no `{key}`"));
+    let entries = node.entries().unwrap_or_default();
+    for (other, _) in entries {
+        if other.text().is_some_and(|other| other != key && text::nearest(other, [key]).is_some()) {
+            return Err(error.at(&other.span).help(format!("did you mean `{key}`?")));
         }
-        let keys = node.entries().unwrap_or_default().iter().map(|(key, _)| key);
-        let error = Error::usage(format!("this document has no `{key}`"));
-        Err(
-            match keys
-                .clone()
-                .find(|other| other.text().is_some_and(|other| other != key && text::nearest(other, [key]).is_some()))
-            {
-                Some(typo) => error.at(&typo.span).help(format!("did you mean `{key}`?")),
-                None => error
-                    .at(keys.map(|key| &key.span).next().unwrap_or(&node.span))
-                    .help("a recipe is a map with `kind` and `name`; other YAML belongs in a folder named `files`"),
-            },
-        )
-    };
-    let (kind, name) = (field("kind")?, field("name")?);
+    }
+    let help = "a recipe is a map with `kind` and `name`; other YAML belongs in a folder named `files`";
+    Err(error.at(entries.first().map_or(&node.span, |(first, _)| &first.span)).help(help))
+}
+
+fn identify(node: Node) -> Result<Document> {
+    let kind = required(&node, "kind")?;
+    let name = required(&node, "name")?;
     let kind = Kind::named(&kind).ok_or_else(|| {
         kind.error(format!("unknown kind `{}`", kind.value))
             .help(text::suggest(&kind, Kind::ALL.iter().map(|kind| kind.name())))
@@ -260,26 +267,13 @@ fn ancestry<'a>(document: &'a Document, own: &'a Documents, embedded: &'a Docume
     let mut chain = vec![document];
     let mut last = document;
     while let Some(extends) = last.node.get("extends").filter(|extends| !extends.is_null()) {
-        let fail = |message: String| Error::usage(message).at(&extends.span);
-        let written = extends.text().ok_or_else(|| fail("`extends` takes one name".to_owned()))?;
+        let written = extends.text().ok_or_else(|| Error::usage("`extends` takes one name").at(&extends.span))?;
         let name =
             written.strip_prefix(document.kind.name()).and_then(|rest| rest.strip_prefix('/')).unwrap_or(written);
         let key = (document.kind, name.to_owned());
         let only_catalog = last.name.span.file.catalog || name == last.name.value;
-        let parent = own.get(&key).filter(|_| !only_catalog).or_else(|| embedded.get(&key));
-        last = parent.ok_or_else(|| {
-            let kind = document.kind.name();
-            if name == last.name.value {
-                return fail(format!("{} extends itself, and the catalog has no such {kind}", last.id()))
-                    .help("name another recipe");
-            }
-            let others = own
-                .keys()
-                .chain(embedded.keys())
-                .filter(|(kind, other)| *kind == document.kind && *other != last.name.value);
-            fail(format!("there is no {kind} named `{name}` to extend"))
-                .help(text::suggest(name, others.map(|(_, name)| name)))
-        })?;
+        let parent = if only_catalog { embedded.get(&key) } else { own.get(&key).or(embedded.get(&key)) };
+        last = parent.ok_or_else(|| no_parent(last, name, own.keys().chain(embedded.keys())).at(&extends.span))?;
         if let Some(start) = chain.iter().position(|earlier| std::ptr::eq(*earlier, last)) {
             let mut members: Vec<&Document> = chain[start..].to_vec();
             // Every member reports the same cycle from the same place, so that it shows once.
@@ -295,4 +289,15 @@ fn ancestry<'a>(document: &'a Document, own: &'a Documents, embedded: &'a Docume
         chain.push(last);
     }
     Ok(chain)
+}
+
+fn no_parent<'a>(child: &Document, name: &str, known: impl Iterator<Item = &'a (Kind, String)>) -> Error {
+    let kind = child.kind.name();
+    if name == child.name.value {
+        return Error::usage(format!("{} extends itself, and the catalog has no such {kind}", child.id()))
+            .help("name another recipe");
+    }
+    let others = known.filter(|(kind, other)| *kind == child.kind && *other != child.name.value);
+    Error::usage(format!("there is no {kind} named `{name}` to extend"))
+        .help(text::suggest(name, others.map(|(_, name)| name)))
 }

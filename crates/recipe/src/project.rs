@@ -1,4 +1,4 @@
-//! A loaded project: its own recipes over the catalog's.
+//! A loaded project: its own recipes over the catalog's, and the rules by which a name finds one of them.
 
 use super::{Body, Kind, Node, Settings, Text, catalog};
 use boardrig_core::{Digest, Error, Result, Span, text};
@@ -8,12 +8,14 @@ use std::path::PathBuf;
 /// The folder of a project that holds its store, results and logs.
 pub const STATE_DIR: &str = ".boardrig";
 
+/// A folder with a `boardrig.yaml`, its settings, and every recipe that it can name.
 pub struct Project {
     pub root: PathBuf,
     pub settings: Settings,
     pub(super) recipes: BTreeMap<Kind, BTreeMap<String, Recipe>>,
 }
 
+/// One document of a project or of the catalog, with its type.
 #[derive(Debug)]
 pub struct Recipe {
     pub kind: Kind,
@@ -31,6 +33,7 @@ pub struct Recipe {
 }
 
 impl Recipe {
+    /// `KIND/NAME`.
     pub fn id(&self) -> String {
         format!("{}/{}", self.kind.name(), self.name.value)
     }
@@ -45,6 +48,7 @@ impl Recipe {
         !self.is_own() && matches!((self.kind, self.name.as_str()), (Kind::Toolchain, "host") | (Kind::Board, "local"))
     }
 
+    /// Its `description`, for listings and reports.
     pub fn description(&self) -> Option<&str> {
         self.node.get("description").and_then(Node::text).map(str::trim)
     }
@@ -66,31 +70,34 @@ impl Recipe {
 }
 
 fn content(node: &Node) -> BTreeMap<&str, serde_json::Value> {
-    let sorted = |value: &Node| {
-        let mut value = serde_json::json!(value);
-        value.sort_all_objects();
-        value
-    };
-    let entries = node.entries().unwrap_or_default().iter().filter_map(|(key, value)| Some((key.text()?, value)));
-    entries
-        .filter(|(key, _)| !matches!(*key, "description" | "extends"))
-        .map(|(key, value)| (key, sorted(value)))
-        .collect()
+    let mut content = BTreeMap::new();
+    for (key, value) in node.entries().unwrap_or_default() {
+        if let Some(key) = key.text().filter(|key| !matches!(*key, "description" | "extends")) {
+            let mut value = serde_json::json!(value);
+            value.sort_all_objects();
+            content.insert(key, value);
+        }
+    }
+    content
 }
 
 impl Project {
+    /// The project's `.boardrig` folder.
     pub fn state_dir(&self) -> PathBuf {
         self.root.join(STATE_DIR)
     }
 
+    /// All recipes, by kind and then by name.
     pub fn recipes(&self) -> impl Iterator<Item = &Recipe> {
         self.recipes.values().flat_map(BTreeMap::values)
     }
 
+    /// The recipes of one kind, by name.
     pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Recipe> {
         self.recipes.get(&kind).into_iter().flat_map(BTreeMap::values)
     }
 
+    /// The recipe of this kind and name.
     pub fn get(&self, kind: Kind, name: &str) -> Option<&Recipe> {
         self.recipes.get(&kind)?.get(name)
     }

@@ -8,6 +8,7 @@ use boardrig_core::text::shell_word;
 /// No recipe value holds a NUL, so it can bracket them.
 pub const MARK: char = '\0';
 
+/// A value in a place where quoting cannot keep it from being run.
 #[derive(Debug, PartialEq)]
 pub struct Misplaced {
     /// Where the value starts in the marked script.
@@ -54,15 +55,22 @@ struct Scanner<'a> {
     doubt: Option<&'static str>,
 }
 
+/// The script with each marked value as one quoted word.
 pub fn quote_values(marked: &str) -> Result<String, Misplaced> {
     Scanner::scan(marked, Frame::Commands { cases: 0 }).map(|scanner| scanner.script)
 }
 
 impl<'a> Scanner<'a> {
     fn scan(marked: &'a str, outermost: Frame) -> Result<Scanner<'a>, Misplaced> {
-        let (script, frames) = (String::with_capacity(marked.len()), vec![outermost]);
-        let mut scanner =
-            Scanner { marked, at: 0, script, frames, heredocs: Vec::new(), escape: (0, true), doubt: None };
+        let mut scanner = Scanner {
+            marked,
+            at: 0,
+            script: String::with_capacity(marked.len()),
+            frames: vec![outermost],
+            heredocs: Vec::new(),
+            escape: (0, true),
+            doubt: None,
+        };
         while let Some(next) = scanner.rest().chars().next() {
             scanner.step(next)?;
         }
@@ -151,6 +159,8 @@ impl<'a> Scanner<'a> {
                 }
                 self.copy(1);
             }
+            // Only a word's first letter can matter, so the others go with it.
+            _ if next.is_ascii_alphanumeric() => self.copy(rest.bytes().take_while(u8::is_ascii_alphanumeric).count()),
             _ => self.copy(next.len_utf8()),
         }
         Ok(())
@@ -194,7 +204,9 @@ impl<'a> Scanner<'a> {
         let rest = self.rest();
         let strip_tabs = rest.starts_with("<<-");
         let word = rest[2 + usize::from(strip_tabs)..].trim_start_matches([' ', '\t']);
-        let (mut delimiter, mut quote, mut length) = (String::new(), None, 0);
+        let mut delimiter = String::new();
+        let mut quote = None;
+        let mut length = 0;
         for c in word.chars() {
             match (quote, c) {
                 (_, MARK) => return self.refuse(rest.len() - word.len() + length, "a here-document"),
@@ -215,7 +227,9 @@ impl<'a> Scanner<'a> {
     fn heredoc_bodies(&mut self) -> Result<(), Misplaced> {
         self.copy(1);
         for heredoc in std::mem::take(&mut self.heredocs) {
-            let (start, mut joined, mut unsure) = (self.at, None::<String>, false);
+            let start = self.at;
+            let mut joined: Option<String> = None;
+            let mut unsure = false;
             for line in self.rest().split_inclusive('\n') {
                 if let Some(ahead) = line.find(MARK) {
                     return self.refuse(ahead, "a here-document");
@@ -236,14 +250,16 @@ impl<'a> Scanner<'a> {
                 // dash looks for no delimiter inside a substitution.
                 unsure |= Scanner::scan(&self.marked[start..self.at], Frame::Body)?.frames.len() > 1;
             }
-            self.doubt = self.doubt.or(unsure.then_some("what some shells take for a here-document"));
+            if unsure {
+                self.doubt.get_or_insert("what some shells take for a here-document");
+            }
         }
         Ok(())
     }
 }
 
 fn is_separator(c: char) -> bool {
-    " \t\n;&|()<>".contains(c)
+    matches!(c, ' ' | '\t' | '\n' | ';' | '&' | '|' | '(' | ')' | '<' | '>')
 }
 
 #[cfg(test)]

@@ -1,4 +1,6 @@
 //! minijinja for recipes: strict about undefined names, and in scripts strict about values staying text.
+//!
+//! A `Scope` holds the names and renders with them. In a script each printed value is marked, and `shell` quotes it.
 
 use super::shell::{self, MARK};
 use super::yaml::{self, Node};
@@ -18,11 +20,35 @@ static SCRIPT: LazyLock<Environment<'static>> = LazyLock::new(|| environment(tru
 
 /// The names that a template can use.
 #[derive(Clone, Debug, Default)]
-pub struct Scope(BTreeMap<&'static str, Value>);
+pub struct Scope(Arc<BTreeMap<&'static str, Value>>);
+
+/// Why a template does not render.
+pub struct Mistake {
+    pub error: Error,
+    /// The dotted name, such as `inputs.model`, if the mistake is that it does not exist.
+    pub undefined: Option<String>,
+}
+
+impl From<Error> for Mistake {
+    fn from(error: Error) -> Self {
+        Mistake { error, undefined: None }
+    }
+}
+
+impl Mistake {
+    pub(super) fn into_error(self) -> Error {
+        self.error
+    }
+}
 
 impl Scope {
-    pub fn with(mut self, name: &'static str, value: impl serde::Serialize) -> Self {
-        self.0.insert(name, Serde(value).into());
+    /// Adds a name, or replaces its value.
+    pub fn with(self, name: &'static str, value: impl serde::Serialize) -> Self {
+        self.with_value(name, Serde(value).into())
+    }
+
+    pub(super) fn with_value(mut self, name: &'static str, value: Value) -> Self {
+        Arc::make_mut(&mut self.0).insert(name, value);
         self
     }
 
@@ -40,12 +66,19 @@ impl Scope {
 
     /// Renders a value that no shell will read.
     pub fn text(&self, template: &Text) -> Result<Text> {
-        let value = if is_template(template) { self.render(&PLAIN, template)? } else { template.value.clone() };
-        Ok(Text { value, span: template.span.clone() })
+        Ok(Text { value: self.try_text(template).map_err(Mistake::into_error)?, span: template.span.clone() })
+    }
+
+    pub(super) fn try_text(&self, template: &Text) -> Result<String, Mistake> {
+        if is_template(template) { self.render(&PLAIN, template) } else { Ok(template.value.clone()) }
     }
 
     /// Renders a shell script in which every value is quoted.
     pub fn script(&self, template: &Text) -> Result<String> {
+        self.try_script(template).map_err(Mistake::into_error)
+    }
+
+    pub(super) fn try_script(&self, template: &Text) -> Result<String, Mistake> {
         if !is_template(template) {
             return Ok(template.value.clone());
         }
@@ -58,6 +91,7 @@ impl Scope {
             Error::usage(format!("a value inside {} could be run as code", misplaced.place))
                 .at(&span)
                 .help("put the value in `env:` and write \"$NAME\" here; outside quotes, `{{ … }}` is already one word")
+                .into()
         })
     }
 
@@ -84,71 +118,78 @@ impl Scope {
     /// A template has to be quoted in YAML, so its quotes do not make it text. One `{{ … }}` gives the type of its
     /// expression, and what any other template prints is read as an unquoted value.
     fn parameter(&self, template: &Text) -> Result<Value> {
-        let printed = self.render(&PLAIN, template)?;
+        let printed = self.render(&PLAIN, template).map_err(Mistake::into_error)?;
         let value = operators::evaluate(&PLAIN, template, self.value());
         let is_text = value
-            .map_err(|cause| self.explain(&PLAIN, template, &cause))?
+            .map_err(|cause| self.explain(&PLAIN, template, &cause).error)?
             .is_some_and(|value| !(value.is_number() || value.kind() == ValueKind::Bool || scalar::is_spelled(&value)));
         Ok(scalar::for_template(&printed, !is_text))
     }
 
     fn value(&self) -> Value {
-        Value::from(self.0.clone())
+        Value::from_dyn_object(self.0.clone())
     }
 
-    fn render(&self, environment: &Environment, template: &Text) -> Result<String> {
+    fn render(&self, environment: &Environment, template: &Text) -> Result<String, Mistake> {
         operators::render(environment, template, self.value())
             .map_err(|cause| self.explain(environment, template, &cause))
     }
 
-    fn explain(&self, environment: &Environment, template: &Text, cause: &minijinja::Error) -> Error {
+    fn explain(&self, environment: &Environment, template: &Text, cause: &minijinja::Error) -> Mistake {
+        if cause.kind() == ErrorKind::UndefinedError
+            && let Some(mistake) = self.undefined(environment, template, cause)
+        {
+            return mistake;
+        }
         let span = template.span.narrow(template, cause.range().unwrap_or(0..0));
         let detail = cause.detail().map(|detail| format!(": {detail}")).unwrap_or_default();
-        let error = Error::usage(format!("template: {}{detail}", cause.kind()));
-        match cause.kind() {
-            ErrorKind::UndefinedError => self.undefined(environment, template, cause).unwrap_or(error),
+        let error = Error::usage(format!("template: {}{detail}", cause.kind())).at(&span);
+        Mistake::from(match cause.kind() {
             ErrorKind::SyntaxError => {
                 error.help("to keep `{{` or `{%` as text, put it between `{% raw %}` and `{% endraw %}`")
             }
             ErrorKind::OutOfFuel => error.help("the template loops too long, or makes too much text"),
             _ => error,
-        }
-        .at(&span)
+        })
     }
 
-    /// Names the first part of a dotted name that does not exist, and what does.
-    fn undefined(&self, environment: &Environment, template: &Text, cause: &minijinja::Error) -> Option<Error> {
+    /// Names the first dotted name on the line of the error that does not exist.
+    fn undefined(&self, environment: &Environment, template: &Text, cause: &minijinja::Error) -> Option<Mistake> {
         let line = template.lines().nth(cause.line()?.saturating_sub(1))?;
-        let mut names: Vec<String> =
-            environment.template_from_str(template).ok()?.undeclared_variables(true).into_iter().collect();
+        let mut names = Vec::from_iter(environment.template_from_str(template).ok()?.undeclared_variables(true));
         names.retain(|name| line.contains(name) && !environment.globals().any(|(global, _)| global == name));
         names.sort_by_key(|name| line.find(name));
-        names.iter().find_map(|name| {
-            let mut value = self.value();
-            for part in name.split('.') {
-                match value.get_attr(part) {
-                    Ok(inner) if !inner.is_undefined() => value = inner,
-                    _ => {
-                        let keys = value.try_iter().ok().filter(|_| value.kind() == ValueKind::Map);
-                        let keys: Vec<String> = keys.into_iter().flatten().map(|key| key.to_string()).collect();
-                        let help = match keys.iter().find(|key| key.starts_with(&format!("{part}-"))) {
-                            Some(key) => format!("write a name that has a dash in brackets: `[\"{key}\"]`"),
-                            None => text::suggest(part, keys),
-                        };
-                        let start =
-                            cause.line().and_then(|_| template.find(line)).zip(line.find(name)).map(|(a, b)| a + b)?;
-                        let span = template.span.narrow(template, start..start + name.len());
-                        return Some(Error::usage(format!("`{name}` is undefined")).help(help).at(&span));
-                    }
-                }
+        let (name, help) = names.iter().find_map(|name| Some((name, self.help_if_undefined(name)?)))?;
+        let start = template.find(line)? + line.find(name)?;
+        let span = template.span.narrow(template, start..start + name.len());
+        let error = Error::usage(format!("`{name}` is undefined")).help(help).at(&span);
+        Some(Mistake { error, undefined: Some(name.clone()) })
+    }
+
+    /// What exists in place of the first part of a dotted name that does not.
+    fn help_if_undefined(&self, name: &str) -> Option<String> {
+        let mut value = self.value();
+        for part in name.split('.') {
+            if let Some(inner) = value.get_attr(part).ok().filter(|inner| !inner.is_undefined()) {
+                value = inner;
+                continue;
             }
-            None
-        })
+            let mut keys = Vec::new();
+            if value.kind() == ValueKind::Map {
+                keys.extend(value.try_iter().into_iter().flatten().map(|key| key.to_string()));
+            }
+            return Some(match keys.iter().find(|key| key.starts_with(&format!("{part}-"))) {
+                Some(key) => format!("write a name that has a dash in brackets: `[\"{key}\"]`"),
+                None => text::suggest(part, keys),
+            });
+        }
+        None
     }
 }
 
+/// Whether the text has anything to render.
 pub fn is_template(text: &str) -> bool {
-    text.contains("{{") || text.contains("{%")
+    text.as_bytes().windows(2).any(|pair| pair == b"{{" || pair == b"{%")
 }
 
 /// The result of `| raw`. minijinja's own safe strings will not do, since `tojson` and `escape` make them too.
@@ -179,18 +220,29 @@ fn environment(script: bool) -> Environment<'static> {
     environment.add_filter("raw", |value: &Value| Ok(Value::from_object(Raw(defined_words(value)?.join(" ")))));
     // The built-in `join` lets an undefined item pass.
     environment.add_filter("join", |value: &Value, between: Option<&str>| -> Result<_, minijinja::Error> {
-        let (words, between) = (defined_words(value)?, between.unwrap_or(""));
-        match words.len().saturating_mul(between.len()) as u64 / 64 > FUEL {
-            true => Err(ErrorKind::OutOfFuel.into()),
-            false => Ok(words.join(between)),
+        let words = defined_words(value)?;
+        let between = between.unwrap_or("");
+        if words.len().saturating_mul(between.len()) as u64 / 64 > FUEL {
+            return Err(ErrorKind::OutOfFuel.into());
         }
+        Ok(words.join(between))
     });
     environment.set_formatter(move |out, _, value| {
-        let mut words = words(value)?;
-        if script && value.downcast_object_ref::<Raw>().is_none() {
-            words.iter_mut().for_each(|word| *word = format!("{MARK}{}{MARK}", word.replace(MARK, "")));
+        let is_marked = script && value.downcast_object_ref::<Raw>().is_none();
+        for (position, mut word) in words(value)?.into_iter().enumerate() {
+            if position > 0 {
+                out.write_str(" ")?;
+            }
+            if is_marked {
+                if word.contains(MARK) {
+                    word.retain(|c| c != MARK);
+                }
+                write!(out, "{MARK}{word}{MARK}")?;
+            } else {
+                out.write_str(&word)?;
+            }
         }
-        Ok(out.write_str(&words.join(" "))?)
+        Ok(())
     });
     environment
 }

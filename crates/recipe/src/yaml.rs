@@ -4,10 +4,11 @@
 //! have a type, and an untyped serde value would turn `1.10` into `1.1`.
 
 use super::scalar;
-use boardrig_core::{Error, Result, SourceFile, Span};
+use boardrig_core::{Error, Result, SourceFile, Span, parallel};
 use serde::ser::{Serialize, Serializer};
-use serde_saphyr::granit_parser::{self as parser, Event, Parser, ScalarStyle};
-use std::collections::HashMap;
+use serde_saphyr::granit_parser::{self as parser, ErrorKind, Event, Parser, ScalarStyle, ScanError};
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::sync::Arc;
 
 const MAX_DEPTH: usize = 64;
@@ -16,12 +17,14 @@ const MAX_WEIGHT: usize = 2_000_000;
 /// Finding an error's line reads the file up to it, so reading stops at this many.
 pub(super) const MAX_ERRORS: usize = 1000;
 
+/// A YAML value and where it was written.
 #[derive(Clone, Debug)]
 pub struct Node {
     pub value: Value,
     pub span: Span,
 }
 
+/// The content of a node. Aliases share it.
 #[derive(Clone, Debug)]
 pub enum Value {
     /// `plain` is false for quoted and block scalars, which are text whatever they look like.
@@ -34,6 +37,7 @@ pub enum Value {
 }
 
 impl Node {
+    /// A scalar's text.
     pub fn text(&self) -> Option<&str> {
         match &self.value {
             Value::Scalar { text, .. } => Some(text),
@@ -41,6 +45,7 @@ impl Node {
         }
     }
 
+    /// A map's keys and values, in the order of the file.
     pub fn entries(&self) -> Option<&[(Node, Node)]> {
         match &self.value {
             Value::Map(entries) => Some(entries),
@@ -48,10 +53,12 @@ impl Node {
         }
     }
 
+    /// A map's value for this key.
     pub fn get(&self, key: &str) -> Option<&Node> {
         self.entries()?.iter().find(|(name, _)| name.text() == Some(key)).map(|(_, value)| value)
     }
 
+    /// Whether this is YAML's null, or a value that was left out.
     pub fn is_null(&self) -> bool {
         matches!(&self.value, Value::Scalar { text, plain: true } if matches!(&**text, "" | "~" | "null" | "Null" | "NULL"))
     }
@@ -64,7 +71,7 @@ impl Node {
         for (key, value) in ours {
             let entry = merged.entry(key.text()).or_default();
             let laid = entry.as_ref().map_or_else(|| value.clone(), |(_, base)| value.over(base));
-            *entry = (!value.is_null()).then(|| (key.clone(), laid));
+            *entry = if value.is_null() { None } else { Some((key.clone(), laid)) };
         }
         Node { value: Value::Map(merged.into_values().flatten().collect()), span: self.span.clone() }
     }
@@ -90,12 +97,15 @@ pub fn serialize_scalar<S: Serializer>(text: &str, plain: bool, serializer: S) -
 
 /// A plain scalar as a number or a boolean, but only if that prints as the same text: `2` and `true`, not `1.10`.
 fn lossless_json(text: &str, plain: bool) -> serde_json::Value {
-    let candidate = plain && text.len() < 32 && text.starts_with(|c: char| c.is_ascii_digit() || "-tf".contains(c));
-    let parsed = candidate.then(|| serde_json::from_str::<serde_json::Value>(text).ok()).flatten();
-    let same = |value: &serde_json::Value| {
-        !text.contains(['e', 'E']) && serde_json::to_string(value).is_ok_and(|printed| printed == text)
-    };
-    parsed.filter(|value| value.is_boolean() || same(value)).unwrap_or_else(|| text.into())
+    if plain
+        && text.len() < 32
+        && text.starts_with(|c: char| c.is_ascii_digit() || "-tf".contains(c))
+        && let Ok(value) = serde_json::from_str::<serde_json::Value>(text)
+        && (value.is_boolean() || !text.contains(['e', 'E']) && format!("{value}") == text)
+    {
+        return value;
+    }
+    text.into()
 }
 
 impl Serialize for Node {
@@ -113,12 +123,43 @@ impl Serialize for Node {
 
 /// The non-empty documents of a file, up to the first syntax error. Problems are added to `errors`.
 pub fn parse(file: &Arc<SourceFile>, errors: &mut Vec<Error>) -> Vec<Node> {
+    parse_part(file, 0..file.text.len(), errors)
+}
+
+/// The same for several files, whose documents are read on all cores.
+///
+/// A line `---` ends a document wherever it stands, so files are cut there. If any part has a problem, each file is
+/// read in one piece: the problem may come from the cut, and the limits are for a whole file.
+pub fn parse_all(files: &[Arc<SourceFile>], errors: &mut Vec<Error>) -> Vec<Node> {
+    let mut parts = Vec::new();
+    for file in files {
+        let mut start = 0;
+        for line_break in memchr::memmem::find_iter(file.text.as_bytes(), "\n---\n") {
+            parts.push((file, start..line_break + 1));
+            start = line_break + 1;
+        }
+        parts.push((file, start..file.text.len()));
+    }
+    let parsed = parallel::map(&parts, |(file, part)| {
+        let mut problems = Vec::new();
+        let documents = parse_part(file, part.clone(), &mut problems);
+        problems.pop().map_or(Ok(documents), Err)
+    });
+    match parsed {
+        Ok(documents) => documents.into_iter().flatten().collect(),
+        Err(_) => files.iter().flat_map(|file| parse(file, errors)).collect(),
+    }
+}
+
+fn parse_part(file: &Arc<SourceFile>, part: Range<usize>, errors: &mut Vec<Error>) -> Vec<Node> {
     let mut reader = Reader {
         file,
-        events: Parser::new_from_str(&file.text),
+        events: Parser::new_from_str(&file.text[part.clone()]),
         anchors: HashMap::new(),
         weight: 0,
+        max_weight: (MAX_WEIGHT as u64 * (part.len() as u64 + 1) / (file.text.len() as u64 + 1)) as usize,
         deepest: 0,
+        part,
         errors,
     };
     let mut documents = Vec::new();
@@ -137,39 +178,51 @@ pub fn parse(file: &Arc<SourceFile>, errors: &mut Vec<Error>) -> Vec<Node> {
 
 struct Reader<'a> {
     file: &'a Arc<SourceFile>,
+    /// The bytes of the file that `events` come from.
+    part: Range<usize>,
     events: Parser<'a, parser::StrInput<'a>>,
     /// Each anchored node with its weight and height.
     anchors: HashMap<usize, (Node, usize, usize)>,
     weight: usize,
+    /// The part's share of `MAX_WEIGHT`.
+    max_weight: usize,
     deepest: usize,
     errors: &'a mut Vec<Error>,
 }
 
 impl<'a> Reader<'a> {
-    fn span(&self, start: parser::Marker, end: parser::Marker) -> Span {
-        let offset = |marker: parser::Marker| marker.byte_offset().unwrap_or(0).min(self.file.text.len());
-        Span { file: self.file.clone(), range: offset(start)..offset(end).max(offset(start)) }
+    fn offset(&self, marker: parser::Marker) -> usize {
+        (self.part.start + marker.byte_offset().unwrap_or(0)).min(self.part.end)
     }
 
-    fn next(&mut self) -> Result<(Event<'a>, Span)> {
+    fn span(&self, range: Range<usize>) -> Span {
+        Span { file: self.file.clone(), range }
+    }
+
+    fn next(&mut self) -> Result<(Event<'a>, Range<usize>)> {
         match self.events.next() {
-            Some(Ok((event, span))) => Ok((event, self.span(span.start, span.end))),
-            Some(Err(error)) => {
-                let span = self.span(*error.marker(), *error.marker());
-                let line = self.file.text.lines().nth(span.position().0 - 1).unwrap_or_default();
-                let help = if line.starts_with('\t') {
-                    "indent with spaces, not tabs"
-                } else if error.info().contains("escape") {
-                    "put a regex or a path that holds `\\` in single quotes"
-                } else if line.contains("{{") {
-                    "quote a value that holds `{{ … }}`, or write it under `|`"
-                } else {
-                    "check the indentation and the brackets, and quote any value that holds `: ` or starts with a symbol"
-                };
-                Err(Error::usage(format!("invalid YAML: {}", error.info())).at(&span).help(help))
+            Some(Ok((event, span))) => {
+                let start = self.offset(span.start);
+                Ok((event, start..self.offset(span.end).max(start)))
             }
+            Some(Err(error)) => Err(self.syntax_error(&error)),
             None => Err(Error::usage(format!("{} ends too early", self.file.name))),
         }
+    }
+
+    fn syntax_error(&self, error: &ScanError) -> Error {
+        let offset = self.offset(*error.marker());
+        let span = self.span(offset..offset);
+        let line = self.file.text.lines().nth(span.position().0 - 1).unwrap_or_default();
+        let help = match error.kind() {
+            _ if line.starts_with('\t') => "indent with spaces, not tabs",
+            ErrorKind::UnknownQuotedScalarEscape | ErrorKind::InvalidUnicodeEscape | ErrorKind::InvalidTagEscape => {
+                "put a regex or a path that holds `\\` in single quotes"
+            }
+            _ if line.contains("{{") => "quote a value that holds `{{ … }}`, or write it under `|`",
+            _ => "check the indentation and the brackets, and quote any value that holds `: ` or starts with a symbol",
+        };
+        Error::usage(format!("invalid YAML: {}", error.info())).at(&span).help(help)
     }
 
     fn document(&mut self) -> Result<Option<Node>> {
@@ -184,8 +237,10 @@ impl<'a> Reader<'a> {
 
     /// The next node, or `None` at the end of the enclosing list or map.
     fn node(&mut self, depth: usize) -> Result<Option<Node>> {
-        let (event, span) = self.next()?;
-        let (before, outer_deepest) = (self.weight, std::mem::replace(&mut self.deepest, depth));
+        let (event, range) = self.next()?;
+        let span = self.span(range);
+        let weight_before = self.weight;
+        let outer_deepest = std::mem::replace(&mut self.deepest, depth);
         self.grow(1, depth, &span)?;
         let (value, anchor) = match event {
             Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
@@ -193,8 +248,9 @@ impl<'a> Reader<'a> {
                 return Ok(None);
             }
             Event::Alias { anchor_id, .. } => {
-                let recursive = || Error::usage("an alias cannot refer to a value that holds it").at(&span);
-                let (node, weight, height) = self.anchors.get(&anchor_id).cloned().ok_or_else(recursive)?;
+                let Some((node, weight, height)) = self.anchors.get(&anchor_id).cloned() else {
+                    return Err(Error::usage("an alias cannot refer to a value that holds it").at(&span));
+                };
                 self.grow(weight, depth + height, &span)?;
                 self.deepest = self.deepest.max(outer_deepest);
                 return Ok(Some(node));
@@ -225,7 +281,7 @@ impl<'a> Reader<'a> {
         };
         let node = Node { value, span };
         if anchor != 0 {
-            self.anchors.insert(anchor, (node.clone(), self.weight - before, self.deepest - depth));
+            self.anchors.insert(anchor, (node.clone(), self.weight - weight_before, self.deepest - depth));
         }
         self.deepest = self.deepest.max(outer_deepest);
         Ok(Some(node))
@@ -240,7 +296,7 @@ impl<'a> Reader<'a> {
         if depth > MAX_DEPTH {
             return Err(Error::usage(format!("values are nested more than {MAX_DEPTH} levels deep")).at(span));
         }
-        if self.weight > MAX_WEIGHT {
+        if self.weight > self.max_weight {
             let message = format!("the file has more than {MAX_WEIGHT} values once its aliases are expanded");
             return Err(Error::usage(message).at(span).help("split the file, or use `extends` and `matrix`"));
         }
@@ -248,7 +304,8 @@ impl<'a> Reader<'a> {
     }
 
     fn entries(&mut self, depth: usize) -> Result<Vec<(Node, Node)>> {
-        let mut entries: indexmap::IndexMap<Arc<str>, (Node, Node)> = indexmap::IndexMap::new();
+        let mut entries: Vec<(Node, Node)> = Vec::new();
+        let mut positions: BTreeMap<Arc<str>, usize> = BTreeMap::new();
         let mut merged = Vec::new();
         while let Some(key) = self.node(depth)? {
             let Some(value) = self.node(depth)? else { break };
@@ -261,23 +318,60 @@ impl<'a> Reader<'a> {
                     Value::List(items) => merged.extend(items.iter().cloned()),
                     _ => merged.push(value),
                 }
-            } else if let Some((first, _)) = entries.get(text) {
-                let line = first.span.position().0;
+            } else if let Some(first) = positions.get(text) {
+                let line = entries[*first].0.span.position().0;
                 let help = match &**text {
                     "kind" | "name" => format!("it is first set on line {line}; put a line `---` between two recipes"),
                     _ => format!("it is first set on line {line}; keep one of the two"),
                 };
                 self.errors.push(Error::usage(format!("duplicate key `{text}`")).at(&key.span).help(help));
             } else {
-                entries.insert(text.clone(), (key, value));
+                positions.insert(text.clone(), entries.len());
+                entries.push((key, value));
             }
         }
         for map in merged {
             let inherited = map.entries().ok_or_else(|| Error::usage("`<<` takes a map").at(&map.span))?;
             for entry in inherited {
-                entries.entry(entry.0.text().unwrap_or_default().into()).or_insert_with(|| entry.clone());
+                if positions.insert(entry.0.text().unwrap_or_default().into(), entries.len()).is_none() {
+                    entries.push(entry.clone());
+                }
             }
         }
-        Ok(entries.into_values().collect())
+        Ok(entries)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str, parse: impl Fn(&Arc<SourceFile>, &mut Vec<Error>) -> Vec<Node>) -> (Vec<String>, Vec<String>) {
+        let file = SourceFile { name: "a.yaml".to_owned(), dir: ".".into(), catalog: false, text: text.to_owned() };
+        let mut errors = Vec::new();
+        let documents = parse(&Arc::new(file), &mut errors);
+        let scalars = documents.iter().flat_map(Node::scalars);
+        let scalars = scalars.map(|node| format!("{:?} {:?}", node.text(), node.span.range)).collect();
+        (scalars, errors.iter().map(|error| format!("{error} {:?}", error.span)).collect())
+    }
+
+    #[test]
+    fn a_file_read_in_parts_gives_the_values_positions_and_errors_of_the_whole() {
+        let many = "é: [1, two]\nrun: |\n  ---\n  x\n# end\n---\n".repeat(50);
+        for text in [
+            "",
+            "---\n---\n---\na:\n---\n",
+            "%YAML 1.2\n---\na: 1\n",
+            "a: |+\n  x\n\n---\nb: 2",
+            "a: &x 1\n---\nb: *x\n",
+            "a: 'x\n---\ny'\n",
+            "a: [1\n---\nb: 2\n",
+            "a: 1\n---\nb: 1\nb: 2\n",
+        ] {
+            for text in [text.to_owned(), format!("{many}{text}")] {
+                let in_parts = read(&text, |file, errors| parse_all(std::slice::from_ref(file), errors));
+                assert_eq!(in_parts, read(&text, parse), "{text}");
+            }
+        }
     }
 }

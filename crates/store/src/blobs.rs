@@ -8,6 +8,7 @@ use std::fs::{File, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+/// A folder of files named by their content.
 #[derive(Clone, Debug)]
 pub struct Blobs {
     dir: PathBuf,
@@ -19,31 +20,33 @@ impl Blobs {
         Blobs { dir: store_dir.join("blobs") }
     }
 
+    /// The folder that holds them.
     pub fn dir(&self) -> &Path {
         &self.dir
     }
 
+    /// Where the blob with this digest is, or would be.
     pub fn path(&self, sha256: &Digest) -> PathBuf {
         self.dir.join(sha256.to_string())
     }
 
     /// Whether the blob is there and untouched. Any write would have moved its fixed time.
     pub fn holds(&self, sha256: &Digest, size: u64) -> bool {
-        self.path(sha256)
-            .metadata()
-            .is_ok_and(|found| found.len() == size && found.modified().ok() == Some(fixed_time()))
+        is_intact(&self.path(sha256), size)
     }
 
     /// The files of a tree, if all of them are here.
     pub fn files(&self, tree: &Tree) -> Option<Files> {
-        let locate = |(path, entry): (&String, &Entry)| {
-            let from = match entry {
-                Entry::File { sha256, size, .. } => self.holds(sha256, *size).then(|| self.path(sha256))?,
-                _ => PathBuf::new(),
-            };
-            Some((path.clone(), Item { entry: entry.clone(), from }))
-        };
-        tree.iter().map(locate).collect::<Option<_>>().map(Files)
+        let mut files = Files::default();
+        let items = &mut *files.0;
+        for (path, entry) in tree {
+            let from = entry.sha256().map(|sha256| self.path(&sha256));
+            if from.as_ref().is_some_and(|blob| !is_intact(blob, entry.size())) {
+                return None;
+            }
+            items.insert(path.clone(), Item { entry: entry.clone(), from: from.unwrap_or_default() });
+        }
+        Some(files)
     }
 
     /// Takes in scanned files that belong to boardrig, and returns them in their new place.
@@ -56,33 +59,40 @@ impl Blobs {
         for (path, item) in files.0.iter_mut() {
             if let Entry::File { sha256, size, .. } = &item.entry {
                 let mode = fs::user_mode(0o444, private.contains(path));
-                if !self.holds(sha256, *size) {
-                    self.publish(item, &self.path(sha256), mode, cancel)?;
+                let blob = self.path(sha256);
+                if !is_intact(&blob, *size) {
+                    self.publish(item, &blob, mode, cancel)?;
                 } else if private.contains(path) && *size > 0 {
-                    fs::set_mode(&self.path(sha256), mode)?;
+                    fs::set_mode(&blob, mode)?;
                 }
-                item.from = self.path(sha256);
+                item.from = blob;
             }
         }
         Ok(files)
     }
 
     fn publish(&self, item: &Item, blob: &Path, mode: u32, cancel: &Cancel) -> Result<()> {
-        let seal = |file: &File, path: &Path| {
-            file.set_modified(fixed_time())?;
-            file.set_permissions(Permissions::from_mode(mode))?;
-            fs::with_parents(blob, || std::fs::rename(path, blob))
-        };
         let storing = || format!("cannot store {}", item.from.display());
         let file = File::open(&item.from).context(storing)?;
         // A file with a second name could be changed through it, so it is copied, as is one on another filesystem.
-        if file.metadata().context(storing)?.nlink() == 1 && seal(&file, &item.from).is_ok() {
+        if file.metadata().context(storing)?.nlink() == 1 && seal(&file, &item.from, blob, mode).is_ok() {
             return Ok(());
         }
         let copy = fs::with_parents(blob, || tempfile::NamedTempFile::new_in(&self.dir)).context(storing)?;
         item.write_to(copy.as_file(), cancel)?;
-        seal(copy.as_file(), copy.path()).context(storing)
+        seal(copy.as_file(), copy.path(), blob, mode).context(storing)
     }
+}
+
+fn is_intact(blob: &Path, size: u64) -> bool {
+    blob.metadata().is_ok_and(|found| found.len() == size && found.modified().ok() == Some(fixed_time()))
+}
+
+/// Gives the open file at `path` a blob's time and mode, and moves it into place.
+fn seal(file: &File, path: &Path, blob: &Path, mode: u32) -> std::io::Result<()> {
+    file.set_modified(fixed_time())?;
+    file.set_permissions(Permissions::from_mode(mode))?;
+    fs::with_parents(blob, || std::fs::rename(path, blob))
 }
 
 /// Removes a blob whose content no longer matches its name. Returns false for any other file.

@@ -1,7 +1,11 @@
 //! A set of files known by content, wherever their bytes are kept.
+//!
+//! Inputs and outputs are passed around as `Files`, and bytes are only read when a copy is made. Each copy is checked
+//! against its digest.
 
 use super::items::Items;
 use boardrig_core::{Cancel, Context, Digest, Error, Result, fs};
+use rustix::fs::{SeekFrom, seek};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -20,6 +24,7 @@ pub enum Entry {
 }
 
 impl Entry {
+    /// Only a file has one.
     pub fn sha256(&self) -> Option<Digest> {
         if let Entry::File { sha256, .. } = self { Some(*sha256) } else { None }
     }
@@ -33,6 +38,7 @@ impl Entry {
 /// Entries by relative path. A folder sorts before its content.
 pub type Tree = BTreeMap<String, Entry>;
 
+/// An entry, and where to read it.
 #[derive(Clone, Debug)]
 pub struct Item {
     pub entry: Entry,
@@ -40,6 +46,7 @@ pub struct Item {
     pub from: PathBuf,
 }
 
+/// Files, links and folders by relative path. Cloning is cheap.
 #[derive(Clone, Debug, Default)]
 pub struct Files(pub Items);
 
@@ -47,6 +54,7 @@ pub struct Files(pub Items);
 pub type Inputs = BTreeMap<String, Files>;
 
 impl Files {
+    /// The entries without their places, as the index stores them.
     pub fn tree(&self) -> Tree {
         self.0.iter().map(|(path, item)| (path.clone(), item.entry.clone())).collect()
     }
@@ -73,8 +81,11 @@ impl Files {
 
     /// The path that a link at `path` names, unless that lies outside.
     pub fn linked(path: &str, target: &str) -> Option<String> {
+        if target.starts_with('/') {
+            return None;
+        }
         let mut parts: Vec<&str> = path.split('/').collect();
-        parts.pop().filter(|_| !target.starts_with('/'))?;
+        parts.pop();
         for part in target.split('/').filter(|part| !matches!(*part, "" | ".")) {
             if part == ".." {
                 parts.pop()?;
@@ -95,15 +106,18 @@ impl Files {
 
     /// Those of them that name a stored file by its absolute path, on whichever machine they are followed.
     pub fn absolute_links(&self) -> impl Iterator<Item = (&str, &Path)> {
-        let is_virtual = |target: &Path| ["/dev", "/proc", "/sys"].iter().any(|folder| target.starts_with(folder));
         let links = self.outward_links().map(|(path, target)| (path, Path::new(target)));
-        links.filter(move |(_, target)| target.is_absolute() && !is_virtual(target))
+        links.filter(|(_, target)| target.is_absolute() && !is_virtual(target))
     }
 
     /// The file or folder at `path`, as the only top-level entry and under its last name.
     pub fn select(&self, path: &str) -> Option<Files> {
         let name = path.rsplit('/').next()?;
         let path = self.follow(path)?;
+        // A task with one output is the usual case, and its files can be shared with their digest.
+        if self.0.len() == 1 && path == name {
+            return Some(self.clone());
+        }
         let folder = format!("{path}/");
         let below = self.0.range(folder.clone()..).take_while(|(other, _)| other.starts_with(&folder));
         let chosen = self.0.get_key_value(&path).into_iter().chain(below);
@@ -133,9 +147,7 @@ impl Item {
                 fs::with_parents(path, || std::os::unix::fs::symlink(target, path)).context(creating)
             }
             Entry::File { executable, size, .. } => {
-                let mode = if *executable { 0o755 } else { 0o644 };
-                let open = || File::options().write(true).create_new(true).mode(mode).open(path);
-                let file = fs::with_parents(path, open).context(creating)?;
+                let file = create_file(path, if *executable { 0o755 } else { 0o644 }).context(creating)?;
                 self.write_to(Sparse(&file), cancel)?;
                 if *size >= HOLE as u64 {
                     file.set_len(*size).context(creating)?;
@@ -147,26 +159,14 @@ impl Item {
 
     /// Like `create`, for a file that this process has only just hashed: the kernel copies it, and skips its holes.
     pub fn duplicate(&self, path: &Path, cancel: &Cancel) -> Result<()> {
-        use rustix::fs::{SeekFrom, seek};
         let Entry::File { size, executable: false, .. } = self.entry else { return self.create(path, cancel) };
-        let copy = || -> std::io::Result<()> {
-            let from = File::open(&self.from)?;
-            let mut to =
-                fs::with_parents(path, || File::options().write(true).create_new(true).mode(0o644).open(path))?;
-            let mut at = 0;
-            loop {
-                cancel.check().map_err(std::io::Error::other)?;
-                let start = match seek(&from, SeekFrom::Data(at)) {
-                    Err(rustix::io::Errno::NXIO) => break,
-                    start => start?,
-                };
-                at = seek(&from, SeekFrom::Hole(start))?.min(start + (256 << 20));
-                seek(&from, SeekFrom::Start(start)).and(seek(&to, SeekFrom::Start(start)))?;
-                std::io::copy(&mut std::io::Read::take(&from, at - start), &mut to)?;
-            }
-            to.set_len(size).and_then(|()| to.set_modified(fixed_time()))
-        };
-        copy().context(|| format!("cannot create {}", path.display()))
+        let copied = File::open(&self.from).and_then(|from| {
+            let to = create_file(path, 0o644)?;
+            copy_data(&from, &to, cancel)?;
+            to.set_len(size)?;
+            to.set_modified(fixed_time())
+        });
+        copied.context(|| format!("cannot create {}", path.display()))
     }
 
     /// Streams a file's bytes, and fails unless they are the ones that were hashed. Without this check, a file edited
@@ -183,6 +183,37 @@ impl Item {
             return Err(error.help("run again to rebuild or fetch it"));
         }
         Err(Error::failed(format!("{} changed while boardrig was reading it", self.from.display())).help("run again"))
+    }
+}
+
+/// Whether two relative paths are the same, or one lies below the other.
+pub fn are_nested(one: &str, other: &str) -> bool {
+    one == other || Path::new(one).starts_with(other) || Path::new(other).starts_with(one)
+}
+
+/// Whether the path lies in a file system that the kernel makes up.
+pub fn is_virtual(path: &Path) -> bool {
+    ["/dev", "/proc", "/sys"].iter().any(|folder| path.starts_with(folder))
+}
+
+/// Creates a file where nothing is yet, and the folders above it.
+fn create_file(path: &Path, mode: u32) -> std::io::Result<File> {
+    fs::with_parents(path, || File::options().write(true).create_new(true).mode(mode).open(path))
+}
+
+/// Has the kernel copy the parts of a file that are no holes.
+fn copy_data(from: &File, mut to: &File, cancel: &Cancel) -> std::io::Result<()> {
+    let mut at = 0;
+    loop {
+        cancel.check().map_err(std::io::Error::other)?;
+        let start = match seek(from, SeekFrom::Data(at)) {
+            Err(rustix::io::Errno::NXIO) => return Ok(()),
+            start => start?,
+        };
+        at = seek(from, SeekFrom::Hole(start))?.min(start + (256 << 20));
+        seek(from, SeekFrom::Start(start))?;
+        seek(to, SeekFrom::Start(start))?;
+        std::io::copy(&mut std::io::Read::take(from, at - start), &mut to)?;
     }
 }
 

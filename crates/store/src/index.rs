@@ -3,23 +3,22 @@
 //!
 //! All of it can be worked out again, so an index of another format or a damaged one is started afresh.
 
-use super::Tree;
 use super::exports::Exports;
+use super::table::Table;
+use super::{Stamps, Tree, stamp};
 use boardrig_core::{Context, Digest, Result, fs, locked};
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::Metadata;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Mutex;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 const FORMAT: i64 = 1;
 const SCHEMA: &str = "
     CREATE TABLE actions (key TEXT PRIMARY KEY, action TEXT NOT NULL, document TEXT NOT NULL, used INTEGER NOT NULL);
     CREATE TABLE tasks (id TEXT PRIMARY KEY, key TEXT NOT NULL) WITHOUT ROWID;
-    CREATE TABLE digests (path TEXT PRIMARY KEY, stamp TEXT NOT NULL, sha256 TEXT NOT NULL) WITHOUT ROWID;
 ";
 /// A cache hit renews an action's age at most this often, so that a run with nothing to do writes nothing.
 pub const RENEW_AFTER: Duration = Duration::from_secs(3600);
@@ -53,24 +52,30 @@ pub struct Usage {
     pub used: i64,
 }
 
+/// A task's last build.
 struct Latest {
     key: String,
-    action: Option<Action>,
+    /// As JSON, which the task's worker parses.
+    action: String,
     used: i64,
 }
 
+/// The open index of one store.
 pub struct Index {
     pub exports: Exports,
     db: Mutex<Connection>,
-    /// Each task's last action, and the known digests, read once so that a run with nothing to do makes no query.
+    /// By task, read once so that a run with nothing to do makes no query.
     latest: HashMap<String, Latest>,
-    digests: Mutex<HashMap<String, (String, Digest)>>,
-    /// Writes that only save time later, kept for `flush`.
-    unsaved_digests: Mutex<Vec<String>>,
+    /// The stamp that each file had when it was hashed, and its digest.
+    digests: Table,
+    /// The stamps that a path in `out/` had when it passed a check, and what it was checked against.
+    checks: Table,
+    /// Tasks with their keys, kept for `flush`.
     unsaved_hits: Mutex<Vec<(String, String)>>,
 }
 
 impl Index {
+    /// Opens the index, and reads what nearly every task asks of it.
     pub fn open(path: &Path) -> Result<Index> {
         // Switching a new database to WAL does not wait for other connections, so openings take turns.
         let _turn = fs::lock(&path.with_extension("lock"), "the store", &Default::default())?;
@@ -94,27 +99,20 @@ impl Index {
             let drop = "DROP TABLE IF EXISTS actions; DROP TABLE IF EXISTS tasks; DROP TABLE IF EXISTS digests;";
             db.execute_batch(&format!("BEGIN IMMEDIATE; {drop} {SCHEMA} PRAGMA user_version = {FORMAT}; COMMIT"))?;
         }
-        let latest = db
+        let latest: Vec<_> = db
             .prepare("SELECT id, key, action, used FROM tasks JOIN actions USING (key)")?
             .query_map([], |row| {
-                Ok((
-                    row.get(0)?,
-                    Latest {
-                        key: row.get(1)?,
-                        action: serde_json::from_str(row.get_ref(2)?.as_str()?).ok(),
-                        used: row.get(3)?,
-                    },
-                ))
+                Ok((row.get(0)?, Latest { key: row.get(1)?, action: row.get(2)?, used: row.get(3)? }))
             })?
             .collect::<rusqlite::Result<_>>()?;
-        let digests = db
-            .prepare("SELECT path, stamp, sha256 FROM digests")?
-            .query_map([], |row| Ok((row.get::<_, String>(0)?, row.get::<_, String>(1)?, row.get::<_, String>(2)?)))?
-            .filter_map(|row| row.map(|(path, stamp, sha256)| Some((path, (stamp, sha256.parse().ok()?)))).transpose())
-            .collect::<rusqlite::Result<_>>()?;
-        let (unsaved_digests, unsaved_hits) = Default::default();
-        let exports = Exports::read(&db)?;
-        Ok(Index { exports, db: Mutex::new(db), latest, digests: Mutex::new(digests), unsaved_digests, unsaved_hits })
+        Ok(Index {
+            latest: HashMap::from_iter(latest),
+            exports: Exports(Table::read(&db, "exports", ["folder", "task", "tree"])?),
+            digests: Table::read(&db, "digests", ["path", "stamp", "sha256"])?,
+            checks: Table::read(&db, "checks", ["path", "stamps", "expected"])?,
+            unsaved_hits: Mutex::default(),
+            db: Mutex::new(db),
+        })
     }
 
     fn query(&self, sql: &str, parameter: &str) -> Result<Option<String>> {
@@ -128,7 +126,7 @@ impl Index {
     pub fn action(&self, task: &str, key: &Digest) -> Result<Option<Action>> {
         let key = key.to_string();
         match self.latest.get(task).filter(|latest| latest.key == key) {
-            Some(latest) => Ok(latest.action.clone()),
+            Some(latest) => Ok(serde_json::from_str(&latest.action).ok()),
             None => self.stored_action(&key),
         }
     }
@@ -141,7 +139,11 @@ impl Index {
 
     /// How long the task took the last time, in seconds.
     pub fn last_duration(&self, task: &str) -> Option<f64> {
-        Some(self.latest.get(task)?.action.as_ref()?.seconds)
+        #[derive(Deserialize)]
+        struct Timed {
+            seconds: f64,
+        }
+        serde_json::from_str(&self.latest.get(task)?.action).ok().map(|action: Timed| action.seconds)
     }
 
     /// The document whose hash was the task's key the last time.
@@ -154,14 +156,11 @@ impl Index {
 
     /// Publishes a build. Its blobs must be in the store already.
     pub fn record(&self, task: &str, key: &Digest, document: &str, action: &Action) -> Result<()> {
-        let (key, json) = (key.to_string(), serde_json::to_string(action).context(|| "cannot record the build")?);
+        let key = key.to_string();
+        let json = serde_json::to_string(action).context(|| "cannot record the build")?;
         self.write(|db| {
-            db.prepare_cached("REPLACE INTO actions VALUES (?, ?, ?, ?)")?.execute(params![
-                key,
-                json,
-                document,
-                now()
-            ])?;
+            let row = params![key, json, document, now()];
+            db.prepare_cached("REPLACE INTO actions VALUES (?, ?, ?, ?)")?.execute(row)?;
             db.prepare_cached("REPLACE INTO tasks VALUES (?, ?)")?.execute([task, &key]).map(drop)
         })
     }
@@ -169,38 +168,26 @@ impl Index {
     /// Every action in the index at `path`, least recently used first. It needs no room on the disk, but no run may be
     /// using the store.
     pub fn usage(path: &Path) -> Result<Vec<Usage>> {
-        let read = || {
-            let db = Connection::open(path)?;
-            // A connection that has the database to itself keeps the WAL's index in memory, not in a new file.
-            db.execute_batch("PRAGMA locking_mode = EXCLUSIVE; PRAGMA temp_store = MEMORY")?;
-            if db.pragma_query_value(None, "user_version", |row| row.get::<_, i64>(0))? != FORMAT {
-                return Ok(Vec::new());
-            }
-            let mut query = db.prepare("SELECT key, action, used FROM actions ORDER BY used, rowid")?;
-            let rows = query.query_map([], |row| {
-                let action = serde_json::from_str(row.get_ref(1)?.as_str()?).ok();
-                Ok(Usage { key: row.get(0)?, action, used: row.get(2)? })
-            })?;
-            rows.collect()
-        };
         if !path.exists() {
             return Ok(Vec::new());
         }
-        match read() {
+        match read_usage(path) {
             Err(error) if is_damaged(&error) => Ok(Vec::new()),
             usage => usage.context(|| format!("cannot read {}", path.display())),
         }
     }
 
-    /// Forgets these actions, and the digests of files that are gone.
+    /// Forgets these actions, and what is known of files that are gone.
     pub fn forget(&self, keys: &[String]) -> Result<()> {
-        let digests = locked(&self.digests);
         self.write(|db| {
             for key in keys {
                 db.prepare_cached("DELETE FROM actions WHERE key = ?")?.execute([key])?;
             }
-            for path in digests.keys().filter(|path| !Path::new(path).exists()) {
-                db.prepare_cached("DELETE FROM digests WHERE path = ?")?.execute([path])?;
+            for table in [&self.digests, &self.checks] {
+                for (path, _) in table.list().iter().filter(|(path, _)| !Path::new(path).exists()) {
+                    table.remove(path);
+                }
+                table.save(db)?;
             }
             db.execute("DELETE FROM tasks WHERE key NOT IN (SELECT key FROM actions)", []).map(drop)
         })
@@ -209,48 +196,49 @@ impl Index {
     /// Notes a cache hit, for the task's next reason and for `gc`.
     pub fn hit(&self, task: &str, key: &Digest) {
         let key = key.to_string();
-        if self
-            .latest
-            .get(task)
-            .is_none_or(|latest| latest.key != key || now() - latest.used > RENEW_AFTER.as_secs().cast_signed())
-        {
+        let latest = self.latest.get(task).filter(|latest| latest.key == key);
+        if latest.is_none_or(|latest| now() - latest.used > RENEW_AFTER.as_secs().cast_signed()) {
             locked(&self.unsaved_hits).push((task.to_owned(), key));
         }
     }
 
+    /// The file's digest, if it has not changed since it was hashed.
     pub fn known_digest(&self, path: &Path, metadata: &Metadata) -> Option<Digest> {
         let stamp = stamp(metadata);
-        locked(&self.digests).get(path.to_str()?).filter(|known| known.0 == stamp).map(|known| known.1)
+        self.digests.get(path.to_str()?, |[known, sha256]| if *known == stamp { sha256.parse().ok() } else { None })
     }
 
+    /// Notes a file's digest. Any later write to the file must be sure to change its stamp.
     pub fn remember_digest(&self, path: &Path, metadata: &Metadata, sha256: Digest) {
         if let Some(path) = path.to_str() {
-            locked(&self.digests).insert(path.to_owned(), (stamp(metadata), sha256));
-            locked(&self.unsaved_digests).push(path.to_owned());
+            self.digests.set(path, [stamp(metadata), sha256.to_string()]);
         }
     }
 
-    /// Saves the cache hits, digests and exports of this run.
+    /// Whether `path` was found to be as `expected` when it had these same stamps.
+    pub fn is_checked(&self, path: &Path, stamps: &Stamps, expected: &str) -> bool {
+        let row = self.checks.get(&path.to_string_lossy(), |row| Some(row[0] == stamps.0 && row[1] == expected));
+        row.unwrap_or(false)
+    }
+
+    /// Notes that `path` is as `expected`. The stamps must have been taken before it was looked at.
+    pub fn remember_check(&self, path: &Path, stamps: Stamps, expected: String) {
+        self.checks.set(&path.to_string_lossy(), [stamps.0, expected]);
+    }
+
+    /// Saves the cache hits, digests, checks and exports of this run.
     pub fn flush(&self) -> Result<()> {
         let hits = std::mem::take(&mut *locked(&self.unsaved_hits));
-        let paths = std::mem::take(&mut *locked(&self.unsaved_digests));
-        if hits.is_empty() && paths.is_empty() && self.exports.is_saved() {
+        let tables = [&self.digests, &self.checks, &self.exports.0];
+        if hits.is_empty() && tables.iter().all(|table| table.is_saved()) {
             return Ok(());
         }
-        let digests = locked(&self.digests);
         self.write(|db| {
             for (task, key) in &hits {
                 db.prepare_cached("REPLACE INTO tasks VALUES (?, ?)")?.execute([task, key])?;
                 db.prepare_cached("UPDATE actions SET used = ? WHERE key = ?")?.execute(params![now(), key])?;
             }
-            for (path, (stamp, sha256)) in paths.iter().filter_map(|path| digests.get_key_value(path)) {
-                db.prepare_cached("REPLACE INTO digests VALUES (?, ?, ?)")?.execute([
-                    path,
-                    stamp,
-                    &sha256.to_string(),
-                ])?;
-            }
-            self.exports.save(db)
+            tables.iter().try_for_each(|table| table.save(db))
         })
     }
 
@@ -263,6 +251,21 @@ impl Index {
     }
 }
 
+fn read_usage(path: &Path) -> rusqlite::Result<Vec<Usage>> {
+    let db = Connection::open(path)?;
+    // A connection that has the database to itself keeps the WAL's index in memory, not in a new file.
+    db.execute_batch("PRAGMA locking_mode = EXCLUSIVE; PRAGMA temp_store = MEMORY")?;
+    if db.pragma_query_value(None, "user_version", |row| row.get::<_, i64>(0))? != FORMAT {
+        return Ok(Vec::new());
+    }
+    let mut query = db.prepare("SELECT key, action, used FROM actions ORDER BY used, rowid")?;
+    let rows = query.query_map([], |row| {
+        let action = serde_json::from_str(row.get_ref(1)?.as_str()?).ok();
+        Ok(Usage { key: row.get(0)?, action, used: row.get(2)? })
+    })?;
+    rows.collect()
+}
+
 fn is_damaged(error: &rusqlite::Error) -> bool {
     use rusqlite::ErrorCode::{DatabaseCorrupt, NotADatabase};
     matches!(error.sqlite_error_code(), Some(DatabaseCorrupt | NotADatabase))
@@ -270,24 +273,4 @@ fn is_damaged(error: &rusqlite::Error) -> bool {
 
 fn now() -> i64 {
     jiff::Timestamp::now().as_second()
-}
-
-/// The change time is part of it, since no program can set that back.
-pub fn stamp(file: &Metadata) -> String {
-    format!(
-        "{} {} {}.{} {}.{}",
-        file.ino(),
-        file.len(),
-        file.mtime(),
-        file.mtime_nsec(),
-        file.ctime(),
-        file.ctime_nsec()
-    )
-}
-
-/// Whether the file's last change was old enough at that moment that another one would get a different change time.
-pub fn had_settled(file: &Metadata, at: SystemTime) -> bool {
-    let tick = if file.ctime_nsec() == 0 { Duration::from_secs(2) } else { Duration::from_millis(20) };
-    let changed = Duration::new(file.ctime().max(0).unsigned_abs(), file.ctime_nsec().try_into().unwrap_or(0));
-    at.duration_since(SystemTime::UNIX_EPOCH).is_ok_and(|at| at > changed + tick)
 }

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, btree_map};
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, OnceLock};
 
+/// Items by relative path.
 #[derive(Clone, Debug, Default)]
 pub struct Items(Arc<Shared>);
 
@@ -18,8 +19,8 @@ struct Shared {
 
 impl Items {
     pub(super) fn digest(&self) -> Digest {
-        let listing = || Digest::of_json(&self.iter().map(|(path, item)| (path, &item.entry)).collect::<Vec<_>>());
-        *self.0.digest.get_or_init(listing)
+        let listing = self.iter().map(|(path, item)| (path, &item.entry));
+        *self.0.digest.get_or_init(|| Digest::of_json(&Vec::from_iter(listing)))
     }
 
     pub fn into_values(self) -> impl Iterator<Item = Item> {

@@ -1,8 +1,8 @@
-//! Hashes a file or a folder on disk.
+//! Hashes a file or a folder on disk into `Files`. `walk` lists a folder, and its files are hashed on all cores.
 
-use super::walk::{Found, Links, Role, Walk};
+use super::walk::{Found, Links, Role, Walk, reading};
 use super::{Entry, Files, Index, Item};
-use boardrig_core::{Cancel, Context, Error, Result, fs, parallel};
+use boardrig_core::{Cancel, Context, Digest, Error, Result, fs, parallel};
 use std::fs::{File, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -19,8 +19,7 @@ pub fn scan_input(path: &Path, links: Links, index: &Index, cancel: &Cancel) -> 
 }
 
 fn scan_with(path: &Path, links: Links, index: Option<&Index>, cancel: &Cancel) -> Result<Files> {
-    let reading = || format!("cannot read {}", path.display());
-    let metadata = path.metadata().context(reading)?;
+    let metadata = path.metadata().context(reading(path))?;
     if !metadata.is_dir() {
         let name = utf8(path.file_name().unwrap_or_default().as_ref(), path)?;
         return Ok(Files([(name, item(path, &metadata, index, cancel)?)].into()));
@@ -28,10 +27,9 @@ fn scan_with(path: &Path, links: Links, index: Option<&Index>, cancel: &Cancel) 
     let found = Walk { links, skips_state: index.is_some(), cancel }.list(path)?;
     let items = parallel::map(&found, |Found { name, path, role }| {
         cancel.check()?;
-        let reading = || format!("cannot read {}", path.display());
         let item = match role {
-            Role::Itself => item(path, &path.symlink_metadata().context(reading)?, index, cancel)?,
-            Role::Followed => item(path, &path.metadata().context(reading)?, index, cancel)?,
+            Role::Itself => item(path, &path.symlink_metadata().context(reading(path))?, index, cancel)?,
+            Role::Followed => item(path, &path.metadata().context(reading(path))?, index, cancel)?,
             Role::Relinked(target) => Item { entry: Entry::Link { target: utf8(target, path)? }, from: path.clone() },
         };
         Ok((utf8(name, path)?, item))
@@ -40,24 +38,14 @@ fn scan_with(path: &Path, links: Links, index: Option<&Index>, cancel: &Cancel) 
 }
 
 fn item(path: &Path, metadata: &Metadata, index: Option<&Index>, cancel: &Cancel) -> Result<Item> {
-    let reading = || format!("cannot read {}", path.display());
     let entry = if metadata.is_dir() {
         Entry::Folder
     } else if metadata.is_symlink() {
-        Entry::Link { target: utf8(&path.read_link().context(reading)?, path)? }
+        Entry::Link { target: utf8(&path.read_link().context(reading(path))?, path)? }
     } else if metadata.is_file() {
         let (sha256, size) = match index.and_then(|index| index.known_digest(path, metadata)) {
             Some(sha256) => (sha256, metadata.len()),
-            None => {
-                let index = index.filter(|_| super::had_settled(metadata, std::time::SystemTime::now()));
-                let hashed = File::open(path)
-                    .and_then(|file| fs::copy_hashing(file, std::io::sink(), cancel))
-                    .context(reading)?;
-                if let Some(index) = index.filter(|_| hashed.1 == metadata.len()) {
-                    index.remember_digest(path, metadata, hashed.0);
-                }
-                hashed
-            }
+            None => hash(path, metadata, index, cancel).context(reading(path))?,
         };
         Entry::File { sha256, size, executable: metadata.mode() & 0o100 != 0 }
     } else {
@@ -69,7 +57,20 @@ fn item(path: &Path, metadata: &Metadata, index: Option<&Index>, cancel: &Cancel
     Ok(Item { entry, from: path.to_owned() })
 }
 
+/// A file's digest and size, which the index remembers if the file was at rest.
+fn hash(path: &Path, metadata: &Metadata, index: Option<&Index>, cancel: &Cancel) -> std::io::Result<(Digest, u64)> {
+    let has_settled = super::had_settled(metadata, std::time::SystemTime::now());
+    let (sha256, size) = fs::copy_hashing(File::open(path)?, std::io::sink(), cancel)?;
+    if let Some(index) = index
+        && has_settled
+        && size == metadata.len()
+    {
+        index.remember_digest(path, metadata, sha256);
+    }
+    Ok((sha256, size))
+}
+
 fn utf8(text: &Path, of: &Path) -> Result<String> {
-    let error = || Error::failed(format!("the name of {} is not UTF-8", of.display())).help("rename it");
-    text.to_str().map(str::to_owned).ok_or_else(error)
+    let text = text.to_str().map(str::to_owned);
+    text.ok_or_else(|| Error::failed(format!("the name of {} is not UTF-8", of.display())).help("rename it"))
 }

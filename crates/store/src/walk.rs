@@ -13,6 +13,7 @@ const SYSTEM: [&str; 10] = ["bin", "boot", "etc", "lib", "lib32", "lib64", "run"
 /// Those that hold no stored file on any machine.
 const VIRTUAL: [&str; 3] = ["dev", "proc", "sys"];
 
+/// What becomes of the links in a folder.
 #[derive(Clone, Copy)]
 pub enum Links<'a> {
     /// Every link stays a link, as in an output or an image's overlay.
@@ -21,6 +22,7 @@ pub enum Links<'a> {
     Follow { out: &'a Path },
 }
 
+/// One entry of a folder.
 pub struct Found {
     /// Below the folder.
     pub name: PathBuf,
@@ -28,6 +30,7 @@ pub struct Found {
     pub role: Role,
 }
 
+/// What an entry stands for.
 pub enum Role {
     /// Whatever is at the path, be it a link.
     Itself,
@@ -58,23 +61,18 @@ impl Walk<'_> {
 
     /// `trail` holds the real paths of the folders that links have led through.
     fn add(&self, folder: &Path, prefix: &Path, trail: &mut Vec<PathBuf>, found: &mut Vec<Found>) -> Result<()> {
-        let reading = || format!("cannot read {}", folder.display());
-        let is_state = |entry: &walkdir::DirEntry| {
-            let name = entry.file_name();
-            (name == ".boardrig" || name == "out") && entry.path().with_file_name("boardrig.yaml").exists()
-        };
         let entries = walkdir::WalkDir::new(folder).min_depth(1).into_iter();
         for entry in entries.filter_entry(|entry| !(self.skips_state && is_state(entry))) {
             self.cancel.check()?;
-            let entry = entry.context(reading)?;
+            let entry = entry.context(reading(folder))?;
             let path = entry.path();
-            let inner = path.strip_prefix(folder).context(reading)?;
+            let inner = path.strip_prefix(folder).context(reading(folder))?;
             let name = prefix.join(inner);
             let mut role = Role::Itself;
             if let Links::Follow { out } = self.links
                 && entry.path_is_symlink()
             {
-                let real_folder = folder.canonicalize().context(reading)?;
+                let real_folder = folder.canonicalize().context(reading(folder))?;
                 role = link_role(&real_folder, inner, out, trail)?;
                 if matches!(role, Role::Followed) && path.is_dir() {
                     trail.push(real_folder);
@@ -88,10 +86,21 @@ impl Walk<'_> {
     }
 }
 
+/// The start of the message for a path that cannot be read.
+pub(super) fn reading(path: &Path) -> impl Fn() -> String {
+    move || format!("cannot read {}", path.display())
+}
+
+/// Whether this is the `.boardrig` or the `out` of a project.
+fn is_state(entry: &walkdir::DirEntry) -> bool {
+    let name = entry.file_name();
+    (name == ".boardrig" || name == "out") && entry.path().with_file_name("boardrig.yaml").exists()
+}
+
 /// The role of the link at `inner` in `folder`, which is a real path.
 fn link_role(folder: &Path, inner: &Path, out: &Path, trail: &[PathBuf]) -> Result<Role> {
     let link = folder.join(inner);
-    let target = link.read_link().context(|| format!("cannot read {}", link.display()))?;
+    let target = link.read_link().context(reading(&link))?;
     let real = link.canonicalize().ok();
     // A `..` behind another link leads elsewhere than its spelling says.
     let spelt = Files::linked(&inner.to_string_lossy(), &target.to_string_lossy());
@@ -122,11 +131,10 @@ fn link_role(folder: &Path, inner: &Path, out: &Path, trail: &[PathBuf]) -> Resu
 /// Whether a link is an absolute one that means a path on the machine whose root the folder is to be.
 fn is_of_root_file_system(folder: &Path, inner: &Path, target: &Path) -> bool {
     let Ok(from_root) = target.strip_prefix("/") else { return false };
-    let starts_in = |tops: &[&str]| tops.iter().any(|top| from_root.starts_with(top));
     let lies_in_system = inner.parent().into_iter().flatten().any(|name| SYSTEM.iter().any(|top| name == *top));
     // A link from `etc/` to a home or project folder of this machine is about this machine.
     inner.starts_with("etc") && !target.exists()
-        || lies_in_system && starts_in(&SYSTEM) && !target.starts_with("/var/tmp")
-        || starts_in(&VIRTUAL) && !target.starts_with("/dev/shm")
+        || lies_in_system && SYSTEM.iter().any(|top| from_root.starts_with(top)) && !target.starts_with("/var/tmp")
+        || VIRTUAL.iter().any(|top| from_root.starts_with(top)) && !target.starts_with("/dev/shm")
         || folder.join(from_root).symlink_metadata().is_ok()
 }

@@ -18,8 +18,9 @@ use std::time::Duration;
 /// The facts of a board that a build can depend on.
 const FACTS: [&str; 5] = ["arch", "kernel", "libc", "model", "os"];
 /// So many fit into one command line.
-const WORDS_AT_ONCE: usize = 1000;
+const MAX_WORDS: usize = 1000;
 
+/// Why a step goes to a board.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
     Run,
@@ -40,9 +41,11 @@ pub struct Step {
     dir: PathBuf,
     timeout: Option<Duration>,
     variation: Option<Variation>,
+    programs: Option<Named>,
 }
 
 impl Step {
+    /// Copies the job. The board's answers will be put into `state`.
     pub fn new(job: &Job, purpose: Purpose, provisioning: super::Provisioning, state: Arc<Mutex<BoardState>>) -> Step {
         Step {
             provisioning,
@@ -55,29 +58,30 @@ impl Step {
             dir: job.dir.to_owned(),
             timeout: job.timeout,
             variation: job.variation.cloned(),
+            programs: job.programs.cloned(),
         }
     }
 
+    /// Asks the board for its state and, if that is the purpose, runs the script.
     pub fn run(&self, leased: &mut LeasedBoard, ctx: &TaskContext) -> Result<()> {
-        let Step { id, script, inputs, dir, timeout, .. } = self;
-        let (secrets, variation) = (self.secrets.clone(), self.variation.as_ref());
-        let job = Job {
-            id,
-            script,
-            inputs,
-            secrets,
-            dir,
-            timeout: *timeout,
-            limits: Limits::default(),
-            network: true,
-            variation,
-        };
-        preflight::check_present(&leased.session, &leased.device, script.shell, ctx)?;
-        *locked(&self.state) = board_state(script, inputs, leased, ctx)?;
+        preflight::check_present(&leased.session, &leased.device, self.script.shell, ctx)?;
+        *locked(&self.state) = board_state(self.programs.clone(), leased, ctx)?;
         if self.purpose == Purpose::Ask {
             return Ok(());
         }
-        let place = RemoteDir::new(leased, inputs, ctx)?;
+        let job = Job {
+            id: &self.id,
+            script: &self.script,
+            inputs: &self.inputs,
+            secrets: self.secrets.clone(),
+            dir: &self.dir,
+            timeout: self.timeout,
+            limits: Limits::default(),
+            network: true,
+            variation: self.variation.as_ref(),
+            programs: None,
+        };
+        let place = RemoteDir::new(leased, &self.inputs, ctx)?;
         let ran = run_in(&place, &job, leased, ctx);
         place.clear(leased, ctx);
         ran
@@ -87,15 +91,15 @@ impl Step {
 /// The board's facts, the answers of its type's probes, and the digest of each program that the script names or
 /// that one of those wraps.
 /// A probe without an answer is there as empty text.
-fn board_state(script: &Script, inputs: &Inputs, leased: &LeasedBoard, ctx: &TaskContext) -> Result<BoardState> {
+fn board_state(named: Option<Named>, leased: &LeasedBoard, ctx: &TaskContext) -> Result<BoardState> {
     let mut state: BoardState = leased.facts.clone();
     state.retain(|name, _| FACTS.contains(&name.as_str()));
     for (name, answer) in preflight::probe(&leased.session, &leased.device, ctx)? {
         state.insert(format!("probe {name}"), answer.unwrap_or_default());
     }
-    let mut named = Named::on_board(script, inputs)?;
+    let Some(mut named) = named else { return Ok(state) };
     while let Some(words) = named.take_new() {
-        for some in words.chunks(WORDS_AT_ONCE) {
+        for some in words.chunks(MAX_WORDS) {
             let answer = leased.session.ask(&describe_programs(some), ctx)?;
             for program in answer.split('\0').skip(1) {
                 let (first_line, start) = program.split_once('\n').unwrap_or((program, ""));
@@ -133,7 +137,7 @@ fn detach_links(place: &RemoteDir, inputs: &Inputs, leased: &LeasedBoard, ctx: &
         links.extend(files.absolute_links().map(|(path, _)| text::shell_word(&format!("{name}/{path}"))));
     }
     let folder = text::shell_word(&format!("{}/in", place.root));
-    for some in links.chunks(WORDS_AT_ONCE) {
+    for some in links.chunks(MAX_WORDS) {
         let links = some.join(" ");
         let detach = format!(
             r#"cd {folder}

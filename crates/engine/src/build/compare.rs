@@ -1,4 +1,4 @@
-//! Where two builds of the same task differ.
+//! Where two builds of the same task differ, so that `verify` can name the file and the byte.
 
 use boardrig_store::{Entry, Files, Item};
 use std::collections::BTreeSet;
@@ -7,24 +7,25 @@ use std::io::{BufRead, BufReader};
 
 pub(super) fn first_difference(first: &Files, second: &Files) -> Option<String> {
     let paths: BTreeSet<&String> = first.0.keys().chain(second.0.keys()).collect();
-    let mut differences = paths.into_iter().filter_map(|path| match (first.0.get(path), second.0.get(path)) {
-        (Some(a), Some(b)) if a.entry == b.entry => None,
-        (Some(a), Some(b)) => Some((path, Some((a, b)))),
-        _ => Some((path, None)),
-    });
-    let (path, items) = differences.next()?;
-    let how = items.map_or("is in only one of the two builds".to_owned(), |(a, b)| describe(a, b));
-    let how = match items
-        .filter(|_| path.ends_with(".img"))
-        .map(|(a, b)| boardrig_image::compare(&a.from, &b.from, &Default::default()))
-    {
-        Some(Ok(found)) => format!("{how}: {}", boardrig_core::text::list(found.to_string().lines())),
-        _ => how,
-    };
+    let mut differences = paths.into_iter().filter(|path| entry(first, path) != entry(second, path));
+    let path = differences.next()?;
+    let mut how = "is in only one of the two builds".to_owned();
+    if let (Some(a), Some(b)) = (first.0.get(path), second.0.get(path)) {
+        how = describe(a, b);
+        if path.ends_with(".img")
+            && let Ok(found) = boardrig_image::compare(&a.from, &b.from, &Default::default())
+        {
+            how = format!("{how}: {}", boardrig_core::text::list(found.to_string().lines()));
+        }
+    }
     Some(match differences.count() {
         0 => format!("{path} {how}"),
         more => format!("{path} {how} (and {} more)", boardrig_core::text::count(more, "file")),
     })
+}
+
+fn entry<'a>(files: &'a Files, path: &str) -> Option<&'a Entry> {
+    files.0.get(path).map(|item| &item.entry)
 }
 
 fn describe(a: &Item, b: &Item) -> String {
@@ -43,7 +44,8 @@ fn describe(a: &Item, b: &Item) -> String {
 }
 
 fn offset(a: &Item, b: &Item) -> std::io::Result<u64> {
-    let (mut a, mut b) = (BufReader::new(File::open(&a.from)?), BufReader::new(File::open(&b.from)?));
+    let mut a = BufReader::new(File::open(&a.from)?);
+    let mut b = BufReader::new(File::open(&b.from)?);
     let mut offset = 0;
     loop {
         let same = a.fill_buf()?.iter().zip(b.fill_buf()?).take_while(|(a, b)| a == b).count();

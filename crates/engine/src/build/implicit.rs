@@ -8,14 +8,15 @@ use crate::plan::{Build, Place, Plan, Work};
 use boardrig_core::{Cancel, Context, Digest, Result, fs, locked};
 use boardrig_exec::HostExecutor;
 use boardrig_exec::programs::{self, InputScripts, Named};
-use boardrig_recipe::Shell;
-use boardrig_store::{self as store, Files, Index, Inputs};
+use boardrig_recipe::{Rendered, Shell};
+use boardrig_store::{self as store, Index, Inputs};
 use hmac::{Hmac, KeyInit, Mac};
 use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
+/// The implicit inputs of one build.
 #[derive(Default)]
 pub struct Implicit {
     /// By the name that a reason gives each: `program gcc`, `secret TOKEN`.
@@ -24,27 +25,71 @@ pub struct Implicit {
     pub paths: Vec<PathBuf>,
     /// Whether the script takes more from its machine than can be listed.
     pub is_incomplete: bool,
+    /// The programs that a board is asked about when the step runs.
+    pub(super) on_board: Option<Named>,
 }
 
 /// What one run has learnt of this machine, so that a thousand steps ask once.
 #[derive(Default)]
 pub(super) struct HostCache {
-    /// By the folders of `PATH`, and then by the word.
-    programs: Mutex<HashMap<Vec<PathBuf>, Programs>>,
+    /// By the folders that a toolchain puts in front of `PATH`, and the `PATH` that a step sets for itself.
+    search_paths: Mutex<BTreeMap<PathSetting, Arc<SearchPath>>>,
     /// By the digest of the input.
-    scripts: Mutex<HashMap<Digest, Arc<InputScripts>>>,
+    scripts: Mutex<HashMap<Digest, Arc<OnceLock<InputScripts>>>>,
 }
 
-type Programs = HashMap<String, Option<Arc<Program>>>;
+type PathSetting = (Vec<String>, Option<String>);
+
+/// The folders of a `PATH`, and what each word has turned out to name in them.
+struct SearchPath {
+    folders: Vec<PathBuf>,
+    programs: Mutex<BTreeMap<String, Option<Arc<Program>>>>,
+}
 
 struct Program {
     path: PathBuf,
     content: String,
     /// What `programs::wrapper_text` gives for it.
-    text: String,
+    text: Option<String>,
 }
 
 impl Implicit {
+    /// What a script takes from the place where it runs. One in a container takes nothing.
+    pub(super) fn of(
+        build: &Build,
+        rendered: &Rendered,
+        inputs: &Inputs,
+        plan: &Plan,
+        products: &Products,
+        workspace: &Workspace,
+        cancel: &Cancel,
+    ) -> Result<Implicit> {
+        let mut implicit = Implicit::default();
+        let mut in_front = Vec::new();
+        let mut inherited = BTreeMap::new();
+        if let Place::Toolchain(toolchain) = build.place {
+            if !matches!(&plan.tasks[toolchain].work, Work::Toolchain(recipe, _) if recipe.container.is_none()) {
+                return Ok(implicit);
+            }
+            let product = products.get(toolchain)?;
+            in_front.clone_from(&product.path);
+            inherited = product.executor.as_ref().map(|executor| executor.variables()).unwrap_or_default();
+        }
+        let mut named = Named::new(rendered, &inherited);
+        workspace.host.add_scripts(inputs, &mut named);
+        implicit.is_incomplete = named.has_unknown();
+        if matches!(build.place, Place::Board(..)) {
+            implicit.is_incomplete |= inputs.values().any(|files| files.absolute_links().next().is_some());
+            implicit.on_board = Some(named);
+            return Ok(implicit);
+        }
+        named.add_wrapper(if build.command.script.shell == Shell::Sh { "/bin/sh" } else { "bash" });
+        let search_path = workspace.host.search_path((in_front, rendered.env.get("PATH").cloned()));
+        implicit.add_linked_files(inputs, &workspace.store.index, cancel)?;
+        implicit.add_programs(named, &search_path, &workspace.store.index, cancel)?;
+        Ok(implicit)
+    }
+
     /// A fingerprint that only the holder of this account's key can test a guess against.
     pub(super) fn add_secret(&mut self, task: &str, name: &str, value: Option<&String>) {
         static KEY: LazyLock<[u8; 32]> = LazyLock::new(fingerprint_key);
@@ -53,13 +98,9 @@ impl Implicit {
         self.values.insert(format!("secret {name}"), hex::encode(mac.finalize().into_bytes()));
     }
 
-    /// Adds what a script on this machine takes from it: the programs that it names, those that they wrap, and the
-    /// files that its inputs link to.
-    pub(super) fn add_host(&mut self, script: HostScript, workspace: &Workspace, cancel: &Cancel) -> Result<()> {
-        let HostScript { search_path, mut named, inputs } = script;
-        let index = &workspace.store.index;
+    /// Adds the files of this machine that the inputs link to.
+    fn add_linked_files(&mut self, inputs: &Inputs, index: &Index, cancel: &Cancel) -> Result<()> {
         for (name, files) in inputs {
-            named.add_input(&workspace.host.scripts(files));
             for (link, target) in files.absolute_links() {
                 self.paths.push(target.to_owned());
                 if target.is_file() {
@@ -68,85 +109,66 @@ impl Implicit {
                 self.is_incomplete |= target.is_dir();
             }
         }
-        let mut known = locked(&workspace.host.programs);
-        let known = known.entry(search_path.clone()).or_default();
+        Ok(())
+    }
+
+    /// Adds the programs that the script names, and those that they wrap.
+    fn add_programs(&mut self, mut named: Named, path: &SearchPath, index: &Index, cancel: &Cancel) -> Result<()> {
         while let Some(words) = named.take_new() {
             for word in words {
-                if !known.contains_key(&word) {
-                    known.insert(word.clone(), Program::find(&word, &search_path, index, cancel)?.map(Arc::new));
+                let Some(program) = path.program(&word, index, cancel)? else { continue };
+                if let Some(text) = &program.text {
+                    named.add_wrapper(text);
                 }
-                let Some(program) = &known[&word] else { continue };
-                named.add_wrapper(&program.text);
-                self.values.insert(format!("program {word}"), program.content.clone());
+                self.values.insert(["program ", &word].concat(), program.content.clone());
                 self.paths.push(program.path.clone());
             }
         }
-        self.is_incomplete |= named.has_unknown();
-        self.paths.extend(search_path);
+        self.paths.extend_from_slice(&path.folders);
         Ok(())
-    }
-
-    /// A board is asked about its programs when the step runs. This notes what it cannot be asked about.
-    pub(super) fn add_board(&mut self, build: &Build, inputs: &Inputs) -> Result<()> {
-        let has_links = inputs.values().any(|files| files.absolute_links().next().is_some());
-        self.is_incomplete = has_links || Named::on_board(&build.command.script, inputs)?.has_unknown();
-        Ok(())
-    }
-}
-
-/// A script that runs on this machine, outside any container.
-pub(super) struct HostScript<'a> {
-    search_path: Vec<PathBuf>,
-    named: Named,
-    inputs: &'a Inputs,
-}
-
-impl<'a> HostScript<'a> {
-    pub fn of(build: &Build, inputs: &'a Inputs, plan: &Plan, products: &Products) -> Result<Option<Self>> {
-        let mut host = HostExecutor::default();
-        match &build.place {
-            Place::Board(..) => return Ok(None),
-            Place::Host => {}
-            Place::Toolchain(toolchain) => {
-                let Work::Toolchain(recipe, _) = &plan.tasks[*toolchain].work else { return Ok(None) };
-                if recipe.container.is_some() {
-                    return Ok(None);
-                }
-                let product = products.get(*toolchain)?;
-                host.path = product.path.iter().map(PathBuf::from).collect();
-                host.env = product.executor.as_ref().map(|executor| executor.variables()).unwrap_or_default();
-            }
-        }
-        let script = &build.command.script;
-        let rendered = programs::render(script)?;
-        let mut named = Named::new(&rendered, &host.env);
-        named.add_wrapper(if script.shell == Shell::Sh { "/bin/sh" } else { "bash" });
-        let mut search_path = match rendered.env.get("PATH") {
-            Some(own) => std::env::split_paths(own).collect(),
-            None => host.search_path(),
-        };
-        search_path.retain(|folder| folder.is_absolute());
-        Ok(Some(HostScript { search_path, named, inputs }))
     }
 }
 
 impl HostCache {
-    fn scripts(&self, files: &Files) -> Arc<InputScripts> {
-        let digest = files.digest();
-        locked(&self.scripts).entry(digest).or_insert_with(|| Arc::new(InputScripts::of(files))).clone()
+    fn add_scripts(&self, inputs: &Inputs, named: &mut Named) {
+        for files in inputs.values() {
+            let digest = files.digest();
+            let slot = locked(&self.scripts).entry(digest).or_default().clone();
+            named.add_input(slot.get_or_init(|| InputScripts::of(files)));
+        }
+    }
+
+    fn search_path(&self, setting: PathSetting) -> Arc<SearchPath> {
+        locked(&self.search_paths).entry(setting).or_insert_with_key(|setting| SearchPath::new(setting).into()).clone()
     }
 }
 
-impl Program {
-    fn find(word: &str, search_path: &[PathBuf], index: &Index, cancel: &Cancel) -> Result<Option<Program>> {
-        // Joining an absolute word gives the word.
-        let mut candidates = search_path.iter().map(|folder| folder.join(word));
-        let is_program =
-            |path: &PathBuf| path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok();
-        let Some(path) = candidates.find(is_program) else { return Ok(None) };
-        let text = programs::read_wrapper(&path).unwrap_or_default();
-        Ok(Some(Program { content: content(&path, index, cancel)?, text, path }))
+impl SearchPath {
+    fn new((in_front, own): &PathSetting) -> SearchPath {
+        let host = HostExecutor { path: in_front.iter().map(PathBuf::from).collect(), ..HostExecutor::default() };
+        let mut folders = own.as_ref().map_or_else(|| host.search_path(), |own| std::env::split_paths(own).collect());
+        folders.retain(|folder| folder.is_absolute());
+        SearchPath { folders, programs: Mutex::default() }
     }
+
+    fn program(&self, word: &str, index: &Index, cancel: &Cancel) -> Result<Option<Arc<Program>>> {
+        let mut known = locked(&self.programs);
+        if let Some(program) = known.get(word) {
+            return Ok(program.clone());
+        }
+        let mut program = None;
+        // Joining an absolute word gives the word.
+        if let Some(path) = self.folders.iter().map(|folder| folder.join(word)).find(|path| is_program(path)) {
+            let text = programs::read_wrapper(&path);
+            program = Some(Arc::new(Program { content: content(&path, index, cancel)?, text, path }));
+        }
+        known.insert(word.to_owned(), program.clone());
+        Ok(program)
+    }
+}
+
+fn is_program(path: &Path) -> bool {
+    path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()
 }
 
 /// A file's digest, or its stamp if it cannot be read.

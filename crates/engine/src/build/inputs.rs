@@ -3,7 +3,7 @@
 use super::{Products, Workspace};
 use crate::plan::{Bindings, Input, Plan, Task, TaskIndex, Work, real_path};
 use boardrig_core::{Cancel, Error, Result, locked, text};
-use boardrig_store::{self as store, Files, Inputs, Links};
+use boardrig_store::{Files, Inputs, Links, scan_input};
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -28,7 +28,7 @@ pub fn gather_for(
     cancel: &Cancel,
 ) -> Result<Inputs> {
     let Some(bindings) = task.work.bindings() else { return Ok(Inputs::new()) };
-    gather_with(bindings, plan, products, |path| scan(path, keeps_links(task), workspace, cancel))
+    Gatherer { keeps_links: keeps_links(task), plan, products, workspace, cancel }.all(bindings)
 }
 
 /// The inputs of a script.
@@ -39,45 +39,62 @@ pub fn gather(
     workspace: &Workspace,
     cancel: &Cancel,
 ) -> Result<Inputs> {
-    gather_with(bindings, plan, products, |path| scan(path, false, workspace, cancel))
+    Gatherer { keeps_links: false, plan, products, workspace, cancel }.all(bindings)
 }
 
-fn scan(path: &Path, keeps_links: bool, workspace: &Workspace, cancel: &Cancel) -> Result<Files> {
-    let slot = locked(&workspace.scans.0).entry((path.to_owned(), keeps_links)).or_default().clone();
-    let scanned = slot.get_or_init(|| {
-        let out = real_path(&workspace.state_dir.with_file_name("out"));
-        let links = if keeps_links { Links::Keep } else { Links::Follow { out: &out } };
-        store::scan_input(path, links, &workspace.store.index, cancel)
-    });
-    scanned.clone()
+struct Gatherer<'a> {
+    keeps_links: bool,
+    plan: &'a Plan<'a>,
+    products: &'a Products,
+    workspace: &'a Workspace,
+    cancel: &'a Cancel,
 }
 
-fn gather_with(
-    bindings: &Bindings,
-    plan: &Plan,
-    products: &Products,
-    scan: impl Fn(&Path) -> Result<Files>,
-) -> Result<Inputs> {
-    let outputs = |task: TaskIndex, file: &Option<String>| -> Result<Files> {
-        let files = &products.get(task)?.files;
+impl Gatherer<'_> {
+    fn all(&self, bindings: &Bindings) -> Result<Inputs> {
+        let mut inputs = Inputs::new();
+        for (name, input) in bindings {
+            inputs.insert(name.clone(), self.one(input).map_err(|error| error.during(format!("input {name}")))?);
+        }
+        Ok(inputs)
+    }
+
+    fn one(&self, input: &Input) -> Result<Files> {
+        match input {
+            Input::Path { path, .. } => self.scan(path),
+            Input::Outputs { task, file } => self.outputs(*task, file.as_deref()),
+            Input::Gathered { cells, file } => {
+                let mut all = Files::default();
+                for (folder, task) in cells {
+                    all.add_folder(folder, self.outputs(*task, file.as_deref())?);
+                }
+                Ok(all)
+            }
+        }
+    }
+
+    fn scan(&self, path: &Path) -> Result<Files> {
+        let Workspace { scans, state_dir, store, .. } = self.workspace;
+        let slot = locked(&scans.0).entry((path.to_owned(), self.keeps_links)).or_default().clone();
+        let scanned = slot.get_or_init(|| {
+            // Only a folder has links to decide on.
+            if self.keeps_links || !path.is_dir() {
+                return scan_input(path, Links::Keep, &store.index, self.cancel);
+            }
+            let out = real_path(&state_dir.with_file_name("out"));
+            scan_input(path, Links::Follow { out: &out }, &store.index, self.cancel)
+        });
+        scanned.clone()
+    }
+
+    fn outputs(&self, task: TaskIndex, file: Option<&str>) -> Result<Files> {
+        let files = &self.products.get(task)?.files;
         let Some(file) = file else { return Ok(files.clone()) };
         files.select(file).ok_or_else(|| {
-            Error::failed(format!("{} has no output `{file}`", plan.tasks[task].id))
+            Error::failed(format!("{} has no output `{file}`", self.plan.tasks[task].id))
                 .help(text::suggest(file, files.0.keys()))
         })
-    };
-    let files = |input: &Input| match input {
-        Input::Path { path, .. } => scan(path),
-        Input::Outputs { task, file } => outputs(*task, file),
-        Input::Gathered { cells, file } => cells.iter().try_fold(Files::default(), |mut all, (folder, task)| {
-            all.add_folder(folder, outputs(*task, file)?);
-            Ok(all)
-        }),
-    };
-    let named = |(name, input): (&String, &Input)| {
-        Ok((name.clone(), files(input).map_err(|error| error.during(format!("input {name}")))?))
-    };
-    bindings.iter().map(named).collect()
+    }
 }
 
 /// Each input in a folder of its name. A folder gives its content, whether a path or `STEP:FOLDER` names it.

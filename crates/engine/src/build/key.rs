@@ -3,160 +3,197 @@
 //! that could hold a password.
 
 use super::Products;
+use super::reason::{Reason, differences};
 use crate::plan::{Bindings, Build, Input, Place, Plan, Task, Work};
-use boardrig_core::{Context, Digest, Error, Result};
+use boardrig_core::{Digest, Error, Result};
+use boardrig_recipe::{Rendered, Scope};
 use boardrig_store::Inputs;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::OnceLock;
 
 /// Raised when the same document would no longer give the same outputs.
 const FORMAT: u32 = 2;
 /// An image's key is also its identity on the boards that run it, so it moves only with the image format.
 const FORMAT_OF_IMAGES: u32 = 1;
-/// Stands for the scratch folder, whose real path differs from run to run.
-const ROOT: &str = "/boardrig";
+/// The name of the part that holds one of those two.
+const FORMAT_PART: &str = "boardrig's key format";
+
+/// One thing that a key covers.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Part {
+    Public(Value),
+    /// What the user wrote, which could hold a password.
+    Private(Value),
+    Input {
+        content: Digest,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        link: Option<String>,
+    },
+}
 
 /// Each part has the name that a reason gives it: `script`, `input text`, `env MODE`.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Document {
+#[derive(Default, Serialize)]
+struct Document(BTreeMap<Cow<'static, str>, Part>);
+
+/// A document as it may be stored and published.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Redacted {
     pub parts: BTreeMap<String, Value>,
     /// Not part of the key, since parameters only count through what they render. They explain a changed script.
     pub params: BTreeMap<String, Value>,
 }
 
+/// A build's key, and what it was made from.
 pub struct Keyed {
-    pub document: Document,
     pub key: Digest,
+    document: Document,
+    /// The script's names, among which are its parameters.
+    scope: Option<Scope>,
+    /// Made when it is first needed, which a cache hit never does.
+    redacted: OnceLock<Redacted>,
 }
 
 impl Keyed {
-    pub fn new(task: &Task, inputs: &Inputs, plan: &Plan, products: &Products) -> Result<Keyed> {
-        let mut document = Document::default();
-        let format = if matches!(task.work, Work::Image(..)) { FORMAT_OF_IMAGES } else { FORMAT };
-        document.set("boardrig's key format", format);
-        document.set("task", &task.id);
-        let bindings = match &task.work {
-            Work::Build(build) => {
-                document.add_script(build)?;
-                match &build.place {
-                    Place::Host => document.set("toolchain", "host"),
-                    Place::Toolchain(toolchain) => {
-                        document.set("toolchain", json!([plan.tasks[*toolchain].id, products.get(*toolchain)?.key]))
-                    }
-                    Place::Board(name, _) => document.set("board", name),
-                }
-                for (board, image) in &build.command.images {
-                    document.set(format!("image of {board}"), products.get(*image)?.key);
-                }
-                &build.command.inputs
+    /// The key of a script, given as `Script::render_for_key` renders it.
+    pub(super) fn of_script(
+        id: &str,
+        build: &Build,
+        rendered: Rendered,
+        inputs: &Inputs,
+        plan: &Plan,
+        products: &Products,
+    ) -> Result<Keyed> {
+        let mut document = Document::new(FORMAT, id, &build.command.inputs, inputs);
+        document.add_script(build, rendered);
+        match &build.place {
+            Place::Host => document.public("toolchain", "host"),
+            Place::Toolchain(toolchain) => {
+                document.public("toolchain", (&plan.tasks[*toolchain].id, products.get(*toolchain)?.key))
             }
-            Work::Image(_, bindings) => {
-                document.set("boardrig's image format", boardrig_image::FORMAT);
-                document
-                    .parts
-                    .extend(task.recipe.content().into_iter().map(|(key, value)| (format!("`{key}`"), value)));
-                bindings
-            }
-            _ => return Err(Error::failed(format!("{} is not a build", task.id))),
+            Place::Board(name, _) => document.public("board", name),
+        }
+        for (board, image) in &build.command.images {
+            document.private(format!("image of {board}"), json!(products.get(*image)?.key));
+        }
+        Ok(document.into_keyed(Some(build.command.script.scope.clone())))
+    }
+
+    /// The key of a task that builds an image.
+    pub(super) fn of_image(task: &Task, inputs: &Inputs) -> Result<Keyed> {
+        let Work::Image(_, bindings) = &task.work else {
+            return Err(Error::failed(format!("{} is not a build", task.id)));
         };
-        document.add_inputs(bindings, inputs);
-        Ok(Keyed { key: Digest::of_json(&document.parts), document })
+        let mut document = Document::new(FORMAT_OF_IMAGES, &task.id, bindings, inputs);
+        document.public("boardrig's image format", boardrig_image::FORMAT);
+        for (key, value) in task.recipe.content() {
+            document.private(format!("`{key}`"), value);
+        }
+        Ok(document.into_keyed(None))
+    }
+
+    pub(super) fn redacted(&self) -> &Redacted {
+        self.redacted.get_or_init(|| {
+            let mut redacted = Redacted { parts: BTreeMap::new(), params: BTreeMap::new() };
+            for (name, part) in &self.document.0 {
+                let value = if let Part::Private(value) = part { redact(value) } else { json!(part) };
+                redacted.parts.insert(name.to_string(), value);
+            }
+            if let Some(Value::Object(params)) = self.scope.as_ref().map(|scope| scope.get("params")) {
+                redacted.params.extend(params.iter().map(|(name, value)| (format!("param {name}"), redact(value))));
+            }
+            redacted
+        })
+    }
+
+    /// The document as the index keeps it.
+    pub(super) fn stored(&self) -> String {
+        serde_json::to_string(self.redacted()).expect("a document has string keys")
+    }
+
+    /// Why this key has no result, given the document that was stored for the task's last build.
+    pub(super) fn changes_since(&self, last: Option<&str>) -> Reason {
+        let Some(last) = last.and_then(|last| serde_json::from_str::<Redacted>(last).ok()) else {
+            return Reason::NotBuiltBefore;
+        };
+        let now = self.redacted();
+        if last.parts.get(FORMAT_PART) != now.parts.get(FORMAT_PART) {
+            return Reason::KeyFormatChanged;
+        }
+        let changes = [differences(&last.params, &now.params), differences(&last.parts, &now.parts)].concat();
+        if changes.is_empty() { Reason::NoLongerStored } else { Reason::KeyChanged(changes) }
     }
 }
 
 impl Document {
-    fn set(&mut self, name: impl Into<String>, value: impl Serialize) {
-        self.parts.insert(name.into(), json!(value));
+    /// The parts that every build has.
+    fn new(format: u32, id: &str, bindings: &Bindings, inputs: &Inputs) -> Document {
+        let mut document = Document::default();
+        document.public(FORMAT_PART, format);
+        document.public("task", id);
+        for (name, files) in inputs {
+            let link = bindings.get(name).and_then(Input::path).and_then(portable_link);
+            document.0.insert(["input ", name].concat().into(), Part::Input { content: files.digest(), link });
+        }
+        document
     }
 
-    fn add_script(&mut self, build: &Build) -> Result<()> {
+    fn public(&mut self, name: impl Into<Cow<'static, str>>, value: impl Serialize) {
+        self.0.insert(name.into(), Part::Public(json!(value)));
+    }
+
+    fn private(&mut self, name: impl Into<Cow<'static, str>>, value: impl Into<Value>) {
+        self.0.insert(name.into(), Part::Private(value.into()));
+    }
+
+    fn add_script(&mut self, build: &Build, rendered: Rendered) {
         let script = &build.command.script;
-        let rendered = script.render_under(ROOT)?;
-        self.set("script", rendered.script);
-        self.set("shell", script.shell);
-        self.set("platform", [std::env::consts::OS, std::env::consts::ARCH]);
-        self.set("outputs", build.outputs.iter().map(|output| output.as_str()).collect::<BTreeSet<_>>());
+        self.private("script", rendered.script);
+        self.public("shell", script.shell);
+        self.public("platform", [std::env::consts::OS, std::env::consts::ARCH]);
+        self.public("outputs", build.outputs.iter().map(|output| output.as_str()).collect::<BTreeSet<_>>());
         for (name, value) in rendered.env {
-            self.set(format!("env {name}"), value);
+            self.private(["env ", &name].concat(), value);
         }
         for (name, content) in rendered.files {
-            self.set(format!("template {name}"), Digest::of(content));
+            self.private(format!("template {name}"), json!(Digest::of(content)));
         }
         for name in script.secrets.0.keys() {
-            self.set(format!("secret {name}"), true);
+            self.public(format!("secret {name}"), true);
         }
         if let Some(parser) = &build.command.parser {
             let mut parser = json!(parser);
             parser.sort_all_objects();
-            self.set("parser", parser);
+            self.private("parser", parser);
         }
-        for (name, _) in [("network", build.network), ("`cache: false`", !build.cache)].iter().filter(|(_, set)| *set) {
-            self.set(*name, true);
+        if build.network {
+            self.public("network", true);
         }
-        if let Value::Object(params) = script.scope.get("params") {
-            self.params.extend(params.into_iter().map(|(name, value)| (format!("param {name}"), value)));
-        }
-        Ok(())
-    }
-
-    fn add_inputs(&mut self, bindings: &Bindings, inputs: &Inputs) {
-        for (name, files) in inputs {
-            let mut part = json!({"content": files.digest()});
-            if let Some(Ok(target)) = bindings.get(name).and_then(Input::path).map(|path| path.read_link()) {
-                let portable =
-                    if target.is_absolute() { target.file_name().unwrap_or_default() } else { target.as_os_str() };
-                part["link"] = portable.to_string_lossy().into();
-            }
-            self.set(format!("input {name}"), part);
+        if !build.cache {
+            self.public("`cache: false`", true);
         }
     }
 
-    pub fn is_cached(&self) -> bool {
-        !self.parts.contains_key("`cache: false`")
-    }
-
-    /// The document as it may be stored and published.
-    pub(super) fn redacted(&self) -> Document {
-        const PLAIN: [&str; 7] = ["boardrig's ", "task", "shell", "platform", "outputs", "toolchain", "input "];
-        let redact = |(name, value): (&String, &Value)| {
-            if value.is_boolean() || name == "board" || PLAIN.iter().any(|start| name.starts_with(start)) {
-                return (name.clone(), value.clone());
-            }
-            let sha256 = value.as_str().map_or_else(|| Digest::of_json(value), Digest::of);
-            (name.clone(), json!({"sha256": sha256}))
-        };
-        Document { parts: self.parts.iter().map(redact).collect(), params: self.params.iter().map(redact).collect() }
-    }
-
-    pub(super) fn stored(&self) -> Result<String> {
-        serde_json::to_string(&self.redacted()).context(|| "cannot record the build's key")
-    }
-
-    /// Why this document has no result, given the one stored for the task's last build.
-    pub(super) fn changes_since(&self, last: Option<&str>) -> String {
-        let Some(last) = last.and_then(|last| serde_json::from_str::<Document>(last).ok()) else {
-            return "not built before".to_owned();
-        };
-        let now = self.redacted();
-        if last.parts.get("boardrig's key format") != now.parts.get("boardrig's key format") {
-            return "boardrig's key format changed".to_owned();
-        }
-        let changes = [differences(&last.params, &now.params), differences(&last.parts, &now.parts)].concat();
-        if changes.is_empty() {
-            "its result is no longer stored".to_owned()
-        } else {
-            boardrig_core::text::list(changes)
-        }
+    fn into_keyed(self, scope: Option<Scope>) -> Keyed {
+        Keyed { key: Digest::of_json(&self), document: self, scope, redacted: OnceLock::new() }
     }
 }
 
-/// Each name that was added, removed or changed, as the start of a reason.
-pub fn differences<T: PartialEq>(old: &BTreeMap<String, T>, new: &BTreeMap<String, T>) -> Vec<String> {
-    let describe = |name: &String| match (old.get(name), new.get(name)) {
-        (None, _) => Some(format!("{name} added")),
-        (_, None) => Some(format!("{name} removed")),
-        (old, new) => (old != new).then(|| format!("{name} changed")),
-    };
-    old.keys().chain(new.keys()).collect::<BTreeSet<_>>().into_iter().filter_map(describe).collect()
+/// If the path is a link, as much of its target as is the same on every machine.
+fn portable_link(path: &std::path::Path) -> Option<String> {
+    let target = path.read_link().ok()?;
+    let portable = if target.is_absolute() { target.file_name().unwrap_or_default() } else { target.as_os_str() };
+    Some(portable.to_string_lossy().into_owned())
+}
+
+/// A digest in place of any value that could hold a password.
+fn redact(value: &Value) -> Value {
+    match value {
+        Value::Bool(_) => value.clone(),
+        Value::String(text) => json!({"sha256": Digest::of(text)}),
+        _ => json!({"sha256": Digest::of_json(value)}),
+    }
 }

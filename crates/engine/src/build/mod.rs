@@ -1,5 +1,8 @@
 //! Builds: a key for each, a lookup, and otherwise a run in a scratch folder whose outputs are checked and published.
 //!
+//! `inputs` gathers a task's files, and a `Builder` takes it from there. A result holds while its `key` and its
+//! `implicit` inputs are the same; if not, `reason` says why. All builds of a run share one `Workspace`.
+//!
 //! Blobs are stored first and the index entry last, so a build that is cut short at any point is simply absent.
 
 mod compare;
@@ -9,22 +12,25 @@ mod key;
 mod outputs;
 mod product;
 mod provenance;
+mod reason;
 mod scratch;
 mod workspace;
 
 pub use inputs::{collect, gather, gather_for, keeps_links};
-pub use key::{Keyed, differences};
+pub use key::Keyed;
 pub use product::{Product, Products};
-pub use provenance::{BUILD_TYPE, statement};
+pub use provenance::{Statement, statement};
+pub use reason::{Miss, differences};
 pub use workspace::{Activity, Workspace};
 
 use crate::plan::{Build, Place, Plan, Task, Work};
-use boardrig_core::{Class, Digest, Error, Result, TaskContext, fs, text};
+use boardrig_core::{Class, Digest, Error, Result, TaskContext, fs};
 use boardrig_exec::{BoardState, Executor, Job, Variation};
 use boardrig_recipe::has_pipeline;
 use boardrig_results::metrics;
 use boardrig_store::{Action, Files, Inputs, shared::Shared};
-use implicit::{HostScript, Implicit};
+use implicit::Implicit;
+use reason::Reason;
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Instant;
@@ -40,6 +46,7 @@ pub struct Builder<'a> {
     workspace: &'a Workspace,
 }
 
+/// The result of a build, made now or found in a cache.
 pub struct Built {
     pub files: Files,
     pub action: Action,
@@ -47,14 +54,8 @@ pub struct Built {
     pub reason: Option<String>,
 }
 
-/// Why the store has no result for a build.
-pub struct Miss {
-    pub reason: String,
-    /// It has one under the same key, made with other implicit inputs. A shared cache would have that one too.
-    pub is_outdated: bool,
-}
-
 impl<'a> Builder<'a> {
+    /// Works out the task's key and its implicit inputs.
     pub fn new(
         task: &'a Task<'a>,
         inputs: Inputs,
@@ -63,22 +64,30 @@ impl<'a> Builder<'a> {
         workspace: &'a Workspace,
         ctx: &TaskContext,
     ) -> Result<Self> {
-        let keyed = Keyed::new(task, &inputs, plan, products)?;
-        let mut implicit = Implicit::default();
-        let mut secrets = Ok(BTreeMap::new());
-        if let Work::Build(build) = &task.work {
-            let wanted = &build.command.script.secrets;
-            secrets = wanted.reveal(&ctx.log).map_err(|error| error.with_class(Class::Failed));
-            for name in wanted.0.keys() {
-                implicit.add_secret(&task.id, name, secrets.as_ref().ok().and_then(|secrets| secrets.get(name)));
-            }
-            if let Some(script) = HostScript::of(build, &inputs, plan, products)? {
-                implicit.add_host(script, workspace, &ctx.cancel)?;
-            } else if matches!(build.place, Place::Board(..)) {
-                implicit.add_board(build, &inputs)?;
-            }
+        let Work::Build(build) = &task.work else {
+            let keyed = Keyed::of_image(task, &inputs)?;
+            return Ok(Builder {
+                task,
+                inputs,
+                keyed,
+                implicit: Implicit::default(),
+                secrets: Ok(BTreeMap::new()),
+                workspace,
+            });
+        };
+        let script = &build.command.script;
+        let rendered = script.render_for_key()?;
+        let secrets = script.secrets.reveal(&ctx.log).map_err(|error| error.with_class(Class::Failed));
+        let mut implicit = Implicit::of(build, &rendered, &inputs, plan, products, workspace, &ctx.cancel)?;
+        for name in script.secrets.0.keys() {
+            implicit.add_secret(&task.id, name, secrets.as_ref().ok().and_then(|secrets| secrets.get(name)));
         }
+        let keyed = Keyed::of_script(&task.id, build, rendered, &inputs, plan, products)?;
         Ok(Builder { task, inputs, keyed, implicit, secrets, workspace })
+    }
+
+    fn is_cached(&self) -> bool {
+        !matches!(&self.task.work, Work::Build(build) if !build.cache)
     }
 
     fn is_on_board(&self) -> bool {
@@ -88,18 +97,21 @@ impl<'a> Builder<'a> {
     /// The cached result, or why there is none. For a step on a board, the caller has yet to ask the board.
     pub fn lookup(&self) -> Result<Result<Built, Miss>> {
         let index = &self.workspace.store.index;
-        let miss = |reason: String| Miss { reason, is_outdated: false };
-        if !self.keyed.document.is_cached() {
-            return Ok(Err(miss("`cache: false`".to_owned())));
-        }
-        let Some(action) = index.action(&self.task.id, &self.keyed.key)? else {
-            return Ok(Err(miss(self.keyed.document.changes_since(index.last_document(&self.task.id)?.as_deref()))));
+        let reason = if !self.is_cached() {
+            Reason::CacheIsOff
+        } else {
+            match index.action(&self.task.id, &self.keyed.key)? {
+                None => self.keyed.changes_since(index.last_document(&self.task.id)?.as_deref()),
+                Some(action) if action.implicit != self.implicit.values => {
+                    Reason::ImplicitInputsChanged(differences(&action.implicit, &self.implicit.values))
+                }
+                Some(action) => match self.restore(action) {
+                    Some(built) => return Ok(Ok(built)),
+                    None => Reason::OutputsDamaged,
+                },
+            }
         };
-        if action.implicit != self.implicit.values {
-            let reason = text::list(differences(&action.implicit, &self.implicit.values));
-            return Ok(Err(Miss { reason, is_outdated: true }));
-        }
-        Ok(self.restore(action).ok_or_else(|| miss("its stored outputs are missing or damaged".to_owned())))
+        Ok(Err(reason.into()))
     }
 
     /// What the board that would run this step says of itself now.
@@ -109,15 +121,20 @@ impl<'a> Builder<'a> {
 
     /// The result that another machine has shared, now also in this store.
     pub fn adopt(&self, shared: &Shared, ctx: &TaskContext) -> Result<Option<Built>> {
-        let (store, key, scratch) = (&self.workspace.store, &self.keyed.key, self.workspace.scratch("shared-")?);
-        let fetched = shared.fetch(key, &store.blobs, scratch.path(), ctx)?;
+        let store = &self.workspace.store;
+        let scratch = self.workspace.scratch("shared-")?;
+        let fetched = shared.fetch(&self.keyed.key, &store.blobs, scratch.path(), ctx)?;
         // It is taken on the strength of its key, and holds until this machine changes.
         let built =
             fetched.and_then(|action| self.restore(Action { implicit: self.implicit.values.clone(), ..action }));
         if let Some(built) = &built {
-            store.index.record(&self.task.id, key, &self.keyed.document.stored()?, &built.action)?;
+            self.record(&built.action)?;
         }
         Ok(built)
+    }
+
+    fn record(&self, action: &Action) -> Result<()> {
+        self.workspace.store.index.record(&self.task.id, &self.keyed.key, &self.keyed.stored(), action)
     }
 
     fn restore(&self, mut action: Action) -> Option<Built> {
@@ -132,24 +149,22 @@ impl<'a> Builder<'a> {
 
     /// Runs it and publishes the result, unless another run does so first.
     pub fn build(&self, reason: String, executor: Option<&dyn Executor>, ctx: &TaskContext) -> Result<Built> {
-        let (store, key) = (&self.workspace.store, &self.keyed.key);
-        let _claim = self.workspace.claim(key, ctx)?;
-        if self.keyed.document.is_cached()
+        let store = &self.workspace.store;
+        let _claim = self.workspace.claim(&self.keyed.key, ctx)?;
+        if self.is_cached()
             && !self.is_on_board()
-            && let Some(action) = store.index.stored_action(&key.to_string())?
+            && let Some(action) = store.index.stored_action(&self.keyed.key.to_string())?
             && action.implicit == self.implicit.values
             && let Some(built) = self.restore(action)
         {
             return Ok(built);
         }
-        let scratch = match executor.is_some_and(Executor::is_host) {
-            true => self.workspace.host_scratch(&self.inputs)?,
-            false => self.workspace.scratch("")?,
-        };
+        let is_host = executor.is_some_and(Executor::is_host);
+        let scratch = if is_host { self.workspace.host_scratch(&self.inputs)? } else { self.workspace.scratch("")? };
         let (files, action) = self.execute(scratch.path(), None, executor, ctx)?;
         let files = store.blobs.absorb_outputs(files, &action.private, &ctx.cancel)?;
         ctx.cancel.check()?;
-        store.index.record(&self.task.id, key, &self.keyed.document.stored()?, &action)?;
+        self.record(&action)?;
         Ok(Built { files, action, reason: Some(reason) })
     }
 
@@ -191,22 +206,23 @@ impl<'a> Builder<'a> {
         executor: Option<&dyn Executor>,
         ctx: &TaskContext,
     ) -> Result<(Files, Action)> {
-        let _building = (!self.is_on_board()).then(|| self.workspace.enter(Activity::Building, ctx)).transpose()?;
+        let _building = if self.is_on_board() { None } else { Some(self.workspace.start_building(ctx)?) };
         ctx.log.restart();
         let start = Instant::now();
         let (files, parsed) = match (&self.task.work, executor) {
             (Work::Build(build), Some(executor)) => self.run_script(build, dir, variation, executor, ctx)?,
             (Work::Image(image, bindings), _) => {
-                let (out, scratch) = (dir.join("out"), dir.join("work"));
-                fs::create_dir(&out).and(fs::create_dir(&scratch))?;
+                let out = dir.join("out");
+                let scratch = dir.join("work");
+                fs::create_dir(&out)?;
+                fs::create_dir(&scratch)?;
                 let words = bindings.iter().map(|(name, input)| (name.clone(), input.words())).collect();
-                let (name, identity) = (self.task.recipe.name.as_str(), self.keyed.key);
                 let request = boardrig_image::Request {
-                    name,
+                    name: &self.task.recipe.name,
                     recipe: image,
                     inputs: &self.inputs,
                     words: &words,
-                    identity,
+                    identity: self.keyed.key,
                     out: &out,
                     scratch: &scratch,
                 };
@@ -259,6 +275,7 @@ impl<'a> Builder<'a> {
             limits: build.limits,
             network: build.network,
             variation,
+            programs: self.implicit.on_board.as_ref(),
         })
     }
 }
@@ -286,12 +303,10 @@ fn explain(error: Error, build: &Build, ctx: &TaskContext) -> Error {
 /// The digest that JSON and provenance give for an output: a file's own, or that of a folder's listing.
 pub fn output_digests(files: &Files, declared: &[boardrig_recipe::Text]) -> Vec<(String, Digest)> {
     let top_level = files.0.keys().filter(|path| declared.is_empty() && !path.contains('/'));
-    let digest = |name: &String| match &files.0.get(&files.follow(name)?)?.entry {
-        boardrig_store::Entry::File { sha256, .. } => Some(*sha256),
-        _ => Some(files.select(name)?.digest()),
-    };
-    top_level
-        .chain(declared.iter().map(|output| &output.value))
-        .filter_map(|name| Some((name.clone(), digest(name)?)))
-        .collect()
+    let names = top_level.chain(declared.iter().map(|output| &output.value));
+    names.filter_map(|name| Some((name.clone(), output_digest(files, name)?))).collect()
+}
+
+fn output_digest(files: &Files, name: &str) -> Option<Digest> {
+    files.0.get(&files.follow(name)?)?.entry.sha256().or_else(|| Some(files.select(name)?.digest()))
 }

@@ -1,9 +1,9 @@
-//! Checks what a script left in its output folder.
+//! Checks what a script left in its output folder, and finds which of those files must stay private.
 
 use boardrig_core::{Cancel, Error, Result, fs, text};
 use boardrig_recipe::Text;
 use boardrig_store::{self as store, Entry, Files, Inputs, Item};
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -16,31 +16,38 @@ pub(super) fn collect(dir: &Path, declared: &[Text], cancel: &Cancel) -> Result<
         );
     }
     let mut files = store::scan(dir, None, cancel)?;
-    let related = |path: &str, output: &str| Path::new(path).starts_with(output) || Path::new(output).starts_with(path);
-    let is_kept = |path: &str| declared.is_empty() || declared.iter().any(|output| related(path, output));
     let job = dir.parent().unwrap_or(dir);
-    let is_doomed = |item: &Item| matches!(&item.entry, Entry::Link { target } if Path::new(target).starts_with(job));
-    if let Some((link, _)) = files.0.iter().find(|(path, item)| is_doomed(item) && is_kept(path)) {
+    if let Some((link, _)) = files.0.iter().find(|(path, item)| links_into(item, job) && is_kept(path, declared)) {
         return Err(Error::failed(format!("output {link} is a link to something that is not an output")).help(
             "the script's folders are removed when it ends: copy the file with `cp -L`, or link by a relative path",
         ));
     }
     if let Some(missing) = declared.iter().find(|output| !files.0.contains_key(output.as_str())) {
-        let help = match files.0.is_empty() {
-            true => format!("the output folder is empty; write it to `{{{{ out }}}}/{}`", missing.value),
-            false => format!("the output folder holds: {}", text::list(files.0.keys())),
+        let help = if files.0.is_empty() {
+            format!("the output folder is empty; write it to `{{{{ out }}}}/{}`", missing.value)
+        } else {
+            format!("the output folder holds: {}", text::list(files.0.keys()))
         };
         return Err(Error::failed(format!("the script succeeded, but its output {} is missing", missing.value))
             .at(&missing.span)
             .help(help));
     }
-    files.0.retain(|path, _| is_kept(path));
+    files.0.retain(|path, _| is_kept(path, declared));
     match declared.iter().find(|output| files.follow(output).is_none()) {
         Some(link) => Err(Error::failed(format!("output {} is a link to something that is not an output", link.value))
             .at(&link.span)
             .help("copy the file instead, with `cp -L`")),
         None => Ok(files),
     }
+}
+
+/// Whether the path is a declared output, or lies above or below one.
+fn is_kept(path: &str, declared: &[Text]) -> bool {
+    declared.is_empty() || declared.iter().any(|output| store::are_nested(path, output))
+}
+
+fn links_into(item: &Item, folder: &Path) -> bool {
+    matches!(&item.entry, Entry::Link { target } if Path::new(target).starts_with(folder))
 }
 
 /// The outputs in `dir` that no other account may read: those that the script left so, with all below them, and copies
@@ -64,10 +71,10 @@ pub(super) fn private_copies(outputs: &Files, inputs: &Inputs) -> BTreeSet<Strin
     if fs::user_mode(0o004, false) == 0 {
         return BTreeSet::new();
     }
-    let made: HashSet<_> = outputs.0.values().map(|item| item.entry.sha256()).collect();
+    let made: BTreeSet<_> = outputs.0.values().map(|item| item.entry.sha256()).collect();
     let originals = inputs.values().flat_map(|files| files.0.values()).filter(|item| item.entry.size() > 0);
     let copied = originals.filter(|item| made.contains(&item.entry.sha256()));
-    let closed: HashSet<_> = copied.filter(|item| is_closed(&item.from)).map(|item| item.entry.sha256()).collect();
+    let closed: BTreeSet<_> = copied.filter(|item| is_closed(&item.from)).map(|item| item.entry.sha256()).collect();
     outputs.0.iter().filter(|(_, item)| closed.contains(&item.entry.sha256())).map(|(path, _)| path.clone()).collect()
 }
 

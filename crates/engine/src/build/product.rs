@@ -8,6 +8,7 @@ use boardrig_store::{Action, Files};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
+/// The files and facts of one finished task.
 #[derive(Default)]
 pub struct Product {
     pub files: Files,
@@ -29,14 +30,17 @@ pub struct Product {
 pub struct Products(Vec<OnceLock<Product>>);
 
 impl Products {
+    /// Empty slots for so many tasks.
     pub fn new(tasks: usize) -> Self {
         Products(std::iter::repeat_with(OnceLock::new).take(tasks).collect())
     }
 
+    /// Fills a task's slot. The first product stays.
     pub fn set(&self, task: TaskIndex, product: Product) {
         let _ = self.0[task].set(product);
     }
 
+    /// The product of a task that has finished.
     pub fn get(&self, task: TaskIndex) -> Result<&Product> {
         self.0[task].get().ok_or_else(|| Error::failed("something that it needs has not been built"))
     }

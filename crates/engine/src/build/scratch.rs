@@ -39,6 +39,7 @@ impl<'a> Scratch<'a> {
         Ok(Scratch { path, passed_on: Some((spares, inputs.keys().cloned().collect())) })
     }
 
+    /// Where it is.
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -46,7 +47,9 @@ impl<'a> Scratch<'a> {
 
 impl Drop for Scratch<'_> {
     fn drop(&mut self) {
-        if let Some((spares, names)) = self.passed_on.take().filter(|_| !process::may_have_orphans()) {
+        if let Some((spares, names)) = self.passed_on.take()
+            && !process::may_have_orphans()
+        {
             let folders = ["work", "out", "home", "in"].map(|name| self.path.join(name));
             let kept: Vec<PathBuf> = names.iter().map(|name| folders[3].join(name)).chain(folders.clone()).collect();
             if empty(&self.path, &kept).is_ok() {
@@ -65,7 +68,7 @@ fn empty(dir: &Path, kept: &[PathBuf]) -> std::io::Result<()> {
     for entry in dir.read_dir()? {
         let entry = entry?;
         match entry.path() {
-            path if kept.contains(&path) => empty(&path, kept)?,
+            path if kept.iter().any(|folder| folder.as_os_str() == path.as_os_str()) => empty(&path, kept)?,
             path if entry.file_type()?.is_dir() => fs::remove(&path)?,
             path => std::fs::remove_file(path)?,
         }

@@ -5,18 +5,22 @@
 use super::implicit::HostCache;
 use super::inputs::Scans;
 use super::scratch::{Scratch, Spares};
-use boardrig_core::{Cancel, Context, Digest, Result, TaskContext, fs};
+use boardrig_core::{Cancel, Context, Digest, Result, TaskContext, fs, locked};
 use boardrig_store::{Inputs, Store};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, Weak};
 
+/// The store, the scratch folders and the caches that all builds of one run use.
 pub struct Workspace {
     pub store: Store,
     pub state_dir: PathBuf,
     dir: PathBuf,
     scratches: AtomicUsize,
     spares: Spares,
+    /// The lock of `Activity::Building`, which the builds that are under way hold together.
+    building: Mutex<Weak<File>>,
     pub(super) scans: Scans,
     pub(super) host: HostCache,
     /// On the store and the user's cache. Runs share them; `gc` takes them alone.
@@ -32,41 +36,45 @@ pub enum Activity {
 }
 
 impl Workspace {
+    /// Joins the runs that use this project, and clears up after those that were killed.
     pub fn open(state_dir: &Path, run: &str, ctx: &TaskContext) -> Result<Workspace> {
-        let share = |path: PathBuf| fs::lock_shared(&path, "`boardrig gc` to end", ctx);
+        let gc = "`boardrig gc` to end";
         // A project that downloads nothing may have a cache folder that cannot be written.
-        let cache_lock = fs::user_cache().and_then(|cache| share(Workspace::cache_lock(&cache))).ok();
-        let in_use = [Some(share(Workspace::store_lock(state_dir))?), cache_lock];
-        let (temporary, dir) = (state_dir.join("tmp"), state_dir.join("tmp").join(run));
+        let cache_lock = fs::user_cache().and_then(|cache| fs::lock_shared(&Workspace::cache_lock(&cache), gc, ctx));
+        let store_lock = fs::lock_shared(&Workspace::store_lock(state_dir), gc, ctx)?;
+        let temporary = state_dir.join("tmp");
         let _turn = fs::lock(&state_dir.join("locks/tmp"), "another run to start", ctx)?;
-        for entry in
-            std::fs::read_dir(&temporary).into_iter().flatten().flatten().filter(|entry| !is_held(&entry.path()))
-        {
-            let _ = fs::remove(&entry.path());
+        for entry in std::fs::read_dir(&temporary).into_iter().flatten().flatten() {
+            if !is_held(&entry.path()) {
+                let _ = fs::remove(&entry.path());
+            }
         }
+        let dir = temporary.join(run);
         fs::create_dir(&dir)?;
         // Copies of private inputs and outputs pass through it.
         fs::set_mode(&dir, 0o700)?;
         let alive = File::open(&dir).context(|| format!("cannot open {}", dir.display()))?;
         alive.try_lock().context(|| format!("run {run} is still going"))?;
-        let (state_dir, scratches) = (state_dir.to_owned(), AtomicUsize::new(0));
         Ok(Workspace {
-            store: Store::open(&state_dir)?,
-            state_dir,
+            store: Store::open(state_dir)?,
+            state_dir: state_dir.to_owned(),
             dir,
-            scratches,
+            scratches: AtomicUsize::new(0),
+            building: Mutex::default(),
             spares: Spares::default(),
             scans: Scans::default(),
             host: HostCache::default(),
-            _in_use: in_use,
+            _in_use: [Some(store_lock), cache_lock.ok()],
             _alive: alive,
         })
     }
 
+    /// The file that runs lock while they use the project's store.
     pub fn store_lock(state_dir: &Path) -> PathBuf {
         state_dir.join("locks/store")
     }
 
+    /// The same for the user's cache.
     pub fn cache_lock(user_cache: &Path) -> PathBuf {
         user_cache.join("locks/cache")
     }
@@ -104,23 +112,29 @@ impl Workspace {
 
     /// Joins those who build, or those who measure, unless the other side is at work. Dropping the file leaves.
     pub fn try_enter(&self, activity: Activity) -> Result<Option<File>> {
-        let open = |name: &str| fs::open_lock_file(&self.state_dir.join("locks").join(name));
         let (own, other) = match activity {
-            Activity::Building => (open("building")?, open("measuring")?),
-            Activity::Measuring => (open("measuring")?, open("building")?),
+            Activity::Building => ("locks/building", "locks/measuring"),
+            Activity::Measuring => ("locks/measuring", "locks/building"),
         };
-        let turn = open("turn")?;
+        let own = fs::open_lock_file(&self.state_dir.join(own))?;
+        let other = fs::open_lock_file(&self.state_dir.join(other))?;
+        let turn = fs::open_lock_file(&self.state_dir.join("locks/turn"))?;
         turn.lock().context(|| "cannot lock the project")?;
         // Unlocked by hand: a child that another thread is just starting still holds a copy of each file.
         let entered = other.try_lock().is_ok() && other.unlock().is_ok() && own.lock_shared().is_ok();
         let _ = turn.unlock();
-        Ok(entered.then_some(own))
+        Ok(if entered { Some(own) } else { None })
     }
 
-    pub(super) fn enter(&self, activity: Activity, ctx: &TaskContext) -> Result<File> {
+    /// Waits until no run is measuring this machine, and keeps them from it until the result is dropped.
+    pub(super) fn start_building(&self, ctx: &TaskContext) -> Result<Arc<File>> {
+        if let Some(held) = locked(&self.building).upgrade() {
+            return Ok(held);
+        }
         let mut told = false;
         loop {
-            if let Some(entered) = self.try_enter(activity)? {
+            if let Some(entered) = self.try_enter(Activity::Building)?.map(Arc::new) {
+                *locked(&self.building) = Arc::downgrade(&entered);
                 return Ok(entered);
             }
             if !std::mem::replace(&mut told, true) {

@@ -1,4 +1,4 @@
-//! Which cells of a recipe a reference or a target means.
+//! Which cells of a recipe a reference or a target means. A recipe's matrix is expanded once, and then looked up.
 
 use super::planner::{Planned, Planner, Reported};
 use boardrig_core::{Error, Span, text};
@@ -47,13 +47,9 @@ impl<'p> Planner<'p> {
             _ => self.cells_of(recipe)?,
         };
         wanted.retain(|axis, _| cells.axes.contains(axis) || stated.contains_key(axis));
-        let exact = cells.by_axes.get(&wanted).filter(|_| wanted.len() == cells.axes.len());
-        let agrees = |cell: &&Cell| {
-            cell.has(stated) && wanted.iter().all(|(axis, value)| cell.get(axis).is_none_or(|own| own == value))
-        };
-        let found: Vec<Cell> = match exact {
-            Some(index) => vec![cells.all[*index].clone()],
-            None => cells.all.iter().filter(agrees).cloned().collect(),
+        let found = match cells.by_axes.get(&wanted) {
+            Some(index) if wanted.len() == cells.axes.len() => vec![cells.all[*index].clone()],
+            _ => cells.all.iter().filter(|cell| cell.has(stated) && agrees(cell, &wanted)).cloned().collect(),
         };
         if found.is_empty() && !cells.all.is_empty() {
             return Err(self.report(at.into_iter().fold(no_such_cell(recipe, &cells, &wanted), Error::at)));
@@ -76,17 +72,21 @@ impl<'p> Planner<'p> {
     }
 }
 
+/// Whether the cell has the wanted value on each of those axes that it has.
+fn agrees(cell: &Cell, wanted: &Axes) -> bool {
+    wanted.iter().all(|(axis, value)| cell.get(axis).is_none_or(|own| own == value))
+}
+
 fn no_such_cell(recipe: &Recipe, cells: &Cells, wanted: &Axes) -> Error {
-    let explain = |(axis, value): (&String, &String)| {
+    let error = Error::usage(format!("there is no cell {}", task_id(recipe.kind, &recipe.name, wanted)));
+    for (axis, value) in wanted {
         let values: BTreeSet<&str> = cells.all.iter().filter_map(|cell| cell.get(axis)).collect();
-        match values.contains(value.as_str()) {
-            true => None,
-            false if values.is_empty() => {
-                Some(format!("it has no axis `{axis}`; {}", text::suggest(axis, &cells.axes)))
-            }
-            false => Some(format!("`{axis}` has no value `{value}`; {}", text::suggest(value, values))),
+        if values.is_empty() {
+            return error.help(format!("it has no axis `{axis}`; {}", text::suggest(axis, &cells.axes)));
         }
-    };
-    let help = wanted.iter().find_map(explain).unwrap_or_else(|| "its matrix excludes that combination".to_owned());
-    Error::usage(format!("there is no cell {}", task_id(recipe.kind, &recipe.name, wanted))).help(help)
+        if !values.contains(value.as_str()) {
+            return error.help(format!("`{axis}` has no value `{value}`; {}", text::suggest(value, values)));
+        }
+    }
+    error.help("its matrix excludes that combination")
 }

@@ -5,6 +5,7 @@ use super::planner::{Planned, Planner, Reported};
 use boardrig_recipe::{Backend, Body, Cell, Dataset, Model, Parser, Recipe, ShortOr, Text, Toolchain};
 
 impl<'p> Planner<'p> {
+    /// Asks for all of the project's own recipes, as `check` and `lock` do.
     pub fn everything(&mut self) {
         if !self.project.settings.default.is_empty() {
             self.targets(&[]);
@@ -40,10 +41,12 @@ impl<'p> Planner<'p> {
 
     /// Its scripts need a model to render, and are checked with each benchmark that uses them.
     fn check_backend(&mut self, backend: &Backend) {
-        let builds = || [&backend.prepare, &backend.convert, &backend.simulate, &backend.pack].into_iter().flatten();
-        self.check_names::<Toolchain>(builds().filter_map(|stage| stage.toolchain.as_ref()).chain(&backend.toolchain));
+        let builds = [&backend.prepare, &backend.convert, &backend.simulate, &backend.pack].into_iter().flatten();
+        self.check_names::<Toolchain>(
+            builds.clone().filter_map(|stage| stage.toolchain.as_ref()).chain(&backend.toolchain),
+        );
         let runners = [&backend.time, &backend.infer].into_iter().flatten().map(|runner| &runner.parse);
-        self.check_names::<Parser>(builds().map(|stage| &stage.parse).chain(runners).filter_map(|parse| match parse {
+        self.check_names::<Parser>(builds.map(|stage| &stage.parse).chain(runners).filter_map(|parse| match parse {
             Some(ShortOr::Short(name)) => Some(name),
             _ => None,
         }));

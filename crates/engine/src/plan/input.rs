@@ -1,4 +1,4 @@
-//! An input as written, to the files or the tasks that it stands for.
+//! Binds an input as it is written to what it stands for: a path of the project, or the outputs of other tasks.
 
 use super::TaskIndex;
 use super::planner::{Planned, Planner, all};
@@ -11,8 +11,10 @@ use std::path::PathBuf;
 pub(super) const WITH_OUTPUTS: [Kind; 6] =
     [Kind::Source, Kind::Step, Kind::KernelModule, Kind::Image, Kind::Dataset, Kind::Model];
 
+/// A task's inputs, by name.
 pub type Bindings = BTreeMap<String, Input>;
 
+/// Where an input's files come from.
 #[derive(Clone)]
 pub enum Input {
     Path {
@@ -36,10 +38,12 @@ impl Input {
         Input::Outputs { task, file: None }
     }
 
+    /// The path, if it is one of the user's files or folders.
     pub fn path(&self) -> Option<&std::path::Path> {
         if let Input::Path { path, .. } = self { Some(path) } else { None }
     }
 
+    /// The tasks that give its files.
     pub fn tasks(&self) -> Vec<TaskIndex> {
         match self {
             Input::Path { .. } => Vec::new(),
@@ -50,13 +54,12 @@ impl Input {
 
     /// A single file keeps its name, since tools go by extensions.
     pub fn words(&self) -> Words {
-        let last = |path: &str| path.rsplit('/').next().unwrap_or_default().to_owned();
         match self {
             Input::Path { is_folder: true, .. } | Input::Outputs { file: None, .. } => Words::One(String::new()),
-            Input::Path { path, .. } => Words::One(last(&path.to_string_lossy())),
-            Input::Outputs { file: Some(file), .. } => Words::One(last(file)),
+            Input::Path { path, .. } => Words::One(last_name(&path.to_string_lossy())),
+            Input::Outputs { file: Some(file), .. } => Words::One(last_name(file)),
             Input::Gathered { cells, file } => {
-                let inside = file.as_ref().map(|file| format!("/{}", last(file))).unwrap_or_default();
+                let inside = file.as_ref().map(|file| format!("/{}", last_name(file))).unwrap_or_default();
                 Words::Many(cells.iter().map(|(folder, _)| format!("{folder}{inside}")).collect())
             }
         }
@@ -77,7 +80,8 @@ impl<'p> Planner<'p> {
             let path = self.note(written.existing_path())?;
             return Ok(Input::Path { is_folder: path.is_dir(), path });
         }
-        let (recipe, Reference { axes, file, .. }) = self.note(self.producer(written))?;
+        let (recipe, Reference { axes, file, .. }) =
+            self.note(self.producer(written).map_err(|error| not_a_reference(error, written)))?;
         let selection = self.select(recipe, &axes, consumer, Some(&written.span))?;
         if selection.gathered {
             self.gather(selection.cells.len(), &written.span)?;
@@ -87,25 +91,28 @@ impl<'p> Planner<'p> {
         if let Some(file) = &file {
             self.selections.extend(cells.iter().map(|(_, task)| (*task, file.clone(), Some(written.span.clone()))));
         }
-        Ok(match selection.gathered {
-            true => Input::Gathered { cells, file },
-            false => Input::Outputs { task: cells[0].1, file },
-        })
+        Ok(if selection.gathered { Input::Gathered { cells, file } } else { Input::Outputs { task: cells[0].1, file } })
     }
 
     fn producer(&self, written: &Text) -> Result<(&'p Recipe, Reference)> {
-        let find = || {
-            let reference = Reference::parse(written)?;
-            if let Some(kind) = reference.kind.filter(|kind| !WITH_OUTPUTS.contains(kind)) {
-                let help = "name a path, a source, a step, an image, a dataset or a model";
-                return Err(Error::usage(format!("a {} has no files to give", kind.name())).help(help));
-            }
-            let kinds = reference.kind.as_ref().map_or(&WITH_OUTPUTS[..], std::slice::from_ref);
-            Ok((self.project.find(&reference.name, kinds, Some(&written.span))?, reference))
-        };
-        find().map_err(|error: Error| match written.span.file.dir.join(written.as_str()).exists() {
-            true => error.at(&written.span).help(format!("a path starts with `./`: write `./{}`", written.value)),
-            false => error.at(&written.span),
-        })
+        let reference = Reference::parse(written)?;
+        if let Some(kind) = reference.kind.filter(|kind| !WITH_OUTPUTS.contains(kind)) {
+            let help = "name a path, a source, a step, an image, a dataset or a model";
+            return Err(Error::usage(format!("a {} has no files to give", kind.name())).help(help));
+        }
+        let kinds = reference.kind.as_ref().map_or(&WITH_OUTPUTS[..], std::slice::from_ref);
+        Ok((self.project.find(&reference.name, kinds, Some(&written.span))?, reference))
     }
+}
+
+/// Places the error, and says so if the text was meant as a path.
+fn not_a_reference(mut error: Error, written: &Text) -> Error {
+    if written.span.file.dir.join(written.as_str()).exists() {
+        error = error.help(format!("a path starts with `./`: write `./{}`", written.value));
+    }
+    error.at(&written.span)
+}
+
+fn last_name(path: &str) -> String {
+    path.rsplit('/').next().unwrap_or_default().to_owned()
 }

@@ -4,8 +4,9 @@
 use super::cells::Cells;
 use super::{PipelineRun, Plan, Task, TaskIndex, Work, gates, order};
 use boardrig_board::measure::Device;
-use boardrig_core::{Error, Result, Span, text};
+use boardrig_core::{Error, Result, Span, parallel, text};
 use boardrig_recipe::{Body, Cell, Kind, Project, Recipe, Text, Typed, task_id};
+use boardrig_store::are_nested;
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -14,6 +15,7 @@ const MAX_TASKS: usize = 500_000;
 /// Every cell of one matrix may gather every cell of another.
 const MAX_GATHERED: usize = 1_000_000;
 
+/// Collects targets, and turns them and all that they need into a `Plan`.
 pub struct Planner<'p> {
     pub(super) project: &'p Project,
     /// `--board`.
@@ -70,12 +72,7 @@ impl<'p> Planner<'p> {
         for name in only_boards {
             let _ = planner.note(project.find(name, &[Kind::Board, Kind::BoardType], None));
         }
-        let size = |recipe: &Recipe| match &recipe.body {
-            Some(Body::Step(step)) => step.matrix.size(),
-            Some(Body::Benchmark(benchmark)) => benchmark.matrix.size(),
-            _ => 0,
-        };
-        if project.recipes().map(size).sum::<usize>() > MAX_TASKS {
+        if project.recipes().map(matrix_size).sum::<usize>() > MAX_TASKS {
             let error = Error::usage(format!("the project's matrices have more than {MAX_TASKS} cells in all"));
             planner.give_up(error.help("make them smaller, or split the project"));
         }
@@ -99,12 +96,15 @@ impl<'p> Planner<'p> {
 
     /// Lowers everything that was asked for. The plan can only be run if no error was added.
     pub fn finish(mut self, errors: &mut Vec<Error>) -> Plan<'p> {
-        while let Some((index, cell)) = self.pending.pop_front().filter(|_| !self.is_too_large) {
+        while !self.is_too_large
+            && let Some((index, cell)) = self.pending.pop_front()
+        {
             if let Ok(work) = self.lower(self.tasks[index].recipe, &cell) {
                 self.tasks[index].needs = work.needs();
                 self.tasks[index].work = work;
             }
         }
+        self.prerender();
         self.check_selections();
         let is_whole = self.only_boards.is_empty() && self.only_cells.is_empty();
         if is_whole && errors.is_empty() && self.errors.is_empty() {
@@ -115,6 +115,19 @@ impl<'p> Planner<'p> {
         self.warnings.sort();
         self.warnings.dedup();
         Plan { tasks: self.tasks, order, pipelines: self.pipelines, recipes: self.recipes, warnings: self.warnings }
+    }
+
+    /// Renders every build's script for its key, on all cores. A task whose script has a mistake stays unplanned.
+    fn prerender(&mut self) {
+        let failed = parallel::map(&self.tasks, |task| {
+            Ok(matches!(&task.work, Work::Build(build) if build.command.script.prerender().is_err()))
+        });
+        for (index, _) in failed.into_iter().flatten().enumerate().filter(|(_, has_failed)| *has_failed) {
+            self.tasks[index].needs.clear();
+            if let Work::Build(build) = std::mem::replace(&mut self.tasks[index].work, unplanned()) {
+                let _ = self.try_out(&build.command.script, self.tasks[index].recipe);
+            }
+        }
     }
 
     fn lower(&mut self, recipe: &'p Recipe, cell: &Cell) -> Planned<Work> {
@@ -152,8 +165,7 @@ impl<'p> Planner<'p> {
         self.uses(recipe);
         self.by_id.insert(id.clone(), index);
         self.pending.push_back((index, cell.clone()));
-        let work = Work::Unsupported("its recipe has errors".to_owned());
-        self.tasks.push(Task { id, recipe, axes, is_target: false, needs: Vec::new(), work });
+        self.tasks.push(Task { id, recipe, axes, is_target: false, needs: Vec::new(), work: unplanned() });
         if index == MAX_TASKS {
             self.give_up(Error::usage(format!("there are more than {MAX_TASKS} tasks")).help("name fewer targets"));
         }
@@ -187,10 +199,10 @@ impl<'p> Planner<'p> {
 
     /// Reports that a required key is absent, unless an error in the recipe has removed it.
     pub(super) fn missing(&mut self, recipe: &Recipe, key: &str, help: &str) -> Reported {
-        match recipe.damaged {
-            true => Reported,
-            false => self.report(recipe.name.error(format!("{} has no `{key}`", recipe.id())).help(help)),
+        if recipe.damaged {
+            return Reported;
         }
+        self.report(recipe.name.error(format!("{} has no `{key}`", recipe.id())).help(help))
     }
 
     fn check_selections(&mut self) {
@@ -204,14 +216,25 @@ impl<'p> Planner<'p> {
                 Work::Image(image, _) => image.outputs(&task.recipe.name),
                 _ => Vec::new(),
             };
-            let (wanted, id) = (std::path::Path::new(&file), &task.id);
-            let related =
-                |output: &String| wanted.starts_with(output) || std::path::Path::new(output).starts_with(wanted);
-            if !outputs.is_empty() && !task.recipe.damaged && !outputs.iter().any(related) {
+            if !outputs.is_empty() && !task.recipe.damaged && !outputs.iter().any(|output| are_nested(output, &file)) {
+                let id = &task.id;
                 let error = Error::usage(format!("{id} has no output `{file}`")).help(text::suggest(&file, outputs));
                 self.report(at.iter().fold(error, Error::at));
             }
         }
+    }
+}
+
+/// The work of a task that has not been lowered, or could not be.
+fn unplanned() -> Work {
+    Work::Unsupported("its recipe has errors".to_owned())
+}
+
+fn matrix_size(recipe: &Recipe) -> usize {
+    match &recipe.body {
+        Some(Body::Step(step)) => step.matrix.size(),
+        Some(Body::Benchmark(benchmark)) => benchmark.matrix.size(),
+        _ => 0,
     }
 }
 

@@ -1,4 +1,7 @@
-//! Scripts: a step, a stage of a backend, or the command of a benchmark.
+//! Lowers scripts: a step, a stage of a backend, or the command of a benchmark.
+//!
+//! All three become a `Command`, from the keys that they share (`Written`) and what their surroundings add (`Setting`).
+//! Each script is rendered while planning, so that a mistake in it stops the run before anything has started.
 
 use super::planner::{Planned, Planner, Reported, all};
 use super::{Bindings, Build, Command, Input, Place, Work};
@@ -6,7 +9,7 @@ use boardrig_core::{Context, Result, SourceFile, Span};
 use boardrig_exec::Limits;
 use boardrig_recipe::units::Duration;
 use boardrig_recipe::{
-    Cell, Node, Parser, ParserChoice, Recipe, Requirement, Scope, Script, Secrets, Shell, ShortOr, Step, Text,
+    Cell, Mistake, Node, Parser, ParserChoice, Recipe, Requirement, Scope, Script, Secrets, Shell, ShortOr, Step, Text,
     Toolchain, inner_path,
 };
 use boardrig_results::metrics::Condition;
@@ -61,21 +64,41 @@ pub(super) struct Setting<'p> {
     pub toolchain: Option<&'p Text>,
 }
 
+/// When a script is first rendered.
+#[derive(Clone, Copy, PartialEq)]
+enum Trial {
+    Now,
+    /// With all others and on all cores, when the plan is finished. That needs a task that holds the script unchanged.
+    AtEnd,
+}
+
 impl<'p> Setting<'p> {
     pub(super) fn new(recipe: &'p Recipe, cell: &Cell) -> Self {
-        let scope = Scope::default().with("matrix", cell);
-        let (params, inputs, shared_inputs, env) = Default::default();
-        Setting { recipe, cell: cell.clone(), scope, params, inputs, shared_inputs, env, toolchain: None }
+        Setting {
+            recipe,
+            cell: cell.clone(),
+            scope: Scope::default().with("matrix", cell),
+            params: BTreeMap::new(),
+            inputs: Bindings::new(),
+            shared_inputs: BTreeMap::new(),
+            env: BTreeMap::new(),
+            toolchain: None,
+        }
     }
 }
 
 impl<'p> Planner<'p> {
     pub(super) fn lower_step(&mut self, recipe: &'p Recipe, step: &'p Step, cell: &Cell) -> Planned<Work> {
-        self.build(step, Setting::new(recipe, cell))
+        self.build_tried(step, Setting::new(recipe, cell), Trial::AtEnd)
     }
 
-    pub(super) fn build(&mut self, step: &'p Step, mut setting: Setting<'p>) -> Planned<Work> {
-        let (mut on_board, cell) = (None, setting.cell.clone());
+    pub(super) fn build(&mut self, step: &'p Step, setting: Setting<'p>) -> Planned<Work> {
+        self.build_tried(step, setting, Trial::Now)
+    }
+
+    fn build_tried(&mut self, step: &'p Step, mut setting: Setting<'p>, mut trial: Trial) -> Planned<Work> {
+        let mut on_board = None;
+        let cell = setting.cell.clone();
         let place = match (&step.board, step.toolchain.as_ref().or(setting.toolchain)) {
             (Some(board), _) => self.note(setting.scope.text(board)).and_then(|name| {
                 let entry = self.board_entry(&name, &[])?;
@@ -89,7 +112,10 @@ impl<'p> Planner<'p> {
         let written = written!(step, run: step.run.as_ref(), secrets: Some(&step.secrets));
         let scope = self.with_params(&written, &setting)?;
         let outputs = all(step.outputs.iter().map(|output| self.note(scope.text(output).and_then(output_path))));
-        let mut command = self.command_in(scope, &written, setting);
+        if place.is_err() || outputs.is_err() || require.is_err() || on_board.is_some() {
+            trial = Trial::Now;
+        }
+        let mut command = self.command_in(scope, &written, setting, trial);
         if let (Ok(command), Some(entry)) = (&mut command, &on_board) {
             self.fit(command, entry, None, &cell)?;
         }
@@ -117,7 +143,7 @@ impl<'p> Planner<'p> {
 
     pub(super) fn command(&mut self, written: &Written, setting: Setting<'p>) -> Planned<Command> {
         let scope = self.with_params(written, &setting)?;
-        self.command_in(scope, written, setting)
+        self.command_in(scope, written, setting, Trial::Now)
     }
 
     fn with_params(&mut self, written: &Written, setting: &Setting) -> Planned<Scope> {
@@ -126,8 +152,9 @@ impl<'p> Planner<'p> {
         Ok(setting.scope.clone().with("params", params))
     }
 
-    fn command_in(&mut self, scope: Scope, written: &Written, setting: Setting<'p>) -> Planned<Command> {
-        let (mut inputs, mut complete) = (setting.inputs, true);
+    fn command_in(&mut self, scope: Scope, written: &Written, setting: Setting<'p>, trial: Trial) -> Planned<Command> {
+        let mut inputs = setting.inputs;
+        let mut complete = true;
         let shared = setting.shared_inputs.iter().filter(|(name, _)| !written.inputs.contains_key(*name));
         for (name, input) in shared.chain(written.inputs) {
             let bound = self.note(scope.text(input)).and_then(|input| self.bind(&input, &setting.cell));
@@ -142,7 +169,7 @@ impl<'p> Planner<'p> {
         }));
         let parser = written.parse.map(|choice| self.parser(choice)).transpose();
         let run = written.run.ok_or_else(|| self.missing(setting.recipe, "run", "add the script, like `run: make`"))?;
-        complete &= templates.is_ok();
+        complete &= templates.is_ok() && parser.is_ok();
         let script = Script {
             run: run.clone(),
             shell: written.shell,
@@ -151,8 +178,11 @@ impl<'p> Planner<'p> {
             templates: templates.unwrap_or_default(),
             inputs: inputs.iter().map(|(name, input)| (name.clone(), input.words())).collect(),
             scope,
+            prerendered: Default::default(),
         };
-        self.try_out(&script, setting.recipe)?;
+        if trial == Trial::Now || !complete {
+            self.try_out(&script, setting.recipe)?;
+        }
         let command = Command {
             script,
             inputs,
@@ -163,16 +193,15 @@ impl<'p> Planner<'p> {
         if complete { Ok(command) } else { Err(Reported) }
     }
 
-    /// Renders a script now, so that a mistake in it stops the run before anything has started.
+    /// Renders a script, and reports its mistakes.
     pub(super) fn try_out(&mut self, script: &Script, recipe: &Recipe) -> Planned<()> {
-        if script.render_under("").is_ok() {
-            return Ok(());
+        let Err(error) = script.render_for_key() else { return Ok(()) };
+        let mut mistakes = script.mistakes();
+        if mistakes.is_empty() {
+            mistakes.push(error.into());
         }
-        // In a damaged recipe a name may be undefined only because its entry was set aside.
-        for error in
-            script.mistakes().into_iter().filter(|error| !(recipe.damaged && is_written(recipe, &error.message)))
-        {
-            self.report(error);
+        for mistake in mistakes.into_iter().filter(|mistake| !follows_from_damage(mistake, recipe)) {
+            self.report(mistake.error);
         }
         Err(Reported)
     }
@@ -186,22 +215,22 @@ impl<'p> Planner<'p> {
 
     /// The conditions that apply to a cell.
     pub(super) fn conditions(&mut self, require: &[Requirement], cell: &Cell) -> Planned<Vec<Condition>> {
-        let applies = |requirement: &&Requirement| {
-            let allows = |(axis, names): &(&str, &[Text])| {
-                names.is_empty() || names.iter().any(|name| cell.get(axis).is_none_or(|own| own == name.value))
-            };
-            requirement.limits().iter().all(allows)
-        };
-        all(require.iter().filter(applies).map(|requirement| self.note(Condition::parse(&requirement.that))))
+        let applying = require.iter().filter(|requirement| applies(requirement, cell));
+        all(applying.map(|requirement| self.note(Condition::parse(&requirement.that))))
     }
 }
 
-/// Whether an "is undefined" message names something like `inputs.x` that the recipe's text does have.
-fn is_written(recipe: &Recipe, message: &str) -> bool {
-    let name = message.strip_suffix("` is undefined").and_then(|name| name.strip_prefix('`')?.split_once('.'));
-    name.is_some_and(|(section, key)| {
-        recipe.node.get(section).is_none_or(|section| section.entries().is_none() || section.get(key).is_some())
+fn applies(requirement: &Requirement, cell: &Cell) -> bool {
+    requirement.limits().iter().all(|(axis, names)| {
+        names.is_empty() || cell.get(axis).is_none_or(|own| names.iter().any(|name| own == name.value))
     })
+}
+
+/// Whether a name such as `inputs.x` is undefined only because an error had its entry in the recipe set aside.
+fn follows_from_damage(mistake: &Mistake, recipe: &Recipe) -> bool {
+    let Some((section, key)) = mistake.undefined.as_ref().and_then(|name| name.split_once('.')) else { return false };
+    let section = recipe.node.get(section);
+    recipe.damaged && section.is_none_or(|section| section.entries().is_none() || section.get(key).is_some())
 }
 
 fn output_path(output: Text) -> Result<Text> {

@@ -1,10 +1,11 @@
-//! Targets, from the command line, the project's default or a pipeline, to tasks.
+//! Turns targets into tasks. They come from the command line, the project's `default` or a pipeline.
 
 use super::planner::{Planned, Planner, Reported, all};
 use super::{PipelineRun, TaskIndex};
 use boardrig_core::{Error, Result, Span};
 use boardrig_recipe::{Cell, Gate, Kind, Pipeline, Project, Recipe, Reference, Report, Typed};
 
+const MAX_NESTING: usize = 64;
 const RUNNABLE: [Kind; 9] = [
     Kind::Pipeline,
     Kind::Benchmark,
@@ -30,12 +31,13 @@ impl<'p> Planner<'p> {
     pub fn targets(&mut self, targets: &[String]) {
         let default = &self.project.settings.default;
         let mut open = Vec::new();
-        for (target, at) in targets
-            .iter()
-            .map(|target| (target, None))
-            .chain(default.iter().filter(|_| targets.is_empty()).map(|target| (&target.value, Some(&target.span))))
-        {
-            let _ = self.target(target, at, &mut open);
+        for target in targets {
+            let _ = self.target(target, None, &mut open);
+        }
+        if targets.is_empty() {
+            for target in default {
+                let _ = self.target(target, Some(&target.span), &mut open);
+            }
         }
         if targets.is_empty() && default.is_empty() {
             let kinds = [Kind::Pipeline, Kind::Benchmark, Kind::Step, Kind::KernelModule, Kind::Image, Kind::Source];
@@ -86,12 +88,15 @@ impl<'p> Planner<'p> {
         }
         let mut cells = selection.cells;
         if !self.only_cells.is_empty() {
-            let is_picked =
-                |cell: &Cell| self.only_cells.iter().any(|key| Gate::picks(key, &recipe.name, &cell.axes()));
-            cells.retain(|cell| recipe.kind == Kind::Benchmark && is_picked(cell));
+            cells.retain(|cell| {
+                recipe.kind == Kind::Benchmark
+                    && self.only_cells.iter().any(|key| Gate::picks(key, &recipe.name, &cell.axes()))
+            });
         }
         let tasks: Vec<TaskIndex> = cells.iter().map(|cell| self.want(recipe, cell)).collect();
-        tasks.iter().for_each(|task| self.tasks[*task].is_target = true);
+        for task in &tasks {
+            self.tasks[*task].is_target = true;
+        }
         Ok(tasks)
     }
 
@@ -104,8 +109,8 @@ impl<'p> Planner<'p> {
             let error = recipe.name.error(format!("pipelines go in a cycle: {}", ids.join(" → ")));
             return Err(self.report(error.help("remove one of them from the other's `targets`")));
         }
-        if open.len() == 64 {
-            return Err(self.report(recipe.name.error("pipelines are nested more than 64 deep")));
+        if open.len() == MAX_NESTING {
+            return Err(self.report(recipe.name.error(format!("pipelines are nested more than {MAX_NESTING} deep"))));
         }
         let pipeline = Pipeline::of(recipe).ok_or(Reported)?;
         self.uses(recipe);

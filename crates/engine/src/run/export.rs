@@ -5,17 +5,17 @@
 
 use super::out_folder::OutFolder;
 use super::{Mode, Outcome, Output, Session};
-use crate::build::{self, Builder, Built, Product};
+use crate::build::{self, Builder, Built, Product, Statement};
 use crate::plan::{Planner, Task, Work, recipe_folder};
 use boardrig_core::{Context, Result, TaskContext, fs};
 use boardrig_recipe::{Axes, Body, Kind, Project, Reference, cell_folder, file_name};
 use boardrig_results::Status;
-use boardrig_store::Item;
+use boardrig_store::{Index, Item, Stamps};
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 const PROVENANCE: &str = "out/provenance";
-const STATEMENT: &str = ".intoto.json";
+const SUFFIX: &str = ".intoto.json";
 
 /// A file about one task, such as `FOLDER/step/NAME[axis=value]SUFFIX`.
 pub(super) fn task_path(folder: impl AsRef<Path>, id: &str, suffix: &str) -> PathBuf {
@@ -23,6 +23,7 @@ pub(super) fn task_path(folder: impl AsRef<Path>, id: &str, suffix: &str) -> Pat
     folder.as_ref().join(kind).join(file_name(rest.replace('/', "%2F")) + suffix)
 }
 
+/// The log of the task's last execution.
 pub fn log_path(state_dir: &Path, id: &str) -> PathBuf {
     task_path(state_dir.join("logs"), id, ".log")
 }
@@ -36,23 +37,23 @@ fn with_cell(folder: PathBuf, axes: &Axes) -> PathBuf {
     if axes.is_empty() { folder } else { folder.join(cell_folder(axes)) }
 }
 
-fn provenance_path(id: &str) -> PathBuf {
-    task_path(PROVENANCE, id, STATEMENT)
+/// The task's statement, relative to the project.
+pub(super) fn provenance_path(id: &str) -> PathBuf {
+    task_path(PROVENANCE, id, SUFFIX)
 }
 
-fn open<'a>(session: &'a Session, folder: PathBuf, id: &str, ctx: &'a TaskContext) -> OutFolder<'a> {
-    let root = &session.project.root;
-    OutFolder { root, folder, statement: provenance_path(id), workspace: &session.workspace, ctx }
+fn open<'a>(session: &'a Session, folder: PathBuf, task: &'a str, ctx: &'a TaskContext) -> OutFolder<'a> {
+    OutFolder { root: &session.project.root, folder, task, workspace: &session.workspace, ctx }
 }
 
 /// The task's folder if this run keeps it up to date: a target's, and one that an earlier run has filled.
-fn kept_folder<'a>(session: &'a Session, task: &Task, ctx: &'a TaskContext) -> Option<OutFolder<'a>> {
+fn kept_folder<'a>(session: &'a Session, task: &'a Task, ctx: &'a TaskContext) -> Option<OutFolder<'a>> {
     if task.is_cell() || matches!(task.work, Work::Toolchain(..)) {
         return None;
     }
     let folder = open(session, out_folder(session.project, task), &task.id, ctx);
     let is_asked_for = task.is_target && session.options.mode != Mode::Lock;
-    (is_asked_for || folder.is_exported()).then_some(folder)
+    if is_asked_for || folder.is_exported() { Some(folder) } else { None }
 }
 
 /// Lists a task's outputs, having brought its folder up to date. Outputs that miss their `require` stay in the store.
@@ -72,17 +73,21 @@ pub(super) fn outputs(
         let is_fresh = outcome.status == Status::Built && matches!(task.work, Work::Image(..));
         let private = product.action.as_ref().map(|action| &action.private);
         let copy = if is_fresh { Item::duplicate } else { Item::create };
-        kept.fill(&task.id, files, private.unwrap_or(&BTreeSet::new()), copy)?;
+        kept.fill(files, private.unwrap_or(&BTreeSet::new()), copy)?;
         folder = Some(kept.folder);
     }
     let declared = if let Work::Build(build) = &task.work { &build.outputs[..] } else { &[] };
-    let stored = |name: &str| Some(files.0.get(name)?.from.strip_prefix(&session.project.root).ok()?.to_owned());
-    let output = |(name, sha256): (String, _)| Output {
-        path: folder.as_ref().map(|folder| folder.join(&name)).or_else(|| stored(&name)),
-        name,
-        sha256,
-    };
-    Ok(build::output_digests(files, declared).into_iter().map(output).collect())
+    let mut outputs = Vec::new();
+    for (name, sha256) in build::output_digests(files, declared) {
+        let path = match &folder {
+            Some(folder) => Some(folder.join(&name)),
+            None => {
+                files.0.get(&name).and_then(|item| Some(item.from.strip_prefix(&session.project.root).ok()?.into()))
+            }
+        };
+        outputs.push(Output { path, name, sha256 });
+    }
+    Ok(outputs)
 }
 
 /// Removes the older outputs of a task that has now failed, so that nobody ships them by mistake.
@@ -99,42 +104,56 @@ pub(super) fn sweep(session: &Session, ctx: &TaskContext) {
         return;
     }
     let project = session.project;
-    let planned = session.plan.tasks.iter().map(|task| task.id.as_str()).collect();
+    let planned = session.plan.tasks.iter().map(|task| (task.id.as_str(), task)).collect();
     let mut tasks = Tasks { project, planned, cells: HashMap::new() };
     for (folder, id) in session.workspace.store.index.exports.all() {
-        if tasks.folder(&id).is_none_or(|current| current != Path::new(&folder)) {
+        if tasks.folder(&id).is_none_or(|current| current.as_os_str() != folder.as_str()) {
             open(session, folder.into(), &id, ctx).abandon();
         }
     }
-    for file in walkdir::WalkDir::new(project.root.join(PROVENANCE)).min_depth(2).max_depth(2).into_iter().flatten() {
-        let Ok(path) = file.path().strip_prefix(&project.root) else { continue };
-        let spelt = path.strip_prefix(PROVENANCE).ok().and_then(|id| id.to_str()?.strip_suffix(STATEMENT));
-        if spelt.is_none_or(|id| tasks.planned.contains(id) || tasks.folder(id).is_some()) {
+    for (kind, kind_folder) in entries(&project.root.join(PROVENANCE)) {
+        if !kind_folder.file_type().is_ok_and(|found| found.is_dir()) {
             continue;
         }
-        // A long id is cut short in a file's name, and the file may be the user's.
-        let Some(id) = stated_task(file.path()).filter(|id| provenance_path(id) == path) else { continue };
-        if let (None, Ok(Reference { kind: Some(kind), name, axes, .. })) = (tasks.folder(&id), Reference::parse(&id)) {
-            for folder in [name.clone(), format!("{name}@{}", kind.name())] {
-                let folder = with_cell(Path::new("out").join(folder), &axes);
-                if session.workspace.store.index.exports.tree(&folder.to_string_lossy()).is_none() {
-                    open(session, folder, &id, ctx).abandon();
-                }
+        for (name, file) in entries(&kind_folder.path()) {
+            let Some(spelt) = name.strip_suffix(SUFFIX).map(|name| [&kind, "/", name].concat()) else { continue };
+            if tasks.planned.contains_key(spelt.as_str()) || tasks.folder(&spelt).is_some() {
+                continue;
             }
-            let _ = std::fs::remove_file(file.path());
+            // A long id is cut short in a file's name, and the file may be the user's.
+            let path = file.path();
+            if let Some(id) = Statement::read(&path).task()
+                && project.root.join(provenance_path(id)) == path
+                && tasks.folder(id).is_none()
+            {
+                remove_stale(session, id, &path, ctx);
+            }
         }
     }
 }
 
-fn stated_task(statement: &Path) -> Option<String> {
-    let statement: serde_json::Value = serde_json::from_slice(&std::fs::read(statement).ok()?).ok()?;
-    Some(statement["predicate"]["buildDefinition"]["externalParameters"]["task"].as_str()?.to_owned())
+/// The entries of a folder with their names.
+fn entries(folder: &Path) -> impl Iterator<Item = (String, std::fs::DirEntry)> + use<> {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    entries.filter_map(|entry| Some((entry.file_name().into_string().ok()?, entry)))
+}
+
+/// Removes the statement of a task that no longer exists, and those of its outputs that the index has forgotten.
+fn remove_stale(session: &Session, id: &str, statement: &Path, ctx: &TaskContext) {
+    let Ok(Reference { kind: Some(kind), name, axes, .. }) = Reference::parse(id) else { return };
+    for folder in [name.clone(), format!("{name}@{}", kind.name())] {
+        let folder = with_cell(Path::new("out").join(folder), &axes);
+        if session.workspace.store.index.exports.tree(&folder.to_string_lossy()).is_none() {
+            open(session, folder, id, ctx).abandon();
+        }
+    }
+    let _ = std::fs::remove_file(statement);
 }
 
 /// All tasks of a project, whether or not this run has planned them.
 struct Tasks<'a> {
     project: &'a Project,
-    planned: HashSet<&'a str>,
+    planned: HashMap<&'a str, &'a Task<'a>>,
     /// Of each step that has been asked about, by its name.
     cells: HashMap<String, Option<HashSet<Axes>>>,
 }
@@ -142,16 +161,21 @@ struct Tasks<'a> {
 impl Tasks<'_> {
     /// The task's folder, if there is such a task.
     fn folder(&mut self, id: &str) -> Option<PathBuf> {
+        if let Some(task) = self.planned.get(id) {
+            return Some(out_folder(self.project, task));
+        }
         let Reference { kind, name, axes, .. } = Reference::parse(id).ok()?;
         let recipe = self.project.get(kind?, &name)?;
         let folder = with_cell(recipe_folder(self.project, recipe.kind, &name), &axes);
         if let Some(Body::Step(step)) = &recipe.body {
-            let all = || Some(step.matrix.cells().ok()?.iter().map(|cell| cell.axes()).collect());
-            if self.cells.entry(name).or_insert_with(all).as_ref().is_some_and(|cells| !cells.contains(&axes)) {
+            let cells = self.cells.entry(name);
+            let cells =
+                cells.or_insert_with(|| Some(step.matrix.cells().ok()?.iter().map(|cell| cell.axes()).collect()));
+            if cells.as_ref().is_some_and(|cells| !cells.contains(&axes)) {
                 return None;
             }
         }
-        if recipe.kind == Kind::Model && !self.planned.contains(id) {
+        if recipe.kind == Kind::Model {
             // Its cells follow from its backends, which only the planner works out.
             let mut planner = Planner::new(self.project, &[]);
             planner.targets(&[id.to_owned()]);
@@ -170,13 +194,23 @@ pub(super) fn provenance(session: &Session, builder: &Builder, built: &Built, is
     }
     let relative = provenance_path(&builder.task.id);
     let path = session.project.root.join(&relative);
-    // A killed run may have left half a statement, or that of another build.
-    let key = builder.keyed.key.to_string();
-    let is_current = |text: String| text.ends_with("\n}\n") && text.contains(&key) && text.contains(build::BUILD_TYPE);
-    if is_new || !std::fs::read_to_string(&path).is_ok_and(is_current) {
+    if is_new || !is_current(&path, builder.keyed.key.to_string(), &session.workspace.store.index) {
         let statement = build::statement(builder, built, session.plan, &session.products);
-        fs::with_parents(&path, || std::fs::write(&path, format!("{statement:#}\n")))
+        fs::with_parents(&path, || std::fs::write(&path, &statement))
             .context(|| format!("cannot write {}", relative.display()))?;
     }
     Ok(Some(relative))
+}
+
+/// Whether the statement is that of this key. A killed run may have left half of one, or that of another build.
+fn is_current(statement: &Path, key: String, index: &Index) -> bool {
+    let stamps = Stamps::take([statement]);
+    if stamps.as_ref().is_some_and(|stamps| index.is_checked(statement, stamps, &key)) {
+        return true;
+    }
+    let is_current = Statement::read(statement).describes(&key);
+    if is_current && let Some(stamps) = stamps {
+        index.remember_check(statement, stamps, key);
+    }
+    is_current
 }

@@ -1,25 +1,30 @@
 //! One task's folder in `out/`, and the rule that boardrig deletes only what it wrote.
 //!
 //! A file is boardrig's if the index, or else the task's provenance, has that content at that path. Anything else that
-//! is in the way goes to `out/.displaced/`.
+//! is in the way goes to `out/.displaced/`. A folder that was found to be right is not listed again until one of its
+//! stamps changes.
 
-use crate::build::Workspace;
+use super::export::provenance_path;
+use crate::build::{Statement, Workspace};
 use boardrig_core::{Cancel, Context, Digest, Result, TaskContext, fs, text};
-use boardrig_store::{self as store, Entry, Files, Item, Tree};
+use boardrig_store::{self as store, Entry, Files, Item, Stamps, Tree};
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 const DISPLACED: &str = "out/.displaced";
 
+/// A way to make a copy of a stored file.
 pub type Copy = fn(&Item, &Path, &Cancel) -> Result<()>;
 
+/// The folder of one task's outputs.
 pub struct OutFolder<'a> {
     pub root: &'a Path,
-    /// Relative to the root, as is `statement`.
+    /// Relative to the root.
     pub folder: PathBuf,
-    /// The task's provenance.
-    pub statement: PathBuf,
+    /// The task's id.
+    pub task: &'a str,
     pub workspace: &'a Workspace,
     pub ctx: &'a TaskContext,
 }
@@ -58,18 +63,34 @@ impl OutFolder<'_> {
     }
 
     /// Makes the folder hold these files and nothing else.
-    pub fn fill(&self, task: &str, files: &Files, private: &BTreeSet<String>, copy: Copy) -> Result<()> {
-        let present = self.clear_for(files)?;
-        for (name, item) in &files.0 {
-            let path = self.dir().join(name);
-            let is_private = private.contains(name);
-            if present.0.get(name).is_none_or(|old| old.entry != item.entry) {
-                self.place(item, &path, is_private, copy)?;
-            } else if is_private && path.metadata().is_ok_and(|found| found.mode() & 0o077 != 0) {
-                set_mode(item, &path, is_private)?;
+    pub fn fill(&self, files: &Files, private: &BTreeSet<String>, copy: Copy) -> Result<()> {
+        let index = &self.workspace.store.index;
+        let dir = self.dir();
+        let expected = files.digest().to_string();
+        let stamps = Stamps::take([dir.clone()].into_iter().chain(files.0.keys().map(|name| dir.join(name))));
+        let is_unchanged = stamps.as_ref().is_some_and(|stamps| index.is_checked(&dir, stamps, &expected))
+            && index.exports.belongs_to(&self.key(), self.task);
+        if !is_unchanged {
+            let present = self.clear_for(files)?;
+            for (name, item) in &files.0 {
+                if present.0.get(name).is_none_or(|old| old.entry != item.entry) {
+                    self.place(item, &dir.join(name), private.contains(name), copy)?;
+                }
+            }
+            index.exports.set(&self.key(), self.task, &files.tree());
+            if let Some(stamps) = stamps
+                && present.digest() == files.digest()
+            {
+                index.remember_check(&dir, stamps, expected);
             }
         }
-        self.workspace.store.index.exports.set(&self.key(), task, &files.tree());
+        // An output can become private while its content stays the same.
+        for (name, item) in private.iter().filter_map(|name| files.0.get_key_value(name)) {
+            let path = dir.join(name);
+            if path.metadata().is_ok_and(|found| found.mode() & 0o077 != 0) {
+                set_mode(item, &path, true)?;
+            }
+        }
         Ok(())
     }
 
@@ -78,7 +99,7 @@ impl OutFolder<'_> {
         self.clear_for(&Files::default())?;
         self.workspace.store.index.exports.remove(&self.key());
         self.remove_empty(&self.dir());
-        let statement = self.root.join(&self.statement);
+        let statement = self.root.join(provenance_path(self.task));
         fs::remove(&statement).context(|| format!("cannot remove {}", statement.display()))
     }
 
@@ -101,8 +122,8 @@ impl OutFolder<'_> {
         self.root.join(&self.folder)
     }
 
-    fn key(&self) -> String {
-        self.folder.to_string_lossy().into_owned()
+    fn key(&self) -> Cow<'_, str> {
+        self.folder.to_string_lossy()
     }
 
     /// Removes a folder and those above it, below `out/`, as far as they are empty.
@@ -117,13 +138,7 @@ impl OutFolder<'_> {
     }
 
     fn subjects(&self) -> BTreeMap<String, Digest> {
-        let text = std::fs::read(self.root.join(&self.statement)).unwrap_or_default();
-        let statement: serde_json::Value = serde_json::from_slice(&text).unwrap_or_default();
-        let subject = |subject: &serde_json::Value| {
-            let name = boardrig_recipe::inner_path(subject["name"].as_str()?)?;
-            Some((name, subject["digest"]["sha256"].as_str()?.parse().ok()?))
-        };
-        statement["subject"].as_array().into_iter().flatten().filter_map(subject).collect()
+        Statement::read(&self.root.join(provenance_path(self.task))).subjects()
     }
 
     fn entry_at(&self, path: &Path) -> Option<Entry> {
@@ -142,8 +157,9 @@ impl OutFolder<'_> {
     fn clear_for(&self, wanted: &Files) -> Result<Files> {
         let dir = self.dir();
         let Ok(metadata) = dir.symlink_metadata() else { return Ok(Files::default()) };
-        let scanned = metadata.is_dir().then(|| store::scan(&dir, Some(&self.workspace.store.index), &self.ctx.cancel));
-        let Some(Ok(present)) = scanned else {
+        let index = &self.workspace.store.index;
+        let scanned = if metadata.is_dir() { store::scan(&dir, Some(index), &self.ctx.cancel).ok() } else { None };
+        let Some(present) = scanned else {
             self.ctx.cancel.check()?;
             self.displace(std::slice::from_ref(&self.folder))?;
             return Ok(Files::default());
@@ -197,17 +213,18 @@ impl OutFolder<'_> {
             return set_mode(item, path, is_private);
         }
         let writing = || format!("cannot write {}", path.display());
-        let stage =
-            |staged: &Path| copy(item, staged, &self.ctx.cancel).and_then(|()| set_mode(item, staged, is_private));
         let staged = self.workspace.unused_path("export-");
-        stage(&staged)?;
+        copy(item, &staged, &self.ctx.cancel)?;
+        set_mode(item, &staged, is_private)?;
         match fs::with_parents(path, || std::fs::rename(&staged, path)) {
             Err(cause) if cause.kind() == std::io::ErrorKind::CrossesDevices => {
                 let only_ours = std::fs::Permissions::from_mode(0o700);
                 let nearby = tempfile::Builder::new().permissions(only_ours).tempdir_in(self.root.join("out"));
                 let nearby = nearby.context(writing)?;
-                stage(&nearby.path().join("file"))?;
-                fs::with_parents(path, || std::fs::rename(nearby.path().join("file"), path)).context(writing)?;
+                let staged = nearby.path().join("file");
+                copy(item, &staged, &self.ctx.cancel)?;
+                set_mode(item, &staged, is_private)?;
+                fs::with_parents(path, || std::fs::rename(&staged, path)).context(writing)?;
             }
             moved => moved.context(writing)?,
         }

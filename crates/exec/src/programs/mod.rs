@@ -8,41 +8,43 @@ mod variables;
 
 pub use scripts::{InputScripts, MAX_WRAPPER, read_wrapper, wrapper_text};
 
-use boardrig_core::{Result, text};
-use boardrig_recipe::{Rendered, Script, Shell, outline};
-use boardrig_store::Inputs;
+use boardrig_core::text;
+use boardrig_recipe::{KEY_ROOT, Rendered, Shell, outline};
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use variables::Variables;
 
-/// The words that may name a program: bare names and absolute paths.
+/// What a script, its inputs and its wrappers say of the programs that it runs.
+#[derive(Clone)]
 pub struct Named {
     script: String,
     variables: Variables,
-    words: BTreeSet<String>,
-    /// Absolute folders that a script puts on `PATH`.
-    folders: BTreeSet<String>,
-    taken: BTreeSet<String>,
+    words: Words,
     has_unknown: bool,
 }
 
-/// Under a relative root, the job's own paths are no words.
-pub fn render(script: &Script) -> Result<Rendered> {
-    script.render_under("boardrig")
+/// The words that may name a program: bare names and absolute paths.
+#[derive(Clone, Default)]
+struct Words {
+    all: BTreeSet<String>,
+    /// Those that have not been taken yet.
+    new: Vec<String>,
+    /// Absolute folders that a script puts on `PATH`. Each bare word also stands in each of them.
+    folders: BTreeSet<String>,
 }
 
 impl Named {
-    /// `inherited` holds the toolchain's variables.
+    /// `rendered` is the script as its key has it, and `inherited` holds the toolchain's variables.
     pub fn new(rendered: &Rendered, inherited: &BTreeMap<String, String>) -> Named {
-        let mut env = inherited.clone();
-        env.extend(rendered.env.clone());
         let mut named = Named {
             script: rendered.script.clone(),
-            variables: Variables::new(&env),
-            words: env.values().flat_map(|value| text::program_words(value)).map(str::to_owned).collect(),
-            folders: BTreeSet::new(),
-            taken: BTreeSet::new(),
+            variables: Variables::new(&rendered.env, inherited),
+            words: Words::default(),
             has_unknown: false,
         };
+        for (_, value) in inherited.iter().filter(|(name, _)| !rendered.env.contains_key(*name)).chain(&rendered.env) {
+            named.words.add_all(value);
+        }
         named.add_script(&rendered.script);
         for template in rendered.files.values() {
             named.add_wrapper(template);
@@ -50,17 +52,11 @@ impl Named {
         named
     }
 
-    pub fn on_board(script: &Script, inputs: &Inputs) -> Result<Named> {
-        let mut named = Named::new(&render(script)?, &BTreeMap::new());
-        for files in inputs.values() {
-            named.add_input(&InputScripts::of(files));
-        }
-        Ok(named)
-    }
-
     /// A source tree has many scripts that never run. So only one that the step names can make its programs unknown.
     pub fn add_input(&mut self, input: &InputScripts) {
-        self.words.extend(input.words.iter().cloned());
+        for word in &input.words {
+            self.words.add(word);
+        }
         for script in &input.scripts {
             let mut names = self.script.split(|c: char| c.is_whitespace() || "/;&|()<>'\"".contains(c));
             if script.is_makefile {
@@ -73,50 +69,90 @@ impl Named {
 
     /// Adds the words of a text, also with its variables filled in where they are known.
     pub fn add_wrapper(&mut self, text: &str) {
-        self.add_words(text, &self.variables.with_assignments(text));
+        self.words.add_expanded(text, &self.variables.with_assignments(text));
     }
 
     /// The same for a script that is sure to run. What it assigns holds for those that it starts.
     fn add_script(&mut self, script: &str) {
-        let variables = self.variables.with_assignments(script);
-        self.add_words(script, &variables);
-        self.has_unknown |= variables.expand("$PATH").is_none();
+        if let Cow::Owned(more) = self.variables.with_assignments(script) {
+            self.variables = more;
+        }
+        let variables = &self.variables;
+        self.words.add_expanded(script, variables);
+        self.has_unknown |= !variables.is_known("PATH");
         for command in outline(script, Shell::Bash).map(|outline| outline.commands).unwrap_or_default() {
             self.has_unknown |= match command.invocation() {
                 // A file of this machine may set any variable.
                 [name, file, ..] if name == "." || name == "source" => {
-                    variables.expand(file).is_none_or(|paths| paths.iter().any(|path| path.starts_with('/')))
+                    variables.expand(file).is_none_or(|paths| paths.iter().any(|path| is_foreign_file(path)))
                 }
-                [name, ..] => variables.expand(name).is_none(),
+                [name, ..] => name.contains(['$', '`']) && variables.expand(name).is_none(),
                 [] => false,
             };
         }
-        self.variables = variables;
     }
 
-    fn add_words(&mut self, text: &str, variables: &Variables) {
-        self.words.extend(text::program_words(text).map(str::to_owned));
-        for expanded in variables.expand_words(text) {
-            self.words.extend(text::program_words(&expanded).map(str::to_owned));
-        }
-        for path in variables.expand_each("PATH") {
-            self.folders.extend(path.split(':').filter(|folder| folder.starts_with('/')).map(str::to_owned));
-        }
-    }
-
-    /// The words that have not been taken yet, if there are any. A bare one also stands in each folder that was put on
-    /// `PATH`.
+    /// The words that have not been taken yet, if there are any.
     pub fn take_new(&mut self) -> Option<Vec<String>> {
-        let mut new = Vec::from_iter(self.words.iter().cloned());
-        for folder in &self.folders {
-            new.extend(self.words.iter().filter(|word| !word.contains('/')).map(|word| format!("{folder}/{word}")));
-        }
-        new.retain(|word| self.taken.insert(word.clone()));
-        if new.is_empty() { None } else { Some(new) }
+        if self.words.new.is_empty() { None } else { Some(std::mem::take(&mut self.words.new)) }
     }
 
     /// Whether a command's name, or where it is looked for, is only known once the script runs.
     pub fn has_unknown(&self) -> bool {
         self.has_unknown
     }
+}
+
+impl Words {
+    fn add(&mut self, word: &str) {
+        if self.all.contains(word) || is_in_job(word) {
+            return;
+        }
+        self.all.insert(word.to_owned());
+        self.new.push(word.to_owned());
+        if !word.contains('/') {
+            for folder in self.folders.clone() {
+                self.add(&format!("{folder}/{word}"));
+            }
+        }
+    }
+
+    fn add_all(&mut self, text: &str) {
+        for word in text::program_words(text) {
+            self.add(word);
+        }
+    }
+
+    fn add_expanded(&mut self, text: &str, variables: &Variables) {
+        self.add_all(text);
+        for expanded in variables.expand_words(text) {
+            self.add_all(&expanded);
+        }
+        for path in variables.expand_each("PATH") {
+            for folder in path.split(':').filter(|folder| folder.starts_with('/')) {
+                self.add_folder(folder);
+            }
+        }
+    }
+
+    fn add_folder(&mut self, folder: &str) {
+        if self.folders.insert(folder.to_owned()) {
+            let bare = Vec::from_iter(self.all.iter().filter(|word| !word.contains('/')).cloned());
+            for word in bare {
+                self.add(&format!("{folder}/{word}"));
+            }
+        }
+    }
+}
+
+/// Whether the path lies among the job's inputs, which the key covers. One under its `out` is still looked up, since
+/// a project that is itself at `KEY_ROOT` has real programs there.
+fn is_in_job(path: &str) -> bool {
+    path.strip_prefix(KEY_ROOT).is_some_and(|rest| rest.starts_with("/in/"))
+}
+
+/// Whether the path is an absolute one that is neither an input nor an output of the job.
+fn is_foreign_file(path: &str) -> bool {
+    let is_output = path.strip_prefix(KEY_ROOT).is_some_and(|rest| rest.starts_with("/out/"));
+    path.starts_with('/') && !is_in_job(path) && !is_output
 }

@@ -11,6 +11,7 @@ pub const MAX_WRAPPER: u64 = 64 << 10;
 /// In an input with more files, such as a dataset, only those that look like programs are opened.
 const MAX_OPENED: usize = 1000;
 
+/// The scripts in one input.
 #[derive(Default)]
 pub struct InputScripts {
     pub(super) scripts: Vec<InputScript>,
@@ -26,6 +27,7 @@ pub(super) struct InputScript {
 }
 
 impl InputScripts {
+    /// Reads those of the files that may be scripts.
     pub fn of(files: &Files) -> InputScripts {
         let mut found = InputScripts::default();
         for (path, item) in &files.0 {

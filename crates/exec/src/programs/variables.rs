@@ -3,6 +3,7 @@
 //! Order and scope are ignored: a variable has every value that is assigned to it anywhere.
 
 use regex::Regex;
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
@@ -25,26 +26,35 @@ fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("a valid regex")
 }
 
-/// Each value is as it is written.
+/// Names with their values as they are written, sorted and without repeats.
 #[derive(Clone)]
-pub(super) struct Variables(BTreeMap<String, BTreeSet<String>>);
+pub(super) struct Variables(Vec<(String, String)>);
 
 impl Variables {
-    pub fn new(env: &BTreeMap<String, String>) -> Variables {
+    /// The variables that a script starts with: its `own` over those that it inherits.
+    pub fn new(own: &BTreeMap<String, String>, inherited: &BTreeMap<String, String>) -> Variables {
         // The first two are the job's own folders, and the caller searches the `PATH` that a script starts with.
-        let given = [("PWD", "."), ("HOME", "home"), ("PATH", "")];
-        let stated = env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        Variables(given.into_iter().chain(stated).map(|(name, value)| (name.into(), [value.into()].into())).collect())
+        let mut all = BTreeMap::from([("HOME", "home"), ("PWD", "."), ("PATH", "")]);
+        all.extend(inherited.iter().chain(own).map(|(name, value)| (name.as_str(), value.as_str())));
+        Variables(all.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect())
     }
 
-    pub fn with_assignments(&self, text: &str) -> Variables {
-        let mut all = self.clone();
+    pub fn with_assignments(&self, text: &str) -> Cow<'_, Variables> {
+        let mut all = Cow::Borrowed(self);
         for line in code_lines(text).filter(|line| line.contains('=')) {
             for (_, [name, value]) in ASSIGNMENT.captures_iter(line).map(|groups| groups.extract()) {
-                all.0.entry(name.to_owned()).or_default().insert(value.to_owned());
+                let assignment = (name.to_owned(), value.to_owned());
+                if let Err(position) = all.0.binary_search(&assignment) {
+                    all.to_mut().0.insert(position, assignment);
+                }
             }
         }
         all
+    }
+
+    fn values(&self, name: &str) -> impl Iterator<Item = &str> {
+        let first = self.0.partition_point(|(other, _)| other.as_str() < name);
+        self.0[first..].iter().take_while(move |(other, _)| other == name).map(|(_, value)| value.as_str())
     }
 
     /// What each word of the text that has a variable can stand for, where that is known.
@@ -56,8 +66,12 @@ impl Variables {
 
     /// Those of a variable's values that are known.
     pub fn expand_each(&self, name: &str) -> Vec<String> {
-        let values = self.0.get(name).into_iter().flatten();
-        values.filter_map(|value| self.expand_within(value, &[name])).flatten().collect()
+        self.values(name).filter_map(|value| self.expand_within(value, &[name])).flatten().collect()
+    }
+
+    /// Whether all of a variable's values are known.
+    pub fn is_known(&self, name: &str) -> bool {
+        self.expand_variable(name, None, &[]).is_some_and(|values| (1..=MAX_VALUES).contains(&values.len()))
     }
 
     /// All that a word can stand for, or `None` if that is not known.
@@ -70,25 +84,34 @@ impl Variables {
         let word = word.replace(['"', '\''], "");
         let Some(at) = word.find(['$', '`']) else { return Some([word].into()) };
         let reference = REFERENCE.captures(&word[at..])?;
-        let mut values = BTreeSet::new();
-        match (2..=4).find_map(|group| reference.get(group)).map(|name| name.as_str()) {
+        let values = match (2..=4).find_map(|group| reference.get(group)) {
             // An argument is a word of its caller's, and the script's folder is among the inputs.
-            None => _ = values.insert(".".to_owned()),
-            Some(name) if open.contains(&name) => _ = values.insert(String::new()),
-            Some(_) if open.len() == MAX_DEPTH => return None,
+            None => [".".to_owned()].into(),
             Some(name) => {
-                let assigned = self.0.get(name).into_iter().flatten().map(String::as_str);
-                for value in assigned.chain(reference.get(5).map(|default| default.as_str())) {
-                    values.extend(self.expand_within(value, &[open, &[name]].concat())?);
-                }
+                self.expand_variable(name.as_str(), reference.get(5).map(|default| default.as_str()), open)?
             }
-        }
+        };
         let rests = self.expand_within(&word[at + reference.get_match().len()..], open)?;
         if values.is_empty() || values.len() * rests.len() > MAX_VALUES {
             return None;
         }
         let start = &word[..at];
         Some(values.iter().flat_map(|value| rests.iter().map(move |rest| format!("{start}{value}{rest}"))).collect())
+    }
+
+    fn expand_variable(&self, name: &str, default: Option<&str>, open: &[&str]) -> Option<BTreeSet<String>> {
+        if open.contains(&name) {
+            return Some([String::new()].into());
+        }
+        if open.len() == MAX_DEPTH {
+            return None;
+        }
+        let open = [open, &[name]].concat();
+        let mut values = BTreeSet::new();
+        for value in self.values(name).chain(default) {
+            values.extend(self.expand_within(value, &open)?);
+        }
+        Some(values)
     }
 }
 

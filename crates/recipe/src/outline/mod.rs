@@ -33,6 +33,7 @@ pub struct Outline {
     loops: Vec<usize>,
 }
 
+/// Commands joined by `|`.
 #[derive(Debug)]
 pub struct Pipeline {
     /// Two or more.
@@ -80,6 +81,7 @@ struct Parser<'a> {
     outline: Outline,
 }
 
+/// Outlines a script, or gives the offset at which it stopped making sense.
 pub fn outline(script: &str, shell: Shell) -> Parsed<Outline> {
     let mut parser = Parser {
         text: script.as_bytes(),
@@ -94,7 +96,7 @@ pub fn outline(script: &str, shell: Shell) -> Parsed<Outline> {
 }
 
 fn is_separator(byte: u8) -> bool {
-    b" \t\n;&|()<>".contains(&byte)
+    matches!(byte, b' ' | b'\t' | b'\n' | b';' | b'&' | b'|' | b'(' | b')' | b'<' | b'>')
 }
 
 impl Parser<'_> {
@@ -103,7 +105,8 @@ impl Parser<'_> {
     }
 
     fn sees(&self, text: &str) -> bool {
-        self.text[self.at..].starts_with(text.as_bytes())
+        // Nearly every try fails at the first byte.
+        self.peek() == text.bytes().next() && self.text[self.at..].starts_with(text.as_bytes())
     }
 
     fn take(&mut self, text: &str) -> bool {

@@ -10,6 +10,8 @@ impl Parser<'_> {
             // An array, or one of bash's extended patterns.
             if byte == b'(' && self.at > start && b"=@?*+!".contains(&self.text[self.at - 1]) {
                 self.parentheses()?;
+            } else if byte.is_ascii_alphanumeric() {
+                self.at += 1;
             } else if is_separator(byte) {
                 break;
             } else {
