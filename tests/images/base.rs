@@ -48,7 +48,8 @@ fn a_vendors_image_is_changed_and_keeps_all_else() {
         vendor(&rig, label, mkfs);
         rig.sh(&format!("{pack} recipes/files/{file}"));
         let identifiers = "blkid -p -s UUID -s LABEL -o value p1 p2";
-        let (before, old_identifiers) = (check_card(&rig, "v.img"), rig.sh(identifiers));
+        let before = check_card(&rig, "v.img");
+        let old_identifiers = rig.sh(identifiers);
         let after = build(&rig, "card");
         assert_eq!((&after["id"], &after["partitions"][1]["uuid"]), (&before["id"], &before["partitions"][1]["uuid"]));
         assert_eq!(after["partitions"][1]["size"], 59392 + 40960);

@@ -67,7 +67,8 @@ fn golden_zynq_does_the_same_with_a_kernel_from_source_and_a_uio_node() {
 #[test]
 #[ignore = "slow"]
 fn the_golden_card_guide_works_as_written() {
-    let (rig, guide) = (Rig::empty(), Guide::open("golden-card"));
+    let rig = Rig::empty();
+    let guide = Guide::open("golden-card");
     guide.follow(&rig, "Start a project");
     guide
         .follow(&rig, "See what the base has")

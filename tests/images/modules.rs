@@ -104,9 +104,9 @@ fn a_kernel_module_recipe_merges_its_overlays_and_says_what_its_kernel_lacks() {
     rig.write("recipes/files/build/.config", "CONFIG_ARM=y\n");
     rig.sh("echo '/dts-v1/; / { soc: soc {}; };' | dtc -@ -o recipes/files/board.dtb");
     rig.run(&["run", "uio"]).exits(1).says("has no Module.symvers");
-    ["Module.symvers", "Makefile", "scripts/mod/modpost"]
-        .iter()
-        .for_each(|file| rig.write(&format!("recipes/files/build/{file}"), ""));
+    for file in ["Module.symvers", "Makefile", "scripts/mod/modpost"] {
+        rig.write(&format!("recipes/files/build/{file}"), "");
+    }
     rig.run(&["run", "uio", "card"]).exits(0);
     assert_eq!(rig.sh("fdtget out/uio/board.dtb /soc/tcu line"), "29");
 }
@@ -123,7 +123,8 @@ invocations: 1
 run: grep -q npu @TMP@/loaded
 ",
     );
-    let (bin, loaded) = (rig.outside("bin").display().to_string(), rig.outside("loaded").display().to_string());
+    let bin = rig.outside("bin").display().to_string();
+    let loaded = rig.outside("loaded").display().to_string();
     let tools = [
         ("insmod", insmod),
         ("lsmod", "cat $L"),

@@ -19,7 +19,8 @@ fn name(random: &mut Rng, number: usize, for_fat: bool) -> String {
 
 fn grow(top: &Path, random: &mut Rng, for_fat: bool) {
     fs::create_dir_all(top.join("crowded")).unwrap();
-    let (mut folders, mut files) = (vec![top.to_owned()], Vec::<PathBuf>::new());
+    let mut folders = vec![top.to_owned()];
+    let mut files = Vec::<PathBuf>::new();
     for number in 0..random.usize(300..1200) {
         fs::write(top.join("crowded").join(name(random, number, for_fat)), "").unwrap();
     }
@@ -33,8 +34,11 @@ fn grow(top: &Path, random: &mut Rng, for_fat: bool) {
             2 if !for_fat => symlink("t".repeat(random.usize(1..200)), path).unwrap(),
             3 if !files.is_empty() => fs::hard_link(random.choice(&files).unwrap(), path).unwrap(),
             4 if !for_fat => {
-                let (file, size) = (File::create(path).unwrap(), random.u64(1..3 << 20));
-                (0..random.u8(..9)).for_each(|_| file.write_all_at(b"island", random.u64(..size)).unwrap());
+                let file = File::create(path).unwrap();
+                let size = random.u64(1..3 << 20);
+                for _ in 0..random.u8(..9) {
+                    file.write_all_at(b"island", random.u64(..size)).unwrap();
+                }
                 file.set_len(size).unwrap();
             }
             _ => {
@@ -84,11 +88,15 @@ partitions:
 #[test]
 #[ignore = "slow"]
 fn random_trees_come_back_unchanged() {
-    (0..3).for_each(round_trip);
+    for seed in 0..3 {
+        round_trip(seed);
+    }
 }
 
 #[test]
 #[ignore = "slow"]
 fn many_more_random_trees_come_back_unchanged() {
-    (3..30).for_each(round_trip);
+    for seed in 3..30 {
+        round_trip(seed);
+    }
 }

@@ -80,7 +80,8 @@ fn foreign_packages_are_installed_as_dpkg_records_them_and_listed_in_the_sbom() 
     rig.run(&["compare", "old.img", "out/card/card.img"]).says("changed  package libnpu 1.0 -> 2.0+b1");
 
     let read = |name: &str| serde_json::from_str::<Value>(&rig.read(&format!("out/card/card.{name}.json"))).unwrap();
-    let (sbom, manifest) = (read("cdx"), read("manifest"));
+    let sbom = read("cdx");
+    let manifest = read("manifest");
     let library =
         sbom["components"].as_array().unwrap().iter().find(|component| component["name"] == "libnpu").unwrap();
     assert_eq!(library["purl"], "pkg:deb/debian/libnpu@2.0%2Bb1?arch=armhf");

@@ -1,9 +1,12 @@
-//! The hostname, users and their SSH keys, written straight into `/etc`.
+//! The hostname, users and their SSH keys.
+//!
+//! `useradd` cannot run in a root of another architecture, so the account files in `/etc` are edited as text. A
+//! `Database` is one of those files.
 
 use super::inputs::Inputs;
-use super::tree::{Id, Node, ROOT, Tree, join};
-use boardrig_core::{Error, Result, SOURCE_DATE_EPOCH, text};
-use boardrig_recipe::{At, ImageUser, Owner, Text};
+use super::tree::{Node, OwnerIds, ROOT, Tree, join};
+use boardrig_core::{Error, Result, SOURCE_DATE_EPOCH, Span, text};
+use boardrig_recipe::{At, ImageUser, Owner};
 use std::collections::BTreeMap;
 
 /// A file such as `/etc/passwd`: rows of fields, of which the first is the name and the third the id.
@@ -17,12 +20,12 @@ impl Database {
     fn open(tree: &Tree, path: &'static str, fields: usize, root: &str) -> Result<Database> {
         let master = format!("/usr/share/base-passwd/{}.master", path.trim_start_matches("/etc/"));
         let text = tree.text(path)?.or(tree.text(&master)?).unwrap_or_else(|| root.to_owned());
-        let row = |line: &str| {
-            let mut row: Vec<String> = line.split(':').map(str::to_owned).collect();
-            row.resize(if line.contains(':') { fields.max(row.len()) } else { 1 }, String::new());
-            row
-        };
-        Ok(Database { path, rows: text.lines().map(row).collect() })
+        let mut rows: Vec<Vec<String>> =
+            text.lines().map(|line| line.split(':').map(str::to_owned).collect()).collect();
+        for row in rows.iter_mut().filter(|row| row.len() > 1) {
+            row.resize(fields.max(row.len()), String::new());
+        }
+        Ok(Database { path, rows })
     }
 
     fn users(tree: &Tree) -> Result<Database> {
@@ -41,6 +44,12 @@ impl Database {
         self.get(name)?[field].parse().ok()
     }
 
+    /// A number as it stands, or else a field of the row with this name.
+    fn resolve(&mut self, name: &str, field: usize, span: &Span) -> Result<u32> {
+        name.parse().ok().or(self.number(name, field)).ok_or_else(|| self.unknown(name).at(span))
+    }
+
+    /// The name that has this id.
     fn holder(&self, id: u32) -> Option<&str> {
         self.rows.iter().find(|row| row.get(2) == Some(&id.to_string())).map(|row| row[0].as_str())
     }
@@ -67,6 +76,7 @@ impl Database {
     }
 }
 
+/// Writes `/etc/hostname`, and makes the name resolve through `/etc/hosts`.
 pub fn set_hostname(tree: &mut Tree, name: &str) -> Result<()> {
     tree.write("/etc/hostname", format!("{name}\n"), 0o644)?;
     let hosts = tree.text("/etc/hosts")?.unwrap_or_else(|| "127.0.0.1\tlocalhost\n::1\tlocalhost\n".to_owned());
@@ -77,7 +87,8 @@ pub fn set_hostname(tree: &mut Tree, name: &str) -> Result<()> {
 
 /// Makes the users that are missing, and changes what the recipe states of the others.
 pub fn add_users(tree: &mut Tree, wanted: &BTreeMap<String, ImageUser>, inputs: &Inputs) -> Result<()> {
-    let (mut users, mut groups) = (Database::users(tree)?, Database::groups(tree)?);
+    let mut users = Database::users(tree)?;
+    let mut groups = Database::groups(tree)?;
     let mut shadow = Database::open(tree, "/etc/shadow", 9, "")?;
     let mut group_shadow = Database::open(tree, "/etc/gshadow", 4, "")?;
     let stated: Vec<u32> = wanted.values().filter_map(|user| user.uid.as_deref().copied()).collect();
@@ -101,8 +112,11 @@ pub fn add_users(tree: &mut Tree, wanted: &BTreeMap<String, ImageUser>, inputs: 
         }
         let gid = users.number(name, 3).unwrap_or(uid);
         let row = users.get(name).expect("the user was just added");
-        for (field, value) in [(5, &user.home), (6, &user.shell)] {
-            value.iter().for_each(|value| row[field] = value.value.clone());
+        if let Some(home) = &user.home {
+            row[5] = home.value.clone();
+        }
+        if let Some(shell) = &user.shell {
+            row[6] = shell.value.clone();
         }
         if user.password_hash.is_some() || row[1] == "x" {
             // `*` allows no password; `!` would make some SSH servers refuse keys too.
@@ -122,7 +136,13 @@ pub fn add_users(tree: &mut Tree, wanted: &BTreeMap<String, ImageUser>, inputs: 
                 row[3] = others.chain([name.as_str()]).collect::<Vec<_>>().join(",");
             }
         }
-        furnish(tree, &home, (uid, gid), existing.is_none(), &keys(user, inputs)?)?;
+        let keys = ssh_keys(user, inputs)?;
+        if tree.find(&home).is_none() || existing.is_none() && home.starts_with("/home/") {
+            create_home(tree, &home, OwnerIds { uid, gid })?;
+        }
+        if !keys.is_empty() {
+            authorize_keys(tree, &home, OwnerIds { uid, gid }, &keys)?;
+        }
     }
     users.save(tree, 0o644)?;
     groups.save(tree, 0o644)?;
@@ -130,62 +150,57 @@ pub fn add_users(tree: &mut Tree, wanted: &BTreeMap<String, ImageUser>, inputs: 
     if tree.find(group_shadow.path).is_some() { group_shadow.save(tree, 0o600) } else { Ok(()) }
 }
 
-fn keys(user: &ImageUser, inputs: &Inputs) -> Result<Vec<String>> {
-    let of = |item: &Text| {
+/// A user's public keys, each given in the recipe or in a file.
+fn ssh_keys(user: &ImageUser, inputs: &Inputs) -> Result<Vec<String>> {
+    let mut all = Vec::new();
+    for item in &user.ssh_keys {
         let bytes = if ImageUser::is_key(item) { item.as_bytes().to_vec() } else { inputs.content(item)?.bytes()? };
         let text = String::from_utf8_lossy(&bytes);
         let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
-        let keys: Vec<String> =
-            lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(str::to_owned).collect();
+        let keys: Vec<&str> = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).collect();
         if keys.is_empty() || keys.iter().any(|key| !key.contains(" AAAA")) {
             let what = if text.contains("PRIVATE KEY") { "a private key" } else { "not a public SSH key" };
             let error = Error::failed(format!("{} is {what}", item.value)).at(&item.span);
             return Err(error.help("give the `.pub` file, whose line starts like `ssh-ed25519 AAAA`"));
         }
-        Ok(keys)
-    };
-    Ok(user.ssh_keys.iter().map(of).collect::<Result<Vec<_>>>()?.concat())
+        all.extend(keys.into_iter().map(str::to_owned));
+    }
+    Ok(all)
 }
 
-/// Gives a user a home, and adds keys to those that it has. SSH servers insist on these owners and modes.
-fn furnish(tree: &mut Tree, home: &str, (uid, gid): (u32, u32), is_new: bool, keys: &[String]) -> Result<()> {
-    let own = |tree: &mut Tree, id: Id, mode: Option<u16>| {
-        let meta = &mut tree.nodes[id].meta;
-        (meta.uid, meta.gid, meta.mode) = (uid, gid, mode.unwrap_or(meta.mode));
-    };
-    if tree.find(home).is_none() || is_new && home.starts_with("/home/") {
-        let id = tree.folder(home)?;
-        own(tree, id, Some(0o750));
-        let skeleton = tree.matching("/etc/skel/*")?;
-        for (path, name) in skeleton.iter().filter_map(|path| Some((path, path.rsplit_once('/')?.1))) {
-            if let Some(content) = tree.content(path).filter(|_| id != ROOT && tree.entry(&join(home, name)).is_none())
-            {
-                let copy = tree.put(&join(home, name), Node::file(content.bytes()?, 0o644))?;
-                own(tree, copy, None);
-            }
+/// Makes a home folder with copies of the files in `/etc/skel`.
+fn create_home(tree: &mut Tree, home: &str, owner: OwnerIds) -> Result<()> {
+    let folder = tree.folder(home)?;
+    tree.set_access(folder, owner, 0o750);
+    for path in tree.matching("/etc/skel/*")? {
+        let copy = join(home, path.trim_start_matches("/etc/skel/"));
+        if folder != ROOT && tree.content(&path).is_some() && tree.entry(&copy).is_none() {
+            let file = tree.put(&copy, Node::file(tree.bytes_or_empty(&path)?, 0o644))?;
+            tree.set_access(file, owner, 0o644);
         }
     }
-    if keys.is_empty() {
-        return Ok(());
-    }
-    let (folder, path) = (tree.folder(&join(home, ".ssh"))?, join(home, ".ssh/authorized_keys"));
-    own(tree, folder, Some(0o700));
-    let old = tree.text(&path)?.unwrap_or_default();
+    Ok(())
+}
+
+/// Adds to `authorized_keys`. SSH servers insist on these owners and modes.
+fn authorize_keys(tree: &mut Tree, home: &str, owner: OwnerIds, keys: &[String]) -> Result<()> {
+    let folder = tree.folder(&join(home, ".ssh"))?;
+    tree.set_access(folder, owner, 0o700);
+    let path = join(home, ".ssh/authorized_keys");
+    let old = tree.text_or_empty(&path)?;
     let lines: indexmap::IndexSet<&str> = old.lines().chain(keys.iter().map(String::as_str)).collect();
     let file = tree.write(&path, lines.iter().map(|line| format!("{line}\n")).collect::<String>(), 0o600)?;
-    own(tree, file, Some(0o600));
+    tree.set_access(file, owner, 0o600);
     Ok(())
 }
 
 /// The uid and gid of an owner, whose names are those of the image's root filesystem.
-pub fn resolve(owner: &At<Owner>, root: &Tree) -> Result<(u32, u32)> {
-    let (mut users, mut groups) = (Database::users(root)?, Database::groups(root)?);
-    let id = |database: &mut Database, name: &str, field: usize| {
-        name.parse().ok().or(database.number(name, field)).ok_or_else(|| database.unknown(name).at(&owner.span))
-    };
+pub fn resolve(owner: &At<Owner>, root: &Tree) -> Result<OwnerIds> {
+    let mut users = Database::users(root)?;
+    let mut groups = Database::groups(root)?;
     let gid = match &owner.group {
-        Some(group) => id(&mut groups, group, 2)?,
-        None => id(&mut users, &owner.user, 3)?,
+        Some(group) => groups.resolve(group, 2, &owner.span)?,
+        None => users.resolve(&owner.user, 3, &owner.span)?,
     };
-    Ok((id(&mut users, &owner.user, 2)?, gid))
+    Ok(OwnerIds { uid: users.resolve(&owner.user, 2, &owner.span)?, gid })
 }

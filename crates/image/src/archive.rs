@@ -1,8 +1,11 @@
-//! Tar archives, with owners, modes, links, devices, xattrs and holes. Only file contents touch the host's disk.
+//! Reads tar archives, with owners, modes, links, devices, xattrs and holes.
+//!
+//! Unpacking on the host would need root. Instead each `Member` keeps its metadata in memory and its content in the
+//! spool, until it is put into a `Tree`.
 
 use super::content::{Content, check_holes};
 use super::inputs::Inputs;
-use super::tree::{Id, Kind, Meta, Node, Tree, join};
+use super::tree::{Id, Kind, Meta, Node, OwnerIds, Tree, join};
 use boardrig_core::stream::each_tar_member;
 use boardrig_core::{Context, Error, Result};
 use mkext4::SpecialKind;
@@ -10,13 +13,17 @@ use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read};
 use tar::EntryType;
 
+const CANNOT_READ: &str = "cannot read it";
+
+/// One entry of an archive.
 pub struct Member {
     /// Relative, and empty for the archive's top.
     pub path: String,
-    pub what: What,
+    pub kind: MemberKind,
 }
 
-pub enum What {
+/// A file, folder, link or device, or a hard link to one.
+pub enum MemberKind {
     Node(Node),
     /// Another name for this earlier member.
     HardLink(String),
@@ -26,17 +33,16 @@ impl Member {
     /// Puts the member below a folder of the tree.
     pub fn put(self, tree: &mut Tree, folder: &str) -> Result<Id> {
         let path = join(folder, &self.path);
-        match self.what {
-            What::Node(node) => {
+        match self.kind {
+            MemberKind::Node(node) => {
                 let meta = node.meta.clone();
                 let id = tree.put(&path, node)?;
                 tree.nodes[id].meta = meta;
                 Ok(id)
             }
-            What::HardLink(target) => {
-                let id = tree.entry(&join(folder, &target)).filter(|id| !tree.is_folder(*id));
-                let id =
-                    id.ok_or_else(|| Error::failed(format!("{path} is a hard link to {target}, which is missing")))?;
+            MemberKind::HardLink(target) => {
+                let found = tree.entry(&join(folder, &target)).filter(|id| !tree.is_folder(*id));
+                let id = found.ok_or(Error::failed(format!("{path} is a hard link to {target}, which is missing")))?;
                 tree.hard_link(&path, id).map(|()| id)
             }
         }
@@ -45,15 +51,16 @@ impl Member {
 
 /// The members of an archive, which may be compressed.
 pub fn members(from: impl Read, inputs: &mut Inputs) -> Result<Vec<Member>> {
-    let (mut members, mut any) = (Vec::new(), false);
+    let mut members = Vec::new();
+    let mut is_tar = false;
     let read = each_tar_member(from, "cannot read the archive", |entry| {
-        any = true;
-        inputs.cancel().check()?;
+        is_tar = true;
+        inputs.ctx.cancel.check()?;
         let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
         members.push(member(entry, inputs).map_err(|error| error.during(format!("member {name}")))?);
         Ok(())
     });
-    if !any {
+    if !is_tar {
         let error = Error::failed("it is not a tar archive, or it is empty");
         return Err(error.help("give a tar archive, plain or compressed with gzip, xz, zstd or bzip2"));
     }
@@ -61,41 +68,51 @@ pub fn members(from: impl Read, inputs: &mut Inputs) -> Result<Vec<Member>> {
 }
 
 fn member(entry: &mut tar::Entry<impl Read>, inputs: &mut Inputs) -> Result<Member> {
-    let reading = || "cannot read it";
-    let mut pax = BTreeMap::new();
-    for record in entry.pax_extensions().context(reading)?.into_iter().flatten() {
-        let record = record.context(reading)?;
-        pax.insert(record.key().context(reading)?.to_owned(), record.value_bytes().to_vec());
-    }
+    let pax = pax_records(entry).context(|| CANNOT_READ)?;
     let written = pax.get("GNU.sparse.name").cloned().unwrap_or_else(|| entry.path_bytes().into_owned());
-    let (path, target) = (inside(&written)?, entry.link_name_bytes().unwrap_or_default().into_owned());
+    let path = relative_path(&written)?;
+    let target = entry.link_name_bytes().unwrap_or_default().into_owned();
     let header = entry.header().clone();
-    let id = |id: io::Result<u64>| u32::try_from(id.context(reading)?).context(|| "cannot store its owner");
     let meta = Meta {
-        mode: (header.mode().context(reading)? & 0o7777) as u16,
-        uid: id(header.uid())?,
-        gid: id(header.gid())?,
-        mtime: header.mtime().context(reading)?.min(u32::MAX.into()) as i64,
+        mode: (header.mode().context(|| CANNOT_READ)? & 0o7777) as u16,
+        owner: OwnerIds {
+            uid: u32::try_from(header.uid().context(|| CANNOT_READ)?).context(|| "cannot store its owner")?,
+            gid: u32::try_from(header.gid().context(|| CANNOT_READ)?).context(|| "cannot store its owner")?,
+        },
+        mtime: header.mtime().context(|| CANNOT_READ)?.min(u32::MAX.into()) as i64,
         xattrs: xattrs(&pax)?,
     };
-    if pax.keys().any(|key| key.starts_with("SCHILY.acl.")) && !meta.xattrs.keys().any(|key| key.contains("posix_acl"))
-    {
+    let has_acl = pax.keys().any(|key| key.starts_with("SCHILY.acl."));
+    if has_acl && !meta.xattrs.keys().any(|key| key.contains("posix_acl")) {
         inputs.ctx.warn(format!("the ACL of {path} is left out; archive it with `tar --xattrs --xattrs-include='*'`"));
     }
-    let device = || Ok((header.device_major()?.unwrap_or(0), header.device_minor()?.unwrap_or(0)));
-    let device = || io::Result::context(device(), reading);
     let kind = match header.entry_type() {
-        EntryType::Link => return Ok(Member { path, what: What::HardLink(inside(&target)?) }),
+        EntryType::Link => return Ok(Member { path, kind: MemberKind::HardLink(relative_path(&target)?) }),
         EntryType::Directory => Kind::Folder(BTreeMap::new()),
         EntryType::Regular if written.ends_with(b"/") => Kind::Folder(BTreeMap::new()),
         EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => Kind::File(content(entry, &pax, inputs)?),
         EntryType::Symlink => Kind::Link(utf8(&target)?.to_owned()),
-        EntryType::Char => device().map(|(major, minor)| Kind::Special(SpecialKind::Char { major, minor }))?,
-        EntryType::Block => device().map(|(major, minor)| Kind::Special(SpecialKind::Block { major, minor }))?,
+        kind @ (EntryType::Char | EntryType::Block) => {
+            let major = header.device_major().context(|| CANNOT_READ)?.unwrap_or(0);
+            let minor = header.device_minor().context(|| CANNOT_READ)?.unwrap_or(0);
+            match kind {
+                EntryType::Char => Kind::Special(SpecialKind::Char { major, minor }),
+                _ => Kind::Special(SpecialKind::Block { major, minor }),
+            }
+        }
         EntryType::Fifo => Kind::Special(SpecialKind::Fifo),
         other => return Err(Error::failed(format!("it has the unknown type `{}`", other.as_byte().escape_ascii()))),
     };
-    Ok(Member { path, what: What::Node(Node { kind, meta }) })
+    Ok(Member { path, kind: MemberKind::Node(Node { kind, meta }) })
+}
+
+fn pax_records(entry: &mut tar::Entry<impl Read>) -> io::Result<BTreeMap<String, Vec<u8>>> {
+    let mut pax = BTreeMap::new();
+    for record in entry.pax_extensions()?.into_iter().flatten() {
+        let record = record?;
+        pax.insert(record.key().map_err(io::Error::other)?.to_owned(), record.value_bytes().to_vec());
+    }
+    Ok(pax)
 }
 
 fn utf8(name: &[u8]) -> Result<&str> {
@@ -103,34 +120,34 @@ fn utf8(name: &[u8]) -> Result<&str> {
         .map_err(|_| Error::failed(format!("`{}` is not UTF-8", name.escape_ascii())).help("rename it"))
 }
 
-fn inside(path: &[u8]) -> Result<String> {
+fn relative_path(path: &[u8]) -> Result<String> {
     let parts: Vec<&str> = utf8(path)?.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
-    match parts.contains(&"..") {
-        true => Err(Error::failed("its path leaves the archive").help("make the archive without `..` in its paths")),
-        false => Ok(parts.join("/")),
+    if parts.contains(&"..") {
+        return Err(Error::failed("its path leaves the archive").help("make the archive without `..` in its paths"));
     }
+    Ok(parts.join("/"))
 }
 
+/// Copies a regular file's bytes to the spool.
 fn content(entry: &mut tar::Entry<impl Read>, pax: &BTreeMap<String, Vec<u8>>, inputs: &mut Inputs) -> Result<Content> {
-    let (reading, cancel) = (|| "cannot read it", inputs.cancel());
-    let (content, size) = if let Some(size) = pax.get("GNU.sparse.realsize") {
-        let size = utf8(size)?.parse().context(reading)?;
+    let mut size = entry.size();
+    let content = if let Some(real_size) = pax.get("GNU.sparse.realsize") {
+        size = utf8(real_size)?.parse().context(|| CANNOT_READ)?;
         check_holes(size, entry.size())?;
-        let expanded = Sparse::new(BufReader::new(entry), size);
-        (expanded.and_then(|expanded| inputs.spool.add_file(expanded, cancel)), size)
+        let expanded = Sparse::new(BufReader::new(entry), size).context(|| CANNOT_READ)?;
+        inputs.spool.add_file(expanded, &inputs.ctx.cancel).context(|| CANNOT_READ)?
     } else if pax.keys().any(|key| key.starts_with("GNU.sparse.")) {
         return Err(Error::failed("it is sparse in an obsolete format").help("archive it with `--sparse-version=1.0`"));
     } else {
-        let size = entry.size();
         if entry.header().entry_type() == EntryType::GNUSparse {
-            check_holes(size, entry.header().entry_size().context(reading)?)?;
+            check_holes(size, entry.header().entry_size().context(|| CANNOT_READ)?)?;
         }
-        (inputs.spool.add_file(entry, cancel), size)
+        inputs.spool.add_file(entry, &inputs.ctx.cancel).context(|| CANNOT_READ)?
     };
-    match content.context(reading)? {
-        content if content.size == size => Ok(content),
-        _ => Err(Error::failed("the archive ends in the middle of it").help("make or download the archive again")),
+    if content.size != size {
+        return Err(Error::failed("the archive ends in the middle of it").help("make or download the archive again"));
     }
+    Ok(content)
 }
 
 /// A sparse member of a POSIX archive: a count, then offsets and lengths, a line each; then the data.

@@ -1,11 +1,14 @@
-//! One build, from the recipe to its outputs.
+//! Builds one image, from the recipe to its outputs.
+//!
+//! `assemble` has the steps in order: lay out the card, fill each partition's tree, install kernel modules, add the
+//! manifest, write the partitions, loaders and table, and then the files that go beside the image.
 
-use super::card::{Card, Part};
 use super::disk::Placed;
 use super::inputs::Inputs;
+use super::layout::{Card, Part};
 use super::manifest::{MANIFEST_PATH, Manifest};
 use super::tree::{Node, Tree};
-use super::{accounts, entries, finish, first_boot, kernel};
+use super::{accounts, entries, ext4, fat, first_boot, kernel, outputs};
 use boardrig_core::{Class, Digest, Error, Result, TaskContext, fs, text};
 use boardrig_recipe::{Image, Words};
 use boardrig_store::{self as store, Files};
@@ -13,6 +16,10 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::path::Path;
 
+/// What a root filesystem usually has.
+const SYSTEM_PATHS: [&str; 5] = ["/etc", "/bin", "/sbin/init", "/usr", "/lib"];
+
+/// What `build` needs to make one image.
 pub struct Request<'a> {
     pub name: &'a str,
     pub recipe: &'a Image,
@@ -28,66 +35,64 @@ pub struct Request<'a> {
 /// Writes `Image::outputs` into `out`, and returns them hashed.
 pub fn build(request: Request, ctx: &TaskContext) -> Result<Files> {
     // A fault of the recipe that only its inputs reveal is a failed task, since others may have run by now.
-    let as_failure = |error: Error| if error.class == Class::Usage { error.with_class(Class::Failed) } else { error };
-    assemble(&request, ctx).map_err(as_failure)
+    assemble(&request, ctx).map_err(|error| match error.class {
+        Class::Usage => error.with_class(Class::Failed),
+        _ => error,
+    })
 }
 
 fn assemble(request: &Request, ctx: &TaskContext) -> Result<Files> {
-    let (recipe, cancel) = (request.recipe, &ctx.cancel);
+    let recipe = request.recipe;
     fs::create_dir(request.out)?;
     fs::create_dir(request.scratch)?;
     let mut inputs = Inputs::new(request, ctx)?;
     let loaders = recipe.raw.iter().map(|raw| inputs.content(&raw.from)).collect::<Result<Vec<_>>>()?;
     let sizes: Vec<_> = loaders.iter().map(|loader| Some(loader.size)).collect();
     let path = request.out.join(format!("{}.img", request.name));
-    let Card { mut disk, mut table, mut parts } = Card::prepare(&path, &sizes, &inputs)?;
+    let Card { mut disk, mut table, mut parts } = match &recipe.base {
+        Some(base) => Card::from_base(base, &path, &sizes, &inputs)?,
+        None => Card::new(&path, &sizes, &inputs)?,
+    };
 
     let root = populate(&mut parts, &mut inputs)?;
     let modules = root.map(|root| kernel::install(&recipe.modules, parts[root].tree(), &inputs)).transpose()?;
-    refuse_identity(&parts, recipe)?;
+    check_no_baked_identity(&parts, recipe, ctx)?;
     let manifest = Manifest::new(request, table.kind(), &parts, modules.unwrap_or_default())?;
     if let Some(root) = root {
-        parts[root].tree().put(MANIFEST_PATH, Node::file(manifest.inside(), 0o644))?;
+        parts[root].tree().put(MANIFEST_PATH, Node::file(manifest.to_json(), 0o644))?;
     }
 
     for part in &parts {
         ctx.status(format!("writing partition {}", part.name));
         let range = &part.slot.range;
-        match (&part.volume, &part.origin) {
-            (Some(volume), _) if part.rewrite => {
-                volume.write(&mut disk, range, cancel).map_err(|error| part.blame(error))?
-            }
-            (_, origin) => {
-                origin.iter().try_for_each(|origin| disk.copy(origin, range.start, cancel))?;
-                // Nothing says which of its bytes matter.
-                disk.map(range.clone());
-            }
+        if let (true, Some(volume)) = (part.rewrite, &part.volume) {
+            let write = if volume.is_ext4() { ext4::write } else { fat::write };
+            write(volume, &mut disk, range, &ctx.cancel).map_err(|error| part.blame(error))?;
+            continue;
         }
+        if let Some(origin) = &part.origin {
+            disk.copy(origin, range.start, &ctx.cancel)?;
+        }
+        // Nothing says which of its bytes matter.
+        disk.map(range.clone());
     }
-    let placed: Vec<_> =
-        recipe.raw.iter().zip(&loaders).map(|(raw, loader)| Placed::at(raw.offset.0, loader)).collect();
-    disk.place(&placed, 1, cancel)?;
+    for (raw, loader) in recipe.raw.iter().zip(&loaders) {
+        disk.place(&[Placed::at(raw.offset.0, loader)], 1, &ctx.cancel)?;
+    }
     table.write(&mut disk)?;
-    finish::outputs(request, &disk, manifest, &parts, ctx)
+    outputs::write(request, &Card { disk, table, parts }, manifest, ctx)
 }
 
 /// Adds the files, users and hostname, and returns the index of the root filesystem.
 fn populate(parts: &mut [Part], inputs: &mut Inputs) -> Result<Option<usize>> {
     let recipe = inputs.request.recipe;
     let mut owned = Vec::new();
-    for (index, part) in parts.iter_mut().enumerate() {
-        if let Some(partition) = part.recipe.filter(|_| part.rewrite) {
-            let made = entries::apply(&partition.files, part.tree(), inputs).map_err(|error| part.blame(error))?;
-            owned.extend(made.into_iter().map(|(owner, ids)| (index, owner, ids)));
-        }
+    for (index, part) in parts.iter_mut().enumerate().filter(|(_, part)| part.rewrite) {
+        let files = part.recipe.map_or(&[][..], |partition| &partition.files);
+        let made = entries::apply(files, part.tree(), inputs).map_err(|error| part.blame(error))?;
+        owned.extend(made.into_iter().map(|nodes| (index, nodes)));
     }
-    let rank = |(index, part): (usize, &Part)| {
-        let (is_ext4, signs) =
-            part.volume.as_ref().filter(|_| part.rewrite || recipe.base.is_some())?.likeness_to_root();
-        let marked = part.recipe.is_some_and(|partition| partition.root);
-        Some((marked, is_ext4, part.name.to_lowercase().contains("root"), signs, Reverse(index)))
-    };
-    let root = parts.iter().enumerate().filter_map(rank).max().map(|(.., Reverse(index))| index);
+    let root = find_root(parts, recipe);
     let has_system = root.and_then(|root| parts[root].volume.as_ref()).is_some_and(|volume| volume.is_ext4());
     if !has_system && recipe.needs_root() {
         return Err(Error::failed("`hostname`, `users`, `modules` and `first_boot` need a root filesystem on ext4"));
@@ -96,30 +101,49 @@ fn populate(parts: &mut [Part], inputs: &mut Inputs) -> Result<Option<usize>> {
     parts[root].rewrite = true;
     let tree = parts[root].tree();
     tree.start_layer();
-    recipe.hostname.iter().try_for_each(|name| accounts::set_hostname(tree, name))?;
+    if let Some(name) = &recipe.hostname {
+        accounts::set_hostname(tree, name)?;
+    }
     if !recipe.users.is_empty() {
         accounts::add_users(tree, &recipe.users, inputs)?;
     }
     if recipe.first_boot {
         first_boot::reset(tree, &recipe.allow, inputs.ctx)?;
     }
-    for (index, owner, ids) in owned {
-        let (uid, gid) = accounts::resolve(owner, parts[root].tree())?;
-        for id in ids {
-            let meta = &mut parts[index].tree().nodes[id].meta;
-            (meta.uid, meta.gid) = (uid, gid);
+    for (index, nodes) in owned {
+        let owner = accounts::resolve(nodes.owner, parts[root].tree())?;
+        for id in nodes.ids {
+            parts[index].tree().nodes[id].meta.owner = owner;
         }
     }
     Ok(Some(root))
 }
 
-/// Looks at every filesystem as it will be on the card, those that are merely copied included.
-fn refuse_identity(parts: &[Part], recipe: &Image) -> Result<()> {
+/// The partition that is most like a root filesystem: the marked one, then ext4, then one with "root" in its name, then
+/// the one with the most system folders, then the first.
+fn find_root(parts: &[Part], recipe: &Image) -> Option<usize> {
+    let writable = parts.iter().enumerate().filter(|(_, part)| part.rewrite || recipe.base.is_some());
+    let ranks = writable.filter_map(|(index, part)| {
+        let volume = part.volume.as_ref()?;
+        let is_marked = part.recipe.is_some_and(|partition| partition.root);
+        let is_named_root = part.name.to_lowercase().contains("root");
+        let system_paths = SYSTEM_PATHS.iter().filter_map(|path| volume.tree.entry(path));
+        Some((is_marked, volume.is_ext4(), is_named_root, system_paths.count(), Reverse(index)))
+    });
+    ranks.max().map(|(.., Reverse(index))| index)
+}
+
+/// Refuses a machine-id or host key in any filesystem, including those that are only copied.
+fn check_no_baked_identity(parts: &[Part], recipe: &Image, ctx: &TaskContext) -> Result<()> {
     let mut found = Vec::new();
-    for part in parts {
-        let baked = part.volume.as_ref().map(|volume| first_boot::find(&volume.tree)).transpose()?.unwrap_or_default();
-        let refused = baked.into_iter().filter(|(kind, _)| !recipe.allow.contains(kind));
-        found.extend(refused.map(|(_, path)| format!("{}:{path}", part.name)));
+    for Part { name, volume, unreadable, .. } in parts {
+        if let Some(volume) = volume {
+            found.extend(
+                first_boot::find(&volume.tree, &recipe.allow)?.iter().map(|(_, path)| format!("{name}:{path}")),
+            );
+        } else if let Some(why) = unreadable {
+            ctx.warn(format!("partition `{name}` is copied without a check for a machine-id or host keys: {why}"));
+        }
     }
     if found.is_empty() {
         return Ok(());
@@ -136,6 +160,7 @@ impl Part<'_> {
         &mut self.volume.as_mut().expect("a partition that is written has a filesystem").tree
     }
 
+    /// Names this partition in an error, and points at it in the recipe.
     fn blame(&self, error: Error) -> Error {
         let error = error.during(format!("partition `{}`", self.name));
         match self.recipe {

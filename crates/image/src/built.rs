@@ -1,4 +1,6 @@
-//! An image as boards are given it: its file, and what a board that runs it must report.
+//! A finished image, as the code that flashes and checks boards needs it.
+//!
+//! It is read from the build's outputs, so a cached image serves as well as a new one.
 
 use super::flash::Source;
 use super::kernel::Installed;
@@ -7,6 +9,7 @@ use boardrig_core::{Context, Result, TaskContext};
 use serde::Deserialize;
 use std::path::PathBuf;
 
+/// An image's files, and what a board that runs it must report.
 #[derive(Debug)]
 pub struct Built {
     pub file: PathBuf,
@@ -21,18 +24,18 @@ impl Built {
     pub fn find(name: &str, locate: impl Fn(&str) -> PathBuf) -> Result<Built> {
         #[derive(Deserialize)]
         struct Manifest {
-            name: String,
-            identity: boardrig_core::Digest,
+            #[serde(flatten)]
+            identity: Identity,
             modules: Vec<Installed>,
         }
         let [file, bmap, manifest] = ["img", "img.bmap", "manifest.json"].map(|end| locate(&format!("{name}.{end}")));
-        let reading = || format!("cannot read the manifest of image {name}");
-        let Manifest { name, identity, modules } =
-            serde_json::from_slice(&std::fs::read(manifest).context(reading)?).context(reading)?;
-        let devices = modules.into_iter().flat_map(|set| set.devices).collect();
-        Ok(Built { file, bmap, identity: Identity { name, identity }, devices })
+        let action = format!("cannot read the manifest of image {name}");
+        let json = std::fs::read(manifest).context(|| &action)?;
+        let Manifest { identity, modules } = serde_json::from_slice(&json).context(|| &action)?;
+        Ok(Built { file, bmap, identity, devices: modules.into_iter().flat_map(|set| set.devices).collect() })
     }
 
+    /// Opens the image for flashing, with its block map.
     pub fn source(&self, ctx: &TaskContext) -> Result<Source> {
         Source::open(&self.file, Some(&self.bmap), false, ctx)
     }

@@ -1,15 +1,18 @@
-//! What differs between two images. It reads the images themselves, so it needs no manifest and trusts none.
+//! Lists what differs between two images, for `compare` and for a rebuild that does not match.
+//!
+//! It reads the images themselves, so it needs no manifest and trusts none. Bytes are compared first; only a partition
+//! whose bytes differ has its files listed.
 
 use super::content::{Slice, gaps};
-use super::manifest::{Listed, Listing, listing};
+use super::layout::Part;
+use super::manifest::{FileInfo, Listing, listing};
 use super::packages;
-use super::reader::{Opened, Reader};
+use super::reader::Reader;
 use boardrig_core::{Cancel, Result};
 use boardrig_recipe::exact_size;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::ops::Range;
 use std::path::Path;
 
 /// Empty only if the images have the same bytes. It prints as lines of text, and serialises as an object.
@@ -30,6 +33,7 @@ pub struct Region {
     pub offset: u64,
 }
 
+/// A package with its version in each image, where it has one.
 #[derive(Debug, Serialize)]
 pub struct PackageChange {
     pub name: String,
@@ -37,6 +41,7 @@ pub struct PackageChange {
     pub after: Option<String>,
 }
 
+/// A path that is in only one image, or differs between them.
 #[derive(Debug, Serialize)]
 pub struct FileChange {
     pub partition: String,
@@ -46,48 +51,48 @@ pub struct FileChange {
     pub details: Vec<String>,
 }
 
+/// Compares two image files, which may be compressed.
 pub fn compare(a: &Path, b: &Path, cancel: &Cancel) -> Result<Differences> {
-    let (a, b) = (Reader::open(a, cancel)?, Reader::open(b, cancel)?);
+    let a = Reader::open(a, cancel)?;
+    let b = Reader::open(b, cancel)?;
     let mut found = Differences::default();
-    found.note("the image's size", exact_size(a.whole.len), exact_size(b.whole.len));
-    found.note("the table", a.table.kind(), b.table.kind());
+    note(&mut found.layout, "the image's size:", exact_size(a.whole.len), exact_size(b.whole.len));
+    note(&mut found.layout, "the table:", a.table.kind(), b.table.kind());
     let shared = a.whole.len.min(b.whole.len);
-    let taken = a.partitions.iter().chain(&b.partitions).map(|opened| opened.slot.range.clone());
+    let taken = a.partitions.iter().chain(&b.partitions).map(|part| part.slot.range.clone());
     for gap in gaps(taken.collect(), shared) {
         let offset = first_difference(&a.whole.part(&gap)?, &b.whole.part(&gap)?, cancel)?;
         found.regions.extend(offset.map(|offset| Region { partition: None, offset: gap.start + offset }));
     }
     let [old, new] =
-        [&a, &b].map(|image| BTreeMap::from_iter(image.partitions.iter().map(|opened| (opened.slot.number, opened))));
+        [&a, &b].map(|image| BTreeMap::from_iter(image.partitions.iter().map(|part| (part.slot.number, part))));
     for (_, old, new) in paired(&old, &new) {
         if let (Some(old), Some(new)) = (old, new) {
-            found.note_slots(old, new);
-            let bytes = |image: &Reader, range: &Range<u64>| {
-                image.whole.part(&(range.start.min(image.whole.len)..range.end.min(image.whole.len)))
-            };
-            match first_difference(&bytes(&a, &old.slot.range)?, &bytes(&b, &new.slot.range)?, cancel)? {
-                Some(offset) => found
-                    .regions
-                    .push(Region { partition: Some(new.name.clone()), offset: old.slot.range.start + offset }),
-                None => continue,
-            }
+            let of = format!("of partition `{}`:", new.name);
+            note(&mut found.layout, &format!("the name {of}"), &old.name, &new.name);
+            note(&mut found.layout, &format!("the offset {of}"), old.slot.range.start, new.slot.range.start);
+            note(
+                &mut found.layout,
+                &format!("the size {of}"),
+                exact_size(old.slot.size()),
+                exact_size(new.slot.size()),
+            );
+            let old_bytes = a.whole.clipped(&old.slot.range);
+            let new_bytes = b.whole.clipped(&new.slot.range);
+            let Some(offset) = first_difference(&old_bytes, &new_bytes, cancel)? else { continue };
+            found.regions.push(Region { partition: Some(new.name.clone()), offset: old.slot.range.start + offset });
         }
         found.note_files(old.copied(), new.copied(), cancel)?;
     }
-    let (old, new) = (versions(&a)?, versions(&b)?);
-    let changed = paired(&old, &new).filter(|(_, before, after)| before != after);
-    found.packages = changed
-        .map(|(name, before, after)| PackageChange {
-            name: name.clone(),
-            before: before.cloned(),
-            after: after.cloned(),
-        })
-        .collect();
+    for (name, before, after) in paired(&versions(&a)?, &versions(&b)?).filter(|(_, before, after)| before != after) {
+        found.packages.push(PackageChange { name: name.clone(), before: before.cloned(), after: after.cloned() });
+    }
     found.regions.sort_by_key(|region| region.offset);
     found.identical = found.layout.is_empty() && found.regions.is_empty();
     Ok(found)
 }
 
+/// Each key of either map, with its value in each.
 fn paired<'a, K: Ord, V>(
     a: &'a BTreeMap<K, V>,
     b: &'a BTreeMap<K, V>,
@@ -100,7 +105,8 @@ fn first_difference(a: &Slice, b: &Slice, cancel: &Cancel) -> Result<Option<u64>
     let shared = a.len.min(b.len);
     for at in (0..shared).step_by(STEP as usize) {
         cancel.check()?;
-        let (ours, theirs) = (a.read(at, STEP.min(shared - at))?, b.read(at, STEP.min(shared - at))?);
+        let ours = a.read(at, STEP.min(shared - at))?;
+        let theirs = b.read(at, STEP.min(shared - at))?;
         if ours != theirs {
             return Ok(ours.iter().zip(&theirs).position(|(a, b)| a != b).map(|index| at + index as u64));
         }
@@ -111,7 +117,7 @@ fn first_difference(a: &Slice, b: &Slice, cancel: &Cancel) -> Result<Option<u64>
 /// Versions by name; where a name has several architectures, by `name:architecture`.
 fn versions(image: &Reader) -> Result<BTreeMap<String, String>> {
     let mut versions = BTreeMap::new();
-    for volume in image.partitions.iter().filter_map(|opened| opened.volume.as_ref().ok()?.as_ref()) {
+    for volume in image.partitions.iter().flat_map(|part| &part.volume) {
         for package in packages::installed(&volume.tree)? {
             let repeated = versions.contains_key(&package.name);
             let name = if repeated { format!("{}:{}", package.name, package.architecture) } else { package.name };
@@ -121,30 +127,25 @@ fn versions(image: &Reader) -> Result<BTreeMap<String, String>> {
     Ok(versions)
 }
 
+/// Adds a line if a value has changed.
+fn note<T: PartialEq + fmt::Display>(lines: &mut Vec<String>, what: &str, before: T, after: T) {
+    if before != after {
+        lines.push(format!("{what} {before} -> {after}"));
+    }
+}
+
 impl Differences {
-    fn note<T: PartialEq + fmt::Display>(&mut self, what: impl fmt::Display, before: T, after: T) {
-        self.layout.extend((before != after).then(|| format!("{what}: {before} -> {after}")));
-    }
-
-    fn note_slots(&mut self, old: &Opened, new: &Opened) {
-        let of = |what: &str| format!("the {what} of partition `{}`", new.name);
-        let size = |opened: &Opened| exact_size(opened.slot.range.end - opened.slot.range.start);
-        self.note(of("name"), &old.name, &new.name);
-        self.note(of("offset"), old.slot.range.start, new.slot.range.start);
-        self.note(of("size"), size(old), size(new));
-    }
-
-    fn note_files(&mut self, old: Option<&Opened>, new: Option<&Opened>, cancel: &Cancel) -> Result<()> {
-        let partition = new.or(old).map(|opened| opened.name.clone()).unwrap_or_default();
+    fn note_files(&mut self, old: Option<&Part>, new: Option<&Part>, cancel: &Cancel) -> Result<()> {
+        let partition = new.or(old).map(|part| part.name.clone()).unwrap_or_default();
         if old.is_none() || new.is_none() {
-            self.layout
-                .push(format!("partition `{partition}` was {}", if old.is_none() { "added" } else { "removed" }));
+            let change = if old.is_none() { "added" } else { "removed" };
+            self.layout.push(format!("partition `{partition}` was {change}"));
         }
         let mut listings = [Listing::new(), Listing::new()];
-        for (opened, files) in [old, new].into_iter().zip(&mut listings) {
-            match opened.map(|opened| &opened.volume) {
-                Some(Ok(Some(volume))) => *files = listing(&volume.tree, cancel)?,
-                Some(Err(why)) => {
+        for (part, files) in [old, new].into_iter().zip(&mut listings) {
+            match part {
+                Some(Part { volume: Some(volume), .. }) => *files = listing(&volume.tree, cancel)?,
+                Some(Part { unreadable: Some(why), .. }) => {
                     self.layout.push(format!("the files of partition `{partition}` are not compared: {why}"));
                     return Ok(());
                 }
@@ -163,27 +164,27 @@ impl Differences {
     }
 }
 
-fn details(old: &Listed, new: &Listed) -> Vec<String> {
-    let facts = |file: &Listed| {
-        [
-            ("type", Some(file.kind.to_owned())),
-            ("content", file.sha256.map(|sha256| sha256.short())),
-            ("size", file.size.map(|size| size.to_string())),
-            ("target", file.target.clone()),
-            ("mode", Some(file.mode.clone())),
-            ("owner", Some(file.owner.clone())),
-            ("xattrs", Some(format!("{:?}", file.xattrs))),
-            ("time", jiff::Timestamp::from_second(file.mtime).ok().map(|time| time.to_string())),
-        ]
-    };
-    type Fact = (&'static str, Option<String>);
-    let change = |((what, before), (_, after)): (Fact, Fact)| {
-        before
-            .zip(after)
-            .filter(|(before, after)| before != after)
-            .map(|(before, after)| format!("{what} {before} -> {after}"))
-    };
-    facts(old).into_iter().zip(facts(new)).filter_map(change).collect()
+fn details(old: &FileInfo, new: &FileInfo) -> Vec<String> {
+    let mut details = Vec::new();
+    for ((what, before), (_, after)) in attributes(old).into_iter().zip(attributes(new)) {
+        if let (Some(before), Some(after)) = (before, after) {
+            note(&mut details, what, before, after);
+        }
+    }
+    details
+}
+
+fn attributes(file: &FileInfo) -> [(&'static str, Option<String>); 8] {
+    [
+        ("type", Some(file.kind.to_owned())),
+        ("content", file.sha256.map(|sha256| sha256.short())),
+        ("size", file.size.map(|size| size.to_string())),
+        ("target", file.target.clone()),
+        ("mode", Some(file.mode.clone())),
+        ("owner", Some(file.owner.clone())),
+        ("xattrs", Some(format!("{:?}", file.xattrs))),
+        ("time", jiff::Timestamp::from_second(file.mtime).ok().map(|time| time.to_string())),
+    ]
 }
 
 impl fmt::Display for Differences {

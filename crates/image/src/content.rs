@@ -1,4 +1,8 @@
 //! The bytes of one file, which stay where they are until the image is written.
+//!
+//! A root filesystem does not fit in memory, so a `Content` points at an input in the store, or at `Run`s of a `Slice`:
+//! a part of a base image, or of the `Spool`, which holds what comes out of archives. Only small files that boardrig
+//! writes itself are kept in memory.
 
 use boardrig_core::{Cancel, Context, Digest, Error, HashingWriter, Result};
 use boardrig_store::{Entry, Item};
@@ -14,23 +18,25 @@ const PIECE: usize = 64 << 10;
 /// A smaller input is not worth reading twice to find its holes.
 const SPARSE_FROM: u64 = 1 << 20;
 /// The most that is read into memory, to be edited or parsed.
-const LARGEST_READ: u64 = 1 << 30;
-pub static ZEROS: [u8; PIECE] = [0; PIECE];
+const MAX_READ: u64 = 1 << 30;
+const MAX_HOLES: u64 = 64 << 30;
+static ZEROS: [u8; PIECE] = [0; PIECE];
 
 /// A file's hash covers its holes, so a terabyte of them would take an hour. `/var/log/lastlog` can have that much.
 pub fn check_holes(size: u64, stored: u64) -> Result<()> {
-    const MOST: u64 = 64 << 30;
-    match size.saturating_sub(stored) > MOST {
-        true => Err(Error::failed(format!("it has more than {} GiB of holes", MOST >> 30)).help("leave the file out")),
-        false => Ok(()),
+    if size.saturating_sub(stored) > MAX_HOLES {
+        let error = Error::failed(format!("it has more than {} GiB of holes", MAX_HOLES >> 30));
+        return Err(error.help("leave the file out"));
     }
+    Ok(())
 }
 
+/// Whether all bytes are zero.
 pub fn is_zero(bytes: &[u8]) -> bool {
     bytes.chunks(PIECE).all(|chunk| chunk == &ZEROS[..chunk.len()])
 }
 
-pub fn write_zeros(to: &mut (impl Write + ?Sized), count: u64, cancel: &Cancel) -> io::Result<()> {
+fn write_zeros(to: &mut (impl Write + ?Sized), count: u64, cancel: &Cancel) -> io::Result<()> {
     (0..count).step_by(PIECE).try_for_each(|done| {
         cancel.check().map_err(io::Error::other)?;
         to.write_all(&ZEROS[..(count - done).min(PIECE as u64) as usize])
@@ -43,7 +49,8 @@ pub fn whole_blocks(mut ranges: Vec<Range<u64>>, block: u64, size: u64) -> Vec<R
     ranges.sort_by_key(|range| range.start);
     let mut joined: Vec<Range<u64>> = Vec::new();
     for range in ranges {
-        let (start, end) = (range.start / block * block, range.end.next_multiple_of(block).min(size));
+        let start = range.start / block * block;
+        let end = range.end.next_multiple_of(block).min(size);
         match joined.last_mut() {
             Some(last) if start <= last.end => last.end = last.end.max(end),
             _ => joined.push(start..end),
@@ -55,11 +62,13 @@ pub fn whole_blocks(mut ranges: Vec<Range<u64>>, block: u64, size: u64) -> Vec<R
 /// What the ranges leave free below `end`.
 pub fn gaps(mut taken: Vec<Range<u64>>, end: u64) -> Vec<Range<u64>> {
     taken.sort_by_key(|range| range.start);
-    let (mut gaps, mut at) = (Vec::new(), 0);
+    let mut gaps = Vec::new();
+    let mut at = 0;
     for range in taken.into_iter().chain(std::iter::once(end..end)) {
-        gaps.extend(Some(at..range.start.min(end)).filter(|gap| !gap.is_empty()));
+        gaps.push(at..range.start.min(end));
         at = at.max(range.end);
     }
+    gaps.retain(|gap| !gap.is_empty());
     gaps
 }
 
@@ -72,13 +81,21 @@ pub struct Slice {
 }
 
 impl Slice {
+    /// A range of this slice, which must lie inside it.
     pub fn part(&self, range: &Range<u64>) -> Result<Slice> {
         if range.end > self.len {
             return Err(Error::failed(format!("it is cut short: byte {} of {} is needed", range.end, self.len)));
         }
-        Ok(Slice { file: self.file.clone(), start: self.start + range.start, len: range.end - range.start })
+        Ok(self.clipped(range))
     }
 
+    /// As much of a range as lies inside this slice.
+    pub fn clipped(&self, range: &Range<u64>) -> Slice {
+        let start = range.start.min(self.len);
+        Slice { file: self.file.clone(), start: self.start + start, len: range.end.min(self.len) - start }
+    }
+
+    /// Exactly `len` bytes from `offset` on.
     pub fn read(&self, offset: u64, len: u64) -> Result<Vec<u8>> {
         let part = self.part(&(offset..offset.saturating_add(len)))?;
         let mut bytes = vec![0; len as usize];
@@ -103,17 +120,16 @@ pub fn push_run(runs: &mut Vec<Run>, run: Run) {
     }
 }
 
-#[derive(Clone)]
+/// A regular file's bytes, wherever they are.
 pub struct Content {
     pub size: u64,
     sha256: Option<Digest>,
     source: Source,
 }
 
-#[derive(Clone)]
 enum Source {
     Input(Item),
-    Memory(Arc<[u8]>),
+    Memory(Vec<u8>),
     /// What no run covers reads as zeros. It is a hole, unless it is `reserved`, as a swap file's blocks are.
     Runs {
         within: Slice,
@@ -123,11 +139,13 @@ enum Source {
 }
 
 impl Content {
+    /// The content of an input, if it is a regular file.
     pub fn of_item(item: &Item) -> Option<Content> {
         let Entry::File { sha256, size, .. } = item.entry else { return None };
         Some(Content { size, sha256: Some(sha256), source: Source::Input(item.clone()) })
     }
 
+    /// Content that is kept in memory.
     pub fn of_bytes(bytes: impl AsRef<[u8]>) -> Content {
         let bytes = bytes.as_ref();
         Content { size: bytes.len() as u64, sha256: None, source: Source::Memory(bytes.into()) }
@@ -149,9 +167,8 @@ impl Content {
 
     /// Hands over the bytes in order, each piece with its offset. Known holes are left out.
     pub fn stream(&self, cancel: &Cancel, mut take: impl FnMut(u64, &[u8]) -> io::Result<()>) -> Result<()> {
-        let writing = || "cannot write the image";
         match &self.source {
-            Source::Memory(bytes) => take(0, bytes).context(writing),
+            Source::Memory(bytes) => take(0, bytes).context(|| "cannot write the image"),
             Source::Input(item) => item.write_to(Positioned { at: 0, take }, cancel),
             Source::Runs { within, runs, .. } => {
                 const STEP: u64 = 1 << 20;
@@ -159,7 +176,7 @@ impl Content {
                     for done in (0..run.len).step_by(STEP as usize) {
                         cancel.check()?;
                         let bytes = within.read(run.on_disk + done, STEP.min(run.len - done))?;
-                        take(run.at + done, &bytes).context(writing)?;
+                        take(run.at + done, &bytes).context(|| "cannot write the image")?;
                     }
                 }
                 Ok(())
@@ -178,8 +195,9 @@ impl Content {
         write_zeros(to, self.size - end, cancel).context(|| "cannot copy a file")
     }
 
+    /// Reads all of it into memory.
     pub fn bytes(&self) -> Result<Vec<u8>> {
-        if self.size > LARGEST_READ {
+        if self.size > MAX_READ {
             return Err(Error::failed(format!("a file of {} bytes is too large to read into memory", self.size)));
         }
         let mut bytes = Vec::with_capacity(self.size as usize);
@@ -187,6 +205,7 @@ impl Content {
         Ok(bytes)
     }
 
+    /// The hash of every byte, holes included.
     pub fn sha256(&self, cancel: &Cancel) -> Result<Digest> {
         if let Some(known) = self.sha256 {
             return Ok(known);
@@ -206,15 +225,9 @@ impl Content {
                 runs.iter().map(|run| run.at..run.at + run.len).chain(reserved.iter().cloned()).collect()
             }
             Source::Input(item) if self.size >= SPARSE_FROM => {
-                let mut ranges = Vec::new();
-                let note = |at, piece: &[u8], hole: bool| {
-                    ranges.extend((!hole).then(|| at..at + piece.len() as u64));
-                    Ok(())
-                };
-                File::open(&item.from)
-                    .and_then(|file| pieces(file, &mut Vec::new(), cancel, note))
-                    .context(|| format!("cannot read {}", item.from.display()))?;
-                ranges
+                let scanned = File::open(&item.from).and_then(|file| scan(file, io::sink(), cancel, |_, _| Ok(())));
+                let runs = scanned.context(|| format!("cannot read {}", item.from.display()))?.runs;
+                runs.iter().map(|run| run.at..run.at + run.len).collect()
             }
             _ => std::iter::once(0..self.size).collect(),
         };
@@ -222,6 +235,7 @@ impl Content {
     }
 }
 
+/// A writer that hands each piece to `take` with its offset.
 struct Positioned<F> {
     at: u64,
     take: F,
@@ -239,23 +253,34 @@ impl<F: FnMut(u64, &[u8]) -> io::Result<()>> Write for Positioned<F> {
     }
 }
 
-/// Cuts a stream into pieces, says of each whether it is a hole, and returns the stream's length.
-fn pieces(
-    mut from: impl Read,
-    buffer: &mut Vec<u8>,
-    cancel: &Cancel,
-    mut take: impl FnMut(u64, &[u8], bool) -> io::Result<()>,
-) -> io::Result<u64> {
-    let mut at = 0;
-    buffer.reserve(PIECE);
+/// A stream's length, and its parts that are not holes.
+#[derive(Default)]
+struct Scan {
+    len: u64,
+    runs: Vec<Run>,
+}
+
+/// Reads a stream in pieces to find its holes. Every piece goes to `all`, and each that is no hole also to `keep`, with
+/// its offset.
+fn scan<F>(mut from: impl Read, mut all: impl Write, cancel: &Cancel, keep: F) -> io::Result<Scan>
+where
+    F: Fn(&[u8], u64) -> io::Result<()>,
+{
+    let mut scan = Scan::default();
+    let mut piece = Vec::with_capacity(PIECE);
     loop {
         cancel.check().map_err(io::Error::other)?;
-        buffer.clear();
-        let count = from.by_ref().take(PIECE as u64).read_to_end(buffer)?;
-        take(at, buffer, count == PIECE && is_zero(buffer))?;
-        at += count as u64;
-        if count < PIECE {
-            return Ok(at);
+        piece.clear();
+        let len = from.by_ref().take(PIECE as u64).read_to_end(&mut piece)?;
+        all.write_all(&piece)?;
+        let is_hole = len == PIECE && is_zero(&piece);
+        if len > 0 && !is_hole {
+            keep(&piece, scan.len)?;
+            push_run(&mut scan.runs, Run { at: scan.len, on_disk: scan.len, len: len as u64 });
+        }
+        scan.len += len as u64;
+        if len < PIECE {
+            return Ok(scan);
         }
     }
 }
@@ -264,38 +289,30 @@ fn pieces(
 pub struct Spool {
     file: Arc<File>,
     end: u64,
-    buffer: Vec<u8>,
 }
 
 impl Spool {
+    /// An empty spool on the filesystem of `dir`.
     pub fn new(dir: &Path) -> Result<Spool> {
         let file = tempfile::tempfile_in(dir).context(|| format!("cannot make a file in {}", dir.display()))?;
-        Ok(Spool { file: Arc::new(file), end: 0, buffer: Vec::new() })
+        Ok(Spool { file: Arc::new(file), end: 0 })
     }
 
+    /// Appends a stream as one file, and hashes it on the way.
     pub fn add_file(&mut self, from: impl Read, cancel: &Cancel) -> io::Result<Content> {
         let mut hasher = HashingWriter::new(io::sink());
-        let (within, runs) = self.add(from, &mut hasher, cancel)?;
+        let start = self.end;
+        let runs = scan(from, &mut hasher, cancel, |piece, at| self.file.write_all_at(piece, start + at))?.runs;
         let (sha256, size) = hasher.finish();
+        self.end += size;
+        let within = Slice { file: self.file.clone(), start, len: size };
         Ok(Content { size, sha256: Some(sha256), source: Source::Runs { within, runs, reserved: Vec::new() } })
     }
 
-    /// A whole spool for one image, so that partition tables can be read from the file itself.
-    pub fn into_image(mut self, from: impl Read, cancel: &Cancel) -> io::Result<Slice> {
-        let (slice, _) = self.add(from, &mut io::sink(), cancel)?;
-        self.file.set_len(self.end).map(|()| slice)
-    }
-
-    fn add(&mut self, from: impl Read, also: &mut impl Write, cancel: &Cancel) -> io::Result<(Slice, Vec<Run>)> {
-        let (start, mut runs) = (self.end, Vec::new());
-        let len = pieces(from, &mut self.buffer, cancel, |at, piece, hole| {
-            if !hole && !piece.is_empty() {
-                self.file.write_all_at(piece, start + at)?;
-                push_run(&mut runs, Run { at, on_disk: at, len: piece.len() as u64 });
-            }
-            also.write_all(piece)
-        })?;
-        self.end += len;
-        Ok((Slice { file: self.file.clone(), start, len }, runs))
+    /// Fills an empty spool with one image, so that partition tables can be read from the file itself.
+    pub fn into_image(self, from: impl Read, cancel: &Cancel) -> io::Result<Slice> {
+        let len = scan(from, io::sink(), cancel, |piece, at| self.file.write_all_at(piece, at))?.len;
+        self.file.set_len(len)?;
+        Ok(Slice { file: self.file, start: 0, len })
     }
 }

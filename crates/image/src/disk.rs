@@ -3,7 +3,7 @@
 //! A used card keeps its old bytes wherever nothing is written. So the block map comes from the layout, zeros that
 //! must be zeros included, and never from where the host's filesystem happens to have holes.
 
-use super::content::{Content, Run, Slice, is_zero, whole_blocks};
+use super::content::{Content, Run, Slice, is_zero};
 use boardrig_core::{Cancel, Context, Result, parallel};
 use std::fs::File;
 use std::io;
@@ -12,9 +12,11 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
+/// The image's file, with the ranges that must reach the card.
 pub struct Disk {
     pub whole: Slice,
-    mapped: Vec<Range<u64>>,
+    /// In any order, and they may overlap.
+    pub mapped: Vec<Range<u64>>,
 }
 
 /// A file, and where its bytes go in the image.
@@ -24,6 +26,7 @@ pub struct Placed<'a> {
 }
 
 impl<'a> Placed<'a> {
+    /// A file that lies in one piece from `offset` on.
     pub fn at(offset: u64, content: &'a Content) -> Self {
         Placed { content, runs: vec![Run { at: 0, on_disk: offset, len: content.size }] }
     }
@@ -41,7 +44,8 @@ impl<'a> Placed<'a> {
                     None if is_zero(now) => {}
                     None => return Err(io::Error::other("it changed while boardrig was reading it")),
                 }
-                (at, bytes) = (at + now.len() as u64, later);
+                at += now.len() as u64;
+                bytes = later;
             }
             Ok(())
         })
@@ -49,25 +53,20 @@ impl<'a> Placed<'a> {
 }
 
 impl Disk {
+    /// An image of zeros, of which nothing is mapped yet.
     pub fn create(path: &Path, size: u64) -> Result<Disk> {
-        let creating = || format!("cannot create {}", path.display());
-        let file = File::options().read(true).write(true).create(true).truncate(true).open(path).context(creating)?;
-        file.set_len(size).context(creating)?;
+        let action = format!("cannot create {}", path.display());
+        let file = File::options().read(true).write(true).create(true).truncate(true).open(path).context(|| &action)?;
+        file.set_len(size).context(|| &action)?;
         Ok(Disk { whole: Slice { file: Arc::new(file), start: 0, len: size }, mapped: Vec::new() })
     }
 
     /// Declares that these bytes must reach the card, even if they are zeros.
     pub fn map(&mut self, range: Range<u64>) {
-        match self.mapped.last_mut() {
-            Some(last) if (last.start..=last.end).contains(&range.start) => last.end = last.end.max(range.end),
-            _ => self.mapped.push(range),
-        }
+        self.mapped.push(range);
     }
 
-    pub fn mapped(&self, block: u64) -> Vec<Range<u64>> {
-        whole_blocks(self.mapped.clone(), block, self.whole.len)
-    }
-
+    /// Writes bytes and maps them.
     pub fn write(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         self.map(offset..offset + bytes.len() as u64);
         self.whole.file.write_all_at(bytes, offset)

@@ -1,4 +1,7 @@
-//! Applies a partition's `files` to its tree, in order.
+//! Applies a partition's `files` to its tree.
+//!
+//! Entries apply in order, so a later one may replace, edit or remove what an earlier one added. Owners are only
+//! collected here: their names can be looked up once the image's users exist.
 
 use super::content::Content;
 use super::inputs::{Input, Inputs, read_checked};
@@ -9,28 +12,32 @@ use boardrig_recipe::{At, ImageEntry, Owner, Text};
 use boardrig_store::{Entry, Item};
 
 /// Nodes whose owner is set once the image's users exist.
-pub type Owned<'a> = (&'a At<Owner>, Vec<Id>);
+pub struct Owned<'a> {
+    pub owner: &'a At<Owner>,
+    pub ids: Vec<Id>,
+}
 
+/// Applies the entries, and returns the nodes of those that state an `owner`.
 pub fn apply<'a>(entries: &'a [At<ImageEntry>], tree: &mut Tree, inputs: &mut Inputs) -> Result<Vec<Owned<'a>>> {
     let mut owned = Vec::new();
     for entry in entries {
         tree.start_layer();
-        let ids = act(entry, tree, inputs).map_err(|error| error.at(&entry.span))?;
-        if let Some(mode) = entry.mode {
+        let ids = apply_entry(entry, tree, inputs).map_err(|error| error.at(&entry.span))?;
+        for id in &ids {
+            let node = &mut tree.nodes[*id];
             // The mode of a folder's files would lock its folders.
-            let wanted = |node: &Node| matches!(node.kind, Kind::File(_)) || entry.from.is_none();
-            for id in &ids {
-                let node = &mut tree.nodes[*id];
-                node.meta.mode = if wanted(node) { mode.0 } else { node.meta.mode };
+            let takes_mode = matches!(node.kind, Kind::File(_)) || entry.from.is_none();
+            if takes_mode && let Some(mode) = entry.mode {
+                node.meta.mode = mode.0;
             }
         }
-        owned.extend(entry.owner.as_ref().map(|owner| (owner, ids)));
+        owned.extend(entry.owner.as_ref().map(|owner| Owned { owner, ids }));
     }
     Ok(owned)
 }
 
 /// Returns the nodes to which `owner` and `mode` apply.
-fn act(entry: &ImageEntry, tree: &mut Tree, inputs: &mut Inputs) -> Result<Vec<Id>> {
+fn apply_entry(entry: &ImageEntry, tree: &mut Tree, inputs: &mut Inputs) -> Result<Vec<Id>> {
     let to = entry.to.as_ref().map_or("/", |to| to.as_str());
     let one = match entry {
         ImageEntry { from: Some(from), unpack: true, .. } => return unpack(from, to, tree, inputs),
@@ -45,7 +52,7 @@ fn act(entry: &ImageEntry, tree: &mut Tree, inputs: &mut Inputs) -> Result<Vec<I
     Ok(vec![one?])
 }
 
-/// A slip in `to` must not drop a whole folder.
+/// Refuses to replace a folder, so that a typo in `to` cannot drop one.
 fn put_new(path: &str, node: Node, tree: &mut Tree) -> Result<Id> {
     if path.ends_with('/') || tree.entry(path).is_some_and(|id| tree.is_folder(id)) {
         let error = Error::failed(format!("{path} is a folder"));
@@ -56,7 +63,7 @@ fn put_new(path: &str, node: Node, tree: &mut Tree) -> Result<Id> {
 
 fn unpack(from: &Text, to: &str, tree: &mut Tree, inputs: &mut Inputs) -> Result<Vec<Id>> {
     inputs.ctx.status(format!("unpacking {}", from.value));
-    let members = read_checked(inputs.file(from)?, inputs.cancel(), |archive| archive::members(archive, inputs));
+    let members = read_checked(inputs.file(from)?, &inputs.ctx.cancel, |archive| archive::members(archive, inputs));
     let put = members.and_then(|members| members.into_iter().map(|member| member.put(tree, to)).collect());
     put.map_err(|error| error.during(format!("cannot unpack {}", from.value)))
 }
@@ -67,7 +74,7 @@ fn copy(input: Input, to: &str, tree: &mut Tree) -> Result<Vec<Id>> {
     let mut ids = Vec::new();
     match input {
         Input::File(name, item) => {
-            let into = to.ends_with('/') || tree.find(to).is_some_and(|id| tree.is_folder(id));
+            let into = to.ends_with('/') || tree.leads_to_folder(to);
             ids.push(put_new(&if into { join(to, name) } else { to.to_owned() }, node(item), tree)?);
         }
         Input::Folder(items) => {
@@ -91,14 +98,15 @@ fn node(item: &Item) -> Node {
     }
 }
 
-/// A removal that finds nothing is an error: it is how a slip ships the file that it was meant to remove.
+/// Finding nothing is an error, since a typo would otherwise ship the file that was meant to go.
 fn remove(pattern: &Text, tree: &mut Tree) -> Result<()> {
-    let literal = tree.entry(pattern).map(|_| vec![pattern.value.clone()]);
-    let paths = literal.map_or_else(|| tree.matching(pattern), Ok)?;
+    let paths = if tree.entry(pattern).is_some() { vec![pattern.value.clone()] } else { tree.matching(pattern)? };
     if paths.is_empty() {
         return Err(missing(format!("there is no {} to remove", pattern.value), pattern, tree));
     }
-    paths.iter().for_each(|path| tree.remove(path));
+    for path in paths {
+        tree.remove(&path);
+    }
     Ok(())
 }
 
@@ -127,7 +135,7 @@ fn edit(path: &Text, entry: &ImageEntry, tree: &mut Tree) -> Result<Id> {
             let error = Error::failed(format!("no line of {} matches `{}`", path.value, replacement.regex.text));
             return Err(error.at(&replacement.regex.span).help("correct the regex, or use `append`"));
         }
-        lines.iter_mut().for_each(|line| *line = regex.replace_all(line, &replacement.with).into_owned());
+        lines = lines.iter().map(|line| regex.replace_all(line, &replacement.with).into_owned()).collect();
     }
     lines.extend(entry.append.iter().map(|line| line.trim_end_matches('\n').to_owned()));
     let ends_line = body.ends_with('\n') || !entry.append.is_empty();

@@ -1,8 +1,11 @@
-//! From a path or reference in the recipe to its files. Whatever is read is checked against the hash in the cache key.
+//! Finds the files behind a path or reference in the recipe.
+//!
+//! Each method gives an input in the form that its caller needs: a folder, one file, or a decompressed image. Whatever
+//! is read is checked against the hash in the cache key, so an input that changes during the build is an error.
 
 use super::Request;
 use super::content::{Content, Slice, Spool};
-use super::stream::{self, ImageFile};
+use super::image_file::{ImageFile, pick_image};
 use boardrig_core::parallel::joined;
 use boardrig_core::{Cancel, Context, Error, Result, TaskContext, text};
 use boardrig_recipe::{Text, Words};
@@ -10,6 +13,7 @@ use boardrig_store::{Entry, Files, Item};
 use std::collections::BTreeMap;
 use std::io::{self, Read};
 
+/// The inputs of one build, with the context and the spool that reading them takes.
 pub struct Inputs<'a> {
     pub request: &'a Request<'a>,
     pub ctx: &'a TaskContext,
@@ -17,6 +21,7 @@ pub struct Inputs<'a> {
     names: BTreeMap<String, Text>,
 }
 
+/// What a path or reference stands for.
 pub enum Input<'a> {
     /// A file, and its own name.
     File(&'a str, &'a Item),
@@ -25,12 +30,9 @@ pub enum Input<'a> {
 }
 
 impl<'a> Inputs<'a> {
+    /// Makes the spool in the request's scratch folder.
     pub fn new(request: &'a Request<'a>, ctx: &'a TaskContext) -> Result<Self> {
         Ok(Inputs { request, ctx, spool: Spool::new(request.scratch)?, names: request.recipe.inputs() })
-    }
-
-    pub fn cancel(&self) -> &'a Cancel {
-        &self.ctx.cancel
     }
 
     fn name(&self, written: &Text) -> &str {
@@ -38,10 +40,12 @@ impl<'a> Inputs<'a> {
         name.expect("`Image::inputs` lists every input").0
     }
 
+    /// Every file of an input, whatever its shape.
     pub fn all(&self, written: &Text) -> &'a Files {
         &self.request.inputs[self.name(written)]
     }
 
+    /// An input as one file or as a folder.
     pub fn get(&self, written: &Text) -> Result<Input<'a>> {
         let name = self.name(written);
         let files = &self.request.inputs[name].0;
@@ -68,41 +72,40 @@ impl<'a> Inputs<'a> {
 
     /// A file, or the only one among a recipe's outputs.
     pub fn file(&self, written: &Text) -> Result<&'a Item> {
-        match self.files(written)?[..] {
-            [(_, item)] => Ok(item),
-            ref files => {
-                let message =
-                    format!("`{}` has {}, and one is needed", written.value, text::count(files.len(), "file"));
-                let help =
-                    format!("name one, as `NAME:FILE` or a path: {}", text::list(files.iter().map(|file| file.0)));
-                Err(Error::failed(message).at(&written.span).help(help))
-            }
-        }
+        let files = self.files(written)?;
+        let [(_, item)] = files[..] else {
+            let message = format!("`{}` has {}, and one is needed", written.value, text::count(files.len(), "file"));
+            let help = format!("name one, as `NAME:FILE` or a path: {}", text::list(files.iter().map(|file| file.0)));
+            return Err(Error::failed(message).at(&written.span).help(help));
+        };
+        Ok(item)
     }
 
+    /// The bytes of an input that is one file.
     pub fn content(&self, written: &Text) -> Result<Content> {
         Ok(Content::of_item(self.file(written)?).expect("it is a regular file"))
     }
 
     /// A file's bytes as they are: a compressed kernel in a partition of its own must stay compressed.
     pub fn verbatim(&self, written: &Text) -> Result<Slice> {
-        let (spool, reading) = (Spool::new(self.request.scratch)?, || format!("cannot read {}", written.value));
-        read_checked(self.file(written)?, self.cancel(), |from| spool.into_image(from, self.cancel()).context(reading))
+        let spool = Spool::new(self.request.scratch)?;
+        read_checked(self.file(written)?, &self.ctx.cancel, |from| {
+            spool.into_image(from, &self.ctx.cancel).context(|| format!("cannot read {}", written.value))
+        })
     }
 
     /// The image of a card or a partition, decompressed.
     pub fn image(&self, written: &Text) -> Result<Slice> {
-        let (files, cancel) = (self.files(written)?, self.cancel());
-        let name = stream::the_image(files.iter().map(|file| file.0).collect());
+        let files = self.files(written)?;
+        let name = pick_image(files.iter().map(|file| file.0).collect());
         let name = name.map_err(|error| error.during(&written.value).at(&written.span))?;
         let (_, item) = files.iter().find(|file| file.0 == name).expect("it is one of them");
         self.ctx.status(format!("reading {name}"));
         let mut file = ImageFile::open(&item.from)?;
         file.name = written.value.clone();
-        let spool = Spool::new(self.request.scratch)?;
-        let image = file.read(|from| spool.into_image(from, cancel).context(|| format!("cannot read {}", file.name)));
+        let image = file.unpack(self.request.scratch, &self.ctx.cancel);
         // A zip archive cannot be read as a stream, so the check comes afterwards.
-        item.write_to(io::sink(), cancel)?;
+        item.write_to(io::sink(), &self.ctx.cancel)?;
         image.map_err(|error| error.at(&written.span))
     }
 }

@@ -4,30 +4,38 @@
 //! recipe + inputs → a `Tree` in memory for each partition → the `Disk` → hashes, block map, compressed form
 //! ```
 //!
-//! Nothing is mounted or staged in a folder, no other program runs, and neither the clock nor chance is consulted.
+//! Nothing is mounted or staged in a folder, no other program runs, and nothing depends on the clock or on chance, so
+//! the same recipe and inputs give the same bytes on every machine.
+//!
+//! - `assemble` runs a build. `layout` places the partitions, from the recipe or from a base image.
+//! - `entries`, `archive`, `packages`, `accounts`, `first_boot` and `kernel` fill each partition's `tree`, whose files
+//!   are only references (`content`) to the `inputs`.
+//! - `ext4` and `fat` write a tree to the `disk`, and `partition_table` writes the table. All three also read.
+//! - `outputs` adds the `bmap`, the `manifest` and the compressed form.
+//! - `reader`, `compare`, `built` and `flash` work on finished images.
 
 mod accounts;
 mod archive;
 mod assemble;
 mod bmap;
 mod built;
-mod card;
 mod compare;
 mod content;
 mod disk;
 mod entries;
 mod ext4;
 mod fat;
-mod finish;
 mod first_boot;
 pub mod flash;
+mod image_file;
 mod inputs;
 pub mod kernel;
+mod layout;
 mod manifest;
+mod outputs;
 mod packages;
+mod partition_table;
 mod reader;
-mod stream;
-mod table;
 mod tree;
 mod volume;
 

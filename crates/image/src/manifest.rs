@@ -1,13 +1,16 @@
-//! What an image says about itself: the manifest inside it, the fuller one beside it, and a CycloneDX SBOM.
+//! What an image says about itself: its manifest and a CycloneDX SBOM.
+//!
+//! One `Manifest` is written twice. The copy inside the image lets a running board tell which image it has. The copy
+//! beside it adds what the image cannot hold: its own hash, and a list of every file.
 
 use super::Request;
-use super::card::{Part, derived_uuid};
 use super::kernel::Installed;
+use super::layout::{Part, identifier};
 use super::packages::{self, Package};
-use super::tree::{Kind, Node, Tree};
+use super::tree::{Kind, Node, ROOT, Tree};
 use super::volume::uuid_text;
 use boardrig_core::{Cancel, Context, Digest, Error, Result};
-use boardrig_store::Entry;
+use boardrig_store::{Entry, Item};
 use mkext4::SpecialKind;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
@@ -34,25 +37,24 @@ impl std::fmt::Display for Identity {
 impl Identity {
     /// Reads either manifest.
     pub fn parse(manifest: &[u8]) -> Result<Identity> {
-        let reading = || "cannot read the image's manifest";
-        let manifest: Value = serde_json::from_slice(manifest).context(reading)?;
+        let manifest: Value = serde_json::from_slice(manifest).context(|| "cannot read the image's manifest")?;
         if let Some(format) = manifest["format"].as_u64().filter(|format| *format > FORMAT.into()) {
-            let error =
-                Error::failed(format!("the image's manifest has format {format}, and this boardrig reads {FORMAT}"));
-            return Err(error.help("upgrade boardrig"));
+            let message = format!("the image's manifest has format {format}, and this boardrig reads {FORMAT}");
+            return Err(Error::failed(message).help("upgrade boardrig"));
         }
-        serde_json::from_value(manifest).context(reading)
+        serde_json::from_value(manifest).context(|| "cannot read the image's manifest")
     }
 }
 
+/// The content of `manifest.json`.
 #[derive(Serialize)]
 pub struct Manifest {
     format: u32,
     name: String,
     identity: Digest,
-    /// Only beside the image, which cannot hold its own hash.
+    /// The image's size and hash. Only beside the image, which cannot hold its own hash.
     #[serde(skip_serializing_if = "Option::is_none")]
-    image: Option<Value>,
+    pub image: Option<Value>,
     table: &'static str,
     partitions: Vec<Partition>,
     /// A file's hash, or one that stands for a whole folder.
@@ -84,11 +86,12 @@ struct Partition {
     files: Option<Listing>,
 }
 
-pub type Listing = BTreeMap<String, Listed>;
+/// A filesystem's files, by path.
+pub type Listing = BTreeMap<String, FileInfo>;
 
 /// All that a filesystem records of a path.
 #[derive(PartialEq, Serialize)]
-pub struct Listed {
+pub struct FileInfo {
     #[serde(rename = "type")]
     pub kind: &'static str,
     pub mode: String,
@@ -105,8 +108,11 @@ pub struct Listed {
     pub xattrs: BTreeMap<String, String>,
 }
 
+/// Lists and hashes every file of a tree.
 pub fn listing(tree: &Tree, cancel: &Cancel) -> Result<Listing> {
-    let listed = |Node { kind, meta }: &Node| {
+    let mut listing = Listing::new();
+    for visit in tree.walk(ROOT) {
+        let Node { kind, meta } = &tree.nodes[visit.id];
         let (kind, content, target) = match kind {
             Kind::Folder(_) => ("folder", None, None),
             Kind::File(content) => ("file", Some(content), None),
@@ -116,46 +122,44 @@ pub fn listing(tree: &Tree, cancel: &Cancel) -> Result<Listing> {
             Kind::Special(SpecialKind::Fifo) => ("fifo", None, None),
             Kind::Special(SpecialKind::Socket) => ("socket", None, None),
         };
-        Ok(Listed {
+        let sha256 = content.map(|content| content.sha256(cancel)).transpose();
+        let file = FileInfo {
             kind,
             mode: format!("{:04o}", meta.mode),
-            owner: format!("{}:{}", meta.uid, meta.gid),
+            owner: format!("{}:{}", meta.owner.uid, meta.owner.gid),
             mtime: meta.mtime,
             size: content.map(|content| content.size),
-            sha256: content.map(|content| content.sha256(cancel)).transpose()?,
+            sha256: sha256.map_err(|error| error.during(&visit.path))?,
             target,
             xattrs: meta.xattrs.iter().map(|(name, value)| (name.clone(), hex::encode(value))).collect(),
-        })
-    };
-    let entry = |visit: super::tree::Visit| {
-        let file = listed(&tree.nodes[visit.id]).map_err(|error: Error| error.during(&visit.path))?;
-        Ok((visit.path, file))
-    };
-    tree.walk().into_iter().map(entry).collect()
+        };
+        listing.insert(visit.path, file);
+    }
+    Ok(listing)
 }
 
 impl Manifest {
+    /// The manifest of an image whose partitions have all their other files.
     pub fn new(request: &Request, table: &'static str, parts: &[Part], modules: Vec<Installed>) -> Result<Manifest> {
-        let trees = || parts.iter().filter_map(|part| Some(&part.volume.as_ref()?.tree));
-        let partition = |part: &Part| Partition {
+        let partitions = parts.iter().map(|part| Partition {
             name: part.name.clone(),
             number: part.slot.number,
             offset: part.slot.range.start,
-            size: part.slot.range.end - part.slot.range.start,
+            size: part.slot.size(),
             partuuid: part.slot.partuuid.clone(),
             filesystem: part.volume.as_ref().map(|volume| volume.kind()),
             label: part.volume.as_ref().map(|volume| volume.label.clone()),
             uuid: part.volume.as_ref().map(|volume| volume.uuid_text()),
             files: None,
-        };
-        let input =
-            |files: &boardrig_store::Files| match files.0.first_key_value().map(|(name, item)| (name, &item.entry)) {
-                Some((name, Entry::File { sha256, .. })) if files.0.len() == 1 => {
-                    Input { file: Some(name.clone()), sha256: *sha256 }
-                }
-                _ => Input { file: None, sha256: files.digest() },
-            };
-        let release = trees().find_map(|tree| tree.text("/etc/os-release").ok().flatten()).unwrap_or_default();
+        });
+        let inputs = request.inputs.iter().map(|(place, files)| match Vec::from_iter(&files.0)[..] {
+            [(name, &Item { entry: Entry::File { sha256, .. }, .. })] => {
+                (place.clone(), Input { file: Some(name.clone()), sha256 })
+            }
+            _ => (place.clone(), Input { file: None, sha256: files.digest() }),
+        });
+        let trees = parts.iter().filter_map(|part| Some(&part.volume.as_ref()?.tree));
+        let release = trees.clone().find_map(|tree| tree.text("/etc/os-release").ok().flatten()).unwrap_or_default();
         let distribution = release.lines().find_map(|line| line.strip_prefix("ID="));
         Ok(Manifest {
             format: FORMAT,
@@ -163,19 +167,20 @@ impl Manifest {
             identity: request.identity,
             image: None,
             table,
-            partitions: parts.iter().map(partition).collect(),
-            inputs: request.inputs.iter().map(|(name, files)| (name.clone(), input(files))).collect(),
+            partitions: partitions.collect(),
+            inputs: inputs.collect(),
             modules,
-            packages: trees().map(packages::installed).collect::<Result<Vec<_>>>()?.concat(),
+            packages: trees.map(packages::installed).collect::<Result<Vec<_>>>()?.concat(),
             distribution: distribution.map(|id| id.trim_matches(['"', '\'']).to_owned()),
         })
     }
 
-    pub fn inside(&self) -> String {
+    /// Its text, as it is so far.
+    pub fn to_json(&self) -> String {
         serde_json::to_string_pretty(self).expect("a manifest has string keys") + "\n"
     }
 
-    /// Adds what only the manifest beside the image has.
+    /// Lists every file, which only the manifest beside the image does.
     pub fn list_files(&mut self, parts: &[Part], cancel: &Cancel) -> Result<()> {
         for (partition, part) in self.partitions.iter_mut().zip(parts) {
             partition.files = part.volume.as_ref().map(|volume| listing(&volume.tree, cancel)).transpose()?;
@@ -183,25 +188,14 @@ impl Manifest {
         Ok(())
     }
 
-    pub fn beside(mut self, size: u64, sha256: Digest) -> String {
-        self.image = Some(json!({"size": size, "sha256": sha256}));
-        self.inside()
-    }
-
     /// The packages, and the inputs that the image was made from.
     pub fn sbom(&self, image: Digest) -> String {
         const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_').remove(b'~').remove(b':');
-        let hashes =
-            |sha256: Option<Digest>| Vec::from_iter(sha256.map(|sha256| json!({"alg": "SHA-256", "content": sha256})));
+        let vendor = utf8_percent_encode(self.distribution.as_deref().unwrap_or("debian"), ESCAPED);
         let mut components = BTreeMap::new();
         for package in &self.packages {
-            let [vendor, name, version, architecture] = [
-                self.distribution.as_deref().unwrap_or("debian"),
-                &package.name,
-                &package.version,
-                &package.architecture,
-            ]
-            .map(|part| utf8_percent_encode(part, ESCAPED));
+            let [name, version, architecture] =
+                [&package.name, &package.version, &package.architecture].map(|part| utf8_percent_encode(part, ESCAPED));
             let space = if package.format == "deb" { format!("deb/{vendor}") } else { "generic".to_owned() };
             let purl = format!("pkg:{space}/{name}@{version}?arch={architecture}");
             let component = json!({"type": "library", "bom-ref": purl, "name": package.name, "version": package.version,
@@ -209,15 +203,16 @@ impl Manifest {
             components.insert(purl, component);
         }
         for (place, input) in &self.inputs {
-            let (reference, name) = (format!("input:{place}"), input.file.as_ref().unwrap_or(place));
-            let component =
+            let reference = format!("input:{place}");
+            let name = input.file.as_ref().unwrap_or(place);
+            let file =
                 json!({"type": "file", "bom-ref": reference, "name": name, "hashes": hashes(Some(input.sha256))});
-            components.insert(reference, component);
+            components.insert(reference, file);
         }
         let sbom = json!({
             "bomFormat": "CycloneDX",
             "specVersion": "1.5",
-            "serialNumber": format!("urn:uuid:{}", uuid_text(&derived_uuid(self.identity, "sbom"))),
+            "serialNumber": format!("urn:uuid:{}", uuid_text(&identifier(&None, self.identity, "sbom"))),
             "version": 1,
             "metadata": {
                 "tools": {"components": [{"type": "application", "name": "boardrig"}]},
@@ -229,4 +224,9 @@ impl Manifest {
         });
         format!("{sbom:#}\n")
     }
+}
+
+/// A component's hashes, as CycloneDX writes them.
+fn hashes(sha256: Option<Digest>) -> Vec<Value> {
+    Vec::from_iter(sha256.map(|sha256| json!({"alg": "SHA-256", "content": sha256})))
 }

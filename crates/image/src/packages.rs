@@ -3,9 +3,9 @@
 //! No code of the board's architecture runs, so neither do maintainer scripts. dpkg's database says so: a package is
 //! recorded as `unpacked`, and `dpkg --configure -a` on the board can finish the work.
 
-use super::archive::{self, Member, What};
+use super::archive::{self, Member, MemberKind};
 use super::inputs::{Inputs, read_checked};
-use super::tree::{Kind, Tree};
+use super::tree::{Kind, Node, Tree};
 use boardrig_core::{Context, Digest, Error, Result, text};
 use boardrig_recipe::Text;
 use boardrig_store::{Entry, Item};
@@ -18,6 +18,7 @@ const INFO: &str = "/var/lib/dpkg/info";
 const DATABASES: [(&str, &str); 3] =
     [(STATUS, "deb"), ("/var/lib/opkg/status", "opkg"), ("/usr/lib/opkg/status", "opkg")];
 
+/// An installed package, as the manifest lists it.
 #[derive(Clone, Debug, Serialize)]
 pub struct Package {
     pub name: String,
@@ -34,15 +35,15 @@ struct Stanza(String);
 
 impl Stanza {
     fn all(tree: &Tree, path: &str) -> Result<Vec<Stanza>> {
-        let Some(content) = tree.content(path) else { return Ok(Vec::new()) };
-        let bytes = content.bytes()?;
-        let stanza = |text: &str| Stanza(text.trim_matches('\n').to_owned());
-        Ok(String::from_utf8_lossy(&bytes).split("\n\n").map(stanza).filter(|stanza| !stanza.0.is_empty()).collect())
+        let bytes = tree.bytes_or_empty(path)?;
+        let text = String::from_utf8_lossy(&bytes);
+        let stanzas = text.split("\n\n").map(|stanza| stanza.trim_matches('\n')).filter(|stanza| !stanza.is_empty());
+        Ok(stanzas.map(|stanza| Stanza(stanza.to_owned())).collect())
     }
 
     fn field(&self, name: &str) -> &str {
-        let fields = self.0.lines().filter_map(|line| line.split_once(':'));
-        fields.into_iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map_or("", |(_, value)| value.trim())
+        let mut fields = self.0.lines().filter_map(|line| line.split_once(':'));
+        fields.find(|(key, _)| key.eq_ignore_ascii_case(name)).map_or("", |(_, value)| value.trim())
     }
 
     /// The name under which dpkg files the package.
@@ -54,19 +55,19 @@ impl Stanza {
     }
 }
 
+/// The packages that dpkg's or opkg's database lists, sorted by name.
 pub fn installed(tree: &Tree) -> Result<Vec<Package>> {
     let mut packages = Vec::new();
     for (path, format) in DATABASES {
-        let is_gone = |stanza: &Stanza| {
-            ["not-installed", "config-files"].iter().any(|state| stanza.field("Status").ends_with(state))
-        };
-        packages.extend(Stanza::all(tree, path)?.iter().filter(|stanza| !is_gone(stanza)).map(|stanza| Package {
-            name: stanza.field("Package").to_owned(),
-            version: stanza.field("Version").to_owned(),
-            architecture: stanza.field("Architecture").to_owned(),
-            format,
-            sha256: stanza.field("SHA256").parse().ok(),
-        }));
+        for stanza in Stanza::all(tree, path)? {
+            let status = stanza.field("Status");
+            if !status.ends_with("not-installed") && !status.ends_with("config-files") {
+                let [name, version, architecture] =
+                    ["Package", "Version", "Architecture"].map(|key| stanza.field(key).to_owned());
+                let sha256 = stanza.field("SHA256").parse().ok();
+                packages.push(Package { name, version, architecture, format, sha256 });
+            }
+        }
     }
     packages.sort_by(|a, b| (&a.name, &a.architecture).cmp(&(&b.name, &b.architecture)));
     packages.dedup_by(|a, b| (&a.name, &a.architecture) == (&b.name, &b.architecture));
@@ -79,6 +80,7 @@ struct Deb {
     data: Vec<Member>,
 }
 
+/// Unpacks the `.deb` files of an input, and records them in dpkg's database.
 pub fn install(from: &Text, tree: &mut Tree, inputs: &mut Inputs) -> Result<()> {
     let mut files = inputs.files(from)?;
     files.retain(|(name, _)| name.to_lowercase().ends_with(".deb"));
@@ -111,11 +113,12 @@ pub fn install(from: &Text, tree: &mut Tree, inputs: &mut Inputs) -> Result<()> 
 }
 
 fn check_architectures(debs: &[Deb], status: &BTreeMap<String, Stanza>, tree: &Tree) -> Result<()> {
-    let added = tree.text("/var/lib/dpkg/arch")?.unwrap_or_default();
+    let added = tree.text_or_empty("/var/lib/dpkg/arch")?;
     let mut known: BTreeSet<&str> = status.values().map(|old| old.field("Architecture")).chain(added.lines()).collect();
     known.retain(|architecture| !matches!(*architecture, "" | "all"));
     for deb in debs.iter().filter(|deb| deb.stanza.field("Architecture") != "all") {
-        let (name, architecture) = (deb.stanza.field("Package"), deb.stanza.field("Architecture"));
+        let name = deb.stanza.field("Package");
+        let architecture = deb.stanza.field("Architecture");
         if !known.is_empty() && !known.contains(architecture) {
             let error = Error::failed(format!("{name} is for {architecture}, but the image has {}", text::list(known)));
             return Err(error.help("use packages of one architecture, or list both in /var/lib/dpkg/arch first"));
@@ -128,23 +131,29 @@ fn check_architectures(debs: &[Deb], status: &BTreeMap<String, Stanza>, tree: &T
 /// Removes the files of the versions that these packages replace, except their configuration.
 fn drop_replaced(debs: &[Deb], status: &BTreeMap<String, Stanza>, tree: &mut Tree) -> Result<()> {
     for id in debs.iter().map(|deb| deb.stanza.id()).filter(|id| status.contains_key(id)) {
-        let read = |kind: &str| tree.text(&format!("{INFO}/{id}.{kind}")).map(Option::unwrap_or_default);
-        let (list, configuration) = (read("list")?, read("conffiles")?);
-        for path in list.lines().filter(|path| !configuration.lines().any(|kept| kept == *path)) {
-            if !tree.find(path).is_some_and(|id| tree.is_folder(id)) {
+        let info = format!("{INFO}/{id}");
+        let list = tree.text_or_empty(&format!("{info}.list"))?;
+        let configuration = tree.text_or_empty(&format!("{info}.conffiles"))?;
+        for path in list.lines() {
+            if !configuration.lines().any(|kept| kept == path) && !tree.leads_to_folder(path) {
                 tree.remove(path);
             }
         }
-        let is_own = |path: &&String| path.rsplit_once('.').is_some_and(|(stem, _)| stem == format!("{INFO}/{id}"));
-        tree.matching(&format!("{INFO}/{id}.*"))?.iter().filter(is_own).for_each(|path| tree.remove(path));
+        for path in tree.matching(&format!("{info}.*"))? {
+            // The pattern of `python3` also matches the files of `python3.11`.
+            if path.rsplit_once('.').is_some_and(|(stem, _)| stem == info) {
+                tree.remove(&path);
+            }
+        }
     }
     Ok(())
 }
 
 impl Deb {
     fn read(item: &Item, inputs: &mut Inputs) -> Result<Deb> {
-        let (mut control, mut data) = (Vec::new(), None);
-        read_checked(item, inputs.cancel(), |from| {
+        let mut control = Vec::new();
+        let mut data = None;
+        read_checked(item, &inputs.ctx.cancel, |from| {
             let mut parts = ar::Archive::new(from);
             while let Some(part) = parts.next_entry() {
                 let part = part.context(|| "it is not a Debian package")?;
@@ -156,13 +165,11 @@ impl Deb {
             }
             Ok(())
         })?;
-        let text = control.iter().find_map(|member| match &member.what {
-            What::Node(node) if member.path == "control" => Some(&node.kind),
-            _ => None,
-        });
-        let (Some(Kind::File(text)), Some(data), Entry::File { sha256, .. }) = (text, data, &item.entry) else {
+        let file = control.iter().find(|member| member.path == "control").map(|member| &member.kind);
+        let (Some(MemberKind::Node(Node { kind: Kind::File(text), .. })), Some(data)) = (file, data) else {
             return Err(Error::failed("it is not a Debian package: its control file or its data is missing"));
         };
+        let Entry::File { sha256, .. } = item.entry else { unreachable!("`Inputs::files` gives regular files") };
         let text = String::from_utf8_lossy(&text.bytes()?).trim().to_owned();
         let stanza = Stanza(format!("{text}\nStatus: install ok unpacked\nSHA256: {sha256}"));
         let id = stanza.id();
@@ -174,13 +181,14 @@ impl Deb {
 
     /// As with dpkg, a folder that exists is neither changed nor replaced by a link.
     fn unpack(self, tree: &mut Tree) -> Result<Stanza> {
-        let (id, mut list) = (self.stanza.id(), String::new());
+        let id = self.stanza.id();
+        let mut list = String::new();
         for member in self.data {
             let path = format!("/{}", if member.path.is_empty() { "." } else { &member.path });
             list += &format!("{path}\n");
-            let kept = match &member.what {
-                What::Node(node) if matches!(node.kind, Kind::Folder(_)) => tree.find(&path),
-                What::Node(node) if matches!(node.kind, Kind::Link(_)) => tree.entry(&path),
+            let kept = match &member.kind {
+                MemberKind::Node(Node { kind: Kind::Folder(_), .. }) => tree.find(&path),
+                MemberKind::Node(Node { kind: Kind::Link(_), .. }) => tree.entry(&path),
                 _ => None,
             };
             if !kept.is_some_and(|id| tree.is_folder(id)) {

@@ -1,59 +1,51 @@
-//! Reads files out of a finished image, ours or a vendor's.
+//! Reads files out of a finished image, ours or a vendor's, without mounting it.
+//!
+//! Opening an image reads its table and the names in each filesystem. File contents are read only on request.
 
-use super::content::{Slice, Spool};
-use super::stream::ImageFile;
-use super::table::{Slot, Table};
-use super::volume::Volume;
-use boardrig_core::{Cancel, Context, Error, Result, text};
+use super::content::Slice;
+use super::image_file::ImageFile;
+use super::layout::Part;
+use super::partition_table::Table;
+use boardrig_core::{Cancel, Error, Result, text};
 use std::path::Path;
 use std::sync::Arc;
 
+/// An open image.
 pub struct Reader {
     pub(super) whole: Slice,
     pub(super) table: Table,
-    pub(super) partitions: Vec<Opened>,
-}
-
-pub(super) struct Opened {
-    pub name: String,
-    pub slot: Slot,
-    /// An error, if it has a filesystem that cannot be read.
-    pub volume: Result<Option<Volume>>,
+    pub(super) partitions: Vec<Part<'static>>,
 }
 
 impl Reader {
     /// A compressed image is unpacked into a temporary file first.
     pub fn open(path: &Path, cancel: &Cancel) -> Result<Reader> {
-        let (image, reading) = (ImageFile::open(path)?, || format!("cannot read {}", path.display()));
+        let image = ImageFile::open(path)?;
         let whole = match image.plain_size()? {
             Some(len) => Slice { file: Arc::new(image.file), start: 0, len },
-            None => image.read(|from| Spool::new(&std::env::temp_dir())?.into_image(from, cancel).context(reading))?,
+            None => image.unpack(&std::env::temp_dir(), cancel)?,
         };
-        let table = Table::read(&whole).map_err(|error| error.during(reading()))?;
-        let open = |slot: Slot| {
-            let volume = whole.part(&slot.range).and_then(|bytes| Volume::read(&bytes, cancel));
-            Opened { name: slot.title(volume.as_ref().ok().and_then(Option::as_ref)), slot, volume }
-        };
-        let partitions = table.slots().into_iter().map(open).collect();
-        cancel.check().map(|()| Reader { whole, table, partitions })
+        let table = Table::read(&whole).map_err(|error| error.during(format!("cannot read {}", path.display())))?;
+        let partitions = table.slots().into_iter().map(|slot| Part::read(&whole, slot, cancel));
+        Ok(Reader { partitions: partitions.collect::<Result<_>>()?, whole, table })
     }
 
     /// A file's bytes. `partition` is a number, a GPT name or a label in any case; without one, the first partition
     /// that has the file gives it.
     pub fn file(&self, partition: Option<&str>, path: &str) -> Result<Vec<u8>> {
-        let is_named = |opened: &Opened, name: &str| {
-            opened.name.eq_ignore_ascii_case(name) || opened.slot.number.to_string() == name
-        };
-        if let Some(name) = partition.filter(|name| !self.partitions.iter().any(|opened| is_named(opened, name))) {
-            let help = text::suggest(name, self.partitions.iter().map(|opened| &opened.name));
-            return Err(Error::failed(format!("the image has no partition `{name}`")).help(help));
+        let mut searched = Vec::from_iter(&self.partitions);
+        if let Some(name) = partition {
+            searched.retain(|part| part.name.eq_ignore_ascii_case(name) || part.slot.number.to_string() == name);
+            if searched.is_empty() {
+                let help = text::suggest(name, self.partitions.iter().map(|part| &part.name));
+                return Err(Error::failed(format!("the image has no partition `{name}`")).help(help));
+            }
         }
-        let searched = || self.partitions.iter().filter(|opened| partition.is_none_or(|name| is_named(opened, name)));
-        match searched().find_map(|opened| opened.volume.as_ref().ok()?.as_ref()?.tree.content(path)) {
-            Some(content) => content.bytes(),
-            None => Err(searched().find_map(|opened| opened.volume.as_ref().err().cloned()).unwrap_or_else(|| {
-                Error::failed(format!("there is no {path} in {}", text::list(searched().map(|opened| &opened.name))))
-            })),
+        if let Some(content) = searched.iter().find_map(|part| part.volume.as_ref()?.tree.content(path)) {
+            return content.bytes();
         }
+        let unreadable = searched.iter().find_map(|part| part.unreadable.clone());
+        let names = text::list(searched.iter().map(|part| &part.name));
+        Err(unreadable.unwrap_or(Error::failed(format!("there is no {path} in {names}"))))
     }
 }

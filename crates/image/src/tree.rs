@@ -10,25 +10,35 @@ use std::collections::BTreeMap;
 
 /// A node's index. Hard links are several names for one.
 pub type Id = usize;
+/// The top folder.
 pub const ROOT: Id = 0;
 const PATH_MAX: usize = 4095;
 
-#[derive(Clone, Debug)]
-pub struct Meta {
-    pub mode: u16,
+/// A user and a group. The default is root.
+#[derive(Clone, Copy, Default)]
+pub struct OwnerIds {
     pub uid: u32,
     pub gid: u32,
+}
+
+/// What a filesystem records of a node, apart from its content.
+#[derive(Clone)]
+pub struct Meta {
+    pub mode: u16,
+    pub owner: OwnerIds,
     pub mtime: i64,
     /// Values are in ext4's own encoding.
     pub xattrs: BTreeMap<String, Vec<u8>>,
 }
 
 impl Meta {
+    /// Owned by root, with the fixed date of every build.
     pub fn new(mode: u16) -> Meta {
-        Meta { mode, uid: 0, gid: 0, mtime: SOURCE_DATE_EPOCH as i64, xattrs: BTreeMap::new() }
+        Meta { mode, owner: OwnerIds::default(), mtime: SOURCE_DATE_EPOCH as i64, xattrs: BTreeMap::new() }
     }
 }
 
+/// A node's type, with its content.
 pub enum Kind {
     /// Names and nodes, by the name in the form that the filesystem compares.
     Folder(BTreeMap<String, (String, Id)>),
@@ -37,25 +47,30 @@ pub enum Kind {
     Special(SpecialKind),
 }
 
+/// An inode: a file, folder, link or device, apart from its names.
 pub struct Node {
     pub kind: Kind,
     pub meta: Meta,
 }
 
 impl Node {
+    /// An empty folder.
     pub fn folder(meta: Meta) -> Node {
         Node { kind: Kind::Folder(BTreeMap::new()), meta }
     }
 
+    /// A symbolic link.
     pub fn link(target: &str) -> Node {
         Node { kind: Kind::Link(target.to_owned()), meta: Meta::new(0o777) }
     }
 
+    /// A regular file whose bytes are kept in memory.
     pub fn file(bytes: impl AsRef<[u8]>, mode: u16) -> Node {
         Node { kind: Kind::File(Content::of_bytes(bytes)), meta: Meta::new(mode) }
     }
 }
 
+/// The nodes of one filesystem. One that has lost its last name stays in `nodes`, but no walk reaches it.
 pub struct Tree {
     pub nodes: Vec<Node>,
     ignores_case: bool,
@@ -72,6 +87,7 @@ pub struct Visit<'a> {
 }
 
 impl Tree {
+    /// A tree with only its top folder. FAT `ignores_case` in names.
     pub fn new(ignores_case: bool) -> Tree {
         Tree { nodes: vec![Node::folder(Meta::new(0o755))], ignores_case, layer: 0 }
     }
@@ -85,10 +101,17 @@ impl Tree {
         if self.ignores_case { name.to_lowercase() } else { name.to_owned() }
     }
 
+    /// Whether the node itself is a folder, and not a link to one.
     pub fn is_folder(&self, id: Id) -> bool {
         matches!(self.nodes[id].kind, Kind::Folder(_))
     }
 
+    /// Whether a path leads to a folder, through every link.
+    pub fn leads_to_folder(&self, path: &str) -> bool {
+        self.find(path).is_some_and(|id| self.is_folder(id))
+    }
+
+    /// A folder's names and nodes, sorted. Any other node has none.
     pub fn children(&self, folder: Id) -> impl DoubleEndedIterator<Item = (&str, Id)> {
         let children = if let Kind::Folder(children) = &self.nodes[folder].kind { Some(children) } else { None };
         children.into_iter().flat_map(|children| children.values()).map(|(name, id)| (name.as_str(), *id))
@@ -102,15 +125,16 @@ impl Tree {
     /// The last node on a path that exists, and the names that are missing below it. Nothing, if links form a loop.
     fn descend(&self, path: &str) -> Option<(Id, Vec<String>)> {
         let mut ahead: Vec<&str> = path.rsplit('/').collect();
-        let (mut behind, mut missing, mut links) = (Vec::new(), Vec::new(), 0);
+        let mut behind = Vec::new();
+        let mut missing = Vec::new();
+        let mut links = 0;
         while let Some(name) = ahead.pop() {
             let here = behind.last().copied().unwrap_or(ROOT);
-            match (name, self.child(here, name).filter(|_| missing.is_empty())) {
+            match (name, self.child(here, name)) {
                 ("" | ".", _) => {}
                 ("..", _) if missing.is_empty() => drop(behind.pop()),
                 ("..", _) => drop(missing.pop()),
-                (_, None) => missing.push(name.to_owned()),
-                (_, Some(id)) => match &self.nodes[id].kind {
+                (_, Some(id)) if missing.is_empty() => match &self.nodes[id].kind {
                     Kind::Link(_) if links == 40 => return None,
                     Kind::Link(target) => {
                         links += 1;
@@ -121,6 +145,7 @@ impl Tree {
                     }
                     _ => behind.push(id),
                 },
+                _ => missing.push(name.to_owned()),
             }
         }
         Some((behind.last().copied().unwrap_or(ROOT), missing))
@@ -137,10 +162,22 @@ impl Tree {
         self.child(self.find(folder)?, name)
     }
 
+    /// The content of the regular file that a path leads to.
     pub fn content(&self, path: &str) -> Option<&Content> {
         if let Kind::File(content) = &self.nodes[self.find(path)?].kind { Some(content) } else { None }
     }
 
+    /// The bytes of the file that a path leads to, or none if there is no such file.
+    pub fn bytes_or_empty(&self, path: &str) -> Result<Vec<u8>> {
+        self.content(path).map_or(Ok(Vec::new()), Content::bytes)
+    }
+
+    /// Like `text`, where a missing file counts as an empty one.
+    pub fn text_or_empty(&self, path: &str) -> Result<String> {
+        Ok(self.text(path)?.unwrap_or_default())
+    }
+
+    /// The text of the regular file that a path leads to, if there is one.
     pub fn text(&self, path: &str) -> Result<Option<String>> {
         let Some(content) = self.content(path) else { return Ok(None) };
         String::from_utf8(content.bytes()?).map(Some).map_err(|_| Error::failed(format!("{path} is not UTF-8 text")))
@@ -148,8 +185,9 @@ impl Tree {
 
     /// The folder at a path, made with its parents if it is missing.
     pub fn folder(&mut self, path: &str) -> Result<Id> {
-        let (mut id, missing) =
-            self.descend(path).ok_or_else(|| Error::failed(format!("the links on the way to {path} form a loop")))?;
+        let Some((mut id, missing)) = self.descend(path) else {
+            return Err(Error::failed(format!("the links on the way to {path} form a loop")));
+        };
         if !self.is_folder(id) {
             let error = Error::failed(format!("{path} cannot be a folder, because a file is in the way"));
             return Err(error.help("take the file out with an earlier `remove` entry"));
@@ -163,15 +201,15 @@ impl Tree {
     /// Puts a node at a path, in place of what was there. A folder joins an existing one, or the one that a link there
     /// leads to, and leaves its metadata alone.
     pub fn put(&mut self, path: &str, node: Node) -> Result<Id> {
-        let existing = || self.find(path).filter(|id| self.is_folder(*id));
-        if let Some(id) = matches!(node.kind, Kind::Folder(_)).then(existing).flatten() {
-            return Ok(id);
+        if matches!(node.kind, Kind::Folder(_)) && self.leads_to_folder(path) {
+            return self.folder(path);
         }
         self.nodes.push(node);
         let id = self.nodes.len() - 1;
         self.hard_link(path, id).map(|()| id)
     }
 
+    /// Gives a node the name `path`, and makes the folders on the way.
     pub fn hard_link(&mut self, path: &str, id: Id) -> Result<()> {
         if path.len() > PATH_MAX {
             let start = &path[..path.floor_char_boundary(80)];
@@ -186,20 +224,22 @@ impl Tree {
         self.attach(folder, name, id).map_err(|error| error.during(path))
     }
 
+    /// Adds a new node to a folder.
     pub fn add(&mut self, folder: Id, name: &str, node: Node) -> Result<Id> {
         self.nodes.push(node);
         let id = self.nodes.len() - 1;
         self.attach(folder, name, id).map(|()| id)
     }
 
+    /// Gives a node a name in a folder, in place of what had that name.
     pub fn attach(&mut self, folder: Id, name: &str, id: Id) -> Result<()> {
         if matches!(name, "" | "." | "..") {
             return Err(Error::failed("only a folder can go here").help("end the path with the file's name"));
         }
-        let (key, layer) = (self.key(name), self.layer);
+        let key = self.key(name);
         let Kind::Folder(children) = &mut self.nodes[folder].kind else { unreachable!("callers pass a folder") };
         match children.insert(key, (name.to_owned(), id)) {
-            Some((other, old)) if other != name && old >= layer => {
+            Some((other, old)) if other != name && old >= self.layer => {
                 Err(Error::failed(format!("FAT cannot tell `{name}` from `{other}`")).help("rename one of them"))
             }
             _ => Ok(()),
@@ -208,15 +248,20 @@ impl Tree {
 
     /// Replaces a file's bytes and keeps its metadata, or makes the file with this mode.
     pub fn write(&mut self, path: &str, bytes: impl AsRef<[u8]>, mode: u16) -> Result<Id> {
-        match self.find(path).filter(|_| self.content(path).is_some()) {
-            Some(id) => {
-                self.nodes[id].kind = Kind::File(Content::of_bytes(bytes));
-                Ok(id)
-            }
-            None => self.put(path, Node::file(bytes, mode)),
-        }
+        let (Some(id), Some(_)) = (self.find(path), self.content(path)) else {
+            return self.put(path, Node::file(bytes, mode));
+        };
+        self.nodes[id].kind = Kind::File(Content::of_bytes(bytes));
+        Ok(id)
     }
 
+    /// Sets a node's owner and mode.
+    pub fn set_access(&mut self, id: Id, owner: OwnerIds, mode: u16) {
+        self.nodes[id].meta.owner = owner;
+        self.nodes[id].meta.mode = mode;
+    }
+
+    /// Removes a name, with all below it. A link is not followed, and a missing name is no error.
     pub fn remove(&mut self, path: &str) {
         let (folder, name) = split(path);
         let key = self.key(name);
@@ -231,28 +276,26 @@ impl Tree {
         for part in pattern.split('/').filter(|part| !matches!(*part, "" | ".")) {
             let glob = globset::GlobBuilder::new(part).case_insensitive(self.ignores_case).build();
             let glob = glob.map_err(|cause| Error::failed(cause.to_string()))?.compile_matcher();
-            let below = |path: &String| {
-                let names = self.find(path).into_iter().flat_map(|id| self.children(id)).map(|(name, _)| name);
-                names.filter(|name| glob.is_match(name)).map(|name| format!("{path}/{name}")).collect::<Vec<_>>()
-            };
-            paths = paths.iter().flat_map(below).collect();
+            for path in std::mem::take(&mut paths) {
+                let names = self.find(&path).into_iter().flat_map(|id| self.children(id)).map(|(name, _)| name);
+                paths.extend(names.filter(|name| glob.is_match(name)).map(|name| format!("{path}/{name}")));
+            }
         }
         paths.retain(|path| !path.is_empty());
         Ok(paths)
     }
 
-    /// Every name, sorted, with a folder ahead of its content.
-    pub fn walk(&self) -> Vec<Visit<'_>> {
-        let below = |path: &str, parent: Id| -> Vec<Visit> {
-            let visit = |(name, id)| Visit { path: format!("{path}/{name}"), name, parent, id };
-            self.children(parent).rev().map(visit).collect()
-        };
-        let (mut ahead, mut visits) = (below("", ROOT), Vec::new());
+    /// Every name below a folder, sorted, with a folder ahead of its content. Links are not followed.
+    pub fn walk(&self, top: Id) -> Vec<Visit<'_>> {
+        let mut ahead = vec![Visit { path: String::new(), name: "", parent: top, id: top }];
+        let mut visits = Vec::new();
         while let Some(visit) = ahead.pop() {
-            ahead.extend(below(&visit.path, visit.id));
+            for (name, id) in self.children(visit.id).rev() {
+                ahead.push(Visit { path: format!("{}/{name}", visit.path), name, parent: visit.id, id });
+            }
             visits.push(visit);
         }
-        visits
+        visits.split_off(1)
     }
 }
 
@@ -261,6 +304,7 @@ fn split(path: &str) -> (&str, &str) {
     path.rsplit_once('/').unwrap_or(("", path))
 }
 
+/// A path below a folder.
 pub fn join(folder: &str, below: &str) -> String {
     format!("{}/{below}", folder.trim_end_matches('/'))
 }

@@ -1,4 +1,7 @@
-//! ext4, written by `mkext4`, whose version is pinned because it decides the bytes.
+//! The ext4 filesystem.
+//!
+//! `write` makes one with the `mkext4` crate, whose version is pinned because it decides the bytes, and `small` adapts
+//! the result to partitions without room for a journal. `read` turns a vendor's filesystem into a tree.
 
 mod read;
 mod small;
@@ -6,3 +9,6 @@ mod write;
 
 pub use read::{read, recognises};
 pub use write::write;
+
+/// The block size of the filesystems that boardrig writes.
+const BLOCK: u64 = 4096;

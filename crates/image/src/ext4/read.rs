@@ -4,7 +4,7 @@
 //! give small filesystems 1 KiB blocks, and ext2 has block lists; so the walk is ours.
 
 use crate::content::{Content, Run, Slice, push_run};
-use crate::tree::{Id, Kind, Meta, Node, ROOT, Tree};
+use crate::tree::{Id, Kind, Meta, Node, OwnerIds, ROOT, Tree};
 use crate::volume::Volume;
 use boardrig_core::{Cancel, Context, Error, Result};
 use boardrig_recipe::Filesystem;
@@ -19,6 +19,7 @@ const NEEDS_RECOVERY: u32 = 0x4;
 const READABLE: u32 = incompat::READER | 0x100 | 0x4000;
 const BIGALLOC: u32 = 0x200;
 
+/// Whether a partition's first 2 KiB have ext's magic number.
 pub fn recognises(head: &[u8]) -> bool {
     head[1080..1082] == [0x53, 0xEF]
 }
@@ -42,6 +43,7 @@ fn damaged(what: impl std::fmt::Display) -> Error {
     Error::failed(format!("the ext4 filesystem is damaged: {what}")).help("repair it with `e2fsck -f`")
 }
 
+/// Reads every name and inode. File contents stay in `from`.
 pub fn read(from: &Slice, cancel: &Cancel) -> Result<Volume> {
     let reader = Reader::open(from)?;
     let mut tree = Tree::new(false);
@@ -61,7 +63,9 @@ pub fn read(from: &Slice, cancel: &Cancel) -> Result<Volume> {
                     let node = reader.node(&inode, &raw).map_err(|error| error.during(&path))?;
                     let id = tree.add(folder, &name, node)?;
                     seen.insert(number, id);
-                    folders.extend(tree.is_folder(id).then_some((id, inode, path)));
+                    if tree.is_folder(id) {
+                        folders.push((id, inode, path));
+                    }
                 }
             }
         }
@@ -83,9 +87,8 @@ impl<'a> Reader<'a> {
             let known = [(0x10, "meta_bg"), (0x400, "ea_inode"), (0x8000, "inline_data"), (0x10000, "encrypt")];
             let name = known.iter().find(|(bit, _)| unknown & bit != 0).map(|(_, name)| (*name).to_owned());
             let name = name.unwrap_or(if unknown == 0 { "bigalloc".to_owned() } else { format!("{unknown:#x}") });
-            let error =
-                Error::failed(format!("the ext4 filesystem has the feature {name}, which boardrig cannot read"));
-            return Err(error.help("give its files as a tar archive instead"));
+            let message = format!("the ext4 filesystem has the feature {name}, which boardrig cannot read");
+            return Err(Error::failed(message).help("give its files as a tar archive instead"));
         }
         let sane = superblock.log_block_size <= 6
             && superblock.inodes_per_group > 0
@@ -106,12 +109,14 @@ impl<'a> Reader<'a> {
         if !(1..=superblock.inodes_count).contains(&number) {
             return Err(damaged(format!("there is no inode {number}")));
         }
-        let (group, index) = ((number - 1) / superblock.inodes_per_group, (number - 1) % superblock.inodes_per_group);
-        let (descriptor, size) = (superblock.desc_size() as u64, u64::from(superblock.inode_size));
+        let group = u64::from((number - 1) / superblock.inodes_per_group);
+        let index = u64::from((number - 1) % superblock.inodes_per_group);
+        let descriptor_size = superblock.desc_size() as u64;
         let descriptors = (u64::from(superblock.first_data_block) + 1) * self.block;
-        let group = self.from.read(descriptors + u64::from(group) * descriptor, descriptor)?;
-        let table = GroupDesc::decode(&group).map_err(damaged)?.inode_table.saturating_mul(self.block);
-        let raw = self.from.read(table.saturating_add(u64::from(index) * size), size)?;
+        let descriptor = self.from.read(descriptors + group * descriptor_size, descriptor_size)?;
+        let table = GroupDesc::decode(&descriptor).map_err(damaged)?.inode_table.saturating_mul(self.block);
+        let size = u64::from(superblock.inode_size);
+        let raw = self.from.read(table.saturating_add(index * size), size)?;
         Ok((Inode::decode(&raw).map_err(damaged)?, raw))
     }
 
@@ -120,18 +125,14 @@ impl<'a> Reader<'a> {
         if inode.file_acl != 0 {
             entries.extend(spec::XattrBlockView::parse(&self.read_block(inode.file_acl)?).map_err(damaged)?.entries);
         }
-        let named = entries.into_iter().map(|entry| {
+        let mut meta = Meta::new(inode.mode & 0o7777);
+        meta.owner = OwnerIds { uid: inode.uid, gid: inode.gid };
+        meta.mtime = Inode::timestamp(inode.mtime, inode.mtime_extra).0;
+        for entry in entries {
             let name = entry.full_name().and_then(|name| String::from_utf8(name).ok());
-            Ok((name.ok_or_else(|| damaged("an extended attribute has no readable name"))?, entry.value))
-        });
-        let mtime = Inode::timestamp(inode.mtime, inode.mtime_extra).0;
-        Ok(Meta {
-            mode: inode.mode & 0o7777,
-            uid: inode.uid,
-            gid: inode.gid,
-            mtime,
-            xattrs: named.collect::<Result<_>>()?,
-        })
+            meta.xattrs.insert(name.ok_or_else(|| damaged("an extended attribute has no readable name"))?, entry.value);
+        }
+        Ok(meta)
     }
 
     fn node(&self, inode: &Inode, raw: &[u8]) -> Result<Node> {
@@ -157,7 +158,7 @@ impl<'a> Reader<'a> {
         Ok(Node { kind, meta })
     }
 
-    /// A hashed folder's index hides in entries that a plain reading skips.
+    /// A folder's names with their inode numbers. A hashed folder's index is in entries that a plain reading skips.
     fn names(&self, inode: &Inode) -> Result<Vec<(String, u32)>> {
         if inode.size > self.from.len {
             return Err(damaged("a folder is larger than the filesystem"));
@@ -168,7 +169,9 @@ impl<'a> Reader<'a> {
                 let entry = entry.map_err(damaged)?;
                 let name = std::str::from_utf8(entry.name)
                     .map_err(|_| Error::failed(format!("the name `{}` is not UTF-8", entry.name.escape_ascii())))?;
-                names.extend((!matches!(name, "." | "..")).then(|| (name.to_owned(), entry.inode)));
+                if !matches!(name, "." | "..") {
+                    names.push((name.to_owned(), entry.inode));
+                }
             }
         }
         Ok(names)
@@ -183,7 +186,7 @@ impl<'a> Reader<'a> {
         } else {
             let mut at = 0;
             for (index, pointer) in pointers(&inode.block).enumerate() {
-                self.listed(pointer, (index as u32).saturating_sub(11), &mut at, &mut blocks)?;
+                self.block_list(pointer, (index as u32).saturating_sub(11), &mut at, &mut blocks)?;
             }
         }
         Content::of_runs(self.from, inode.size, blocks.runs, blocks.reserved).map_err(damaged)
@@ -209,20 +212,22 @@ impl<'a> Reader<'a> {
                 continue;
             }
             let extent = Extent::decode(entry);
-            let (at, len) = (u64::from(extent.logical) * self.block, u64::from(extent.len()) * self.block);
-            match extent.is_unwritten() {
-                true => blocks.reserved.push(at..at + len),
-                false => blocks.runs.push(Run { at, on_disk: extent.start.saturating_mul(self.block), len }),
+            let at = u64::from(extent.logical) * self.block;
+            let len = u64::from(extent.len()) * self.block;
+            if extent.is_unwritten() {
+                blocks.reserved.push(at..at + len);
+            } else {
+                blocks.runs.push(Run { at, on_disk: extent.start.saturating_mul(self.block), len });
             }
         }
         Ok(())
     }
 
     /// Follows one pointer of a block list through `depth` levels of indirection.
-    fn listed(&self, pointer: u64, depth: u32, at: &mut u64, blocks: &mut Blocks) -> Result<()> {
+    fn block_list(&self, pointer: u64, depth: u32, at: &mut u64, blocks: &mut Blocks) -> Result<()> {
         if pointer != 0 && depth > 0 {
             let list = self.index_block(pointer, blocks)?;
-            return pointers(&list).try_for_each(|pointer| self.listed(pointer, depth - 1, at, blocks));
+            return pointers(&list).try_for_each(|pointer| self.block_list(pointer, depth - 1, at, blocks));
         }
         if pointer != 0 {
             push_run(&mut blocks.runs, Run { at: *at, on_disk: pointer * self.block, len: self.block });

@@ -1,6 +1,9 @@
-//! `mkext4` lays the filesystem out and writes its metadata; the files then go straight to their blocks.
+//! Writes a tree as an ext4 filesystem.
+//!
+//! Every node is declared to `mkext4`, which lays the filesystem out and writes its metadata. File contents do not
+//! pass through it: they go straight to the blocks that it chose, several at a time.
 
-use super::small;
+use super::{BLOCK, small};
 use crate::content::{Content, Run, Slice};
 use crate::disk::{Disk, Placed};
 use crate::tree::{Kind, Meta, ROOT, Tree, Visit};
@@ -11,91 +14,86 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-const BLOCK: u64 = 4096;
+/// The blocks in a block group.
 const GROUP: u64 = 32768;
+const CANNOT_FORMAT: &str = "cannot make the filesystem";
 
+/// A regular file that `mkext4` knows of, with the ranges of it that need blocks.
 struct Declared<'a> {
     handle: InodeHandle,
     content: &'a Content,
     stored: Vec<Range<u64>>,
 }
 
-pub fn write<'a>(volume: &'a Volume, disk: &mut Disk, range: &Range<u64>, cancel: &Cancel) -> Result<()> {
-    let visits = volume.tree.walk();
+/// Writes the volume into this range of the disk.
+pub fn write(volume: &Volume, disk: &mut Disk, range: &Range<u64>, cancel: &Cancel) -> Result<()> {
     let blocks = usable_blocks((range.end - range.start) / BLOCK);
-    let mut options = Options::new(blocks.max(small::LEAST) * BLOCK, volume.uuid, SOURCE_DATE_EPOCH as i64);
+    let mut options = Options::new(blocks.max(small::MIN_BLOCKS) * BLOCK, volume.uuid, SOURCE_DATE_EPOCH as i64);
     options.label = Some(volume.label.clone());
     // One inode for 16 KiB, as mke2fs gives, unless the files need more.
-    let inodes = (blocks / 4).max(visits.len() as u64 * 5 / 4 + 64);
+    let inodes = (blocks / 4).max(volume.tree.walk(ROOT).len() as u64 * 5 / 4 + 64);
     options.inodes = InodeCount::Exact(u32::try_from(inodes).unwrap_or(u32::MAX));
-    options.journal_blocks = (blocks < small::WITH_JOURNAL).then_some(1);
+    options.journal_blocks = if blocks < small::MIN_BLOCKS_WITH_JOURNAL { Some(1) } else { None };
 
-    let formatting = || "cannot make the filesystem";
-    let mut builder = FsBuilder::new(options).context(formatting)?;
-    let files = declare(&volume.tree, visits, &mut builder, cancel)?;
-    let too_full = || {
-        let lengths = files.iter().flat_map(|file| &file.stored).map(|part| part.end - part.start);
-        overflow(lengths.clone().sum(), lengths.map(|len| len.next_multiple_of(BLOCK)).sum(), range)
-    };
-    let layout = match builder.seal() {
-        Err(mkext4::Error::Invalid(why)) if why.contains("too small") || why.contains("inodes needed") => {
-            Err(too_full())
-        }
-        sealed => sealed.context(formatting),
-    }?;
+    let mut builder = FsBuilder::new(options).context(|| CANNOT_FORMAT)?;
+    let files = declare(&volume.tree, &mut builder, cancel)?;
+    let layout = builder.seal().map_err(|cause| explain(cause, &files, range))?;
     let within = range.start..range.start + blocks * BLOCK;
-    let place = |file: &Declared<'a>| Placed {
-        content: file.content,
-        runs: pair(&file.stored, layout.extents(file.handle), range.start),
-    };
-    let placed: Vec<Placed> = files.iter().map(place).collect();
-    if placed.iter().flat_map(|file| &file.runs).any(|run| run.on_disk + run.len > within.end) {
-        return Err(too_full());
+    let mut placed = Vec::new();
+    for file in &files {
+        let runs = runs_in_extents(&file.stored, layout.extents(file.handle), range.start);
+        if runs.iter().any(|run| run.on_disk + run.len > within.end) {
+            return Err(too_full(&files, range));
+        }
+        placed.push(Placed { content: file.content, runs });
     }
-    match layout.writer(Metadata { disk, within }).map(drop) {
-        Err(mkext4::Error::Io(cause)) if cause.kind() == io::ErrorKind::WriteZero => Err(too_full()),
-        written => written.context(formatting),
-    }?;
-    map_tables(disk, range).context(formatting)?;
-    if blocks < small::WITH_JOURNAL {
-        small::trim(disk, range.start, blocks).context(formatting)?;
+    layout.writer(Metadata { disk, within }).map_err(|cause| explain(cause, &files, range))?;
+    map_tables(disk, range).context(|| CANNOT_FORMAT)?;
+    if blocks < small::MIN_BLOCKS_WITH_JOURNAL {
+        small::trim(disk, range.start, blocks).context(|| CANNOT_FORMAT)?;
     }
     disk.place(&placed, BLOCK, cancel)
 }
 
-/// Leaves out a last group that is too short for the metadata it would have to hold.
-fn usable_blocks(blocks: u64) -> u64 {
-    let (groups, rest) = (blocks / GROUP, blocks % GROUP);
-    let least = if groups % 16 == 0 { 2400 } else { 200 };
-    if groups > 0 && rest < least { groups * GROUP } else { blocks }
+/// Tells a full partition from `mkext4`'s other errors. The library has no error kind for it, only these words.
+fn explain(cause: mkext4::Error, files: &[Declared], range: &Range<u64>) -> Error {
+    let is_full = matches!(&cause, mkext4::Error::Io(cause) if cause.kind() == io::ErrorKind::WriteZero)
+        || matches!(&cause, mkext4::Error::Invalid(why) if why.contains("too small") || why.contains("inodes needed"));
+    if is_full { too_full(files, range) } else { Error::of(&cause).during(CANNOT_FORMAT) }
 }
 
-fn declare<'a>(
-    tree: &'a Tree,
-    visits: Vec<Visit>,
-    builder: &mut FsBuilder,
-    cancel: &Cancel,
-) -> Result<Vec<Declared<'a>>> {
+fn too_full(files: &[Declared], range: &Range<u64>) -> Error {
+    let lengths = files.iter().flat_map(|file| &file.stored).map(|part| part.end - part.start);
+    overflow(lengths.clone().sum(), lengths.map(|len| len.next_multiple_of(BLOCK)).sum(), range)
+}
+
+/// Leaves out a last group that is too short for the metadata it would have to hold.
+fn usable_blocks(blocks: u64) -> u64 {
+    let groups = blocks / GROUP;
+    let min_rest = if groups.is_multiple_of(16) { 2400 } else { 200 };
+    if groups > 0 && blocks % GROUP < min_rest { groups * GROUP } else { blocks }
+}
+
+/// Tells `mkext4` of every node, and returns the regular files.
+fn declare<'a>(tree: &'a Tree, builder: &mut FsBuilder, cancel: &Cancel) -> Result<Vec<Declared<'a>>> {
     let mut handles: Vec<Option<InodeHandle>> = vec![None; tree.nodes.len()];
     handles[ROOT] = Some(mkext4::ROOT);
     let root = &tree.nodes[ROOT].meta;
-    builder
-        .set_meta(mkext4::ROOT, inode(root))
-        .and(set_xattrs(builder, mkext4::ROOT, root))
-        .context(|| "cannot store /")?;
+    builder.set_meta(mkext4::ROOT, inode(root)).context(|| "cannot store /")?;
+    set_xattrs(builder, mkext4::ROOT, root).context(|| "cannot store /")?;
     let mut files = Vec::new();
-    for visit in visits {
-        let (node, name, storing) = (&tree.nodes[visit.id], visit.name, || format!("cannot store {}", visit.path));
+    for Visit { path, name, parent, id } in tree.walk(ROOT) {
         // The filesystem brings its own.
-        if visit.path == "/lost+found" {
-            if tree.children(visit.id).next().is_some() {
+        if path == "/lost+found" {
+            if tree.children(id).next().is_some() {
                 return Err(Error::failed("/lost+found is not empty").help("add `{remove: /lost+found}` to `files`"));
             }
             continue;
         }
-        let parent = handles[visit.parent].expect("a folder comes before its content");
-        if let Some(first) = handles[visit.id] {
-            builder.hardlink(parent, name, first).context(storing)?;
+        let node = &tree.nodes[id];
+        let parent = handles[parent].expect("a folder comes before its content");
+        if let Some(first) = handles[id] {
+            builder.hardlink(parent, name, first).context(|| format!("cannot store {path}"))?;
             continue;
         }
         let meta = inode(&node.meta);
@@ -109,18 +107,19 @@ fn declare<'a>(
                     [] | [SparseSeg::Data(_)] => builder.file(parent, name, meta, content.size),
                     ref sparse => builder.file_sparse(parent, name, meta, sparse),
                 };
-                handle.inspect(|handle| files.push(Declared { handle: *handle, content, stored }))
+                files.extend(handle.as_ref().map(|&handle| Declared { handle, content, stored }));
+                handle
             }
         }
-        .context(storing)?;
-        set_xattrs(builder, handle, &node.meta).context(storing)?;
-        handles[visit.id] = Some(handle);
+        .context(|| format!("cannot store {path}"))?;
+        set_xattrs(builder, handle, &node.meta).context(|| format!("cannot store {path}"))?;
+        handles[id] = Some(handle);
     }
     Ok(files)
 }
 
 fn inode(meta: &Meta) -> mkext4::Meta {
-    mkext4::Meta::new(meta.mode, meta.uid, meta.gid, (meta.mtime, 0))
+    mkext4::Meta::new(meta.mode, meta.owner.uid, meta.owner.gid, (meta.mtime, 0))
 }
 
 fn set_xattrs(builder: &mut FsBuilder, handle: InodeHandle, meta: &Meta) -> mkext4::Result<()> {
@@ -128,7 +127,8 @@ fn set_xattrs(builder: &mut FsBuilder, handle: InodeHandle, meta: &Meta) -> mkex
 }
 
 fn segments(stored: &[Range<u64>], size: u64) -> Vec<SparseSeg> {
-    let (mut segments, mut end) = (Vec::new(), 0);
+    let mut segments = Vec::new();
+    let mut end = 0;
     for part in stored {
         segments.extend([SparseSeg::Hole(part.start - end), SparseSeg::Data(part.end - part.start)]);
         end = part.end;
@@ -139,17 +139,19 @@ fn segments(stored: &[Range<u64>], size: u64) -> Vec<SparseSeg> {
 }
 
 /// Matches a file's stored ranges with the extents that hold them one after another.
-fn pair(stored: &[Range<u64>], extents: Vec<(u64, u64)>, start: u64) -> Vec<Run> {
-    let (mut runs, mut extents, (mut offset, mut left)) = (Vec::new(), extents.into_iter(), (0, 0));
-    for part in stored {
-        let mut at = part.start;
-        while at < part.end {
-            if left == 0 {
-                (offset, left) = extents.next().expect("every declared byte has a block");
+fn runs_in_extents(stored: &[Range<u64>], extents: Vec<(u64, u64)>, start: u64) -> Vec<Run> {
+    let mut runs = Vec::new();
+    let mut extents = extents.into_iter().map(|(offset, len)| start + offset..start + offset + len);
+    let mut free = 0..0;
+    for mut part in stored.iter().cloned() {
+        while !part.is_empty() {
+            if free.is_empty() {
+                free = extents.next().expect("every declared byte has a block");
             }
-            let len = left.min(part.end - at);
-            runs.push(Run { at, on_disk: start + offset, len });
-            (at, offset, left) = (at + len, offset + len, left - len);
+            let len = (free.end - free.start).min(part.end - part.start);
+            runs.push(Run { at: part.start, on_disk: free.start, len });
+            part.start += len;
+            free.start += len;
         }
     }
     runs
@@ -180,6 +182,7 @@ impl mkext4::reader::ReadAt for Slice {
     }
 }
 
+/// Takes the metadata that `mkext4` writes, and refuses any that would leave the partition.
 struct Metadata<'a> {
     disk: &'a mut Disk,
     within: Range<u64>,

@@ -1,4 +1,7 @@
 //! FAT12, FAT16 and FAT32 with long names. The `fatfs` crate's subfolders fail `fsck.vfat`, so this is our own.
+//!
+//! `read` and `write` convert between a partition and a tree, and `names` gives each name its 8.3 form. This file has
+//! the parts of the format that they share.
 
 mod names;
 mod read;

@@ -1,4 +1,6 @@
 //! Reads a FAT filesystem into a tree whose files point into the image.
+//!
+//! `read` takes the geometry from the boot sector, and `Reader` follows the folders and the chains of clusters.
 
 use super::{FOLDER, LABEL, LONG_NAME, SLOT, UNITS, bits, checksum};
 use crate::content::{Content, Run, Slice, push_run};
@@ -8,10 +10,12 @@ use boardrig_core::{Cancel, Error, Result};
 use boardrig_recipe::Filesystem;
 use std::collections::HashSet;
 
+/// A little-endian field of `width` bytes.
 fn number(bytes: &[u8], at: usize, width: usize) -> u64 {
     bytes[at..at + width].iter().rev().fold(0, |value, byte| value << 8 | u64::from(*byte))
 }
 
+/// Whether a partition starts with a FAT boot sector.
 pub fn recognises(head: &[u8]) -> bool {
     matches!(head[0], 0xEB | 0xE9)
         && head[510..512] == [0x55, 0xAA]
@@ -34,19 +38,24 @@ struct Reader<'a> {
     data: u64,
 }
 
+/// Reads every name. File contents stay in `from`.
 pub fn read(from: &Slice, cancel: &Cancel) -> Result<Volume> {
     let boot = from.read(0, 512)?;
-    let either = |short, long| Some(number(&boot, short, 2)).filter(|n| *n > 0).unwrap_or(number(&boot, long, 4));
-    let (sector, wide) = (number(&boot, 11, 2), number(&boot, 22, 2) == 0);
-    let (reserved, table) = (number(&boot, 14, 2) * sector, either(22, 36) * sector);
-    let (root, root_len) = (reserved + u64::from(boot[16]) * table, number(&boot, 17, 2) * SLOT as u64);
-    let (data, cluster) = (root + root_len.next_multiple_of(sector), u64::from(boot[13]) * sector);
-    let clusters = (either(19, 32) * sector).saturating_sub(data) / cluster;
     // As in Linux, the header says whether it is FAT32: `mkfs.vfat -F 32` also makes them with too few clusters.
-    let bits = if wide { 32 } else { bits(clusters).min(16) };
+    let is_fat32 = number(&boot, 22, 2) == 0;
+    let sector = number(&boot, 11, 2);
+    let reserved = number(&boot, 14, 2) * sector;
+    let table = sector * if is_fat32 { number(&boot, 36, 4) } else { number(&boot, 22, 2) };
+    let total = sector * if number(&boot, 19, 2) == 0 { number(&boot, 32, 4) } else { number(&boot, 19, 2) };
+    let root = reserved + u64::from(boot[16]) * table;
+    let root_len = number(&boot, 17, 2) * SLOT as u64;
+    let data = root + root_len.next_multiple_of(sector);
+    let cluster = u64::from(boot[13]) * sector;
+    let clusters = total.saturating_sub(data) / cluster;
+    let bits = if is_fat32 { 32 } else { bits(clusters).min(16) };
     let reader = Reader { from, table: from.read(reserved, table)?, bits, clusters, cluster, data };
 
-    let extension = if wide { 64 } else { 36 };
+    let extension = if is_fat32 { 64 } else { 36 };
     let mut uuid = [0; 16];
     uuid[..4].copy_from_slice(&(number(&boot, extension + 3, 4) as u32).to_be_bytes());
     let filesystem = match bits {
@@ -56,14 +65,15 @@ pub fn read(from: &Slice, cancel: &Cancel) -> Result<Volume> {
     };
     let label = Some(latin1(&boot[extension + 7..][..11])).filter(|label| label != "NO NAME").unwrap_or_default();
     let mut volume = Volume { filesystem, label, uuid, tree: Tree::new(true) };
-    let root = if wide { reader.chain(number(&boot, 44, 4), None)?.bytes()? } else { from.read(root, root_len)? };
+    let root = if is_fat32 { reader.chain(number(&boot, 44, 4), None)?.bytes()? } else { from.read(root, root_len)? };
     reader.walk(root, &mut volume, cancel)?;
     Ok(volume)
 }
 
 impl Reader<'_> {
     fn walk(&self, root: Vec<u8>, volume: &mut Volume, cancel: &Cancel) -> Result<()> {
-        let (mut folders, mut seen) = (vec![(ROOT, root)], HashSet::new());
+        let mut folders = vec![(ROOT, root)];
+        let mut seen = HashSet::new();
         while let Some((folder, entries)) = folders.pop() {
             cancel.check()?;
             let mut long: Vec<&[u8]> = Vec::new();
@@ -97,13 +107,15 @@ impl Reader<'_> {
 
     /// The clusters from `next` on. A folder has no size, and ends with its chain.
     fn chain(&self, mut next: u64, size: Option<u64>) -> Result<Content> {
-        let (mut runs, mut at) = (Vec::new(), 0);
+        let mut runs = Vec::new();
+        let mut at = 0;
         let mask = (1 << self.bits.min(28)) - 1;
         // A folder has at most 65,536 entries.
-        let most = if size.is_some() { self.from.len } else { (SLOT as u64) << 16 };
+        let max_size = if size.is_some() { self.from.len } else { (SLOT as u64) << 16 };
+        let width = self.bits.div_ceil(8) as usize;
         while size.map_or(next < mask - 7, |size| at < size) {
-            let (byte, width) = ((next * self.bits / 8) as usize, self.bits.div_ceil(8) as usize);
-            if !(2..self.clusters + 2).contains(&next) || byte + width > self.table.len() || at > most {
+            let byte = (next * self.bits / 8) as usize;
+            if !(2..self.clusters + 2).contains(&next) || byte + width > self.table.len() || at > max_size {
                 return Err(damaged("a chain of clusters is broken"));
             }
             push_run(&mut runs, Run { at, on_disk: self.data + (next - 2) * self.cluster, len: self.cluster });
@@ -124,16 +136,19 @@ fn name(entry: &[u8], long: Vec<&[u8]>) -> String {
         return String::from_utf16_lossy(&units.take_while(|unit| *unit != 0).collect::<Vec<_>>());
     }
     // Two flags say that the stem or the extension is in lower case.
-    let part = |bytes, flag: u8| if entry[12] & flag != 0 { latin1(bytes).to_ascii_lowercase() } else { latin1(bytes) };
-    format!("{}.{}", part(&entry[..8], 0x08), part(&entry[8..11], 0x10)).trim_end_matches('.').to_owned()
+    let [stem, extension] = [(0..8, 0x08), (8..11, 0x10)].map(|(part, flag)| {
+        let text = latin1(&entry[part]);
+        if entry[12] & flag == 0 { text } else { text.to_ascii_lowercase() }
+    });
+    format!("{stem}.{extension}").trim_end_matches('.').to_owned()
 }
 
 fn meta(entry: &[u8], mode: u16) -> Meta {
-    let (time, date) = (number(entry, 22, 2), number(entry, 24, 2));
-    let (year, month, day) = (1980 + (date >> 9) as i16, (date >> 5 & 15) as i8, (date & 31) as i8);
-    let (hour, minute, second) = ((time >> 11) as i8, (time >> 5 & 63) as i8, (time & 31) as i8 * 2);
-    let moment = jiff::civil::DateTime::new(year, month, day, hour, minute, second, 0)
-        .and_then(|civil| jiff::tz::Offset::UTC.to_timestamp(civil));
+    let time = number(entry, 22, 2);
+    let date = number(entry, 24, 2);
+    let day = jiff::civil::Date::new(1980 + (date >> 9) as i16, (date >> 5 & 15) as i8, (date & 31) as i8);
+    let clock = jiff::civil::Time::new((time >> 11) as i8, (time >> 5 & 63) as i8, (time & 31) as i8 * 2, 0);
+    let moment = day.and_then(|day| jiff::tz::Offset::UTC.to_timestamp(day.to_datetime(clock?)));
     let plain = Meta::new(mode);
     Meta { mtime: moment.map_or(plain.mtime, |moment| moment.as_second()), ..plain }
 }

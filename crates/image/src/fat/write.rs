@@ -1,4 +1,7 @@
-//! Every folder and file gets consecutive clusters, in the order of their names.
+//! Writes a tree as a FAT filesystem.
+//!
+//! The tree is flattened into `Object`s, a `Geometry` is chosen for the partition's size, and every folder and file
+//! gets consecutive clusters, in the order of their names.
 
 use super::names::{self, Name};
 use super::{ARCHIVE, FOLDER, LABEL, SLOT, bits};
@@ -12,8 +15,7 @@ use std::ops::Range;
 const MAX_SLOTS: usize = 65520;
 const SECTORS_PER_TRACK: u64 = 32;
 
-/// Lengths are in sectors.
-#[derive(Clone, Copy)]
+/// The layout of a filesystem. Lengths are in sectors.
 struct Geometry {
     bits: u64,
     total: u64,
@@ -26,6 +28,7 @@ struct Geometry {
 }
 
 impl Geometry {
+    /// The first valid geometry, trying the usual entry widths and cluster sizes first.
     fn choose(filesystem: Filesystem, size: u64, root_slots: usize) -> Option<Geometry> {
         let widths: &[u64] = match filesystem {
             Filesystem::Fat16 => &[16],
@@ -34,19 +37,23 @@ impl Geometry {
             _ => &[16, 12],
         };
         let total = size / SECTOR / SECTORS_PER_TRACK * SECTORS_PER_TRACK;
-        let with = |width: u64, cluster: u64| {
-            let root = if width == 32 { 0 } else { (root_slots.max(512) * SLOT).div_ceil(SECTOR as usize) as u64 };
-            let table = ((total / cluster + 2) * width).div_ceil(8 * SECTOR);
-            let data = (if width == 32 { 32 } else { 1 } + 2 * table + root).next_multiple_of(cluster);
-            let clusters = total.checked_sub(data)? / cluster;
-            // Drivers disagree about counts right at a limit.
-            let clear = bits(clusters.checked_sub(4)?) == width && bits(clusters + 4) == width;
-            let reserved = data - 2 * table - root;
-            clear.then_some(Geometry { bits: width, total, reserved, table, root, cluster, clusters })
-        };
         let usual = (size >> 30).next_power_of_two().clamp(8, 64);
-        let clusters = |width: u64| if width == 32 { [usual, 4, 2, 1, 1, 1, 1] } else { [4, 8, 16, 32, 64, 2, 1] };
-        widths.iter().find_map(|width| clusters(*width).into_iter().find_map(|cluster| with(*width, cluster)))
+        widths.iter().find_map(|&width| {
+            let sizes: &[u64] = if width == 32 { &[usual, 4, 2, 1] } else { &[4, 8, 16, 32, 64, 2, 1] };
+            sizes.iter().find_map(|&cluster| Geometry::new(width, cluster, total, root_slots))
+        })
+    }
+
+    /// Nothing, if the number of clusters does not suit entries of this width.
+    fn new(width: u64, cluster: u64, total: u64, root_slots: usize) -> Option<Geometry> {
+        let root = if width == 32 { 0 } else { (root_slots.max(512) * SLOT).div_ceil(SECTOR as usize) as u64 };
+        let table = ((total / cluster + 2) * width).div_ceil(8 * SECTOR);
+        let data = (if width == 32 { 32 } else { 1 } + 2 * table + root).next_multiple_of(cluster);
+        let clusters = total.checked_sub(data)? / cluster;
+        // Drivers disagree about counts right at a limit.
+        let is_valid = bits(clusters.checked_sub(4)?) == width && bits(clusters + 4) == width;
+        let reserved = data - 2 * table - root;
+        is_valid.then_some(Geometry { bits: width, total, reserved, table, root, cluster, clusters })
     }
 
     fn cluster_bytes(&self) -> u64 {
@@ -63,6 +70,7 @@ impl Geometry {
 }
 
 /// A folder or a file. Hard links become separate objects.
+#[derive(Default)]
 struct Object {
     id: Id,
     parent: usize,
@@ -71,8 +79,10 @@ struct Object {
     clusters: Range<u64>,
 }
 
+/// Writes the volume into this range of the disk.
 pub fn write(volume: &Volume, disk: &mut Disk, range: &Range<u64>, cancel: &Cancel) -> Result<()> {
-    let (tree, size) = (&volume.tree, range.end - range.start);
+    let tree = &volume.tree;
+    let size = range.end - range.start;
     let mut objects = objects(tree)?;
     let geometry = Geometry::choose(volume.filesystem, size, objects[0].size as usize / SLOT).ok_or_else(|| {
         Error::failed(format!("this kind of FAT cannot have {}", exact_size(size))).help("change its `size`")
@@ -88,56 +98,55 @@ pub fn write(volume: &Volume, disk: &mut Disk, range: &Range<u64>, cancel: &Canc
     }
 
     disk.map(range.start..range.start + geometry.offset_of(next));
-    let mut put = |offset: u64, bytes: &[u8]| disk.write(range.start + offset, bytes).context(|| "cannot write FAT");
     let boot = boot_sectors(volume, &geometry, range.start / SECTOR, next);
-    put(0, &boot)?;
-    if geometry.bits == 32 {
-        put(6 * SECTOR, &boot)?;
-    }
     let table = table(&objects, geometry.bits);
-    put(geometry.reserved * SECTOR, &table)?;
-    put((geometry.reserved + geometry.table) * SECTOR, &table)?;
+    // FAT32 has a backup of its boot sectors, and every FAT has two tables.
+    let boot_copies: &[u64] = if geometry.bits == 32 { &[0, 6] } else { &[0] };
+    let mut metadata: Vec<_> = boot_copies.iter().map(|sector| (sector * SECTOR, boot.clone())).collect();
+    metadata.extend([0, geometry.table].map(|copy| ((geometry.reserved + copy) * SECTOR, table.clone())));
     let mut files = Vec::new();
     for (index, object) in objects.iter().enumerate() {
-        let offset = (!object.clusters.is_empty()).then(|| geometry.offset_of(object.clusters.start));
+        let offset = object.clusters.clone().next().map(|first| geometry.offset_of(first));
         match &tree.nodes[object.id].kind {
             Kind::File(content) => files.extend(offset.map(|offset| Placed::at(range.start + offset, content))),
-            _ => put(offset.unwrap_or(geometry.root_offset()), &folder(volume, &objects, index))?,
+            _ => metadata.push((offset.unwrap_or(geometry.root_offset()), folder(volume, &objects, index))),
         }
+    }
+    for (offset, bytes) in metadata {
+        disk.write(range.start + offset, &bytes).context(|| "cannot write FAT")?;
     }
     disk.place(&files, geometry.cluster_bytes(), cancel)
 }
 
+/// The tree's nodes, breadth first from the root, with no clusters yet.
 fn objects(tree: &Tree) -> Result<Vec<Object>> {
-    let new = |id, parent, size| Object { id, parent, size, children: Vec::new(), clusters: 0..0 };
-    let mut objects = vec![new(ROOT, 0, 0)];
+    let mut objects = vec![Object { id: ROOT, ..Object::default() }];
     let mut folders = std::collections::VecDeque::from([(0, String::new())]);
     while let Some((folder, path)) = folders.pop_front() {
-        let refuse = |name: &str, why: &str| {
-            Error::failed(format!("FAT cannot store {path}/{name}: {why}")).help("leave it out, or put it on ext4")
-        };
         let (names, ids): (Vec<&str>, Vec<Id>) = tree.children(objects[folder].id).unzip();
         let first = objects.len();
         for (name, id) in names.iter().zip(ids) {
-            if let Some(flaw) = names::flaw(name) {
-                return Err(refuse(name, &flaw));
+            let path = format!("{path}/{name}");
+            if let Some(why) = names::why_invalid(name) {
+                return Err(cannot_store(&path, &why));
             }
             let size = match &tree.nodes[id].kind {
                 Kind::File(content) if content.size <= u32::MAX.into() => content.size,
-                Kind::File(_) => return Err(refuse(name, "a file must be smaller than 4 GiB")),
-                Kind::Link(_) | Kind::Special(_) => return Err(refuse(name, "it has no links and no devices")),
+                Kind::File(_) => return Err(cannot_store(&path, "a file must be smaller than 4 GiB")),
+                Kind::Link(_) | Kind::Special(_) => return Err(cannot_store(&path, "it has no links and no devices")),
                 Kind::Folder(_) => {
-                    folders.push_back((objects.len(), format!("{path}/{name}")));
+                    folders.push_back((objects.len(), path));
                     0
                 }
             };
-            objects.push(new(id, folder, size));
+            objects.push(Object { id, parent: folder, size, ..Object::default() });
         }
         let names = names::of_folder(&names);
         // Two more for `.` and `..`, or for the label.
         let slots = 2 + names.iter().map(|name| name.long.len() / SLOT + 1).sum::<usize>();
         if slots > MAX_SLOTS {
-            return Err(refuse("", &format!("its names take {slots} entries, and a folder has {MAX_SLOTS}")));
+            let why = format!("its names take {slots} entries, and a folder has {MAX_SLOTS}");
+            return Err(cannot_store(&format!("{path}/"), &why));
         }
         objects[folder].size = (slots * SLOT) as u64;
         objects[folder].children = names.into_iter().zip(first..).collect();
@@ -145,26 +154,31 @@ fn objects(tree: &Tree) -> Result<Vec<Object>> {
     Ok(objects)
 }
 
+fn cannot_store(path: &str, why: &str) -> Error {
+    Error::failed(format!("FAT cannot store {path}: {why}")).help("leave it out, or put it on ext4")
+}
+
+/// The entries of one folder.
 fn folder(volume: &Volume, objects: &[Object], index: usize) -> Vec<u8> {
-    let entry_of = |short: &[u8; 11], index: usize| {
-        let (object, is_folder) = (&objects[index], volume.tree.is_folder(objects[index].id));
-        // The root is always referred to as cluster 0, and so is an empty file.
-        let cluster = if index == 0 || object.clusters.is_empty() { 0 } else { object.clusters.start };
-        let (attribute, size) = if is_folder { (FOLDER, 0) } else { (ARCHIVE, object.size) };
-        entry(short, attribute, cluster, size, volume.tree.nodes[object.id].meta.mtime)
-    };
     let mut bytes = Vec::new();
     if index > 0 {
-        bytes.extend(entry_of(b".          ", index));
-        bytes.extend(entry_of(b"..         ", objects[index].parent));
+        bytes.extend(object_entry(b".          ", &objects[index], &volume.tree));
+        bytes.extend(object_entry(b"..         ", &objects[objects[index].parent], &volume.tree));
     } else if !volume.label.is_empty() {
         bytes.extend(entry(&label(&volume.label), LABEL, 0, 0, SOURCE_DATE_EPOCH as i64));
     }
     for (name, child) in &objects[index].children {
         bytes.extend(&name.long);
-        bytes.extend(entry_of(&name.short, *child));
+        bytes.extend(object_entry(&name.short, &objects[*child], &volume.tree));
     }
     bytes
+}
+
+fn object_entry(short: &[u8; 11], object: &Object, tree: &Tree) -> Vec<u8> {
+    // The root is always referred to as cluster 0, and so is an empty file.
+    let cluster = if object.id == ROOT || object.clusters.is_empty() { 0 } else { object.clusters.start };
+    let (attribute, size) = if tree.is_folder(object.id) { (FOLDER, 0) } else { (ARCHIVE, object.size) };
+    entry(short, attribute, cluster, size, tree.nodes[object.id].meta.mtime)
 }
 
 fn entry(short: &[u8; 11], attribute: u8, cluster: u64, size: u64, mtime: i64) -> Vec<u8> {
@@ -189,25 +203,23 @@ fn table(objects: &[Object], bits: u64) -> Vec<u8> {
     let chains = objects.iter().flat_map(|object| {
         object.clusters.clone().map(|cluster| if cluster + 1 == object.clusters.end { last } else { cluster + 1 })
     });
-    let (mut bytes, mut pending, mut held) = (Vec::new(), 0u64, 0);
-    for entry in [last - 7, last].into_iter().chain(chains) {
-        (pending, held) = (pending | entry << held, held + bits);
-        while held >= 8 {
-            bytes.push(pending as u8);
-            (pending, held) = (pending >> 8, held - 8);
-        }
+    let entries: Vec<u64> = [last - 7, last].into_iter().chain(chains).collect();
+    let mut bytes = Vec::new();
+    // Two entries fill whole bytes, also at 12 bits.
+    for pair in entries.chunks(2) {
+        let packed = pair[0] | pair.get(1).unwrap_or(&0) << bits;
+        bytes.extend(&packed.to_le_bytes()[..(pair.len() * bits as usize).div_ceil(8)]);
     }
-    bytes.extend((held > 0).then_some(pending as u8));
     bytes
 }
 
 /// The boot sector, and for FAT32 the information sector after it.
 fn boot_sectors(volume: &Volume, geometry: &Geometry, first_sector: u64, next_free: u64) -> Vec<u8> {
-    let wide = geometry.bits == 32;
-    let mut bytes = vec![0; if wide { 1024 } else { 512 }];
+    let is_fat32 = geometry.bits == 32;
+    let mut bytes = vec![0; if is_fat32 { 1024 } else { 512 }];
     let mut set =
         |at: usize, width: usize, value: u64| bytes[at..at + width].copy_from_slice(&value.to_le_bytes()[..width]);
-    let extension = if wide { 64 } else { 36 };
+    let extension = if is_fat32 { 64 } else { 36 };
     set(0, 3, 0x9000EB | (extension as u64 + 24) << 8);
     set(11, 2, SECTOR);
     set(13, 1, geometry.cluster);
@@ -227,7 +239,7 @@ fn boot_sectors(volume: &Volume, geometry: &Geometry, first_sector: u64, next_fr
     // Boot code that hands back to the firmware: `int 0x18`.
     set(extension + 26, 2, 0x18CD);
     set(510, 2, 0xAA55);
-    if wide {
+    if is_fat32 {
         set(36, 4, geometry.table);
         // The root's cluster, and the sectors of the information and of the backup.
         set(44, 4, 2);
@@ -242,11 +254,8 @@ fn boot_sectors(volume: &Volume, geometry: &Geometry, first_sector: u64, next_fr
         set(22, 2, geometry.table);
     }
     bytes[3..11].copy_from_slice(b"MSWIN4.1");
-    bytes[extension + 7..][..11].copy_from_slice(&label(if volume.label.is_empty() {
-        "NO NAME"
-    } else {
-        &volume.label
-    }));
+    let name = if volume.label.is_empty() { "NO NAME" } else { &volume.label };
+    bytes[extension + 7..][..11].copy_from_slice(&label(name));
     bytes[extension + 18..][..8].copy_from_slice(format!("FAT{}   ", geometry.bits).as_bytes());
     bytes
 }

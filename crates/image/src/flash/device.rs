@@ -1,18 +1,15 @@
-//! Whether a disk may be overwritten, judged from `/sys` and `/proc`. A disk that cannot be judged is refused.
+//! Decides whether a disk may be overwritten, from what `/sys` and `/proc` say of it.
+//!
+//! A disk that is in use or unknown is always refused, and one that does not look like a card is refused without
+//! `--any-disk`. Each error's message is the rest of a sentence that `Target` starts with the disk's name.
 
+use boardrig_core::{Error, Result};
 use boardrig_recipe::{SECTOR, exact_size};
 use std::path::{Path, PathBuf};
 
 /// A larger disk on USB is far more often a backup drive than a card.
-const LARGEST_CARD: u64 = 260_000_000_000;
+const MAX_CARD_SIZE: u64 = 260_000_000_000;
 const OVERRIDE: &str = "check the name with `lsblk`; if this is the right disk, add `--any-disk`";
-
-/// The rest of a sentence about the target, and what to do.
-pub type Refusal = (String, &'static str);
-
-pub struct Machine {
-    root: PathBuf,
-}
 
 fn text(path: impl AsRef<Path>) -> String {
     String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).trim().to_owned()
@@ -26,86 +23,75 @@ fn name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-impl Machine {
-    pub fn at(root: &Path) -> Machine {
-        Machine { root: root.to_owned() }
+/// Checks the disk with this device number, and returns its model. `root` is the folder with `sys`, `proc` and `dev`.
+pub fn check_disk(root: &Path, device: u64, any_disk: bool) -> Result<String> {
+    let number = format!("{}:{}", rustix::fs::major(device), rustix::fs::minor(device));
+    let Ok(disk) = root.join("sys/dev/block").join(number).canonicalize() else {
+        let error = Error::usage("is unknown to /sys, so it may be in use");
+        return Err(error.help("flash from a system that has /sys mounted"));
+    };
+    if disk.join("partition").exists() {
+        let error = Error::usage(format!("is a partition of /dev/{}", disk.parent().map(name).unwrap_or_default()));
+        return Err(error.help("an image has its own partitions: name the whole card"));
     }
+    check_unused(root, &disk)?;
+    if text(disk.join("ro")) == "1" {
+        return Err(Error::usage("is read-only").help("check the card's lock switch"));
+    }
+    let size = text(disk.join("size")).parse::<u64>().unwrap_or(0).saturating_mul(SECTOR);
+    let is_sd = text(disk.join("device/type")) == "SD";
+    let buses = disk.strip_prefix(root).unwrap_or(&disk);
+    let is_on_usb = buses.iter().any(|part| part.to_string_lossy().starts_with("usb"));
+    let is_removable = is_sd || is_on_usb || text(disk.join("removable")) == "1" || disk.join("loop").exists();
+    let model = ["device/vendor", "device/model", "device/name", "loop/backing_file"].map(|file| text(disk.join(file)));
+    let model = Some(model.join(" ").trim().to_owned()).filter(|model| !model.is_empty()).unwrap_or(name(&disk));
+    if !any_disk && !is_removable {
+        return Err(Error::usage(format!("is a fixed disk of this system ({model})")).help(OVERRIDE));
+    }
+    if !any_disk && size > MAX_CARD_SIZE && !is_sd {
+        return Err(Error::usage(format!("({model}) has {}, too much for a card", exact_size(size))).help(OVERRIDE));
+    }
+    Ok(model)
+}
 
-    /// Returns a description of the disk with this device number.
-    pub fn admit_disk(&self, device: u64, any_disk: bool) -> Result<String, Refusal> {
-        let number = format!("{}:{}", rustix::fs::major(device), rustix::fs::minor(device));
-        let Ok(disk) = self.root.join("sys/dev/block").join(number).canonicalize() else {
-            return Err((
-                "is unknown to /sys, so it may be in use".to_owned(),
-                "flash from a system that has /sys mounted",
-            ));
-        };
-        if disk.join("partition").exists() {
-            let whole = disk.parent().map(name).unwrap_or_default();
-            return Err((
-                format!("is a partition of /dev/{whole}"),
-                "an image has its own partitions: name the whole card",
-            ));
-        }
-        self.refuse_use(&disk)?;
-        if text(disk.join("ro")) == "1" {
-            return Err(("is read-only".to_owned(), "check the card's lock switch"));
-        }
-        let size = text(disk.join("size")).parse::<u64>().unwrap_or(0).saturating_mul(SECTOR);
-        let is_sd = text(disk.join("device/type")) == "SD";
-        let is_on_usb =
-            disk.strip_prefix(&self.root).unwrap_or(&disk).iter().any(|part| part.to_string_lossy().starts_with("usb"));
-        let is_removable = is_sd || is_on_usb || text(disk.join("removable")) == "1" || disk.join("loop").exists();
-        let model =
-            ["device/vendor", "device/model", "device/name", "loop/backing_file"].map(|file| text(disk.join(file)));
-        let model = Some(model.join(" ").trim().to_owned()).filter(|model| !model.is_empty()).unwrap_or(name(&disk));
-        match (is_removable, size > LARGEST_CARD && !is_sd) {
-            (false, _) if !any_disk => Err((format!("is a fixed disk of this system ({model})"), OVERRIDE)),
-            (_, true) if !any_disk => {
-                Err((format!("({model}) has {}, too much for a card", exact_size(size)), OVERRIDE))
-            }
-            _ => Ok(model),
+/// Checks a file that stands in for a card, and describes it. `path` has no links in it.
+pub fn check_file(root: &Path, path: &Path) -> Result<String> {
+    if path.starts_with(root.join("dev")) && !path.starts_with(root.join("dev/shm")) {
+        let help = "a write to a missing device left it there: remove it, and insert the card again";
+        return Err(Error::usage("is a plain file, not a device").help(help));
+    }
+    for disk in children(root.join("sys/block")) {
+        if Path::new(&text(disk.join("loop/backing_file"))) == path {
+            check_unused(root, &disk)?;
         }
     }
+    Ok("a file".to_owned())
+}
 
-    /// `path` has no links in it.
-    pub fn admit_file(&self, path: &Path) -> Result<String, Refusal> {
-        if path.starts_with(self.root.join("dev")) && !path.starts_with(self.root.join("dev/shm")) {
-            let help = "a write to a missing device left it there: remove it, and insert the card again";
-            return Err(("is a plain file, not a device".to_owned(), help));
-        }
-        let backed = |disk: &PathBuf| Path::new(&text(disk.join("loop/backing_file"))) == path;
-        children(self.root.join("sys/block")).into_iter().filter(backed).try_for_each(|disk| self.refuse_use(&disk))?;
-        Ok("a file".to_owned())
-    }
-
-    fn refuse_use(&self, disk: &Path) -> Result<(), Refusal> {
-        let (mounts, swaps) = (text(self.root.join("proc/self/mountinfo")), text(self.root.join("proc/swaps")));
-        let partitions = children(disk).into_iter().filter(|child| child.join("partition").exists());
-        for part in partitions.chain([disk.to_owned()]) {
-            let (number, node) = (text(part.join("dev")), format!("/dev/{}", name(&part)));
-            for fields in
-                mounts.lines().map(|line| line.split(' ').collect::<Vec<_>>()).filter(|fields| fields.len() > 4)
-            {
-                // btrfs shows a device number of its own, so the source counts too.
-                if fields[2] == number || fields[5..].contains(&node.as_str()) {
-                    let why = format!("is in use: {node} is mounted on {}", fields[4].replace("\\040", " "));
-                    return Err((why, "if this is the right disk, unmount it first"));
-                }
-            }
-            if swaps.lines().any(|line| line.split_whitespace().next() == Some(&node)) {
-                return Err((
-                    format!("is in use: {node} is swap space"),
-                    "if this is the right disk, run `swapoff` first",
-                ));
-            }
-            if let Some(holder) = children(part.join("holders")).first() {
-                let why = format!("is in use: {node} is part of {}", name(holder));
-                return Err((why, "if this is the right disk, close that volume or array first"));
+fn check_unused(root: &Path, disk: &Path) -> Result<()> {
+    let mounts = text(root.join("proc/self/mountinfo"));
+    let swaps = text(root.join("proc/swaps"));
+    let partitions = children(disk).into_iter().filter(|child| child.join("partition").exists());
+    for part in partitions.chain([disk.to_owned()]) {
+        let number = text(part.join("dev"));
+        let node = format!("/dev/{}", name(&part));
+        for fields in mounts.lines().map(|line| Vec::from_iter(line.split(' '))) {
+            // btrfs shows a device number of its own, so the source counts too.
+            if fields.len() > 4 && (fields[2] == number || fields[5..].contains(&node.as_str())) {
+                let why = format!("is in use: {node} is mounted on {}", fields[4].replace("\\040", " "));
+                return Err(Error::usage(why).help("if this is the right disk, unmount it first"));
             }
         }
-        Ok(())
+        if swaps.lines().any(|line| line.split_whitespace().next() == Some(&node)) {
+            let error = Error::usage(format!("is in use: {node} is swap space"));
+            return Err(error.help("if this is the right disk, run `swapoff` first"));
+        }
+        if let Some(holder) = children(part.join("holders")).first() {
+            let error = Error::usage(format!("is in use: {node} is part of {}", name(holder)));
+            return Err(error.help("if this is the right disk, close that volume or array first"));
+        }
     }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -121,7 +107,8 @@ mod tests {
         any_disk: bool,
     ) -> Result<String, String> {
         let root = tempfile::tempdir().unwrap();
-        let (disk, size) = (format!("sys/devices/{bus}/block/sdb"), sectors.to_string());
+        let disk = format!("sys/devices/{bus}/block/sdb");
+        let size = sectors.to_string();
         let usual = [
             ("@/dev", "8:16"),
             ("@/size", &size),
@@ -141,7 +128,8 @@ mod tests {
             )
             .unwrap();
         }
-        Machine::at(root.path()).admit_disk(rustix::fs::makedev(device.0, device.1), any_disk).map_err(|(why, _)| why)
+        let device = rustix::fs::makedev(device.0, device.1);
+        check_disk(root.path(), device, any_disk).map_err(|error| error.message)
     }
 
     const CARD: u64 = 31_116_288;
@@ -174,8 +162,8 @@ mod tests {
 
     #[test]
     fn a_file_left_in_dev_is_not_a_card() {
-        let machine = Machine::at(Path::new("/nowhere"));
-        assert!(machine.admit_file(Path::new("/nowhere/dev/sdb")).is_err());
-        assert!(machine.admit_file(Path::new("/nowhere/dev/shm/card")).is_ok());
+        let root = Path::new("/nowhere");
+        assert!(check_file(root, Path::new("/nowhere/dev/sdb")).is_err());
+        assert!(check_file(root, Path::new("/nowhere/dev/shm/card")).is_ok());
     }
 }

@@ -1,4 +1,7 @@
-//! Writing an image to a card, and reading it back.
+//! Writes an image to a card, and reads it back.
+//!
+//! A `Source` streams the image's mapped bytes and checks them against its block map. A `Target` is the card, which
+//! opens only once `device` has found it safe to overwrite.
 
 mod device;
 mod source;
@@ -36,9 +39,9 @@ pub fn write(source: &Source, target: &Target, ctx: &TaskContext) -> Result<()> 
 pub fn read_back(source: &Source, target: &Target, ctx: &TaskContext) -> Result<()> {
     ctx.status("reading back");
     target.forget_cache();
-    let mut buffer = source::Buffer::new();
     source.stream(ctx, |offset, expected| {
-        let found = target.read(offset, expected.len(), &mut buffer)?;
+        let mut chunk = target.read(offset, expected.len())?;
+        let found = chunk.bytes();
         if found == expected {
             return Ok(());
         }
@@ -55,8 +58,10 @@ mod tests {
 
     #[test]
     fn a_byte_that_flips_after_writing_is_caught() {
-        let (dir, ctx) = (tempfile::tempdir().unwrap(), TaskContext::default());
-        let (image, card) = (dir.path().join("a.img"), dir.path().join("card"));
+        let dir = tempfile::tempdir().unwrap();
+        let ctx = TaskContext::default();
+        let image = dir.path().join("a.img");
+        let card = dir.path().join("card");
         std::fs::write(&image, vec![7; 5 << 20]).unwrap();
         std::fs::write(&card, vec![0xFF; 6 << 20]).unwrap();
         let source = Source::open(&image, None, true, &ctx).unwrap();

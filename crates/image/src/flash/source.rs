@@ -1,33 +1,43 @@
 //! The image to flash, and which of its bytes matter.
+//!
+//! With a block map only the mapped ranges are read; without one, the whole image is one range. A second thread
+//! decompresses and hashes ahead of the card, and hands over `Chunk`s through a short queue.
 
 use crate::bmap::{self, Bmap};
-use crate::stream::ImageFile;
+use crate::image_file::ImageFile;
 use boardrig_core::parallel::joined;
 use boardrig_core::{Context, Digest, Error, HashingWriter, Result, TaskContext, fs};
 use std::io::{self, Read, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc;
+use std::sync::mpsc::{self, SyncSender};
 
 const CHUNK: usize = 4 << 20;
 /// What direct I/O asks of memory, offsets and lengths.
 pub const ALIGNMENT: usize = 4096;
 
-/// Room for a chunk, aligned for direct I/O.
-pub struct Buffer(Vec<u8>);
+/// Up to `CHUNK` bytes of the image, aligned in memory for direct I/O.
+pub struct Chunk {
+    memory: Vec<u8>,
+    pub offset: u64,
+    pub len: usize,
+}
 
-impl Buffer {
-    pub fn new() -> Buffer {
-        Buffer(vec![0; CHUNK + ALIGNMENT])
+impl Chunk {
+    /// Zeros, for `len` bytes at `offset`.
+    pub fn new(offset: u64, len: usize) -> Chunk {
+        Chunk { memory: vec![0; len + ALIGNMENT], offset, len }
     }
 
-    pub fn first(&mut self, len: usize) -> &mut [u8] {
-        let start = self.0.as_ptr().align_offset(ALIGNMENT);
-        &mut self.0[start..start + len]
+    /// Its `len` bytes.
+    pub fn bytes(&mut self) -> &mut [u8] {
+        let start = self.memory.as_ptr().align_offset(ALIGNMENT);
+        &mut self.memory[start..start + self.len]
     }
 }
 
+/// An open image, ready to be written to any number of cards.
 pub struct Source {
     pub(super) image: ImageFile,
     pub path: PathBuf,
@@ -43,9 +53,9 @@ impl Source {
     pub fn open(path: &Path, bmap: Option<&Path>, look_beside: bool, ctx: &TaskContext) -> Result<Source> {
         let image = ImageFile::open(path)?;
         let plain_size = image.plain_size()?;
-        let beside =
-            || [path.with_added_extension("bmap"), path.with_extension("bmap")].into_iter().find(|path| path.is_file());
-        if let Some(found) = bmap.map(Path::to_owned).or_else(|| beside().filter(|_| look_beside)) {
+        let candidates = [path.with_added_extension("bmap"), path.with_extension("bmap")];
+        let beside = candidates.into_iter().find(|candidate| look_beside && candidate.is_file());
+        if let Some(found) = bmap.map(Path::to_owned).or(beside) {
             let unusable = |error: Error| {
                 error.during(format!("cannot use {}", found.display())).help("`--no-bmap` writes the whole image")
             };
@@ -60,15 +70,13 @@ impl Source {
             }
             ctx.info(format!("{} is not boardrig's, so the whole image is written; `--bmap` uses it", found.display()));
         }
-        let (size, sha256) = match plain_size {
-            Some(size) => (size, None),
-            None => {
-                ctx.status("finding the image's size");
-                let reading = || format!("cannot read {}", image.name);
-                let (sha256, size) =
-                    image.read(|from| fs::copy_hashing(from, io::sink(), &ctx.cancel).context(reading))?;
-                (size, Some(sha256))
-            }
+        let (sha256, size) = if let Some(size) = plain_size {
+            (None, size)
+        } else {
+            ctx.status("finding the image's size");
+            image
+                .read(|from| fs::copy_hashing(from, io::sink(), &ctx.cancel).context(|| image.cannot_read()))
+                .map(|(sha256, size)| (Some(sha256), size))?
         };
         if size == 0 {
             return Err(Error::failed(format!("{} is empty", image.name)));
@@ -84,62 +92,54 @@ impl Source {
     /// Hands over the mapped bytes in order, while another thread reads ahead and checks them against the map.
     pub(super) fn stream(&self, ctx: &TaskContext, mut take: impl FnMut(u64, &mut [u8]) -> Result<()>) -> Result<()> {
         std::thread::scope(|scope| {
-            let ((filled, chunks), (recycle, empty)) = (mpsc::channel(), mpsc::channel());
-            (0..4).for_each(|_| drop(recycle.send(Buffer::new())));
-            let reader = scope.spawn(move || {
-                self.read(|offset, len, fill| {
-                    let mut buffer = empty.recv().map_err(|_| Error::cancelled())?;
-                    fill(buffer.first(len))?;
-                    filled.send((offset, len, buffer)).map_err(|_| Error::cancelled())
-                })
-            });
-            let (mut done, total) = (0, self.mapped());
-            for (offset, len, mut buffer) in chunks {
+            let (filled, chunks) = mpsc::sync_channel(2);
+            let reader = scope.spawn(move || self.image.read(|from| self.read_ahead(from, filled)));
+            let total = self.mapped();
+            let mut done = 0;
+            for mut chunk in chunks {
                 ctx.cancel.check()?;
-                take(offset, buffer.first(len))?;
-                done += len as u64;
+                take(chunk.offset, chunk.bytes())?;
+                done += chunk.len as u64;
                 ctx.transfer(done, Some(total));
-                drop(recycle.send(buffer));
             }
             joined(reader)
         })
     }
 
-    /// `chunk` gets an offset, a length, and a function that fills that much memory.
-    fn read(
-        &self,
-        mut chunk: impl FnMut(u64, usize, &mut dyn FnMut(&mut [u8]) -> Result<()>) -> Result<()>,
-    ) -> Result<()> {
-        let (is_plain, name) = (self.image.plain_size()?.is_some(), &self.image.name);
-        let reading = || format!("cannot read {name}");
-        let stale = |what: String| Error::failed(what).help("the image or its block map is damaged, or out of date");
-        self.image.read(|from| {
-            let mut position = 0;
-            for (range, sha256) in &self.ranges {
-                let mut hasher = HashingWriter::new(io::sink());
-                for offset in range.clone().step_by(CHUNK) {
-                    chunk(offset, CHUNK.min((range.end - offset) as usize), &mut |bytes| {
-                        match is_plain {
-                            true => self.image.file.read_exact_at(bytes, offset),
-                            false => io::copy(&mut from.take(offset - position), &mut io::sink())
-                                .and_then(|_| from.read_exact(bytes)),
-                        }
-                        .context(reading)?;
-                        position = offset + bytes.len() as u64;
-                        sha256.iter().try_for_each(|_| hasher.write_all(bytes)).context(reading)
-                    })?;
+    /// Reads the mapped bytes and checks their hashes. `from` is the decompressed image, from its start.
+    fn read_ahead(&self, from: &mut dyn Read, filled: SyncSender<Chunk>) -> Result<()> {
+        const HELP: &str = "the image or its block map is damaged, or out of date";
+        let image @ ImageFile { name, .. } = &self.image;
+        let is_plain = image.plain_size()?.is_some();
+        let mut position = 0;
+        for (range, sha256) in &self.ranges {
+            let mut hasher = HashingWriter::new(io::sink());
+            for offset in range.clone().step_by(CHUNK) {
+                let mut chunk = Chunk::new(offset, CHUNK.min((range.end - offset) as usize));
+                if is_plain {
+                    image.file.read_exact_at(chunk.bytes(), offset).context(|| image.cannot_read())?;
+                } else {
+                    io::copy(&mut from.take(offset - position), &mut io::sink()).context(|| image.cannot_read())?;
+                    from.read_exact(chunk.bytes()).context(|| image.cannot_read())?;
                 }
-                if sha256.is_some_and(|sha256| sha256 != hasher.finish().0) {
-                    return Err(stale(format!(
-                        "bytes {} to {} of {name} do not match their hash",
-                        range.start, range.end
-                    )));
+                position = offset + chunk.len as u64;
+                if sha256.is_some() {
+                    hasher.write_all(chunk.bytes()).context(|| image.cannot_read())?;
                 }
+                filled.send(chunk).map_err(|_| Error::cancelled())?;
             }
+            if sha256.is_some_and(|sha256| sha256 != hasher.finish().0) {
+                let message = format!("bytes {} to {} of {name} do not match their hash", range.start, range.end);
+                return Err(Error::failed(message).help(HELP));
+            }
+        }
+        if !is_plain {
             // This also reaches the compressor's own checksum.
-            let size =
-                if is_plain { self.size } else { position + io::copy(from, &mut io::sink()).context(reading)? };
-            if size == self.size { Ok(()) } else { Err(stale(format!("{name} holds {size} bytes, not {}", self.size))) }
-        })
+            let size = position + io::copy(from, &mut io::sink()).context(|| image.cannot_read())?;
+            if size != self.size {
+                return Err(Error::failed(format!("{name} holds {size} bytes, not {}", self.size)).help(HELP));
+            }
+        }
+        Ok(())
     }
 }

@@ -1,8 +1,10 @@
-//! The card, or a file that stands in for one. Nothing is created, and nothing is written until all checks have passed.
+//! The card, or a file that stands in for one.
+//!
+//! `Target::open` makes every check before anything is written, and never creates a file. Reads and writes bypass the
+//! page cache where they can, so that a read-back tests the card itself.
 
-use super::Source;
-use super::device::Machine;
-use super::source::{ALIGNMENT, Buffer};
+use super::source::{ALIGNMENT, Chunk};
+use super::{Source, device};
 use boardrig_core::{Context, Error, Result};
 use boardrig_recipe::{SECTOR, exact_size};
 use rustix::fs::{Advice, OFlags};
@@ -11,6 +13,7 @@ use std::io::{self, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
+/// An open card that is large enough for the image.
 pub struct Target {
     file: File,
     pub name: String,
@@ -31,31 +34,33 @@ impl Target {
             ),
             _ => refuse(&format!("cannot be used: {cause}"), "check the path"),
         })?;
-        let (is_device, image) = (found.file_type().is_block_device(), source.image.file.metadata());
+        let is_device = found.file_type().is_block_device();
+        let image = source.image.file.metadata();
         if !is_device && !found.is_file() {
             return Err(refuse("is neither a block device nor a file", "find the card with `lsblk`"));
         } else if image.is_ok_and(|image| (image.dev(), image.ino()) == (found.dev(), found.ino())) {
             return Err(refuse("is the image itself", "give the card after `--to`"));
         }
-        let (machine, real) =
-            (Machine::at(Path::new("/")), path.canonicalize().context(|| format!("cannot find {name}"))?);
-        let description = match (writable, is_device) {
-            (false, _) => Ok(String::new()),
-            (_, true) => machine.admit_disk(found.rdev(), any_disk),
-            (_, false) => machine.admit_file(&real),
+        let real = path.canonicalize().context(|| format!("cannot find {name}"))?;
+        let description = if !writable {
+            Ok(String::new())
+        } else if is_device {
+            device::check_disk(Path::new("/"), found.rdev(), any_disk)
+        } else {
+            device::check_file(Path::new("/"), &real)
         };
-        let description = description.map_err(|(why, help)| refuse(&why, help))?;
+        let description = description.map_err(|error| Error { message: format!("{name} {error}"), ..error })?;
         // With O_EXCL the kernel refuses a disk that is in use, also from another mount namespace.
         let exclusive = if is_device && writable { libc::O_EXCL } else { 0 };
-        let mut file =
-            File::options().read(true).write(writable).custom_flags(exclusive).open(path).map_err(|cause| {
-                let help = match cause.kind() {
-                    io::ErrorKind::PermissionDenied => "build the image as yourself, then flash its file with sudo",
-                    io::ErrorKind::ResourceBusy => "unmount it, and stop whatever else uses it",
-                    _ => "check that a card is inserted, and that its lock switch is off",
-                };
-                refuse(&format!("cannot be opened: {cause}"), help)
-            })?;
+        let opened = File::options().read(true).write(writable).custom_flags(exclusive).open(path);
+        let mut file = opened.map_err(|cause| {
+            let help = match cause.kind() {
+                io::ErrorKind::PermissionDenied => "build the image as yourself, then flash its file with sudo",
+                io::ErrorKind::ResourceBusy => "unmount it, and stop whatever else uses it",
+                _ => "check that a card is inserted, and that its lock switch is off",
+            };
+            refuse(&format!("cannot be opened: {cause}"), help)
+        })?;
         if matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock)) && !is_device {
             return Err(refuse("is being flashed by another process", "wait for it"));
         }
@@ -63,12 +68,10 @@ impl Target {
         if size < source.size {
             let why =
                 format!("is too small: it has {}, and the image has {}", exact_size(size), exact_size(source.size));
-            let help = if is_device {
-                "use a larger card, or shrink the image"
-            } else {
-                "enlarge the file with `truncate -s`"
-            };
-            return Err(refuse(&why, help));
+            if is_device {
+                return Err(refuse(&why, "use a larger card, or shrink the image"));
+            }
+            return Err(refuse(&why, "enlarge the file with `truncate -s`"));
         }
         Ok(Target { file, name, size, description })
     }
@@ -85,11 +88,11 @@ impl Target {
         self.file.write_all_at(bytes, offset).context(|| format!("cannot write to {} at offset {offset}", self.name))
     }
 
-    pub(super) fn read<'a>(&self, offset: u64, len: usize, buffer: &'a mut Buffer) -> Result<&'a [u8]> {
-        let bytes = buffer.first(len);
-        self.prefer_direct(offset, bytes);
-        self.file.read_exact_at(bytes, offset).context(|| format!("cannot read {} at offset {offset}", self.name))?;
-        Ok(bytes)
+    pub(super) fn read(&self, offset: u64, len: usize) -> Result<Chunk> {
+        let mut chunk = Chunk::new(offset, len);
+        self.prefer_direct(offset, chunk.bytes());
+        let read = self.file.read_exact_at(chunk.bytes(), offset);
+        read.context(|| format!("cannot read {} at offset {offset}", self.name)).map(|()| chunk)
     }
 
     pub(super) fn sync(&self) -> Result<()> {
@@ -102,12 +105,10 @@ impl Target {
 
     /// A used card's backup GPT lies past a smaller image, and tools would restore the old partitions from it.
     pub(super) fn drop_old_gpt(&self, image_size: u64) -> Result<()> {
-        let Some(last) = (self.size / SECTOR * SECTOR).checked_sub(SECTOR).filter(|last| *last >= image_size) else {
-            return Ok(());
-        };
-        match self.read(last, SECTOR as usize, &mut Buffer::new())?.starts_with(b"EFI PART") {
-            true => self.write(last, &[0; SECTOR as usize]),
-            false => Ok(()),
+        let Some(last) = (self.size / SECTOR * SECTOR).checked_sub(SECTOR) else { return Ok(()) };
+        if last >= image_size && self.read(last, SECTOR as usize)?.bytes().starts_with(b"EFI PART") {
+            self.write(last, &[0; SECTOR as usize])?;
         }
+        Ok(())
     }
 }

@@ -1,6 +1,8 @@
-//! The index files that `depmod` writes: text for BusyBox's modprobe, and tries for kmod's.
+//! Writes the index files that `depmod` would: text for BusyBox's modprobe, and tries for kmod's.
+//!
+//! The host may have no `depmod`, and a root filesystem here is only a tree in memory.
 
-use super::install::Kernel;
+use super::install::{Kernel, ModuleFile};
 use super::module::name_of;
 use crate::tree::Tree;
 use boardrig_core::Result;
@@ -8,31 +10,32 @@ use std::collections::{BTreeMap, BTreeSet};
 
 /// Whether `modules.dep` lists other modules than these.
 pub fn is_stale(tree: &Tree, folder: &str, paths: &BTreeMap<String, String>) -> Result<bool> {
-    let index = tree.text(&format!("{folder}/modules.dep"))?.unwrap_or_default();
+    let index = tree.text_or_empty(&format!("{folder}/modules.dep"))?;
     let listed: BTreeSet<String> = index.lines().filter_map(|line| name_of(line.split(':').next()?)).collect();
     Ok(!listed.iter().eq(paths.keys()))
 }
 
 /// Each alias of a driver that is part of the kernel, with that driver's name.
 pub fn built_in_aliases(tree: &Tree, folder: &str) -> Result<Vec<(String, String)>> {
-    let info = tree.content(&format!("{folder}/modules.builtin.modinfo")).map(|content| content.bytes()).transpose()?;
-    let info = String::from_utf8_lossy(info.as_deref().unwrap_or_default());
-    let aliases =
-        info.split('\0').filter_map(|item| item.split_once(".alias=")).filter(|(name, _)| !name.contains('='));
-    Ok(aliases.map(|(name, alias)| (alias.to_owned(), name.to_owned())).collect())
+    let info = tree.bytes_or_empty(&format!("{folder}/modules.builtin.modinfo"))?;
+    let info = String::from_utf8_lossy(&info);
+    let pairs = info.split('\0').filter_map(|item| item.split_once(".alias=")).filter(|(name, _)| !name.contains('='));
+    Ok(pairs.map(|(name, alias)| (alias.to_owned(), name.to_owned())).collect())
 }
 
+/// Writes every index of the kernel whose modules are in `folder`.
 pub fn write(tree: &mut Tree, folder: &str, kernel: &Kernel) -> Result<()> {
     // Where two modules claim one device, the one that the kernel's build lists first wins.
-    let order = tree.text(&format!("{folder}/modules.order"))?.unwrap_or_default();
+    let order = tree.text_or_empty(&format!("{folder}/modules.order"))?;
     let rank: BTreeMap<String, usize> = order.lines().filter_map(name_of).zip(0..).collect();
     let mut modules: Vec<_> = kernel.values().collect();
-    modules.sort_by_key(|(_, module)| rank.get(&module.name).copied().unwrap_or(usize::MAX));
+    modules.sort_by_key(|file| rank.get(&file.module.name).copied().unwrap_or(usize::MAX));
 
     let [mut dep, mut alias, mut symbols, mut softdep, mut devname] = [(); 5].map(|()| String::new());
     let [mut by_name, mut by_alias, mut by_symbol] = [(); 3].map(|()| Vec::new());
-    for (path, module) in modules {
-        let (name, mut needed) = (&module.name, Vec::new());
+    for ModuleFile { path, module } in modules {
+        let name = &module.name;
+        let mut needed = Vec::new();
         dependencies(name, kernel, &mut BTreeSet::new(), &mut needed);
         let line = needed.iter().rev().skip(1).fold(format!("{path}:"), |line, path| format!("{line} {path}"));
         dep += &format!("{line}\n");
@@ -46,36 +49,30 @@ pub fn write(tree: &mut Tree, folder: &str, kernel: &Kernel) -> Result<()> {
             by_symbol.push((format!("symbol:{symbol}"), name.clone()));
         }
         softdep.extend(module.softdeps.iter().map(|others| format!("softdep {name} {others}\n")));
-        let after = |start: &str| module.aliases.iter().find_map(|alias| alias.strip_prefix(start));
-        let numbers = [("c", "char-major-"), ("b", "block-major-")]
-            .into_iter()
-            .find_map(|(kind, start)| Some((kind, after(start)?.split_once('-')?)));
-        if let (Some(node), Some((kind, (major, minor)))) = (after("devname:"), numbers) {
-            devname += &format!("{name} {node} {kind}{major}:{minor}\n");
-        }
+        devname.extend(module.device_node().map(|node| format!("{name} {node}\n")));
     }
-    let built_in = tree.text(&format!("{folder}/modules.builtin"))?.unwrap_or_default();
-    let built_in = built_in.lines().filter_map(name_of).map(|name| (name, String::new())).collect();
-    let built_in_aliases =
-        built_in_aliases(tree, folder)?.into_iter().map(|(alias, name)| (normalised(&alias), name)).collect();
     let texts = [("dep", dep), ("alias", alias), ("symbols", symbols), ("softdep", softdep), ("devname", devname)];
-    let tries = [
-        ("dep", by_name),
-        ("alias", by_alias),
-        ("symbols", by_symbol),
-        ("builtin", built_in),
-        ("builtin.alias", built_in_aliases),
-    ];
-    texts.iter().try_for_each(|(end, text)| tree.write(&format!("{folder}/modules.{end}"), text, 0o644).map(drop))?;
-    tries
-        .iter()
-        .try_for_each(|(end, pairs)| tree.write(&format!("{folder}/modules.{end}.bin"), trie(pairs), 0o644).map(drop))
+    for (end, text) in texts {
+        tree.write(&format!("{folder}/modules.{end}"), text, 0o644)?;
+    }
+    let built_in = tree.text_or_empty(&format!("{folder}/modules.builtin"))?;
+    let built_in = built_in.lines().filter_map(name_of).map(|name| (name, String::new()));
+    let built_in_aliases = built_in_aliases(tree, folder)?.into_iter().map(|(alias, name)| (normalised(&alias), name));
+    let mut tries = vec![("dep", by_name), ("alias", by_alias), ("symbols", by_symbol)];
+    tries.extend([("builtin", built_in.collect()), ("builtin.alias", built_in_aliases.collect())]);
+    for (end, pairs) in tries {
+        tree.write(&format!("{folder}/modules.{end}.bin"), trie(&pairs), 0o644)?;
+    }
+    Ok(())
 }
 
 /// The paths to load, in order, ending with the module's own.
 fn dependencies<'a>(name: &'a str, kernel: &'a Kernel, seen: &mut BTreeSet<&'a str>, order: &mut Vec<&'a str>) {
-    if let Some((path, module)) = kernel.get(name).filter(|_| seen.insert(name)) {
-        module.depends.iter().for_each(|needed| dependencies(needed, kernel, seen, order));
+    let Some(ModuleFile { path, module }) = kernel.get(name) else { return };
+    if seen.insert(name) {
+        for needed in &module.depends {
+            dependencies(needed, kernel, seen, order);
+        }
         order.push(path);
     }
 }
@@ -83,11 +80,12 @@ fn dependencies<'a>(name: &'a str, kernel: &'a Kernel, seen: &mut BTreeSet<&'a s
 /// `-` becomes `_`, except in a range such as `[0-9]`.
 fn normalised(alias: &str) -> String {
     let mut in_range = false;
-    let one = |c: char| {
+    let mut normal = String::new();
+    for c in alias.chars() {
         in_range = c == '[' || in_range && c != ']';
-        if c == '-' && !in_range { '_' } else { c }
-    };
-    alias.chars().map(one).collect()
+        normal.push(if c == '-' && !in_range { '_' } else { c });
+    }
+    normal
 }
 
 /// kmod's index, version 2.1. An earlier pair has priority.
@@ -124,11 +122,9 @@ fn node(entries: &[(&[u8], u32, &str)], depth: usize, bytes: &mut Vec<u8>) -> u3
     if !values.is_empty() {
         offset |= 1 << 30;
         bytes.extend((values.len() as u32).to_be_bytes());
-        bytes.extend(
-            values
-                .iter()
-                .flat_map(|(_, priority, value)| priority.to_be_bytes().into_iter().chain(value.bytes()).chain([0])),
-        );
+        for (_, priority, value) in values {
+            bytes.extend(priority.to_be_bytes().into_iter().chain(value.bytes()).chain([0]));
+        }
     }
     offset
 }

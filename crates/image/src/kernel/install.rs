@@ -4,9 +4,10 @@
 //! kernel that it came with. Those are the reference.
 
 use super::module::{self, Module};
+use super::set::Member;
 use super::{ModuleSet, depmod};
 use crate::inputs::Inputs;
-use crate::tree::{Kind, Node, Tree};
+use crate::tree::{Node, Tree};
 use boardrig_core::{Error, Result, TaskContext, text};
 use boardrig_recipe::Text;
 use serde::{Deserialize, Serialize};
@@ -23,8 +24,15 @@ pub struct Installed {
     pub devices: Vec<String>,
 }
 
-/// One kernel's modules by name, each with its path below the kernel's folder.
-pub type Kernel = BTreeMap<String, (String, Module)>;
+/// One kernel's modules by name.
+pub type Kernel = BTreeMap<String, ModuleFile>;
+
+/// A module in the image.
+pub struct ModuleFile {
+    /// Below the kernel's folder.
+    pub path: String,
+    pub module: Module,
+}
 
 /// The kernels that a filesystem has modules for.
 pub fn releases(tree: &Tree) -> Vec<String> {
@@ -32,61 +40,66 @@ pub fn releases(tree: &Tree) -> Vec<String> {
     folders.map(|(name, _)| name.to_owned()).collect()
 }
 
-/// Also writes the index of any kernel that lacks a current one, as one from a Debian package does.
+/// Checks and adds the modules of each input in `wanted`. Also writes the index of any kernel that lacks a current one,
+/// as one from a Debian package does.
 pub fn install(wanted: &[Text], tree: &mut Tree, inputs: &Inputs) -> Result<Vec<Installed>> {
-    let blame =
-        |written: &Text, error: Error| error.during(format!("cannot add `{}`", written.value)).at(&written.span);
-    let read = |written| ModuleSet::read(inputs.all(written)).map_err(|error| blame(written, error));
-    let sets = wanted.iter().map(read).collect::<Result<Vec<_>>>()?;
-    let added = || sets.iter().flat_map(|set| &set.modules);
+    let sets = wanted.iter().map(|written| ModuleSet::read(inputs.all(written)).map_err(|error| blame(written, error)));
+    let sets = sets.collect::<Result<Vec<_>>>()?;
+    let added: Vec<&Member> = sets.iter().flat_map(|set| &set.modules).collect();
     let releases = releases(tree);
     let mut kernels = BTreeMap::new();
     for release in &releases {
-        let (folder, paths) = (format!("{MODULES}/{release}"), module_paths(tree, release));
-        let is_target =
-            added().any(|member| member.module.release() == release) || sets.iter().any(|set| set.modules.is_empty());
+        let folder = format!("{MODULES}/{release}");
+        let paths = module_paths(tree, &folder);
+        // Overlays that come without a module are checked against every kernel.
+        let has_bare_overlays = sets.iter().any(|set| set.modules.is_empty());
+        let is_target = has_bare_overlays || added.iter().any(|member| member.module.release() == release);
         if is_target || depmod::is_stale(tree, &folder, &paths)? {
             kernels.insert(release.as_str(), load(tree, &folder, paths, inputs.ctx)?);
         }
     }
-    let names: BTreeSet<&str> = added().map(|member| member.module.name.as_str()).collect();
+    let names: BTreeSet<&str> = added.iter().map(|member| member.module.name.as_str()).collect();
+    let mut installed = Vec::new();
     for (written, set) in wanted.iter().zip(&sets) {
-        for module in set.modules.iter().map(|member| &member.module) {
-            let kernel =
-                kernels.get(module.release()).ok_or_else(|| blame(written, other_release(module, &releases)))?;
-            check(module, kernel, &names, inputs.ctx).map_err(|error| blame(written, error))?;
+        for Member { module, .. } in &set.modules {
+            let Some(kernel) = kernels.get(module.release()) else {
+                return Err(blame(written, other_release(module, &releases)));
+            };
+            if let Some(why) = mismatch(module, kernel, &names, inputs.ctx) {
+                let error = Error::failed(format!("{} {why}", module.name));
+                return Err(blame(written, error.help("build it against the very kernel of the image")));
+            }
         }
-        check_overlays(set, &sets, &kernels, tree).map_err(|error| blame(written, error))?;
+        check_overlays(set, &added, &kernels, tree).map_err(|error| blame(written, error))?;
+        installed.push(Installed {
+            names: set.modules.iter().map(|member| member.module.name.clone()).collect(),
+            vermagic: set.modules.first().map(|member| member.module.vermagic.clone()),
+            devices: set.notes.devices.clone(),
+        });
     }
-    for member in added() {
-        let (Module { name, .. }, release) = (&member.module, member.module.release());
+    for Member { module, elf, .. } in added {
+        let name = &module.name;
         // depmod prefers `updates` to the kernel's own module of that name.
         let path = format!("updates/{name}.ko");
-        tree.put(&format!("{MODULES}/{release}/{path}"), Node::file(&member.elf, 0o644))?;
+        tree.put(&format!("{MODULES}/{}/{path}", module.release()), Node::file(elf, 0o644))?;
         tree.put(&format!("/etc/modules-load.d/{name}.conf"), Node::file(format!("{name}\n"), 0o644))?;
-        kernels.get_mut(release).expect("it was checked").insert(name.clone(), (path, member.module.clone()));
+        let kernel = kernels.get_mut(module.release()).expect("it was checked");
+        kernel.insert(name.clone(), ModuleFile { path, module: module.clone() });
     }
     kernels.iter().try_for_each(|(release, kernel)| depmod::write(tree, &format!("{MODULES}/{release}"), kernel))?;
-    let record = |set: &ModuleSet| Installed {
-        names: set.modules.iter().map(|member| member.module.name.clone()).collect(),
-        vermagic: set.modules.first().map(|member| member.module.vermagic.clone()),
-        devices: set.notes.devices.clone(),
-    };
-    Ok(sets.iter().map(record).collect())
+    Ok(installed)
+}
+
+fn blame(written: &Text, error: Error) -> Error {
+    error.during(format!("cannot add `{}`", written.value)).at(&written.span)
 }
 
 /// Each module's path by its name. Links such as `build` are not followed.
-fn module_paths(tree: &Tree, release: &str) -> BTreeMap<String, String> {
-    let mut found = Vec::new();
-    let mut ahead = Vec::from_iter(tree.find(&format!("{MODULES}/{release}")).map(|id| (String::new(), id)));
-    while let Some((folder, id)) = ahead.pop() {
-        for (name, id) in tree.children(id) {
-            match tree.nodes[id].kind {
-                Kind::Folder(_) => ahead.push((format!("{folder}{name}/"), id)),
-                _ => found.extend(module::name_of(name).map(|module| (module, format!("{folder}{name}")))),
-            }
-        }
-    }
+fn module_paths(tree: &Tree, folder: &str) -> BTreeMap<String, String> {
+    let visits = tree.find(folder).into_iter().flat_map(|id| tree.walk(id)).filter(|visit| !tree.is_folder(visit.id));
+    let mut found: Vec<_> =
+        visits.filter_map(|visit| Some((module::name_of(visit.name)?, visit.path[1..].to_owned()))).collect();
+    // Of two modules with one name, the later one wins.
     found.sort_by_key(|(_, path)| (path.starts_with("updates/"), !path.starts_with("kernel/"), path.clone()));
     found.into_iter().collect()
 }
@@ -98,7 +111,7 @@ fn load(tree: &Tree, folder: &str, paths: BTreeMap<String, String>, ctx: &TaskCo
         ctx.cancel.check()?;
         let Some(content) = tree.content(&format!("{folder}/{path}")) else { continue };
         match module::expand(&content.bytes()?).and_then(|elf| Module::parse(name.clone(), &elf)) {
-            Ok(module) => drop(kernel.insert(name, (path, module))),
+            Ok(module) => drop(kernel.insert(name, ModuleFile { path, module })),
             Err(why) => ctx.warn(format!("{folder}/{path} is left out of the index: {why}")),
         }
     }
@@ -111,86 +124,67 @@ fn other_release(module: &Module, releases: &[String]) -> Error {
         .help("build it against the headers of the image's kernel")
 }
 
-fn check(module: &Module, kernel: &Kernel, added: &BTreeSet<&str>, ctx: &TaskContext) -> Result<()> {
-    let refuse = |why: String| {
-        Err(Error::failed(format!("{} {why}", module.name)).help("build it against the very kernel of the image"))
-    };
-    if let Some(missing) =
-        module.depends.iter().find(|name| !kernel.contains_key(*name) && !added.contains(name.as_str()))
-    {
-        return refuse(format!("needs the module {missing}, which the image lacks"));
+/// Why the kernel would refuse a module, as the rest of a sentence about it. `added` names all new modules.
+fn mismatch(module: &Module, kernel: &Kernel, added: &BTreeSet<&str>, ctx: &TaskContext) -> Option<String> {
+    let Module { name, architecture, vermagic, depends, .. } = module;
+    if let Some(missing) = depends.iter().find(|name| !kernel.contains_key(*name) && !added.contains(name.as_str())) {
+        return Some(format!("needs the module {missing}, which the image lacks"));
     }
     // A vendor's stray module may itself be stale, so those that were built with the kernel go first.
-    let has_own = kernel.values().any(|(path, _)| path.starts_with("kernel/"));
-    let references =
-        || kernel.values().filter(|(path, _)| !has_own || path.starts_with("kernel/")).map(|(_, module)| module);
-    let Some(reference) = references().next() else {
-        ctx.warn(format!(
-            "the image's kernel has no module to compare {} with, so only its release is checked",
-            module.name
-        ));
-        return Ok(());
+    let has_own = kernel.values().any(|file| file.path.starts_with("kernel/"));
+    let references = kernel.values().filter(|file| !has_own || file.path.starts_with("kernel/"));
+    let Some(ModuleFile { module: reference, .. }) = references.clone().next() else {
+        ctx.warn(format!("the image's kernel has no module to compare {name} with, so only its release is checked"));
+        return None;
     };
-    if module.architecture != reference.architecture {
-        return refuse(format!(
-            "is built for {}, but the image's kernel is for {}",
-            module.architecture, reference.architecture
-        ));
+    if *architecture != reference.architecture {
+        return Some(format!("is built for {architecture}, but the image's kernel is for {}", reference.architecture));
     }
-    if module.vermagic != reference.vermagic {
-        return refuse(format!(
-            "has the vermagic `{}`, but the image's kernel has `{}`",
-            module.vermagic, reference.vermagic
-        ));
+    if *vermagic != reference.vermagic {
+        return Some(format!("has the vermagic `{vermagic}`, but the image's kernel has `{}`", reference.vermagic));
     }
-    // The symbols of a module that is being replaced may change.
-    let is_replaced = |symbol: &String| {
-        added.iter().any(|name| kernel.get(*name).is_some_and(|(_, old)| old.exports.contains(symbol)))
-    };
-    let differs = |(symbol, ours): (&String, &u32)| {
-        let theirs = references().find_map(|other| other.versions.get(symbol))?;
-        (theirs != ours && !is_replaced(symbol)).then(|| format!("{symbol} ({ours:#010x}, not {theirs:#010x})"))
-    };
-    match module.versions.iter().filter_map(differs).collect::<Vec<_>>() {
-        differences if differences.is_empty() => Ok(()),
-        differences => {
-            refuse(format!("disagrees with the image's kernel about the version of {}", text::list(differences)))
+    let mut differences = Vec::new();
+    for (symbol, ours) in &module.versions {
+        let Some(theirs) = references.clone().find_map(|file| file.module.versions.get(symbol)) else { continue };
+        // The symbols of a module that is being replaced may change.
+        let mut replaced = added.iter().filter_map(|name| kernel.get(*name));
+        if theirs != ours && !replaced.any(|old| old.module.exports.contains(symbol)) {
+            differences.push(format!("{symbol} ({ours:#010x}, not {theirs:#010x})"));
         }
     }
+    if differences.is_empty() {
+        return None;
+    }
+    Some(format!("disagrees with the image's kernel about the version of {}", text::list(differences)))
 }
 
-/// A node that no driver claims is no error at boot: its device just never appears.
-fn check_overlays(set: &ModuleSet, all: &[ModuleSet], kernels: &BTreeMap<&str, Kernel>, tree: &Tree) -> Result<()> {
-    let is_meant = |release: &str| set.modules.first().is_none_or(|member| member.module.release() == release);
-    let kernels = || kernels.iter().filter(|(release, _)| is_meant(release));
-    let built_in = kernels().map(|(release, _)| depmod::built_in_aliases(tree, &format!("{MODULES}/{release}")));
-    let built_in = built_in.collect::<Result<Vec<_>>>()?.concat();
-    let added = || all.iter().flat_map(|set| &set.modules);
-    let has_driver = |compatible: &String| {
-        // A driver without MODULE_DEVICE_TABLE has no alias, and still binds once it is loaded.
-        let in_table = format!("\0{compatible}\0");
-        set.notes.built_in.contains(compatible)
-            || added().any(|member| {
-                member.module.drives(compatible)
-                    || member.elf.windows(in_table.len()).any(|bytes| bytes == in_table.as_bytes())
-            })
-            || kernels().flat_map(|(_, kernel)| kernel.values()).any(|(_, module)| module.drives(compatible))
-            || built_in.iter().any(|(alias, _)| module::alias_matches(alias, compatible))
-    };
+/// Refuses an overlay's node that no driver claims. At boot that is no error: its device just never appears.
+fn check_overlays(set: &ModuleSet, added: &[&Member], kernels: &BTreeMap<&str, Kernel>, tree: &Tree) -> Result<()> {
+    let mut modules: Vec<&Module> = added.iter().map(|member| &member.module).collect();
+    let aliases = modules.iter().flat_map(|module| &module.aliases);
+    let offered = aliases.filter_map(|alias| Some(alias.strip_prefix("of:")?.split_once("*C")?.1));
+    let offered: Vec<_> = offered.filter(|name| !name.ends_with('*')).map(|name| format!("`{name}`")).collect();
+    let offer = if offered.is_empty() { String::new() } else { format!("the modules drive {}; ", text::list(offered)) };
+    let mut built_in = Vec::new();
+    for (release, kernel) in kernels {
+        if set.modules.first().is_none_or(|member| member.module.release() == *release) {
+            built_in.extend(depmod::built_in_aliases(tree, &format!("{MODULES}/{release}"))?);
+            modules.extend(kernel.values().map(|file| &file.module));
+        }
+    }
     for (file, overlay) in &set.overlays {
-        if let Some((node, compatibles)) =
-            overlay.added_devices().into_iter().find(|(_, compatibles)| !compatibles.iter().any(has_driver))
-        {
-            let offered = added()
-                .flat_map(|member| &member.module.aliases)
-                .filter_map(|alias| Some(alias.strip_prefix("of:")?.split_once("*C")?.1));
-            let offered: Vec<_> = offered.filter(|name| !name.ends_with('*')).map(|name| format!("`{name}`")).collect();
-            let offer =
-                if offered.is_empty() { String::new() } else { format!("the modules drive {}; ", text::list(offered)) };
-            let error =
-                Error::failed(format!("no driver matches `{}`, which {file} adds as {node}", compatibles.join("`, `")));
-            return Err(error
-                .help(format!("{offer}if the driver is part of the kernel itself, list the string under `built_in`")));
+        for (node, compatibles) in overlay.added_devices() {
+            let has_driver = compatibles.iter().any(|compatible| {
+                set.notes.built_in.contains(compatible)
+                    || modules.iter().any(|module| module.drives(compatible))
+                    || built_in.iter().any(|(alias, _)| module::alias_matches(alias, compatible))
+                    || added.iter().any(|member| member.has_string(compatible))
+            });
+            if !has_driver {
+                let message = format!("no driver matches `{}`, which {file} adds as {node}", compatibles.join("`, `"));
+                let help = "if the driver is part of the kernel itself, list the string under `built_in`";
+                return Err(Error::failed(message).help(format!("{offer}{help}")));
+            }
         }
     }
     Ok(())

@@ -1,4 +1,7 @@
 //! Kernel modules and device trees: reading them, checking them against a kernel, and installing them.
+//!
+//! `module` and `device_tree` parse single files, and `set` gathers those of one input. `install` checks sets against
+//! the image's kernel and adds them, and `depmod` writes the index that `modprobe` needs.
 
 mod depmod;
 mod device_tree;
