@@ -5,7 +5,8 @@ use crate::{STEP, TOOLCHAIN, go_cold, recipes, result, rig, run, sh};
 
 #[test]
 fn one_lock_holds_on_engines_that_give_an_archive_different_ids_and_nothing_is_pulled() {
-    let (docker, other) = (Docker::machines(), OwnEngine::docker("", ""));
+    let docker = Docker::machines();
+    let other = OwnEngine::docker("", "");
     let image = Image::version(&docker, "one");
     let id = docker.run(&["inspect", "--format", "{{.Id}}", &image.name]);
     let relay = Relay::rewriting(&other.docker, &id, &format!("sha256:{}", "ab".repeat(32)));
@@ -34,7 +35,8 @@ fn one_lock_holds_on_engines_that_give_an_archive_different_ids_and_nothing_is_p
 #[test]
 fn a_moved_tag_is_refused_until_the_pin_is_updated() {
     let docker = Docker::machines();
-    let (image, newer) = (Image::version(&docker, "one"), Image::version(&docker, "two"));
+    let image = Image::version(&docker, "one");
+    let newer = Image::version(&docker, "two");
     let rig = rig(&image.toolchain(""), "cat /version", "");
     rig.run(&["run", STEP, "--locked"]).exits(2).says("has no pin");
     assert_eq!(result(&rig), "one");
@@ -53,7 +55,8 @@ fn a_moved_tag_is_refused_until_the_pin_is_updated() {
 #[test]
 fn an_archive_is_loaded_once_and_again_if_the_engine_loses_it_and_a_changed_one_is_refused() {
     let docker = Docker::machines();
-    let (image, newer) = (Image::version(&docker, "one"), Image::version(&docker, "two"));
+    let image = Image::version(&docker, "one");
+    let newer = Image::version(&docker, "two");
     let rig = rig("container: {archive: ./sdk.tar}", "cat /version", "cache: false");
     image.save(&rig.path("recipes/sdk.tar"));
     for _ in 0..2 {

@@ -15,8 +15,10 @@ struct Channel {
 
 impl Channel {
     fn new() -> Channel {
-        let (server, dir) = (tiny_http::Server::http("127.0.0.1:0").unwrap(), tempfile::tempdir().unwrap());
-        let (url, root) = (format!("http://{}/channel", server.server_addr()), dir.path().to_owned());
+        let server = tiny_http::Server::http("127.0.0.1:0").unwrap();
+        let dir = tempfile::tempdir().unwrap();
+        let url = format!("http://{}/channel", server.server_addr());
+        let root = dir.path().to_owned();
         std::thread::spawn(move || {
             for request in server.incoming_requests() {
                 let _ = match std::fs::read(root.join(&request.url()[1..])) {
@@ -40,7 +42,8 @@ impl Channel {
     fn publish(&self, name: &str, version: &str, text: &str, depends: &[&str]) {
         let mut record = json!({"name": name, "version": version, "build": "0", "build_number": 0, "depends": depends,
             "noarch": "generic", "subdir": "noarch"});
-        let (file, folder) = (format!("{name}-{version}-0.tar.bz2"), self.noarch());
+        let file = format!("{name}-{version}-0.tar.bz2");
+        let folder = self.noarch();
         let script = format!(
             r#"mkdir -p p/info p/bin p/etc/conda/activate.d; cd p; echo '{record}' > info/index.json
             printf '#!/bin/sh\necho {text}' > bin/{name}; chmod +x bin/{name}

@@ -5,7 +5,8 @@ use crate::{STEP, TOOLCHAIN, recipes, result, run};
 const PLAIN: &str = "container: {dockerfile: ./sdk/Dockerfile}";
 
 fn rig(toolchain: &str, instructions: &str, script: &str) -> (Image, Rig) {
-    let (base, rig) = (Image::version(&Docker::machines(), "one"), crate::rig(toolchain, script, ""));
+    let base = Image::version(&Docker::machines(), "one");
+    let rig = crate::rig(toolchain, script, "");
     rig.write("recipes/sdk/Dockerfile", format!("FROM {}\n{instructions}\n", base.name));
     (base, rig)
 }
@@ -50,7 +51,8 @@ fn a_build_has_no_network_unless_it_asks_and_marks_results_unpinned() {
 #[test]
 fn a_base_whose_tag_has_moved_is_never_built_on() {
     let docker = Docker::machines();
-    let ((base, rig), newer) = (rig(PLAIN, "COPY tool /", "cat /version"), Image::version(&docker, "two"));
+    let (base, rig) = rig(PLAIN, "COPY tool /", "cat /version");
+    let newer = Image::version(&docker, "two");
     rig.write("recipes/sdk/tool", "old");
     assert_eq!(result(&rig), "one");
     docker.run(&["tag", &newer.name, &base.name]);

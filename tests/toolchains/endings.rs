@@ -22,7 +22,8 @@ fn running_out_of_memory_names_the_limit_and_is_not_cached() {
 #[test]
 fn a_kill_from_outside_is_not_taken_for_a_lack_of_memory() {
     let rig = rig(&busybox(""), STUBBORN, "resources: {memory: 64MiB}");
-    let (docker, running) = (Docker::machines(), start(&rig));
+    let docker = Docker::machines();
+    let running = start(&rig);
     docker.run(&["kill", &docker.container(&running)]);
     let error = running.wait().exits(1).field(STEP, "error");
     assert!(error.contains("killed") && !error.contains("out of memory"), "{error}");
@@ -56,12 +57,17 @@ fn an_interruption_removes_a_container_that_ignores_signals() {
 #[test]
 fn a_crashed_runs_container_stops_and_is_reaped_while_a_live_runs_is_untouched() {
     let engine = OwnEngine::docker("", "");
-    let (docker, image) = (&engine.docker, Image::new(&engine.docker, "", &[]));
+    let docker = &engine.docker;
+    let image = Image::new(&engine.docker, "", &[]);
     let mut rigs = [STUBBORN, WAIT, "echo next"].map(|script| rig(&image.toolchain(""), script, ""));
-    rigs.iter_mut().for_each(|rig| engine.serve(rig));
+    for rig in &mut rigs {
+        engine.serve(rig);
+    }
     let foreign = docker.run(&["create", &image.name, "true"]);
-    let (crashing, live) = (start(&rigs[0]), start(&rigs[1]));
-    let (orphan, pid) = (docker.container(&crashing), crashing.child.id());
+    let crashing = start(&rigs[0]);
+    let live = start(&rigs[1]);
+    let orphan = docker.container(&crashing);
+    let pid = crashing.child.id();
     crashing.signal("KILL");
     crashing.wait();
     wait_until("the orphan stops", || docker.run(&["inspect", "--format", "{{.State.Running}}", &orphan]) == "false");

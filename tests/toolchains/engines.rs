@@ -61,7 +61,8 @@ fn an_outer_engine_that_lacks_the_folder_or_mounts_an_empty_one_is_noticed() {
 
 #[test]
 fn selinux_gets_shared_labels_on_staging_folders_only_and_a_hint_on_denial() {
-    let (docker, script) = (Docker::machines(), WAIT.replace("echo started >&3", "touch ~/started"));
+    let docker = Docker::machines();
+    let script = WAIT.replace("echo started >&3", "touch ~/started");
     let relay = Relay::with_selinux(&docker);
     let mut rig = rig(&busybox(""), &script, "matrix: {n: [1, 2]}\ninputs: {x: ./x}\nresources: {cpus: 0.1}");
     rig.write("recipes/x", "shared");
@@ -135,6 +136,18 @@ fn a_stopped_engine_is_the_labs_fault_and_the_rerun_is_right() {
     assert_eq!(running.wait().exits(0).status(STEP), "built");
     assert_eq!(rig.read("out/it/result"), "half\none\n");
     assert_eq!(engine.docker.run(&["ps", "--all", "--quiet"]), "");
+}
+
+#[test]
+fn a_socket_that_the_caller_may_not_open_gets_other_help_than_a_dead_one() {
+    let mut rig = rig("container: {image: busybox}", "true", "");
+    let socket = rig.outside("engine.sock");
+    drop(std::os::unix::net::UnixListener::bind(&socket).unwrap());
+    rig.set_env("DOCKER_HOST", format!("unix://{}", socket.display()));
+    for (mode, help) in [("000", "join the group that owns the socket"), ("666", "start Docker or Podman's socket")] {
+        let script = format!("chmod {mode} {}; exec boardrig run {STEP}", socket.display());
+        rig.without_root(&script).wait().exits(4).says(help);
+    }
 }
 
 #[test]

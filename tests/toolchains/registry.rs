@@ -22,7 +22,8 @@ impl Registry {
         let settings = "version: 0.1\nstorage: {filesystem: {rootdirectory: data}}\nhttp: {addr: '127.0.0.1:0'}\n\
                         auth: {htpasswd: {realm: test, path: users}}";
         std::fs::write(dir.path().join("config.yml"), settings).unwrap();
-        let (mut command, log) = (Command::new("docker-registry"), dir.path().join("log"));
+        let mut command = Command::new("docker-registry");
+        let log = dir.path().join("log");
         let daemon = Some(Daemon::start(command.args(["serve", "config.yml"]).current_dir(dir.path()), &log));
         let listening =
             || Some(std::fs::read_to_string(&log).ok()?.split_once("listening on ")?.1.split_once('"')?.0.to_owned());
@@ -57,7 +58,8 @@ impl Registry {
 #[test]
 fn a_private_image_is_pulled_with_the_users_credentials_or_their_helper() {
     let registry = Registry::start();
-    let (image, mut rig) = (registry.publish("one"), registry.rig());
+    let image = registry.publish("one");
+    let mut rig = registry.rig();
     rig.json(&["run", STEP, "--offline"], 4).says("offline");
     assert_eq!(result(&rig), "one");
     assert!(!rig.read("boardrig.lock").contains("127.0.0.1"));
@@ -78,7 +80,8 @@ fn a_private_image_is_pulled_with_the_users_credentials_or_their_helper() {
 #[test]
 fn the_pinned_image_is_used_after_its_tag_has_moved() {
     let registry = Registry::start();
-    let (old, rig) = (registry.publish("one"), registry.rig());
+    let old = registry.publish("one");
+    let rig = registry.rig();
     assert_eq!(result(&rig), "one");
     old.remove();
     let _new = registry.publish("two");
@@ -115,7 +118,8 @@ fn an_unknown_image_fails_and_a_registry_that_is_down_is_the_labs() {
 #[test]
 fn a_dockerfiles_base_is_pulled_and_pinned() {
     let registry = Registry::start();
-    let (old, rig) = (registry.publish("one"), registry.rig());
+    let old = registry.publish("one");
+    let rig = registry.rig();
     rig.write("recipes/sdk/Dockerfile", format!("FROM {}\nRUN echo built >> /version\n", registry.name));
     rig.recipes(&recipes("container: {dockerfile: ./sdk/Dockerfile}", "cat /version", ""));
     assert_eq!(result(&rig), "one\nbuilt");

@@ -62,7 +62,8 @@ fn limits_and_devices_reach_the_engine_and_secrets_do_not() {
     rig.set_env("TOKEN", "s3cret's $first\nsecond line");
     // A script's start may be held back in the log until it is clear that no secret begins there.
     rig.recipes(&rig.read("recipes/main.yaml").replace("echo started", "printf 'started%99s\\n' ''"));
-    let (docker, running) = (Docker::machines(), start(&rig));
+    let docker = Docker::machines();
+    let running = start(&rig);
     let container = docker.container(&running);
     let record = docker.run(&["inspect", &container]);
     docker.release(&container);

@@ -1,19 +1,23 @@
-//! The connection to the engine, as blocking calls that Ctrl-C can end.
+//! The connection to Docker or Podman: finding its socket, and what it says of itself.
+//!
+//! The client is asynchronous, and `Engine::call` makes each request a blocking call that Ctrl-C can end. The modules
+//! beside this one add the `Engine` methods for images, containers and files.
 
-use boardrig_core::{Cancel, Class, Digest, Error, Result, TaskContext, locked, wait};
+use super::error::{Reply, Request};
+use boardrig_core::{Cancel, Digest, Error, Result, TaskContext, locked, wait};
 use bollard::Docker;
-use bollard::errors::Error as ApiError;
 use serde_json::Value;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-/// How long an engine may take to answer its first question.
-const GREETING: Duration = Duration::from_secs(30);
+/// How long an engine may take to answer its first request.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// The client's limit covers a whole upload, and a step may run for days.
 const NO_LIMIT: Duration = Duration::from_secs(365 * 24 * 3600);
 
+/// A container engine that has answered.
 pub struct Engine {
     pub(super) docker: Docker,
     pub address: String,
@@ -49,85 +53,66 @@ impl Engine {
 
     fn connect(cancel: &Cancel) -> Result<Engine> {
         let address = address();
-        let unreachable = |error: Error| {
-            let help = match error.message.contains("Permission denied") {
-                true => "join the group that owns the socket, or use a rootless engine",
-                false => "start Docker or Podman's socket, or point DOCKER_HOST at an engine",
-            };
-            error.during(format!("cannot reach the container engine at {address}")).with_class(Class::Lab).help(help)
-        };
-        let greeting = async {
-            let docker = Docker::connect_with_host(&address)?.with_timeout(GREETING);
+        let connect = async {
+            let docker = Docker::connect_with_host(&address)?.with_timeout(CONNECT_TIMEOUT);
             let info = docker.info().await?;
             Ok((docker.with_timeout(NO_LIMIT), info))
         };
-        let (docker, info) = wait(greeting, cancel)?.map_err(|cause| unreachable(chain(cause)))?;
-        let options = info.security_options.unwrap_or_default();
-        let has = |name: &str| options.iter().any(|option| option.contains(&format!("name={name}")));
+        let (docker, info) = wait(connect, cancel)?.map_err(|cause| super::error::unreachable(&address, &cause))?;
+        let options = info.security_options.unwrap_or_default().join(" ");
         Ok(Engine {
             docker,
             version: info.server_version.unwrap_or_default(),
             cpus: info.ncpu.map_or(f64::INFINITY, |cpus| cpus as f64),
-            rootless: has("rootless"),
-            remapped: has("userns"),
-            selinux: has("selinux"),
+            rootless: options.contains("name=rootless"),
+            remapped: options.contains("name=userns"),
+            selinux: options.contains("name=selinux"),
             can_mount: address.starts_with("unix://").into(),
             address,
         })
     }
 
-    /// Makes a request whose failure needs no closer look.
-    pub(super) fn call<T>(&self, action: &str, request: impl Future<Output = Answer<T>>, cancel: &Cancel) -> Result<T> {
-        wait(request, cancel)?.map_err(|cause| self.explain(action, cause))
+    /// Makes a request and waits for its answer. `action` follows "cannot" in the error.
+    pub(super) fn call<T>(&self, action: &str, request: impl Request<T>, cancel: &Cancel) -> Result<T> {
+        self.try_call(action, request, cancel).map_err(|failed| failed.error)
     }
 
-    /// What the engine refuses is a failure; an engine that does not answer is the lab's.
-    pub(super) fn explain(&self, action: &str, cause: ApiError) -> Error {
-        match cause {
-            ApiError::DockerResponseServerError { message, .. } | ApiError::DockerStreamError { error: message } => {
-                let error = Error::failed(format!("cannot {action}: {}", message.trim()));
-                match message.contains("no space left on device") {
-                    true => error.help("the engine's disk is full: free some, for example with `docker system prune`"),
-                    false => error,
-                }
-            }
-            cause => self.lost(&format!("cannot {action}: {}", chain(cause))),
-        }
+    /// Like `call`, for a caller that depends on why the request failed.
+    pub(super) fn try_call<T>(&self, action: &str, request: impl Request<T>, cancel: &Cancel) -> Reply<T> {
+        wait(request, cancel)?.map_err(|cause| self.classify(action, cause))
     }
 
+    /// The error for an engine that stopped working, which is the lab's fault and not the step's.
     pub(super) fn lost(&self, detail: &str) -> Error {
         Error::lab(format!("lost the container engine at {}: {detail}", self.address))
             .help("check that it runs, and run again")
     }
 }
 
-pub(super) type Answer<T> = std::result::Result<T, ApiError>;
-
-pub(super) fn is_missing(error: &ApiError) -> bool {
-    matches!(error, ApiError::DockerResponseServerError { status_code: 404, .. })
-}
-
-fn chain(cause: ApiError) -> Error {
-    Error::of(&cause).during("the request failed")
-}
-
 /// DOCKER_HOST, the docker command's current context, or the first usual socket that exists.
 fn address() -> String {
-    let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
-    let context = || {
-        let config =
-            variable("DOCKER_CONFIG").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".docker")))?;
-        let read = |name: &str| serde_json::from_slice::<Value>(&std::fs::read(config.join(name)).ok()?).ok();
-        let current = || Some(read("config.json")?["currentContext"].as_str()?.to_owned());
-        let name = variable("DOCKER_CONTEXT").or_else(current)?;
-        let meta = read(&format!("contexts/meta/{}/meta.json", Digest::of(name)))?;
-        meta["Endpoints"]["docker"]["Host"].as_str().map(str::to_owned)
-    };
-    variable("DOCKER_HOST").or_else(context).unwrap_or_else(|| {
+    variable("DOCKER_HOST").or_else(context_address).unwrap_or_else(|| {
         let usual = "/var/run/docker.sock";
         let folders = variable("XDG_RUNTIME_DIR").into_iter().chain(["/run".to_owned()]);
         let others = folders.flat_map(|run| [format!("{run}/docker.sock"), format!("{run}/podman/podman.sock")]);
         let found = [usual.to_owned()].into_iter().chain(others).find(|socket| Path::new(socket).exists());
         format!("unix://{}", found.as_deref().unwrap_or(usual))
     })
+}
+
+/// The address in the docker command's current context.
+fn context_address() -> Option<String> {
+    let config =
+        variable("DOCKER_CONFIG").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".docker")))?;
+    let name = variable("DOCKER_CONTEXT").or_else(|| json_string(&config.join("config.json"), "/currentContext"))?;
+    json_string(&config.join(format!("contexts/meta/{}/meta.json", Digest::of(name))), "/Endpoints/docker/Host")
+}
+
+fn json_string(file: &Path, pointer: &str) -> Option<String> {
+    let json: Value = serde_json::from_slice(&std::fs::read(file).ok()?).ok()?;
+    Some(json.pointer(pointer)?.as_str()?.to_owned())
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
 }

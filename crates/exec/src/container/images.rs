@@ -1,32 +1,27 @@
-//! Images in the engine: looking at, pulling, loading and building them.
+//! Images in the engine: inspecting, pulling, pushing, loading and building them.
+//!
+//! The engine answers the long ones with a stream of events, which is read to its end, since an error may stand there.
+//! Registry credentials are those of `docker login`.
 
-use super::engine::{Answer, is_missing};
-use super::{Engine, transfer};
+use super::Engine;
+use super::error::{Reason, RequestError};
+use super::transfer::{self, header};
 use boardrig_core::stream::Progress;
-use boardrig_core::{Cancel, Class, Context, Digest, Error, Result, TaskContext, wait};
+use boardrig_core::{Cancel, Cause, Class, Context, Digest, Error, Result, TaskContext};
 use boardrig_store::{Entry, Files, Item};
 use bollard::auth::DockerCredentials;
 use bollard::query_parameters::{
     BuildImageOptions, CreateImageOptions, ImportImageOptions, PushImageOptions, TagImageOptions,
 };
 use docker_credential::{CredentialRetrievalError as NoCredential, DockerCredential};
-use futures_util::{Stream, StreamExt};
+use futures_util::TryStreamExt;
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
 use tar::EntryType;
 
-/// What registries say when they answer and refuse. Any other failure of a pull is the network's.
-const REFUSALS: [&str; 8] = [
-    "not found",
-    "manifest unknown",
-    "name unknown",
-    "denied",
-    "unauthorized",
-    "no basic auth",
-    "no matching manifest",
-    "no space left",
-];
+const CHECK_NAME: &str = "check the name, and for a private image run `docker login`";
 
+/// An image that the engine has.
 #[derive(Clone, Debug)]
 pub struct Image {
     /// Engines differ in the ids that they give to one image.
@@ -40,6 +35,7 @@ pub struct Image {
     pub entrypoint: Vec<String>,
 }
 
+/// What to build an image from.
 pub struct Build<'a> {
     pub name: &'a str,
     pub dockerfile: &'a str,
@@ -61,10 +57,11 @@ pub fn split_name(name: &str) -> (Option<&str>, &str, &str) {
 }
 
 impl Engine {
+    /// The image with this name or id, if the engine has it.
     pub fn image(&self, name: &str, cancel: &Cancel) -> Result<Option<Image>> {
-        let found = match wait(self.docker.inspect_image(name), cancel)? {
-            Err(cause) if is_missing(&cause) => return Ok(None),
-            found => found.map_err(|cause| self.explain(&format!("inspect the image {name}"), cause))?,
+        let found = match self.try_call(&format!("inspect the image {name}"), self.docker.inspect_image(name), cancel) {
+            Err(RequestError { reason: Reason::NotFound, .. }) => return Ok(None),
+            found => found.map_err(|failed| failed.error)?,
         };
         let config = found.config.unwrap_or_default();
         let layers = found.root_fs.and_then(|root| root.layers);
@@ -81,27 +78,30 @@ impl Engine {
         }))
     }
 
-    /// Pulls with the credentials of `docker login`.
+    /// Pulls with the credentials of `docker login`. If the registry has the repository but not this tag or digest, the
+    /// error has `Cause::Missing`.
     pub fn pull(&self, name: &str, ctx: &TaskContext) -> Result<Image> {
         ctx.status(format!("pulling {name}"));
         let (host, _, version) = split_name(name);
         // Without a tag, the engine would pull all of them.
-        let tag = version.is_empty().then(|| "latest".to_owned());
+        let tag = if version.is_empty() { Some("latest".to_owned()) } else { None };
         let options = CreateImageOptions { from_image: Some(name.to_owned()), tag, ..Default::default() };
         let mut layers = HashMap::new();
-        let events = self.docker.create_image(Some(options), None, credentials(host, ctx));
-        let pulled = self.follow(&format!("pull {name}"), events, &ctx.cancel, |event| {
+        let events = self.docker.create_image(Some(options), None, credentials(host, ctx)).map_ok(|event| {
             if let (Some("Downloading"), Some(progress)) = (event.status.as_deref(), event.progress_detail) {
-                layers
-                    .insert(event.id, [progress.current, progress.total].map(|bytes| bytes.unwrap_or(0).max(0) as u64));
-                let sum = |at: usize| layers.values().map(|layer| layer[at]).sum();
-                ctx.transfer(sum(0), Some(sum(1)));
+                layers.insert(event.id, progress);
+                let done = layers.values().map(|layer| layer.current.unwrap_or(0).max(0) as u64).sum();
+                let total = layers.values().map(|layer| layer.total.unwrap_or(0).max(0) as u64).sum();
+                ctx.transfer(done, Some(total));
             }
         });
-        pulled.map_err(|error| match REFUSALS.iter().any(|sign| error.message.contains(sign)) {
-            _ if error.class != Class::Failed || error.help.is_some() => error,
-            true => error.help("check the name, and for a private image run `docker login`"),
-            false => error.with_class(Class::Lab).help("check the engine's network, or load the image into the engine"),
+        let pulled = self.try_call(&format!("pull {name}"), events.try_collect::<()>(), &ctx.cancel);
+        pulled.map_err(|RequestError { reason, error }| match reason {
+            Reason::NoAnswer | Reason::DiskFull => error,
+            Reason::UnknownManifest => error.because(Cause::Missing).help(CHECK_NAME),
+            Reason::NotFound | Reason::RegistryRefused => error.help(CHECK_NAME),
+            // The registry did not refuse, so it was not reached.
+            _ => error.with_class(Class::Lab).help("check the engine's network, or load the image into the engine"),
         })?;
         self.made(name, ctx)
     }
@@ -109,50 +109,46 @@ impl Engine {
     /// Pushes an image to a repository, and returns its `NAME@DIGEST` there.
     pub fn push(&self, image: &Image, repository: &str, ctx: &TaskContext) -> Result<String> {
         ctx.status(format!("pushing the image to {repository}"));
-        let (tag, cancel) = (Some(image.content.to_string()), &ctx.cancel);
+        let tag = Some(image.content.to_string());
         let options = TagImageOptions { repo: Some(repository.to_owned()), tag: tag.clone() };
-        self.call("name the image", self.docker.tag_image(&image.id, Some(options)), cancel)?;
+        self.call("name the image", self.docker.tag_image(&image.id, Some(options)), &ctx.cancel)?;
         let options = PushImageOptions { tag, ..Default::default() };
         let events = self.docker.push_image(repository, Some(options), credentials(split_name(repository).0, ctx));
-        let mut digest = None;
-        let pushed = self.follow(&format!("push to {repository}"), events, cancel, |event| {
-            let stated =
-                event.status.iter().flat_map(|status| status.split(' ')).find(|word| word.starts_with("sha256:"));
-            digest = stated.and_then(|word| word.parse::<Digest>().ok()).or(digest);
-        });
-        match (pushed, digest) {
-            (Err(error), _) if error.class == Class::Failed => {
-                Err(error.with_class(Class::Lab).help("check the cluster's `registry`, and run `docker login`"))
-            }
-            (Err(error), _) => Err(error),
-            (_, Some(digest)) => Ok(format!("{repository}@sha256:{digest}")),
-            (_, None) => Err(self.lost(&format!("it ended without pushing to {repository}"))),
-        }
+        let statuses = events.map_ok(|event| event.status.unwrap_or_default() + " ").try_collect::<String>();
+        let pushed = self.try_call(&format!("push to {repository}"), statuses, &ctx.cancel);
+        let statuses = pushed.map_err(|RequestError { reason, error }| match reason {
+            Reason::NoAnswer => error,
+            _ => error.with_class(Class::Lab).help("check the cluster's `registry`, and run `docker login`"),
+        })?;
+        let stated = statuses.rsplit(' ').filter(|word| word.starts_with("sha256:")).find_map(|word| word.parse().ok());
+        let digest: Digest = stated.ok_or_else(|| self.lost(&format!("it ended without pushing to {repository}")))?;
+        Ok(format!("{repository}@sha256:{digest}"))
     }
 
     /// Streams a `docker save` archive to the engine, and returns the names of the images in it.
     pub fn load(&self, archive: &Item, ctx: &TaskContext) -> Result<Vec<String>> {
-        let mut report = String::new();
-        let produce = |to: &mut dyn Write| {
-            archive.write_to(Progress { to, done: &mut 0, total: archive.entry.size(), ctx }, &ctx.cancel)
-        };
-        transfer::stream(produce, |body| {
-            let events =
-                self.docker.import_image_stream(ImportImageOptions { quiet: true, platform: None }, body, None);
-            self.follow("load the archive", events, &ctx.cancel, |event| report.extend(event.stream))
-        })?;
+        let options = ImportImageOptions { quiet: true, platform: None };
+        let report: String = transfer::stream(
+            |to| archive.write_to(Progress { to, done: &mut 0, total: archive.entry.size(), ctx }, &ctx.cancel),
+            |body| {
+                let events = self.docker.import_image_stream(options, body, None);
+                let text = events.map_ok(|event| event.stream.unwrap_or_default());
+                self.call("load the archive", text.try_collect(), &ctx.cancel)
+            },
+        )?;
         let lists =
             report.lines().filter(|line| line.starts_with("Loaded image")).filter_map(|line| line.split_once(": "));
         Ok(lists.flat_map(|(_, names)| names.split(',')).map(|name| name.trim().to_owned()).collect())
     }
 
+    /// Builds an image from a Dockerfile, with the engine's output in the task's log.
     pub fn build(&self, build: &Build, ctx: &TaskContext) -> Result<Image> {
         const DOCKERFILE: &str = ".boardrig.Dockerfile";
         let options = BuildImageOptions {
             dockerfile: DOCKERFILE.to_owned(),
             t: Some(build.name.to_owned()),
             buildargs: Some(build.args.clone().into_iter().collect()),
-            networkmode: (!build.network).then(|| "none".to_owned()),
+            networkmode: if build.network { None } else { Some("none".to_owned()) },
             nocache: build.afresh,
             rm: true,
             forcerm: true,
@@ -165,9 +161,8 @@ impl Engine {
             |to| pack(build.context, &own, to, &ctx.cancel).context(|| "cannot send the build's folder"),
             |body| {
                 let events = self.docker.build_image(options, None, Some(bollard::body_try_stream(body)));
-                self.follow("build the image", events, &ctx.cancel, |event| {
-                    ctx.log.write(event.stream.unwrap_or_default().as_bytes());
-                })
+                let logged = events.map_ok(|event| ctx.log.write(event.stream.unwrap_or_default().as_bytes()));
+                self.call("build the image", logged.try_collect::<()>(), &ctx.cancel)
             },
         )?;
         self.made(build.name, ctx)
@@ -176,21 +171,6 @@ impl Engine {
     /// An image that the engine has just reported.
     pub fn made(&self, name: &str, ctx: &TaskContext) -> Result<Image> {
         self.image(name, &ctx.cancel)?.ok_or_else(|| self.lost(&format!("it ended without making {name}")))
-    }
-
-    /// Reads a response to its end, where an error may stand.
-    fn follow<T>(
-        &self,
-        action: &str,
-        events: impl Stream<Item = Answer<T>>,
-        cancel: &Cancel,
-        mut each: impl FnMut(T),
-    ) -> Result<()> {
-        let mut events = std::pin::pin!(events);
-        while let Some(event) = self.call(action, async { events.next().await.transpose() }, cancel)? {
-            each(event);
-        }
-        Ok(())
     }
 }
 
@@ -203,10 +183,8 @@ fn credentials(host: Option<&str>, ctx: &TaskContext) -> Option<DockerCredential
             Some(DockerCredentials { username: Some(user), password: Some(password), ..base })
         }
         // A helper also fails when it has nothing for this registry.
-        Err(NoCredential::NoCredentialConfigured | NoCredential::ConfigNotFound | NoCredential::ConfigReadError) => {
-            None
-        }
-        Err(NoCredential::HelperFailure { .. }) => None,
+        Err(NoCredential::NoCredentialConfigured | NoCredential::HelperFailure { .. }) => None,
+        Err(NoCredential::ConfigNotFound | NoCredential::ConfigReadError) => None,
         Err(cause) => {
             ctx.warn(format!("pulling without the credentials for {server}: {cause}"));
             None
@@ -214,27 +192,24 @@ fn credentials(host: Option<&str>, ctx: &TaskContext) -> Option<DockerCredential
     }
 }
 
+/// Writes files as a tar stream. `own` adds text files by name, in place of any that have their names.
 pub fn pack(files: &Files, own: &[(&str, &str)], to: &mut dyn Write, cancel: &Cancel) -> io::Result<()> {
     let mut tar = tar::Builder::new(to);
     for (name, item) in files.0.iter().filter(|(name, _)| own.iter().all(|(ours, _)| ours != name)) {
         match &item.entry {
-            Entry::Folder => {
-                tar.append_data(&mut transfer::header(EntryType::Directory, 0o755, 0), name, io::empty())?
-            }
-            Entry::Link { target } => {
-                tar.append_link(&mut transfer::header(EntryType::Symlink, 0o777, 0), name, target)?
-            }
+            Entry::Folder => tar.append_data(&mut header(EntryType::Directory, 0o755, 0), name, io::empty())?,
+            Entry::Link { target } => tar.append_link(&mut header(EntryType::Symlink, 0o777, 0), name, target)?,
             Entry::File { size, executable, .. } => {
                 // The header alone, so that the bytes can be checked against their hash on the way.
                 let mode = if *executable { 0o755 } else { 0o644 };
-                tar.append_data(&mut transfer::header(EntryType::Regular, mode, *size), name, io::empty())?;
+                tar.append_data(&mut header(EntryType::Regular, mode, *size), name, io::empty())?;
                 item.write_to(tar.get_mut(), cancel).map_err(io::Error::other::<Error>)?;
                 tar.get_mut().write_all(&[0; 512][..(size.next_multiple_of(512) - size) as usize])?;
             }
         }
     }
     for (name, text) in own {
-        tar.append_data(&mut transfer::header(EntryType::Regular, 0o644, text.len() as u64), name, text.as_bytes())?;
+        tar.append_data(&mut header(EntryType::Regular, 0o644, text.len() as u64), name, text.as_bytes())?;
     }
     tar.finish()
 }

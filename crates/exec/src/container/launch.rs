@@ -10,6 +10,7 @@ use boardrig_core::{Context, Result, fs, text::shell_word};
 
 /// Below the job's folder. No input has this name.
 const FOLDER: &str = "in/.boardrig";
+/// The status file, below the job's folder.
 pub const STATUS: &str = "status";
 /// Holds the id of the last process that starts before the script. Those with higher ids are the script's.
 const WATCHDOG: &str = "watchdog";
@@ -40,20 +41,22 @@ pub fn command(run: &Run) -> Vec<String> {
 
 /// The one line that `launch` reads.
 pub fn secrets(run: &Run) -> String {
-    let export = |(name, value): (&String, &String)| {
-        format!("export {name}={};", shell_word(value).replace('\n', r#"'"$boardrig_newline"'"#))
-    };
-    run.secrets.iter().map(export).chain(["\n".to_owned()]).collect()
+    let mut line = String::new();
+    for (name, value) in run.secrets {
+        line += &format!("export {name}={};", shell_word(value).replace('\n', r#"'"$boardrig_newline"'"#));
+    }
+    line + "\n"
 }
 
+/// Writes `launch`, `start` and the step's `script` into the job's folder. Each one runs the next.
 pub fn write(run: &Run) -> Result<()> {
-    let (root, folder) = (run.root, format!("{}/{FOLDER}", run.root));
-    let start = match run.settings.login {
-        false => format!("HOME={root}/home /bin/sh {folder}/start"),
-        true => format!(
-            "shell=/bin/sh; ! command -v bash >/dev/null || shell='bash --norc -i'\n$shell -c {} {folder}/start 3>&2 2>/dev/null",
-            shell_word(LOGIN)
-        ),
+    let root = run.root;
+    let folder = format!("{root}/{FOLDER}");
+    let start = if run.settings.login {
+        let pick_shell = "shell=/bin/sh; ! command -v bash >/dev/null || shell='bash --norc -i'";
+        format!("{pick_shell}\n$shell -c {} {folder}/start 3>&2 2>/dev/null", shell_word(LOGIN))
+    } else {
+        format!("HOME={root}/home /bin/sh {folder}/start")
     };
     let launch = format!(
         r#"exec 2>&1; : >{root}/{STATUS}
@@ -78,16 +81,15 @@ echo $status $((kills - before)) $leftover >{root}/{STATUS}
     let mut lines = vec![format!("( {watchdog} & echo $! >{root}/{WATCHDOG} ); exec 8<&-")];
     lines.extend(run.path.iter().rev().map(|folder| format!("export PATH={}:\"$PATH\"", shell_word(folder))));
     lines.push(format!("shell=$(command -v {0}) || {{ echo 'the image has no {0}'; exit 127; }}", run.shell[0]));
-    let env = run.env.iter().filter(|(name, _)| !run.secrets.contains_key(*name));
     lines.push(format!("set -- \"$shell\" {} {folder}/script; unset shell", run.shell[1..].join(" ")));
     lines.push(format!("umask 022; cd {root}/work || exit; unset OLDPWD HOSTNAME"));
+    let env = run.env.iter().filter(|(name, _)| !run.secrets.contains_key(*name));
     lines.extend(env.map(|(name, value)| format!("export {name}={}", shell_word(value))));
     lines.push("exec \"$@\"\n".to_owned());
     let folder = run.dir.join(FOLDER);
     fs::create_dir(&folder)?;
-    let files = [("launch", launch.as_str()), ("start", &lines.join("\n")), ("script", run.script)];
-    files
-        .iter()
-        .try_for_each(|(name, text)| std::fs::write(folder.join(name), text))
-        .context(|| "cannot write the script")
+    for (name, text) in [("launch", launch.as_str()), ("start", &lines.join("\n")), ("script", run.script)] {
+        std::fs::write(folder.join(name), text).context(|| "cannot write the script")?;
+    }
+    Ok(())
 }

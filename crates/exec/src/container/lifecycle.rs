@@ -1,7 +1,10 @@
 //! One container, from its creation to its removal.
+//!
+//! `Engine::run` first tries with the job's folder mounted. If the engine turns out not to see that folder, it tries
+//! again with the files copied in and out, and remembers that for later steps.
 
 use super::ending::{self, KILLED, Report};
-use super::engine::is_missing;
+use super::error::{Reason, Reply, Request, RequestError};
 use super::{Engine, Settings, launch, owner, transfer};
 use crate::Limits;
 use boardrig_core::{Cancel, Context, Error, Result, TaskContext, fs, process, wait};
@@ -21,8 +24,9 @@ use std::time::Duration;
 use tokio::io::AsyncWriteExt;
 
 /// How long creating and removing may take. Ctrl-C waits for both, or a container could be left behind.
-const PATIENCE: Duration = Duration::from_secs(120);
+const CREATE_REMOVE_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// One script to run in a container, on an engine or a cluster.
 pub struct Run<'a> {
     pub task: &'a str,
     pub image: &'a str,
@@ -58,6 +62,14 @@ enum Mounted {
     Nothing,
 }
 
+/// How a container ended that did not fail.
+#[derive(PartialEq)]
+enum Attempt {
+    Done,
+    /// It could not see its files, so the script never started.
+    NoFiles,
+}
+
 impl Engine {
     /// Leaves the script's outputs in `run.dir`, owned by the caller, and no container.
     pub fn run(&self, run: &Run, ctx: &TaskContext) -> Result<()> {
@@ -68,39 +80,35 @@ impl Engine {
         let nameable = run.dir.to_str().is_some_and(|dir| !(self.selinux && dir.contains(':')));
         if nameable && run.install.is_none() && self.can_mount.load(Ordering::Relaxed) {
             let mounted = if run.settings.user.is_none() && !self.remapped { Mounted::All } else { Mounted::Inputs };
-            if self.attempt(run, mounted, ctx)? {
+            if self.attempt(run, mounted, ctx)? == Attempt::Done {
                 return Ok(());
             }
             if self.can_mount.swap(false, Ordering::Relaxed) {
-                ctx.info(format!(
-                    "the engine at {} cannot see this machine's folders, so files are copied",
-                    self.address
-                ));
+                let address = &self.address;
+                ctx.info(format!("the engine at {address} cannot see this machine's folders, so files are copied"));
             }
         }
-        match self.attempt(run, Mounted::Nothing, ctx)? {
-            true => Ok(()),
-            false => {
-                Err(Error::lab(format!("the engine at {} did not pass the inputs on to the container", self.address)))
-            }
+        if self.attempt(run, Mounted::Nothing, ctx)? == Attempt::Done {
+            return Ok(());
         }
+        Err(Error::lab(format!("the engine at {} did not pass the inputs on to the container", self.address)))
     }
 
-    /// Returns false if the container could not see its files.
-    fn attempt(&self, run: &Run, mounted: Mounted, ctx: &TaskContext) -> Result<bool> {
+    /// Creates a container, runs the script in it, and removes it.
+    fn attempt(&self, run: &Run, mounted: Mounted, ctx: &TaskContext) -> Result<Attempt> {
         ctx.cancel.check()?;
         let (name, labels) = owner::identify(run.task);
         let options = CreateContainerOptions { name: Some(name.clone()), ..Default::default() };
         let body = ContainerCreateBody { labels: Some(labels), ..self.configuration(run, mounted) };
-        let created = match self.patiently(self.docker.create_container(Some(options), body))? {
-            // Docker's words, then Podman's.
-            Err(cause) if ["bind source path", "statfs"].iter().any(|sign| cause.to_string().contains(sign)) => {
-                return Ok(false);
-            }
-            created => created.map_err(|cause| self.explain("create the container", cause))?,
+        let request = self.docker.create_container(Some(options), body);
+        let created = match self.call_uninterrupted("create the container", request) {
+            Err(RequestError { reason: Reason::MountSourceMissing, .. }) => return Ok(Attempt::NoFiles),
+            created => created.map_err(|failed| failed.error)?,
         };
-        created.warnings.iter().filter(|warning| !warning.contains("swap")).for_each(|warning| ctx.warn(warning));
-        let outcome = self.operate(&name, run, mounted, ctx);
+        for warning in created.warnings.iter().filter(|warning| !warning.contains("swap")) {
+            ctx.warn(warning);
+        }
+        let outcome = self.execute(&name, run, mounted, ctx);
         if let Err(error) = self.remove(&name) {
             ctx.warn(format!("the container {name} is left for the next run to remove: {error}"));
         }
@@ -109,25 +117,31 @@ impl Engine {
     }
 
     fn configuration(&self, run: &Run, mounted: Mounted) -> ContainerCreateBody {
-        let caller = || format!("{}:{}", rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
-        let user = run.settings.user.clone().unwrap_or_else(|| if self.rootless { "0:0".to_owned() } else { caller() });
-        let folders = [("", false, mounted == Mounted::All), ("/in", true, mounted != Mounted::Nothing)];
-        let (mut mounts, mut binds) = (Vec::new(), Vec::new());
-        for (folder, read_only, _) in folders.into_iter().filter(|(.., is_mounted)| *is_mounted) {
-            let (source, target) = (format!("{}{folder}", run.dir.display()), format!("{}{folder}", run.root));
+        let caller = format!("{}:{}", rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+        let user = run.settings.user.clone().unwrap_or(if self.rootless { "0:0".to_owned() } else { caller });
+        let folders: &[&str] = match mounted {
+            Mounted::All => &["", "/in"],
+            Mounted::Inputs => &["/in"],
+            Mounted::Nothing => &[],
+        };
+        let mut mounts = Vec::new();
+        let mut binds = Vec::new();
+        for &folder in folders {
+            let source = format!("{}{folder}", run.dir.display());
+            let target = format!("{}{folder}", run.root);
+            let read_only = folder == "/in";
             if self.selinux {
                 binds.push(format!("{source}:{target}:{},z", if read_only { "ro" } else { "rw" }));
             } else {
-                let (source, target, typ) = (Some(source), Some(target), Some(MountType::BIND));
-                mounts.push(Mount { source, target, typ, read_only: Some(read_only), ..Default::default() });
+                let bind = Mount { typ: Some(MountType::BIND), read_only: Some(read_only), ..Default::default() };
+                mounts.push(Mount { source: Some(source), target: Some(target), ..bind });
             }
         }
-        let device = |device: &String| {
+        let devices = run.settings.devices.iter().map(|device| {
             let (outside, inside) = device.split_once(':').unwrap_or((device, device));
-            let [path_on_host, path_in_container, cgroup_permissions] =
-                [outside, inside, "rwm"].map(|text| Some(text.to_owned()));
-            DeviceMapping { path_on_host, path_in_container, cgroup_permissions }
-        };
+            let [path_on_host, path_in_container] = [outside, inside].map(|path| Some(path.to_owned()));
+            DeviceMapping { path_on_host, path_in_container, cgroup_permissions: Some("rwm".to_owned()) }
+        });
         let memory = run.limits.memory.map(|bytes| bytes as i64);
         let mut entrypoint: Vec<String> = run.settings.entrypoint.iter().cloned().chain(launch::command(run)).collect();
         ContainerCreateBody {
@@ -143,7 +157,7 @@ impl Engine {
                 mounts: Some(mounts),
                 binds: Some(binds),
                 network_mode: Some(run.network.to_owned()),
-                devices: Some(run.settings.devices.iter().map(device).collect()),
+                devices: Some(devices.collect()),
                 memory,
                 memory_swap: memory,
                 nano_cpus: run.limits.cpus.map(|cpus| (cpus.min(self.cpus).max(0.01) * 1e9) as i64),
@@ -157,7 +171,8 @@ impl Engine {
         }
     }
 
-    fn operate(&self, name: &str, run: &Run, mounted: Mounted, ctx: &TaskContext) -> Result<bool> {
+    /// Runs the script in a container that exists, judges its end, and collects the outputs.
+    fn execute(&self, name: &str, run: &Run, mounted: Mounted, ctx: &TaskContext) -> Result<Attempt> {
         let cancel = &ctx.cancel;
         if mounted != Mounted::All {
             self.upload(name, run, mounted == Mounted::Nothing, cancel)?;
@@ -167,12 +182,14 @@ impl Engine {
             self.download(name, run, launch::STATUS, cancel)?;
         }
         let file = run.dir.join(launch::STATUS);
-        let report = file.symlink_metadata().is_ok_and(|file| file.is_file()).then(|| std::fs::read_to_string(&file));
-        let report = report.transpose().context(|| "cannot read the script's exit status")?;
+        let mut report = None;
+        if file.symlink_metadata().is_ok_and(|file| file.is_file()) {
+            report = Some(std::fs::read_to_string(&file).context(|| "cannot read the script's exit status")?);
+        }
         fs::remove(&file).context(|| "cannot clear the job's folder")?;
         let exit = state.exit_code.unwrap_or(-1);
         if report.is_none() && exit == launch::NOT_MOUNTED {
-            return Ok(false);
+            return Ok(Attempt::NoFiles);
         }
         let report = Report::parse(report.as_deref());
         if report.ran_out_of_memory || self.ran_out_of_memory(name, state, report.status.unwrap_or(exit), cancel)? {
@@ -185,10 +202,8 @@ impl Engine {
             self.download(name, run, "out", cancel)?;
         }
         // A link in its place would lead to this machine's files, not the container's.
-        match run.dir.join("out").symlink_metadata().is_ok_and(|out| out.is_dir()) {
-            true => Ok(true),
-            false => Err(ending::no_outputs()),
-        }
+        let has_outputs = run.dir.join("out").symlink_metadata().is_ok_and(|out| out.is_dir());
+        if has_outputs { Ok(Attempt::Done) } else { Err(ending::no_outputs()) }
     }
 
     /// Starts the container, and copies its output into the log until it stops.
@@ -198,12 +213,11 @@ impl Engine {
             AttachContainerOptions { stream: true, stdin: true, stdout: true, stderr: true, ..Default::default() };
         let mut attached =
             self.call("attach to the container", self.docker.attach_container(name, Some(options)), cancel)?;
-        self.call("start the container", self.docker.start_container(name, None), cancel).map_err(
-            |error| match error.message.contains("\"/bin/sh\"") {
-                true => error.help("a toolchain's image needs a shell at /bin/sh"),
-                false => error,
-            },
-        )?;
+        let started = self.try_call("start the container", self.docker.start_container(name, None), cancel);
+        started.map_err(|RequestError { reason, error }| match reason {
+            Reason::NoShell => error.help("a toolchain's image needs a shell at /bin/sh"),
+            _ => error,
+        })?;
         let lines = format!("{}\n", launch::secrets(run));
         let work = async {
             // A container that has ended already takes no input, and its status says why.
@@ -225,14 +239,14 @@ impl Engine {
             Ok(self.docker.inspect_container(name, None).await?.state.unwrap_or_default())
         };
         let limit = run.timeout.unwrap_or(Duration::MAX);
-        match wait(async { tokio::time::timeout(limit, work).await }, cancel)? {
-            Err(_) => Err(process::timed_out(limit)),
-            Ok(Ok(state)) if state.running == Some(true) => {
-                Err(self.lost("it closed the connection to a running container"))
-            }
-            Ok(Err(cause)) if is_missing(&cause) => Err(self.lost("something else removed the container")),
-            Ok(state) => state.map_err(|cause| self.explain("follow the container", cause)),
-        }
+        let answer = wait(async { tokio::time::timeout(limit, work).await }, cancel)?;
+        let answer = answer.map_err(|_| process::timed_out(limit))?;
+        let detail = match answer.map_err(|cause| self.classify("follow the container", cause)) {
+            Ok(state) if state.running == Some(true) => "it closed the connection to a running container",
+            Err(RequestError { reason: Reason::NotFound, .. }) => "something else removed the container",
+            state => return state.map_err(|failed| failed.error),
+        };
+        Err(self.lost(detail))
     }
 
     /// A killed child counts even if the script went on: its part of the outputs is missing.
@@ -249,25 +263,22 @@ impl Engine {
     fn commit(&self, container: &str, name: &str, cancel: &Cancel) -> Result<()> {
         let (repo, tag) = name.split_once(':').map(|(repo, tag)| (repo.to_owned(), tag.to_owned())).unzip();
         let options = CommitContainerOptions { container: Some(container.to_owned()), repo, tag, ..Default::default() };
-        self.call(
-            "save the container as an image",
-            self.docker.commit_container(options, ContainerConfig::default()),
-            cancel,
-        )
-        .map(drop)
+        let request = self.docker.commit_container(options, ContainerConfig::default());
+        self.call("save the container as an image", request, cancel).map(drop)
     }
 
     /// Kills and removes a container, with the volumes that its image asked for.
     pub(super) fn remove(&self, name: &str) -> Result<()> {
         let options = RemoveContainerOptions { force: true, v: true, link: false };
-        match self.patiently(self.docker.remove_container(name, Some(options)))? {
-            Err(cause) if !is_missing(&cause) => Err(self.explain("remove the container", cause)),
-            _ => Ok(()),
+        match self.call_uninterrupted("remove the container", self.docker.remove_container(name, Some(options))) {
+            Err(RequestError { reason: Reason::NotFound, .. }) => Ok(()),
+            removed => removed.map_err(|failed| failed.error),
         }
     }
 
-    fn patiently<T>(&self, request: impl Future<Output = T>) -> Result<T> {
-        let answer = wait(async { tokio::time::timeout(PATIENCE, request).await }, &Cancel::default())?;
-        answer.map_err(|_| self.lost("it does not answer"))
+    /// Like `try_call`, but ended by a timeout and not by Ctrl-C.
+    fn call_uninterrupted<T>(&self, action: &str, request: impl Request<T>) -> Reply<T> {
+        let answer = wait(async { tokio::time::timeout(CREATE_REMOVE_TIMEOUT, request).await }, &Cancel::default())?;
+        answer.map_err(|_| self.lost("it does not answer"))?.map_err(|cause| self.classify(action, cause))
     }
 }

@@ -2,9 +2,14 @@
 //!
 //! A job's folder is mounted when the engine can see it and the script runs as the caller. Otherwise files travel as
 //! tar streams, so whatever arrives here was written by the caller, however the script or boardrig ended.
+//!
+//! `engine` connects and `error` classifies what it refuses. `lifecycle` runs one container: `launch` writes its start
+//! scripts, `transfer` copies its files, and `ending` judges how it ended. `owner` labels containers so that those of a
+//! crashed run can be removed. `images` provides images, and `kubernetes` runs the same scripts as a cluster's Jobs.
 
 mod ending;
 mod engine;
+mod error;
 mod images;
 mod kubernetes;
 mod launch;
@@ -35,6 +40,7 @@ pub struct Settings {
     pub devices: Vec<String>,
 }
 
+/// Runs steps in containers of one image.
 pub struct ContainerExecutor {
     pub engine: Arc<Engine>,
     /// The engine's id of the image, which unlike a tag cannot move.

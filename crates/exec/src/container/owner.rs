@@ -1,5 +1,7 @@
-//! Whose a container is. Its name and label say which process made it, and it is reaped only once that process is
-//! known to be gone.
+//! Labels each container with the process that made it, and removes those that a crashed run left.
+//!
+//! Several runs may share an engine, also from other machines. So a container is removed only once its process is
+//! known to be gone, or, where that cannot be seen from here, once it is stopped and a week old.
 
 use super::Engine;
 use boardrig_core::process::stat_field;
@@ -10,12 +12,16 @@ use rustix::process::{Pid, test_kill_process};
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
+/// Its value is the container's name, then the scope, id and start time of its process.
 pub const LABEL: &str = "boardrig.owner";
 /// A stopped container of a process that cannot be seen from here is left alone for this many seconds.
 const ABANDONED_AFTER: i64 = 7 * 24 * 3600;
 
+/// The field of `stat` with the start time, which tells a process from a later one with the same id.
+const START_TIME: usize = 19;
+
 /// This boot and process namespace, within which a process id has its meaning.
-static REALM: LazyLock<String> = LazyLock::new(|| {
+static PID_SCOPE: LazyLock<String> = LazyLock::new(|| {
     let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok();
     match boot.zip(std::fs::read_link("/proc/self/ns/pid").ok()) {
         Some((boot, namespace)) => format!("{}-{}", boot.trim(), namespace.display()),
@@ -27,25 +33,20 @@ static REALM: LazyLock<String> = LazyLock::new(|| {
 pub fn identify(task: &str) -> (String, HashMap<String, String>) {
     let pid = std::process::id();
     let name = format!("boardrig-{pid}-{:012x}", fastrand::u64(..1 << 48));
-    let owner = format!("{name} {} {pid} {}", *REALM, process(&pid.to_string()).unwrap_or_default().1);
+    let owner = format!("{name} {} {pid} {}", *PID_SCOPE, stat_field(pid, START_TIME).unwrap_or_default());
     (name, HashMap::from([(LABEL.to_owned(), owner), ("boardrig.task".to_owned(), task.to_owned())]))
-}
-
-/// A process's state and start time.
-fn process(pid: &str) -> Option<(String, String)> {
-    Some((stat_field(pid, 0)?, stat_field(pid, 19)?))
 }
 
 /// The name in an owner's label, and whether its process is gone, if that can be seen from here.
 pub fn parse(label: &str) -> Option<(&str, Option<bool>)> {
-    let [name, realm, pid, started] = label.split(' ').collect::<Vec<_>>()[..] else { return None };
+    let [name, scope, pid, started] = label.split(' ').collect::<Vec<_>>()[..] else { return None };
     let id = Pid::from_raw(pid.parse().ok().filter(|pid| *pid > 0)?)?;
-    let is_gone = || match process(pid) {
+    let is_gone = match stat_field(pid, 0).zip(stat_field(pid, START_TIME)) {
         Some((state, start)) => state == "Z" || start != started,
         // /proc may hide other users' processes.
         None => test_kill_process(id) == Err(rustix::io::Errno::SRCH),
     };
-    Some((name, (realm == *REALM).then(is_gone)))
+    Some((name, if scope == *PID_SCOPE { Some(is_gone) } else { None }))
 }
 
 /// The container's name, if it is an orphan.
@@ -57,11 +58,11 @@ fn orphan(container: &ContainerSummary) -> Option<&str> {
 }
 
 impl Engine {
+    /// Removes the containers that crashed runs left.
     pub(super) fn reap(&self, ctx: &TaskContext) -> Result<()> {
         let filters = Some(HashMap::from([("label".to_owned(), vec![LABEL.to_owned()])]));
-        let listing =
-            self.docker.list_containers(Some(ListContainersOptions { all: true, filters, ..Default::default() }));
-        let containers = self.call("list containers", listing, &ctx.cancel)?;
+        let options = ListContainersOptions { all: true, filters, ..Default::default() };
+        let containers = self.call("list containers", self.docker.list_containers(Some(options)), &ctx.cancel)?;
         let removed = containers.iter().filter_map(orphan).filter(|name| self.remove(name).is_ok()).count();
         if removed > 0 {
             ctx.info(format!("removed {} of a run that crashed", text::count(removed, "container")));

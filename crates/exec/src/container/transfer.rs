@@ -1,20 +1,21 @@
-//! Files to and from the engine as tar streams, in a bounded amount of memory.
+//! Copies files to and from the engine as tar streams, in a bounded amount of memory.
+//!
+//! It serves an engine that cannot mount the job's folder, a script that runs as another user, and the cluster. `tar`
+//! blocks and the client is asynchronous, so `stream` runs the packing on a thread and joins them with a channel.
 
-use super::engine::is_missing;
+use super::error::{Reason, RequestError};
 use super::{Engine, Run};
 use boardrig_core::stream::Chunks;
-use boardrig_core::{Cancel, Context, Result, SOURCE_DATE_EPOCH, fs, wait};
+use boardrig_core::{Cancel, Context, Result, SOURCE_DATE_EPOCH, fs};
 use bollard::query_parameters::{DownloadFromContainerOptions, UploadToContainerOptions};
 use bytes::Bytes;
-use futures_util::stream::{BoxStream, StreamExt};
+use futures_util::stream::{BoxStream, StreamExt, TryStreamExt};
 use std::fs::{File, Permissions};
 use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 use tar::{EntryType, Header};
 use tokio::sync::mpsc;
-
-pub type Body = BoxStream<'static, io::Result<Bytes>>;
 
 struct Sender(mpsc::Sender<io::Result<Bytes>>);
 
@@ -32,7 +33,7 @@ impl Write for Sender {
 /// Gives `send` a request body of the bytes that `produce` writes on another thread.
 pub fn stream<T>(
     produce: impl FnOnce(&mut dyn Write) -> Result<()> + Send,
-    send: impl FnOnce(Body) -> Result<T>,
+    send: impl FnOnce(BoxStream<'static, io::Result<Bytes>>) -> Result<T>,
 ) -> Result<T> {
     let (sender, receiver) = mpsc::channel(8);
     // The client may keep a body that the engine stopped reading, so this side can close the channel too.
@@ -48,8 +49,9 @@ pub fn stream<T>(
         });
         let sent = send(body.boxed());
         boardrig_core::locked(&receiver).close();
-        match producer.join().expect("the producer does not panic") {
+        match boardrig_core::parallel::joined(producer) {
             (Err(error), true) => Err(error),
+            // A producer also fails when the engine stops reading, and then the engine's error says why.
             (produced, _) => sent.and_then(|value| produced.map(|()| value)),
         }
     })
@@ -74,8 +76,8 @@ pub fn make_readable(folder: &Path) -> Result<()> {
         let mode = entry.path().symlink_metadata().context(|| "cannot read the inputs")?.mode() & 0o777;
         let wanted = if mode & 0o100 == 0 { 0o644 } else { 0o755 };
         if mode != wanted && !entry.path_is_symlink() {
-            std::fs::set_permissions(entry.path(), Permissions::from_mode(wanted))
-                .context(|| "cannot share the inputs")?;
+            let permissions = Permissions::from_mode(wanted);
+            std::fs::set_permissions(entry.path(), permissions).context(|| "cannot share the inputs")?;
         }
     }
     Ok(())
@@ -88,11 +90,8 @@ pub fn pack(run: &Run, with_inputs: bool, to: &mut dyn Write) -> io::Result<()> 
     if let Some(install) = &run.install {
         tar.append_data(&mut header(EntryType::Directory, 0o777, 0), &install.folder[1..], io::empty())?;
     }
-    for entry in walkdir::WalkDir::new(run.dir)
-        .sort_by_file_name()
-        .into_iter()
-        .filter_entry(|entry| with_inputs || entry.path() != inputs)
-    {
+    let entries = walkdir::WalkDir::new(run.dir).sort_by_file_name().into_iter();
+    for entry in entries.filter_entry(|entry| with_inputs || entry.path() != inputs) {
         let entry = entry?;
         let name = Path::new(&run.root[1..]).join(entry.path().strip_prefix(run.dir).map_err(io::Error::other)?);
         let writable = if entry.path().starts_with(&inputs) && run.install.is_none() { 0o200 } else { 0o222 };
@@ -113,7 +112,8 @@ pub fn pack(run: &Run, with_inputs: bool, to: &mut dyn Write) -> io::Result<()> 
 pub fn unpack(from: impl Read, dir: &Path) -> io::Result<()> {
     for entry in tar::Archive::new(from).entries()? {
         let mut entry = entry?;
-        let (kind, name) = (entry.header().entry_type(), entry.path()?.into_owned());
+        let kind = entry.header().entry_type();
+        let name = entry.path()?.into_owned();
         if kind.is_fifo() || kind.is_block_special() || kind.is_character_special() {
             return Err(io::Error::other(format!("{} is a device or a pipe", name.display())));
         }
@@ -127,6 +127,7 @@ pub fn unpack(from: impl Read, dir: &Path) -> io::Result<()> {
 }
 
 impl Engine {
+    /// Copies the job's folder into a container that has not started yet.
     pub(super) fn upload(&self, container: &str, run: &Run, with_inputs: bool, cancel: &Cancel) -> Result<()> {
         let options = UploadToContainerOptions { path: "/".to_owned(), ..Default::default() };
         stream(
@@ -143,17 +144,17 @@ impl Engine {
         fs::remove(&run.dir.join(name)).context(|| "cannot clear the job's folder")?;
         let options = DownloadFromContainerOptions { path: format!("{}/{name}", run.root) };
         let mut response = self.docker.download_from_container(container, Some(options)).boxed().fuse();
-        let chunk = match wait(response.next(), cancel)?.transpose() {
-            Err(error) if is_missing(&error) => return Ok(()),
-            first => first.map_err(|cause| self.explain("copy the outputs from the container", cause))?,
+        const ACTION: &str = "copy the outputs from the container";
+        let first = match self.try_call(ACTION, response.try_next(), cancel) {
+            Err(RequestError { reason: Reason::NotFound, .. }) => return Ok(()),
+            first => first.map_err(|failed| failed.error)?.unwrap_or_default(),
         };
+        // `tar` rewords the errors that pass through it, so the engine's is kept aside.
         let mut failure = None;
-        let next = || {
-            let next = async { response.next().await.transpose() };
-            self.call("copy the outputs from the container", next, cancel)
-                .inspect_err(|error| failure = Some(error.clone()))
-        };
-        let unpacked = unpack(&mut Chunks::new(chunk.unwrap_or_default(), next), run.dir);
-        failure.map_or(unpacked.context(|| "cannot copy the outputs from the container"), Err)
+        let chunks = Chunks::new(first, || {
+            self.call(ACTION, response.try_next(), cancel).inspect_err(|error| failure = Some(error.clone()))
+        });
+        let unpacked = unpack(chunks, run.dir);
+        failure.map_or(unpacked.context(|| format!("cannot {ACTION}")), Err)
     }
 }
