@@ -7,3 +7,4 @@ mod builds;
 mod history;
 mod quickstart;
 mod seaweed;
+mod strict;

@@ -1,7 +1,8 @@
 //! SeaweedFS on loopback: one server for the test program, and a bucket for each test.
 
 use crate::support::{Rig, conda_forge, wait_until};
-use reqwest::{Method, blocking::Client};
+use reqwest::Method;
+use reqwest::blocking::{Client, ClientBuilder};
 use rusty_s3::actions::ListObjectsV2;
 use rusty_s3::{Credentials, S3Action, UrlStyle};
 use serde_json::json;
@@ -55,7 +56,8 @@ pub struct Bucket {
 }
 
 fn request(method: Method, url: url::Url, body: Vec<u8>) -> reqwest::Result<Vec<u8>> {
-    static CLIENT: LazyLock<Client> = LazyLock::new(|| Client::builder().no_proxy().build().unwrap());
+    static CLIENT: LazyLock<Client> =
+        LazyLock::new(|| ClientBuilder::from(boardrig_core::http::client()).no_proxy().build().unwrap());
     Ok(CLIENT.request(method, url).body(body).send()?.error_for_status()?.bytes()?.into())
 }
 

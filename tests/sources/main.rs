@@ -14,6 +14,7 @@ mod pypi;
 mod recipes;
 mod server;
 mod supplied;
+mod tls;
 
 use sha2::Digest;
 use std::path::{Path, PathBuf};

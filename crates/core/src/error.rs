@@ -1,7 +1,7 @@
 //! The one error type. Its class decides a task's status and the process's exit code.
 
 use super::Span;
-use std::fmt;
+use std::{fmt, time::Duration};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -40,9 +40,14 @@ impl Class {
 /// What a caller may need to tell apart within a class.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cause {
+    /// The work took longer than its `timeout`.
     Timeout,
+    /// What was asked for does not exist.
     Missing,
+    /// The credentials do not allow it.
     Denied,
+    /// Another try may succeed, though not before `retry_after`.
+    Transient { retry_after: Duration },
 }
 
 #[derive(Clone, Debug)]
@@ -107,9 +112,15 @@ impl Error {
         self
     }
 
-    pub fn because(mut self, cause: Cause) -> Self {
-        self.cause = Some(cause);
+    /// Sets the cause, for callers that have to tell it apart.
+    pub fn because(mut self, cause: impl Into<Option<Cause>>) -> Self {
+        self.cause = cause.into();
         self
+    }
+
+    /// Marks it as worth another try.
+    pub fn transient(self) -> Self {
+        self.because(Cause::Transient { retry_after: Duration::ZERO })
     }
 
     pub fn is(&self, cause: Cause) -> bool {

@@ -4,14 +4,17 @@ mod cancel;
 mod digest;
 mod error;
 pub mod fs;
+pub mod http;
 mod log;
 mod mask;
 pub mod parallel;
 pub mod process;
+mod retry;
 mod span;
 pub mod stream;
 mod task_context;
 pub mod text;
+mod tls;
 pub mod units;
 mod wait;
 
@@ -19,9 +22,10 @@ pub use cancel::Cancel;
 pub use digest::{Digest, HashingWriter};
 pub use error::{Cause, Class, Context, Error, Result};
 pub use log::Log;
+pub use retry::Retry;
 pub use span::{SourceFile, Span};
 pub use task_context::{Notice, TaskContext};
-pub use wait::wait;
+pub use wait::{wait, wait_timeout};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

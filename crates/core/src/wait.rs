@@ -2,6 +2,7 @@
 
 use super::{Cancel, Context, Error, Result};
 use std::sync::LazyLock;
+use std::time::Duration;
 use tokio::runtime::{Builder, Runtime};
 
 /// Waits for a future, unless the token is cancelled first.
@@ -18,4 +19,9 @@ pub fn wait<T>(future: impl Future<Output = T>, cancel: &Cancel) -> Result<T> {
             }
         }
     })
+}
+
+/// The same with a time limit. `None` means that the time ran out.
+pub fn wait_timeout<T>(future: impl Future<Output = T>, timeout: Duration, cancel: &Cancel) -> Result<Option<T>> {
+    wait(async { tokio::time::timeout(timeout, future).await.ok() }, cancel)
 }

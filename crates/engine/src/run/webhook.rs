@@ -1,13 +1,17 @@
 //! Tells a pipeline's webhook that a run failed. The address is often a secret, so no message repeats it.
+//!
+//! An alert is sent again only if the server turned it down or was not reached, so that nobody is told twice.
 
-use boardrig_core::{Context, Error, Log, Result};
+use boardrig_core::http::{self, Resend};
+use boardrig_core::{Cancel, Context, Error, Log, Result, Retry, wait};
 use boardrig_recipe::{Pipeline, ShortOr};
 use boardrig_results::{Measurement, Run};
 use std::time::Duration;
 
-const ATTEMPTS: u64 = 3;
+const RETRY: Retry = Retry::new(3, 500);
+const CANNOT_CALL: &str = "cannot call the webhook";
 
-/// Does nothing for a pipeline without a webhook.
+/// Sends the run's alert. Does nothing for a pipeline without a webhook.
 pub fn call(pipeline: &Pipeline, run: &Run, cells: &[Measurement]) -> Result<()> {
     let address = match &pipeline.webhook {
         None => return Ok(()),
@@ -15,23 +19,16 @@ pub fn call(pipeline: &Pipeline, run: &Run, cells: &[Measurement]) -> Result<()>
         Some(ShortOr::Long(secret)) => secret.reveal(&Log::default())?,
     };
     let body = boardrig_report::alert(run, cells);
-    // A redirect would turn the POST into a GET, which succeeds and delivers nothing.
-    let client = reqwest::blocking::Client::builder()
-        .timeout(Duration::from_secs(15))
-        .redirect(reqwest::redirect::Policy::none());
-    let client = client.build().context(|| "cannot call the webhook")?;
-    let mut attempt = 0;
-    loop {
-        attempt += 1;
-        match client.post(&address).json(&body).send().map(|response| response.status()) {
-            Ok(status) if status.is_success() => return Ok(()),
-            Ok(status) if attempt == ATTEMPTS || !status.is_server_error() => {
-                return Err(Error::lab(format!("the webhook answered {status}")).help("check the pipeline's `webhook`"));
-            }
-            Err(cause) if attempt == ATTEMPTS || !cause.is_connect() => {
-                return Err(cause.without_url()).context(|| "cannot call the webhook");
-            }
-            _ => std::thread::sleep(Duration::from_millis(500 * attempt)),
+    let client = http::client().timeout(Duration::from_secs(15)).build().context(|| CANNOT_CALL)?;
+    // A token of its own: only a signal from now on stops the alert.
+    let cancel = Cancel::on_signals().unwrap_or_default();
+    RETRY.run(&cancel, |_| {
+        let response = wait(async { client.post(&address).json(&body).send().await }, &cancel)?
+            .map_err(|cause| http::transport_error(cause, Resend::IfUndelivered).during(CANNOT_CALL))?;
+        if response.status().is_success() {
+            return Ok(());
         }
-    }
+        let error = Error::lab(format!("the webhook answered {}", response.status()));
+        Err(error.because(http::status_cause(&response)).help("check the pipeline's `webhook`"))
+    })
 }

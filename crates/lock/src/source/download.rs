@@ -71,10 +71,12 @@ pub fn file(attempt: &Attempt, http: &Http, url: &Url, name: &str, announced: Op
 impl Download<'_> {
     fn whole(&self) -> Result<(Digest, u64)> {
         let mut furthest = self.length();
-        self.http.retrying(|advanced| {
+        self.http.retrying(|retry| {
             let outcome = self.transfer();
-            *advanced = self.length() > furthest;
-            furthest = furthest.max(self.length());
+            if self.length() > furthest {
+                furthest = self.length();
+                retry.reset();
+            }
             outcome
         })
     }
@@ -107,14 +109,14 @@ impl Download<'_> {
         {
             return self.start_over();
         }
-        let reply = self.http.require_success(reply)?;
+        let reply = reply.require_success()?;
         let (start, total) = match status {
             StatusCode::PARTIAL_CONTENT => (start, range.and_then(|(_, total)| total)),
             _ => (0, reply.response.content_length()),
         };
         let (sha256, size) = self.receive(reply, start, total)?;
         if let Some(total) = total.filter(|total| *total != size) {
-            return Err(Error::lab(format!("{} ended after {size} of {total} bytes", shown(self.url))));
+            return Err(Error::lab(format!("{} ended after {size} of {total} bytes", shown(self.url))).transient());
         }
         if start > 0 && self.expected.is_some_and(|expected| expected != sha256) {
             return self.start_over();

@@ -1,44 +1,38 @@
-//! HTTP requests that Ctrl-C can stop, with retries, and with credentials that stay with one host.
-//!
-//! The asynchronous client is used only because its waits can be cut short. Redirects are followed here, so that each
-//! hop is compared with the origin that the credentials were given for.
+//! The HTTP requests of sources: retried, with messages that say what to check, and with credentials that stay with
+//! one host. Redirects are followed here, so that each hop is compared with the origin that a credential is for.
 
 use base64::Engine;
-use boardrig_core::{Cause, Class, Context, Error, Result, TaskContext};
+use boardrig_core::http::{self, Resend};
+use boardrig_core::{Cause, Context, Error, Result, Retry, TaskContext};
 use boardrig_recipe::Source;
 use reqwest::header::{self, HeaderMap, HeaderValue};
 use reqwest::{Client, ClientBuilder, Method, Response, StatusCode};
-use std::cell::Cell;
 use std::time::Duration;
 use url::Url;
 
+/// How long a server may stay silent, unless the user's settings say otherwise.
+pub const READ_TIMEOUT: Duration = Duration::from_secs(60);
 const TRIES: u32 = 5;
-const FIRST_PAUSE: Duration = Duration::from_millis(200);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const MAX_REDIRECTS: usize = 10;
 
+/// A client with the credentials of one source.
 pub struct Http<'a> {
     client: Client,
     ctx: &'a TaskContext,
     /// `Authorization` headers, each with the one origin that may see it.
     credentials: Vec<(url::Origin, HeaderValue)>,
-    /// How long the server last asked to be left alone.
-    retry_after: Cell<Option<Duration>>,
 }
 
+/// The response at the end of a request's redirects.
 pub struct Reply {
     pub response: Response,
     /// The headers of all hops; the earliest hop's win.
     pub headers: HeaderMap,
 }
 
-/// The client's usual settings. Proxies and certificate authorities are the machine's.
+/// The usual client for downloads.
 pub fn client() -> ClientBuilder {
-    Client::builder()
-        .user_agent(concat!("boardrig/", env!("CARGO_PKG_VERSION")))
-        .redirect(reqwest::redirect::Policy::none())
-        .connect_timeout(Duration::from_secs(15))
-        .read_timeout(Duration::from_secs(60))
+    http::client().read_timeout(READ_TIMEOUT)
 }
 
 /// An address for messages, without the parts that may be secret.
@@ -55,6 +49,7 @@ pub fn below<'a>(base: &Url, segments: impl IntoIterator<Item = &'a str>) -> Url
     url
 }
 
+/// The `Authorization` header for a user and password.
 pub fn basic(user: &str, password: &str) -> String {
     format!("Basic {}", base64::engine::general_purpose::STANDARD.encode(format!("{user}:{password}")))
 }
@@ -70,15 +65,35 @@ pub fn authorization(place: &Source, default_user: Option<&str>, ctx: &TaskConte
 }
 
 impl Reply {
+    /// A header of any hop, as text.
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
+    }
+
+    /// The reply if it has content, and otherwise the error that its status stands for.
+    pub fn require_success(self) -> Result<Reply> {
+        let status = self.response.status();
+        let message = format!("{} answered {status}", shown(self.response.url()));
+        if let Some(cause) = http::status_cause(&self.response) {
+            return Err(Error::lab(message).because(cause).help("try again later, or give the source a second place"));
+        }
+        match status {
+            StatusCode::OK | StatusCode::NON_AUTHORITATIVE_INFORMATION | StatusCode::PARTIAL_CONTENT => Ok(self),
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Err(Error::failed(message)
+                .because(Cause::Denied)
+                .help("check the address, and that the source has a `token: {env: NAME}` which may read it")),
+            StatusCode::PROXY_AUTHENTICATION_REQUIRED => {
+                Err(Error::lab(message).help("put the proxy's user and password in HTTPS_PROXY and HTTP_PROXY"))
+            }
+            _ => Err(Error::failed(message).help("check the address and the file's name")),
+        }
     }
 }
 
 impl<'a> Http<'a> {
     pub fn new(client: ClientBuilder, ctx: &'a TaskContext) -> Result<Self> {
         let client = client.build().context(|| "cannot set up downloads")?;
-        Ok(Http { client, ctx, credentials: Vec::new(), retry_after: Cell::new(None) })
+        Ok(Http { client, ctx, credentials: Vec::new() })
     }
 
     /// Sends this header to the scheme, host and port of `url`, and nowhere else.
@@ -92,29 +107,25 @@ impl<'a> Http<'a> {
         Ok(())
     }
 
-    /// Repeats work that fails for a fault of the network, with growing pauses. Work that got further than ever before
-    /// says so through its argument, and is given all its tries anew.
-    pub fn retrying<T>(&self, mut work: impl FnMut(&mut bool) -> Result<T>) -> Result<T> {
-        let mut failures = 0;
-        loop {
-            let mut advanced = false;
-            let error = match work(&mut advanced) {
-                Err(error) if error.class == Class::Lab => error,
-                outcome => return outcome,
-            };
-            failures = if advanced { 1 } else { failures + 1 };
-            if failures == TRIES {
-                return Err(Error { message: format!("{error} (tried {TRIES} times)"), ..error });
+    /// Repeats work that fails for a fault of the network or the server, and notes each failure in the log.
+    pub fn retrying<T>(&self, mut work: impl FnMut(&mut Retry) -> Result<T>) -> Result<T> {
+        Retry::new(TRIES, 200).run(&self.ctx.cancel, |retry| {
+            let mut outcome = work(retry);
+            if let Err(Error { cause: Some(Cause::Transient { .. }), message, .. }) = &mut outcome {
+                if retry.is_last() {
+                    *message += &format!(" (tried {TRIES} times)");
+                } else {
+                    self.ctx.log.line(format!("{message}; trying again"));
+                }
             }
-            let pause = (FIRST_PAUSE * 2u32.pow(failures - 1)).mul_f64(1.0 + fastrand::f64() / 4.0);
-            self.ctx.log.line(format!("{error}; trying again"));
-            self.ctx.cancel.sleep(self.retry_after.take().unwrap_or_default().clamp(pause, LONGEST_PAUSE))?;
-        }
+            outcome
+        })
     }
 
     /// One request and its redirects. The caller looks at the status, usually with `require_success`.
     pub fn send(&self, method: Method, url: &Url, headers: &HeaderMap) -> Result<Reply> {
-        let (mut next, mut seen) = (url.clone(), HeaderMap::new());
+        let mut next = url.clone();
+        let mut seen = HeaderMap::new();
         for _ in 0..=MAX_REDIRECTS {
             let mut request = self.client.request(method.clone(), next.clone()).headers(headers.clone());
             if let Some((_, value)) = self.credentials.iter().find(|(origin, _)| *origin == next.origin()) {
@@ -124,36 +135,19 @@ impl<'a> Http<'a> {
             for (name, value) in response.headers() {
                 seen.entry(name).or_insert_with(|| value.clone());
             }
-            let location = response.headers().get(header::LOCATION).filter(|_| response.status().is_redirection());
-            let Some(location) = location else { return Ok(Reply { response, headers: seen }) };
-            let target = next.join(&String::from_utf8_lossy(location.as_bytes())).ok();
-            let is_safe = |target: &Url| target.scheme() == "https" || target.scheme() == next.scheme();
-            next = target.filter(is_safe).ok_or_else(|| {
-                let error = Error::failed(format!("{} redirects to an insecure or unusable address", shown(&next)));
-                error.help("if you trust the final address, put that in the recipe")
-            })?;
+            let target = match response.headers().get(header::LOCATION) {
+                Some(location) if response.status().is_redirection() => String::from_utf8_lossy(location.as_bytes()),
+                _ => return Ok(Reply { response, headers: seen }),
+            };
+            match next.join(&target) {
+                Ok(target) if target.scheme() == "https" || target.scheme() == next.scheme() => next = target,
+                _ => {
+                    let error = Error::failed(format!("{} redirects to an insecure or unusable address", shown(&next)));
+                    return Err(error.help("if you trust the final address, put that in the recipe"));
+                }
+            }
         }
         Err(Error::failed(format!("{} redirects without end", shown(url))).help("the server may want a login"))
-    }
-
-    pub fn require_success(&self, reply: Reply) -> Result<Reply> {
-        let status = reply.response.status();
-        let message = format!("{} answered {status}", shown(reply.response.url()));
-        let pause = reply.header("retry-after").and_then(|seconds| seconds.parse().ok());
-        self.retry_after.set(pause.map(Duration::from_secs));
-        match status {
-            StatusCode::OK | StatusCode::NON_AUTHORITATIVE_INFORMATION | StatusCode::PARTIAL_CONTENT => Ok(reply),
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Err(Error::failed(message)
-                .because(Cause::Denied)
-                .help("check the address, and that the source has a `token: {env: NAME}` which may read it")),
-            StatusCode::PROXY_AUTHENTICATION_REQUIRED => {
-                Err(Error::lab(message).help("put the proxy's user and password in HTTPS_PROXY and HTTP_PROXY"))
-            }
-            _ if status.is_server_error() || matches!(status.as_u16(), 408 | 429) => {
-                Err(Error::lab(message).help("try again later, or give the source a second place"))
-            }
-            _ => Err(Error::failed(message).help("check the address and the file's name")),
-        }
     }
 
     /// The next piece of a body, or `None` at its end.
@@ -162,11 +156,9 @@ impl<'a> Http<'a> {
     }
 
     fn wait<T>(&self, url: &Url, work: impl Future<Output = reqwest::Result<T>>) -> Result<T> {
-        let outcome = boardrig_core::wait(work, &self.ctx.cancel)?;
-        outcome.map_err(reqwest::Error::without_url).context(|| format!("cannot download {}", shown(url))).map_err(
-            |error| {
-                error.with_class(Class::Lab).help("check the network, HTTPS_PROXY and SSL_CERT_FILE, and run again")
-            },
-        )
+        boardrig_core::wait(work, &self.ctx.cancel)?.map_err(|cause| {
+            let error = http::transport_error(cause, Resend::Always).during(format!("cannot download {}", shown(url)));
+            error.help("check the network, HTTPS_PROXY and SSL_CERT_FILE, and run again")
+        })
     }
 }

@@ -40,8 +40,8 @@ pub fn fetch(attempt: &Attempt, repository: &str) -> Result<(Files, Origin)> {
             attempt.need_network()?;
             let asked = place.revision.as_ref().map_or("main", |revision| revision.as_str());
             let url = address(commit.as_deref().unwrap_or(asked), name);
-            let ask = |_: &mut bool| http.require_success(http.send(Method::HEAD, &url, &HeaderMap::new())?);
-            let reply = http.retrying(ask).map_err(explain)?;
+            let reply = http.retrying(|_| http.send(Method::HEAD, &url, &HeaderMap::new())?.require_success());
+            let reply = reply.map_err(explain)?;
             // For a large file this is its SHA-256; for a small one it is git's shorter hash.
             announced = reply.header("x-linked-etag").and_then(|tag| tag.trim_matches('"').parse().ok());
             commit = commit.or(reply.header("x-repo-commit").map(str::to_owned));

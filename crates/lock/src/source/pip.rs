@@ -5,11 +5,12 @@
 
 use super::http::{self, Http};
 use super::{Attempt, tool};
+use boardrig_core::http::{client_trusting, read_certificates};
 use boardrig_core::{Context, Digest, Error, Result};
 use percent_encoding::percent_decode_str;
 use regex::Regex;
 use reqwest::header::{ACCEPT, HeaderMap, HeaderValue};
-use reqwest::{Certificate, Method, Proxy, StatusCode};
+use reqwest::{Method, Proxy, StatusCode};
 use serde::Deserialize;
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -76,13 +77,14 @@ impl<'a> Pip<'a> {
         let settings = &self.settings;
         let host = url.host_str().unwrap_or_default();
         let with_port = format!("{host}:{}", url.port_or_known_default().unwrap_or_default());
-        let is_trusted = settings.trusted_hosts.iter().any(|trusted| trusted == host || *trusted == with_port);
-        let patience = Duration::from_secs((settings.timeout as u64).max(60));
-        let mut client = http::client().read_timeout(patience).tls_danger_accept_invalid_certs(is_trusted);
+        let mut certificates = Vec::new();
         if let Some(path) = settings.cert.as_ref().filter(|path| Path::new(path).is_file()) {
-            let reading = || format!("cannot read pip's certificates in {path}");
-            let bundle = std::fs::read(path).context(reading)?;
-            client = client.tls_certs_merge(Certificate::from_pem_bundle(&bundle).context(reading)?);
+            certificates = read_certificates(path).context(|| format!("cannot read pip's certificates in {path}"))?;
+        }
+        let timeout = Duration::from_secs(settings.timeout as u64).max(http::READ_TIMEOUT);
+        let mut client = client_trusting(certificates).read_timeout(timeout);
+        if settings.trusted_hosts.iter().any(|trusted| trusted == host || *trusted == with_port) {
+            client = client.tls_backend_rustls().tls_danger_accept_invalid_certs(true);
         }
         if let Some(proxy) = settings.proxy.as_ref().filter(|proxy| !proxy.is_empty()) {
             client = client.proxy(Proxy::all(proxy).map_err(|_| Error::usage("pip's proxy is not an address"))?);
@@ -111,7 +113,7 @@ impl<'a> Pip<'a> {
             if reply.response.status() == StatusCode::NOT_FOUND {
                 return Ok(Vec::new());
             }
-            let mut reply = http.require_success(reply).map_err(|error| error.help("check pip's `index-url`"))?;
+            let mut reply = reply.require_success().map_err(|error| error.help("check pip's `index-url`"))?;
             let mut body = Vec::new();
             while let Some(chunk) = http.chunk(&mut reply)? {
                 body.extend_from_slice(&chunk);

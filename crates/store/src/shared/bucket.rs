@@ -1,9 +1,12 @@
 //! An S3 bucket as named byte streams. A bucket that cannot be used at all gives errors of the lab's class.
+//!
+//! rusty-s3 signs each request into its address, which is also how a cluster's pods get at their objects.
 
+use boardrig_core::http::{self, Resend};
 use boardrig_core::stream::Chunks;
-use boardrig_core::{Cancel, Cause, Class, Context, Error, Result, TaskContext, wait};
+use boardrig_core::{Cancel, Cause, Context, Error, Result, Retry, TaskContext, wait_timeout};
 use bytes::Bytes;
-use reqwest::{Certificate, Client, Method, Response, StatusCode};
+use reqwest::{Client, Method, Response, header};
 use rusty_s3::actions::{CreateMultipartUpload, ListObjectsV2};
 use rusty_s3::{Credentials, S3Action, UrlStyle};
 use std::io::{self, Read, Write};
@@ -12,11 +15,13 @@ use std::time::Duration;
 use url::Url;
 
 const SIGNED_FOR: Duration = Duration::from_secs(3600);
-const TRIES: u32 = 3;
+const RETRY: Retry = Retry::new(3, 200);
+/// How long an answer, or its next piece, may take. An upload also gets the time that it needs at 50 kB/s.
+const TIMEOUT: Duration = Duration::from_secs(15);
 /// A part is held in memory. S3 takes 10,000 of them, so each thousand is twice as large as the last.
 const PART: usize = 8 << 20;
 
-/// What is not given here comes from the usual AWS variables.
+/// Where a bucket is. What is not given here comes from the usual AWS variables.
 pub struct Address<'a> {
     pub endpoint: Option<&'a str>,
     pub bucket: &'a str,
@@ -24,6 +29,7 @@ pub struct Address<'a> {
     pub prefix: &'a str,
 }
 
+/// The objects below one prefix of a bucket.
 pub struct Bucket {
     bucket: rusty_s3::Bucket,
     credentials: Option<Credentials>,
@@ -33,35 +39,26 @@ pub struct Bucket {
 }
 
 impl Bucket {
+    /// Makes no request.
     pub fn new(address: &Address) -> Result<Bucket> {
-        let setting = |stated: Option<&str>, variables: &[&str]| {
-            let mut values = variables.iter().filter_map(|name| std::env::var(name).ok());
-            stated.map(str::to_owned).or_else(|| values.find(|value| !value.is_empty()))
-        };
         let region = setting(address.region, &["AWS_REGION", "AWS_DEFAULT_REGION"]).unwrap_or("us-east-1".to_owned());
-        let (endpoint, style) = match setting(address.endpoint, &["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"]) {
-            Some(endpoint) => (endpoint, UrlStyle::Path),
-            // Amazon's certificates do not cover a host name with a dot in the bucket's part.
-            None => (
-                format!("https://s3.{region}.amazonaws.com"),
-                if address.bucket.contains('.') { UrlStyle::Path } else { UrlStyle::VirtualHost },
-            ),
+        let endpoint = setting(address.endpoint, &["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"]);
+        // Amazon's certificates do not cover a host name with a dot in the bucket's part.
+        let style =
+            if endpoint.is_some() || address.bucket.contains('.') { UrlStyle::Path } else { UrlStyle::VirtualHost };
+        let endpoint = endpoint.unwrap_or_else(|| format!("https://s3.{region}.amazonaws.com"));
+        let endpoint = endpoint.parse().context(|| "its endpoint is not usable")?;
+        let bucket = rusty_s3::Bucket::new(endpoint, style, address.bucket.to_owned(), region);
+        let client = match setting(None, &["AWS_CA_BUNDLE"]) {
+            Some(path) => http::client_trusting(http::read_certificates(&path).context(|| "AWS_CA_BUNDLE")?),
+            None => http::client(),
         };
-        let unusable = || "its endpoint is not usable";
-        let bucket =
-            rusty_s3::Bucket::new(endpoint.parse().context(unusable)?, style, address.bucket.to_owned(), region);
-        let roots = setting(None, &["AWS_CA_BUNDLE"]).map(std::fs::read).transpose().context(|| "AWS_CA_BUNDLE")?;
-        let client = Client::builder()
-            .user_agent(concat!("boardrig/", env!("CARGO_PKG_VERSION")))
-            .redirect(reqwest::redirect::Policy::none())
-            .tls_certs_merge(Certificate::from_pem_bundle(&roots.unwrap_or_default()).context(|| "AWS_CA_BUNDLE")?)
-            .connect_timeout(Duration::from_secs(5));
         let folders = address.prefix.split('/').filter(|folder| !folder.is_empty());
         Ok(Bucket {
-            bucket: bucket.context(unusable)?,
+            bucket: bucket.context(|| "its endpoint is not usable")?,
             credentials: Credentials::from_env(),
             prefix: folders.map(|folder| format!("{folder}/")).collect(),
-            client: client.build().context(|| "cannot set up its client")?,
+            client: client.connect_timeout(Duration::from_secs(5)).build().context(|| "cannot set up its client")?,
             denied: Once::new(),
         })
     }
@@ -80,10 +77,12 @@ impl Bucket {
         self.bucket.get_object(self.credentials.as_ref(), &self.key(name)).sign(valid)
     }
 
+    /// An address at which anyone may write the object for this long.
     pub fn url_to_put(&self, name: &str, valid: Duration) -> Url {
         self.bucket.put_object(self.credentials.as_ref(), &self.key(name)).sign(valid)
     }
 
+    /// The object's content, or `None` if it is not there.
     pub fn get<'a>(&self, name: &str, ctx: &'a TaskContext) -> Result<Option<impl Read + use<'a>>> {
         let cancel = &ctx.cancel;
         let response = self.send(Method::GET, self.url_to_get(name, SIGNED_FOR), Bytes::new(), cancel)?;
@@ -93,19 +92,20 @@ impl Bucket {
             // Amazon says this of a missing object too, to those who may not list the bucket.
             Err(error) if error.is(Cause::Denied) => {
                 let help = "check the AWS variables, and that they may get objects and list the bucket";
-                let warn = || ctx.warn(format!("the shared cache at {}: {error}; {help}", self.location()));
-                self.denied.call_once(warn);
+                self.denied.call_once(|| ctx.warn(format!("the shared cache at {}: {error}; {help}", self.location())));
                 Ok(None)
             }
             Err(error) => Err(error),
         }
     }
 
+    /// Whether the object is there, and may be read.
     pub fn has(&self, name: &str, cancel: &Cancel) -> Result<bool> {
         let url = self.bucket.head_object(self.credentials.as_ref(), &self.key(name)).sign(SIGNED_FOR);
         Ok(self.send(Method::HEAD, url, Bytes::new(), cancel)?.status().is_success())
     }
 
+    /// Removes an object.
     pub fn delete(&self, name: &str, cancel: &Cancel) -> Result<()> {
         let url = self.bucket.delete_object(self.credentials.as_ref(), &self.key(name)).sign(SIGNED_FOR);
         self.ask(Method::DELETE, url, Bytes::new(), cancel).map(drop)
@@ -113,7 +113,8 @@ impl Bucket {
 
     /// The names below a folder, without it.
     pub fn list(&self, folder: &str, cancel: &Cancel) -> Result<Vec<String>> {
-        let (folder, mut names) = (self.key(folder), Vec::new());
+        let folder = self.key(folder);
+        let mut names = Vec::new();
         let mut action = self.bucket.list_objects_v2(self.credentials.as_ref());
         action.with_prefix(folder.as_str());
         loop {
@@ -134,32 +135,27 @@ impl Bucket {
         if let (Err(_), Some(id)) = (&outcome, &upload.id) {
             let url =
                 self.bucket.abort_multipart_upload(self.credentials.as_ref(), &self.key(name), id).sign(SIGNED_FOR);
-            let abort = self.client.delete(url).timeout(Duration::from_secs(2));
-            let _ = wait(async { abort.send().await }, &Cancel::default());
+            let _ = wait_timeout(self.client.delete(url).send(), Duration::from_secs(2), &Cancel::default());
         }
         outcome
     }
 
-    /// One request, repeated after a fault that may pass. Silence is not waited out twice.
+    /// One request with its retries, and the last response whatever its status. A timeout is not retried.
     fn send(&self, method: Method, url: Url, body: Bytes, cancel: &Cancel) -> Result<Response> {
-        let limit = PATIENCE + Duration::from_millis(body.len() as u64 / 50);
-        let mut tries = 1;
-        loop {
-            let request = self.client.request(method.clone(), url.clone()).body(body.clone());
-            let outcome =
-                wait(async { tokio::time::timeout(limit, request.send()).await }, cancel)?.map_err(|_| silent())?;
-            let may_pass = match &outcome {
-                Ok(response) => {
-                    response.status().is_server_error() || response.status() == StatusCode::TOO_MANY_REQUESTS
-                }
-                Err(cause) => !cause.is_timeout(),
-            };
-            if !may_pass || tries == TRIES {
-                return outcome.map_err(lost);
+        let timeout = TIMEOUT + Duration::from_millis(body.len() as u64 / 50);
+        let resend = if method == Method::POST { Resend::IfUndelivered } else { Resend::Always };
+        RETRY.run(cancel, |retry| {
+            let mut request = self.client.request(method.clone(), url.clone()).body(body.clone());
+            // The client leaves out the length of an empty body, and Google Cloud Storage then answers 411.
+            if matches!(method, Method::POST | Method::PUT) {
+                request = request.header(header::CONTENT_LENGTH, body.len());
             }
-            cancel.sleep(Duration::from_millis(100 << tries))?;
-            tries += 1;
-        }
+            let response = wait_for_bucket(request.send(), timeout, resend, cancel)?;
+            match http::status_cause(&response) {
+                Some(cause) if !retry.is_last() => Err(Error::lab("it is busy").because(cause)),
+                _ => Ok(response),
+            }
+        })
     }
 
     fn ask(&self, method: Method, url: Url, body: Bytes, cancel: &Cancel) -> Result<String> {
@@ -167,15 +163,24 @@ impl Bucket {
     }
 }
 
-/// How long an answer, or its next piece, may take. An upload also gets the time that it needs at 50 kB/s.
-const PATIENCE: Duration = Duration::from_secs(15);
-
-fn silent() -> Error {
-    Error::lab("it does not answer")
+/// The stated value, or else the first of these environment variables that is not empty.
+fn setting(stated: Option<&str>, variables: &[&str]) -> Option<String> {
+    let mut values = variables.iter().filter_map(|name| std::env::var(name).ok());
+    stated.map(str::to_owned).or_else(|| values.find(|value| !value.is_empty()))
 }
 
-fn lost(cause: reqwest::Error) -> Error {
-    Error::of(&cause.without_url()).during("no connection").with_class(Class::Lab)
+fn wait_for_bucket<T>(
+    answer: impl Future<Output = reqwest::Result<T>>,
+    timeout: Duration,
+    resend: Resend,
+    cancel: &Cancel,
+) -> Result<T> {
+    let outcome = wait_timeout(answer, timeout, cancel)?.ok_or_else(|| Error::lab("it does not answer"))?;
+    outcome.map_err(|cause| {
+        let timed_out = cause.is_timeout();
+        let error = http::transport_error(cause, resend).during("no connection");
+        if timed_out { error.because(None) } else { error }
+    })
 }
 
 fn text(response: Response, cancel: &Cancel) -> Result<String> {
@@ -204,10 +209,7 @@ fn error_code(answer: &str) -> Option<String> {
 }
 
 fn body(mut response: Response, cancel: &Cancel) -> impl Read {
-    Chunks::new(Bytes::new(), move || {
-        let next = wait(async { tokio::time::timeout(PATIENCE, response.chunk()).await }, cancel)?;
-        next.map_err(|_| silent())?.map_err(lost)
-    })
+    Chunks::new(Bytes::new(), move || wait_for_bucket(response.chunk(), TIMEOUT, Resend::Always, cancel))
 }
 
 /// One request for a small object, and parts for a large one.
@@ -222,7 +224,8 @@ struct Upload<'a> {
 
 impl Upload<'_> {
     fn send_part(&mut self) -> Result<()> {
-        let (Bucket { bucket, credentials, .. }, key) = (self.bucket, self.bucket.key(self.name));
+        let Bucket { bucket, credentials, .. } = self.bucket;
+        let key = self.bucket.key(self.name);
         let id = match &self.id {
             Some(id) => id,
             None => {
@@ -235,20 +238,21 @@ impl Upload<'_> {
         let url = bucket.upload_part(credentials.as_ref(), &key, self.etags.len() as u16 + 1, id).sign(SIGNED_FOR);
         let part = std::mem::take(&mut self.buffer).into();
         let response = success(self.bucket.send(Method::PUT, url, part, self.cancel)?, self.cancel)?;
-        let etag = response.headers().get(reqwest::header::ETAG).and_then(|etag| etag.to_str().ok());
+        let etag = response.headers().get(header::ETAG).and_then(|etag| etag.to_str().ok());
         self.etags.push(etag.ok_or_else(|| Error::failed("it gave a part no ETag"))?.to_owned());
         Ok(())
     }
 
     fn finish(&mut self) -> Result<()> {
         let Some(id) = self.id.clone() else {
-            let (url, body) = (self.bucket.url_to_put(self.name, SIGNED_FOR), std::mem::take(&mut self.buffer));
-            return self.bucket.ask(Method::PUT, url, body.into(), self.cancel).map(drop);
+            let url = self.bucket.url_to_put(self.name, SIGNED_FOR);
+            return self.bucket.ask(Method::PUT, url, std::mem::take(&mut self.buffer).into(), self.cancel).map(drop);
         };
         self.send_part()?;
-        let (Bucket { bucket, credentials, .. }, key) = (self.bucket, self.bucket.key(self.name));
-        let action =
-            bucket.complete_multipart_upload(credentials.as_ref(), &key, &id, self.etags.iter().map(String::as_str));
+        let Bucket { bucket, credentials, .. } = self.bucket;
+        let key = self.bucket.key(self.name);
+        let etags = self.etags.iter().map(String::as_str);
+        let action = bucket.complete_multipart_upload(credentials.as_ref(), &key, &id, etags);
         let answer = self.bucket.ask(Method::POST, action.sign(SIGNED_FOR), action.body().into(), self.cancel)?;
         // This request can fail after its status has been sent.
         error_code(&answer).map_or(Ok(()), |code| Err(Error::lab(format!("it answered {code}"))))

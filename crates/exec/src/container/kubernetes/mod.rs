@@ -10,9 +10,9 @@ mod watch;
 
 use super::{Engine, Image, Run, Settings, images, launch, owner, transfer};
 use crate::{Executor, Job};
-use api::{Api, MANY_TRIES};
+use api::{Api, MANY_TRIES, TWO_TRIES};
 use boardrig_core::{
-    Cancel, Cause, Class, Context, Digest, Error, HashingWriter, Result, TaskContext, fs, locked, text,
+    Cancel, Cause, Class, Context, Digest, Error, HashingWriter, Result, Retry, TaskContext, fs, locked, text,
 };
 use boardrig_recipe::Kubernetes;
 use boardrig_store::{Inputs, shared::Shared};
@@ -89,7 +89,7 @@ impl Cluster {
     fn api(&self, ctx: &TaskContext) -> Result<&Api> {
         let connect = || {
             let api = Api::connect(&self.settings, ctx)?;
-            let jobs = api.list(&format!("jobs?labelSelector={}%3D{}", OURS.0, OURS.1), 2, &ctx.cancel)?;
+            let jobs = api.list(&format!("jobs?labelSelector={}%3D{}", OURS.0, OURS.1), TWO_TRIES, &ctx.cancel)?;
             let orphans = jobs.iter().filter_map(|job| {
                 let (name, gone) = owner::parse(job["metadata"]["annotations"][owner::LABEL].as_str()?)?;
                 (gone? && job["metadata"]["name"] == name).then_some(name)
@@ -98,7 +98,12 @@ impl Cluster {
             if removed > 0 {
                 ctx.info(format!("removed {} of a run that crashed", text::count(removed, "job")));
             }
-            if !api.list("networkpolicies", 1, &ctx.cancel).unwrap_or_default().iter().any(restricts_steps) {
+            if !api
+                .list("networkpolicies", Retry::new(1, 0), &ctx.cancel)
+                .unwrap_or_default()
+                .iter()
+                .any(restricts_steps)
+            {
                 let namespace = &api.namespace;
                 ctx.warn(format!("steps can reach the network: no NetworkPolicy of {namespace} is seen to limit pods with {NETWORK}=none"));
             }
@@ -172,8 +177,13 @@ impl Cluster {
         let order = Order { settings: &self.settings, run, user, parcels: &parcels, outputs, deadline };
         cancel.check()?;
         // Ctrl-C waits for the creation, or the Job could appear after its removal.
-        let created =
-            api.call(Method::POST, "jobs", Some(&order.job(&name, &labels[owner::LABEL])), 2, &Cancel::default());
+        let created = api.call(
+            Method::POST,
+            "jobs",
+            Some(&order.job(&name, &labels[owner::LABEL])),
+            TWO_TRIES,
+            &Cancel::default(),
+        );
         let ending = created.and_then(|_| {
             if !run.secrets.is_empty() {
                 let job = api.call(Method::GET, &format!("jobs/{name}"), None, MANY_TRIES, cancel)?;
@@ -209,7 +219,8 @@ fn parcel_name(sha256: &Digest) -> String {
 }
 
 fn remove(api: &Api, job: &str) -> Result<()> {
-    api.call(Method::DELETE, &format!("jobs/{job}?propagationPolicy=Background"), None, 2, &Cancel::default()).map(drop)
+    let resource = format!("jobs/{job}?propagationPolicy=Background");
+    api.call(Method::DELETE, &resource, None, TWO_TRIES, &Cancel::default()).map(drop)
 }
 
 /// Whether a NetworkPolicy limits what the pods of steps without `network` can reach.

@@ -2,7 +2,7 @@
 
 use super::api::Api;
 use super::manifest::MARK;
-use boardrig_core::{Log, Result, TaskContext, wait};
+use boardrig_core::{Log, Result, TaskContext, wait_timeout};
 use reqwest::Response;
 use std::time::{Duration, Instant};
 
@@ -28,10 +28,10 @@ impl Output {
         let start = Instant::now();
         while let Some(response) = &mut self.response {
             let Some(left) = limit.checked_sub(start.elapsed()) else { return Ok(false) };
-            match wait(async { tokio::time::timeout(left, response.chunk()).await }, &ctx.cancel)? {
-                Err(_) => return Ok(false),
-                Ok(Ok(Some(chunk))) => self.take(&chunk, &ctx.log),
-                Ok(_) => self.response = None,
+            match wait_timeout(response.chunk(), left, &ctx.cancel)? {
+                None => return Ok(false),
+                Some(Ok(Some(chunk))) => self.take(&chunk, &ctx.log),
+                Some(_) => self.response = None,
             }
         }
         Ok(true)

@@ -2,7 +2,7 @@
 
 use super::super::Run;
 use super::super::ending::{self, KILLED, Report};
-use super::api::{Api, MANY_TRIES, PATIENCE};
+use super::api::{Api, MANY_TRIES, TIMEOUT};
 use super::manifest::NO_OUTPUTS;
 use super::output::Output;
 use boardrig_core::{Digest, Error, Result, TaskContext, process, text};
@@ -59,7 +59,7 @@ impl Watch<'_> {
             }
             if step["terminated"].is_object() && !std::mem::replace(&mut judged, true) {
                 for _ in 0..3 {
-                    if output.is_whole() || output.copy(self.api, name, PATIENCE, self.ctx)? && output.is_whole() {
+                    if output.is_whole() || output.copy(self.api, name, TIMEOUT, self.ctx)? && output.is_whole() {
                         break;
                     }
                 }
