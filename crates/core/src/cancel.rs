@@ -1,10 +1,13 @@
 //! Cooperative cancellation: everything that waits looks at a token at least every `Cancel::POLL`.
+//!
+//! A signal only sets a flag, so each task gets to stop its processes and remove what it has half made.
 
 use super::{Error, Result};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+/// A token that asks work to stop. Its clones share its state.
 #[derive(Clone, Debug, Default)]
 pub struct Cancel {
     flag: Arc<AtomicBool>,
@@ -12,6 +15,7 @@ pub struct Cancel {
 }
 
 impl Cancel {
+    /// The longest that any wait goes without looking at its token.
     pub const POLL: Duration = Duration::from_millis(50);
 
     /// A token that SIGINT, SIGTERM and SIGHUP cancel.
@@ -31,18 +35,22 @@ impl Cancel {
         Cancel { flag: Arc::default(), parent: Some(Arc::new(self.clone())) }
     }
 
+    /// Asks all who hold this token, or a child of it, to stop.
     pub fn cancel(&self) {
         self.flag.store(true, Ordering::SeqCst);
     }
 
+    /// Whether this token or one of its parents has been cancelled.
     pub fn is_cancelled(&self) -> bool {
         self.flag.load(Ordering::SeqCst) || self.parent.as_ref().is_some_and(|parent| parent.is_cancelled())
     }
 
+    /// Fails if the token has been cancelled.
     pub fn check(&self) -> Result<()> {
         if self.is_cancelled() { Err(Error::cancelled()) } else { Ok(()) }
     }
 
+    /// Sleeps, and fails as soon as the token is cancelled.
     pub fn sleep(&self, duration: Duration) -> Result<()> {
         let start = Instant::now();
         while let Some(left) = duration.checked_sub(start.elapsed()) {

@@ -1,14 +1,19 @@
 //! SHA-256, the only hash that boardrig uses.
+//!
+//! A [`Digest`] names a file, a cache key or a pin, and is written as 64 hexadecimal digits. [`HashingWriter`] gets one
+//! from a stream in the same pass that copies it.
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 use std::{fmt, io, str::FromStr};
 
+/// A SHA-256. Parsing allows a `sha256:` prefix.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Digest([u8; 32]);
 
 impl Digest {
+    /// The digest of these bytes.
     pub fn of(bytes: impl AsRef<[u8]>) -> Self {
         Digest(Sha256::digest(bytes.as_ref()).into())
     }
@@ -69,6 +74,7 @@ pub struct HashingWriter<W> {
 }
 
 impl<W: io::Write> HashingWriter<W> {
+    /// Use `io::sink()` to hash alone.
     pub fn new(inner: W) -> Self {
         HashingWriter { inner, hasher: Sha256::new(), size: 0 }
     }

@@ -1,8 +1,12 @@
 //! The one error type. Its class decides a task's status and the process's exit code.
+//!
+//! An [`Error`] is a message for the user, perhaps with help and a place in a recipe. Code that has to react to one
+//! looks at its [`Class`] and [`Cause`], never at the message. [`Context`] brings in the errors of libraries.
 
 use super::Span;
 use std::{fmt, time::Duration};
 
+/// The result of anything in boardrig that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Who is to blame. When a run has several errors, the smallest class gives the exit code.
@@ -26,6 +30,7 @@ impl Class {
         all.into_iter().find(|class| class.exit_code() == exit)
     }
 
+    /// The documented exit status.
     pub fn exit_code(self) -> u8 {
         match self {
             Class::Cancelled => 130,
@@ -50,6 +55,7 @@ pub enum Cause {
     Transient { retry_after: Duration },
 }
 
+/// A failure, as the user will read it.
 #[derive(Clone, Debug)]
 pub struct Error {
     pub class: Class,
@@ -62,22 +68,27 @@ pub struct Error {
 }
 
 impl Error {
+    /// An error with only a message.
     pub fn new(class: Class, message: impl Into<String>) -> Self {
         Error { class, cause: None, message: message.into(), help: None, span: None }
     }
 
+    /// The command line, a recipe or the lock is wrong.
     pub fn usage(message: impl Into<String>) -> Self {
         Error::new(Class::Usage, message)
     }
 
+    /// The work itself failed.
     pub fn failed(message: impl Into<String>) -> Self {
         Error::new(Class::Failed, message)
     }
 
+    /// A board, the container engine or the network failed.
     pub fn lab(message: impl Into<String>) -> Self {
         Error::new(Class::Lab, message)
     }
 
+    /// The work was stopped by a signal, or by another task's failure.
     pub fn cancelled() -> Self {
         Error::new(Class::Cancelled, "cancelled before it finished")
     }
@@ -101,8 +112,15 @@ impl Error {
         }
     }
 
+    /// Says what to do next.
     pub fn help(mut self, help: impl Into<String>) -> Self {
         self.help = Some(help.into());
+        self
+    }
+
+    /// Says what to do next, unless the error already does.
+    pub fn or_help(mut self, help: impl Into<String>) -> Self {
+        self.help.get_or_insert_with(|| help.into());
         self
     }
 
@@ -123,10 +141,12 @@ impl Error {
         self.because(Cause::Transient { retry_after: Duration::ZERO })
     }
 
+    /// Whether it has this cause.
     pub fn is(&self, cause: Cause) -> bool {
         self.cause == Some(cause)
     }
 
+    /// Puts the blame elsewhere.
     pub fn with_class(mut self, class: Class) -> Self {
         self.class = class;
         self
@@ -149,6 +169,7 @@ impl std::error::Error for Error {}
 
 /// Turns a library's error into a failure that says what was being done, followed by the chain of causes.
 pub trait Context<T> {
+    /// `action` is called only on failure, and reads like `cannot open FILE`.
     fn context<S: fmt::Display>(self, action: impl FnOnce() -> S) -> Result<T>;
 }
 

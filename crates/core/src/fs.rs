@@ -1,4 +1,7 @@
 //! File operations that stay correct when a process dies or another one runs beside it.
+//!
+//! Files are replaced by renaming, and locks are the kernel's, so they end with their process. Long copies and waits
+//! for a lock can be cancelled.
 
 use super::{Cancel, Context, Error, HashingWriter, Result, TaskContext};
 use std::fs::{self, File, TryLockError};
@@ -23,11 +26,13 @@ pub fn user_mode(mode: u32, is_private: bool) -> u32 {
     mode & !withheld
 }
 
+/// Sets a path's permission bits.
 pub fn set_mode(path: &Path, mode: u32) -> Result<()> {
     fs::set_permissions(path, fs::Permissions::from_mode(mode))
         .context(|| format!("cannot set the permissions of {}", path.display()))
 }
 
+/// Creates a folder and those above it.
 pub fn create_dir(path: &Path) -> Result<()> {
     fs::create_dir_all(path).context(|| format!("cannot create {}", path.display()))
 }
@@ -50,14 +55,14 @@ pub fn write_atomic(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
 
 /// The same for content that comes in pieces.
 pub fn replace(path: &Path, write: impl FnOnce(&File) -> Result<()>) -> Result<()> {
-    let writing = || format!("cannot write {}", path.display());
+    let failed = format!("cannot write {}", path.display());
     let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    fs::create_dir_all(parent).context(writing)?;
+    fs::create_dir_all(parent).context(|| &failed)?;
     let file = tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o666)).tempfile_in(parent);
-    let file = file.context(writing)?;
+    let file = file.context(|| &failed)?;
     write(file.as_file())?;
-    file.as_file().sync_all().context(writing)?;
-    file.persist(path).map(drop).map_err(io::Error::from).context(writing)
+    file.as_file().sync_all().context(|| &failed)?;
+    file.persist(path).map(drop).map_err(io::Error::from).context(|| &failed)
 }
 
 /// Removes a file or a folder, including folders that a script made read-only. A missing path is no error.
@@ -99,6 +104,7 @@ pub fn copy_hashing(from: impl Read, to: impl Write, cancel: &Cancel) -> io::Res
     copy(from, &mut hashing, cancel).map(|()| hashing.finish())
 }
 
+/// Opens or creates a file to lock, and leaves its content alone.
 pub fn open_lock_file(path: &Path) -> Result<File> {
     with_parents(path, || File::options().create(true).truncate(false).write(true).open(path))
         .context(|| format!("cannot open {}", path.display()))
@@ -143,10 +149,11 @@ pub fn try_lock_byte(file: &File, offset: libc::off_t) -> io::Result<bool> {
         let lock = libc::flock { l_type: libc::F_WRLCK as _, l_start: offset, l_len: 1, ..std::mem::zeroed() };
         libc::fcntl(std::os::fd::AsRawFd::as_raw_fd(file), libc::F_OFD_SETLK, &lock)
     };
-    match (status == -1).then(io::Error::last_os_error) {
-        Some(error) if error.kind() != io::ErrorKind::WouldBlock => Err(error),
-        busy => Ok(busy.is_none()),
+    if status != -1 {
+        return Ok(true);
     }
+    let error = io::Error::last_os_error();
+    if error.kind() == io::ErrorKind::WouldBlock { Ok(false) } else { Err(error) }
 }
 
 /// The folder for downloads and toolchains, which all of a user's projects share.

@@ -1,4 +1,11 @@
-//! What every other module needs: errors, digests, cancellation, task logs, streams and child processes.
+//! What every other crate needs, and what knows nothing of recipes, builds or boards.
+//!
+//! Work runs with a [`TaskContext`]: a [`Cancel`] token to watch, a [`Log`] that masks secrets, and a way to tell the
+//! user. It fails with an [`Error`], whose [`Class`] gives the exit code. Content is named by its [`Digest`].
+//!
+//! The modules wrap the outside world so that every wait can be cancelled and a crash leaves nothing half done:
+//! [`fs`] for files and locks, [`process`] for child processes, [`stream`] for archives, and [`http`] with [`Retry`]
+//! for servers.
 
 mod cancel;
 mod digest;

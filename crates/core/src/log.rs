@@ -6,11 +6,12 @@ use super::mask::Masker;
 use super::{Context, Error, Result, fs, locked, text};
 use std::fs::File;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 const TAIL: usize = 16 << 10;
 
+/// One task's output. Clones write to the same log.
 #[derive(Clone, Default)]
 pub struct Log(Arc<Mutex<State>>);
 
@@ -35,6 +36,7 @@ impl Log {
     /// Past this size only the end of the output is kept.
     pub const LIMIT: usize = 32 << 20;
 
+    /// The error for output that is over the limit and has to be parsed.
     pub fn too_long() -> Error {
         Error::failed(format!("the output is over {} MiB, too long to parse", Log::LIMIT >> 20))
             .help("make the tool print less, or send its progress output to /dev/null")
@@ -69,6 +71,7 @@ impl Log {
         String::from_utf8_lossy(&locked(&self.0).masker.mask_range(text.as_bytes(), range)).into_owned()
     }
 
+    /// The same as `mask`, for bytes that need not be text.
     pub fn mask_bytes(&self, bytes: &[u8]) -> Vec<u8> {
         locked(&self.0).masker.mask(bytes)
     }
@@ -78,6 +81,7 @@ impl Log {
         locked(&self.0).recorded = Some(Vec::new());
     }
 
+    /// Adds output. A failure to write the file shows when `recorded` is called.
     pub fn write(&self, bytes: &[u8]) {
         let mut state = locked(&self.0);
         if let Some(recorded) = &mut state.recorded {
@@ -88,6 +92,7 @@ impl Log {
         state.release(held);
     }
 
+    /// Adds a line of boardrig's own.
     pub fn line(&self, line: impl AsRef<str>) {
         self.write(format!("{}\n", line.as_ref()).as_bytes());
     }
@@ -109,7 +114,7 @@ impl Log {
         state.failure = None;
         state.pending.clear();
         state.covered = 0;
-        state.recorded.iter_mut().for_each(Vec::clear);
+        state.recorded = state.recorded.as_ref().map(|_| Vec::new());
         drop(state);
         self.restart();
     }
@@ -163,21 +168,20 @@ impl State {
     }
 
     fn append(&mut self, bytes: &[u8]) {
-        let (Some(path), None) = (&self.path, &self.failure) else { return };
-        let mut write = || {
-            let file = match &mut self.file {
-                Some(file) => file,
-                None => {
-                    // A new file, never a truncated one: another run may be writing the old.
-                    let _ = std::fs::remove_file(path);
-                    let open = || File::options().append(true).create(true).open(path);
-                    self.file.insert(fs::with_parents(path, open)?)
-                }
-            };
-            file.write_all(bytes)
-        };
-        self.failure = write().context(|| format!("cannot write {}", path.display())).err();
+        if let (Some(path), None) = (&self.path, &self.failure) {
+            let written = open_once(&mut self.file, path).and_then(|file| file.write_all(bytes));
+            self.failure = written.context(|| format!("cannot write {}", path.display())).err();
+        }
     }
+}
+
+fn open_once<'a>(file: &'a mut Option<File>, path: &Path) -> std::io::Result<&'a mut File> {
+    if let Some(file) = file {
+        return Ok(file);
+    }
+    // A new file, never a truncated one: another run may be writing the old.
+    let _ = std::fs::remove_file(path);
+    Ok(file.insert(fs::with_parents(path, || File::options().append(true).create(true).open(path))?))
 }
 
 impl Drop for State {
@@ -201,7 +205,9 @@ mod tests {
         for size in 1..output.len() {
             let log = Log::default();
             log.hide("hunter2-secret\n");
-            output.chunks(size).for_each(|chunk| log.write(chunk));
+            for chunk in output.chunks(size) {
+                log.write(chunk);
+            }
             assert_eq!(log.tail(1), ["token=***; again ***"], "writes of {size} bytes");
         }
     }

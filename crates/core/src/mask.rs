@@ -10,9 +10,10 @@ use std::ops::Range;
 
 const FRAGMENT: usize = 12;
 /// A shorter line of a secret, such as a JSON file's `{`, is too common to mask.
-const SHORTEST_LINE: usize = 4;
+const MIN_LINE: usize = 4;
 const URL_ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
+/// Replaces the secrets that it has been given with `***`.
 #[derive(Clone, Default)]
 pub struct Masker {
     patterns: BTreeSet<Vec<u8>>,
@@ -20,9 +21,10 @@ pub struct Masker {
 }
 
 impl Masker {
+    /// Adds a secret, and each line of it.
     pub fn hide(&mut self, secret: &str) {
         let known = self.patterns.len();
-        let lines = secret.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_LINE);
+        let lines = secret.lines().map(str::trim).filter(|line| line.len() >= MIN_LINE);
         for spelling in lines.chain([secret.trim()]).filter(|text| !text.is_empty()).flat_map(spellings) {
             self.patterns.extend(spelling.as_bytes().windows(FRAGMENT.min(spelling.len())).map(Vec::from));
         }
@@ -36,6 +38,7 @@ impl Masker {
         self.searcher.as_ref().map_or(0, |searcher| searcher.max_pattern_len() - 1)
     }
 
+    /// Masks a whole text.
     pub fn mask(&self, bytes: &[u8]) -> Vec<u8> {
         self.mask_part(bytes, 0, bytes.len()).0
     }

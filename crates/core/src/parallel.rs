@@ -1,9 +1,12 @@
 //! Work on many files, shared among a few threads.
+//!
+//! The threads are scoped and take items in order, so the failure that is reported is always the earliest item's.
 
 use super::Result;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::ScopedJoinHandle;
 
+/// For work on local files.
 const BATCH: usize = 16;
 /// More would only wait for the disk.
 const MAX_THREADS: usize = 4;
@@ -13,26 +16,28 @@ pub fn map<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> Result<R> + Sync)
     if items.len() <= BATCH {
         return items.iter().map(work).collect();
     }
+    let batches: Vec<&[T]> = items.chunks(BATCH).collect();
+    let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS));
+    let results = map_on(threads, &batches, |batch| batch.iter().map(&work).collect::<Result<Vec<R>>>());
+    Ok(results?.into_iter().flatten().collect())
+}
+
+/// The same for slow items, such as transfers, which up to `threads` threads take one at a time.
+pub fn map_on<T: Sync, R: Send>(threads: usize, items: &[T], work: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
     let next = AtomicUsize::new(0);
     let worker = || {
         let mut done = Vec::new();
-        while let Some((number, batch)) = items.chunks(BATCH).enumerate().nth(next.fetch_add(1, Ordering::Relaxed)) {
-            let results: Result<Vec<R>> = batch.iter().map(&work).collect();
-            done.push((number, results.inspect_err(|_| next.store(items.len(), Ordering::Relaxed))));
+        while let Some((number, item)) = items.iter().enumerate().nth(next.fetch_add(1, Ordering::Relaxed)) {
+            done.push((number, work(item).inspect_err(|_| next.store(items.len(), Ordering::Relaxed))));
         }
         done
     };
-    let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS));
-    let mut batches: Vec<_> = std::thread::scope(|scope| {
-        let workers: Vec<_> = (0..threads).map(|_| scope.spawn(worker)).collect();
+    let mut results: Vec<_> = std::thread::scope(|scope| {
+        let workers: Vec<_> = (0..threads.min(items.len())).map(|_| scope.spawn(worker)).collect();
         workers.into_iter().flat_map(joined).collect()
     });
-    batches.sort_by_key(|(number, _)| *number);
-    let mut results = Vec::with_capacity(items.len());
-    for (_, batch) in batches {
-        results.extend(batch?);
-    }
-    Ok(results)
+    results.sort_by_key(|(number, _)| *number);
+    results.into_iter().map(|(_, result)| result).collect()
 }
 
 /// A thread's result; its panic goes on in this thread.
@@ -49,7 +54,8 @@ mod tests {
     fn results_keep_their_order_and_the_first_failure_is_the_one_reported() {
         let numbers: Vec<u32> = (0..1000).collect();
         assert_eq!(map(&numbers, |number| Ok(*number)).unwrap(), numbers);
-        let failing = |number: &u32| if *number < 500 { Ok(()) } else { Err(Error::failed(number.to_string())) };
-        assert_eq!(map(&numbers, failing).unwrap_err().message, "500");
+        let outcome =
+            map(&numbers, |number| if *number < 500 { Ok(()) } else { Err(Error::failed(number.to_string())) });
+        assert_eq!(outcome.unwrap_err().message, "500");
     }
 }

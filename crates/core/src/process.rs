@@ -4,10 +4,11 @@
 //! swallows the signal and exits 0 cannot pass for finished. What leaves its group, as a daemon does, is found
 //! through `/proc`.
 
-use super::{Cancel, Cause, Context, Error, Result, TaskContext, text};
+use super::{Cancel, Cause, Context, Error, Log, Result, TaskContext, text};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, kill_process_group, pidfd_open};
 use std::io::{self, PipeReader, Read};
+use std::os::fd::OwnedFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -56,20 +57,21 @@ fn succeed(command: Command, timeout: Option<Duration>, ctx: &TaskContext, stdou
 
 /// How a process ended, as the rest of a sentence.
 pub fn describe(status: ExitStatus) -> String {
-    match (status.code(), status.signal()) {
-        (Some(code), _) => format!("exited with status {code}"),
-        (None, signal) => {
-            format!("was killed by {}", signal.and_then(signal_hook::low_level::signal_name).unwrap_or("a signal"))
-        }
+    let signal = status.signal().and_then(signal_hook::low_level::signal_name).unwrap_or("a signal");
+    match status.code() {
+        Some(code) => format!("exited with status {code}"),
+        None => format!("was killed by {signal}"),
     }
 }
 
+/// The error for work that outlasted its `timeout`.
 pub fn timed_out(limit: Duration) -> Error {
     Error::failed(format!("timed out after {}", text::duration(limit)))
         .because(Cause::Timeout)
         .help("raise `timeout` if the work needs longer")
 }
 
+/// The error for a script that left this process running.
 pub fn left_running(name: &str) -> Error {
     Error::failed(format!("the script ended while a background process ({name}) was still running"))
         .help("`wait` for it, or `kill` it, before the script ends")
@@ -79,39 +81,18 @@ fn supervise(
     mut command: Command,
     timeout: Option<Duration>,
     ctx: &TaskContext,
-    mut captured: Option<&mut Vec<u8>>,
+    captured: Option<&mut Vec<u8>>,
     outputs: Option<&Path>,
 ) -> Result<ExitStatus> {
     ctx.cancel.check()?;
     let program = command.get_program().to_string_lossy().into_owned();
-    let (mut child, mut pipes) = spawn(&mut command, captured.is_some()).context(|| format!("cannot run {program}"))?;
+    let (mut child, pipes) = spawn(&mut command, captured).context(|| format!("cannot run {program}"))?;
     drop(command);
     let pid = Pid::from_child(&child);
-    // Readable once the child has ended. Kernels before 5.3 lack it, and notice at the next poll.
-    let ended = pidfd_open(pid, PidfdFlags::empty()).ok();
+    let mut output = Output { pipes, ended: pidfd_open(pid, PidfdFlags::empty()).ok(), log: &ctx.log };
     let start = Instant::now();
-    let mut buffer = [0; 16 << 10];
-    let mut pump = |pipes: &mut Vec<(PipeReader, bool)>, wait: Duration| {
-        let mut fds: Vec<PollFd> = pipes.iter().map(|(pipe, _)| PollFd::new(pipe, PollFlags::IN)).collect();
-        fds.extend(ended.iter().map(|fd| PollFd::new(fd, PollFlags::IN)));
-        let _ = poll(&mut fds, Timespec::try_from(wait).ok().as_ref());
-        let ready: Vec<bool> = fds.iter().take(pipes.len()).map(|fd| !fd.revents().is_empty()).collect();
-        let mut flags = ready.iter();
-        pipes.retain_mut(|(pipe, is_stdout)| {
-            if flags.next() != Some(&true) {
-                return true;
-            }
-            let read = pipe.read(&mut buffer).unwrap_or(0);
-            match &mut captured {
-                Some(captured) if *is_stdout => captured.extend_from_slice(&buffer[..read]),
-                _ => ctx.log.write(&buffer[..read]),
-            }
-            read > 0
-        });
-        ready.contains(&true)
-    };
     let mut outcome = loop {
-        pump(&mut pipes, Cancel::POLL);
+        output.read(Cancel::POLL);
         if let Some(status) = child.try_wait().transpose() {
             break status.context(|| format!("cannot wait for {program}"));
         }
@@ -122,14 +103,16 @@ fn supervise(
             break Err(error);
         }
     };
-    if let Some(outputs) = outputs.filter(|_| outcome.as_ref().is_ok_and(ExitStatus::success)) {
+    if let Some(outputs) = outputs
+        && outcome.as_ref().is_ok_and(ExitStatus::success)
+    {
         let exited = Instant::now();
         while let Some(name) = leftover(pid, outputs) {
             if exited.elapsed() > GRACE || ctx.cancel.is_cancelled() {
                 outcome = Err(left_running(&name));
                 break;
             }
-            if !pump(&mut pipes, Duration::ZERO) {
+            if !output.read(Duration::ZERO) {
                 std::thread::sleep(Duration::from_millis(20));
             }
         }
@@ -137,12 +120,50 @@ fn supervise(
     let _ = kill_process_group(pid, Signal::KILL);
     // A pipe holds at most 1 MiB; more than that comes from a daemon, which is not waited for.
     for _ in 0..256 {
-        if pipes.is_empty() || !pump(&mut pipes, Duration::ZERO) {
+        if output.pipes.is_empty() || !output.read(Duration::ZERO) {
             break;
         }
     }
     ctx.cancel.check()?;
     outcome
+}
+
+/// What a child prints, on its way to the log.
+struct Output<'a> {
+    pipes: Vec<Pipe<'a>>,
+    /// Readable once the child has ended. Kernels before 5.3 lack it, and notice at the next poll.
+    ended: Option<OwnedFd>,
+    log: &'a Log,
+}
+
+struct Pipe<'a> {
+    reader: PipeReader,
+    /// Where its bytes go in place of the log.
+    captured: Option<&'a mut Vec<u8>>,
+}
+
+impl Output<'_> {
+    /// Waits for output or the child's end, reads what is there, and says whether any pipe was ready.
+    fn read(&mut self, timeout: Duration) -> bool {
+        let mut fds: Vec<PollFd> = self.pipes.iter().map(|pipe| PollFd::new(&pipe.reader, PollFlags::IN)).collect();
+        fds.extend(self.ended.iter().map(|fd| PollFd::new(fd, PollFlags::IN)));
+        let _ = poll(&mut fds, Timespec::try_from(timeout).ok().as_ref());
+        let ready: Vec<bool> = fds.iter().take(self.pipes.len()).map(|fd| !fd.revents().is_empty()).collect();
+        let mut flags = ready.iter();
+        self.pipes.retain_mut(|pipe| {
+            if flags.next() != Some(&true) {
+                return true;
+            }
+            let mut buffer = [0; 16 << 10];
+            let read = pipe.reader.read(&mut buffer).unwrap_or(0);
+            match &mut pipe.captured {
+                Some(captured) => captured.extend_from_slice(&buffer[..read]),
+                None => self.log.write(&buffer[..read]),
+            }
+            read > 0
+        });
+        ready.contains(&true)
+    }
 }
 
 /// The name of a live process in this group, or of a daemon that works on the outputs. A bare `sleep` does not
@@ -174,13 +195,13 @@ fn works_on(pid: i32, folder: &Path) -> bool {
     descriptors.any(|descriptor| descriptor.path().read_link().is_ok_and(|file| file.starts_with(folder)))
 }
 
-/// Starts the command, and returns its pipes, each with whether it carries stdout alone.
-fn spawn(command: &mut Command, separate: bool) -> io::Result<(Child, Vec<(PipeReader, bool)>)> {
+/// Starts the command in a process group of its own. Its stdout shares stderr's pipe, unless it is captured.
+fn spawn<'a>(command: &mut Command, captured: Option<&'a mut Vec<u8>>) -> io::Result<(Child, Vec<Pipe<'a>>)> {
     let (errors, errors_end) = io::pipe()?;
-    let mut pipes = vec![(errors, false)];
-    if separate {
-        let (output, output_end) = io::pipe()?;
-        pipes.push((output, true));
+    let mut pipes = vec![Pipe { reader: errors, captured: None }];
+    if captured.is_some() {
+        let (reader, output_end) = io::pipe()?;
+        pipes.push(Pipe { reader, captured });
         command.stdout(output_end);
     } else {
         command.stdout(errors_end.try_clone()?);
@@ -191,7 +212,7 @@ fn spawn(command: &mut Command, separate: bool) -> io::Result<(Child, Vec<(PipeR
 /// Kills a process and all that descend from it. Each is stopped first, so that none forks out of reach.
 pub fn kill_tree(root: Pid) {
     let _ = kill_process(root, Signal::STOP);
-    children(root).into_iter().for_each(kill_tree);
+    kill_children(root);
     let _ = kill_process(root, Signal::KILL);
 }
 
@@ -207,7 +228,7 @@ pub fn may_have_orphans() -> bool {
 
 /// Kills every remaining descendant of this process.
 pub fn kill_orphans() {
-    children(rustix::process::getpid()).into_iter().for_each(kill_tree);
+    kill_children(rustix::process::getpid());
 }
 
 /// A field of `/proc/PID/stat`, counted from the state, which follows the program's name.
@@ -216,9 +237,12 @@ pub fn stat_field(pid: impl std::fmt::Display, field: usize) -> Option<String> {
     stat.rsplit_once(')')?.1.split_whitespace().nth(field).map(str::to_owned)
 }
 
-fn children(parent: Pid) -> Vec<Pid> {
-    let parent_of = |pid: i32| stat_field(pid, 1)?.parse::<i32>().ok();
-    all_pids().filter(|pid| parent_of(*pid) == Some(parent.as_raw_pid())).filter_map(Pid::from_raw).collect()
+fn kill_children(parent: Pid) {
+    let parent = Some(parent.as_raw_pid().to_string());
+    let children: Vec<Pid> = all_pids().filter(|pid| stat_field(pid, 1) == parent).filter_map(Pid::from_raw).collect();
+    for child in children {
+        kill_tree(child);
+    }
 }
 
 fn all_pids() -> impl Iterator<Item = i32> {

@@ -1,10 +1,13 @@
 //! Positions in the files that users write.
+//!
+//! A [`Span`] keeps its [`SourceFile`] alive, so an error can quote the line long after the file was read.
 
 use std::fmt;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+/// A recipe file or a template, as it was read.
 pub struct SourceFile {
     /// The name that messages show.
     pub name: String,
@@ -15,6 +18,7 @@ pub struct SourceFile {
     pub text: String,
 }
 
+/// A stretch of a file. It is displayed as `FILE:LINE:COLUMN`.
 #[derive(Clone)]
 pub struct Span {
     pub file: Arc<SourceFile>,
@@ -33,14 +37,15 @@ impl Span {
     /// The place of `value[part]`, where `value` is the decoded form of this span. YAML quoting and indentation shift
     /// offsets, so the part is found again by its text; if it cannot be, the whole span is kept.
     pub fn narrow(&self, value: &str, part: Range<usize>) -> Span {
-        let found = || {
-            let needle = value.get(part.clone())?.lines().next().filter(|line| !line.is_empty())?;
-            let earlier = value[..part.start].matches(needle).count();
-            let (offset, _) = self.file.text.get(self.range.clone())?.match_indices(needle).nth(earlier)?;
-            let start = self.range.start + offset;
-            Some(start..start + needle.len())
-        };
-        Span { file: self.file.clone(), range: found().unwrap_or_else(|| self.range.clone()) }
+        Span { file: self.file.clone(), range: self.find(value, part).unwrap_or_else(|| self.range.clone()) }
+    }
+
+    fn find(&self, value: &str, part: Range<usize>) -> Option<Range<usize>> {
+        let needle = value.get(part.clone())?.lines().next().filter(|line| !line.is_empty())?;
+        let earlier = value[..part.start].matches(needle).count();
+        let (offset, _) = self.file.text.get(self.range.clone())?.match_indices(needle).nth(earlier)?;
+        let start = self.range.start + offset;
+        Some(start..start + needle.len())
     }
 }
 

@@ -1,13 +1,16 @@
 //! Readers and writers that several modules need: decompression, tar members, chunks and progress.
+//!
+//! All of them stream, so that neither a large image nor a hostile archive has to fit in memory.
 
 use super::{Context, Result, TaskContext};
 use bytes::Bytes;
 use std::cell::Cell;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufReader, Read, Write};
 
 /// The most that a tar member's names and attributes may take, since those are read into memory.
-const LARGEST_HEADER: u64 = 16 << 20;
+const MAX_HEADER: u64 = 16 << 20;
 
+/// The compression formats that boardrig reads.
 #[derive(Clone, Copy)]
 pub enum Compression {
     Gzip,
@@ -49,27 +52,25 @@ pub fn decompressed<'a>(mut from: impl Read + 'a) -> io::Result<Box<dyn Read + '
     })
 }
 
-/// Whether `decompressed` would change what is about to be read.
-pub fn is_compressed(from: &mut impl BufRead) -> io::Result<bool> {
-    Ok(Compression::of(from.fill_buf()?).is_some())
-}
-
 /// A stream that gives no more than it has been allowed.
-pub struct Rationed<'a> {
+pub struct LimitedReader<'a> {
     from: Box<dyn Read + 'a>,
     left: &'a Cell<u64>,
 }
 
-impl Read for Rationed<'_> {
+impl Read for LimitedReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.from.read(buffer)?;
-        let too_long = || io::Error::other(format!("a member's header is over {} MiB", LARGEST_HEADER >> 20));
-        self.left.set(self.left.get().checked_sub(count as u64).ok_or_else(too_long)?);
+        let Some(left) = self.left.get().checked_sub(count as u64) else {
+            return Err(io::Error::other(format!("a member's header is over {} MiB", MAX_HEADER >> 20)));
+        };
+        self.left.set(left);
         Ok(count)
     }
 }
 
-pub type TarMember<'a, 'b> = tar::Entry<'a, Rationed<'b>>;
+/// A member of the archive that `each_tar_member` reads.
+pub type TarMember<'a, 'b> = tar::Entry<'a, LimitedReader<'b>>;
 
 /// Visits the members of a tar archive, which may be compressed. `damaged` says what a fault in the archive means.
 pub fn each_tar_member(
@@ -79,8 +80,8 @@ pub fn each_tar_member(
 ) -> Result<()> {
     // The cause may quote raw bytes of the file.
     let fault = |cause: io::Error| super::Error::failed(format!("{damaged}: {}", cause.to_string().escape_debug()));
-    let left = Cell::new(LARGEST_HEADER);
-    let mut archive = tar::Archive::new(Rationed { from: decompressed(from).map_err(fault)?, left: &left });
+    let left = Cell::new(MAX_HEADER);
+    let mut archive = tar::Archive::new(LimitedReader { from: decompressed(from).map_err(fault)?, left: &left });
     for member in archive.entries().map_err(fault)? {
         let mut member = member.map_err(fault)?;
         let kind = member.header().entry_type();
@@ -90,10 +91,10 @@ pub fn each_tar_member(
         }
         // Reading a sparse member would make all its zeros, so what it stores is allowed for instead.
         if kind == tar::EntryType::GNUSparse {
-            left.set(member.header().entry_size().map_err(fault)?.saturating_add(LARGEST_HEADER));
+            left.set(member.header().entry_size().map_err(fault)?.saturating_add(MAX_HEADER));
         } else {
             io::copy(&mut member, &mut io::sink()).context(|| damaged)?;
-            left.set(LARGEST_HEADER);
+            left.set(MAX_HEADER);
         }
     }
     // A compressed stream's checksum comes after the archive's end.
@@ -107,6 +108,7 @@ pub struct Chunks<F> {
 }
 
 impl<F: FnMut() -> Result<Option<Bytes>>> Chunks<F> {
+    /// `first` is a chunk that the caller has taken already.
     pub fn new(first: Bytes, next: F) -> Self {
         Chunks { rest: first, next }
     }

@@ -1,4 +1,6 @@
 //! Small pieces of wording that many messages share.
+//!
+//! Also the little that boardrig knows of shell text, and of the terminal codes in a tool's output.
 
 use std::time::Duration;
 
@@ -25,10 +27,10 @@ pub fn suggest<S: AsRef<str>>(word: &str, candidates: impl IntoIterator<Item = S
 
 /// Names separated by commas, cut short when there are very many.
 pub fn list<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> String {
-    const MOST: usize = 30;
+    const MAX_SHOWN: usize = 30;
     let names: Vec<S> = names.into_iter().collect();
-    let shown = names.iter().take(MOST).map(S::as_ref).collect::<Vec<_>>().join(", ");
-    if names.len() > MOST { format!("{shown} and {} more", names.len() - MOST) } else { shown }
+    let shown = names.iter().take(MAX_SHOWN).map(S::as_ref).collect::<Vec<_>>().join(", ");
+    if names.len() > MAX_SHOWN { format!("{shown} and {} more", names.len() - MAX_SHOWN) } else { shown }
 }
 
 /// `1 file`, `2 files`.
@@ -85,10 +87,5 @@ pub fn program_words(script: &str) -> impl Iterator<Item = &str> {
 pub fn plain(output: &[u8]) -> String {
     let text = String::from_utf8_lossy(output).replace("\r\n", "\n").replace('\r', "\n");
     // The stripper drops every control character but the newline, and tabs separate columns.
-    let mut plain = String::with_capacity(text.len());
-    for column in text.split_inclusive('\t') {
-        plain += &strip_ansi_escapes::strip_str(column);
-        plain.extend(column.ends_with('\t').then_some('\t'));
-    }
-    plain
+    text.split('\t').map(strip_ansi_escapes::strip_str).collect::<Vec<_>>().join("\t")
 }

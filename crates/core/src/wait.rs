@@ -1,4 +1,6 @@
 //! Blocking calls into asynchronous clients, which are used because Ctrl-C can cut their waits short.
+//!
+//! The process has one runtime with one thread. It starts at the first wait, so a run that needs none pays nothing.
 
 use super::{Cancel, Context, Error, Result};
 use std::sync::LazyLock;

@@ -16,7 +16,7 @@ use std::sync::Arc;
 const MODE: &str = "BOARDRIG_CACHE";
 const CLUSTER: &str = "BOARDRIG_CLUSTER";
 const RESULTS: &str = "v1/results/";
-const LARGEST_RUN: u64 = 4 << 30;
+const MAX_RUN: u64 = 4 << 30;
 
 /// The project's shared cache, unless it has none or it is switched off.
 pub fn open(project: &Project) -> Result<Option<Shared>> {
@@ -30,6 +30,9 @@ pub fn open(project: &Project) -> Result<Option<Shared>> {
             return Err(Error::usage(format!("{MODE} cannot be `{other}`")).help("use read-write, read-only or off"));
         }
     };
+    if mode == CacheMode::Off {
+        return Ok(None);
+    }
     let s3 = &cache.s3;
     let address = Address {
         endpoint: s3.endpoint.as_ref().map(|endpoint| endpoint.0.as_str()),
@@ -37,11 +40,8 @@ pub fn open(project: &Project) -> Result<Option<Shared>> {
         region: s3.region.as_deref(),
         prefix: s3.prefix.as_ref().map_or("", |prefix| &prefix.0),
     };
-    let open = || Shared::open(&address, mode == CacheMode::ReadWrite, &project.state_dir());
-    (mode != CacheMode::Off)
-        .then(open)
-        .transpose()
-        .map_err(|error| error.during("the shared cache").with_class(Class::Usage))
+    let shared = Shared::open(&address, mode == CacheMode::ReadWrite, &project.state_dir());
+    shared.map(Some).map_err(|error| error.during("the shared cache").with_class(Class::Usage))
 }
 
 /// The project's cluster, unless it is switched off or its files could not pass through the shared cache.
@@ -74,6 +74,7 @@ pub fn is_shareable(plan: &Plan, task: &Task) -> bool {
         && matches!(&plan.tasks[toolchain].work, Work::Toolchain(recipe, _) if recipe.is_pinned())
 }
 
+/// How many runs an exchange moved, and how many it could not read.
 #[derive(Default, Serialize)]
 pub struct Exchanged {
     pub received: usize,
@@ -83,32 +84,33 @@ pub struct Exchanged {
 
 /// Takes in the runs that others have shared, and shares this project's if the cache may be written.
 pub fn exchange(shared: &Shared, database: &Database, receive: bool, ctx: &TaskContext) -> Result<Exchanged> {
-    let names = shared.bucket.list(RESULTS, &ctx.cancel)?;
-    let mut theirs: Vec<_> = names.iter().filter_map(|name| Some((parse(name)?, format!("{RESULTS}{name}")))).collect();
-    theirs.sort();
+    let mut listed: Vec<SharedRun> =
+        shared.bucket.list(RESULTS, &ctx.cancel)?.iter().filter_map(|name| parse(name)).collect();
     // A run that was resumed has finished more than once, and the last one counts.
-    let theirs: HashMap<&str, _> =
-        theirs.into_iter().map(|((id, at, sha256), name)| (id, (at, sha256, name))).collect();
+    listed.sort();
+    let theirs: HashMap<&str, &SharedRun> = listed.iter().map(|run| (run.id.as_str(), run)).collect();
     let ours = database.everything()?;
     let ended: HashMap<&str, i64> = ours.iter().map(|run| (run.id.as_str(), finished(run).unwrap_or(0))).collect();
     let mut exchanged = Exchanged::default();
-    for (id, (at, sha256, name)) in theirs.iter().filter(|_| receive) {
+    for (id, run) in &theirs {
         // The ledger keeps a run that was removed here from coming back.
-        if ended.get(id).is_some_and(|ours| ours >= at) || shared.ledger.has(name) {
+        if !receive || ended.get(id).is_some_and(|ours| *ours >= run.finished) || shared.ledger.has(&run.object) {
             continue;
         }
-        match take(shared, name, *sha256, database, ctx) {
+        match import(shared, run, database, ctx) {
             Ok(()) => exchanged.received += 1,
             Err(error) if matches!(error.class, Class::Lab | Class::Cancelled) => return Err(error),
             Err(error) => {
-                shared.survive(error, "delete it, and a machine that has the run will share it again", ctx)?;
+                shared.warn_of(error, "delete it, and a machine that has the run will share it again", ctx)?;
                 exchanged.damaged += 1;
             }
         }
     }
-    for run in ours.iter().filter(|_| shared.is_writable()) {
-        let is_news = |at: &i64| theirs.get(run.id.as_str()).is_none_or(|(known, ..)| known < at);
-        let Some(at) = finished(run).filter(is_news) else { continue };
+    for run in &ours {
+        let Some(at) = finished(run) else { continue };
+        if !shared.is_writable() || theirs.get(run.id.as_str()).is_some_and(|known| known.finished >= at) {
+            continue;
+        }
         let mut export = Vec::new();
         archive::export(database, std::slice::from_ref(run), BufWriter::new(&mut export))?;
         let name = format!("{RESULTS}{}/{at}-{}.json.zst", run.id, Digest::of(&export));
@@ -121,32 +123,42 @@ pub fn exchange(shared: &Shared, database: &Database, receive: bool, ctx: &TaskC
 
 /// The same for a run, which a fault of the cache must not fail.
 pub(super) fn try_exchange(shared: &Shared, project: &Project, receive: bool, ctx: &TaskContext) {
-    let database = || Database::open(&project.state_dir());
     if shared.is_reachable()
         && (receive || shared.is_writable())
-        && let Err(error) = database().and_then(|database| exchange(shared, &database, receive, ctx))
+        && let Err(error) =
+            Database::open(&project.state_dir()).and_then(|database| exchange(shared, &database, receive, ctx))
     {
-        let _ = shared.survive(error, "result history was not exchanged", ctx);
+        let _ = shared.warn_of(error, "result history was not exchanged", ctx);
     }
 }
 
 /// In milliseconds. An interrupted run stays where it can be resumed.
 fn finished(run: &Run) -> Option<i64> {
     let at = run.finished.or(run.published.then_some(run.started))?;
-    (run.exit != Some(Class::Cancelled.exit_code())).then(|| at.as_millisecond())
+    if run.exit == Some(Class::Cancelled.exit_code()) { None } else { Some(at.as_millisecond()) }
 }
 
-fn parse(name: &str) -> Option<(&str, i64, Digest)> {
+/// A run in the bucket, as the name of its object describes it.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct SharedRun {
+    id: String,
+    finished: i64,
+    sha256: Digest,
+    object: String,
+}
+
+fn parse(name: &str) -> Option<SharedRun> {
     let (id, rest) = name.strip_suffix(".json.zst")?.split_once('/')?;
     let (finished, sha256) = rest.rsplit_once('-')?;
-    Some((id, finished.parse().ok()?, sha256.parse().ok()?))
+    let object = format!("{RESULTS}{name}");
+    Some(SharedRun { id: id.to_owned(), finished: finished.parse().ok()?, sha256: sha256.parse().ok()?, object })
 }
 
-fn take(shared: &Shared, name: &str, sha256: Digest, database: &Database, ctx: &TaskContext) -> Result<()> {
-    let keeping = || "cannot use a temporary file";
-    let file = tempfile::tempfile().context(keeping)?;
-    shared.get(name, (sha256, LARGEST_RUN), &file, ctx)?;
-    archive::import(database, name, || (&file).rewind().map(|()| BufReader::new(&file)).context(keeping))?;
-    shared.ledger.add(name);
+fn import(shared: &Shared, run: &SharedRun, database: &Database, ctx: &TaskContext) -> Result<()> {
+    let failed = "cannot use a temporary file";
+    let file = tempfile::tempfile().context(|| failed)?;
+    shared.get(&run.object, run.sha256, MAX_RUN, &file, ctx)?;
+    archive::import(database, &run.object, || (&file).rewind().map(|()| BufReader::new(&file)).context(|| failed))?;
+    shared.ledger.add(&run.object);
     Ok(())
 }

@@ -28,15 +28,30 @@ const CLEARED: [&str; 12] = [
     "Acquire::IndexTargets::deb-src",
 ];
 
+const OPTIONS: [&str; 9] = [
+    "Acquire::Languages=none",
+    "Acquire::ForceHash=SHA256",
+    "Acquire::Retries::Delay::Maximum=1",
+    "APT::Cmd::Pattern-Only=true",
+    "APT::Install-Recommends=false",
+    "APT::Install-Suggests=false",
+    "APT::Update::Error-Mode=any",
+    "Debug::NoLocking=true",
+    // apt would otherwise count itself as essential.
+    "pkgCacheGen::ForceEssential=,",
+];
+
+/// apt with fresh package lists, which no other run uses meanwhile.
 pub struct Apt<'a> {
     dir: PathBuf,
     options: Vec<String>,
     ctx: &'a TaskContext,
     /// Why some lists could not be refreshed. It matters only if a package then turns out to be missing.
     pub stale: Option<Error>,
-    _turn: File,
+    _lock: File,
 }
 
+/// A package file that apt can download.
 pub struct Deb {
     pub name: String,
     pub version: String,
@@ -54,7 +69,7 @@ impl<'a> Apt<'a> {
         let repositories: String = packages.repositories.iter().map(|line| format!("{}\n", line.value)).collect();
         let name = format!("{}-{}", arch.unwrap_or("native"), Digest::of(&repositories).short());
         let dir = attempt.lockfile.cache_dir.join("apt").join(name);
-        let _turn = fs::lock(&dir.join("turn"), "another use of apt", ctx)?;
+        let _lock = fs::lock(&dir.join("turn"), "another use of apt", ctx)?;
         fs::remove(&dir.join("keys")).context(|| format!("cannot write in {}", dir.display()))?;
         for folder in ["lists/partial", "archives/partial", "empty", "keys"] {
             fs::create_dir(&dir.join(folder))?;
@@ -84,23 +99,9 @@ impl<'a> Apt<'a> {
         }
         let mut options: Vec<String> =
             paths.iter().map(|(key, path)| format!("{key}={}", dir.join(path).display())).collect();
-        options.extend(
-            [
-                "Acquire::Languages=none",
-                "Acquire::ForceHash=SHA256",
-                "Acquire::Retries::Delay::Maximum=1",
-                "APT::Cmd::Pattern-Only=true",
-                "APT::Install-Recommends=false",
-                "APT::Install-Suggests=false",
-                "APT::Update::Error-Mode=any",
-                "Debug::NoLocking=true",
-                // apt would otherwise count itself as essential.
-                "pkgCacheGen::ForceEssential=,",
-            ]
-            .map(str::to_owned),
-        );
+        options.extend(OPTIONS.map(str::to_owned));
         options.extend(arch.iter().flat_map(|arch| ["", "s"].map(|s| format!("APT::Architecture{s}={arch}"))));
-        let mut apt = Apt { dir, options, ctx, stale: None, _turn };
+        let mut apt = Apt { dir, options, ctx, stale: None, _lock };
         ctx.status("reading Debian's package lists");
         match tool::output(apt.command(&["update"])?, ctx) {
             Err(error) if error.class == Class::Cancelled => return Err(error),
@@ -128,6 +129,7 @@ impl<'a> Apt<'a> {
         Ok(debs)
     }
 
+    /// Saves the packages in a folder, each under its `file` name.
     pub fn download(&self, debs: &[&Deb], into: &Path) -> Result<()> {
         let mut command = self.command(&["download", "--"])?;
         command.args(debs.iter().map(|deb| format!("{}={}", deb.name, deb.version))).current_dir(into);
@@ -148,9 +150,8 @@ impl Deb {
     fn parse(line: &str) -> Option<Deb> {
         let mut words = line.strip_prefix('\'')?.rsplit_once("' ")?.1.split_whitespace();
         let file = words.next()?;
-        let mut parts = file.rsplit_once('.')?.0.split('_');
-        let mut part = || Some(percent_encoding::percent_decode_str(parts.next()?).decode_utf8_lossy().into_owned());
+        let mut parts = file.rsplit_once('.')?.0.split('_').map(super::http::percent_decoded);
         let sha256 = words.find_map(|word| word.strip_prefix("SHA256:")?.parse().ok());
-        Some(Deb { name: part()?, version: part()?, arch: part()?, sha256, file: file.to_owned() })
+        Some(Deb { name: parts.next()?, version: parts.next()?, arch: parts.next()?, sha256, file: file.to_owned() })
     }
 }

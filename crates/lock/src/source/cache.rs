@@ -1,32 +1,41 @@
 //! The user's cache as sources use it: whole files in `blobs/`, and unfinished ones in `downloads/`.
 
 use boardrig_core::{Context, Digest, Error, Result, TaskContext, fs};
-use boardrig_store::{Blobs, Entry, Files, Item};
+use boardrig_store::{Blobs, Entry, Files, Item, Tree};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+/// The two folders.
 pub struct Cache {
     pub blobs: Blobs,
     pub downloads: PathBuf,
 }
 
 impl Cache {
+    /// Touches nothing on the disk.
     pub fn new(dir: &Path) -> Cache {
         Cache { blobs: Blobs::at(dir), downloads: dir.join("downloads") }
     }
 
-    /// The file with this digest, if it is here and untouched.
-    pub fn file(&self, sha256: &Digest) -> Option<Item> {
+    /// The file with this digest, if the digest is known and the file is here and untouched.
+    pub fn file(&self, sha256: Option<Digest>) -> Option<Item> {
+        let sha256 = &sha256?;
         let from = self.blobs.path(sha256);
         let size = from.metadata().ok()?.len();
         let entry = Entry::File { sha256: *sha256, size, executable: false };
         self.blobs.holds(sha256, size).then_some(Item { entry, from })
     }
 
+    /// The listing of files with this digest, if it is here and untouched.
+    pub fn tree(&self, digest: &Digest) -> Option<Tree> {
+        let listing = std::fs::read(self.blobs.path(digest)).ok().filter(|bytes| Digest::of(bytes) == *digest)?;
+        serde_json::from_slice(&listing).ok()
+    }
+
     /// Stores all that a stream gives.
     pub fn keep(&self, stream: impl Read, ctx: &TaskContext) -> Result<Item> {
-        let create = || tempfile::NamedTempFile::new_in(&self.downloads);
-        let file = fs::with_parents(&self.downloads.join("file"), create).context(|| self.cannot_write())?;
+        let file = fs::with_parents(&self.downloads.join("file"), || tempfile::NamedTempFile::new_in(&self.downloads));
+        let file = file.context(|| self.cannot_write())?;
         let (sha256, size) = fs::copy_hashing(stream, file.as_file(), &ctx.cancel).context(|| "cannot copy it")?;
         self.absorb(file.path(), sha256, size, ctx)
     }
@@ -45,6 +54,7 @@ impl Cache {
         tempfile::tempdir_in(&self.downloads).context(|| self.cannot_write())
     }
 
+    /// The start of a message about `downloads/`.
     pub fn cannot_write(&self) -> String {
         format!("cannot write in {}", self.downloads.display())
     }
@@ -52,27 +62,31 @@ impl Cache {
 
 /// Adds an entry and the folders above it. Whatever the path says, the entry stays inside the set of files.
 pub fn insert(files: &mut Files, path: &str, item: Item) -> Result<()> {
-    let refuse = |why: String| Err(escapes(path, &why));
     if path.split('/').any(|part| matches!(part, "" | "." | "..")) {
-        return refuse("would escape its folder".to_owned());
+        return Err(escapes(path, "would escape its folder"));
     }
     for (slash, _) in path.match_indices('/') {
-        let folder = || Item { entry: Entry::Folder, from: PathBuf::new() };
-        match files.0.entry(path[..slash].to_owned()).or_insert_with(folder).entry {
-            Entry::Folder => {}
-            Entry::Link { .. } => {
-                return refuse(format!("could escape its folder through the link `{}`", &path[..slash]));
-            }
-            Entry::File { .. } => return refuse(format!("lies inside the file `{}`", &path[..slash])),
-        }
+        let parent = &path[..slash];
+        let why = match files.0.entry(parent.to_owned()).or_insert_with(|| without_bytes(Entry::Folder)).entry {
+            Entry::Folder => continue,
+            Entry::Link { .. } => format!("could escape its folder through the link `{parent}`"),
+            Entry::File { .. } => format!("lies inside the file `{parent}`"),
+        };
+        return Err(escapes(path, &why));
     }
     if files.0.get(path).is_some_and(|old| (old.entry == Entry::Folder) != (item.entry == Entry::Folder)) {
-        return refuse("is both a folder and a file or link".to_owned());
+        return Err(escapes(path, "is both a folder and a file or link"));
     }
     files.0.insert(path.to_owned(), item);
     Ok(())
 }
 
+/// The item for a folder or a link, which has no file behind it.
+pub fn without_bytes(entry: Entry) -> Item {
+    Item { entry, from: PathBuf::new() }
+}
+
+/// The error for a path that is refused.
 pub fn escapes(path: &str, why: &str) -> Error {
     let help = "nothing is unpacked outside a source's folder; get a sound copy from the publisher";
     Error::failed(format!("`{path}` {why}")).help(help)

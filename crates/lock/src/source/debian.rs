@@ -7,6 +7,7 @@ use boardrig_core::{Class, Context, Error, Result, text};
 use boardrig_recipe::Packages;
 use boardrig_store::Files;
 
+/// The pinned versions of the packages, or else those that apt has now.
 pub fn fetch(attempt: &Attempt, packages: &Packages) -> Result<(Files, Origin)> {
     let Attempt { cache, ctx, .. } = attempt;
     attempt.need_network()?;
@@ -21,15 +22,14 @@ pub fn fetch(attempt: &Attempt, packages: &Packages) -> Result<(Files, Origin)> 
     if let (None, Some(stale)) = (pinned, &apt.stale) {
         ctx.warn(format!("{} is pinned without the package lists that apt could not read: {stale}", attempt.id));
     }
-    let cached = |deb: &Deb| cache.file(&deb.sha256?);
-    let missing: Vec<&Deb> = debs.iter().filter(|deb| cached(deb).is_none()).collect();
+    let missing: Vec<&Deb> = debs.iter().filter(|deb| cache.file(deb.sha256).is_none()).collect();
     let scratch = cache.scratch()?;
     if !missing.is_empty() {
         ctx.status(format!("downloading {}", text::count(missing.len(), "Debian package")));
         apt.download(&missing, scratch.path())?;
     }
     for deb in &debs {
-        let item = match cached(deb) {
+        let item = match cache.file(deb.sha256) {
             Some(item) => item,
             None => {
                 let file = std::fs::File::open(scratch.path().join(&deb.file));
@@ -45,8 +45,10 @@ pub fn fetch(attempt: &Attempt, packages: &Packages) -> Result<(Files, Origin)> 
 }
 
 fn as_requested(apt: &Apt, packages: &Packages) -> Result<Vec<Deb>> {
-    let essential = packages.essential.then(|| "?essential".to_owned());
-    let requests: Vec<String> = packages.packages.iter().map(|name| name.value.clone()).chain(essential).collect();
+    let mut requests: Vec<String> = packages.packages.iter().map(|name| name.value.clone()).collect();
+    if packages.essential {
+        requests.push("?essential".to_owned());
+    }
     let help = "check the names and `arch`, and that apt's sources have the suite and component";
     apt.resolve(&requests, packages.dependencies).map_err(|error| advise(error, help))
 }
@@ -62,7 +64,7 @@ fn as_pinned(
     let mut requests = Vec::new();
     for (name, version) in &origin.packages {
         let output = format!("{name}.deb");
-        match attempt.expected(&output).and_then(|sha256| attempt.cache.file(&sha256)) {
+        match attempt.cache.file(attempt.expected(&output)) {
             Some(item) => insert(files, &output, item)?,
             None => requests.push(format!("{name}={version}")),
         }

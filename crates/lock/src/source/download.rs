@@ -29,37 +29,27 @@ struct Download<'a> {
 pub fn file(attempt: &Attempt, http: &Http, url: &Url, name: &str, announced: Option<Digest>) -> Result<Item> {
     let Attempt { cache, ctx, .. } = attempt;
     let expected = attempt.expected(name).or(announced);
-    let cached = || expected.and_then(|sha256| cache.file(&sha256));
-    let verify = |found: Digest| {
-        attempt.verify(name, &shown(url), found)?;
-        match expected.filter(|expected| *expected != found) {
-            None => Ok(()),
-            Some(expected) => {
-                let message = format!("{} has SHA-256 {found}, but its index says {expected}", shown(url));
-                Err(Error::failed(message).help("the server or a proxy has a damaged copy"))
-            }
-        }
-    };
-    if let Some(item) = cached() {
+    if let Some(item) = cache.file(expected) {
         return Ok(item);
     }
-    if let Some(path) = url.to_file_path().ok().filter(|_| url.scheme() == "file") {
+    let path = cache.downloads.join(Digest::of(url.as_str()).to_string());
+    let part = path.with_extension("part");
+    let download = Download { attempt, http, url, name, expected, part, validator: path.with_extension("validator") };
+    if let Some(path) = local_path(url) {
         let file = File::open(&path).context(|| format!("cannot read {}", path.display()))?;
         let item = cache.keep(file, ctx).map_err(|error| error.during(path.display()))?;
-        return super::pin::sha256(&item).map_or(Ok(()), verify).map(|()| item);
+        download.verify(item.entry.sha256().expect("it is a file"))?;
+        return Ok(item);
     }
     attempt.need_network()?;
-    let path = cache.downloads.join(Digest::of(url.as_str()).to_string());
-    let _turn = fs::lock(&path.with_extension("lock"), &format!("another download of {name}"), ctx)?;
-    if let Some(item) = cached() {
+    let _lock = fs::lock(&path.with_extension("lock"), &format!("another download of {name}"), ctx)?;
+    if let Some(item) = cache.file(expected) {
         return Ok(item);
     }
     ctx.status(format!("downloading {name}"));
     ctx.log.line(format!("downloading {}", shown(url)));
-    let (part, validator) = (path.with_extension("part"), path.with_extension("validator"));
-    let download = Download { attempt, http, url, name, expected, part, validator };
     let outcome = download.whole().and_then(|(sha256, size)| {
-        verify(sha256)?;
+        download.verify(sha256)?;
         cache.absorb(&download.part, sha256, size, ctx)
     });
     if !outcome.as_ref().is_err_and(|error| matches!(error.class, Class::Lab | Class::Cancelled)) {
@@ -68,7 +58,20 @@ pub fn file(attempt: &Attempt, http: &Http, url: &Url, name: &str, announced: Op
     outcome
 }
 
+/// The file that a `file:` address names.
+pub fn local_path(url: &Url) -> Option<PathBuf> {
+    if url.scheme() == "file" { url.to_file_path().ok() } else { None }
+}
+
 impl Download<'_> {
+    /// Fails unless this is the digest that the pin, the recipe or the index gives.
+    fn verify(&self, found: Digest) -> Result<()> {
+        self.attempt.verify(self.name, &shown(self.url), found)?;
+        let Some(expected) = self.expected.filter(|expected| *expected != found) else { return Ok(()) };
+        let message = format!("{} has SHA-256 {found}, but its index says {expected}", shown(self.url));
+        Err(Error::failed(message).help("the server or a proxy has a damaged copy"))
+    }
+
     fn whole(&self) -> Result<(Digest, u64)> {
         let mut furthest = self.length();
         self.http.retrying(|retry| {
@@ -86,7 +89,8 @@ impl Download<'_> {
     }
 
     fn discard(&self) {
-        let _ = (std::fs::remove_file(&self.part), std::fs::remove_file(&self.validator));
+        let _ = std::fs::remove_file(&self.part);
+        let _ = std::fs::remove_file(&self.validator);
     }
 
     /// One try, from as far on as can be trusted.
@@ -131,27 +135,24 @@ impl Download<'_> {
 
     fn receive(&self, mut reply: Reply, start: u64, total: Option<u64>) -> Result<(Digest, u64)> {
         let ctx = self.attempt.ctx;
-        let writing = || format!("cannot store {} in {}", self.name, self.attempt.cache.downloads.display());
+        let failed = format!("cannot store {} in {}", self.name, self.attempt.cache.downloads.display());
         if start == 0 {
             self.discard();
             if let Some(validator) = validator_of(&reply) {
-                std::fs::write(&self.validator, validator).context(writing)?;
+                std::fs::write(&self.validator, validator).context(|| &failed)?;
             }
         }
-        let is_page = reply
-            .response
-            .headers()
-            .get(header::CONTENT_TYPE)
-            .is_some_and(|kind| kind.as_bytes().starts_with(b"text/html"));
+        let content_type = reply.response.headers().get(header::CONTENT_TYPE);
+        let is_page = content_type.is_some_and(|kind| kind.as_bytes().starts_with(b"text/html"));
         if is_page && self.attempt.pin.is_none() && self.expected.is_none() && !self.name.contains(".htm") {
             ctx.warn(format!("{} is a web page: check that it is not a login or a preview", shown(self.url)));
         }
-        let mut file = File::options().read(true).append(true).create(true).open(&self.part).context(writing)?;
+        let mut file = File::options().read(true).append(true).create(true).open(&self.part).context(|| &failed)?;
         let mut hashing = HashingWriter::new(io::sink());
-        file.rewind().and_then(|()| io::copy(&mut file, &mut hashing)).context(writing)?;
+        file.rewind().and_then(|()| io::copy(&mut file, &mut hashing)).context(|| &failed)?;
         let mut done = start;
         while let Some(chunk) = self.http.chunk(&mut reply)? {
-            file.write_all(&chunk).and_then(|()| hashing.write_all(&chunk)).context(writing)?;
+            file.write_all(&chunk).and_then(|()| hashing.write_all(&chunk)).context(|| &failed)?;
             done += chunk.len() as u64;
             ctx.transfer(done, total);
         }

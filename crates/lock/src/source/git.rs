@@ -13,7 +13,7 @@ use std::process::Command;
 use std::time::Duration;
 
 const AS_COMMITTED: &str = "* -text -ident -filter -working-tree-encoding -export-ignore -export-subst\n";
-const DEEPEST_SUBMODULE: usize = 8;
+const MAX_SUBMODULE_DEPTH: usize = 8;
 /// A run does not need to know where a branch is, so it does not wait long for that.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -24,6 +24,14 @@ struct Repository<'a> {
     settings: &'a [(String, String)],
 }
 
+/// A submodule as its parent's commit records it.
+struct Submodule {
+    path: String,
+    url: String,
+    commit: String,
+}
+
+/// The files of the pinned commit, or else of the recipe's revision. Only the first address gets the token.
 pub fn fetch(attempt: &Attempt, address: &Text, is_first: bool) -> Result<(Files, Origin)> {
     let (address, settings) = access(attempt, address, is_first)?;
     let revision = attempt.commit.or(attempt.place.revision.as_ref().map(|revision| revision.as_str()));
@@ -31,8 +39,8 @@ pub fn fetch(attempt: &Attempt, address: &Text, is_first: bool) -> Result<(Files
     Ok((files, Origin { commit: Some(commit), ..Origin::default() }))
 }
 
-/// Says, as a sentence, if the branch that the recipe names has left the pinned commit, or is gone. A tag or a commit has no head,
-/// and a remote that cannot be asked is only noted.
+/// Says, as a sentence, if the branch that the recipe names has left the pinned commit, or is gone. A tag or a commit
+/// has no head, and a remote that cannot be asked is only noted.
 pub fn behind(attempt: &Attempt) -> Option<String> {
     let address = attempt.place.git.first()?;
     let pinned = attempt.commit?;
@@ -49,13 +57,11 @@ pub fn behind(attempt: &Attempt) -> Option<String> {
         Ok(Head::Gone) => Some(format!(
             "its pin {pinned:.12} is of {branch}, which the remote no longer has: name another `revision`"
         )),
-        Ok(_) => None,
-        Err(error) => {
-            if error.class != Class::Cancelled {
-                attempt.ctx.info(format!("cannot tell whether {branch} still is the pinned commit: {error}"));
-            }
+        Err(error) if error.class != Class::Cancelled => {
+            attempt.ctx.info(format!("cannot tell whether {branch} still is the pinned commit: {error}"));
             None
         }
+        _ => None,
     }
 }
 
@@ -122,7 +128,12 @@ fn export(
     let repository = Repository { attempt, dir: cache.scratch()?, settings };
     repository.git(&["init", "--quiet", "--bare", "--template="])?;
     fs::write_atomic(&repository.dir.path().join("info/attributes"), AS_COMMITTED)?;
-    let commit = repository.fetch(address, revision, depth > 0)?;
+    let help = if attempt.commit.is_some() && depth == 0 {
+        format!("if history was rewritten, move on with `boardrig lock --update {}`", attempt.id)
+    } else {
+        "check the address and `revision`; a private repository needs a `token` or an SSH key".to_owned()
+    };
+    let commit = repository.fetch(address, revision).map_err(|error| error.or_help(help))?;
     repository.git(&["-c", "tar.umask=022", "archive", "--format=tar", "--output=export.tar", &commit])?;
     let mut files = unpack::whole(&repository.dir.path().join("export.tar"), cache, ctx)?;
     let attributes = files.0.get(".gitattributes").and_then(|item| std::fs::read_to_string(&item.from).ok());
@@ -130,12 +141,13 @@ fn export(
         ctx.warn(format!("{} uses Git LFS: its large files are only pointers; fetch them with `url`", attempt.id));
     }
     if attempt.place.submodules {
-        for (path, url, commit) in repository.submodules(&commit)? {
-            if depth == DEEPEST_SUBMODULE {
-                return Err(Error::failed(format!("submodules are nested more than {DEEPEST_SUBMODULE} deep")));
+        for Submodule { path, url, commit } in repository.submodules(&commit)? {
+            if depth == MAX_SUBMODULE_DEPTH {
+                return Err(Error::failed(format!("submodules are nested more than {MAX_SUBMODULE_DEPTH} deep")));
             }
             let inner = export(attempt, &locate(address, &url)?, &commit, settings, depth + 1);
-            for (name, item) in inner.map_err(|error| error.during(format!("submodule {path}")))?.0.0 {
+            let (inner, _) = inner.map_err(|error| error.during(format!("submodule {path}")))?;
+            for (name, item) in inner.0 {
                 insert(&mut files, &format!("{path}/{name}"), item)?;
             }
         }
@@ -143,16 +155,20 @@ fn export(
     Ok((files, commit))
 }
 
+fn is_local(address: &str) -> bool {
+    address.starts_with("file:") || address.starts_with('/') || !address.contains(':')
+}
+
 /// A submodule's address, which may be relative to its parent's.
 fn locate(parent: &str, submodule: &str) -> Result<String> {
-    let is_local = |address: &str| address.starts_with("file:") || address.starts_with('/') || !address.contains(':');
-    let (mut base, mut rest) = (parent.trim_end_matches('/').to_owned(), submodule);
-    if !rest.starts_with("./") && !rest.starts_with("../") {
-        return match is_local(submodule) && !is_local(parent) {
-            true => Err(Error::failed(format!("a remote repository's submodule names the local path {submodule}"))),
-            false => Ok(submodule.to_owned()),
-        };
+    if !submodule.starts_with("./") && !submodule.starts_with("../") {
+        if is_local(submodule) && !is_local(parent) {
+            return Err(Error::failed(format!("a remote repository's submodule names the local path {submodule}")));
+        }
+        return Ok(submodule.to_owned());
     }
+    let mut base = parent.trim_end_matches('/').to_owned();
+    let mut rest = submodule;
     while let Some((step @ ("." | ".."), after)) = rest.split_once('/') {
         if step == ".." {
             base.truncate(base.rfind('/').or(base.rfind(':').map(|colon| colon + 1)).unwrap_or(0));
@@ -191,33 +207,29 @@ impl Repository<'_> {
         tool::output(command, self.attempt.ctx).map_err(|error| error.during("git"))
     }
 
-    /// Fetches a revision, and returns its commit.
-    fn fetch(&self, address: &str, revision: &str, is_submodule: bool) -> Result<String> {
-        let fetch = |options: &[&str], what: &[&str]| {
-            self.git(&[&["fetch", "--quiet", "--no-tags"], options, &["--", address], what].concat())
-        };
-        let commit_of = |name: &str| {
-            let commit = self.git(&["rev-parse", "--verify", "--end-of-options", &format!("{name}^{{commit}}")]);
-            commit.map(|commit| commit.trim().to_owned())
-        };
-        let outcome = match fetch(&["--depth=1"], &[revision]) {
-            Ok(_) => commit_of("FETCH_HEAD"),
-            Err(error) if error.class != Class::Failed => Err(error),
-            // A short hash cannot be asked for, nor a full one from some servers, nor a depth from a plain web server.
-            Err(first) => fetch(&[], &["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"]).and_then(|_| {
-                let head = || fetch(&[], &[revision]).and_then(|_| commit_of("FETCH_HEAD"));
-                commit_of(revision).or_else(|_| head()).map_err(|_| first.during(format!("{revision} is not there")))
-            }),
-        };
-        let help = match self.attempt.commit.filter(|_| !is_submodule) {
-            Some(_) => format!("if history was rewritten, move on with `boardrig lock --update {}`", self.attempt.id),
-            None => "check the address and `revision`; a private repository needs a `token` or an SSH key".to_owned(),
-        };
-        outcome.map_err(|error| tool::or_help(error, help))
+    fn commit_of(&self, name: &str) -> Result<String> {
+        Ok(self.git(&["rev-parse", "--verify", "--end-of-options", &format!("{name}^{{commit}}")])?.trim().to_owned())
     }
 
-    /// The path, address and commit of each submodule.
-    fn submodules(&self, commit: &str) -> Result<Vec<(String, String, String)>> {
+    fn fetch_refs(&self, options: &[&str], address: &str, refs: &[&str]) -> Result<String> {
+        self.git(&[&["fetch", "--quiet", "--no-tags"], options, &["--", address], refs].concat())
+    }
+
+    /// Fetches a revision, and returns its commit.
+    fn fetch(&self, address: &str, revision: &str) -> Result<String> {
+        let shallow = match self.fetch_refs(&["--depth=1"], address, &[revision]) {
+            Ok(_) => return self.commit_of("FETCH_HEAD"),
+            Err(error) if error.class != Class::Failed => return Err(error),
+            Err(error) => error,
+        };
+        // A short hash cannot be asked for, nor a full one from some servers, nor a depth from a plain web server.
+        self.fetch_refs(&[], address, &["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"])?;
+        self.commit_of(revision)
+            .or_else(|_| self.fetch_refs(&[], address, &[revision]).and_then(|_| self.commit_of("FETCH_HEAD")))
+            .map_err(|_| shallow.during(format!("{revision} is not there")))
+    }
+
+    fn submodules(&self, commit: &str) -> Result<Vec<Submodule>> {
         let listing = self.git(&["ls-tree", "-r", "-z", commit])?;
         let links = listing.split('\0').filter_map(|line| line.strip_prefix("160000 commit ")?.split_once('\t'));
         let links: Vec<(&str, &str)> = links.collect();
@@ -226,16 +238,16 @@ impl Repository<'_> {
         }
         let settings = self.git(&["config", "-z", "--list", &format!("--blob={commit}:.gitmodules")])?;
         let settings: Vec<(&str, &str)> = settings.split('\0').filter_map(|line| line.split_once('\n')).collect();
-        let address = |path: &str| {
-            let section =
-                settings.iter().find_map(|(key, value)| key.strip_suffix(".path").filter(|_| *value == path))?;
-            settings.iter().find(|(key, _)| key.strip_suffix(".url") == Some(section)).map(|(_, url)| *url)
-        };
-        let described = |(commit, path): (&str, &str)| match address(path) {
-            Some(url) => Ok((path.to_owned(), url.to_owned(), commit.to_owned())),
-            None => Err(Error::failed(format!("the submodule {path} has no address in .gitmodules"))),
-        };
-        links.into_iter().map(described).collect()
+        let mut submodules = Vec::new();
+        for (commit, path) in links {
+            let named = settings.iter().find(|(key, value)| key.ends_with(".path") && *value == path);
+            let section = named.and_then(|(key, _)| key.strip_suffix(".path"));
+            let url = section.and_then(|section| settings.iter().find(|(key, _)| *key == format!("{section}.url")));
+            let (_, url) =
+                url.ok_or_else(|| Error::failed(format!("the submodule {path} has no address in .gitmodules")))?;
+            submodules.push(Submodule { path: path.to_owned(), url: (*url).to_owned(), commit: commit.to_owned() });
+        }
+        Ok(submodules)
     }
 }
 

@@ -49,6 +49,11 @@ pub fn below<'a>(base: &Url, segments: impl IntoIterator<Item = &'a str>) -> Url
     url
 }
 
+/// A part of an address as plain text.
+pub fn percent_decoded(text: &str) -> String {
+    percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
 /// The `Authorization` header for a user and password.
 pub fn basic(user: &str, password: &str) -> String {
     format!("Basic {}", base64::engine::general_purpose::STANDARD.encode(format!("{user}:{password}")))
@@ -91,6 +96,7 @@ impl Reply {
 }
 
 impl<'a> Http<'a> {
+    /// Starts without credentials.
     pub fn new(client: ClientBuilder, ctx: &'a TaskContext) -> Result<Self> {
         let client = client.build().context(|| "cannot set up downloads")?;
         Ok(Http { client, ctx, credentials: Vec::new() })

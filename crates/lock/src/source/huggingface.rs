@@ -14,6 +14,7 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
+/// The recipe's files, from the pinned commit or else from its revision.
 pub fn fetch(attempt: &Attempt, repository: &str) -> Result<(Files, Origin)> {
     let Attempt { place, ctx, .. } = attempt;
     let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".to_owned());
@@ -29,9 +30,7 @@ pub fn fetch(attempt: &Attempt, repository: &str) -> Result<(Files, Origin)> {
     if let Some(authorization) = http::authorization(place, None, ctx)?.or(usual) {
         http.authorize(&endpoint, &authorization)?;
     }
-    let address = |revision: &str, file: &str| {
-        http::below(&endpoint, repository.split('/').chain(["resolve", revision]).chain(file.split('/')))
-    };
+    let files_url = http::below(&endpoint, repository.split('/').chain(["resolve"]));
     let mut commit = attempt.commit.map(str::to_owned);
     let mut files = Files::default();
     for name in &place.files {
@@ -39,27 +38,29 @@ pub fn fetch(attempt: &Attempt, repository: &str) -> Result<(Files, Origin)> {
         if attempt.commit.is_none() {
             attempt.need_network()?;
             let asked = place.revision.as_ref().map_or("main", |revision| revision.as_str());
-            let url = address(commit.as_deref().unwrap_or(asked), name);
+            let url = file_url(&files_url, commit.as_deref().unwrap_or(asked), name);
             let reply = http.retrying(|_| http.send(Method::HEAD, &url, &HeaderMap::new())?.require_success());
             let reply = reply.map_err(explain)?;
             // For a large file this is its SHA-256; for a small one it is git's shorter hash.
             announced = reply.header("x-linked-etag").and_then(|tag| tag.trim_matches('"').parse().ok());
             commit = commit.or(reply.header("x-repo-commit").map(str::to_owned));
         }
-        let commit =
-            commit.as_deref().filter(|commit| commit.chars().all(|c| c.is_ascii_hexdigit())).ok_or_else(|| {
-                let error = Error::failed(format!("{} does not say which commit it serves", http::shown(&endpoint)));
-                error.help("check HF_ENDPOINT, or fetch the file with `url`")
-            })?;
-        let item = download::file(attempt, &http, &address(commit, name), name, announced).map_err(explain)?;
+        let Some(commit) = commit.as_deref().filter(|commit| commit.chars().all(|c| c.is_ascii_hexdigit())) else {
+            let error = Error::failed(format!("{} does not say which commit it serves", http::shown(&endpoint)));
+            return Err(error.help("check HF_ENDPOINT, or fetch the file with `url`"));
+        };
+        let url = file_url(&files_url, commit, name);
+        let item = download::file(attempt, &http, &url, name, announced).map_err(explain)?;
         insert(&mut files, name, item)?;
     }
     Ok((files, Origin { commit, ..Origin::default() }))
 }
 
+fn file_url(files_url: &Url, revision: &str, name: &str) -> Url {
+    http::below(files_url, [revision].into_iter().chain(name.split('/')))
+}
+
 fn explain(error: Error) -> Error {
-    match error.is(Cause::Denied) {
-        true => error.help("check the repository's name; if it is private or gated, get access and set HF_TOKEN"),
-        false => error,
-    }
+    let help = "check the repository's name; if it is private or gated, get access and set HF_TOKEN";
+    if error.is(Cause::Denied) { error.help(help) } else { error }
 }

@@ -18,14 +18,15 @@ mod tool;
 mod unpack;
 mod web;
 
-use super::Lockfile;
+use super::{Lockfile, sorted};
 use boardrig_core::{Class, Digest, Error, Result, TaskContext};
-use boardrig_recipe::{Debian, Pypi, Source, Text};
+use boardrig_recipe::{Debian, Pypi, Source};
 use boardrig_store::{Files, Index};
-use cache::Cache;
+pub(crate) use cache::{Cache, without_bytes};
 use pin::{Origin, Pin};
 use serde_json::{Value, json};
 
+/// A source that is ready for use.
 pub struct Fetched {
     pub files: Files,
     /// The pin in a few words, which change when the bytes do.
@@ -51,8 +52,6 @@ struct Attempt<'a> {
 
 /// What a pin answers: the first place and the files. Further places, credentials and local paths are left out.
 pub fn spec(source: &Source) -> Digest {
-    let sorted =
-        |texts: &[Text]| texts.iter().map(|text| text.value.clone()).collect::<std::collections::BTreeSet<_>>();
     let debian = source.debian.as_ref().map(|Debian(debian)| debian);
     let pypi = source.pypi.as_ref().map(|Pypi(pypi)| pypi);
     let mut settings = vec![
@@ -83,50 +82,50 @@ pub fn spec(source: &Source) -> Digest {
 
 /// The source's files, pinned now if they were not.
 pub fn fetch(id: &str, source: &Source, index: &Index, lockfile: &Lockfile, ctx: &TaskContext) -> Result<Fetched> {
-    let (spec, cache) = (spec(source), Cache::new(&lockfile.cache_dir));
+    let spec = spec(source);
+    let cache = &Cache::new(&lockfile.cache_dir);
     let pinned: Option<Pin> = lockfile.get(id, &spec)?;
-    let held = pinned.as_ref().map(|pin| at_hand(source, pin, index, lockfile, ctx)).transpose()?.flatten();
+    let commit = pinned.as_ref().and_then(|pin| pin.origin.commit.as_deref());
+    let attempt = Attempt { id, place: source, pin: pinned.as_ref(), commit, cache, index, lockfile, ctx };
+    let held = attempt.pin.map(|pin| cached_files(source, pin, index, lockfile, ctx)).transpose()?.flatten();
     let fresh = held.is_none();
     let (pin, files) = match pinned.clone().zip(held) {
         Some(found) => found,
-        None => {
-            let pin = pinned.as_ref();
-            let commit = pin.and_then(|pin| pin.origin.commit.as_deref());
-            let attempt = Attempt { id, place: source, pin, commit, cache: &cache, index, lockfile, ctx };
-            match (try_places(&attempt), pin) {
-                (Err(error), Some(pin)) if source.debian.is_some() && !lockfile.has(id, &spec) => {
-                    other_versions(&attempt, pin).ok_or(error)?
-                }
-                (found, _) => found?,
-            }
+        None if source.debian.is_some() && !lockfile.has(id, &spec) => {
+            try_places(&attempt).or_else(|error| other_versions(&attempt).ok_or(error))?
         }
+        None => try_places(&attempt)?,
     };
     lockfile.put(id, &spec, &pin, ctx)?;
-    // A pin that was made just now is the branch's head.
-    let commit = pinned.as_ref().and_then(|pin| pin.origin.commit.as_deref());
-    let behind = git::behind(&Attempt { id, place: source, pin: None, commit, cache: &cache, index, lockfile, ctx });
-    Ok(Fetched { files, summary: pin.summary(), fresh, behind })
+    // A pin that was made just now is the branch's head, and `attempt` has no commit then.
+    Ok(Fetched { files, summary: pin.summary(), fresh, behind: git::behind(&attempt) })
 }
 
 /// Makes sure that the lock has the source's pin, fetching only if none is known.
 pub fn pin(id: &str, source: &Source, index: &Index, lockfile: &Lockfile, ctx: &TaskContext) -> Result<()> {
     let spec = spec(source);
     // The catalog's versions of Debian packages are taken over only if they can be had.
-    match lockfile.get::<Pin>(id, &spec)?.filter(|_| source.debian.is_none() || lockfile.has(id, &spec)) {
-        Some(pin) => lockfile.put(id, &spec, &pin, ctx),
-        None => fetch(id, source, index, lockfile, ctx).map(drop),
+    match lockfile.get::<Pin>(id, &spec)? {
+        Some(pin) if source.debian.is_none() || lockfile.has(id, &spec) => lockfile.put(id, &spec, &pin, ctx),
+        _ => fetch(id, source, index, lockfile, ctx).map(drop),
     }
 }
 
 /// The source's files if they are pinned and on this machine. Nothing is changed.
 pub fn peek(id: &str, source: &Source, index: &Index, lockfile: &Lockfile) -> Result<Option<Files>> {
     match lockfile.get::<Pin>(id, &spec(source))? {
-        Some(pin) => at_hand(source, &pin, index, lockfile, &TaskContext::default()),
+        Some(pin) => cached_files(source, &pin, index, lockfile, &TaskContext::default()),
         None => Ok(None),
     }
 }
 
-fn at_hand(source: &Source, pin: &Pin, index: &Index, lockfile: &Lockfile, ctx: &TaskContext) -> Result<Option<Files>> {
+fn cached_files(
+    source: &Source,
+    pin: &Pin,
+    index: &Index,
+    lockfile: &Lockfile,
+    ctx: &TaskContext,
+) -> Result<Option<Files>> {
     if let Some(supplied) = &source.supplied
         && let Some((files, sha256)) = supplied::find(supplied, index, lockfile, ctx)?
     {
@@ -142,35 +141,28 @@ fn at_hand(source: &Source, pin: &Pin, index: &Index, lockfile: &Lockfile, ctx: 
 }
 
 fn try_places(first: &Attempt) -> Result<(Pin, Files)> {
-    let mut failures = Vec::new();
-    for (number, place) in first.place.places().enumerate() {
-        let attempt = Attempt { place, commit: first.commit.filter(|_| number == 0), ..*first };
-        let outcome = attempt.outputs().and_then(|(files, mut origin)| {
-            if number > 0 {
-                (origin.commit, origin.supplied) = (None, None);
-            }
-            attempt.settle(files, origin)
-        });
-        match outcome {
-            Ok(found) => return Ok(first.despite(failures, found)),
-            Err(error) => failures.push(first.survivable(error)?),
+    first.any_of(first.place.places(), |place, is_first| {
+        let attempt = Attempt { place, commit: if is_first { first.commit } else { None }, ..*first };
+        let (files, mut origin) = attempt.outputs()?;
+        if !is_first {
+            origin.commit = None;
+            origin.supplied = None;
         }
-    }
-    Err(all_failed(failures))
+        attempt.check_or_pin(files, origin)
+    })
 }
 
 /// Debian drops old versions and other distributions never had them, so the catalog's pin gives way to what apt has.
 /// Other bytes under the same versions remain an error.
-fn other_versions(attempt: &Attempt, catalogs: &Pin) -> Option<(Pin, Files)> {
+fn other_versions(attempt: &Attempt) -> Option<(Pin, Files)> {
+    let catalogs = attempt.pin?;
     let found = try_places(&Attempt { pin: None, ..*attempt }).ok()?;
     let versions = &found.0.origin.packages;
     if versions.is_empty() || *versions == catalogs.origin.packages {
         return None;
     }
-    attempt.ctx.warn(format!(
-        "apt lacks the versions of {} that the catalog was tested with, so others are pinned",
-        attempt.id
-    ));
+    let id = attempt.id;
+    attempt.ctx.warn(format!("apt lacks the versions of {id} that the catalog was tested with, so others are pinned"));
     Some(found)
 }
 
@@ -199,7 +191,7 @@ impl Attempt<'_> {
             self.any_of(&place.git, |address, is_first| git::fetch(self, address, is_first))?
         };
         for (name, item) in &originals.0 {
-            if let Some(found) = pin::sha256(item) {
+            if let Some(found) = item.entry.sha256() {
                 self.verify(name, name, found)?;
             }
         }
@@ -207,7 +199,7 @@ impl Attempt<'_> {
     }
 
     /// Holds the outputs to the pin, or makes the pin from them.
-    fn settle(&self, files: Files, origin: Origin) -> Result<(Pin, Files)> {
+    fn check_or_pin(&self, files: Files, origin: Origin) -> Result<(Pin, Files)> {
         let pin = match self.pin {
             Some(pin) => pin.clone(),
             None => {
@@ -229,21 +221,17 @@ impl Attempt<'_> {
 
     /// The digest that one of the place's own files must have, if that is known.
     fn expected(&self, name: &str) -> Option<Digest> {
-        let pinned = self.pin.filter(|_| !self.is_shaped()).and_then(|pin| pin.files.get(name));
+        let pinned = if self.is_shaped() { None } else { self.pin.and_then(|pin| pin.files.get(name)) };
         self.place.sha256.as_deref().or(pinned).copied()
     }
 
     /// Fails unless the place's file `name`, called `shown` in the message, is the expected one.
     fn verify(&self, name: &str, shown: &str, found: Digest) -> Result<()> {
-        match (self.expected(name).filter(|expected| *expected != found), &self.place.sha256) {
-            (None, _) => Ok(()),
-            (Some(expected), None) => Err(self.differs(pin::mismatch(shown, found, expected))),
-            (Some(expected), Some(stated)) => {
-                let message = format!("{shown} has SHA-256 {found}, but the recipe's `sha256` is {expected}");
-                let help = "find out why the file differs, and change `sha256` only if you trust the new one";
-                Err(Error::failed(message).at(&stated.span).help(help))
-            }
-        }
+        let Some(expected) = self.expected(name).filter(|expected| *expected != found) else { return Ok(()) };
+        let Some(stated) = &self.place.sha256 else { return Err(self.differs(pin::mismatch(shown, found, expected))) };
+        let message = format!("{shown} has SHA-256 {found}, but the recipe's `sha256` is {expected}");
+        let help = "find out why the file differs, and change `sha256` only if you trust the new one";
+        Err(Error::failed(message).at(&stated.span).help(help))
     }
 
     fn differs(&self, difference: String) -> Error {
@@ -255,30 +243,27 @@ impl Attempt<'_> {
         self.lockfile.need_network(&format!("fetch {}", self.id))
     }
 
-    /// The result from the first address that gives one. `fetch` is told whether an address is the list's first.
-    fn any_of<T>(&self, addresses: &[Text], fetch: impl Fn(&Text, bool) -> Result<T>) -> Result<T> {
+    /// The result from the first place or address that gives one. `fetch` is told whether it has the list's first.
+    fn any_of<P, T>(&self, places: impl IntoIterator<Item = P>, fetch: impl Fn(P, bool) -> Result<T>) -> Result<T> {
         let mut failures = Vec::new();
-        for (number, address) in addresses.iter().enumerate() {
-            match fetch(address, number == 0) {
-                Ok(found) => return Ok(self.despite(failures, found)),
-                Err(error) => failures.push(self.survivable(error)?),
+        for place in places {
+            let mut error = match fetch(place, failures.is_empty()) {
+                Ok(found) => {
+                    for failure in failures {
+                        self.ctx.warn(format!("{} came from a later place, because {failure}", self.id));
+                    }
+                    return Ok(found);
+                }
+                Err(error) => error,
+            };
+            self.ctx.cancel.check()?;
+            error.message = self.ctx.log.mask(&error.message);
+            self.ctx.log.line(&error.message);
+            if error.class == Class::Cancelled {
+                return Err(error);
             }
+            failures.push(error);
         }
         Err(all_failed(failures))
-    }
-
-    /// The error with secrets masked, unless it leaves no point in trying elsewhere.
-    fn survivable(&self, error: Error) -> Result<Error> {
-        self.ctx.cancel.check()?;
-        let error = Error { message: self.ctx.log.mask(&error.message), ..error };
-        self.ctx.log.line(&error.message);
-        if error.class == Class::Cancelled { Err(error) } else { Ok(error) }
-    }
-
-    fn despite<T>(&self, failures: Vec<Error>, found: T) -> T {
-        for failure in failures {
-            self.ctx.warn(format!("{} came from a later place, because {failure}", self.id));
-        }
-        found
     }
 }

@@ -6,13 +6,14 @@
 use super::Cache;
 use super::cache::insert;
 use boardrig_core::{Digest, Result, TaskContext, text};
-use boardrig_store::{Entry, Files, Item, Tree};
+use boardrig_store::{Entry, Files};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 /// The most unpacked files that a pin lists.
 const MAX_LISTED: usize = 32;
 
+/// A source's entry in the lock. It has either `files` or `tree`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Pin {
@@ -49,24 +50,22 @@ impl Origin {
     }
 }
 
-pub fn sha256(item: &Item) -> Option<Digest> {
-    item.entry.sha256()
-}
-
+/// The sentence for something whose digest is not the pinned one.
 pub fn mismatch(what: &str, found: Digest, pinned: Digest) -> String {
     format!("{what} differs from its pin: its SHA-256 is {found}, but the lock has {pinned}")
 }
 
 impl Pin {
+    /// `is_shaped` says that the files were unpacked, decompressed or exported from git.
     pub fn new(files: &Files, origin: Origin, is_shaped: bool) -> Pin {
         let listed: BTreeMap<String, Digest> =
-            files.0.iter().filter_map(|(path, item)| Some((path.clone(), sha256(item)?))).collect();
-        let is_plain = |(path, item): (&String, &Item)| match item.entry {
+            files.0.iter().filter_map(|(path, item)| Some((path.clone(), item.entry.sha256()?))).collect();
+        let mut are_plain = files.0.iter().map(|(path, item)| match item.entry {
             Entry::File { executable, .. } => !executable,
             Entry::Link { .. } => false,
             Entry::Folder => listed.keys().any(|file| file.starts_with(&format!("{path}/"))),
-        };
-        if !is_shaped || (1..=MAX_LISTED).contains(&listed.len()) && files.0.iter().all(is_plain) {
+        });
+        if !is_shaped || (1..=MAX_LISTED).contains(&listed.len()) && are_plain.all(|is_plain| is_plain) {
             Pin { origin, files: listed, tree: None }
         } else {
             Pin { origin, files: BTreeMap::new(), tree: Some(Digest::of_json(&files.tree())) }
@@ -77,14 +76,17 @@ impl Pin {
     pub fn difference(&self, files: &Files) -> Option<String> {
         if let Some(pinned) = self.tree {
             let found = Digest::of_json(&files.tree());
-            return (found != pinned).then(|| mismatch("the tree of files", found, pinned));
+            return if found == pinned { None } else { Some(mismatch("the tree of files", found, pinned)) };
         }
-        let changed = self.files.iter().find_map(|(path, pinned)| match files.0.get(path).and_then(sha256) {
-            Some(found) => (found != *pinned).then(|| mismatch(path, found, *pinned)),
-            None => Some(format!("{path} is pinned, but is no longer among the files")),
-        });
-        let is_new = |(path, item): &(&String, &Item)| item.entry != Entry::Folder && !self.files.contains_key(*path);
-        changed.or_else(|| files.0.iter().find(is_new).map(|(path, _)| format!("{path} is not among the pinned files")))
+        for (path, pinned) in &self.files {
+            match files.0.get(path).and_then(|item| item.entry.sha256()) {
+                Some(found) if found == *pinned => {}
+                Some(found) => return Some(mismatch(path, found, *pinned)),
+                None => return Some(format!("{path} is pinned, but is no longer among the files")),
+            }
+        }
+        let added = files.0.iter().find(|(path, item)| item.entry != Entry::Folder && !self.files.contains_key(*path));
+        added.map(|(path, _)| format!("{path} is not among the pinned files"))
     }
 
     /// Takes files that do not differ, and returns them exactly as `cached` will.
@@ -107,16 +109,16 @@ impl Pin {
     /// The pinned files, if the cache has them all.
     pub fn cached(&self, cache: &Cache) -> Option<Files> {
         if let Some(digest) = self.tree {
-            let listing = std::fs::read(cache.blobs.path(&digest)).ok().filter(|bytes| Digest::of(bytes) == digest)?;
-            return cache.blobs.files(&serde_json::from_slice::<Tree>(&listing).ok()?);
+            return cache.blobs.files(&cache.tree(&digest)?);
         }
         let mut files = Files::default();
         for (path, sha256) in &self.files {
-            insert(&mut files, path, cache.file(sha256)?).ok()?;
+            insert(&mut files, path, cache.file(Some(*sha256))?).ok()?;
         }
         Some(files).filter(|files| !files.0.is_empty())
     }
 
+    /// The pin in a few words, which change when the bytes do.
     pub fn summary(&self) -> String {
         let content = match (self.tree, self.files.first_key_value()) {
             (Some(tree), _) => format!("tree sha256:{}", tree.short()),
@@ -124,12 +126,11 @@ impl Pin {
             _ => format!("{} sha256:{}", text::count(self.files.len(), "file"), Digest::of_json(&self.files).short()),
         };
         let Origin { commit, packages, distribution, .. } = &self.origin;
-        let commit = commit.as_ref().map(|commit| format!("commit {commit:.12}"));
-        let package = packages.first_key_value().filter(|_| packages.len() == 1);
-        let distribution = distribution.clone().filter(|name| !self.files.contains_key(name));
-        match commit.or(package.map(|(name, version)| format!("{name} {version}"))).or(distribution) {
-            Some(origin) => format!("{content} from {origin}"),
-            None => content,
+        match (commit, packages.first_key_value(), distribution) {
+            (Some(commit), ..) => format!("{content} from commit {commit:.12}"),
+            (_, Some((name, version)), _) if packages.len() == 1 => format!("{content} from {name} {version}"),
+            (.., Some(name)) if !self.files.contains_key(name) => format!("{content} from {name}"),
+            _ => content,
         }
     }
 }

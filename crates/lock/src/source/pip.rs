@@ -3,11 +3,10 @@
 //! pip is asked for its settings, but does not download: it would run an sdist's build code to do so, and offers only
 //! this machine's wheels.
 
-use super::http::{self, Http};
-use super::{Attempt, tool};
+use super::http::{self, Http, percent_decoded};
+use super::{Attempt, download, tool};
 use boardrig_core::http::{client_trusting, read_certificates};
 use boardrig_core::{Context, Digest, Error, Result};
-use percent_encoding::percent_decode_str;
 use regex::Regex;
 use reqwest::header::{ACCEPT, HeaderMap, HeaderValue};
 use reqwest::{Method, Proxy, StatusCode};
@@ -33,6 +32,7 @@ struct Settings {
     timeout: f64,
 }
 
+/// pip's settings, applied to one package.
 pub struct Pip<'a> {
     attempt: &'a Attempt<'a>,
     settings: Settings,
@@ -49,8 +49,9 @@ pub struct Offer {
     pub yanked: bool,
 }
 
-fn decoded(text: &str) -> String {
-    percent_decode_str(text).decode_utf8_lossy().into_owned()
+/// The address that one of pip's settings names, perhaps as a path.
+fn locate(place: &str) -> Option<Url> {
+    Url::parse(place).ok().or_else(|| Url::from_file_path(std::path::absolute(place).ok()?).ok())
 }
 
 impl<'a> Pip<'a> {
@@ -61,13 +62,11 @@ impl<'a> Pip<'a> {
         let reading = "cannot read pip's settings";
         let json = tool::output(command, attempt.ctx).map_err(|error| error.during(reading).help(NO_PIP))?;
         let settings: Settings = serde_json::from_str(&json).context(|| reading)?;
-        let locate = |place: &String| {
-            Url::parse(place).ok().or_else(|| Url::from_file_path(std::path::absolute(place).ok()?).ok())
-        };
-        let indexes = std::iter::once(&settings.index_url).chain(&settings.extra_index_urls);
-        let indexes = indexes.filter(|_| !settings.no_index).filter_map(locate);
-        let indexes = indexes.map(|index| http::below(&index, [package, ""]));
-        let mut pages: Vec<Url> = settings.find_links.iter().filter_map(locate).chain(indexes).collect();
+        let mut pages: Vec<Url> = settings.find_links.iter().filter_map(|place| locate(place)).collect();
+        if !settings.no_index {
+            let indexes = std::iter::once(&settings.index_url).chain(&settings.extra_index_urls);
+            pages.extend(indexes.filter_map(|index| Some(http::below(&locate(index)?, [package, ""]))));
+        }
         let logins = pages.iter_mut().filter_map(|page| take_login(page).map(|login| (page.clone(), login))).collect();
         Ok(Pip { attempt, settings, pages, logins })
     }
@@ -90,16 +89,17 @@ impl<'a> Pip<'a> {
             client = client.proxy(Proxy::all(proxy).map_err(|_| Error::usage("pip's proxy is not an address"))?);
         }
         let mut http = Http::new(client, self.attempt.ctx)?;
-        self.logins.iter().try_for_each(|(page, login)| http.authorize(page, login))?;
+        for (page, login) in &self.logins {
+            http.authorize(page, login)?;
+        }
         Ok(http)
     }
 
     /// What one of `pages` lists. An index that lacks the package lists nothing.
     pub fn offers(&self, page: &Url) -> Result<Vec<Offer>> {
-        if let Some(path) = page.to_file_path().ok().filter(|_| page.scheme() == "file") {
-            if let Ok(html) =
-                std::fs::read_to_string(&path).or_else(|_| std::fs::read_to_string(path.join("index.html")))
-            {
+        if let Some(path) = download::local_path(page) {
+            let html = std::fs::read_to_string(&path).or_else(|_| std::fs::read_to_string(path.join("index.html")));
+            if let Ok(html) = html {
                 return Ok(from_html(&html, page));
             }
             let files = path.read_dir().into_iter().flatten().flatten();
@@ -127,8 +127,10 @@ impl<'a> Pip<'a> {
 /// Removes the login from an address, and returns it, or else the one in `.netrc`, as a header.
 fn take_login(page: &mut Url) -> Option<String> {
     if !page.username().is_empty() {
-        let login = http::basic(&decoded(page.username()), &decoded(page.password().unwrap_or_default()));
-        let _ = (page.set_username(""), page.set_password(None));
+        let login =
+            http::basic(&percent_decoded(page.username()), &percent_decoded(page.password().unwrap_or_default()));
+        let _ = page.set_username("");
+        let _ = page.set_password(None);
         return Some(login);
     }
     let path = std::env::var_os("NETRC").map(Into::into).or_else(|| Some(std::env::home_dir()?.join(".netrc")))?;
@@ -136,14 +138,14 @@ fn take_login(page: &mut Url) -> Option<String> {
     let words: Vec<&str> = netrc.split_whitespace().collect();
     let mut machines = words.split(|word| matches!(*word, "machine" | "default"));
     let machine = machines.find(|machine| machine.first().is_some_and(|host| Some(*host) == page.host_str()))?;
-    let value = |key: &str| machine[1..].chunks_exact(2).find(|pair| pair[0] == key).map(|pair| pair[1]);
-    Some(http::basic(value("login")?, value("password")?))
+    let [login, password] = ["login", "password"].map(|key| machine[1..].chunks_exact(2).find(|pair| pair[0] == key));
+    Some(http::basic(login?[1], password?[1]))
 }
 
 fn offer(mut url: Url, yanked: bool) -> Option<Offer> {
     let sha256 = url.fragment().and_then(|fragment| fragment.strip_prefix("sha256=")?.parse().ok());
     url.set_fragment(None);
-    Some(Offer { name: decoded(url.path_segments()?.next_back()?), url, sha256, yanked })
+    Some(Offer { name: percent_decoded(url.path_segments()?.next_back()?), url, sha256, yanked })
 }
 
 /// Where a link leads. A server's page cannot name a file of this machine.
@@ -164,11 +166,11 @@ fn from_json(body: &[u8], page: &Url) -> Option<Vec<Offer>> {
         /// False, true, or the reason.
         yanked: Option<serde_json::Value>,
     }
-    let listed = |file: File| {
+    let offers = serde_json::from_slice::<Listing>(body).ok()?.files.into_iter().filter_map(|file| {
         let found = offer(follow(page, &file.url)?, file.yanked.is_some_and(|yanked| yanked != false))?;
         Some(Offer { name: file.filename, sha256: file.hashes.get("sha256").and_then(|hex| hex.parse().ok()), ..found })
-    };
-    Some(serde_json::from_slice::<Listing>(body).ok()?.files.into_iter().filter_map(listed).collect())
+    });
+    Some(offers.collect())
 }
 
 fn from_html(html: &str, page: &Url) -> Vec<Offer> {
@@ -176,8 +178,8 @@ fn from_html(html: &str, page: &Url) -> Vec<Offer> {
         let attributes = r#"(?:"[^"]*"|'[^']*'|[^>"'])*"#;
         Regex::new(&format!(r#"(?i)<a\s{attributes}?href\s*=\s*["']([^"']*)["']{attributes}>"#)).expect("a valid regex")
     });
-    let listed = |anchor: regex::Captures| {
-        offer(follow(page, &anchor[1].replace("&amp;", "&"))?, anchor[0].contains("data-yanked"))
-    };
-    ANCHOR.captures_iter(html).filter_map(listed).collect()
+    ANCHOR
+        .captures_iter(html)
+        .filter_map(|anchor| offer(follow(page, &anchor[1].replace("&amp;", "&"))?, anchor[0].contains("data-yanked")))
+        .collect()
 }

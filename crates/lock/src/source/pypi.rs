@@ -3,16 +3,19 @@
 use super::cache::insert;
 use super::pip::{Offer, Pip};
 use super::{Attempt, Origin, download, http};
+use crate::normalized;
 use boardrig_core::{Class, Error, Result, text};
 use boardrig_recipe::Distribution;
 use boardrig_store::Files;
 
+/// The pinned file, or else the best one that pip's indexes offer.
 pub fn fetch(attempt: &Attempt, wanted: &Distribution) -> Result<(Files, Origin)> {
     let (name, version) = wanted.name_and_version();
-    let package = normal(name);
+    let package = normalized(name);
     attempt.ctx.status(format!("looking for {name}"));
     let pip = Pip::new(attempt, &package)?;
-    let (mut offers, mut failure) = (Vec::new(), None);
+    let mut offers = Vec::new();
+    let mut failure = None;
     for page in &pip.pages {
         match pip.offers(page) {
             Ok(found) => offers.extend(found),
@@ -46,47 +49,59 @@ fn choose<'a>(
     wanted: &Distribution,
     any_will_do: bool,
 ) -> Result<&'a Offer> {
-    let releases: Vec<(&str, &Offer)> =
+    let mut releases: Vec<(&str, &Offer)> =
         offers.iter().filter_map(|offer| Some((version_of(&offer.name, package)?, offer))).collect();
     let finals = releases.iter().filter(|(_, offer)| !offer.yanked);
     let latest = finals.filter_map(|(version, _)| Some((rank(version)?, *version))).max().map(|(_, version)| version);
     let Some(version) = version.or(latest) else {
         return Err(Error::failed(format!("{package} has no release")).help("check the name, or state `NAME==VERSION`"));
     };
-    let is_same =
-        |other: &str| other.eq_ignore_ascii_case(version) || rank(other).is_some_and(|r| Some(r) == rank(version));
-    let mut files: Vec<&Offer> = releases.iter().filter(|(other, _)| is_same(other)).map(|(_, offer)| *offer).collect();
+    let ranked = rank(version);
+    releases.retain(|(other, _)| other.eq_ignore_ascii_case(version) || ranked.is_some() && rank(other) == ranked);
+    let mut files: Vec<&Offer> = releases.iter().map(|(_, offer)| *offer).collect();
     if files.is_empty() {
         let help = latest.map_or("check the name".to_owned(), |latest| format!("the latest is {latest}"));
         return Err(Error::failed(format!("{package} has no version {version}")).help(help));
     }
-    let is_wheel = |offer: &Offer| offer.name.ends_with(".whl");
-    let tier = |offer: &Offer| (offer.yanked, !offer.name.ends_with("-none-any.whl"), !is_wheel(offer));
-    files.sort_by_key(|offer| (tier(offer), !offer.name.contains("linux"), offer.name.clone()));
+    files.sort_by_key(|offer| (offer.yanked, kind(offer), !offer.name.contains("linux"), offer.name.clone()));
     files.dedup_by_key(|offer| &offer.name);
     let all = text::list(files.iter().map(|offer| &offer.name));
     if let Some(file) = &wanted.file {
         let pattern = file.0.compile_matcher();
         files.retain(|offer| match file.0.glob() {
-            "wheel" => is_wheel(offer),
-            "sdist" => !is_wheel(offer),
+            "wheel" => kind(offer) != Kind::Sdist,
+            "sdist" => kind(offer) == Kind::Sdist,
             _ => pattern.is_match(&offer.name),
         });
     }
     let problem = match files[..] {
         [] => "no such file",
-        [first, second, ..] if tier(first) == tier(second) && tier(first).1 && is_wheel(first) && !any_will_do => {
-            "wheels for several platforms"
-        }
+        [first, second, ..] if !any_will_do && are_rivals(first, second) => "wheels for several platforms",
         [first, ..] => return Ok(first),
     };
     Err(Error::failed(format!("{package} {version} has {problem}"))
         .help(format!("set `file` to `wheel`, `sdist` or a pattern for one of {all}")))
 }
 
-/// A package's name as indexes spell it.
-fn normal(name: &str) -> String {
-    name.to_lowercase().split(['-', '_', '.']).filter(|part| !part.is_empty()).collect::<Vec<_>>().join("-")
+/// The kinds of file in a release, the preferred one first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    PureWheel,
+    PlatformWheel,
+    Sdist,
+}
+
+fn kind(offer: &Offer) -> Kind {
+    match offer.name.strip_suffix(".whl") {
+        Some(stem) if stem.ends_with("-none-any") => Kind::PureWheel,
+        Some(_) => Kind::PlatformWheel,
+        None => Kind::Sdist,
+    }
+}
+
+/// Whether two files are equally good, and differ only in their platform.
+fn are_rivals(first: &Offer, second: &Offer) -> bool {
+    first.yanked == second.yanked && kind(first) == Kind::PlatformWheel && kind(second) == Kind::PlatformWheel
 }
 
 /// The version in the name of one of this package's wheels or sdists.
@@ -97,7 +112,7 @@ fn version_of<'a>(file: &'a str, package: &str) -> Option<&'a str> {
             [".tar.gz", ".zip", ".tar.bz2"].iter().find_map(|ending| file.strip_suffix(ending))?.rsplit_once('-')?
         }
     };
-    (normal(name) == package && !file.contains('/')).then_some(version)
+    (normalized(name) == package && !file.contains('/')).then_some(version)
 }
 
 /// Orders final releases and their post-releases. Any other version has to be asked for by name.

@@ -1,6 +1,6 @@
 //! `supplied:`. The file is used where it is, never copied to the cache: such files are often many gigabytes.
 
-use super::{Attempt, Origin, pin};
+use super::{Attempt, Origin};
 use crate::Lockfile;
 use boardrig_core::{Digest, Error, Result, TaskContext, text};
 use boardrig_recipe::Supplied;
@@ -30,19 +30,20 @@ pub fn find(
         if let Entry::File { executable, .. } = &mut item.entry {
             *executable = false;
         }
-        let sha256 = pin::sha256(&item)?;
+        let sha256 = item.entry.sha256()?;
         Some((Files([(supplied.file.value.clone(), item)].into()), sha256))
     }))
 }
 
+/// The supplied file, or an error that tells the user where to get it and where to put it.
 pub fn fetch(attempt: &Attempt, supplied: &Supplied) -> Result<(Files, Origin)> {
     let Some((files, sha256)) = find(supplied, attempt.index, attempt.lockfile, attempt.ctx)? else {
         let paths = candidates(supplied, attempt.lockfile)?;
         let paths = text::list(paths.iter().map(|path| path.display().to_string()));
-        let (file, from) = (&supplied.file.value, supplied.from.trim());
+        let file = &supplied.file.value;
+        let from = supplied.from.trim();
         let error = Error::failed(format!("you need to supply {file} (looked for {paths}); where to get it: {from}"));
         return Err(error.help("save it in the project's `supplied/` folder, or set BOARDRIG_SUPPLIED to its folder"));
     };
-    let origin = Origin { supplied: Some(sha256).filter(|_| attempt.is_shaped()), ..Origin::default() };
-    Ok((files, origin))
+    Ok((files, Origin { supplied: attempt.is_shaped().then_some(sha256), ..Origin::default() }))
 }

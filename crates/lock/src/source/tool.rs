@@ -4,6 +4,7 @@ use boardrig_core::{Class, Error, Result, TaskContext, fs, process};
 use std::process::Command;
 use std::time::Duration;
 
+const ERROR_PREFIXES: [&str; 4] = ["E: ", "fatal: ", "error: ", "ssh: "];
 const NETWORK_FAULTS: [&str; 17] = [
     "could not connect",
     "couldn't connect",
@@ -37,26 +38,26 @@ pub fn output(command: Command, ctx: &TaskContext) -> Result<String> {
     output_within(command, None, ctx)
 }
 
+/// The same with a time limit.
 pub fn output_within(command: Command, timeout: Option<Duration>, ctx: &TaskContext) -> Result<String> {
     let mut apart = ctx.clone();
     apart.log = ctx.log.sibling();
     let outcome = process::capture(command, timeout, &apart);
     let lines = apart.log.tail(100);
-    lines.iter().for_each(|line| ctx.log.line(line));
+    for line in &lines {
+        ctx.log.line(line);
+    }
     outcome.map_err(|error| {
         if error.class == Class::Cancelled {
             return error;
         }
-        let cause = |line: &'_ String| {
-            let cause = ["E: ", "fatal: ", "error: ", "ssh: "].iter().find_map(|start| line.strip_prefix(start));
-            cause.map(|cause| cause.trim_end_matches('.').to_owned())
-        };
-        let causes: Vec<String> = lines.iter().filter_map(cause).take(3).collect();
+        let causes = lines.iter().filter_map(|line| ERROR_PREFIXES.iter().find_map(|start| line.strip_prefix(start)));
+        let causes: Vec<&str> = causes.map(|cause| cause.trim_end_matches('.')).take(3).collect();
         let message = ctx.log.mask(&if causes.is_empty() { error.message } else { causes.join("; ") });
         let all = lines.join("\n").to_lowercase();
         // apt puts two spaces on each side of an HTTP status.
-        let is_outage = ["  500  ", "  502  ", "  503  ", "  504  ", "  429  "].iter().chain(&NETWORK_FAULTS);
-        if is_outage.into_iter().any(|fault| all.contains(fault)) {
+        let mut faults = ["  500  ", "  502  ", "  503  ", "  504  ", "  429  "].iter().chain(&NETWORK_FAULTS);
+        if faults.any(|fault| all.contains(fault)) {
             Error::lab(message).help("check the network, and run again")
         } else if all.contains("no space left") {
             Error::failed(message).help("the disk is full: free some space, and run again")
@@ -64,9 +65,4 @@ pub fn output_within(command: Command, timeout: Option<Duration>, ctx: &TaskCont
             Error::failed(message)
         }
     })
-}
-
-/// Adds help to an error that has none.
-pub fn or_help(error: Error, help: impl Into<String>) -> Error {
-    if error.help.is_some() { error } else { error.help(help) }
 }

@@ -4,7 +4,7 @@
 //! so no name or link can reach outside the cache.
 
 use super::Cache;
-use super::cache::insert;
+use super::cache::{insert, without_bytes};
 use boardrig_core::{Context, Error, Result, TaskContext, stream, text};
 use boardrig_recipe::{Source, decompressed_name};
 use boardrig_store::{Entry, Files, Item};
@@ -12,7 +12,7 @@ use globset::GlobMatcher;
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 const UNREADABLE: &str = "boardrig opens tar, zip and .deb files, and gzip, xz, zstd and bzip2 streams";
 
@@ -27,7 +27,8 @@ pub fn shape(originals: Files, place: &Source, cache: &Cache, ctx: &TaskContext)
             ctx.status(format!("unpacking {name}"));
             reader.archive(&archive.from).map_err(|error| error.during(format!("cannot unpack {name}")))?;
         }
-        (files, members) = (reader.files, reader.skipped);
+        files = reader.files;
+        members = reader.skipped;
     }
     if !patterns.is_empty() {
         files = take(&files, &members, place, &patterns)?;
@@ -49,11 +50,7 @@ pub fn whole(path: &Path, cache: &Cache, ctx: &TaskContext) -> Result<Files> {
 
 /// Links are kept as they are, so one may lead to a file of the machine, which no pin covers.
 pub fn warn_of_outward_links(id: &str, files: &Files, ctx: &TaskContext) {
-    let leads_out = |(path, item): &(&String, &Item)| {
-        let Entry::Link { target } = &item.entry else { return false };
-        Files::linked(path, target).is_none()
-    };
-    let links: Vec<&String> = files.0.iter().filter(leads_out).map(|(path, _)| path).collect();
+    let links: Vec<&str> = files.outward_links().map(|(path, _)| path).collect();
     if !links.is_empty() {
         ctx.warn(format!("{id} has links that lead out of it, to files that are not pinned: {}", text::list(links)));
     }
@@ -67,8 +64,10 @@ fn and_folders_above(path: &str) -> impl Iterator<Item = &str> {
 fn take(files: &Files, skipped: &[String], place: &Source, patterns: &[GlobMatcher]) -> Result<Files> {
     let mut chosen = BTreeSet::new();
     for (written, pattern) in place.take.iter().zip(patterns) {
-        let is_outermost = |path: &&String| and_folders_above(path).find(|above| pattern.is_match(above)) == Some(path);
-        let found: Vec<&String> = files.0.keys().filter(is_outermost).collect();
+        // A match inside a matching folder comes with that folder.
+        let paths = files.0.keys();
+        let found: Vec<&String> =
+            paths.filter(|path| and_folders_above(path).find(|above| pattern.is_match(above)) == Some(path)).collect();
         if found.is_empty() {
             let help = text::suggest(written.0.glob(), files.0.keys().chain(skipped));
             return Err(Error::failed(format!("nothing matches `{}`", written.0.glob())).at(&written.span).help(help));
@@ -77,11 +76,11 @@ fn take(files: &Files, skipped: &[String], place: &Source, patterns: &[GlobMatch
     }
     let mut taken = Files::default();
     for path in chosen {
-        let dangling = || {
-            Error::failed(format!("`{path}` is a link to something that is missing or outside"))
-                .help("narrow `take` to leave it out, or take the folder that holds it")
+        let Some(selected) = files.select(path) else {
+            return Err(Error::failed(format!("`{path}` is a link to something that is missing or outside"))
+                .help("narrow `take` to leave it out, or take the folder that holds it"));
         };
-        for (name, item) in files.select(path).ok_or_else(dangling)?.0 {
+        for (name, item) in selected.0 {
             add_once(&mut taken, name, item)?;
         }
     }
@@ -98,25 +97,30 @@ fn add_once(files: &mut Files, name: String, item: Item) -> Result<()> {
 }
 
 fn decompress(files: Files, cache: &Cache, ctx: &TaskContext) -> Result<Files> {
-    let (mut plain, mut any) = (Files::default(), false);
+    if files.0.iter().all(|(path, item)| plain_name(path, item).is_none()) {
+        return Err(Error::failed("no file's name ends in .gz, .xz, .zst or .bz2").help("remove `decompress`"));
+    }
+    let mut plain = Files::default();
     for (path, item) in files.0 {
-        let Some(name) = decompressed_name(&path).filter(|_| matches!(item.entry, Entry::File { .. })) else {
+        let Some(name) = plain_name(&path, &item) else {
             add_once(&mut plain, path, item)?;
             continue;
         };
         ctx.status(format!("decompressing {path}"));
-        let action = || format!("cannot decompress {path}");
-        let mut file = File::open(&item.from).map(BufReader::new).context(action)?;
-        if !stream::is_compressed(&mut file).context(action)? {
+        let failed = format!("cannot decompress {path}");
+        let mut file = File::open(&item.from).map(BufReader::new).context(|| &failed)?;
+        if stream::Compression::of(file.fill_buf().context(|| &failed)?).is_none() {
             return Err(Error::failed(format!("{path} is not compressed")).help(UNREADABLE));
         }
-        let item =
-            cache.keep(stream::decompressed(file).context(action)?, ctx).map_err(|error| error.during(action()))?;
-        add_once(&mut plain, name.to_owned(), item)?;
-        any = true;
+        let content = stream::decompressed(file).context(|| &failed)?;
+        add_once(&mut plain, name.to_owned(), cache.keep(content, ctx).map_err(|error| error.during(&failed))?)?;
     }
-    let nothing = || Error::failed("no file's name ends in .gz, .xz, .zst or .bz2").help("remove `decompress`");
-    any.then_some(plain).ok_or_else(nothing)
+    Ok(plain)
+}
+
+/// What a compressed file is called once it is decompressed.
+fn plain_name<'a>(path: &'a str, item: &Item) -> Option<&'a str> {
+    if matches!(item.entry, Entry::File { .. }) { decompressed_name(path) } else { None }
 }
 
 /// Collects the wanted members of archives. A later member replaces an earlier one of the same name, as with tar.
@@ -143,29 +147,30 @@ impl<'a> Reader<'a> {
             start if start.starts_with(b"!<arch>\n") => self.deb(file),
             _ => self.tar(file),
         }
-        .map_err(|error| super::tool::or_help(error, UNREADABLE))?;
+        .map_err(|error| error.or_help(UNREADABLE))?;
         self.want_link_targets();
         if self.linked.len() > known { self.archive(path) } else { Ok(()) }
     }
 
     /// A symbolic link that `take` names stands for what it leads to.
     fn want_link_targets(&mut self) {
-        let is_named =
-            |path: &String| self.linked.contains(path) || self.patterns.iter().any(|glob| glob.is_match(path));
-        let target = |(path, item): (&String, &Item)| match &item.entry {
-            Entry::Link { target } if is_named(path) => Files::linked(path, target),
+        let targets = self.files.0.iter().filter_map(|(path, item)| match &item.entry {
+            Entry::Link { target } if self.is_named(path) => Files::linked(path, target),
             _ => None,
-        };
-        let targets: Vec<String> = self.files.0.iter().filter_map(target).collect();
-        self.linked.extend(targets);
+        });
+        self.linked.extend(targets.collect::<Vec<_>>());
+    }
+
+    /// Whether `take` asks for this very path, by itself or through a link.
+    fn is_named(&self, path: &str) -> bool {
+        self.linked.contains(path) || self.patterns.iter().any(|glob| glob.is_match(path))
     }
 
     /// The member's path, if it is wanted.
     fn wanted(&mut self, name: &[u8]) -> Result<Option<String>> {
         self.ctx.cancel.check()?;
         let path = member_path(name)?;
-        let is_taken = |part: &str| self.linked.contains(part) || self.patterns.iter().any(|glob| glob.is_match(part));
-        if !path.is_empty() && (self.patterns.is_empty() || and_folders_above(&path).any(is_taken)) {
+        if !path.is_empty() && (self.patterns.is_empty() || and_folders_above(&path).any(|part| self.is_named(part))) {
             return Ok(Some(path));
         }
         self.skipped.push(path);
@@ -196,9 +201,9 @@ impl<'a> Reader<'a> {
 
     fn tar(&mut self, archive: impl Read) -> Result<()> {
         use tar::EntryType::{Continuous, Directory, GNUSparse, Link, Regular, Symlink};
-        let damaged = || "it is damaged, or not an archive";
+        let damaged = "it is damaged, or not an archive";
         let mut unread = BTreeSet::new();
-        stream::each_tar_member(archive, damaged(), |member| {
+        stream::each_tar_member(archive, damaged, |member| {
             let kind = member.header().entry_type();
             let Some(path) = self.wanted(&member.path_bytes())? else { return Ok(()) };
             let target = member.link_name_bytes().unwrap_or_default().into_owned();
@@ -220,14 +225,13 @@ impl<'a> Reader<'a> {
                     }
                 }
                 Regular | Continuous | GNUSparse => {
-                    let (size, mode) = (member.size(), member.header().mode().context(damaged)?);
+                    let size = member.size();
+                    let mode = member.header().mode().context(|| damaged)?;
                     self.file(&path, member, size, mode)?
                 }
                 _ => {
-                    let error = Error::failed(format!("`{path}` is a device or a pipe"));
-                    return Err(
-                        error.help("leave it out with `take`, or keep the archive whole and let an image unpack it")
-                    );
+                    return Err(Error::failed(format!("`{path}` is a device or a pipe"))
+                        .help("leave it out with `take`, or keep the archive whole and let an image unpack it"));
                 }
             };
             insert(&mut self.files, &path, item)
@@ -237,29 +241,26 @@ impl<'a> Reader<'a> {
     }
 
     fn zip(&mut self, file: BufReader<File>) -> Result<()> {
-        let damaged = || "cannot read it";
-        let mut archive = zip::ZipArchive::new(file).context(damaged)?;
+        let damaged = "cannot read it";
+        let mut archive = zip::ZipArchive::new(file).context(|| damaged)?;
         for number in 0..archive.len() {
             let name =
-                archive.name_for_index(number).transpose().context(damaged)?.unwrap_or_default().replace('\\', "/");
+                archive.name_for_index(number).transpose().context(|| damaged)?.unwrap_or_default().replace('\\', "/");
             let Some(path) = self.wanted(name.as_bytes())? else { continue };
-            let member = archive.by_index(number).context(damaged)?;
+            let member = archive.by_index(number).context(|| damaged)?;
             let item = if name.ends_with('/') {
                 without_bytes(Entry::Folder)
             } else if member.is_symlink() {
-                without_bytes(Entry::Link { target: io::read_to_string(member.take(4096)).context(damaged)? })
+                without_bytes(Entry::Link { target: io::read_to_string(member.take(4096)).context(|| damaged)? })
             } else {
-                let (size, mode) = (member.size(), member.unix_mode().unwrap_or(0));
+                let size = member.size();
+                let mode = member.unix_mode().unwrap_or(0);
                 self.file(&path, member, size, mode)?
             };
             insert(&mut self.files, &path, item)?;
         }
         Ok(())
     }
-}
-
-fn without_bytes(entry: Entry) -> Item {
-    Item { entry, from: PathBuf::new() }
 }
 
 fn utf8(name: &[u8]) -> Result<&str> {

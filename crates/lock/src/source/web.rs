@@ -7,6 +7,7 @@ use boardrig_core::{Context, Result};
 use boardrig_store::Files;
 use url::Url;
 
+/// The recipe's files, from the first address that has them all.
 pub fn fetch(attempt: &Attempt) -> Result<Files> {
     let Attempt { place, ctx, .. } = attempt;
     attempt.any_of(&place.url, |address, is_first| {

@@ -3,7 +3,7 @@
 //! The lock holds no address, so the solver is asked where the pinned builds are on this machine's channels. They are
 //! then installed from an explicit list, with the lock's hashes, before any of their code runs.
 
-use super::site::{Memo, Signs, Stack, Workshop};
+use super::site::{FailurePatterns, Memo, Stack, WorkDir};
 use super::{Package, Packages, from_json, values};
 use boardrig_core::{Class, Context, Digest, Error, Result, fs, text};
 use boardrig_recipe::Conda;
@@ -11,12 +11,15 @@ use serde::Deserialize;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-const SIGNS: Signs = Signs {
+const FAILURES: FailurePatterns = FailurePatterns {
     changed: &["SHA256 doesn't match", "SHA256 sum doesn't match", "incorrect checksum"],
     network: &["Download error", "Transfer finalized, status: 5", "Subdir", "Multiple errors occurred"],
     cause: &["does not exist", "nothing provides", "is not installable", "critical"],
     settings: "the channels in `micromamba config list`",
 };
+
+/// The start of a command that creates an environment.
+const CREATE: &str = r#"MAMBA_REGISTER_ENVS=false "$IN/micromamba" create --yes --root-prefix "$DOWNLOADS""#;
 
 /// Runs the packages' activation scripts as `conda activate` does, and lists the variables before and after.
 const ACTIVATE: &str = r#"env -i PATH="$CONDA_PREFIX/bin:$PATH" CONDA_PREFIX="$CONDA_PREFIX" "$(command -v bash || echo /bin/sh)" -c '
@@ -33,6 +36,13 @@ struct Build {
     url: String,
 }
 
+impl Build {
+    fn pin(&self) -> Package {
+        Package { version: self.version.clone(), build: Some(self.build.clone()), sha256: self.sha256 }
+    }
+}
+
+/// Where the program is.
 pub fn micromamba() -> Result<PathBuf> {
     fs::find_program("micromamba").ok_or_else(|| {
         Error::failed("conda environments need micromamba, which is not installed")
@@ -47,12 +57,7 @@ pub fn add(recipe: &Conda, pins: &mut BTreeMap<String, Packages>, install: bool,
     if !pins.contains_key(&platform) {
         stack.may_resolve("the conda packages", &platform)?;
         let builds = solved.insert(resolve(recipe, pins.values().next(), stack)?);
-        let pin = |build: &Build| {
-            let package =
-                Package { version: build.version.clone(), build: Some(build.build.clone()), sha256: build.sha256 };
-            (build.name.clone(), package)
-        };
-        pins.insert(platform.clone(), builds.iter().map(pin).collect());
+        pins.insert(platform.clone(), builds.iter().map(|build| (build.name.clone(), build.pin())).collect());
     }
     if !install {
         return Ok(());
@@ -73,19 +78,19 @@ pub fn add(recipe: &Conda, pins: &mut BTreeMap<String, Packages>, install: bool,
 /// Chooses builds, keeping the versions that another platform has for the recipe's packages if that is possible.
 fn resolve(recipe: &Conda, like: Option<&Packages>, stack: &Stack) -> Result<Vec<Build>> {
     let asked: Vec<String> = values(&recipe.packages).into_iter().map(str::to_owned).collect();
-    let first = solve(recipe, &asked, &[], stack)?;
+    let first = solve(recipe, &asked, "", stack)?;
     let kept = first.iter().filter_map(|build| Some(format!("{}=={}", build.name, like?.get(&build.name)?.version)));
     let both: Vec<String> = asked.iter().cloned().chain(kept).collect();
     if both.len() == asked.len() {
         return Ok(first);
     }
-    match solve(recipe, &both, &[], stack) {
+    match solve(recipe, &both, "", stack) {
         Err(error) if error.class == Class::Failed => Ok(first),
         result => result,
     }
 }
 
-fn solve(recipe: &Conda, specs: &[String], options: &[&str], stack: &Stack) -> Result<Vec<Build>> {
+fn solve(recipe: &Conda, specs: &[String], options: &str, stack: &Stack) -> Result<Vec<Build>> {
     #[derive(Deserialize)]
     struct Answer {
         actions: Actions,
@@ -98,12 +103,12 @@ fn solve(recipe: &Conda, specs: &[String], options: &[&str], stack: &Stack) -> R
     let channels = if recipe.channels.is_empty() { vec!["conda-forge"] } else { values(&recipe.channels) };
     let channels = channels.iter().map(|channel| format!("--channel={channel}"));
     let words: Vec<String> = channels.chain(specs.iter().cloned()).map(|word| text::shell_word(&word)).collect();
-    let (workshop, create) = workshop(stack)?;
-    let (options, words) = (options.join(" "), words.join(" "));
-    let create = format!(r#"{create} --dry-run --prefix "$OUT/env" --override-channels {options} {words}"#);
+    let work_dir = work_dir(stack)?;
+    let words = words.join(" ");
+    let create = format!(r#"{CREATE} --dry-run --prefix "$OUT/env" --override-channels {options} {words}"#);
     // With `--json` the reason for a failure is not in plain lines, so a failure is repeated without it.
-    let answer = stack.ask(&format!(r#"{create} --json >"$OUT/answer" || {{ {create}; exit 1; }}"#), &workshop);
-    let answer = answer.map_err(|error| stack.explain(error, "resolve the conda packages", &SIGNS))?;
+    let answer = stack.ask(&format!(r#"{create} --json >"$OUT/answer" || {{ {create}; exit 1; }}"#), &work_dir);
+    let answer = answer.map_err(|error| stack.explain(error, "resolve the conda packages", &FAILURES))?;
     Ok(from_json::<Answer>(&answer, "micromamba")?.actions.link)
 }
 
@@ -116,37 +121,38 @@ fn install_pinned(
 ) -> Result<()> {
     stack.request.lockfile.need_network(&format!("install the conda packages of {}", stack.request.id))?;
     stack.ctx.status(format!("installing {}", text::count(packages.len(), "conda package")));
-    let exact = |(name, package): (&String, &Package)| {
-        format!("{name}=={}={}", package.version, package.build.as_deref().unwrap_or("*"))
-    };
+    let exact =
+        packages.iter().map(|(name, pin)| format!("{name}=={}={}", pin.version, pin.build.as_deref().unwrap_or("*")));
     let builds = match solved {
         Some(builds) => builds,
-        None => solve(recipe, &packages.iter().map(exact).collect::<Vec<_>>(), &["--no-deps"], stack)?,
+        None => solve(recipe, &exact.collect::<Vec<_>>(), "--no-deps", stack)?,
     };
-    let is_pinned = |build: &Build, name: &String| build.name == *name && build.sha256 == packages[name].sha256;
-    if let Some(name) = packages.keys().find(|name| !builds.iter().any(|build| is_pinned(build, name))) {
-        return Err(stack.changed(&format!("the conda package {name} differs from its pin")));
+    for (name, pin) in packages {
+        if !builds.iter().any(|build| build.name == *name && build.sha256 == pin.sha256) {
+            return Err(stack.changed(&format!("the conda package {name} differs from its pin")));
+        }
     }
     let pinned = builds.iter().filter(|build| packages.contains_key(&build.name));
     let lines: String = pinned.map(|build| format!("{}#sha256:{}\n", build.url, build.sha256)).collect();
-    let (workshop, create) = workshop(stack)?;
-    workshop.write("explicit.txt", format!("@EXPLICIT\n{lines}"))?;
-    let script = format!(r#"{create} --prefix "$PREFIX" --file "$IN/explicit.txt""#);
-    let installed = stack.site.install(key, &script, &workshop, stack.ctx);
-    installed.map_err(|error| stack.explain(error, "install the conda packages", &SIGNS))
+    let work_dir = work_dir(stack)?;
+    work_dir.write("explicit.txt", format!("@EXPLICIT\n{lines}"))?;
+    let script = format!(r#"{CREATE} --prefix "$PREFIX" --file "$IN/explicit.txt""#);
+    let installed = stack.site.install(key, &script, &work_dir, stack.ctx);
+    installed.map_err(|error| stack.explain(error, "install the conda packages", &FAILURES))
 }
 
-/// A workshop that has micromamba, which an image seldom does, and the start of a command that creates an environment.
-fn workshop(stack: &Stack) -> Result<(Workshop, &'static str)> {
-    let (workshop, program) = (Workshop::new(stack.cache_dir())?, micromamba()?);
-    std::fs::copy(&program, workshop.input("micromamba")).context(|| format!("cannot copy {}", program.display()))?;
-    Ok((workshop, r#"MAMBA_REGISTER_ENVS=false "$IN/micromamba" create --yes --root-prefix "$DOWNLOADS""#))
+/// A work folder that has micromamba, which an image seldom does.
+fn work_dir(stack: &Stack) -> Result<WorkDir> {
+    let work_dir = WorkDir::new(stack.cache_dir())?;
+    let program = micromamba()?;
+    std::fs::copy(&program, work_dir.input("micromamba")).context(|| format!("cannot copy {}", program.display()))?;
+    Ok(work_dir)
 }
 
 /// The variables that the environment's packages set, such as `CC` or `DOTNET_ROOT`.
 fn activate(prefix: &str, stack: &Stack) -> Result<BTreeMap<String, String>> {
     let script = format!("CONDA_PREFIX={}\n{ACTIVATE}", text::shell_word(prefix));
-    let answer = stack.ask(&script, &Workshop::new(stack.cache_dir())?);
+    let answer = stack.ask(&script, &WorkDir::new(stack.cache_dir())?);
     let answer = answer.map_err(|error| error.during("cannot activate the conda environment"))?;
     let (before, after) = answer.split_once("\0\0").unwrap_or_default();
     let added = after.split('\0').filter(|variable| !before.split('\0').any(|old| old == *variable));

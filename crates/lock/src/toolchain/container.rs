@@ -3,7 +3,7 @@
 //! Installers run inside, where they see the image's own interpreter and libraries. They are lent this machine's
 //! network, with its proxies, certificates, indexes and channels; none of that stays in the image.
 
-use super::site::{Site, Workshop};
+use super::site::{Site, WorkDir};
 use boardrig_core::{Context, Digest, Result, TaskContext, fs, process};
 use boardrig_exec::container::{ContainerExecutor, Engine, Image, Install, Run, Settings};
 use boardrig_exec::{Executor, Limits};
@@ -32,12 +32,11 @@ const PIP_SETTINGS: [&str; 11] = [
 
 /// The recipe's settings, with `image` standing for what this image has.
 pub fn settings(recipe: &Container, image: Option<&Image>) -> Settings {
-    let user = recipe.user.as_ref().map(|user| match image.filter(|_| user.value == "image") {
-        Some(image) if image.user.is_empty() => "0".to_owned(),
-        Some(image) => image.user.clone(),
+    let user = recipe.user.as_ref().map(|user| match (user.as_str(), image) {
+        ("image", Some(image)) if !image.user.is_empty() => image.user.clone(),
         // An image of a bare BusyBox has no list of users.
-        None if user.value == "root" => "0".to_owned(),
-        None => user.value.clone(),
+        ("image", Some(_)) | ("root", _) => "0".to_owned(),
+        (stated, _) => stated.to_owned(),
     });
     let entrypoint = match (&recipe.entrypoint, image) {
         (None, _) => Vec::new(),
@@ -49,6 +48,7 @@ pub fn settings(recipe: &Container, image: Option<&Image>) -> Settings {
     Settings { user, entrypoint, login: recipe.login, devices }
 }
 
+/// An image in an engine. Entering an environment replaces it with the image that has that environment.
 pub struct ContainerSite {
     pub task: String,
     pub engine: Arc<Engine>,
@@ -61,33 +61,6 @@ impl ContainerSite {
     fn name(&self, key: &Digest) -> String {
         format!("boardrig/toolchain:{}", Digest::of_json(&(key, self.image.content)))
     }
-
-    fn shell(&self, script: &str, key: Option<&Digest>, workshop: &Workshop, ctx: &TaskContext) -> Result<()> {
-        let user = self.settings.user.clone().or(Some("0".to_owned()));
-        let folders = [("IN", "in"), ("OUT", "out"), ("DOWNLOADS", "work/downloads"), ("TMPDIR", "work")];
-        let folders = folders.map(|(name, folder)| (name.to_owned(), format!("{ROOT}/{folder}")));
-        let name = key.map(|key| self.name(key));
-        let tidy =
-            if key.is_some() { format!("cd /; rm -rf {ROOT}/in {ROOT}/work {ROOT}/home") } else { String::new() };
-        let run = Run {
-            task: &self.task,
-            image: &self.image.id,
-            settings: &Settings { user, devices: Vec::new(), ..self.settings.clone() },
-            dir: workshop.dir(),
-            root: ROOT,
-            hostname: "boardrig",
-            shell: &["sh", "-eu"],
-            script: &format!("{script}\n{tidy}"),
-            path: &[],
-            env: folders.into_iter().chain(key.map(|key| ("PREFIX".to_owned(), prefix(key)))).collect(),
-            secrets: &lend_settings(workshop, ctx)?,
-            network: "host",
-            limits: Limits::default(),
-            timeout: None,
-            install: name.as_deref().map(|name| Install { folder: ENVIRONMENTS, name }),
-        };
-        self.engine.run(&run, ctx)
-    }
 }
 
 fn prefix(key: &Digest) -> String {
@@ -99,18 +72,37 @@ impl Site for ContainerSite {
         format!("linux-{}", self.image.architecture.replace("amd64", "64").replace("arm64", "aarch64"))
     }
 
-    fn run(&self, script: &str, workshop: &Workshop, ctx: &TaskContext) -> Result<()> {
-        self.shell(script, None, workshop, ctx)
+    fn run(&self, script: &str, key: Option<&Digest>, work_dir: &WorkDir, ctx: &TaskContext) -> Result<()> {
+        let user = self.settings.user.clone().or(Some("0".to_owned()));
+        let folders = [("IN", "in"), ("OUT", "out"), ("DOWNLOADS", "work/downloads"), ("TMPDIR", "work")];
+        let folders = folders.map(|(name, folder)| (name.to_owned(), format!("{ROOT}/{folder}")));
+        let name = key.map(|key| self.name(key));
+        let tidy =
+            if key.is_some() { format!("cd /; rm -rf {ROOT}/in {ROOT}/work {ROOT}/home") } else { String::new() };
+        let run = Run {
+            task: &self.task,
+            image: &self.image.id,
+            settings: &Settings { user, devices: Vec::new(), ..self.settings.clone() },
+            dir: work_dir.dir(),
+            root: ROOT,
+            hostname: "boardrig",
+            shell: &["sh", "-eu"],
+            script: &format!("{script}\n{tidy}"),
+            path: &[],
+            env: folders.into_iter().chain(key.map(|key| ("PREFIX".to_owned(), prefix(key)))).collect(),
+            secrets: &network_settings(work_dir, ctx)?,
+            network: "host",
+            limits: Limits::default(),
+            timeout: None,
+            install: name.as_deref().map(|name| Install { folder: ENVIRONMENTS, name }),
+        };
+        self.engine.run(&run, ctx)
     }
 
     fn enter(&mut self, key: &Digest, ctx: &TaskContext) -> Result<Option<String>> {
         let Some(image) = self.engine.image(&self.name(key), &ctx.cancel)? else { return Ok(None) };
         self.image = image;
         Ok(Some(prefix(key)))
-    }
-
-    fn install(&mut self, key: &Digest, script: &str, workshop: &Workshop, ctx: &TaskContext) -> Result<()> {
-        self.shell(script, Some(key), workshop, ctx)
     }
 
     fn in_container(&self) -> Option<&ContainerSite> {
@@ -122,59 +114,65 @@ impl Site for ContainerSite {
     }
 }
 
-/// The variables that carry this machine's settings, with the files that they name copied into the workshop.
-fn lend_settings(workshop: &Workshop, ctx: &TaskContext) -> Result<BTreeMap<String, String>> {
-    let is_lent = |name: &str| {
-        name.to_lowercase().ends_with("_proxy") && name.chars().all(|c| c.is_ascii_alphabetic() || c == '_')
-    };
+/// The variables that carry this machine's settings, with the files that they name copied into the work folder.
+fn network_settings(work_dir: &WorkDir, ctx: &TaskContext) -> Result<BTreeMap<String, String>> {
     let all = std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-    let mut variables: BTreeMap<String, String> = all.filter(|(name, _)| is_lent(name)).collect();
-    let folder = workshop.input("settings");
-    fs::remove(&folder).context(|| "cannot clear the workshop")?;
-    let lend = |path: &Path| -> Result<String> {
-        let name = Digest::of(path.as_os_str().as_encoded_bytes()).short();
-        if !folder.join(&name).exists() {
-            boardrig_store::scan(path, None, &ctx.cancel)?.copy_to(&folder.join(&name), &ctx.cancel)?;
-        }
-        let file = path.file_name().filter(|_| path.is_file()).unwrap_or_default();
-        Ok(format!("{ROOT}/in/settings/{name}/{}", file.display()))
-    };
+    let mut variables: BTreeMap<String, String> = all.filter(|(name, _)| is_proxy_variable(name)).collect();
+    fs::remove(&work_dir.input("settings")).context(|| "cannot clear the workshop")?;
     let usual = ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"].map(PathBuf::from);
-    if let Some(bundle) =
-        std::env::var_os("SSL_CERT_FILE").map(PathBuf::from).into_iter().chain(usual).find(|path| path.is_file())
-    {
-        let bundle = lend(&bundle)?;
-        variables.extend(
-            ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "MAMBA_SSL_VERIFY"].map(|name| (name.to_owned(), bundle.clone())),
-        );
+    let mut bundles = std::env::var_os("SSL_CERT_FILE").map(PathBuf::from).into_iter().chain(usual);
+    if let Some(bundle) = bundles.find(|path| path.is_file()) {
+        let bundle = copy_in(&bundle, work_dir, ctx)?;
+        for name in ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "MAMBA_SSL_VERIFY"] {
+            variables.insert(name.to_owned(), bundle.clone());
+        }
     }
-    let ask = |program: &str, arguments: &[&str]| {
-        let mut command = Command::new(program);
-        command.args(arguments).current_dir("/");
-        process::capture(command, None, &TaskContext::quiet(&ctx.cancel)).unwrap_or_default()
-    };
-    if workshop.input("micromamba").exists() {
-        let keys = ["channel_alias", "custom_channels", "mirrored_channels", "proxy_servers"];
-        workshop.write("condarc", ask("micromamba", &[&["config", "list"], &keys[..]].concat()))?;
+    if work_dir.input("micromamba").exists() {
+        let query = "micromamba config list channel_alias custom_channels mirrored_channels proxy_servers";
+        work_dir.write("condarc", output_of(query, ctx))?;
         variables.insert("CONDARC".to_owned(), format!("{ROOT}/in/condarc"));
     }
-    if workshop.input("orders.json").exists() {
-        let listing = ask("python3", &["-m", "pip", "config", "list"]);
-        for section in ["global", "install", "download", ":env:"] {
-            for setting in PIP_SETTINGS {
-                let name = format!("PIP_{}", setting.to_uppercase().replace('-', "_"));
-                let start = format!("{section}.{setting}='");
-                let listed = listing
-                    .lines()
-                    .find_map(|line| Some(line.strip_prefix(&start)?.strip_suffix('\'')?.replace("\\n", " ")));
-                let Some(value) = std::env::var(&name).ok().or(listed) else { continue };
-                let words = value.split_whitespace().map(|word| match Path::new(word.trim_start_matches("file://")) {
-                    path if path.is_absolute() && path.exists() => lend(path),
-                    _ => Ok(word.to_owned()),
-                });
-                variables.insert(name, words.collect::<Result<Vec<_>>>()?.join(" "));
-            }
+    if work_dir.input("orders.json").exists() {
+        let listing = output_of("python3 -m pip config list", ctx);
+        for setting in PIP_SETTINGS {
+            let name = format!("PIP_{}", setting.to_uppercase().replace('-', "_"));
+            let Some(value) = std::env::var(&name).ok().or_else(|| pip_setting(&listing, setting)) else { continue };
+            let words = value.split_whitespace().map(|word| match Path::new(word.trim_start_matches("file://")) {
+                path if path.is_absolute() && path.exists() => copy_in(path, work_dir, ctx),
+                _ => Ok(word.to_owned()),
+            });
+            variables.insert(name, words.collect::<Result<Vec<_>>>()?.join(" "));
         }
     }
     Ok(variables)
+}
+
+fn is_proxy_variable(name: &str) -> bool {
+    name.to_lowercase().ends_with("_proxy") && name.chars().all(|c| c.is_ascii_alphabetic() || c == '_')
+}
+
+/// A value in the output of `pip config list`, from the section that counts most.
+fn pip_setting(listing: &str, setting: &str) -> Option<String> {
+    [":env:", "download", "install", "global"].iter().find_map(|section| {
+        let start = format!("{section}.{setting}='");
+        listing.lines().find_map(|line| Some(line.strip_prefix(&start)?.strip_suffix('\'')?.replace("\\n", " ")))
+    })
+}
+
+/// Copies a file or folder of this machine for the installer, and returns its path in the container.
+fn copy_in(path: &Path, work_dir: &WorkDir, ctx: &TaskContext) -> Result<String> {
+    let folder = format!("settings/{}", Digest::of(path.as_os_str().as_encoded_bytes()).short());
+    if !work_dir.input(&folder).exists() {
+        boardrig_store::scan(path, None, &ctx.cancel)?.copy_to(&work_dir.input(&folder), &ctx.cancel)?;
+    }
+    let file = if path.is_file() { path.file_name() } else { None };
+    Ok(format!("{ROOT}/in/{folder}/{}", file.unwrap_or_default().display()))
+}
+
+/// What a command of plain words prints on this machine, or nothing if it fails.
+fn output_of(words: &str, ctx: &TaskContext) -> String {
+    let mut words = words.split(' ');
+    let mut command = Command::new(words.next().unwrap_or_default());
+    command.args(words).current_dir("/");
+    process::capture(command, None, &TaskContext::quiet(&ctx.cancel)).unwrap_or_default()
 }

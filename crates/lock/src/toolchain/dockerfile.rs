@@ -4,14 +4,22 @@ use boardrig_core::{Context, Error, Result};
 use boardrig_recipe::{Container, Text, is_image_name};
 use regex::{Captures, Regex};
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::LazyLock;
 
+/// A Dockerfile that the classic builder can build from pinned images alone.
 pub struct Dockerfile {
-    /// Each instruction as the text before an outside image, the image, and the rest.
-    instructions: Vec<(String, Option<String>, String)>,
+    instructions: Vec<Instruction>,
+}
+
+struct Instruction {
+    line: String,
+    /// The outside image that it names, and where in the line that stands.
+    image: Option<(String, Range<usize>)>,
 }
 
 impl Dockerfile {
+    /// Fails for an instruction that needs BuildKit, or that takes something unpinned.
     pub fn read(path: &Text, recipe: &Container) -> Result<Dockerfile> {
         let text = std::fs::read_to_string(path.existing_path()?).context(|| format!("cannot read {}", path.value))?;
         Dockerfile::parse(&text, &recipe.args, recipe.network).map_err(|error| error.during(&path.value).at(&path.span))
@@ -23,12 +31,13 @@ impl Dockerfile {
                 .expect("valid")
         });
         static BUILDKIT: LazyLock<Regex> = LazyLock::new(|| {
-            let (flag, here) =
-                (r"(?:--\S+\s+)*--(?:mount|network|security|chmod|link|parents|exclude)\b", r"\d*<<-?\W?[a-z_]");
+            let flag = r"(?:--\S+\s+)*--(?:mount|network|security|chmod|link|parents|exclude)\b";
+            let here = r"\d*<<-?\W?[a-z_]";
             Regex::new(&format!(r"(?i)^(?:RUN|COPY|ADD)\s+(?:{flag}|(?:.*\s)?{here})")).expect("valid")
         });
-        let (mut args, mut stages, mut instructions) =
-            (BTreeMap::new(), BTreeSet::from(["scratch".to_owned()]), Vec::new());
+        let mut args = BTreeMap::new();
+        let mut stages = BTreeSet::from(["scratch".to_owned()]);
+        let mut instructions = Vec::new();
         let mut in_stage = false;
         for line in join_lines(text) {
             let (word, rest) = line.split_once(char::is_whitespace).unwrap_or((&line, ""));
@@ -43,44 +52,44 @@ impl Dockerfile {
                 let error = Error::failed(format!("`{line}` needs BuildKit, and boardrig uses the classic builder"));
                 return Err(error.help("rewrite it, or build the image yourself and name it as `image` or `archive`"));
             }
-            let found = IMAGE.captures(&line);
-            let Some((found, image)) = found.as_ref().and_then(|found| Some((found, found.get(1).or(found.get(3))?)))
-            else {
-                instructions.push((line.clone(), None, String::new()));
-                continue;
-            };
-            let name = expand(image.as_str(), &args);
-            if stages.contains(&name.to_lowercase()) || name.parse::<u32>().is_ok() {
-                instructions.push((line.clone(), None, String::new()));
-            } else if is_image_name(&name) {
-                instructions.push((line[..image.start()].to_owned(), Some(name), line[image.end()..].to_owned()));
-            } else {
-                let error = Error::failed(format!("`{line}` names the image `{name}`, which cannot be pinned"));
-                return Err(error.help("give each of its `ARG`s a value, there or under the container's `args`"));
+            let mut image = None;
+            if let Some(found) = IMAGE.captures(&line)
+                && let Some(written) = found.get(1).or(found.get(3))
+            {
+                let name = expand(written.as_str(), &args);
+                let is_stage = stages.contains(&name.to_lowercase()) || name.parse::<u32>().is_ok();
+                if !is_stage && !is_image_name(&name) {
+                    let error = Error::failed(format!("`{line}` names the image `{name}`, which cannot be pinned"));
+                    return Err(error.help("give each of its `ARG`s a value, there or under the container's `args`"));
+                }
+                image = if is_stage { None } else { Some((name, written.range())) };
+                stages.extend(found.get(2).map(|stage| stage.as_str().to_lowercase()));
+                in_stage = true;
             }
-            stages.extend(found.get(2).map(|stage| stage.as_str().to_lowercase()));
-            in_stage = true;
+            instructions.push(Instruction { line, image });
         }
         Ok(Dockerfile { instructions })
     }
 
+    /// The images that it takes from outside.
     pub fn bases(&self) -> BTreeSet<String> {
-        self.instructions.iter().filter_map(|(_, image, _)| image.clone()).collect()
+        self.instructions.iter().filter_map(|instruction| Some(instruction.image.as_ref()?.0.clone())).collect()
     }
 
     /// The instructions, without comments, and with these ids in place of their images' names.
     pub fn text(&self, ids: &BTreeMap<String, String>) -> String {
-        let id = |name: &String| ids.get(name).unwrap_or(name).clone();
-        let lines = self.instructions.iter();
-        lines
-            .map(|(before, image, rest)| format!("{before}{}{rest}\n", image.as_ref().map(id).unwrap_or_default()))
-            .collect()
+        let lines = self.instructions.iter().map(|Instruction { line, image }| match image {
+            Some((name, at)) => format!("{}{}{}\n", &line[..at.start], ids.get(name).unwrap_or(name), &line[at.end..]),
+            None => format!("{line}\n"),
+        });
+        lines.collect()
     }
 }
 
 /// One instruction a line, as Docker reads them.
 fn join_lines(text: &str) -> Vec<String> {
-    let (mut joined, mut pending) = (Vec::new(), String::new());
+    let mut joined = Vec::new();
+    let mut pending = String::new();
     let lines = text.trim_start_matches('\u{feff}').lines();
     for line in lines.filter(|line| !line.trim().is_empty() && !line.trim_start().starts_with('#')) {
         match line.trim_end().strip_suffix('\\') {
@@ -95,12 +104,12 @@ fn join_lines(text: &str) -> Vec<String> {
 fn expand(word: &str, args: &BTreeMap<String, String>) -> String {
     static VARIABLE: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"\$(?:(\w+)|\{(\w+)(?::-([^}]*))?\})").expect("valid"));
-    let value = |found: &Captures| {
-        let stated =
-            found.get(1).or(found.get(2)).and_then(|name| args.get(name.as_str())).filter(|value| !value.is_empty());
-        stated.map(String::as_str).or(found.get(3).map(|default| default.as_str())).unwrap_or_default().to_owned()
-    };
-    VARIABLE.replace_all(word.trim_matches(['"', '\'']), value).into_owned()
+    let expanded = VARIABLE.replace_all(word.trim_matches(['"', '\'']), |found: &Captures| {
+        let stated = found.get(1).or(found.get(2)).and_then(|name| args.get(name.as_str()));
+        let default = found.get(3).map_or("", |default| default.as_str());
+        stated.filter(|value| !value.is_empty()).map_or(default, String::as_str).to_owned()
+    });
+    expanded.into_owned()
 }
 
 #[cfg(test)]

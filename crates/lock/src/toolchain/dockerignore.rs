@@ -1,12 +1,18 @@
 //! A build's folder without what `.dockerignore` names. An ignored file is never read.
 
+use crate::source::without_bytes;
 use boardrig_core::{Cancel, Context, Result};
-use boardrig_store::{self as store, Entry, Files, Index, Item};
+use boardrig_store::{self as store, Entry, Files, Index};
 use globset::{GlobBuilder, GlobMatcher};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-/// Patterns in order, each with whether it is an exception.
-struct Rules(Vec<(GlobMatcher, bool)>);
+struct Rules(Vec<Rule>);
+
+struct Rule {
+    glob: GlobMatcher,
+    /// Whether it starts with `!`, and keeps what it matches.
+    is_exception: bool,
+}
 
 impl Rules {
     fn parse(text: &str) -> Result<Rules> {
@@ -17,11 +23,9 @@ impl Rules {
             // Docker has no alternatives in braces, and its `**.o` reaches into folders.
             let pattern = pattern.replace('{', r"\{").replace('}', r"\}").replace("**.", "**/*.");
             if !pattern.is_empty() {
-                let glob = GlobBuilder::new(&pattern)
-                    .literal_separator(true)
-                    .build()
-                    .context(|| "cannot read .dockerignore")?;
-                rules.push((glob.compile_matcher(), line.starts_with('!')));
+                let glob = GlobBuilder::new(&pattern).literal_separator(true).build();
+                let glob = glob.context(|| "cannot read .dockerignore")?.compile_matcher();
+                rules.push(Rule { glob, is_exception: line.starts_with('!') });
             }
         }
         Ok(Rules(rules))
@@ -29,24 +33,26 @@ impl Rules {
 
     /// The last rule that matches the path, or a folder above it, decides.
     fn ignores(&self, path: &Path) -> bool {
-        let matches = |glob: &GlobMatcher| path.ancestors().any(|path| path != "" && glob.is_match(path));
-        self.0.iter().rfind(|(glob, _)| matches(glob)).is_some_and(|(_, exception)| !exception)
+        let last = self.0.iter().rfind(|rule| path.ancestors().any(|path| path != "" && rule.glob.is_match(path)));
+        last.is_some_and(|rule| !rule.is_exception)
     }
 }
 
+/// The files of a build's context. A list beside the Dockerfile replaces the folder's.
 pub fn scan(folder: &Path, dockerfile: &Path, index: &Index, cancel: &Cancel) -> Result<Files> {
-    let reading = || format!("cannot read {}", folder.display());
+    let failed = format!("cannot read {}", folder.display());
     let lists = [dockerfile.with_added_extension("dockerignore"), folder.join(".dockerignore")];
-    let list = lists.iter().find(|list| list.exists()).map(std::fs::read_to_string).transpose().context(reading)?;
+    let list = lists.iter().find(|list| list.exists()).map(std::fs::read_to_string).transpose().context(|| &failed)?;
     let rules = Rules::parse(&list.unwrap_or_default())?;
-    let has_exceptions = rules.0.iter().any(|(_, exception)| *exception);
+    let has_exceptions = rules.0.iter().any(|rule| rule.is_exception);
     let mut files = Files::default();
     let mut walk = walkdir::WalkDir::new(folder).min_depth(1).into_iter();
     while let Some(entry) = walk.next() {
         cancel.check()?;
-        let entry = entry.context(reading)?;
-        let (path, kind) = (entry.path(), entry.file_type());
-        let name = path.strip_prefix(folder).context(reading)?;
+        let entry = entry.context(|| &failed)?;
+        let path = entry.path();
+        let kind = entry.file_type();
+        let name = path.strip_prefix(folder).context(|| &failed)?;
         // What boardrig itself writes into a project would change the image at every run.
         let is_ours = [".boardrig", "out", "boardrig.lock"].iter().any(|ours| entry.file_name() == *ours)
             && path.with_file_name("boardrig.yaml").exists();
@@ -56,11 +62,10 @@ pub fn scan(folder: &Path, dockerfile: &Path, index: &Index, cancel: &Cancel) ->
             }
             continue;
         }
-        let bare = |entry| Some(Item { entry, from: PathBuf::new() });
         let item = if kind.is_dir() {
-            bare(Entry::Folder)
+            Some(without_bytes(Entry::Folder))
         } else if kind.is_symlink() {
-            bare(Entry::Link { target: super::utf8(&path.read_link().context(reading)?)? })
+            Some(without_bytes(Entry::Link { target: super::utf8(&path.read_link().context(|| &failed)?)? }))
         } else {
             store::scan(path, Some(index), cancel)?.0.into_values().next()
         };

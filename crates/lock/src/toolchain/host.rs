@@ -3,7 +3,7 @@
 //! An environment cannot be moved once made, so it is installed in place and marked when it is whole. A run that
 //! uses one holds a shared lock on its folder, which keeps `gc` away.
 
-use super::site::{Site, Workshop};
+use super::site::{Site, WorkDir};
 use super::{ENVIRONMENTS, Request, utf8};
 use boardrig_core::{Context, Digest, Error, Result, TaskContext, fs, process};
 use boardrig_exec::{Executor, HostExecutor, Job};
@@ -15,25 +15,23 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-const WHOLE: &str = "installed";
+const INSTALLED_MARK: &str = "installed";
 
 /// The content of each program that the recipe names, as scripts will find it.
 pub fn tools(request: &Request, first: &[String], ctx: &TaskContext) -> Result<BTreeMap<String, Digest>> {
     let mut found = BTreeMap::new();
     for tool in request.recipe.host.iter().flat_map(|host| &host.tools) {
-        let path = match tool.is_path() {
-            true => Some(tool.path()?).filter(|path| path.is_file()),
-            false => {
-                let mut in_front = first.iter().map(|folder| which::which(Path::new(folder).join(tool.as_str())));
-                in_front.find_map(Result::ok).or_else(|| fs::find_program(tool))
-            }
+        let path = if tool.is_path() {
+            Some(tool.path()?).filter(|path| path.is_file())
+        } else {
+            let mut in_front = first.iter().map(|folder| which::which(Path::new(folder).join(tool.as_str())));
+            in_front.find_map(Result::ok).or_else(|| fs::find_program(tool))
         };
-        let missing = || {
-            let error =
-                Error::failed(format!("{} needs the program {}, which is not installed", request.id, tool.value));
-            error.at(&tool.span).help("install it, or add its folder to PATH")
+        let Some(path) = path else {
+            let message = format!("{} needs the program {}, which is not installed", request.id, tool.value);
+            return Err(Error::failed(message).at(&tool.span).help("install it, or add its folder to PATH"));
         };
-        for item in store::scan(&path.ok_or_else(missing)?, Some(request.index), &ctx.cancel)?.0.into_values() {
+        for item in store::scan(&path, Some(request.index), &ctx.cancel)?.0.into_values() {
             if let Entry::File { sha256, .. } = item.entry {
                 found.insert(tool.value.clone(), sha256);
             }
@@ -50,6 +48,7 @@ pub fn hold(folder: &Path) -> Result<File> {
     Ok(file)
 }
 
+/// This machine, with a lock on each environment that has been entered.
 pub struct HostSite {
     environments: PathBuf,
     held: Vec<File>,
@@ -64,20 +63,6 @@ impl HostSite {
         // Scripts in an environment name its place, so a cache that was moved or copied installs anew.
         self.environments.join(Digest::of(format!("{key} {}", self.environments.display())).short())
     }
-
-    fn shell(&self, script: &str, prefix: Option<&Path>, workshop: &Workshop, ctx: &TaskContext) -> Result<()> {
-        let downloads = self.environments.join("downloads");
-        fs::create_dir(&downloads)?;
-        let _in_use = hold(&downloads)?;
-        let mut command = Command::new("/bin/sh");
-        command.args(["-euc", script]).current_dir(workshop.dir()).envs(prefix.map(|prefix| ("PREFIX", prefix)));
-        command.env("IN", workshop.dir().join("in")).env("OUT", workshop.out()).env("DOWNLOADS", downloads);
-        command.env("TMPDIR", workshop.dir());
-        match process::run(command, None, ctx)? {
-            status if status.success() => Ok(()),
-            status => Err(Error::failed(format!("the installer {}", process::describe(status)))),
-        }
-    }
 }
 
 impl Site for HostSite {
@@ -85,14 +70,25 @@ impl Site for HostSite {
         format!("linux-{}", std::env::consts::ARCH.replace("x86_64", "64"))
     }
 
-    fn run(&self, script: &str, workshop: &Workshop, ctx: &TaskContext) -> Result<()> {
-        self.shell(script, None, workshop, ctx)
+    fn run(&self, script: &str, key: Option<&Digest>, work_dir: &WorkDir, ctx: &TaskContext) -> Result<()> {
+        let prefix = key.map(|key| self.folder(key).join("env"));
+        let downloads = self.environments.join("downloads");
+        fs::create_dir(&downloads)?;
+        let _in_use = hold(&downloads)?;
+        let mut command = Command::new("/bin/sh");
+        command.args(["-euc", script]).current_dir(work_dir.dir()).envs(prefix.map(|prefix| ("PREFIX", prefix)));
+        command.env("IN", work_dir.dir().join("in")).env("OUT", work_dir.out()).env("DOWNLOADS", downloads);
+        command.env("TMPDIR", work_dir.dir());
+        match process::run(command, None, ctx)? {
+            status if status.success() => Ok(()),
+            status => Err(Error::failed(format!("the installer {}", process::describe(status)))),
+        }
     }
 
     fn enter(&mut self, key: &Digest, _: &TaskContext) -> Result<Option<String>> {
         let folder = self.folder(key);
         match hold(&folder) {
-            Ok(held) if folder.join(WHOLE).exists() && folder.join("env").exists() => {
+            Ok(held) if folder.join(INSTALLED_MARK).exists() && folder.join("env").exists() => {
                 self.held.push(held);
                 utf8(&folder.join("env")).map(Some)
             }
@@ -100,27 +96,29 @@ impl Site for HostSite {
         }
     }
 
-    fn install(&mut self, key: &Digest, script: &str, workshop: &Workshop, ctx: &TaskContext) -> Result<()> {
+    fn install(&mut self, key: &Digest, script: &str, work_dir: &WorkDir, ctx: &TaskContext) -> Result<()> {
         let folder = self.folder(key);
         fs::remove(&folder).context(|| format!("cannot clear {}", folder.display()))?;
         fs::create_dir(&folder)?;
         self.held.push(hold(&folder)?);
-        let installed = self.shell(script, Some(&folder.join("env")), workshop, ctx);
-        installed.and_then(|()| fs::write_atomic(&folder.join(WHOLE), "")).inspect_err(|_| drop(fs::remove(&folder)))
+        let installed = self.run(script, Some(key), work_dir, ctx);
+        installed
+            .and_then(|()| fs::write_atomic(&folder.join(INSTALLED_MARK), ""))
+            .inspect_err(|_| drop(fs::remove(&folder)))
     }
 
     fn executor(self: Box<Self>, path: Vec<String>, env: BTreeMap<String, String>) -> Arc<dyn Executor> {
         let host = HostExecutor { path: path.into_iter().map(PathBuf::from).collect(), env };
-        Arc::new(Holding { host, _in_use: self.held })
+        Arc::new(LockedExecutor { host, _in_use: self.held })
     }
 }
 
-struct Holding {
+struct LockedExecutor {
     host: HostExecutor,
     _in_use: Vec<File>,
 }
 
-impl Executor for Holding {
+impl Executor for LockedExecutor {
     fn run(&self, job: &Job, ctx: &TaskContext) -> Result<()> {
         self.host.run(job, ctx)
     }

@@ -4,7 +4,7 @@
 //! layers and settings. The registry digest is kept beside that, to get it back once its tag has moved.
 
 use super::dockerfile::Dockerfile;
-use super::site::Memo;
+use super::site::{Memo, Stack};
 use super::{Pin, Request, dockerignore};
 use boardrig_core::{Class, Digest, Error, Result, TaskContext, fs, text};
 use boardrig_exec::container::{Build, Engine, Image, split_name};
@@ -13,6 +13,7 @@ use boardrig_store::Files;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
+/// An image's entry in the lock.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ImagePin {
@@ -21,6 +22,7 @@ pub struct ImagePin {
     manifest: Option<Digest>,
 }
 
+/// The image at the bottom of a toolchain's stack.
 pub struct Base {
     pub image: Image,
     pub identity: Digest,
@@ -28,13 +30,21 @@ pub struct Base {
     pub fresh: bool,
 }
 
-pub struct Finder<'a> {
+/// An image in the engine.
+struct Found {
+    image: Image,
+    /// Whether it had to be pulled now.
+    fresh: bool,
+}
+
+/// Pins a container recipe's image, and gets it into the engine.
+pub struct ImageProvider<'a> {
     pub recipe: &'a Container,
     pub request: &'a Request<'a>,
     pub ctx: &'a TaskContext,
 }
 
-impl Finder<'_> {
+impl ImageProvider<'_> {
     /// Completes the pin, with the engine's help only where a name has to be looked up.
     pub fn pin(&self, pin: &mut Pin) -> Result<()> {
         if let Some(written) = &self.recipe.archive {
@@ -64,7 +74,7 @@ impl Finder<'_> {
     }
 
     /// What the image follows from, besides the pin and the inputs.
-    pub fn ingredients(&self) -> Result<Digest> {
+    pub fn inputs_digest(&self) -> Result<Digest> {
         let files = match &self.recipe.dockerfile {
             Some(path) => {
                 Some((Dockerfile::read(path, self.recipe)?.text(&BTreeMap::new()), self.context(path)?.digest()))
@@ -82,70 +92,72 @@ impl Finder<'_> {
         }
         let engine = Engine::get(self.ctx)?;
         let local = engine.image(name, &self.ctx.cancel)?;
-        let (image, fresh) = match pinned {
-            Some(pinned) => self.honour(name, pinned, local, &engine)?,
+        let Found { image, fresh } = match pinned {
+            Some(pinned) => self.pinned(name, pinned, local, &engine)?,
             None => self.newest(name, local, &engine)?,
         };
         pin.images.entry(label(name)).or_insert(ImagePin { content: image.content, manifest: manifest(name, &image) });
         Ok(Base { identity: image.content, summary: format!("image {}", label(name)), image, fresh })
     }
 
-    fn pull(&self, name: &str, engine: &Engine) -> Result<(Image, bool)> {
+    fn pull(&self, name: &str, engine: &Engine) -> Result<Found> {
         self.request.lockfile.need_network(&format!("pull {name}"))?;
-        Ok((engine.pull(name, self.ctx)?, true))
+        Ok(Found { image: engine.pull(name, self.ctx)?, fresh: true })
     }
 
     /// The engine's image, as for `docker run`. An update asks the registry, if the image came from one.
-    fn newest(&self, name: &str, local: Option<Image>, engine: &Engine) -> Result<(Image, bool)> {
-        let Some(local) = local else { return self.pull(name, engine) };
-        if !self.request.lockfile.is_updating(self.request.id) || manifest(name, &local).is_none() {
-            return Ok((local, false));
-        }
-        match self.pull(name, engine) {
-            Err(error) if error.class == Class::Failed => {
-                self.ctx.warn(format!("pinning the engine's own {name}: {error}"));
-                Ok((local, false))
+    fn newest(&self, name: &str, local: Option<Image>, engine: &Engine) -> Result<Found> {
+        let Some(image) = local else { return self.pull(name, engine) };
+        if self.request.lockfile.is_updating(self.request.id) && manifest(name, &image).is_some() {
+            match self.pull(name, engine) {
+                Err(error) if error.class == Class::Failed => {
+                    self.ctx.warn(format!("pinning the engine's own {name}: {error}"));
+                }
+                pulled => return pulled,
             }
-            pulled => pulled,
         }
+        Ok(Found { image, fresh: false })
     }
 
-    fn honour(&self, name: &str, pinned: &ImagePin, local: Option<Image>, engine: &Engine) -> Result<(Image, bool)> {
-        let moved = |detail: String| {
-            Error::failed(format!("the tag {name} has moved since it was pinned: {detail}")).help(format!(
-                "restore the pinned image, or accept the new one with `boardrig lock --update {}`",
-                self.request.id
-            ))
-        };
-        let (image, fresh) = match (local, pinned.manifest) {
-            (Some(local), _) if local.content == pinned.content => (local, false),
+    /// The pinned image, by its registry digest if its tag has moved.
+    fn pinned(&self, name: &str, pinned: &ImagePin, local: Option<Image>, engine: &Engine) -> Result<Found> {
+        let found = match (local, pinned.manifest) {
+            (Some(image), digest) if image.content == pinned.content || digest.is_none() => {
+                Found { image, fresh: false }
+            }
+            (_, None) => self.pull(name, engine)?,
             (local, Some(manifest)) => {
                 if local.is_some() {
                     let id = self.request.id;
                     self.ctx.warn(format!("the tag {name} has moved, and {id} stays with the pinned image"));
                 }
-                let exact = by_digest(name, manifest);
-                match engine.image(&exact, &self.ctx.cancel)? {
-                    Some(image) => (image, false),
-                    None => {
-                        self.pull(&exact, engine).map_err(|error| match error.message.contains("manifest unknown") {
-                            true => moved(format!("the registry no longer has sha256:{manifest}")),
-                            false => error,
-                        })?
-                    }
-                }
+                self.by_manifest(name, manifest, engine)?
             }
-            (Some(local), None) => (local, false),
-            (None, None) => self.pull(name, engine)?,
         };
-        match image.content == pinned.content {
-            true => Ok((image, fresh)),
-            false => Err(moved(format!(
-                "its content is {}, and the lock has {}",
-                image.content.short(),
-                pinned.content.short()
-            ))),
+        if found.image.content != pinned.content {
+            let [found, pinned] = [found.image.content, pinned.content].map(|content| content.short());
+            return Err(self.moved(name, format!("its content is {found}, and the lock has {pinned}")));
         }
+        Ok(found)
+    }
+
+    fn by_manifest(&self, name: &str, manifest: Digest, engine: &Engine) -> Result<Found> {
+        let exact = by_digest(name, manifest);
+        if let Some(image) = engine.image(&exact, &self.ctx.cancel)? {
+            return Ok(Found { image, fresh: false });
+        }
+        match self.pull(&exact, engine) {
+            Err(error) if error.message.contains("manifest unknown") => {
+                Err(self.moved(name, format!("the registry no longer has sha256:{manifest}")))
+            }
+            pulled => pulled,
+        }
+    }
+
+    fn moved(&self, name: &str, detail: String) -> Error {
+        let id = self.request.id;
+        Error::failed(format!("the tag {name} has moved since it was pinned: {detail}"))
+            .help(format!("restore the pinned image, or accept the new one with `boardrig lock --update {id}`"))
     }
 
     /// The archive and its hash. One that a recipe makes is pinned there, and a plain file here.
@@ -153,50 +165,47 @@ impl Finder<'_> {
         let files = self.request.inputs.get("archive").into_iter().flat_map(|files| files.0.values());
         let files: Vec<_> = files.filter_map(|item| Some((item, item.entry.sha256()?))).collect();
         let [(item, sha256)] = files[..] else {
-            let error =
-                Error::failed(format!("{} has {}", written.value, text::count(files.len(), "file"))).at(&written.span);
-            return Err(error.help("name the one that `docker save` wrote; for a recipe's output, as `NAME:FILE`"));
+            let error = Error::failed(format!("{} has {}", written.value, text::count(files.len(), "file")));
+            let help = "name the one that `docker save` wrote; for a recipe's output, as `NAME:FILE`";
+            return Err(error.at(&written.span).help(help));
         };
         if written.is_path() && *pin.archive.get_or_insert(sha256) != sha256 {
             let error = Error::failed(format!("{} differs from its pin: its SHA-256 is now {sha256}", written.value));
-            return Err(
-                error.help(format!("restore it, or accept it with `boardrig lock --update {}`", self.request.id))
-            );
+            let help = format!("restore it, or accept it with `boardrig lock --update {}`", self.request.id);
+            return Err(error.help(help));
         }
         Ok((item, sha256))
     }
 
     fn loaded(&self, written: &Text, pin: &mut Pin) -> Result<Base> {
         let (archive, sha256) = self.pin_archive(written, pin)?;
-        let (engine, cache_dir) = (Engine::get(self.ctx)?, &self.request.lockfile.cache_dir);
+        let engine = Engine::get(self.ctx)?;
+        let cache_dir = &self.request.lockfile.cache_dir;
         let identity = Digest::of_json(&(sha256, super::values(&self.recipe.image)));
-        let base = |image, fresh| Base { image, identity, summary: format!("archive {}", sha256.short()), fresh };
+        let summary = format!("archive {}", sha256.short());
         // The archive's own tag may be moved at any time, so the image is found again by its id.
         let memo = Memo::about(cache_dir, &("archive", identity, &engine.address));
         let known = || memo.get::<String>().map_or(Ok(None), |id| engine.image(&id, &self.ctx.cancel));
         if let Some(image) = known()? {
-            return Ok(base(image, false));
+            return Ok(Base { image, identity, summary, fresh: false });
         }
         // Two archives may use one tag, so loading and looking it up go together.
-        let _turn = fs::lock(&cache_dir.join("locks/load-image"), "another image to load", self.ctx)?;
+        let _lock = fs::lock(&cache_dir.join("locks/load-image"), "another image to load", self.ctx)?;
         if let Some(image) = known()? {
-            return Ok(base(image, false));
+            return Ok(Base { image, identity, summary, fresh: false });
         }
         self.ctx.status(format!("loading {}", written.value));
-        let names = engine.load(archive, self.ctx).map_err(|error| match (error.class, &error.help) {
-            (Class::Failed, None) => error.help("`archive` takes a whole file from `docker save`, plain or compressed"),
-            _ => error,
-        })?;
-        let chosen = |name: &&String| self.recipe.image.as_ref().is_none_or(|wanted| label(wanted) == label(name));
-        let mut images: Vec<Image> =
-            names.iter().filter(chosen).map(|name| engine.made(name, self.ctx)).collect::<Result<_>>()?;
+        let help = "`archive` takes a whole file from `docker save`, plain or compressed";
+        let names = engine.load(archive, self.ctx).map_err(|error| help_if_failed(error, help))?;
+        let chosen = names.iter().filter(|name| self.recipe.image.iter().all(|wanted| label(wanted) == label(name)));
+        let mut images: Vec<Image> = chosen.map(|name| engine.made(name, self.ctx)).collect::<Result<_>>()?;
         images.dedup_by_key(|image| image.content);
         let Ok([image]) = <[Image; 1]>::try_from(images) else {
             let error = Error::failed(format!("cannot tell which image of {} to use", written.value)).at(&written.span);
             return Err(error.help(format!("set `image` to one of: {}", text::list(&names))));
         };
         memo.put(&image.id)?;
-        Ok(base(image, true))
+        Ok(Base { image, identity, summary, fresh: true })
     }
 
     fn context(&self, dockerfile: &Text) -> Result<Files> {
@@ -212,18 +221,17 @@ impl Finder<'_> {
     fn built(&self, path: &Text, pin: &mut Pin) -> Result<Base> {
         let Request { id, lockfile, .. } = self.request;
         self.pin(pin)?;
-        let (dockerfile, context) = (Dockerfile::read(path, self.recipe)?, self.context(path)?);
+        let dockerfile = Dockerfile::read(path, self.recipe)?;
+        let context = self.context(path)?;
         let Container { args, network, .. } = self.recipe;
         let contents: Vec<Digest> = pin.images.values().map(|base| base.content).collect();
         let key = Digest::of_json(&(dockerfile.text(&BTreeMap::new()), context.digest(), contents, args, network));
-        let (engine, name) = (Engine::get(self.ctx)?, format!("boardrig/toolchain:{key}"));
-        let _turn = fs::lock(
-            &lockfile.cache_dir.join(format!("locks/build-{}", key.short())),
-            "another run to build it",
-            self.ctx,
-        )?;
+        let engine = Engine::get(self.ctx)?;
+        let name = format!("boardrig/toolchain:{key}");
+        let lock = lockfile.cache_dir.join(format!("locks/build-{}", key.short()));
+        let _lock = fs::lock(&lock, "another run to build it", self.ctx)?;
         let afresh = *network && lockfile.is_updating(id);
-        let known = engine.image(&name, &self.ctx.cancel)?.filter(|_| !afresh);
+        let known = if afresh { None } else { engine.image(&name, &self.ctx.cancel)? };
         let fresh = known.is_none();
         let image = match known {
             Some(image) => image,
@@ -237,12 +245,10 @@ impl Finder<'_> {
                 self.ctx.status("building the image");
                 let build =
                     Build { name: &name, dockerfile: &text, context: &context, args, network: *network, afresh };
-                engine.build(&build, self.ctx).map_err(|error| match (error.class, &error.help, network) {
-                    (Class::Failed, None, false) => error.help(
-                        "if it downloads: a build has no network, so add the files under `inputs`, or set `network: true`",
-                    ),
-                    _ => error,
-                })?
+                let help =
+                    "if it downloads: a build has no network, so add the files under `inputs`, or set `network: true`";
+                let built = engine.build(&build, self.ctx);
+                built.map_err(|error| if *network { error } else { help_if_failed(error, help) })?
             }
         };
         // What a build took from the network shows only in its layers.
@@ -251,10 +257,16 @@ impl Finder<'_> {
     }
 }
 
-/// The pinned image as `NAME@DIGEST`, with its identity and summary, if its registry is known to have it.
-pub fn published(name: &str, pin: &Pin) -> Option<(String, Digest, String)> {
+/// Adds help to a failure of the work itself that has none.
+fn help_if_failed(error: Error, help: &str) -> Error {
+    if error.class == Class::Failed { error.or_help(help) } else { error }
+}
+
+/// The stack with the pinned image as its base, if the image's registry is known to have it.
+pub fn published<'a>(name: &str, pin: &Pin, stack: Stack<'a>) -> Option<Stack<'a>> {
     let pinned = pin.images.get(&label(name))?;
-    Some((by_digest(name, pinned.manifest?), pinned.content, format!("image {}", label(name))))
+    let published = Some(by_digest(name, pinned.manifest?));
+    Some(Stack { identity: pinned.content, summary: vec![format!("image {}", label(name))], published, ..stack })
 }
 
 fn by_digest(name: &str, manifest: Digest) -> String {

@@ -12,7 +12,7 @@ mod image;
 mod python;
 mod site;
 
-use super::Lockfile;
+use super::{Lockfile, sorted};
 use boardrig_core::{Context, Digest, Error, Result, TaskContext, process};
 use boardrig_exec::Executor;
 use boardrig_exec::container::{Cluster, ClusterExecutor, Engine, PodImage};
@@ -21,13 +21,14 @@ use boardrig_store::{Files, Index, Inputs};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use site::{Memo, Stack};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 /// Below the user's cache.
 const ENVIRONMENTS: &str = "environments";
 
+/// A toolchain to pin or prepare, with all that this takes.
 pub struct Request<'a> {
     /// `toolchain/NAME`.
     pub id: &'a str,
@@ -38,6 +39,7 @@ pub struct Request<'a> {
     pub lockfile: &'a Lockfile,
 }
 
+/// A toolchain in which scripts can run.
 pub struct Ready {
     /// Enters every cache key. It is the same on every machine that has the same toolchain.
     pub identity: Digest,
@@ -80,15 +82,14 @@ struct Package {
 
 /// The spec under which a toolchain is pinned, or `None` if nothing of it goes into the lock.
 pub fn spec(recipe: &Toolchain) -> Option<Digest> {
-    let set = |texts: &[Text]| texts.iter().map(|text| text.value.clone()).collect::<BTreeSet<_>>();
-    let conda = recipe.conda.as_ref().map(|conda| json!([set(&conda.packages), values(&conda.channels)]));
+    let conda = recipe.conda.as_ref().map(|conda| json!([sorted(&conda.packages), values(&conda.channels)]));
     let python = recipe.python.as_ref().map(|python| {
-        json!([values(&python.version), set(&python.packages), set(&python.no_deps), set(&python.wheels)])
+        json!([values(&python.version), sorted(&python.packages), sorted(&python.no_deps), sorted(&python.wheels)])
     });
     let container = recipe.container.as_ref().filter(|container| container.archive.as_ref().is_none_or(Text::is_path));
     let container = container.map(|container| json!([values(&container.image), values(&container.archive)]));
     let parts = [container, conda, python];
-    parts.iter().any(Option::is_some).then(|| Digest::of_json(&parts))
+    if parts.iter().all(Option::is_none) { None } else { Some(Digest::of_json(&parts)) }
 }
 
 /// Adds what the lock lacks. Only a level that another one is resolved in gets installed.
@@ -101,10 +102,11 @@ pub fn pin(request: &Request, ctx: &TaskContext) -> Result<()> {
 
 /// Pins and installs whatever is missing. With a cluster, scripts run there if they can.
 pub fn prepare(request: &Request, cluster: Option<&Arc<Cluster>>, ctx: &TaskContext) -> Result<Ready> {
-    let cluster = cluster.filter(|_| request.recipe.suits_cluster());
-    let (mut stack, pin, published) = match cluster.map(|_| left_in_registry(request, ctx)).transpose()?.flatten() {
-        Some((stack, pin, name)) => (stack, pin, Some(PodImage::Published(name))),
-        None => assemble(request, true, ctx).map(|(stack, pin)| (stack, pin, None))?,
+    let cluster = if request.recipe.suits_cluster() { cluster } else { None };
+    let in_registry = if cluster.is_some() { left_in_registry(request, ctx)? } else { None };
+    let (mut stack, pin) = match in_registry {
+        Some(found) => found,
+        None => assemble(request, true, ctx)?,
     };
     let mut folders = Vec::new();
     for folder in &request.recipe.path {
@@ -118,31 +120,30 @@ pub fn prepare(request: &Request, cluster: Option<&Arc<Cluster>>, ctx: &TaskCont
     let tools = host::tools(request, &stack.path, ctx)?;
     stack.summary.extend(tools.iter().map(|(name, sha256)| format!("{name} {}", sha256.short())));
     let identity = identity(stack.identity, request, &tools);
-    let summary = match stack.summary.is_empty() {
-        true => "host".to_owned(),
-        false => format!("{} ({})", stack.summary.join(", "), identity.short()),
-    };
+    let parts = stack.summary.join(", ");
+    let summary = if parts.is_empty() { "host".to_owned() } else { format!("{parts} ({})", identity.short()) };
     if !is_plain(request.recipe) {
         last_seen(request, &pin, ctx)?.put(&(stack.identity, &stack.path))?;
     }
     let path = stack.path.clone();
     let site = stack.site.in_container();
+    let published = stack.published.map(PodImage::Published);
     let image = published.or_else(|| site.map(|site| PodImage::InEngine(site.engine.clone(), site.image.clone())));
     let executor: Arc<dyn Executor> = match (cluster, image, &request.recipe.container) {
         (Some(cluster), Some(image), Some(recipe)) => {
             let mut settings = container::settings(recipe, None);
             settings.entrypoint = site.map_or(settings.entrypoint, |site| site.settings.entrypoint.clone());
-            let (cluster, image, path, env) = (cluster.clone(), image.into(), stack.path, stack.env);
-            Arc::new(ClusterExecutor { cluster, image, settings, path, env })
+            let image = image.into();
+            Arc::new(ClusterExecutor { cluster: cluster.clone(), image, settings, path: stack.path, env: stack.env })
         }
         _ => stack.site.executor(stack.path, stack.env),
     };
     Ok(Ready { identity, summary, executor, fresh: stack.fresh, unpinned: stack.unpinned, path })
 }
 
-/// A toolchain that is only a registry's image, with that image's exact name. A cluster pulls it, so this machine
-/// needs no engine once it is pinned.
-fn left_in_registry<'a>(request: &'a Request, ctx: &'a TaskContext) -> Result<Option<(Stack<'a>, Pin, String)>> {
+/// The stack of a toolchain that is only a registry's image. A cluster pulls that, so this machine needs no engine
+/// once it is pinned.
+fn left_in_registry<'a>(request: &'a Request, ctx: &'a TaskContext) -> Result<Option<(Stack<'a>, Pin)>> {
     let recipe = request.recipe;
     let container = recipe.container.as_ref().filter(|container| {
         let needs_a_look = matches!(container.entrypoint, Some(ShortOr::Short(_)));
@@ -150,8 +151,7 @@ fn left_in_registry<'a>(request: &'a Request, ctx: &'a TaskContext) -> Result<Op
     });
     let Some(name) = container.and_then(|container| container.image.as_ref()) else { return Ok(None) };
     let (stack, pin) = assemble(request, false, ctx)?;
-    let found = image::published(name, &pin);
-    Ok(found.map(|(name, identity, summary)| (Stack { identity, summary: vec![summary], ..stack }, pin, name)))
+    Ok(image::published(name, &pin, stack).map(|stack| (stack, pin)))
 }
 
 /// The identity and the folders in front of `PATH`, if they are known without the network or an engine.
@@ -214,16 +214,18 @@ fn assemble<'a>(request: &'a Request, install: bool, ctx: &'a TaskContext) -> Re
         summary: Vec::new(),
         fresh: false,
         unpinned: false,
+        published: None,
     };
     if let Some(container) = &recipe.container {
-        let finder = image::Finder { recipe: container, request, ctx };
+        let provider = image::ImageProvider { recipe: container, request, ctx };
         if install || recipe.conda.is_some() || recipe.python.is_some() {
-            let image::Base { image, identity, summary, fresh } = finder.provide(&mut pin)?;
-            let (task, settings) = (request.id.to_owned(), container::settings(container, Some(&image)));
+            let image::Base { image, identity, summary, fresh } = provider.provide(&mut pin)?;
+            let task = request.id.to_owned();
+            let settings = container::settings(container, Some(&image));
             let site = Box::new(container::ContainerSite { task, engine: Engine::get(ctx)?, image, settings });
             stack = Stack { site, identity, summary: vec![summary], fresh, unpinned: container.network, ..stack };
         } else {
-            finder.pin(&mut pin)?;
+            provider.pin(&mut pin)?;
         }
     }
     if let Some(conda) = &recipe.conda {
@@ -241,11 +243,11 @@ fn assemble<'a>(request: &'a Request, install: bool, ctx: &'a TaskContext) -> Re
 /// Where `prepare` leaves the stack's identity for `peek`, under all that it follows from.
 fn last_seen(request: &Request, pin: &Pin, ctx: &TaskContext) -> Result<Memo> {
     let recipe = request.recipe;
-    let on_host = recipe.python.as_ref().filter(|_| recipe.container.is_none() && recipe.conda.is_none());
+    let on_host = if recipe.container.is_none() && recipe.conda.is_none() { recipe.python.as_ref() } else { None };
     let interpreter = on_host.map(|python| python::remembered(python, &request.lockfile.cache_dir));
     let inputs: Vec<Digest> = request.inputs.values().map(Files::digest).collect();
-    let finder = recipe.container.as_ref().map(|recipe| image::Finder { recipe, request, ctx });
-    let image = finder.map(|finder| finder.ingredients()).transpose()?;
+    let provider = recipe.container.as_ref().map(|recipe| image::ImageProvider { recipe, request, ctx });
+    let image = provider.map(|provider| provider.inputs_digest()).transpose()?;
     Ok(Memo::about(&request.lockfile.cache_dir, &(spec(recipe), settings(recipe), pin, inputs, interpreter, image)))
 }
 

@@ -1,7 +1,7 @@
 //! Python environments. pip, with the machine's own configuration, chooses and downloads; the lock holds each file's
 //! hash; a virtual environment gets exactly those files. `python_env.py` does the part that needs the interpreter.
 
-use super::site::{Memo, Signs, Stack, Workshop};
+use super::site::{FailurePatterns, Memo, Stack, WorkDir};
 use super::{Packages, from_json, values};
 use boardrig_core::{Class, Context, Digest, Error, Result, TaskContext, process, text};
 use boardrig_recipe::Python;
@@ -14,7 +14,7 @@ use std::path::Path;
 use std::time::Duration;
 
 const HELPER: &str = include_str!("python_env.py");
-const SIGNS: Signs = Signs {
+const FAILURES: FailurePatterns = FailurePatterns {
     changed: &["DO NOT MATCH THE HASHES"],
     network: &[
         "Could not fetch URL",
@@ -28,6 +28,7 @@ const SIGNS: Signs = Signs {
     settings: "the index in `pip config list`",
 };
 
+/// What `python_env.py probe` says of a Python.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Interpreter {
     executable: String,
@@ -40,14 +41,18 @@ pub struct Interpreter {
 }
 
 impl Interpreter {
+    /// Its version and place, or the reason that it cannot make environments.
     pub fn describe(self) -> Result<String> {
         self.need_pip()?;
         Ok(format!("{} at {}", self.version, self.executable))
     }
 
     fn need_pip(&self) -> Result<()> {
-        let error = || Error::failed(format!("{} has neither pip nor ensurepip", self.executable));
-        self.has_pip.then_some(()).ok_or_else(|| error().help("install one of them (on Debian, python3-pip)"))
+        if !self.has_pip {
+            let error = Error::failed(format!("{} has neither pip nor ensurepip", self.executable));
+            return Err(error.help("install one of them (on Debian, python3-pip)"));
+        }
+        Ok(())
     }
 
     fn is_version(&self, wanted: Option<&str>) -> bool {
@@ -64,13 +69,10 @@ impl Interpreter {
 pub fn add(recipe: &Python, pins: &mut BTreeMap<String, Packages>, install: bool, stack: &mut Stack) -> Result<()> {
     let interpreter = interpreter(recipe, stack)?;
     let wheels = wheels(recipe, stack)?;
-    let mut installer = Installer { interpreter: &interpreter, wheels: &wheels, workshop: None };
-    let has_wheels = |packages: &&Packages| {
-        wheels.values().all(|(sha256, _)| packages.values().any(|package| package.sha256 == *sha256))
-    };
-    let packages = match pins.get(&interpreter.tag).filter(has_wheels) {
-        Some(packages) => packages.clone(),
-        None => installer.resolve(recipe, pins.get(&interpreter.tag).or(pins.values().next()), stack)?,
+    let mut installer = Installer { interpreter: &interpreter, wheels: &wheels, work_dir: None };
+    let packages = match pins.get(&interpreter.tag) {
+        Some(packages) if wheels.values().all(|wheel| is_pinned(wheel, packages)) => packages.clone(),
+        _ => installer.resolve(recipe, pins.get(&interpreter.tag).or(pins.values().next()), stack)?,
     };
     pins.insert(interpreter.tag.clone(), packages.clone());
     if !install {
@@ -91,14 +93,18 @@ pub fn add(recipe: &Python, pins: &mut BTreeMap<String, Packages>, install: bool
     Ok(())
 }
 
+fn is_pinned(wheel: &Item, packages: &Packages) -> bool {
+    packages.values().any(|package| Some(package.sha256) == wheel.entry.sha256())
+}
+
 /// The recipe's own wheels, by file name.
-fn wheels(recipe: &Python, stack: &Stack) -> Result<BTreeMap<String, (Digest, Item)>> {
+fn wheels(recipe: &Python, stack: &Stack) -> Result<BTreeMap<String, Item>> {
     let mut wheels = BTreeMap::new();
     for (n, written) in recipe.wheels.iter().enumerate() {
         let before = wheels.len();
         for (path, item) in stack.request.inputs.get(&format!("wheel_{n}")).into_iter().flat_map(|files| &files.0) {
-            if let (Entry::File { sha256, .. }, true) = (&item.entry, path.ends_with(".whl")) {
-                wheels.insert(path.rsplit('/').next().unwrap_or(path).to_owned(), (*sha256, item.clone()));
+            if matches!(item.entry, Entry::File { .. }) && path.ends_with(".whl") {
+                wheels.insert(path.rsplit('/').next().unwrap_or(path).to_owned(), item.clone());
             }
         }
         if wheels.len() == before {
@@ -111,32 +117,32 @@ fn wheels(recipe: &Python, stack: &Stack) -> Result<BTreeMap<String, (Digest, It
 
 struct Installer<'a> {
     interpreter: &'a Interpreter,
-    wheels: &'a BTreeMap<String, (Digest, Item)>,
+    wheels: &'a BTreeMap<String, Item>,
     /// Keeps what resolving downloaded, for installing.
-    workshop: Option<Workshop>,
+    work_dir: Option<WorkDir>,
 }
 
 impl Installer<'_> {
     /// Lays out the helper with its orders, and returns the script that runs it.
-    fn order(&mut self, action: &str, mut orders: Value, stack: &Stack) -> Result<(String, &Workshop)> {
+    fn order(&mut self, action: &str, mut orders: Value, stack: &Stack) -> Result<(String, &WorkDir)> {
         self.interpreter.need_pip()?;
-        let workshop = match self.workshop.take() {
-            Some(workshop) => workshop,
+        let work_dir = match self.work_dir.take() {
+            Some(work_dir) => work_dir,
             None => {
-                let workshop = Workshop::new(stack.cache_dir())?;
-                workshop.write("python_env.py", HELPER)?;
-                for (name, (_, item)) in self.wheels {
-                    item.create(&workshop.input("packages").join(name), &stack.ctx.cancel)?;
+                let work_dir = WorkDir::new(stack.cache_dir())?;
+                work_dir.write("python_env.py", HELPER)?;
+                for (name, item) in self.wheels {
+                    item.create(&work_dir.input("packages").join(name), &stack.ctx.cancel)?;
                 }
-                workshop
+                work_dir
             }
         };
         let recipe = stack.request.recipe;
         orders["inherit"] = (recipe.conda.is_some() || recipe.container.is_some()).into();
         orders["compile"] = recipe.container.is_some().into();
-        workshop.write("orders.json", orders.to_string())?;
+        work_dir.write("orders.json", orders.to_string())?;
         let python = text::shell_word(&self.interpreter.executable);
-        Ok((format!("{python} -E \"$IN/python_env.py\" {action}"), self.workshop.insert(workshop)))
+        Ok((format!("{python} -E \"$IN/python_env.py\" {action}"), self.work_dir.insert(work_dir)))
     }
 
     /// Chooses packages, keeping the versions of `like` if that is possible.
@@ -146,27 +152,27 @@ impl Installer<'_> {
         }
         stack.may_resolve("the Python packages", &self.interpreter.tag)?;
         let orders = json!({"packages": values(&recipe.packages), "no_deps": values(&recipe.no_deps), "like": like});
-        let (script, workshop) = self.order("resolve", orders, stack)?;
-        let answer = stack.ask(&script, workshop);
-        let answer = match answer.map_err(|error| stack.explain(error, "resolve the Python packages", &SIGNS)) {
+        let (script, work_dir) = self.order("resolve", orders, stack)?;
+        let answer = stack.ask(&script, work_dir);
+        let answer = match answer.map_err(|error| stack.explain(error, "resolve the Python packages", &FAILURES)) {
             Err(error) if error.class == Class::Failed && like.is_some() => return self.resolve(recipe, None, stack),
             answer => answer?,
         };
-        let downloads = workshop.input("packages");
+        let downloads = work_dir.input("packages");
         boardrig_core::fs::remove(&downloads)
-            .and_then(|()| std::fs::rename(workshop.out().join("packages"), &downloads))
+            .and_then(|()| std::fs::rename(work_dir.out().join("packages"), &downloads))
             .context(|| "cannot keep the downloads")?;
         from_json(&answer, "pip")
     }
 
     fn install(&mut self, key: &Digest, packages: &Packages, stack: &mut Stack) -> Result<()> {
-        if self.workshop.is_none() && packages.len() > self.wheels.len() {
+        if self.work_dir.is_none() && packages.len() > self.wheels.len() {
             stack.request.lockfile.need_network(&format!("install the Python packages of {}", stack.request.id))?;
         }
         stack.ctx.status(format!("installing {}", text::count(packages.len(), "Python package")));
-        let (script, workshop) = self.order("install", json!({"pins": packages}), stack)?;
-        let installed = stack.site.install(key, &script, workshop, stack.ctx);
-        installed.map_err(|error| stack.explain(error, "install the Python packages", &SIGNS))
+        let (script, work_dir) = self.order("install", json!({"pins": packages}), stack)?;
+        let installed = stack.site.install(key, &script, work_dir, stack.ctx);
+        installed.map_err(|error| stack.explain(error, "install the Python packages", &FAILURES))
     }
 }
 
@@ -190,12 +196,12 @@ fn interpreter(recipe: &Python, stack: &Stack) -> Result<Interpreter> {
     };
     let question = (stack.identity, &names, version, super::settings(toolchain));
     Memo::about(stack.cache_dir(), &question).get_or(|| {
-        let workshop = Workshop::new(stack.cache_dir())?;
-        workshop.write("python_env.py", HELPER)?;
+        let work_dir = WorkDir::new(stack.cache_dir())?;
+        work_dir.write("python_env.py", HELPER)?;
         let names = names.iter().map(|name| text::shell_word(name)).collect::<Vec<_>>().join(" ");
         let script =
             format!(r#"for name in {names}; do "$name" -E "$IN/python_env.py" probe || :; done >"$OUT/answer""#);
-        let answer = stack.ask(&script, &workshop)?;
+        let answer = stack.ask(&script, &work_dir)?;
         choose(answer.lines().map(str::to_owned), version, place).map_err(|error| error.help(help))
     })
 }
@@ -210,6 +216,7 @@ fn host_memo(recipe: &Python, cache_dir: &Path) -> Memo {
     Memo::about(cache_dir, &("interpreter", values(&recipe.version), std::env::var("PATH").ok()))
 }
 
+/// Starts each Python on PATH until one has this version and pip.
 pub fn find_on_host(version: Option<&str>, ctx: &TaskContext) -> Result<Interpreter> {
     let programs = names(version).into_iter().flat_map(|name| which::which_all(name).into_iter().flatten());
     let answers = programs.filter_map(|program| {
@@ -237,6 +244,6 @@ fn choose(answers: impl Iterator<Item = String>, version: Option<&str>, place: &
         seen.push(interpreter);
     }
     let other = seen.first().map(|other| format!(", only {}", other.version)).unwrap_or_default();
-    let missing = || Error::failed(format!("{place} has no Python {}{other}", version.unwrap_or("3.7 or later")));
-    seen.into_iter().find(|interpreter| interpreter.is_version(version)).ok_or_else(missing)
+    let found = seen.into_iter().find(|interpreter| interpreter.is_version(version));
+    found.ok_or_else(|| Error::failed(format!("{place} has no Python {}{other}", version.unwrap_or("3.7 or later"))))
 }

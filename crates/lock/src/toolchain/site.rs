@@ -1,6 +1,10 @@
 //! What installers need from the place where an environment is made, so that one installer serves all places.
+//!
+//! A [`Site`] is this machine or an image. A [`Stack`] is a site with the environments added so far. Installers trade
+//! files with boardrig in a [`WorkDir`], and their slow answers are kept in a [`Memo`].
 
 use super::{Packages, Request};
+use crate::normalized;
 use boardrig_core::{Class, Context, Digest, Error, Result, TaskContext, fs};
 use boardrig_exec::Executor;
 use boardrig_recipe::{Scope, Text};
@@ -10,19 +14,22 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 /// Installers' scripts see the network and this machine's settings for it. They read `$IN` and write `$OUT`, which
-/// are the folders of a `Workshop`, and may keep downloads in `$DOWNLOADS`.
+/// are the folders of a `WorkDir`, and may keep downloads in `$DOWNLOADS`.
 pub trait Site {
     /// The processor, as conda names its platforms.
     fn platform(&self) -> String;
 
-    /// Runs a script that leaves the site as it was.
-    fn run(&self, script: &str, workshop: &Workshop, ctx: &TaskContext) -> Result<()>;
+    /// Runs a script. With the key of an environment to install, `$PREFIX` is that environment's folder; without
+    /// one, the script leaves the site as it was.
+    fn run(&self, script: &str, key: Option<&Digest>, work_dir: &WorkDir, ctx: &TaskContext) -> Result<()>;
 
     /// Takes up the environment with this key if it is installed, and returns its folder.
     fn enter(&mut self, key: &Digest, ctx: &TaskContext) -> Result<Option<String>>;
 
     /// Makes that environment with a script that creates `$PREFIX`. It appears whole or not at all.
-    fn install(&mut self, key: &Digest, script: &str, workshop: &Workshop, ctx: &TaskContext) -> Result<()>;
+    fn install(&mut self, key: &Digest, script: &str, work_dir: &WorkDir, ctx: &TaskContext) -> Result<()> {
+        self.run(script, Some(key), work_dir, ctx)
+    }
 
     fn in_container(&self) -> Option<&super::container::ContainerSite> {
         None
@@ -43,8 +50,12 @@ pub struct Stack<'a> {
     /// The names that the recipe's `env` and `path` may use.
     pub scope: Scope,
     pub summary: Vec<String>,
+    /// Whether a level had to be installed, pulled or built now.
     pub fresh: bool,
+    /// Whether a level was made with what the network gave at the time.
     pub unpinned: bool,
+    /// `NAME@DIGEST`, if the whole stack is an image that a cluster can pull.
+    pub published: Option<String>,
 }
 
 impl Stack<'_> {
@@ -56,10 +67,8 @@ impl Stack<'_> {
     pub fn may_resolve(&self, packages: &str, platform: &str) -> Result<()> {
         let Request { id, lockfile, .. } = self.request;
         if lockfile.policy.locked {
-            let error = Error::usage(format!(
-                "the lock lacks {packages} of {id} for {platform}, and `--locked` forbids adding them"
-            ));
-            return Err(error.help("run `boardrig lock` on such a machine and commit the result"));
+            let lack = format!("the lock lacks {packages} of {id} for {platform}, and `--locked` forbids adding them");
+            return Err(Error::usage(lack).help("run `boardrig lock` on such a machine and commit the result"));
         }
         lockfile.need_network(&format!("pin {packages} of {id} for {platform}"))?;
         self.ctx.status(format!("resolving {packages}"));
@@ -72,43 +81,44 @@ impl Stack<'_> {
             return Ok(prefix);
         }
         let lock = self.cache_dir().join("locks").join(format!("environment-{}", key.short()));
-        let _turn = fs::lock(&lock, "another run to install it", self.ctx)?;
+        let _lock = fs::lock(&lock, "another run to install it", self.ctx)?;
         if let Some(prefix) = self.site.enter(key, self.ctx)? {
             return Ok(prefix);
         }
         install(self)?;
         self.fresh = true;
-        let gone = || Error::failed("the environment was removed as soon as it was installed").help("run again");
-        self.site.enter(key, self.ctx)?.ok_or_else(gone)
+        let prefix = self.site.enter(key, self.ctx)?;
+        prefix.ok_or_else(|| Error::failed("the environment was removed as soon as it was installed").help("run again"))
     }
 
     /// Runs a script and returns what it wrote to `$OUT/answer`.
-    pub fn ask(&self, script: &str, workshop: &Workshop) -> Result<String> {
-        self.site.run(script, workshop, self.ctx)?;
-        std::fs::read_to_string(workshop.out().join("answer")).context(|| "the installer gave no answer")
+    pub fn ask(&self, script: &str, work_dir: &WorkDir) -> Result<String> {
+        self.site.run(script, None, work_dir, self.ctx)?;
+        std::fs::read_to_string(work_dir.out().join("answer")).context(|| "the installer gave no answer")
     }
 
     /// Gives an installer's failure its cause and class, from what the installer printed.
-    pub fn explain(&self, error: Error, action: &str, signs: &Signs) -> Error {
+    pub fn explain(&self, error: Error, action: &str, patterns: &FailurePatterns) -> Error {
         if error.class != Class::Failed {
             return error;
         }
         let lines = self.ctx.log.tail(60);
-        let last = |signs: &[&str]| {
-            let line = signs.iter().find_map(|sign| lines.iter().rfind(|line| line.contains(sign)));
+        let last = |patterns: &[&str]| {
+            let line = patterns.iter().find_map(|pattern| lines.iter().rfind(|line| line.contains(pattern)));
             line.map(|line| format!("cannot {action}: {}", line.trim_start_matches([' ', '└', '├', '─', '│']).trim()))
         };
         if let Some(message) = last(&["No space left on device"]) {
             Error::failed(message).help("the disk is full: free some space, for example with `boardrig gc`")
-        } else if last(signs.changed).is_some() {
+        } else if last(patterns.changed).is_some() {
             self.changed(&format!("cannot {action}: a download differs from its pin"))
-        } else if let Some(message) = last(signs.network) {
-            Error::lab(message).help(format!("check the network, and {}", signs.settings))
+        } else if let Some(message) = last(patterns.network) {
+            Error::lab(message).help(format!("check the network, and {}", patterns.settings))
         } else {
-            last(signs.cause).map_or_else(|| error.during(format!("cannot {action}")), Error::failed)
+            last(patterns.cause).map_or_else(|| error.during(format!("cannot {action}")), Error::failed)
         }
     }
 
+    /// The error for a package that is not the pinned one.
     pub fn changed(&self, message: &str) -> Error {
         Error::failed(message)
             .help(format!("if the change is expected, run `boardrig lock --update {}`", self.request.id))
@@ -116,17 +126,16 @@ impl Stack<'_> {
 
     /// Names the versions of the packages that the recipe asks for.
     pub fn summarize<'t>(&mut self, asked: impl IntoIterator<Item = &'t Text>, packages: &Packages) {
-        let plain = |name: &str| name.to_lowercase().replace(['_', '.'], "-");
         for text in asked {
-            let name = text.split(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c)).next().map(plain);
-            let found = packages.iter().find(|(other, _)| Some(plain(other)) == name);
+            let name = text.split(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c)).next().map(normalized);
+            let found = packages.iter().find(|(other, _)| Some(normalized(other)) == name);
             self.summary.extend(found.map(|(name, package)| format!("{name} {}", package.version)));
         }
     }
 }
 
 /// Texts in an installer's output that tell why it failed, the most telling first.
-pub struct Signs {
+pub struct FailurePatterns {
     pub changed: &'static [&'static str],
     pub network: &'static [&'static str],
     pub cause: &'static [&'static str],
@@ -135,34 +144,38 @@ pub struct Signs {
 }
 
 /// A temporary folder in the cache, since `/tmp` is often too small for a compiler's packages.
-pub struct Workshop {
+pub struct WorkDir {
     dir: tempfile::TempDir,
     _in_use: std::fs::File,
 }
 
-impl Workshop {
+impl WorkDir {
     /// It lies among the environments, so that `gc` finds one that a crash left.
-    pub fn new(cache_dir: &Path) -> Result<Workshop> {
+    pub fn new(cache_dir: &Path) -> Result<WorkDir> {
         let parent = cache_dir.join(super::ENVIRONMENTS);
         fs::create_dir(&parent)?;
         let dir = tempfile::TempDir::with_prefix_in("workshop-", &parent);
         let dir = dir.context(|| format!("cannot write to {}", parent.display()))?;
-        ["in", "out"].iter().try_for_each(|folder| fs::create_dir(&dir.path().join(folder)))?;
-        Ok(Workshop { _in_use: super::host::hold(dir.path())?, dir })
+        fs::create_dir(&dir.path().join("in"))?;
+        fs::create_dir(&dir.path().join("out"))?;
+        Ok(WorkDir { _in_use: super::host::hold(dir.path())?, dir })
     }
 
     pub fn dir(&self) -> &Path {
         self.dir.path()
     }
 
+    /// A path in the installer's `$IN`.
     pub fn input(&self, name: &str) -> PathBuf {
         self.dir().join("in").join(name)
     }
 
+    /// The installer's `$OUT`.
     pub fn out(&self) -> PathBuf {
         self.dir().join("out")
     }
 
+    /// Writes a file into `$IN`.
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> Result<()> {
         let path = self.input(name);
         std::fs::write(&path, content).context(|| format!("cannot write {}", path.display()))
@@ -173,19 +186,23 @@ impl Workshop {
 pub struct Memo(PathBuf);
 
 impl Memo {
+    /// The memo for this question, which must hold all that the answer depends on.
     pub fn about(cache_dir: &Path, question: &impl Serialize) -> Memo {
         Memo(cache_dir.join("memos-1").join(Digest::of_json(question).to_string()))
     }
 
+    /// The answer, if there is one.
     pub fn get<T: DeserializeOwned>(&self) -> Option<T> {
         serde_json::from_slice(&std::fs::read(&self.0).ok()?).ok()
     }
 
+    /// Stores the answer, unless it is stored already.
     pub fn put(&self, answer: &impl Serialize) -> Result<()> {
         let json = serde_json::to_vec(answer).context(|| "cannot write to the cache")?;
         if std::fs::read(&self.0).is_ok_and(|old| old == json) { Ok(()) } else { fs::write_atomic(&self.0, json) }
     }
 
+    /// The stored answer, or else that of `find`, which is then stored.
     pub fn get_or<T: Serialize + DeserializeOwned>(&self, find: impl FnOnce() -> Result<T>) -> Result<T> {
         if let Some(answer) = self.get() {
             return Ok(answer);

@@ -9,18 +9,20 @@ mod ledger;
 pub use bucket::{Address, Bucket};
 
 use super::{Action, Blobs, Entry, Files, Item, Tree};
-use boardrig_core::{Class, Context, Digest, Error, Result, TaskContext, fs, locked};
+use boardrig_core::{Class, Context, Digest, Error, Result, TaskContext, fs, locked, parallel};
 use ledger::Ledger;
 use std::collections::{BTreeMap, HashSet};
-use std::io::{Read, Write};
+use std::io::{Read, Seek, Write};
 use std::path::Path;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 /// Transfers at a time, for one build.
-const LANES: usize = 4;
-const LARGEST_RECORD: u64 = 256 << 20;
+const MAX_TRANSFERS: usize = 4;
+const MAX_RECORD: u64 = 256 << 20;
+const CANNOT_STORE: &str = "cannot write to the store";
 
+/// The shared cache for the length of one run, which gives it up at the first outage.
 pub struct Shared {
     pub bucket: Bucket,
     pub ledger: Ledger,
@@ -31,16 +33,19 @@ pub struct Shared {
 }
 
 impl Shared {
+    /// Makes no request.
     pub fn open(address: &Address, writable: bool, state_dir: &Path) -> Result<Shared> {
         let bucket = Bucket::new(address)?;
         let ledger = Ledger::open(state_dir.join(format!("store/shared-1-{}", Digest::of(bucket.location()).short())));
         Ok(Shared { bucket, ledger, reachable: true.into(), writable: writable.into(), damaged: Mutex::default() })
     }
 
+    /// False once the bucket has failed in this run.
     pub fn is_reachable(&self) -> bool {
         self.reachable.load(Ordering::Relaxed)
     }
 
+    /// Whether uploads are allowed, and none has been refused.
     pub fn is_writable(&self) -> bool {
         self.is_reachable() && self.writable.load(Ordering::Relaxed)
     }
@@ -52,7 +57,8 @@ impl Shared {
         }
         self.download(key, blobs, scratch, ctx).or_else(|error| {
             locked(&self.damaged).insert(*key);
-            self.survive(error, "the build is done here", ctx).map(|()| None)
+            self.warn_of(error, "the build is done here", ctx)?;
+            Ok(None)
         })
     }
 
@@ -62,13 +68,14 @@ impl Shared {
             return Ok(());
         }
         self.upload(key, action, files, is_new, ctx).or_else(|error| {
-            let is_ours = error.class != Class::Failed || self.writable.swap(false, Ordering::Relaxed);
-            if is_ours { self.survive(error, "nothing more is uploaded in this run", ctx) } else { Ok(()) }
+            // Of the uploads that are refused at the same time, only the first warns.
+            let is_news = error.class != Class::Failed || self.writable.swap(false, Ordering::Relaxed);
+            if is_news { self.warn_of(error, "nothing more is uploaded in this run", ctx) } else { Ok(()) }
         })
     }
 
     /// Turns a fault into a warning. After one of the lab's class, the bucket is left alone.
-    pub fn survive(&self, error: Error, consequence: &str, ctx: &TaskContext) -> Result<()> {
+    pub fn warn_of(&self, error: Error, consequence: &str, ctx: &TaskContext) -> Result<()> {
         ctx.cancel.check()?;
         let location = self.bucket.location();
         if error.class != Class::Lab {
@@ -82,16 +89,16 @@ impl Shared {
     /// Stores bytes in compressed form.
     pub fn put(&self, name: &str, ctx: &TaskContext, produce: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
         self.bucket.put(name, &ctx.cancel, |to| {
-            let mut packer = zstd::Encoder::new(to, 1).context(|| "cannot compress")?;
-            produce(&mut packer)?;
-            packer.finish().map(drop).context(|| "cannot compress")
+            let mut encoder = zstd::Encoder::new(to, 1).context(|| "cannot compress")?;
+            produce(&mut encoder)?;
+            encoder.finish().map(drop).context(|| "cannot compress")
         })
     }
 
     /// Copies what `put` stored, and fails unless it has this digest and at most this size.
-    pub fn get(&self, name: &str, (sha256, most): (Digest, u64), to: impl Write, ctx: &TaskContext) -> Result<()> {
+    pub fn get(&self, name: &str, sha256: Digest, max_size: u64, to: impl Write, ctx: &TaskContext) -> Result<()> {
         let body = self.bucket.get(name, ctx)?.ok_or_else(|| Error::failed(format!("{name} is missing")))?;
-        let content = zstd::Decoder::new(body).map(|content| content.take(most.saturating_add(1)));
+        let content = zstd::Decoder::new(body).map(|content| content.take(max_size.saturating_add(1)));
         let copied = content.and_then(|content| fs::copy_hashing(content, to, &ctx.cancel));
         match copied.context(|| format!("{name} is damaged, or cannot be copied"))? {
             (found, _) if found == sha256 => Ok(()),
@@ -100,18 +107,21 @@ impl Shared {
     }
 
     fn download(&self, key: &Digest, blobs: &Blobs, scratch: &Path, ctx: &TaskContext) -> Result<Option<Action>> {
-        let (name, mut record) = (record_name(key), Vec::new());
+        let name = record_name(key);
+        let mut record = Vec::new();
         let Some(body) = self.bucket.get(&name, ctx)? else { return Ok(None) };
-        body.take(LARGEST_RECORD).read_to_end(&mut record).context(|| format!("cannot read {name}"))?;
+        body.take(MAX_RECORD).read_to_end(&mut record).context(|| format!("cannot read {name}"))?;
         let action = decode(key, &record).ok_or_else(|| Error::failed(format!("{name} is damaged")))?;
         ctx.status("downloading from the shared cache");
-        let wanted: BTreeMap<Digest, u64> = action.outputs.values().filter_map(content).collect();
-        in_parallel(wanted.into_iter().filter(|(sha256, size)| !blobs.holds(sha256, *size)), |(sha256, size)| {
+        let files: BTreeMap<Digest, u64> =
+            action.outputs.values().filter_map(|entry| Some((entry.sha256()?, entry.size()))).collect();
+        let missing: Vec<_> = files.into_iter().filter(|(sha256, size)| !blobs.holds(sha256, *size)).collect();
+        parallel::map_on(MAX_TRANSFERS, &missing, |&(sha256, size)| {
             let from = scratch.join(sha256.to_string());
-            let file =
-                fs::with_parents(&from, || std::fs::File::create(&from)).context(|| "cannot write to the store")?;
-            self.get(&blob_name(&sha256), (sha256, size), super::files::Sparse(&file), ctx)?;
-            file.set_len(file_end(&file)?).context(|| "cannot write to the store")?;
+            let mut file = fs::with_parents(&from, || std::fs::File::create(&from)).context(|| CANNOT_STORE)?;
+            self.get(&blob_name(&sha256), sha256, size, super::files::Sparse(&file), ctx)?;
+            // A hole at the end has moved the position, but not the length.
+            file.stream_position().and_then(|end| file.set_len(end)).context(|| CANNOT_STORE)?;
             let item = Item { entry: Entry::File { sha256, size, executable: false }, from };
             blobs.absorb(Files([(String::new(), item)].into()), &ctx.cancel).map(drop)
         })?;
@@ -120,14 +130,16 @@ impl Shared {
     }
 
     fn upload(&self, key: &Digest, action: &Action, files: &Files, is_new: bool, ctx: &TaskContext) -> Result<()> {
-        let (name, cancel, repair) = (record_name(key), &ctx.cancel, locked(&self.damaged).contains(key));
+        let name = record_name(key);
+        let cancel = &ctx.cancel;
         if is_new || !self.bucket.has(&name, cancel)? {
             ctx.status("uploading to the shared cache");
-            let items: BTreeMap<Digest, &Item> =
-                files.0.values().filter_map(|item| Some((content(&item.entry)?.0, item))).collect();
-            in_parallel(items.into_iter(), |(sha256, item)| match blob_name(&sha256) {
-                name if !repair && self.bucket.has(&name, cancel)? => Ok(()),
-                name => self.put(&name, ctx, |to| item.write_to(to, cancel)),
+            let repair = locked(&self.damaged).contains(key);
+            let items: BTreeMap<String, &Item> =
+                files.0.values().filter_map(|item| Some((blob_name(&item.entry.sha256()?), item))).collect();
+            parallel::map_on(MAX_TRANSFERS, &Vec::from_iter(items), |(name, item)| {
+                let is_there = !repair && self.bucket.has(name, cancel)?;
+                if is_there { Ok(()) } else { self.put(name, ctx, |to| item.write_to(to, cancel)) }
             })?;
             let record = encode(key, &Action { implicit: BTreeMap::new(), ..action.clone() })?;
             self.bucket.put(&name, cancel, |to| to.write_all(record.as_bytes()).context(|| "cannot send it"))?;
@@ -137,21 +149,12 @@ impl Shared {
     }
 }
 
-/// How far a file has been written, which past a hole at its end is more than its length.
-fn file_end(mut file: &std::fs::File) -> Result<u64> {
-    std::io::Seek::stream_position(&mut file).context(|| "cannot write to the store")
-}
-
 fn record_name(key: &Digest) -> String {
     format!("v1/builds/{key}")
 }
 
 fn blob_name(sha256: &Digest) -> String {
     format!("v1/blobs/{sha256}.zst")
-}
-
-fn content(entry: &Entry) -> Option<(Digest, u64)> {
-    Some((entry.sha256()?, entry.size()))
 }
 
 /// A line with a digest of the key and the rest, so that neither a changed record nor another key's passes.
@@ -169,20 +172,9 @@ fn decode(key: &Digest, record: &[u8]) -> Option<Action> {
 /// Whether every entry lies in a real folder of the tree, so that none can be made outside it.
 fn stays_inside(tree: &Tree) -> bool {
     tree.keys().all(|path| {
-        let (folder, name) = path.rsplit_once('/').map_or((None, path.as_str()), |(folder, name)| (Some(folder), name));
-        !matches!(name, "" | "." | "..") && folder.is_none_or(|folder| tree.get(folder) == Some(&Entry::Folder))
-    })
-}
-
-/// Stops taking items at the first failure.
-fn in_parallel<T>(items: impl Iterator<Item = T> + Send, work: impl Fn(T) -> Result<()> + Sync) -> Result<()> {
-    let lanes = items.size_hint().1.map_or(LANES, |most| most.min(LANES));
-    let items = Mutex::new(Some(items));
-    let next = || locked(&items).as_mut()?.next();
-    let lane = || std::iter::from_fn(next).try_for_each(&work).inspect_err(|_| *locked(&items) = None);
-    std::thread::scope(|threads| {
-        let lanes: Vec<_> = (0..lanes).map(|_| threads.spawn(lane)).collect();
-        lanes.into_iter().try_for_each(|lane| lane.join().expect("a transfer does not panic"))
+        let name = path.rsplit('/').next().unwrap_or(path);
+        let in_folder = path.rsplit_once('/').is_none_or(|(folder, _)| tree.get(folder) == Some(&Entry::Folder));
+        in_folder && !matches!(name, "" | "." | "..")
     })
 }
 

@@ -11,7 +11,8 @@ use std::time::Duration;
 use url::Url;
 
 const HELPER: &str = "curlimages/curl:8.11.1";
-pub const OURS: (&str, &str) = ("app.kubernetes.io/managed-by", "boardrig");
+/// The label on all of boardrig's Jobs and pods.
+pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "boardrig");
 /// Its value is `none` for a step that has not asked for the network.
 pub const NETWORK: &str = "boardrig.network";
 /// Stands before and after all that a step prints, to show that none of it is missing.
@@ -22,27 +23,29 @@ pub const NO_OUTPUTS: i64 = 66;
 const CURL: &str = "curl --fail --silent --show-error --retry 3 --connect-timeout 15 --speed-limit 1 --speed-time 60";
 
 /// A compressed tar archive for the pod to unpack.
-pub struct Parcel {
+pub struct InputArchive {
     pub url: Url,
     /// Of the archive before compression.
     pub sha256: Digest,
     pub folder: String,
 }
 
-pub struct Order<'a> {
+/// All that a Job's manifest is made from.
+pub struct JobSpec<'a> {
     pub settings: &'a Kubernetes,
     pub run: &'a Run<'a>,
     /// The ids of a user and perhaps a group. None leaves it to the image.
     pub user: &'a [u32],
-    pub parcels: &'a [Parcel],
+    pub archives: &'a [InputArchive],
     pub outputs: Url,
     pub deadline: Duration,
 }
 
-impl Order<'_> {
+impl JobSpec<'_> {
+    /// The manifest. `owner` tells a later run whether this process is still alive.
     pub fn job(&self, name: &str, owner: &str) -> Value {
-        let (run, settings) = (self.run, self.settings);
-        let labels = json!({OURS.0: OURS.1, NETWORK: run.network});
+        let JobSpec { run, settings, .. } = self;
+        let labels = json!({MANAGED_BY.0: MANAGED_BY.1, NETWORK: run.network});
         let annotations = json!({owner::LABEL: owner, "boardrig.task": run.task});
         // An image of several platforms must give the one that was pinned.
         let architecture = std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
@@ -76,8 +79,8 @@ impl Order<'_> {
 
     /// The step's secrets, which are deleted with their Job.
     pub fn secret(&self, job: &Value) -> Value {
-        let (name, uid) = (&job["metadata"]["name"], &job["metadata"]["uid"]);
-        let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": uid});
+        let name = &job["metadata"]["name"];
+        let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": job["metadata"]["uid"]});
         let metadata = json!({"name": name, "ownerReferences": [owner]});
         json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": self.run.secrets})
     }
@@ -85,7 +88,8 @@ impl Order<'_> {
     /// It leaves `EXIT[:REPORT]` as its termination message, and succeeds only if there are outputs to publish.
     fn step(&self, name: &str) -> Value {
         let Run { root, limits, .. } = self.run;
-        let (mark, status) = (shell_word(MARK), format!("{root}/{}", launch::STATUS));
+        let mark = shell_word(MARK);
+        let status = format!("{root}/{}", launch::STATUS);
         let script = format!(
             r#"exec 2>&1; printf %s {mark}; "$@"; ending=$?
             [ $$ != 1 ] || kill -9 -1 2>/dev/null; printf %s {mark}
@@ -102,12 +106,13 @@ impl Order<'_> {
         if requests.get("cpu").is_none() {
             requests["cpu"] = "1".into();
         }
-        let secret = |key: &String| json!({"name": key, "valueFrom": {"secretKeyRef": {"name": name, "key": key}}});
+        let secrets = self.run.secrets.keys();
+        let env = secrets.map(|key| json!({"name": key, "valueFrom": {"secretKeyRef": {"name": name, "key": key}}}));
         json!({
             "name": "step",
             "image": self.run.image,
             "command": command(&script, inner),
-            "env": self.run.secrets.keys().map(secret).collect::<Value>(),
+            "env": env.collect::<Value>(),
             "resources": {"limits": limits, "requests": requests},
             "securityContext": {"runAsUser": self.user.first(), "runAsGroup": self.user.get(1)},
             "volumeMounts": [
@@ -132,22 +137,23 @@ impl Order<'_> {
     }
 
     fn fetch(&self) -> String {
-        let get = |Parcel { url, sha256, folder }: &Parcel| {
-            format!("get {} {sha256} {}\n", shell_word(url.as_str()), shell_word(folder))
-        };
-        let function = format!(
+        let mut script = format!(
             r#"get() {{
               {CURL} --output parcel "$1"
               [ "$(gzip -dc <parcel | sha256sum)" = "$2  -" ] || {{ echo "an input is damaged in the bucket"; exit 1; }}
               mkdir -p "$3"; tar -xpzf parcel -C "$3"; rm parcel
             }}"#
         );
-        format!("{function}\n{}", self.parcels.iter().map(get).collect::<String>())
+        for InputArchive { url, sha256, folder } in self.archives {
+            script += &format!("\nget {} {sha256} {}", shell_word(url.as_str()), shell_word(folder));
+        }
+        script + "\n"
     }
 
     /// It leaves the archive's hash as its termination message.
     fn publish(&self) -> String {
-        let (root, url) = (&self.run.root[1..], shell_word(self.outputs.as_str()));
+        let root = &self.run.root[1..];
+        let url = shell_word(self.outputs.as_str());
         format!(
             "[ -d {root}/out ] && [ ! -L {root}/out ] || exit {NO_OUTPUTS}
             chmod -R u+rX {root}/out; tar -czf parcel -C {root} out

@@ -17,12 +17,12 @@ use boardrig_core::{
 use boardrig_recipe::Kubernetes;
 use boardrig_store::{Inputs, shared::Shared};
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
-use manifest::{NETWORK, OURS, Order, Parcel};
+use manifest::{InputArchive, JobSpec, MANAGED_BY, NETWORK};
 use reqwest::Method;
 use serde_json::Value;
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Seek, Write};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 use watch::{Ending, Watch};
@@ -32,6 +32,7 @@ const HOUR: Duration = Duration::from_secs(3600);
 /// The longest that S3 honours a signed address.
 const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
 
+/// One run's use of a cluster, which all of its toolchains share.
 pub struct Cluster {
     settings: Kubernetes,
     shared: Arc<Shared>,
@@ -41,6 +42,7 @@ pub struct Cluster {
     sent: Mutex<HashMap<Digest, Arc<Mutex<Option<Digest>>>>>,
 }
 
+/// Where a toolchain's image is.
 pub enum PodImage {
     /// `NAME@DIGEST`.
     Published(String),
@@ -48,6 +50,7 @@ pub enum PodImage {
     InEngine(Arc<Engine>, Image),
 }
 
+/// Runs one toolchain's scripts on the cluster.
 pub struct ClusterExecutor {
     pub cluster: Arc<Cluster>,
     pub image: Mutex<PodImage>,
@@ -62,7 +65,7 @@ struct Slot<'a>(&'a AtomicUsize);
 
 impl Drop for Slot<'_> {
     fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::SeqCst);
+        self.0.fetch_sub(1, SeqCst);
     }
 }
 
@@ -78,38 +81,32 @@ impl Cluster {
     }
 
     fn slot(&self, cancel: &Cancel) -> Result<Slot<'_>> {
-        let one_more = |running: usize| (running < self.jobs()).then_some(running + 1);
-        while self.running.fetch_update(Ordering::SeqCst, Ordering::SeqCst, one_more).is_err() {
+        while self.running.fetch_update(SeqCst, SeqCst, |jobs| (jobs < self.jobs()).then_some(jobs + 1)).is_err() {
             cancel.sleep(Cancel::POLL)?;
         }
         Ok(Slot(&self.running))
     }
 
-    /// Making the connection also removes the Jobs that crashed runs on this machine left.
-    fn api(&self, ctx: &TaskContext) -> Result<&Api> {
-        let connect = || {
-            let api = Api::connect(&self.settings, ctx)?;
-            let jobs = api.list(&format!("jobs?labelSelector={}%3D{}", OURS.0, OURS.1), TWO_TRIES, &ctx.cancel)?;
-            let orphans = jobs.iter().filter_map(|job| {
-                let (name, gone) = owner::parse(job["metadata"]["annotations"][owner::LABEL].as_str()?)?;
-                (gone? && job["metadata"]["name"] == name).then_some(name)
-            });
-            let removed = orphans.filter(|name| remove(&api, name).is_ok()).count();
-            if removed > 0 {
-                ctx.info(format!("removed {} of a run that crashed", text::count(removed, "job")));
-            }
-            if !api
-                .list("networkpolicies", Retry::new(1, 0), &ctx.cancel)
-                .unwrap_or_default()
-                .iter()
-                .any(restricts_steps)
-            {
-                let namespace = &api.namespace;
-                ctx.warn(format!("steps can reach the network: no NetworkPolicy of {namespace} is seen to limit pods with {NETWORK}=none"));
-            }
-            Ok(api)
-        };
-        self.api.get_or_init(connect).as_ref().map_err(Error::clone)
+    /// Connects, and removes the Jobs that crashed runs on this machine left.
+    fn connect(&self, ctx: &TaskContext) -> Result<Api> {
+        let api = Api::connect(&self.settings, ctx)?;
+        let jobs =
+            api.list(&format!("jobs?labelSelector={}%3D{}", MANAGED_BY.0, MANAGED_BY.1), TWO_TRIES, &ctx.cancel)?;
+        let orphans = jobs.iter().filter_map(|job| {
+            let (name, gone) = owner::parse(job["metadata"]["annotations"][owner::LABEL].as_str()?)?;
+            (gone? && job["metadata"]["name"] == name).then_some(name)
+        });
+        let removed = orphans.filter(|name| remove(&api, name).is_ok()).count();
+        if removed > 0 {
+            ctx.info(format!("removed {} of a run that crashed", text::count(removed, "job")));
+        }
+        if !api.list("networkpolicies", Retry::new(1, 0), &ctx.cancel).unwrap_or_default().iter().any(restricts_steps) {
+            let namespace = &api.namespace;
+            ctx.warn(format!(
+                "steps can reach the network: no NetworkPolicy of {namespace} is seen to limit pods with {NETWORK}=none"
+            ));
+        }
+        Ok(api)
     }
 
     /// Puts an archive into the bucket unless it is there, and returns its hash.
@@ -120,27 +117,27 @@ impl Cluster {
         cancel: &Cancel,
         pack: impl Fn(&mut dyn Write) -> io::Result<()>,
     ) -> Result<Digest> {
-        let (entry, bucket) = (locked(&self.sent).entry(what).or_default().clone(), &self.shared.bucket);
+        let bucket = &self.shared.bucket;
+        let entry = locked(&self.sent).entry(what).or_default().clone();
         let mut sent = locked(&entry);
-        if let Some(sha256) = sent.filter(|_| !again) {
+        if !again && let Some(sha256) = *sent {
             return Ok(sha256);
         }
         let mut hashing = HashingWriter::new(io::sink());
         pack(&mut hashing).context(|| "cannot read the inputs")?;
         let sha256 = hashing.finish().0;
-        let upload = |to: &mut dyn Write| {
-            let mut packer = GzEncoder::new(to, Compression::fast());
-            pack(&mut packer).and_then(|()| packer.try_finish()).context(|| "cannot send the inputs")
-        };
-        let name = parcel_name(&sha256);
-        let is_there = !again && bucket.has(&name, cancel).map_err(|error| self.of_bucket(error))?;
-        if !is_there {
-            bucket.put(&name, cancel, upload).map_err(|error| self.of_bucket(error))?;
+        let name = archive_name(&sha256);
+        if again || !bucket.has(&name, cancel).map_err(|error| self.bucket_error(error))? {
+            let uploaded = bucket.put(&name, cancel, |to| {
+                let mut packer = GzEncoder::new(to, Compression::fast());
+                pack(&mut packer).and_then(|()| packer.try_finish()).context(|| "cannot send the inputs")
+            });
+            uploaded.map_err(|error| self.bucket_error(error))?;
         }
         Ok(*sent.insert(sha256))
     }
 
-    fn of_bucket(&self, error: Error) -> Error {
+    fn bucket_error(&self, error: Error) -> Error {
         if error.class != Class::Lab && !error.is(Cause::Denied) {
             return error;
         }
@@ -158,36 +155,37 @@ impl Cluster {
         again: bool,
         ctx: &TaskContext,
     ) -> Result<Ending> {
-        let (cancel, bucket) = (&ctx.cancel, &self.shared.bucket);
+        let cancel = &ctx.cancel;
+        let bucket = &self.shared.bucket;
         let wait = self.settings.wait.map_or(HOUR, |wait| wait.0);
         let deadline = run.timeout.map_or(WEEK, |timeout| (wait + timeout + HOUR).min(WEEK));
-        let parcel =
-            |sha256, folder| Parcel { url: bucket.url_to_get(&parcel_name(&sha256), deadline), sha256, folder };
+        let archive =
+            |sha256, folder| InputArchive { url: bucket.url_to_get(&archive_name(&sha256), deadline), sha256, folder };
         ctx.status("sending the inputs");
         let own = Digest::of(run.dir.as_os_str().as_encoded_bytes());
-        let mut parcels =
-            vec![parcel(self.send(own, again, cancel, |to| transfer::pack(run, true, to))?, ".".to_owned())];
+        let mut archives =
+            vec![archive(self.send(own, again, cancel, |to| transfer::pack(run, true, to))?, ".".to_owned())];
         for (name, files) in inputs {
             let sha256 = self.send(files.digest(), again, cancel, |to| images::pack(files, &[], to, cancel))?;
-            parcels.push(parcel(sha256, format!(".{}/in/{name}", run.root)));
+            archives.push(archive(sha256, format!(".{}/in/{name}", run.root)));
         }
         let (name, labels) = owner::identify(run.task);
         let object = format!("v1/jobs/{name}.tar.gz");
         let outputs = bucket.url_to_put(&object, deadline);
-        let order = Order { settings: &self.settings, run, user, parcels: &parcels, outputs, deadline };
+        let job_spec = JobSpec { settings: &self.settings, run, user, archives: &archives, outputs, deadline };
         cancel.check()?;
         // Ctrl-C waits for the creation, or the Job could appear after its removal.
         let created = api.call(
             Method::POST,
             "jobs",
-            Some(&order.job(&name, &labels[owner::LABEL])),
+            Some(&job_spec.job(&name, &labels[owner::LABEL])),
             TWO_TRIES,
             &Cancel::default(),
         );
         let ending = created.and_then(|_| {
             if !run.secrets.is_empty() {
                 let job = api.call(Method::GET, &format!("jobs/{name}"), None, MANY_TRIES, cancel)?;
-                api.call(Method::POST, "secrets", Some(&order.secret(&job)), MANY_TRIES, cancel)?;
+                api.call(Method::POST, "secrets", Some(&job_spec.secret(&job)), MANY_TRIES, cancel)?;
             }
             Watch { api, job: &name, run, wait, ctx }.follow()
         });
@@ -201,20 +199,21 @@ impl Cluster {
     }
 
     fn collect(&self, object: &str, sha256: Digest, run: &Run, ctx: &TaskContext) -> Result<Ending> {
-        let (bucket, collecting) = (&self.shared.bucket, || "cannot collect the outputs");
-        let mut archive = tempfile::tempfile_in(run.dir).context(collecting)?;
-        let body = bucket.get(object, ctx).map_err(|error| self.of_bucket(error))?;
-        let copied = body.map(|body| fs::copy_hashing(body, &archive, &ctx.cancel)).transpose().context(collecting)?;
+        let bucket = &self.shared.bucket;
+        let failed = "cannot collect the outputs";
+        let mut archive = tempfile::tempfile_in(run.dir).context(|| failed)?;
+        let body = bucket.get(object, ctx).map_err(|error| self.bucket_error(error))?;
+        let copied = body.map(|body| fs::copy_hashing(body, &archive, &ctx.cancel)).transpose().context(|| failed)?;
         let _ = bucket.delete(object, &ctx.cancel);
         if copied.map(|(found, _)| found) != Some(sha256) {
             return Ok(Ending::Lost("its outputs were damaged in the bucket".to_owned()));
         }
-        archive.rewind().and_then(|()| transfer::unpack(GzDecoder::new(archive), run.dir)).context(collecting)?;
+        archive.rewind().and_then(|()| transfer::unpack(GzDecoder::new(archive), run.dir)).context(|| failed)?;
         Ok(Ending::Published(sha256))
     }
 }
 
-fn parcel_name(sha256: &Digest) -> String {
+fn archive_name(sha256: &Digest) -> String {
     format!("v1/jobs/{sha256}.tar.gz")
 }
 
@@ -225,7 +224,8 @@ fn remove(api: &Api, job: &str) -> Result<()> {
 
 /// Whether a NetworkPolicy limits what the pods of steps without `network` can reach.
 fn restricts_steps(policy: &Value) -> bool {
-    let (spec, selected) = (&policy["spec"], &policy["spec"]["podSelector"]);
+    let spec = &policy["spec"];
+    let selected = &spec["podSelector"];
     let applies = selected.as_object().is_some_and(|all| all.is_empty()) || selected["matchLabels"][NETWORK] == "none";
     applies && spec["policyTypes"].as_array().is_some_and(|types| types.iter().any(|kind| kind == "Egress"))
 }
@@ -248,10 +248,8 @@ impl ClusterExecutor {
             (PodImage::Published(name), _) => name.clone(),
             (PodImage::InEngine(engine, image), Some(registry)) => engine.push(image, &registry.0, ctx)?,
             (PodImage::InEngine(..), None) => {
-                let error = Error::lab("the cluster cannot get the toolchain's image, which no registry has");
-                return Err(
-                    error.help("set the cluster's `registry` in boardrig.yaml to a repository that you may push to")
-                );
+                return Err(Error::lab("the cluster cannot get the toolchain's image, which no registry has")
+                    .help("set the cluster's `registry` in boardrig.yaml to a repository that you may push to"));
             }
         };
         *image = PodImage::Published(name.clone());
@@ -261,7 +259,8 @@ impl ClusterExecutor {
 
 impl Executor for ClusterExecutor {
     fn run(&self, job: &Job, ctx: &TaskContext) -> Result<()> {
-        let (user, api) = (self.user()?, self.cluster.api(ctx)?);
+        let user = self.user()?;
+        let api = self.cluster.api.get_or_init(|| self.cluster.connect(ctx)).as_ref().map_err(Error::clone)?;
         let image = self.published_image(ctx)?;
         let _slot = self.cluster.slot(&ctx.cancel)?;
         let rendered = job.render_guarded(super::place(job).0)?;
@@ -269,12 +268,13 @@ impl Executor for ClusterExecutor {
         Job { inputs: &Inputs::new(), secrets: BTreeMap::new(), ..*job }.stage(&rendered, &ctx.cancel)?;
         let run = Run::of(job, &rendered, &image, &self.settings, &self.path, &self.env);
         launch::write(&run)?;
-        let (mut causes, mut again) = (Vec::new(), false);
+        let mut causes = Vec::new();
+        let mut again = false;
         loop {
             let cause = match self.cluster.attempt(api, &run, &user, job.inputs, again, ctx)? {
                 Ending::Published(_) => return Ok(()),
                 Ending::Lost(cause) => cause,
-                Ending::Unsupplied(cause) => {
+                Ending::NoInputs(cause) => {
                     again = true;
                     cause
                 }
@@ -282,10 +282,8 @@ impl Executor for ClusterExecutor {
             causes.push(cause.clone());
             if causes.len() == ATTEMPTS {
                 causes.dedup();
-                return Err(Error::lab(format!(
-                    "the cluster lost the step {ATTEMPTS} times: {}",
-                    causes.join("; then ")
-                )));
+                let causes = causes.join("; then ");
+                return Err(Error::lab(format!("the cluster lost the step {ATTEMPTS} times: {causes}")));
             }
             ctx.warn(format!("starting it again, because {cause}"));
             ctx.log.discard();

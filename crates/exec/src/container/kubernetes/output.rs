@@ -6,6 +6,7 @@ use boardrig_core::{Log, Result, TaskContext, wait_timeout};
 use reqwest::Response;
 use std::time::{Duration, Instant};
 
+/// The part of a step's output that has been read so far.
 #[derive(Default)]
 pub struct Output {
     response: Option<Response>,
@@ -37,6 +38,7 @@ impl Output {
         Ok(true)
     }
 
+    /// Whether both marks have been seen, so that nothing is missing.
     pub fn is_whole(&self) -> bool {
         !self.rotated && self.held == MARK.as_bytes()
     }
@@ -62,12 +64,17 @@ mod tests {
     fn the_log_gets_each_byte_once_wherever_the_connection_breaks() {
         let printed = format!("{MARK}one\u{1e}\ntwo{MARK}").into_bytes();
         for (cut, size) in (0..printed.len()).flat_map(|cut| [1, 3, 100].map(|size| (cut, size))) {
-            let (mut output, log) = (Output::default(), Log::default());
+            let mut output = Output::default();
+            let log = Log::default();
             log.record();
-            printed[..cut].chunks(size).for_each(|chunk| output.take(chunk, &log));
+            for chunk in printed[..cut].chunks(size) {
+                output.take(chunk, &log);
+            }
             assert!(!output.is_whole());
             output.position = 0;
-            printed.chunks(size).for_each(|chunk| output.take(chunk, &log));
+            for chunk in printed.chunks(size) {
+                output.take(chunk, &log);
+            }
             assert!(output.is_whole() && log.recorded().unwrap() == b"one\x1e\ntwo", "{cut} {size}");
         }
         let mut late = Output::default();

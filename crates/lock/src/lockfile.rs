@@ -3,9 +3,10 @@
 //! Each pin is stored with the digest of the recipe settings that it answers (its spec). A recipe that asks for
 //! something else gets a new pin; one that asks for the same keeps its pin until `lock --update`.
 
+use crate::source::Cache;
 use boardrig_core::{Context, Digest, Error, Result, TaskContext, fs, locked, text};
 use boardrig_recipe::CATALOG_LOCK;
-use boardrig_store::{Blobs, Entry, Tree};
+use boardrig_store::{Entry, Tree};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -13,19 +14,28 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex};
 
+/// The lock's name in a project's folder.
 pub const FILE: &str = "boardrig.lock";
 const FORMAT: u64 = 1;
 const HEADER: &str = "# Written by boardrig. Commit it; move a pin with `boardrig lock --update NAME`.\n";
 
+/// What the file holds.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct LockFile {
+struct Contents {
     format: u64,
     /// The catalog recipes in use, by id.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     catalog: BTreeMap<String, Digest>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pins: BTreeMap<String, Pinned>,
+}
+
+impl Contents {
+    /// The recipe's pin, if it answers this spec.
+    fn pin(&self, id: &str, spec: &Digest) -> Option<&Value> {
+        self.pins.get(id).filter(|pinned| pinned.spec == *spec).map(|pinned| &pinned.pin)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,6 +45,7 @@ struct Pinned {
     pin: Value,
 }
 
+/// What the command line allows.
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
     /// Refuse any change to the lock.
@@ -44,6 +55,7 @@ pub struct Policy {
     pub update: Update,
 }
 
+/// Which pins are to be resolved afresh.
 #[derive(Clone, Debug, Default)]
 pub enum Update {
     #[default]
@@ -53,6 +65,7 @@ pub enum Update {
     All,
 }
 
+/// A project's lock, which tasks share. Each change is written at once.
 pub struct Lockfile {
     pub policy: Policy,
     /// The user's cache, shared by all their projects.
@@ -60,32 +73,35 @@ pub struct Lockfile {
     /// The project's folder.
     pub(super) root: PathBuf,
     path: PathBuf,
-    guard_path: PathBuf,
-    file: Mutex<LockFile>,
+    file: Mutex<Contents>,
     changes: Mutex<Vec<String>>,
 }
 
 impl Lockfile {
+    /// Reads the lock of the project in `root`. A missing one is empty.
     pub fn open(root: &Path, policy: Policy) -> Result<Lockfile> {
         let path = root.join(FILE);
-        let (file, guard_path) = (Mutex::new(read(&path)?), root.join(".boardrig/locks/lock-file"));
-        let (cache_dir, root) = (fs::user_cache()?, root.to_owned());
-        Ok(Lockfile { policy, cache_dir, root, path, guard_path, file, changes: Mutex::default() })
+        Ok(Lockfile {
+            file: Mutex::new(read(&path)?),
+            policy,
+            cache_dir: fs::user_cache()?,
+            root: root.to_owned(),
+            path,
+            changes: Mutex::default(),
+        })
     }
 
     /// Every SHA-256 that a pin names, and those in the listings of pinned trees.
     pub fn digests(&self) -> BTreeSet<Digest> {
         let file = locked(&self.file);
         let mut open: Vec<&Value> = file.pins.values().map(|pinned| &pinned.pin).collect();
-        let listing = |digest: Digest| {
-            serde_json::from_slice::<Tree>(&std::fs::read(Blobs::at(&self.cache_dir).path(&digest)).ok()?).ok()
-        };
+        let cache = Cache::new(&self.cache_dir);
         let mut found = BTreeSet::new();
         while let Some(value) = open.pop() {
             match value {
                 Value::Object(fields) => {
                     open.extend(fields.values());
-                    let tree = fields.get("tree").and_then(|digest| listing(digest.as_str()?.parse().ok()?));
+                    let tree = fields.get("tree").and_then(|digest| cache.tree(&digest.as_str()?.parse().ok()?));
                     found.extend(tree.iter().flat_map(Tree::values).filter_map(Entry::sha256));
                 }
                 Value::Array(items) => open.extend(items),
@@ -107,21 +123,20 @@ impl Lockfile {
     /// The pin to honour: the project's, or else the one that the catalog was tested with. `None` asks the caller to
     /// resolve afresh. Either way the caller then calls `put`.
     pub fn get<P: DeserializeOwned>(&self, id: &str, spec: &Digest) -> Result<Option<P>> {
-        static CATALOG: LazyLock<LockFile> = LazyLock::new(|| parse(CATALOG_LOCK).unwrap_or_default());
+        static CATALOG: LazyLock<Contents> = LazyLock::new(|| parse(CATALOG_LOCK).unwrap_or_default());
         self.check_frozen(id, spec)?;
-        let answering = |file: &LockFile| file.pins.get(id).filter(|pinned| pinned.spec == *spec).cloned();
-        let own = answering(&locked(&self.file));
-        let pinned = own.or_else(|| answering(&CATALOG)).filter(|_| !self.is_updating(id));
-        pinned
-            .map(|pinned| {
-                serde_json::from_value(pinned.pin).map_err(|cause| malformed(format!("the pin of {id}: {cause}")))
-            })
-            .transpose()
+        let pinned = locked(&self.file).pin(id, spec).or_else(|| CATALOG.pin(id, spec)).cloned();
+        match pinned {
+            Some(pin) if !self.is_updating(id) => {
+                serde_json::from_value(pin).map(Some).map_err(|cause| malformed(format!("the pin of {id}: {cause}")))
+            }
+            _ => Ok(None),
+        }
     }
 
     /// Whether the project's own lock has a pin that answers this spec.
     pub fn has(&self, id: &str, spec: &Digest) -> bool {
-        locked(&self.file).pins.get(id).is_some_and(|pinned| pinned.spec == *spec)
+        locked(&self.file).pin(id, spec).is_some()
     }
 
     /// Under `--locked`, fails unless the lock has a pin that answers this spec.
@@ -148,12 +163,14 @@ impl Lockfile {
             return Err(frozen(format!("the pin of {id} would change")));
         }
         self.edit(ctx, |file| drop(file.pins.insert(id.to_owned(), new.clone())))?;
-        let lines = match &old {
-            Some(old) => differences(&old.pin, &new.pin).into_iter().map(|line| format!("{id}: {line}")).collect(),
-            None => vec![format!("{id}: pinned")],
+        let Some(old) = old else {
+            locked(&self.changes).push(format!("{id}: pinned"));
+            return Ok(());
         };
-        lines.iter().filter(|_| old.is_some()).for_each(|line| ctx.info(line));
-        locked(&self.changes).extend(lines);
+        for difference in differences(&old.pin, &new.pin) {
+            ctx.info(format!("{id}: {difference}"));
+            locked(&self.changes).push(format!("{id}: {difference}"));
+        }
         Ok(())
     }
 
@@ -207,16 +224,16 @@ impl Lockfile {
 
     /// Under `--offline`, fails with what the network would have been needed for.
     pub fn need_network(&self, purpose: &str) -> Result<()> {
-        match self.policy.offline {
-            true => Err(Error::lab(format!("the network is needed to {purpose}, but the run is offline"))
-                .help("run once without `--offline` to fill the cache")),
-            false => Ok(()),
+        if self.policy.offline {
+            return Err(Error::lab(format!("the network is needed to {purpose}, but the run is offline"))
+                .help("run once without `--offline` to fill the cache"));
         }
+        Ok(())
     }
 
     /// Changes the file as it is on disk now, so that two runs keep each other's pins.
-    fn edit(&self, ctx: &TaskContext, change: impl FnOnce(&mut LockFile)) -> Result<()> {
-        let _guard = fs::lock(&self.guard_path, FILE, ctx)?;
+    fn edit(&self, ctx: &TaskContext, change: impl FnOnce(&mut Contents)) -> Result<()> {
+        let _guard = fs::lock(&self.root.join(".boardrig/locks/lock-file"), FILE, ctx)?;
         let mut file = read(&self.path)?;
         change(&mut file);
         let yaml = serde_saphyr::to_string(&file).context(|| format!("cannot write {FILE}"))?;
@@ -236,17 +253,17 @@ fn malformed(cause: String) -> Error {
         .help("restore it from version control, or delete it to pin everything afresh")
 }
 
-fn read(path: &Path) -> Result<LockFile> {
+fn read(path: &Path) -> Result<Contents> {
     match std::fs::read_to_string(path) {
         Ok(text) => parse(&text),
         Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => {
-            Ok(LockFile { format: FORMAT, ..LockFile::default() })
+            Ok(Contents { format: FORMAT, ..Contents::default() })
         }
         Err(cause) => Err(malformed(cause.to_string())),
     }
 }
 
-fn parse(text: &str) -> Result<LockFile> {
+fn parse(text: &str) -> Result<Contents> {
     #[derive(Deserialize)]
     struct Header {
         format: u64,
@@ -258,8 +275,11 @@ fn parse(text: &str) -> Result<LockFile> {
     if text.lines().any(|line| line.starts_with("<<<<<<<")) {
         return Err(malformed("it has merge conflict markers".to_owned()));
     }
-    match read::<Header>(text)?.format {
-        FORMAT => read(text),
+    // Every run reads the file, so it is parsed a second time only to tell another format from a fault.
+    let file = read::<Contents>(text);
+    let format = if let Ok(file) = &file { file.format } else { read::<Header>(text)?.format };
+    match format {
+        FORMAT => file,
         other => Err(Error::usage(format!("{FILE} has format {other}, and this boardrig reads {FORMAT}"))
             .help("upgrade boardrig")),
     }
@@ -267,24 +287,23 @@ fn parse(text: &str) -> Result<LockFile> {
 
 /// `path: old → new` for each value that differs between two pins.
 fn differences(old: &Value, new: &Value) -> Vec<String> {
-    fn flatten(path: String, value: &Value, into: &mut BTreeMap<String, String>) {
-        match value {
-            Value::Object(map) => map.iter().for_each(|(key, value)| flatten(format!("{path}{key} "), value, into)),
-            Value::Array(items) => drop(into.insert(path, text::list(items.iter().map(Value::to_string)))),
-            Value::String(text) => drop(into.insert(path, text.clone())),
-            other => drop(into.insert(path, other.to_string())),
-        }
+    let [old, new] = [old, new].map(|pin| BTreeMap::from_iter(flatten(String::new(), pin)));
+    let mut lines = Vec::new();
+    for path in BTreeSet::from_iter(old.keys().chain(new.keys()).filter(|path| old.get(*path) != new.get(*path))) {
+        let [before, after] = [&old, &new].map(|values| values.get(path).map_or("none", String::as_str));
+        lines.push(format!("{path}{before} → {after}"));
     }
-    let [old, new] = [old, new].map(|pin| {
-        let mut values = BTreeMap::new();
-        flatten(String::new(), pin, &mut values);
-        values
-    });
-    let shown =
-        |values: &BTreeMap<String, String>, path: &String| values.get(path).map_or("none", String::as_str).to_owned();
-    let paths: BTreeSet<&String> =
-        old.keys().chain(new.keys()).filter(|path| old.get(*path) != new.get(*path)).collect();
-    paths.into_iter().map(|path| format!("{path}{} → {}", shown(&old, path), shown(&new, path))).collect()
+    lines
+}
+
+/// The path and text of each value below this one.
+fn flatten(path: String, value: &Value) -> Vec<(String, String)> {
+    match value {
+        Value::Object(map) => map.iter().flat_map(|(key, value)| flatten(format!("{path}{key} "), value)).collect(),
+        Value::Array(items) => vec![(path, text::list(items.iter().map(Value::to_string)))],
+        Value::String(text) => vec![(path, text.clone())],
+        other => vec![(path, other.to_string())],
+    }
 }
 
 #[cfg(test)]
@@ -295,7 +314,7 @@ mod tests {
     fn versions_and_hashes_that_look_like_other_values_stay_text() {
         let texts = ["1.10", "20240101", "1234e56", "0755", "0x10", "1:2", "1_000", "no", "null", "~", "1e999", ".inf"];
         let pinned = Pinned { spec: "1".repeat(64).parse().unwrap(), pin: serde_json::json!(texts) };
-        let file = LockFile { format: FORMAT, pins: [("source/x".to_owned(), pinned)].into(), ..LockFile::default() };
+        let file = Contents { format: FORMAT, pins: [("source/x".to_owned(), pinned)].into(), ..Contents::default() };
         let yaml = serde_saphyr::to_string(&file).unwrap();
         assert_eq!(parse(&yaml).unwrap(), file);
         assert_eq!(parse(&format!("\u{feff}{HEADER}{yaml}").replace('\n', "\r\n")).unwrap(), file);
