@@ -6,7 +6,7 @@
 use super::dockerfile::Dockerfile;
 use super::site::{Memo, Stack};
 use super::{Pin, Request, dockerignore};
-use boardrig_core::{Class, Digest, Error, Result, TaskContext, fs, text};
+use boardrig_core::{Cause, Class, Digest, Error, Result, TaskContext, fs, text};
 use boardrig_exec::container::{Build, Engine, Image, split_name};
 use boardrig_recipe::{Container, Text};
 use boardrig_store::Files;
@@ -147,7 +147,7 @@ impl ImageProvider<'_> {
             return Ok(Found { image, fresh: false });
         }
         match self.pull(&exact, engine) {
-            Err(error) if error.message.contains("manifest unknown") => {
+            Err(error) if error.is(Cause::Missing) => {
                 Err(self.moved(name, format!("the registry no longer has sha256:{manifest}")))
             }
             pulled => pulled,
