@@ -64,7 +64,7 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
                 candidates.push(Candidate { cells: database.measurements(&run)?, is_named: named.contains(&run), run });
             }
             // Stored results can be accepted whatever has become of the recipes. No cell is dropped then.
-            let wanted = sound_project(&root).and_then(|project| boardrig_engine::run::baseline_cells(&project, &name));
+            let wanted = sound_project(&root).and_then(|project| crate::run::baseline_cells(&project, &name));
             let outcome = judge::accept(&root, &name, candidates, wanted.as_ref())?;
             context.output(|| json!(outcome), || outcome.describe(&name));
         }

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use std::cell::{OnceCell, RefCell};
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 /// The version of the JSON that commands print.
 pub const JSON_FORMAT: u32 = 1;
@@ -61,13 +62,13 @@ impl Context {
     }
 
     /// The plan, if neither it nor loading gave any `errors`. Its warnings are printed.
-    pub fn plan<'p>(&self, planner: Planner<'p>, mut errors: Vec<Error>) -> Result<Plan<'p>> {
+    pub fn plan<'p>(&self, planner: Planner<'p>, mut errors: Vec<Error>) -> Result<Arc<Plan<'p>>> {
         let plan = planner.finish(&mut errors);
         self.refuse(errors)?;
         for warning in &plan.warnings {
             diagnostic::say(&diagnostic::warning(warning));
         }
-        Ok(plan)
+        Ok(Arc::new(plan))
     }
 
     /// Fails with all of these errors, if there are any.

@@ -4,8 +4,8 @@
 
 use super::Context;
 use boardrig_core::{Class, Context as _, Error, Result, fs, text};
+use boardrig_engine::machine;
 use boardrig_engine::plan::{Plan, Planner, Work};
-use boardrig_engine::run::machine;
 use boardrig_lock::toolchain;
 use boardrig_recipe::{Project, Toolchain};
 use bytesize::ByteSize;

@@ -2,7 +2,7 @@
 
 use super::{Context, diagnostic};
 use boardrig_core::{Log, Notice, Result, TaskContext, text};
-use boardrig_engine::run::gc::{self, Limits};
+use boardrig_engine::gc::{self, Limits};
 use bytesize::ByteSize;
 use serde_json::json;
 use std::time::Duration;

@@ -4,8 +4,8 @@
 
 use super::Context;
 use boardrig_core::{Context as _, Error, Result, text};
+use boardrig_engine::log_path;
 use boardrig_engine::plan::Planner;
-use boardrig_engine::run::log_path;
 use serde_json::json;
 
 /// Print what a task wrote when it last ran

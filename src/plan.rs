@@ -5,7 +5,7 @@ use super::context::table;
 use super::run::Selection;
 use boardrig_core::{Result, text};
 use boardrig_engine::plan::Plan;
-use boardrig_engine::run::{self, Step};
+use boardrig_engine::preview::{Step, preview};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
@@ -20,7 +20,7 @@ pub struct Args {
 pub fn run(args: Args, context: &Context) -> Result<u8> {
     let (project, errors) = context.load()?;
     let plan = context.plan(args.selection.planner(&project), errors)?;
-    let steps = run::preview(&project, &plan, &context.cancel())?;
+    let steps = preview(&project, &plan, &context.cancel())?;
     context.output(
         || json!({"tasks": steps.iter().map(|step| object(&plan, step)).collect::<Vec<_>>()}),
         || listing(&plan, &steps),

@@ -3,9 +3,9 @@
 //! Cache hits get no line, so what is printed is what happened.
 
 use super::{diagnostic, summary};
-use boardrig_core::{Error, Notice, text};
-use boardrig_engine::plan::{Plan, TaskIndex};
-use boardrig_engine::run::{Event, Outcome};
+use boardrig_core::{Notice, text};
+use boardrig_engine::plan::Task;
+use boardrig_engine::{Event, Outcome};
 use boardrig_results::Status;
 use bytesize::ByteSize;
 use console::style;
@@ -18,78 +18,82 @@ const MAX_LIVE: usize = 10;
 /// The longest status word, `unsupported`.
 const WORD: usize = 11;
 
-pub struct Progress<'a> {
-    plan: &'a Plan<'a>,
+#[derive(Default)]
+pub struct Progress {
     /// Only on a terminal.
     bar: Option<ProgressBar>,
-    /// What each running task is doing, and how far its transfer is.
-    live: IndexMap<TaskIndex, (String, String)>,
+    /// What each running task is doing, and how far its transfer is, by the task's id.
+    live: IndexMap<String, (String, String)>,
 }
 
-impl<'a> Progress<'a> {
-    pub fn new(plan: &'a Plan<'a>) -> Self {
-        Progress { plan, bar: None, live: IndexMap::new() }
-    }
-
+impl Progress {
     pub fn show(&mut self, event: &Event) {
         match event {
-            Event::Planned(tasks) => self.bar = start_bar(*tasks),
+            Event::Planned(tasks) => match &self.bar {
+                Some(bar) => bar.inc_length(*tasks as u64),
+                None => self.bar = start_bar(*tasks),
+            },
             Event::Started(task, reason) if self.bar.is_some() => {
-                self.live.entry(*task).or_default().0.clone_from(reason)
+                self.live.entry(task.id.clone()).or_default().0.clone_from(reason)
             }
-            Event::Started(task, reason) => self.line(style("building").cyan(), *task, &format!(": {reason}")),
-            Event::Notice(task, notice) => self.notice(*task, notice),
+            Event::Started(task, reason) => self.line(style("building").cyan(), task, &format!(": {reason}")),
+            Event::Notice(task, notice) => self.notice(task.as_deref(), notice),
+            Event::Attempted(..) => {}
             Event::Finished(task, outcome) => {
-                self.live.shift_remove(task);
-                self.bar.iter().for_each(|bar| bar.inc(1));
-                self.finished(*task, outcome);
+                self.live.shift_remove(&task.id);
+                if let Some(bar) = &self.bar {
+                    bar.inc(1);
+                }
+                self.finished(task, outcome);
             }
         }
         self.redraw();
     }
 
-    fn notice(&mut self, task: Option<TaskIndex>, notice: &Notice) {
-        let about = task.map(|task| format!("{}: ", self.plan.tasks[task].id)).unwrap_or_default();
+    fn notice(&mut self, task: Option<&Task>, notice: &Notice) {
+        let about = task.map(|task| format!("{}: ", task.id)).unwrap_or_default();
         match (notice, task) {
             (Notice::Info(line), _) => self.say(&format!("{:>WORD$} {about}{line}", style("note").dim().for_stderr())),
             (Notice::Warning(line), _) => self.say(&diagnostic::warning(&format!("{about}{line}"))),
-            (Notice::Status(status), Some(task)) => drop(self.live.insert(task, (status.clone(), String::new()))),
+            (Notice::Status(status), Some(task)) => {
+                self.live.insert(task.id.clone(), (status.clone(), String::new()));
+            }
             (Notice::Transfer { done, total }, Some(task)) => {
                 let total = total.map(|total| format!(" of {}", ByteSize(total))).unwrap_or_default();
-                self.live.entry(task).or_default().1 = format!(" {}{total}", ByteSize(*done));
+                self.live.entry(task.id.clone()).or_default().1 = format!(" {}{total}", ByteSize(*done));
             }
             (Notice::Status(_) | Notice::Transfer { .. }, None) => {}
         }
     }
 
-    fn finished(&self, task: TaskIndex, outcome: &Outcome) {
+    fn finished(&self, task: &Task, outcome: &Outcome) {
         let word = summary::styled(outcome);
         let took = format!(" in {}", summary::seconds(outcome.seconds));
         match (outcome.status, &outcome.error) {
             (Status::Cached | Status::Cancelled, _) => {}
-            (Status::Built, _) => {
-                let reason =
-                    outcome.reason.as_ref().filter(|_| self.bar.is_some() || !self.plan.tasks[task].is_build());
-                self.line(
-                    word,
-                    task,
-                    &format!("{took}{}", reason.map(|reason| format!(": {reason}")).unwrap_or_default()),
-                );
-            }
+            (Status::Built, _) => match &outcome.reason {
+                // Without a live display, a build has said why when it started.
+                Some(reason) if self.bar.is_some() || !task.is_build() => {
+                    self.line(word, task, &format!("{took}: {reason}"))
+                }
+                _ => self.line(word, task, &took),
+            },
             (Status::Failed | Status::LabError, Some(error)) => {
                 self.line(word, task, &took);
-                outcome
-                    .log_tail
-                    .iter()
-                    .for_each(|line| self.say(&format!("{:>WORD$} {line}", style("|").dim().for_stderr())));
-                let id = &self.plan.tasks[task].id;
-                let logs =
-                    (!outcome.log_tail.is_empty()).then(|| format!("see `boardrig logs {}`", text::shell_word(id)));
-                self.say(&diagnostic::render(&Error { help: error.help.clone().or(logs), ..error.clone() }.during(id)));
+                for line in &outcome.log_tail {
+                    self.say(&format!("{:>WORD$} {line}", style("|").dim().for_stderr()));
+                }
+                let mut error = error.clone().during(&task.id);
+                if error.help.is_none() && !outcome.log_tail.is_empty() {
+                    error.help = Some(format!("see `boardrig logs {}`", text::shell_word(&task.id)));
+                }
+                self.say(&diagnostic::render(&error));
             }
             (Status::Invalid, Some(error)) => {
                 self.line(word, task, &format!(": {error}"));
-                error.help.iter().for_each(|help| self.say(&format!("{:>WORD$} {help}", "help:")));
+                if let Some(help) = &error.help {
+                    self.say(&format!("{:>WORD$} {help}", "help:"));
+                }
             }
             (_, Some(error)) => self.line(word, task, &format!(": {error}")),
             (_, None) => self.line(word, task, &took),
@@ -98,12 +102,12 @@ impl<'a> Progress<'a> {
             self.line(style("unmet").red(), task, &format!(": {why}"));
         }
         for error in &outcome.unjudged {
-            self.say(&diagnostic::render(&error.clone().during(&self.plan.tasks[task].id)));
+            self.say(&diagnostic::render(&error.clone().during(&task.id)));
         }
     }
 
-    fn line(&self, word: console::StyledObject<&str>, task: TaskIndex, rest: &str) {
-        self.say(&format!("{:>WORD$} {}{rest}", word.bold().for_stderr(), self.plan.tasks[task].id));
+    fn line(&self, word: console::StyledObject<&str>, task: &Task, rest: &str) {
+        self.say(&format!("{:>WORD$} {}{rest}", word.bold().for_stderr(), task.id));
     }
 
     fn say(&self, line: &str) {
@@ -117,19 +121,24 @@ impl<'a> Progress<'a> {
         let Some(bar) = &self.bar else { return };
         let (rows, columns) = console::Term::stderr().size();
         let shown = MAX_LIVE.min(usize::from(rows).saturating_sub(3));
-        let line = |(task, (status, transfer)): (&TaskIndex, &(String, String))| {
+        let mut message = String::new();
+        for (id, (status, transfer)) in self.live.iter().take(shown) {
             let status = style(format!("{}{transfer}", status.lines().next().unwrap_or_default())).dim().for_stderr();
-            let line = format!("{:WORD$} {} {status}", "", self.plan.tasks[*task].id);
-            format!("\n{}", console::truncate_str(&line, usize::from(columns).saturating_sub(1), "…"))
-        };
-        let more = (self.live.len() > shown).then(|| format!("\n{:WORD$} and {} more", "", self.live.len() - shown));
-        bar.set_message(self.live.iter().take(shown).map(line).chain(more).collect::<String>());
+            let line = format!("{:WORD$} {id} {status}", "");
+            message += &format!("\n{}", console::truncate_str(&line, usize::from(columns).saturating_sub(1), "…"));
+        }
+        if self.live.len() > shown {
+            message += &format!("\n{:WORD$} and {} more", "", self.live.len() - shown);
+        }
+        bar.set_message(message);
     }
 }
 
-impl Drop for Progress<'_> {
+impl Drop for Progress {
     fn drop(&mut self) {
-        self.bar.iter().for_each(ProgressBar::finish_and_clear);
+        if let Some(bar) = &self.bar {
+            bar.finish_and_clear();
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::context::{Context, table};
 use boardrig_core::{Class, Context as _, Error, Result, fs, stream, text};
-use boardrig_engine::run::sharing;
+use boardrig_engine::sharing;
 use boardrig_results::{Database, Measurement, Run, Status, archive, csv_export, published};
 use serde_json::json;
 use std::io::{BufRead, BufReader, BufWriter, Read, Seek, Write};

@@ -2,9 +2,10 @@
 
 use super::context::table;
 use super::diagnostic;
+use crate::run::Summary;
 use boardrig_core::text;
 use boardrig_engine::plan::{Plan, Task};
-use boardrig_engine::run::{Mode, Outcome, Summary};
+use boardrig_engine::{Mode, Outcome};
 use boardrig_recipe::{Kind, Project};
 use boardrig_results::metrics::definitions::{self, LATENCY, Role};
 use boardrig_results::{Category, Finding, Measurement, Metric, Movement, Status, csv_export};

@@ -14,7 +14,7 @@ mod links;
 mod loading;
 mod out;
 mod programs;
-mod receipt;
+mod reruns;
 mod scheduler;
 mod schema;
 mod scripts;

@@ -116,6 +116,54 @@ score:
     rig.write("recipes/files/reds.py", script);
     let run = rig.json(&["run", "real", "simulated"], 3);
     passes(&run.find("benchmark/real"));
-    assert_eq!(run.find("stage=infer")["status"], "built");
     ends(&run.find("benchmark/simulated"), "measured", "reds is 10");
+}
+
+/// Notes each `infer`'s mode, and fails `time` or the model's own `score` if the other is running.
+const MODED: &str = "
+kind: model
+name: scored
+extends: hues
+score:
+  inputs: {script: ./files/score.sh}
+  run: sh {{ inputs.script }} {{ inputs.outputs }} @TMP@
+  parse: {metrics: {mode: {regex: 'mode (\\d+)'}}}
+  require: [mode < 3]
+---
+kind: backend
+name: moded
+extends: onnxruntime
+time:
+  run: mkdir @TMP@/busy; sleep 0.3; rmdir @TMP@/busy; echo took 5 ms
+  parse: {metrics: {latency_ms: {regex: 'took (\\d+) ms'}}}
+  warmup: 0
+infer:
+  params: {mode: 0}
+  run: |
+    sh {{ inputs.tools }}/python.sh {{ inputs.scripts }}/run_onnxruntime.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }}
+    echo {{ params.mode }} > {{ out }}/mode
+---
+{kind: board-type, name: pc, backends: [moded]}
+---
+kind: benchmark
+name: b
+models: [scored]
+boards: [pc]
+matrix: {stage: [1, 2, 3]}
+params: {mode: '{{ matrix.stage }}'}
+inputs: {own: 'model/scored'}
+invocations: 3
+";
+
+#[test]
+fn each_cell_is_scored_in_the_mode_that_was_timed_and_never_while_this_machine_is_timed() {
+    let rig = project(&(board("desk", "pc") + MODED));
+    rig.write("recipes/files/score.sh", "set -e; mkdir $2/busy; sleep 1; rmdir $2/busy; echo mode $(cat $1/mode)");
+    let run = rig.json(&["run", "b", "--jobs", "1"], 3);
+    for stage in [1, 2] {
+        let cell = run.find(&format!("benchmark/b stage={stage}"));
+        passes(&cell);
+        assert_eq!(value(&cell, "mode"), f64::from(stage));
+    }
+    ends(&run.find("benchmark/b stage=3"), "measured", "mode is 3");
 }

@@ -93,6 +93,11 @@ impl Error {
         Error::new(Class::Cancelled, "cancelled before it finished")
     }
 
+    /// What a panic becomes, once it has been printed.
+    pub fn crashed() -> Self {
+        Error::failed("boardrig itself crashed in this task").help("please report it, with the message above")
+    }
+
     /// A library's error, with its chain of causes.
     pub fn of(cause: &(dyn std::error::Error + 'static)) -> Error {
         let io = cause.downcast_ref::<std::io::Error>();

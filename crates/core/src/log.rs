@@ -97,6 +97,12 @@ impl Log {
         self.write(format!("{}\n", line.as_ref()).as_bytes());
     }
 
+    /// Writes on at the end of the file, which an earlier attempt of the same task has left.
+    pub fn keep_earlier(&self) {
+        let mut state = locked(&self.0);
+        state.file = state.path.as_ref().and_then(|path| File::options().append(true).open(path).ok());
+    }
+
     /// Removes the log of the task's previous execution. Call it when the task really starts to work.
     pub fn restart(&self) {
         let mut state = locked(&self.0);

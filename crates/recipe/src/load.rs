@@ -54,21 +54,6 @@ impl Project {
         Some(Project { root, settings, recipes: Project::combine(&Documents::new(), errors) })
     }
 
-    /// The files that define it, and every folder in which another could appear. `None` if one has gone or is unreadable.
-    pub fn definitions(&self) -> Option<Vec<PathBuf>> {
-        let mut paths = vec![self.root.join(settings::FILE)];
-        for folder in catalog::folders().map(|folder| self.root.join(folder)) {
-            match folder.exists() {
-                true => {
-                    paths.extend(walk(&folder).map(|entry| Some(entry.ok()?.into_path())).collect::<Option<Vec<_>>>()?)
-                }
-                false => paths.push(folder),
-            }
-        }
-        let mut own = self.recipes().filter(|recipe| recipe.is_own());
-        own.all(|recipe| recipe.name.span.file.dir.exists()).then_some(paths)
-    }
-
     fn combine(own: &Documents, errors: &mut Vec<Error>) -> BTreeMap<Kind, BTreeMap<String, Recipe>> {
         let embedded = documents(&catalog::recipe_files(), errors);
         let all = Vec::from_iter(own.iter().chain(embedded.iter().filter(|(key, _)| !own.contains_key(key))));

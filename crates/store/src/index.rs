@@ -21,7 +21,7 @@ const SCHEMA: &str = "
     CREATE TABLE tasks (id TEXT PRIMARY KEY, key TEXT NOT NULL) WITHOUT ROWID;
 ";
 /// A cache hit renews an action's age at most this often, so that a run with nothing to do writes nothing.
-pub const RENEW_AFTER: Duration = Duration::from_secs(3600);
+const RENEW_AFTER: Duration = Duration::from_secs(3600);
 
 /// What a finished build left.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

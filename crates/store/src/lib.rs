@@ -16,7 +16,7 @@ mod walk;
 
 pub use blobs::Blobs;
 pub use files::{Entry, Files, Inputs, Item, Tree, are_nested, is_virtual};
-pub use index::{Action, Index, RENEW_AFTER, Usage};
+pub use index::{Action, Index, Usage};
 pub use scan::{scan, scan_input};
 pub use stamp::{Stamps, had_settled, stamp};
 pub use walk::{Links, walk_input};

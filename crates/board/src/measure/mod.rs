@@ -1,15 +1,15 @@
-//! The farm, and the measurement protocol on a leased board.
+//! The measuring protocol: what happens on a board between the scheduler's `Request` and its answer.
 //!
-//! The `roster` decides who takes what. Each board's `keeper` leases it as a `station` and works in `shift`s, in which
-//! each cell's `trial` takes turns. Whatever the lab spoils goes back to the roster, and is never the work's failure.
+//! Each board has a `board_worker`, which gets requests through its `board_slot` and holds the board as a
+//! `leased_board`. `interleaving` lets the cells of a benchmark take turns there, each as a `cell_run`; a `step` runs
+//! alone. Whatever the lab spoils goes back to the scheduler, and is never the work's failure.
 
+mod board_slot;
 mod board_worker;
 mod cell_run;
 mod contention;
 mod cooling;
 mod discovery;
-mod durations;
-mod farm;
 mod health_check;
 mod interleaving;
 mod journal;
@@ -21,7 +21,6 @@ mod provisioning;
 mod remote_dir;
 mod request;
 mod resumed;
-mod roster;
 mod samples;
 mod sections;
 mod sensors;
@@ -33,9 +32,12 @@ mod telemetry;
 mod validity;
 mod work;
 
-pub use farm::{Done, Farm, Options};
+pub use board_slot::{BoardSlot, Next};
+pub use board_worker::BoardWorker;
 pub use journal::undo;
 pub use preflight::{check_platform, check_present, inspect, probe};
 pub use provisioning::{MODULES_INPUT, Provisioning};
+pub use request::{BoardClaim, Request};
 pub use samples::added_metrics;
-pub use work::{Cell, Command, Device, Need};
+pub use step::{Purpose, Step};
+pub use work::{Cell, Command, Device, Need, Options};

@@ -1,12 +1,20 @@
-//! A cell or a step on its way through the farm, with what has gone wrong so far.
+//! A cell or a step on its way to a board, with what has gone wrong so far.
+//!
+//! A request passes back and forth between the scheduler and the boards' workers until one of them answers it. The
+//! scheduler looks only at its claim. Whatever the lab spoils is kept as a setback, and is never the work's failure.
 
 use super::step::Step;
-use super::{Cell, Device, Done, cell_run};
+use super::{Cell, Device, Provisioning, cell_run};
 use boardrig_core::{Error, Result, TaskContext};
+use boardrig_recipe::is_template;
 use boardrig_results::{Finding, Measurement, Status};
+use indexmap::IndexSet;
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
+
+/// The most reasons that the error of a request that was given up lists.
+const MAX_REASONS: usize = 4;
 
 #[derive(Clone)]
 pub enum Work {
@@ -15,78 +23,111 @@ pub enum Work {
 }
 
 enum Reply {
-    Cell(Done),
+    Cell(Box<dyn FnOnce(Measurement) + Send>),
     Step(Sender<Result<()>>),
+}
+
+/// What the scheduler needs to know to choose a board. Boards are named by their slots.
+#[derive(Clone, Debug, Default)]
+pub struct BoardClaim {
+    /// The boards that may still take it, in rising order.
+    pub boards: Vec<usize>,
+    pub preferred: Option<usize>,
+    /// The boards that were lost while it ran.
+    pub lost_on: Vec<usize>,
+    /// Whether it is a step, which other tasks wait for, and not a cell.
+    pub is_step: bool,
+    /// Its benchmark, if that lets its cells take turns.
+    pub group: Option<String>,
+    /// How long it took the last time, where that matters.
+    pub expected: Option<Duration>,
+    /// Decides between requests that are otherwise equal.
+    pub order: usize,
 }
 
 /// It is answered exactly once, at the latest when it is dropped.
 pub struct Request {
-    pub work: Work,
+    pub(super) work: Work,
     pub ctx: TaskContext,
-    /// The seats of the boards that may still take it, in rising order.
-    pub boards: Vec<usize>,
-    pub preferred: Option<usize>,
-    /// Only for a cell with a choice of boards. On one board the order makes no difference to the total.
-    pub expected: Option<Duration>,
-    /// The seats of the boards that were lost while it ran.
-    pub lost_on: Vec<usize>,
-    /// What the lab made of each earlier attempt.
+    pub claim: BoardClaim,
+    /// What the lab made of each earlier try.
     setbacks: Vec<Measurement>,
     reply: Option<Reply>,
 }
 
+impl BoardClaim {
+    pub fn allows(&self, slot: usize) -> bool {
+        self.boards.binary_search(&slot).is_ok()
+    }
+
+    /// The benchmark with whose other cells it may take turns. What has brought a board down once must not take others
+    /// with it again.
+    pub fn interleaves_with(&self) -> Option<&str> {
+        if self.lost_on.is_empty() { self.group.as_deref() } else { None }
+    }
+}
+
 impl Request {
-    pub fn cell(cell: Cell, done: Done) -> Request {
-        Request::new(cell.ctx.clone(), Work::Cell(Arc::new(cell)), Reply::Cell(done))
+    /// `done` may be called from any thread.
+    pub fn cell(cell: Cell, done: impl FnOnce(Measurement) + Send + 'static) -> Request {
+        let recipe = &cell.recipe;
+        // A soak needs the board to itself, and one cell's `setup` could spoil another's.
+        let runs_alone = recipe.duration.is_some() || recipe.setup.is_some() || recipe.teardown.is_some();
+        let provisioning_varies = recipe.image.iter().any(|name| is_template(name)) || !recipe.modules.is_empty();
+        let group = if runs_alone || provisioning_varies { None } else { Some(cell.benchmark.clone()) };
+        Request {
+            ctx: cell.ctx.clone(),
+            work: Work::Cell(Arc::new(cell)),
+            claim: BoardClaim { group, ..BoardClaim::default() },
+            setbacks: Vec::new(),
+            reply: Some(Reply::Cell(Box::new(done))),
+        }
     }
 
     pub fn step(step: Step, ctx: TaskContext, answer: Sender<Result<()>>) -> Request {
-        Request::new(ctx, Work::Step(Arc::new(step)), Reply::Step(answer))
+        let claim = BoardClaim { is_step: true, ..BoardClaim::default() };
+        Request { ctx, work: Work::Step(Arc::new(step)), claim, setbacks: Vec::new(), reply: Some(Reply::Step(answer)) }
     }
 
-    fn new(ctx: TaskContext, work: Work, reply: Reply) -> Request {
-        let (boards, lost_on, setbacks) = Default::default();
-        Request { work, ctx, boards, preferred: None, expected: None, lost_on, setbacks, reply: Some(reply) }
-    }
-
-    pub fn provisioning(&self) -> &super::Provisioning {
+    pub(super) fn provisioning(&self) -> &Provisioning {
         match &self.work {
             Work::Cell(cell) => &cell.provisioning,
             Work::Step(step) => &step.provisioning,
         }
     }
 
-    /// The benchmark with whose other cells it may take turns. A soak needs the board to itself, one cell's `setup`
-    /// could spoil another's, and what has brought a board down once must not take others with it again.
-    pub fn company(&self) -> Option<&str> {
-        let Work::Cell(cell) = &self.work else { return None };
-        let is_alone = cell.recipe.duration.is_some() || cell.recipe.setup.is_some() || cell.recipe.teardown.is_some();
-        // Its cells may then need different images or modules.
-        let varies =
-            cell.recipe.image.iter().any(|name| boardrig_recipe::is_template(name)) || !cell.recipe.modules.is_empty();
-        (!is_alone && !varies && self.lost_on.is_empty()).then_some(&cell.benchmark)
-    }
-
-    /// Higher goes first: what others wait for, what has fewest boards to choose from, and then the longest.
-    pub fn urgency(&self) -> impl Ord + use<> {
-        let is_step = matches!(self.work, Work::Step(_));
-        let choice = if self.preferred.is_some() { 1 } else { self.boards.len() };
-        (self.lost_on.is_empty(), is_step, std::cmp::Reverse(choice), self.expected)
-    }
-
-    pub fn set_back(&mut self, attempt: Measurement) {
+    pub(super) fn set_back(&mut self, attempt: Measurement) {
         self.setbacks.push(attempt);
     }
 
-    /// Answers with the lab's last attempt, and the reasons of all.
+    /// Takes a board out of the claim, because of this error.
+    pub fn refuse(&mut self, slot: usize, device: &Device, error: &Error) {
+        self.refuse_after(slot, failure(Some(device), error));
+    }
+
+    /// The same, after a try that got some way.
+    pub(super) fn refuse_after(&mut self, slot: usize, attempt: Measurement) {
+        if let Ok(position) = self.claim.boards.binary_search(&slot) {
+            self.claim.boards.remove(position);
+            self.set_back(attempt);
+        }
+    }
+
+    /// Answers with the try that got furthest, and the reasons of all.
     pub fn give_up(mut self) {
-        let mut reasons = indexmap::IndexSet::new();
-        reasons.extend(self.setbacks.iter().filter_map(|attempt| attempt.failure.error.as_deref()));
-        let more = reasons.len().checked_sub(4).filter(|more| *more > 0).map(|more| format!("and {more} more"));
-        let mut error = reasons.into_iter().take(4).chain(more.as_deref()).collect::<Vec<_>>().join("; ");
-        error.extend((self.lost_on.len() > 1).then(|| format!(" (tried {} times)", self.lost_on.len())));
-        let furthest =
-            std::mem::take(&mut self.setbacks).into_iter().max_by_key(|attempt| !attempt.conditions.facts.is_empty());
+        if self.ctx.cancel.is_cancelled() {
+            return self.answer(failure(None, &Error::cancelled()));
+        }
+        let setbacks = std::mem::take(&mut self.setbacks);
+        let reasons: IndexSet<&str> = setbacks.iter().filter_map(|attempt| attempt.failure.error.as_deref()).collect();
+        let mut error = Vec::from_iter(reasons.iter().copied().take(MAX_REASONS)).join("; ");
+        if reasons.len() > MAX_REASONS {
+            error += &format!("; and {} more", reasons.len() - MAX_REASONS);
+        }
+        if self.claim.lost_on.len() > 1 {
+            error += &format!(" (tried {} times)", self.claim.lost_on.len());
+        }
+        let furthest = setbacks.into_iter().max_by_key(|attempt| !attempt.conditions.facts.is_empty());
         let mut result = furthest.unwrap_or_else(|| failure(None, &Error::lab("there is no board for it")));
         if !error.is_empty() {
             result.failure.error = Some(error);
@@ -94,12 +135,12 @@ impl Request {
         self.answer(result);
     }
 
-    pub fn answer(mut self, result: Measurement) {
+    pub(super) fn answer(mut self, result: Measurement) {
         self.send(result);
     }
 
     /// For a step, whose error keeps its place in the recipe.
-    pub fn answer_step(mut self, outcome: Result<()>) {
+    pub(super) fn answer_step(mut self, outcome: Result<()>) {
         if let Some(Reply::Step(answer)) = self.reply.take() {
             let _ = answer.send(outcome);
         }
@@ -133,16 +174,12 @@ impl Request {
 impl Drop for Request {
     fn drop(&mut self) {
         if self.reply.is_some() {
-            self.send(failure(None, &crashed()));
+            self.send(failure(None, &Error::crashed()));
         }
     }
 }
 
-pub fn crashed() -> Error {
-    Error::failed("boardrig itself crashed in this task").help("please report it, with the message above")
-}
-
-/// The result of an attempt that got nowhere.
-pub fn failure(device: Option<&Device>, error: &Error) -> Measurement {
+/// The result of a try that got nowhere.
+pub(super) fn failure(device: Option<&Device>, error: &Error) -> Measurement {
     Measurement { status: Status::of(error), failure: error.clone().into(), ..cell_run::blank(device) }
 }

@@ -1,7 +1,7 @@
 //! What the farm is asked to do.
 
 use crate::Access;
-use boardrig_core::{Error, Result, TaskContext};
+use boardrig_core::{Cancel, Error, Result, TaskContext};
 use boardrig_recipe::{
     Benchmark, Board, BoardType, Kind, Parser, Project, Recipe, Scope, Script, ShortOr, Text, Typed,
 };
@@ -124,4 +124,14 @@ pub struct Cell {
     /// Run once, untimed; what it writes to `{{ out }}` is brought into the folder.
     pub infer: Option<(Command, PathBuf)>,
     pub ctx: TaskContext,
+}
+
+/// What all boards' workers in one run have in common.
+pub struct Options {
+    pub state_dir: PathBuf,
+    /// The run's id, by which its leases are known.
+    pub run: String,
+    /// How long to wait for a board that another run holds. Without it, for as long as that takes.
+    pub wait: Option<Duration>,
+    pub cancel: Cancel,
 }

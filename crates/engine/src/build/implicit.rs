@@ -21,8 +21,6 @@ use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 pub struct Implicit {
     /// By the name that a reason gives each: `program gcc`, `secret TOKEN`.
     pub values: BTreeMap<String, String>,
-    /// The files and folders of this machine that those follow from.
-    pub paths: Vec<PathBuf>,
     /// Whether the script takes more from its machine than can be listed.
     pub is_incomplete: bool,
     /// The programs that a board is asked about when the step runs.
@@ -102,7 +100,6 @@ impl Implicit {
     fn add_linked_files(&mut self, inputs: &Inputs, index: &Index, cancel: &Cancel) -> Result<()> {
         for (name, files) in inputs {
             for (link, target) in files.absolute_links() {
-                self.paths.push(target.to_owned());
                 if target.is_file() {
                     self.values.insert(format!("file behind {name}/{link}"), content(target, index, cancel)?);
                 }
@@ -121,10 +118,8 @@ impl Implicit {
                     named.add_wrapper(text);
                 }
                 self.values.insert(["program ", &word].concat(), program.content.clone());
-                self.paths.push(program.path.clone());
             }
         }
-        self.paths.extend_from_slice(&path.folders);
         Ok(())
     }
 }

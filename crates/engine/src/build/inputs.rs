@@ -15,7 +15,7 @@ pub(super) struct Scans(Mutex<HashMap<(PathBuf, bool), Arc<Scan>>>);
 type Scan = OnceLock<Result<Files>>;
 
 /// Whether all links in a task's input folders stay links. In an image they are about the board, not this machine.
-pub fn keeps_links(task: &Task) -> bool {
+fn keeps_links(task: &Task) -> bool {
     matches!(task.work, Work::Image(..))
 }
 
@@ -62,6 +62,7 @@ impl Gatherer<'_> {
     fn one(&self, input: &Input) -> Result<Files> {
         match input {
             Input::Path { path, .. } => self.scan(path),
+            Input::Inferred => Ok(Files::default()),
             Input::Outputs { task, file } => self.outputs(*task, file.as_deref()),
             Input::Gathered { cells, file } => {
                 let mut all = Files::default();

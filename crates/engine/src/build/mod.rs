@@ -16,11 +16,11 @@ mod reason;
 mod scratch;
 mod workspace;
 
-pub use inputs::{collect, gather, gather_for, keeps_links};
+pub use inputs::{collect, gather, gather_for};
 pub use key::Keyed;
 pub use product::{Product, Products};
 pub use provenance::{Statement, statement};
-pub use reason::{Miss, differences};
+pub use reason::{Reason, differences};
 pub use workspace::{Activity, Workspace};
 
 use crate::plan::{Build, Place, Plan, Task, Work};
@@ -30,7 +30,6 @@ use boardrig_recipe::has_pipeline;
 use boardrig_results::metrics;
 use boardrig_store::{Action, Files, Inputs, shared::Shared};
 use implicit::Implicit;
-use reason::Reason;
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Instant;
@@ -54,6 +53,12 @@ pub struct Built {
     pub reason: Option<String>,
 }
 
+/// What the store has for a build.
+pub enum Lookup {
+    Hit(Built),
+    Miss(Reason),
+}
+
 impl<'a> Builder<'a> {
     /// Works out the task's key and its implicit inputs.
     pub fn new(
@@ -66,14 +71,8 @@ impl<'a> Builder<'a> {
     ) -> Result<Self> {
         let Work::Build(build) = &task.work else {
             let keyed = Keyed::of_image(task, &inputs)?;
-            return Ok(Builder {
-                task,
-                inputs,
-                keyed,
-                implicit: Implicit::default(),
-                secrets: Ok(BTreeMap::new()),
-                workspace,
-            });
+            let secrets = Ok(BTreeMap::new());
+            return Ok(Builder { task, inputs, keyed, implicit: Implicit::default(), secrets, workspace });
         };
         let script = &build.command.script;
         let rendered = script.render_for_key()?;
@@ -95,7 +94,7 @@ impl<'a> Builder<'a> {
     }
 
     /// The cached result, or why there is none. For a step on a board, the caller has yet to ask the board.
-    pub fn lookup(&self) -> Result<Result<Built, Miss>> {
+    pub fn lookup(&self) -> Result<Lookup> {
         let index = &self.workspace.store.index;
         let reason = if !self.is_cached() {
             Reason::CacheIsOff
@@ -106,12 +105,12 @@ impl<'a> Builder<'a> {
                     Reason::ImplicitInputsChanged(differences(&action.implicit, &self.implicit.values))
                 }
                 Some(action) => match self.restore(action) {
-                    Some(built) => return Ok(Ok(built)),
+                    Some(built) => return Ok(Lookup::Hit(built)),
                     None => Reason::OutputsDamaged,
                 },
             }
         };
-        Ok(Err(reason.into()))
+        Ok(Lookup::Miss(reason))
     }
 
     /// What the board that would run this step says of itself now.

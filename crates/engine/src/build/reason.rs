@@ -15,6 +15,8 @@ pub enum Reason {
     NoLongerStored,
     /// There is a result under this key, made with other implicit inputs.
     ImplicitInputsChanged(Vec<String>),
+    /// The same, on a board that has changed in these ways.
+    BoardChanged(Vec<String>),
     OutputsDamaged,
 }
 
@@ -25,23 +27,10 @@ impl fmt::Display for Reason {
             Reason::NotBuiltBefore => f.write_str("not built before"),
             Reason::KeyFormatChanged => f.write_str("boardrig's key format changed"),
             Reason::KeyChanged(changes) | Reason::ImplicitInputsChanged(changes) => f.write_str(&text::list(changes)),
+            Reason::BoardChanged(changes) => write!(f, "on the board, {}", text::list(changes)),
             Reason::NoLongerStored => f.write_str("its result is no longer stored"),
             Reason::OutputsDamaged => f.write_str("its stored outputs are missing or damaged"),
         }
-    }
-}
-
-/// A `Reason` as the scheduler needs it.
-pub struct Miss {
-    /// The sentence to show.
-    pub reason: String,
-    /// The store has a result under the same key that no longer holds. A shared cache would have that one too.
-    pub is_outdated: bool,
-}
-
-impl From<Reason> for Miss {
-    fn from(reason: Reason) -> Miss {
-        Miss { is_outdated: matches!(reason, Reason::ImplicitInputsChanged(_)), reason: reason.to_string() }
     }
 }
 

@@ -127,7 +127,7 @@ impl Workspace {
     }
 
     /// Waits until no run is measuring this machine, and keeps them from it until the result is dropped.
-    pub(super) fn start_building(&self, ctx: &TaskContext) -> Result<Arc<File>> {
+    pub fn start_building(&self, ctx: &TaskContext) -> Result<Arc<File>> {
         if let Some(held) = locked(&self.building).upgrade() {
             return Ok(held);
         }

@@ -1,8 +1,11 @@
 //! A benchmark's cells, and the measurement behind each.
+//!
+//! Its cells are its boards, times its models and their backends, times its own matrix. A cell either runs the benchmark's
+//! script, or times a model, which `scoring` plans.
 
 use super::boards::BoardEntry;
-use super::model::{refusal, variants};
-use super::planner::{Planned, Planner, all};
+use super::model::{beside, refusal, variants};
+use super::planner::{Planned, Planner, Reported, all};
 use super::scoring::Subject;
 use super::step::{Setting, written};
 use super::{Measure, Work};
@@ -16,7 +19,8 @@ impl<'p> Planner<'p> {
     pub(super) fn benchmark_cells(&mut self, recipe: &'p Recipe, benchmark: &Benchmark) -> Planned<Vec<Cell>> {
         let models: Planned<Vec<_>> = all(benchmark.models.iter().map(|name| self.named::<Model>(name)));
         let entries = self.entries(recipe, benchmark);
-        let (models, mut outer) = (models?, Vec::new());
+        let models = models?;
+        let mut outer = Vec::new();
         for entry in entries? {
             let cell = Cell::default().with("board", &entry.name);
             if models.is_empty() {
@@ -25,11 +29,9 @@ impl<'p> Planner<'p> {
             }
             let backends = self.backends_for(recipe, benchmark, &entry)?;
             for (model, _) in &models {
-                outer.extend(
-                    backends
-                        .iter()
-                        .map(|backend| cell.clone().with("model", &model.name).with("backend", &backend.name)),
-                );
+                for backend in &backends {
+                    outer.push(cell.clone().with("model", &model.name).with("backend", &backend.name));
+                }
             }
         }
         let mut seen = BTreeSet::new();
@@ -48,9 +50,8 @@ impl<'p> Planner<'p> {
 
     /// The entries of `boards:`. Under `--board`, the chosen boards stand in for `local` if no entry covers them.
     fn entries(&mut self, recipe: &Recipe, benchmark: &Benchmark) -> Planned<Vec<BoardEntry>> {
-        let named = |name: &str| Text { value: name.to_owned(), span: recipe.name.span.clone() };
         let names = if benchmark.boards.is_empty() && !recipe.damaged {
-            vec![named("local")]
+            vec![beside(recipe, "local")]
         } else {
             benchmark.boards.clone()
         };
@@ -59,7 +60,7 @@ impl<'p> Planner<'p> {
         let covered = entries.iter().flat_map(|entry| &entry.devices).any(|device| self.is_chosen(device));
         if !covered && entries.iter().any(|entry| entry.name == "local") {
             for name in self.only_boards.clone() {
-                entries.push(self.board_entry(&named(&name), &benchmark.labels)?);
+                entries.push(self.board_entry(&beside(recipe, &name), &benchmark.labels)?);
             }
         }
         Ok(entries)
@@ -83,10 +84,8 @@ impl<'p> Planner<'p> {
     }
 
     fn backends_for(&mut self, recipe: &Recipe, benchmark: &Benchmark, entry: &BoardEntry) -> Planned<Vec<&'p Recipe>> {
-        let mut find = |names: &[Text]| -> Planned<Vec<&'p Recipe>> {
-            all(names.iter().map(|name| Ok(self.named::<Backend>(name)?.0)))
-        };
-        let (asked, mut offered) = (find(&benchmark.backends)?, find(&entry.board_type.backends)?);
+        let asked: Vec<_> = all(benchmark.backends.iter().map(|name| Ok(self.named::<Backend>(name)?.0)))?;
+        let mut offered: Vec<_> = all(entry.board_type.backends.iter().map(|name| Ok(self.named::<Backend>(name)?.0)))?;
         if offered.is_empty() {
             offered = if asked.is_empty() { self.portable_backends() } else { asked.clone() };
         }
@@ -100,19 +99,21 @@ impl<'p> Planner<'p> {
 
     /// Adds the backend's default precision and the model's variants, where the matrix leaves them open.
     fn with_defaults(&self, mut cell: Cell) -> Vec<Cell> {
-        let find = |kind: Kind| self.project.get(kind, cell.get(kind.name())?);
-        let (Some(model), Some(backend)) = (find(Kind::Model), find(Kind::Backend)) else { return vec![cell] };
-        if let (None, Some(default)) =
-            (cell.get("precision"), Backend::of(backend).and_then(|backend| backend.precisions.first()))
+        let Some(model) = cell.get("model").and_then(|name| self.project.get(Kind::Model, name)) else {
+            return vec![cell];
+        };
+        let backend = cell.get("backend").and_then(|name| self.project.get(Kind::Backend, name));
+        let Some(backend) = backend else { return vec![cell] };
+        if cell.get("precision").is_none()
+            && let Some(default) = Backend::of(backend).and_then(|backend| backend.precisions.first())
         {
             cell = cell.with("precision", default);
         }
-        let open = Model::of(model).filter(|_| cell.get("variant").is_none());
-        let cells: Vec<Cell> = open
-            .iter()
-            .flat_map(|model| variants(model, &backend.name))
-            .map(|name| cell.clone().with("variant", name))
-            .collect();
+        if cell.get("variant").is_some() {
+            return vec![cell];
+        }
+        let names = Model::of(model).into_iter().flat_map(|model| variants(model, &backend.name));
+        let cells: Vec<Cell> = names.map(|name| cell.clone().with("variant", name)).collect();
         if cells.is_empty() { vec![cell] } else { cells }
     }
 
@@ -121,10 +122,8 @@ impl<'p> Planner<'p> {
         for (axis, names) in benchmark.require.iter().flat_map(|requirement| requirement.limits()) {
             let known: BTreeSet<&str> = cells.iter().filter_map(|cell| cell.get(axis)).collect();
             for name in names.iter().filter(|name| !known.contains(name.as_str())) {
-                self.report(
-                    name.error(format!("this benchmark has no {axis} `{}`", name.value))
-                        .help(text::suggest(name, &known)),
-                );
+                let error = name.error(format!("this benchmark has no {axis} `{}`", name.value));
+                self.report(error.help(text::suggest(name, &known)));
             }
         }
     }
@@ -135,12 +134,10 @@ impl<'p> Planner<'p> {
         benchmark: &'p Arc<Benchmark>,
         cell: &Cell,
     ) -> Planned<Work> {
-        let axis =
-            |name: &str| cell.get(name).map(|value| Text { value: value.to_owned(), span: recipe.name.span.clone() });
-        let entry = self.entry(&axis("board").ok_or(super::planner::Reported)?, benchmark, true)?;
+        let entry = self.entry(&beside(recipe, cell.get("board").ok_or(Reported)?), benchmark, true)?;
         let require = self.conditions(&benchmark.require, cell);
         let mut needs = needs_of(&benchmark.needs, recipe.id());
-        let (mut time, warmup, model) = match axis("model") {
+        let (mut time, warmup, mut model) = match cell.get("model") {
             None => {
                 let mut setting = Setting::new(recipe, cell);
                 setting.scope = entry.add_to(setting.scope);
@@ -148,7 +145,7 @@ impl<'p> Planner<'p> {
                 (self.command(&written, setting)?, None, None)
             }
             Some(name) => {
-                let (owner, model) = self.named::<Model>(&name)?;
+                let (owner, model) = self.named::<Model>(&beside(recipe, name))?;
                 let (backend, mut setting) = self.backend_setting(owner, model, cell)?;
                 if let Some(reason) = refusal(owner, model, backend, cell) {
                     return Ok(Work::Unsupported(reason));
@@ -170,15 +167,13 @@ impl<'p> Planner<'p> {
             self.try_out(&time.script.sibling(script), recipe)?;
         }
         let warmup = benchmark.warmup.or(warmup).unwrap_or(0);
-        let measure = Measure {
-            benchmark: benchmark.clone(),
-            boards: entry.devices,
-            needs,
-            time,
-            warmup,
-            require: require?,
-            model,
-        };
+        let mut require = require?;
+        // The metrics of the model's own step join the cell's, so the conditions on them do too.
+        if let Some(step) = model.as_mut().and_then(|model| model.scored.as_mut()?.own_score.as_mut()) {
+            require.append(&mut step.require);
+        }
+        let measure =
+            Measure { benchmark: benchmark.clone(), boards: entry.devices, needs, time, warmup, require, model };
         Ok(Work::Measure(Box::new(measure)))
     }
 }

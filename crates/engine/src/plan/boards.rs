@@ -32,11 +32,10 @@ impl<'p> Planner<'p> {
             let device = self.device(recipe)?;
             (device.board_type.clone(), vec![device])
         } else {
-            let is_of_type = |board: &&Recipe| {
+            let of_type = self.project.of_kind(Kind::Board).filter(|board| {
                 Board::of(board).and_then(|board| board.board_type.as_deref()) == Some(&recipe.name.value)
-            };
-            let devices: Vec<_> =
-                all(self.project.of_kind(Kind::Board).filter(is_of_type).map(|board| self.device(board)))?;
+            });
+            let devices: Vec<_> = all(of_type.map(|board| self.device(board)))?;
             (BoardType::of(recipe).ok_or(Reported)?.clone(), devices)
         };
         devices.retain(|device| labels.iter().all(|label| device.board.labels.contains(label)));

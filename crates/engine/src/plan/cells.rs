@@ -43,7 +43,7 @@ impl<'p> Planner<'p> {
         let mut wanted = consumer.axes();
         wanted.extend(stated.clone());
         let cells = match recipe.kind {
-            Kind::Model => Rc::new(self.model_cells(recipe, &wanted, at)?.into()),
+            Kind::Model => Rc::new(self.model_cells(recipe, stated, &wanted, at)?.into()),
             _ => self.cells_of(recipe)?,
         };
         wanted.retain(|axis, _| cells.axes.contains(axis) || stated.contains_key(axis));

@@ -1,6 +1,6 @@
 //! Refuses a pipeline's gate that nothing in it could ever fail, before a night of board time is spent.
 
-use super::{Build, Measure, PipelineRun, Task, TaskIndex, Work};
+use super::{Command, Measure, PipelineRun, Task, Work};
 use boardrig_board::measure;
 use boardrig_core::{Error, text};
 use boardrig_recipe::Gate;
@@ -38,20 +38,20 @@ pub(super) fn check(run: &PipelineRun, tasks: &[Task]) -> Vec<Error> {
 /// Every metric that a cell may give.
 fn metrics<'a>(measure: &'a Measure, tasks: &'a [Task]) -> Vec<&'a str> {
     let parser = measure.time.parser.as_deref();
-    let mut names: Vec<&str> = parser.iter().flat_map(|parser| parser.metrics.keys()).map(String::as_str).collect();
+    let mut names = parsed_by(&measure.time);
     names.extend(measure::added_metrics(&measure.benchmark, parser, measure.warmup));
     let Some(model) = &measure.model else { return names };
     names.push(MODEL_BYTES.name);
-    names.extend(parsed_by(model.conversion, tasks));
+    if let Work::Build(conversion) = &tasks[model.conversion].work {
+        names.extend(parsed_by(&conversion.command));
+    }
     if let Some(scored) = &model.scored {
         names.extend(definitions::names(Role::is_scored));
-        names.extend(scored.own_score.into_iter().flat_map(|task| parsed_by(task, tasks)));
+        names.extend(scored.own_score.iter().flat_map(|step| parsed_by(&step.command)));
     }
     names
 }
 
-fn parsed_by<'a>(task: TaskIndex, tasks: &'a [Task]) -> Vec<&'a str> {
-    let Work::Build(build) = &tasks[task].work else { return Vec::new() };
-    let Build { command, .. } = &**build;
+fn parsed_by(command: &Command) -> Vec<&str> {
     command.parser.iter().flat_map(|parser| parser.metrics.keys()).map(String::as_str).collect()
 }

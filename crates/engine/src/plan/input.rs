@@ -31,6 +31,8 @@ pub enum Input {
         cells: Vec<(String, TaskIndex)>,
         file: Option<String>,
     },
+    /// The outputs of a board or a simulator, which a model's own `score` step is given once there are any.
+    Inferred,
 }
 
 impl Input {
@@ -46,7 +48,7 @@ impl Input {
     /// The tasks that give its files.
     pub fn tasks(&self) -> Vec<TaskIndex> {
         match self {
-            Input::Path { .. } => Vec::new(),
+            Input::Path { .. } | Input::Inferred => Vec::new(),
             Input::Outputs { task, .. } => vec![*task],
             Input::Gathered { cells, .. } => cells.iter().map(|(_, task)| *task).collect(),
         }
@@ -55,7 +57,9 @@ impl Input {
     /// A single file keeps its name, since tools go by extensions.
     pub fn words(&self) -> Words {
         match self {
-            Input::Path { is_folder: true, .. } | Input::Outputs { file: None, .. } => Words::One(String::new()),
+            Input::Path { is_folder: true, .. } | Input::Outputs { file: None, .. } | Input::Inferred => {
+                Words::One(String::new())
+            }
             Input::Path { path, .. } => Words::One(last_name(&path.to_string_lossy())),
             Input::Outputs { file: Some(file), .. } => Words::One(last_name(file)),
             Input::Gathered { cells, file } => {

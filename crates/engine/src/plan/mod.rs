@@ -72,6 +72,7 @@ pub enum Work {
 }
 
 /// A script with its inputs, and how to read its output.
+#[derive(Clone)]
 pub struct Command {
     pub script: Script,
     pub inputs: Bindings,
@@ -81,6 +82,7 @@ pub struct Command {
     pub timeout: Option<Duration>,
 }
 
+#[derive(Clone)]
 pub struct Build {
     pub command: Command,
     pub place: Place,
@@ -95,6 +97,7 @@ pub struct Build {
     pub converts: Option<onnx::Demands>,
 }
 
+#[derive(Clone)]
 pub enum Place {
     /// The built-in `host` toolchain, which needs no preparing.
     Host,
@@ -128,8 +131,8 @@ pub struct Scored {
     pub float: TaskIndex,
     pub outputs: Inference,
     pub calibration: Option<TaskIndex>,
-    /// The model's own `score` step.
-    pub own_score: Option<TaskIndex>,
+    /// The model's own `score` step, which runs on the outputs of each attempt.
+    pub own_score: Option<Build>,
     /// The dataset's name; `None` for random inputs.
     pub dataset: Option<String>,
     /// A score that the benchmark asks for by name.
@@ -139,8 +142,6 @@ pub struct Scored {
 pub enum Inference {
     /// Under the lease of the measurement.
     OnBoard(Box<Command>),
-    /// On a board beforehand, because a step needs the outputs.
-    Earlier(TaskIndex),
     Simulated(TaskIndex),
 }
 
@@ -157,34 +158,58 @@ impl Work {
 
     /// The tasks that must finish first.
     fn needs(&self) -> Vec<TaskIndex> {
-        let of = |bindings: &Bindings| bindings.values().flat_map(Input::tasks).collect::<Vec<_>>();
-        let mut needs = self.bindings().map(of).unwrap_or_default();
-        if let Work::Build(build) = self
-            && let Place::Toolchain(toolchain) = build.place
-        {
-            needs.push(toolchain);
-        }
-        if let Work::Measure(measure) = self
-            && let Some(model) = &measure.model
-        {
-            needs.push(model.conversion);
-            if let Some(scored) = &model.scored {
-                needs.extend(
-                    [scored.samples, scored.float].into_iter().chain(scored.calibration).chain(scored.own_score),
-                );
-                match &scored.outputs {
-                    Inference::OnBoard(command) => needs.extend(of(&command.inputs)),
-                    Inference::Earlier(task) | Inference::Simulated(task) => needs.push(*task),
-                }
+        let mut needs = match self {
+            Work::Fetch(_) | Work::Unsupported(_) => Vec::new(),
+            Work::Toolchain(_, inputs) | Work::Collect(inputs) | Work::Image(_, inputs) => {
+                inputs.values().flat_map(Input::tasks).collect()
             }
-        }
-        match self {
-            Work::Build(build) => needs.extend(build.command.images.values()),
-            Work::Measure(measure) => needs.extend(measure.time.images.values()),
-            _ => {}
-        }
+            Work::Build(build) => build.needs(),
+            Work::Measure(measure) => measure.needs(),
+        };
         needs.sort_unstable();
         needs.dedup();
+        needs
+    }
+}
+
+impl Command {
+    fn needs(&self) -> Vec<TaskIndex> {
+        self.inputs.values().flat_map(Input::tasks).chain(self.images.values().copied()).collect()
+    }
+}
+
+impl Build {
+    fn needs(&self) -> Vec<TaskIndex> {
+        let mut needs = self.command.needs();
+        if let Place::Toolchain(toolchain) = self.place {
+            needs.push(toolchain);
+        }
+        needs
+    }
+}
+
+impl Measure {
+    /// What scores its model, if it has one and the backend gives outputs.
+    pub fn scored(&self) -> Option<&Scored> {
+        self.model.as_ref()?.scored.as_ref()
+    }
+
+    pub fn own_score(&self) -> Option<&Build> {
+        self.scored()?.own_score.as_ref()
+    }
+
+    fn needs(&self) -> Vec<TaskIndex> {
+        let mut needs = self.time.needs();
+        needs.extend(self.model.iter().map(|model| model.conversion));
+        if let Some(scored) = self.scored() {
+            needs.extend([scored.samples, scored.float]);
+            needs.extend(scored.calibration);
+            needs.extend(scored.own_score.iter().flat_map(Build::needs));
+            match &scored.outputs {
+                Inference::OnBoard(command) => needs.extend(command.needs()),
+                Inference::Simulated(task) => needs.push(*task),
+            }
+        }
         needs
     }
 }
@@ -198,6 +223,14 @@ impl Task<'_> {
     /// Whether it is a benchmark's cell, measurable or not.
     pub fn is_cell(&self) -> bool {
         self.recipe.kind == boardrig_recipe::Kind::Benchmark
+    }
+
+    /// For a step on a board that may change by itself, the board's name. An emulated one is its image, which the key has.
+    pub fn board_to_ask(&self) -> Option<(&Build, &str)> {
+        let Work::Build(build) = &self.work else { return None };
+        let Place::Board(name, boards) = &build.place else { return None };
+        let is_emulated = !boards.is_empty() && boards.iter().all(|device| device.board.qemu.is_some());
+        if is_emulated { None } else { Some((build, name)) }
     }
 }
 

@@ -3,12 +3,14 @@
 //! - `samples` and `calibration`: a dataset, preprocessed for this model by the backend named `float`;
 //! - `float`: the float model's outputs for those samples;
 //! - `pack`: the samples as a backend's programs on the board read them;
-//! - `simulate`: a converted model's outputs for them, in the vendor's simulator;
-//! - `infer` and `score`: a board's outputs, and the model's own step that scores them or the simulator's.
+//! - `simulate`: a converted model's outputs for them, in the vendor's simulator.
+//!
+//! A backend's `infer` and a model's own `score` are no stages. They are part of a benchmark's cell, so that they see
+//! the parameters that were timed. `stage` is an axis of a model's tasks alone: a step or a benchmark may have its own.
 
 use super::planner::{Planned, Planner, Reported};
-use super::step::{Setting, written};
-use super::{Build, Input, Place, TaskIndex, Work};
+use super::step::Setting;
+use super::{Build, Input, TaskIndex, Work};
 use boardrig_core::{Error, Span, text};
 use boardrig_recipe::{Axes, Backend, Cell, Dataset, Kind, Model, Node, Recipe, Samples, Text, Typed};
 use boardrig_results::metrics::onnx::Demands;
@@ -20,16 +22,23 @@ pub(super) const FLOAT_BACKEND: &str = "float";
 pub(super) const CONVERSION_AXES: [&str; 3] = ["backend", "precision", "variant"];
 /// Exactly `count` samples after the first `skip`, cut to at most `limit`. No dataset means random inputs.
 const SAMPLE_AXES: [&str; 4] = ["dataset", "count", "skip", "limit"];
-const STAGES: [&str; 7] = ["samples", "calibration", "float", "pack", "simulate", "infer", "score"];
+const STAGE_AXIS: &str = "stage";
+const STAGES: [&str; 5] = ["samples", "calibration", "float", "pack", "simulate"];
 
 pub(super) fn with_number(cell: Cell, axis: &str, number: Option<NonZeroU32>) -> Cell {
-    number.iter().fold(cell, |cell, number| cell.with(axis, &number.to_string()))
+    match number {
+        Some(number) => cell.with(axis, &number.to_string()),
+        None => cell,
+    }
 }
 
 /// A dataset and how much of it, as the axes of a stage.
 pub(super) fn sample_axes(dataset: Option<&Text>, count: Option<NonZeroU32>) -> Cell {
-    let named = |name: &Text| Cell::default().with("dataset", name.strip_prefix("dataset/").unwrap_or(name));
-    with_number(dataset.map(named).unwrap_or_default(), "count", count)
+    let mut cell = Cell::default();
+    if let Some(name) = dataset {
+        cell = cell.with("dataset", name.strip_prefix("dataset/").unwrap_or(name));
+    }
+    with_number(cell, "count", count)
 }
 
 /// The file that a backend converts.
@@ -37,6 +46,7 @@ fn network<'a>(model: &'a Model, backend: &Backend) -> Option<&'a Text> {
     backend.takes.as_ref().map_or(model.onnx.as_ref(), |format| model.files.get(format.as_str()))
 }
 
+/// The cell without its other axes.
 pub(super) fn only(cell: &Cell, axes: &[&str]) -> Cell {
     Cell(
         cell.0
@@ -58,7 +68,8 @@ pub(super) fn variants<'a>(model: &'a Model, backend: &'a str) -> impl Iterator<
 
 /// Why a backend cannot take this cell, if it cannot.
 pub(super) fn refusal(recipe: &Recipe, model: &Model, backend: &Backend, cell: &Cell) -> Option<String> {
-    let (name, precision) = (cell.get("backend")?, cell.get("precision")?);
+    let name = cell.get("backend")?;
+    let precision = cell.get("precision")?;
     if !backend.precisions.iter().any(|known| known == precision) {
         return Some(format!("backend {name} has no {precision}, only {}", text::list(&backend.precisions)));
     }
@@ -71,12 +82,19 @@ pub(super) fn refusal(recipe: &Recipe, model: &Model, backend: &Backend, cell: &
 }
 
 impl<'p> Planner<'p> {
-    /// The conversions, or the one stage, that a reference with these axes can mean.
-    pub(super) fn model_cells(&mut self, recipe: &'p Recipe, wanted: &Axes, at: Option<&Span>) -> Planned<Vec<Cell>> {
+    /// The conversions, or the one stage, that a reference can mean. `wanted` has the axes that it `stated`, over those
+    /// of the cell that it is written in.
+    pub(super) fn model_cells(
+        &mut self,
+        recipe: &'p Recipe,
+        stated: &Axes,
+        wanted: &Axes,
+        at: Option<&Span>,
+    ) -> Planned<Vec<Cell>> {
         let model = Model::of(recipe).ok_or(Reported)?;
-        let stated = wanted.iter().fold(Cell::default(), |cell, (axis, value)| cell.with(axis, value));
-        if wanted.contains_key("stage") {
-            return Ok(vec![only(&stated, &[&["stage", "board"], &SAMPLE_AXES[..], &CONVERSION_AXES].concat())]);
+        if stated.contains_key(STAGE_AXIS) {
+            let cell = wanted.iter().fold(Cell::default(), |cell, (axis, value)| cell.with(axis, value));
+            return Ok(vec![only(&cell, &[&[STAGE_AXIS], &SAMPLE_AXES[..], &CONVERSION_AXES].concat())]);
         }
         let backends = match wanted.get("backend") {
             Some(name) => vec![self.note(self.project.find(name, &[Kind::Backend], at))?],
@@ -90,7 +108,9 @@ impl<'p> Planner<'p> {
                 let mut variants: Vec<_> = variants(model, name).chain(named).collect();
                 variants.sort();
                 variants.dedup();
-                cells.extend(variants.is_empty().then(|| cell.clone()));
+                if variants.is_empty() {
+                    cells.push(cell.clone());
+                }
                 cells.extend(variants.into_iter().map(|variant| cell.clone().with("variant", variant)));
             }
         }
@@ -108,12 +128,11 @@ impl<'p> Planner<'p> {
         self.want(model, &only(cell, &CONVERSION_AXES))
     }
 
-    /// `cell` supplies the conversion's axes where the stage has them, and `board` where the outputs are a board's.
+    /// `cell` supplies the conversion's axes where the stage has them.
     pub(super) fn stage(&mut self, model: &'p Recipe, stage: &str, samples: &Cell, cell: &Cell) -> TaskIndex {
-        let converted = matches!(stage, "pack" | "simulate" | "infer" | "score");
-        let mut axes = only(cell, if converted { &CONVERSION_AXES } else { &[] }).with("stage", stage);
+        let converted = matches!(stage, "pack" | "simulate");
+        let mut axes = only(cell, if converted { &CONVERSION_AXES } else { &[] }).with(STAGE_AXIS, stage);
         axes.0.extend(only(samples, &SAMPLE_AXES).0);
-        axes.0.extend(only(cell, if matches!(stage, "infer" | "score") { &["board"] } else { &[] }).0);
         self.want(model, &axes)
     }
 
@@ -125,7 +144,8 @@ impl<'p> Planner<'p> {
     /// The calibration samples, if this cell's precision needs them.
     pub(super) fn calibration(
         &mut self,
-        (recipe, model): (&'p Recipe, &Model),
+        recipe: &'p Recipe,
+        model: &Model,
         backend: &Backend,
         cell: &Cell,
     ) -> Planned<Option<TaskIndex>> {
@@ -143,16 +163,17 @@ impl<'p> Planner<'p> {
     pub(super) fn check_options(&mut self, name: &str, backend: &Backend, options: &Node) -> Planned<()> {
         let declared = backend.options.iter().filter_map(Node::entries).flatten();
         let known: Vec<_> = declared.filter_map(|(key, _)| key.text()).collect();
-        let at = |node: &Node, message: String| Error::usage(message).at(&node.span);
-        let error = match options.entries() {
-            None if options.is_null() => None,
-            None => Some(at(options, "options are a map".to_owned()).help("write them like `{method: KL}`")),
-            Some(entries) => entries.iter().find_map(|(key, _)| {
-                let text = key.text().filter(|text| !known.contains(text))?;
-                Some(at(key, format!("backend {name} has no option `{text}`")).help(text::suggest(text, &known)))
-            }),
-        };
-        error.map_or(Ok(()), |error| Err(self.report(error)))
+        if options.entries().is_none() && !options.is_null() {
+            let error = Error::usage("options are a map").at(&options.span);
+            return Err(self.report(error.help("write them like `{method: KL}`")));
+        }
+        for (key, _) in options.entries().into_iter().flatten() {
+            if let Some(option) = key.text().filter(|option| !known.contains(option)) {
+                let error = Error::usage(format!("backend {name} has no option `{option}`")).at(&key.span);
+                return Err(self.report(error.help(text::suggest(option, &known))));
+            }
+        }
+        Ok(())
     }
 
     /// The backend's defaults, under the model's options, under the variant's.
@@ -180,7 +201,8 @@ impl<'p> Planner<'p> {
         let options = self.options(model, backend, cell)?.map(|options| setting.scope.tree(&options));
         let options = self.note(options.transpose())?.unwrap_or_else(|| minijinja::context! {});
         setting.scope = setting.scope.with("model", described(recipe, model)).with("options", options);
-        (setting.params, setting.env) = (backend.params.clone(), backend.env.clone());
+        setting.params = backend.params.clone();
+        setting.env = backend.env.clone();
         setting.shared_inputs = backend.inputs.clone();
         setting.toolchain = backend.toolchain.as_ref();
         Ok((backend, setting))
@@ -191,14 +213,12 @@ impl<'p> Planner<'p> {
         if let Some(reason) = refusal(recipe, model, backend, cell) {
             return Ok(Work::Unsupported(reason));
         }
-        let stage = cell.get("stage");
+        let stage = cell.get(STAGE_AXIS);
         let (key, step) = match stage {
             None => ("convert", &backend.convert),
             Some("float" | "simulate") => ("simulate", &backend.simulate),
             Some("samples" | "calibration") => ("prepare", &backend.prepare),
             Some("pack") => ("pack", &backend.pack),
-            Some("infer") => return self.lower_infer(recipe, backend, setting),
-            Some("score") => return self.lower_score(recipe, model, cell),
             Some(other) => {
                 let error = Error::usage(format!("a model has no stage `{other}`"));
                 return Err(self.report(error.help(text::suggest(other, STAGES))));
@@ -208,76 +228,66 @@ impl<'p> Planner<'p> {
         if key == "prepare" {
             self.add_dataset(recipe, &mut setting)?;
         }
-        let mut give = |name: &str, input: Input| setting.inputs.insert(name.to_owned(), input);
         if matches!(key, "convert" | "simulate") {
             let help = "converted models are scored against it";
             let network = network(model, backend).ok_or_else(|| self.missing(recipe, "onnx", help))?;
-            give("model", self.bind(network, &Cell::default())?);
-            if let Some(calibration) = self.calibration((recipe, model), backend, cell)? {
-                give("calibration", Input::of(calibration));
+            setting.inputs.insert("model".to_owned(), self.bind(network, &Cell::default())?);
+            if let Some(calibration) = self.calibration(recipe, model, backend, cell)? {
+                setting.inputs.insert("calibration".to_owned(), Input::of(calibration));
             }
         }
         if matches!(key, "simulate" | "pack") {
-            give("samples", Input::of(self.stage(recipe, "samples", cell, cell)));
+            setting.inputs.insert("samples".to_owned(), Input::of(self.stage(recipe, "samples", cell, cell)));
         }
         if stage == Some("simulate") {
-            give("converted", Input::of(self.conversion(recipe, cell)));
+            setting.inputs.insert("converted".to_owned(), Input::of(self.conversion(recipe, cell)));
         }
-        let mut work = self.build(step, setting)?;
-        if let (Work::Build(build), None | Some("float"), None) = (&mut work, stage, &backend.takes) {
+        // A step that the stage takes as an input may have an axis of that name, which is not this one.
+        setting.cell.0.retain(|axis, _| axis != STAGE_AXIS);
+        let mut build = self.build(step, setting)?;
+        if matches!(stage, None | Some("float")) && backend.takes.is_none() {
             build.converts = Some(self.demands(model, backend, cell)?);
         }
-        Ok(work)
+        Ok(Work::Build(Box::new(build)))
     }
 
     fn demands(&mut self, model: &Model, backend: &Backend, cell: &Cell) -> Planned<Demands> {
         let options = self.options(model, backend, cell)?;
         let nodes = options.iter().filter_map(|options| options.get("nodes")?.entries()).flatten();
-        let name = |(key, _): &(Node, Node)| Some(Text { value: key.text()?.to_owned(), span: key.span.clone() });
+        let names = nodes.filter_map(|(key, _)| Some(Text { value: key.text()?.to_owned(), span: key.span.clone() }));
         Ok(Demands {
             backend: cell.get("backend").unwrap_or(FLOAT_BACKEND).to_owned(),
             accepts: backend.accepts,
             input: model.input.clone(),
-            nodes: nodes.filter_map(name).collect(),
+            nodes: names.collect(),
         })
     }
 
-    fn lower_infer(&mut self, recipe: &'p Recipe, backend: &'p Backend, mut setting: Setting<'p>) -> Planned<Work> {
-        let infer = backend.infer.as_ref().ok_or_else(|| self.missing(setting.recipe, "infer", "add that stage"))?;
-        let cell = setting.cell.clone();
-        let entry = self.board_entry(&beside(recipe, cell.get("board").unwrap_or("local")), &[])?;
-        setting.scope = entry.add_to(setting.scope);
-        setting.inputs.insert("converted".to_owned(), Input::of(self.conversion(recipe, &cell)));
-        setting.inputs.insert("samples".to_owned(), self.board_samples(recipe, backend, &cell, &cell));
-        Ok(Work::Build(Box::new(Build {
-            command: self.command(&written!(infer, run: Some(&infer.run), secrets: None), setting)?,
-            place: Place::Board(entry.name, entry.devices),
-            outputs: Vec::new(),
-            require: Vec::new(),
-            cache: false,
-            limits: Default::default(),
-            network: false,
-            reproducible: true,
-            converts: None,
-        })))
-    }
-
-    fn lower_score(&mut self, recipe: &'p Recipe, model: &'p Model, cell: &Cell) -> Planned<Work> {
-        let step = model.score.as_ref().ok_or_else(|| self.missing(recipe, "score", "add the step that scores it"))?;
-        let mut setting = Setting::new(recipe, cell);
+    /// The model's own `score` step, if it has one, for these samples and the benchmark's `cell`.
+    pub(super) fn own_score(
+        &mut self,
+        recipe: &'p Recipe,
+        model: &'p Model,
+        samples: &Cell,
+        cell: &Cell,
+    ) -> Planned<Option<Build>> {
+        let Some(step) = &model.score else { return Ok(None) };
+        let mut cell = only(cell, &[&["board"], &CONVERSION_AXES[..]].concat());
+        cell.0.extend(samples.0.clone());
+        let mut setting = Setting::new(recipe, &cell);
         setting.scope = setting.scope.with("model", described(recipe, model));
         self.add_dataset(recipe, &mut setting)?;
-        let outputs = if cell.get("board").is_some() { "infer" } else { "simulate" };
-        for (name, stage) in [("outputs", outputs), ("float", "float"), ("samples", "samples")] {
-            setting.inputs.insert(name.to_owned(), Input::of(self.stage(recipe, stage, cell, cell)));
+        setting.inputs.insert("outputs".to_owned(), Input::Inferred);
+        for stage in ["float", "samples"] {
+            setting.inputs.insert(stage.to_owned(), Input::of(self.stage(recipe, stage, samples, &cell)));
         }
-        self.build(step, setting)
+        self.build(step, setting).map(Some)
     }
 
     fn add_dataset(&mut self, model: &Recipe, setting: &mut Setting<'p>) -> Planned<()> {
         let cell = &setting.cell;
         let mut described = json!({"name": "of random inputs", "format": "random"});
-        described["calibration"] = json!(cell.get("stage") == Some("calibration"));
+        described["calibration"] = json!(cell.get(STAGE_AXIS) == Some("calibration"));
         for axis in &SAMPLE_AXES[1..] {
             let number = cell.get(axis).map(str::parse::<NonZeroU32>).transpose();
             described[axis] =
@@ -285,7 +295,8 @@ impl<'p> Planner<'p> {
         }
         if let Some(name) = cell.get("dataset") {
             let (recipe, dataset) = self.named::<Dataset>(&beside(model, name))?;
-            (described["name"], described["format"]) = (json!(name), json!(dataset.format));
+            described["name"] = json!(name);
+            described["format"] = json!(dataset.format);
             setting.inputs.insert("dataset".to_owned(), Input::of(self.want(recipe, &Cell::default())));
         }
         setting.scope = setting.scope.clone().with("dataset", described);

@@ -1,8 +1,11 @@
-//! A benchmark's cell in the model form: the command that times it, and the tasks that score it.
+//! A benchmark's cell in the model form: the command that times it, and what scores it.
+//!
+//! `time` and `infer` are both planned by `on_board`, so the outputs that are scored come from the settings that were
+//! timed. Samples, the float model's outputs and a simulator's are stages of the model, which cells share.
 
 use super::model::{CONVERSION_AXES, FLOAT_BACKEND, beside, only, sample_axes, with_number};
 use super::planner::{Planned, Planner, all};
-use super::step::{Setting, written};
+use super::step::{Setting, Written, written};
 use super::{Command, Inference, Input, Scored, Scoring};
 use boardrig_core::text;
 use boardrig_recipe::{Backend, Benchmark, Cell, Dataset, DatasetFormat, Model, Recipe, Runner, Shell, Text};
@@ -26,7 +29,8 @@ impl Subject<'_> {
     }
 
     fn dataset(&self) -> (Option<&Text>, Option<NonZeroU32>) {
-        let (asked, own) = (self.benchmark.accuracy.as_ref(), self.model.accuracy.as_ref());
+        let asked = self.benchmark.accuracy.as_ref();
+        let own = self.model.accuracy.as_ref();
         let count = asked.and_then(|asked| asked.count);
         match asked.and_then(|asked| asked.dataset.as_ref()) {
             Some(dataset) => (Some(dataset), count),
@@ -40,8 +44,8 @@ impl Subject<'_> {
         if self.benchmark.simulate && (self.backend.simulate.is_none() || self.backend.timing_only) {
             return Some(format!("backend {name} has no simulator"));
         }
-        let metric = self.metric().filter(|_| self.backend.timing_only)?;
-        Some(format!("backend {name} only times, and cannot give {}", metric.value))
+        let metric = self.metric()?;
+        self.backend.timing_only.then(|| format!("backend {name} only times, and cannot give {}", metric.value))
     }
 }
 
@@ -67,25 +71,26 @@ impl<'p> Planner<'p> {
             stated.retain(|new| require.iter().chain(&expect).all(|known| known.metric != new.metric));
             expect.append(&mut stated);
         }
-        let scored = (!backend.timing_only).then(|| self.scored(subject)).transpose()?;
+        let scored = if backend.timing_only { None } else { Some(self.scored(subject)?) };
         let conversion = self.conversion(recipe, &setting.cell);
         Ok((time, Scoring { conversion, input: model.input.value.clone(), scored, expect }))
     }
 
     fn on_board(&mut self, subject: &Subject<'p>, runner: &Runner, samples: &Cell) -> Planned<Command> {
-        let (benchmark, cell, mut setting) = (subject.benchmark, &subject.setting.cell, subject.setting.clone());
+        let benchmark = subject.benchmark;
+        let cell = &subject.setting.cell;
+        let mut setting = subject.setting.clone();
         setting.inputs.insert("converted".to_owned(), Input::of(self.conversion(subject.recipe, cell)));
         if !subject.backend.timing_only {
             let samples = self.board_samples(subject.recipe, subject.backend, samples, cell);
             setting.inputs.insert("samples".to_owned(), samples);
         }
-        let params: BTreeMap<_, _> = runner.params.clone().into_iter().chain(benchmark.params.clone()).collect();
-        let env: BTreeMap<_, _> = runner.env.clone().into_iter().chain(benchmark.env.clone()).collect();
-        let inputs: BTreeMap<_, _> = runner.inputs.clone().into_iter().chain(benchmark.inputs.clone()).collect();
-        let templates: BTreeMap<_, _> =
-            runner.templates.clone().into_iter().chain(benchmark.templates.clone()).collect();
-        let mut written = written!(runner, run: Some(&runner.run), secrets: Some(&benchmark.secrets));
-        (written.params, written.env, written.inputs, written.templates) = (&params, &env, &inputs, &templates);
+        let params = overlaid(&runner.params, &benchmark.params);
+        let env = overlaid(&runner.env, &benchmark.env);
+        let inputs = overlaid(&runner.inputs, &benchmark.inputs);
+        let templates = overlaid(&runner.templates, &benchmark.templates);
+        let own = written!(runner, run: Some(&runner.run), secrets: Some(&benchmark.secrets));
+        let mut written = Written { params: &params, env: &env, inputs: &inputs, templates: &templates, ..own };
         written.shell = if benchmark.shell == Shell::Bash { Shell::Bash } else { runner.shell };
         written.timeout = benchmark.timeout.or(runner.timeout);
         self.command(&written, setting)
@@ -94,29 +99,30 @@ impl<'p> Planner<'p> {
     fn scored(&mut self, subject: &Subject<'p>) -> Planned<Scored> {
         let &Subject { benchmark, recipe, model, backend, ref setting } = subject;
         self.check_metric(subject)?;
-        let infer = backend.infer.as_ref().filter(|_| !benchmark.simulate);
+        let infer = if benchmark.simulate { None } else { backend.infer.as_ref() };
         if infer.is_none() && backend.simulate.is_none() {
             let help =
                 "add `infer` or `simulate`, so that the converted model can be scored, or say `timing_only: true`";
             return Err(self.missing(setting.recipe, "infer", help));
         }
-        let (mut cell, mut samples) = (setting.cell.clone(), self.held_out(subject)?);
+        let mut cell = setting.cell.clone();
+        let mut samples = self.held_out(subject)?;
         if infer.is_none() {
             let budget = benchmark.accuracy.as_ref().and_then(|accuracy| accuracy.budget).or(backend.budget);
-            let binds = |budget: &NonZeroU32| subject.dataset().1.is_none_or(|count| count > *budget);
-            samples = with_number(samples, "limit", budget.filter(binds));
+            let (_, count) = subject.dataset();
+            let limit = budget.filter(|budget| count.is_none_or(|count| count > *budget));
+            samples = with_number(samples, "limit", limit);
             cell = only(&cell, &CONVERSION_AXES);
         }
         Ok(Scored {
             samples: self.stage(recipe, "samples", &samples, &cell),
             float: self.stage(recipe, "float", &samples, &cell),
             outputs: match infer {
-                Some(_) if model.score.is_some() => Inference::Earlier(self.stage(recipe, "infer", &samples, &cell)),
                 Some(infer) => Inference::OnBoard(Box::new(self.on_board(subject, infer, &samples)?)),
                 None => Inference::Simulated(self.stage(recipe, "simulate", &samples, &cell)),
             },
-            calibration: self.calibration((recipe, model), backend, &cell)?,
-            own_score: model.score.as_ref().map(|_| self.stage(recipe, "score", &samples, &cell)),
+            calibration: self.calibration(recipe, model, backend, &cell)?,
+            own_score: self.own_score(recipe, model, &samples, &cell)?,
             dataset: samples.get("dataset").map(str::to_owned),
             metric: subject.metric().map(|name| name.value.clone()),
         })
@@ -126,8 +132,9 @@ impl<'p> Planner<'p> {
     fn held_out(&mut self, subject: &Subject<'p>) -> Planned<Cell> {
         let (dataset, count) = subject.dataset();
         let samples = sample_axes(dataset, count);
-        let is_same = |dataset: &Text| sample_axes(Some(dataset), None).get("dataset") == samples.get("dataset");
-        match subject.model.calibration.as_ref().filter(|calibration| is_same(&calibration.dataset)) {
+        let calibration = subject.model.calibration.as_ref();
+        match calibration.filter(|used| sample_axes(Some(&used.dataset), None).get("dataset") == samples.get("dataset"))
+        {
             Some(calibration) if calibration.count.is_none() => {
                 let error =
                     calibration.dataset.error("calibration takes all of the dataset that the model is scored on");
@@ -140,7 +147,10 @@ impl<'p> Planner<'p> {
     fn check_metric(&mut self, subject: &Subject<'p>) -> Planned<()> {
         let dataset = subject.dataset().0.map(|name| self.named::<Dataset>(name)).transpose()?;
         // A model's own step may give any metric, and only running it shows which.
-        let Some(metric) = subject.metric().filter(|_| subject.model.score.is_none()) else { return Ok(()) };
+        if subject.model.score.is_some() {
+            return Ok(());
+        }
+        let Some(metric) = subject.metric() else { return Ok(()) };
         let labelled: &[&str] = match dataset.map(|(_, dataset)| (dataset.format, dataset.labels.is_some())) {
             Some((DatasetFormat::Coco, _)) => &BOXES,
             Some((DatasetFormat::Images, _) | (_, true)) => &LABELLED,
@@ -156,4 +166,9 @@ impl<'p> Planner<'p> {
         };
         Err(self.report(metric.error(format!("this dataset cannot give `{}`", metric.value)).help(help)))
     }
+}
+
+/// The backend's entries under the benchmark's.
+fn overlaid<T: Clone>(backend: &BTreeMap<String, T>, benchmark: &BTreeMap<String, T>) -> BTreeMap<String, T> {
+    backend.clone().into_iter().chain(benchmark.clone()).collect()
 }

@@ -89,14 +89,14 @@ impl<'p> Setting<'p> {
 
 impl<'p> Planner<'p> {
     pub(super) fn lower_step(&mut self, recipe: &'p Recipe, step: &'p Step, cell: &Cell) -> Planned<Work> {
-        self.build_tried(step, Setting::new(recipe, cell), Trial::AtEnd)
+        Ok(Work::Build(Box::new(self.build_tried(step, Setting::new(recipe, cell), Trial::AtEnd)?)))
     }
 
-    pub(super) fn build(&mut self, step: &'p Step, setting: Setting<'p>) -> Planned<Work> {
+    pub(super) fn build(&mut self, step: &'p Step, setting: Setting<'p>) -> Planned<Build> {
         self.build_tried(step, setting, Trial::Now)
     }
 
-    fn build_tried(&mut self, step: &'p Step, mut setting: Setting<'p>, mut trial: Trial) -> Planned<Work> {
+    fn build_tried(&mut self, step: &'p Step, mut setting: Setting<'p>, mut trial: Trial) -> Planned<Build> {
         let mut on_board = None;
         let cell = setting.cell.clone();
         let place = match (&step.board, step.toolchain.as_ref().or(setting.toolchain)) {
@@ -120,7 +120,7 @@ impl<'p> Planner<'p> {
             self.fit(command, entry, None, &cell)?;
         }
         let resources = &step.resources;
-        Ok(Work::Build(Box::new(Build {
+        Ok(Build {
             command: command?,
             place: place?,
             outputs: outputs?,
@@ -133,7 +133,7 @@ impl<'p> Planner<'p> {
             network: step.network,
             reproducible: step.reproducible.unwrap_or(true),
             converts: None,
-        })))
+        })
     }
 
     fn toolchain(&mut self, name: &Text) -> Planned<Place> {

@@ -8,6 +8,7 @@ use boardrig_recipe::{Accepts, At, ModelInput, Text};
 use prost::Message;
 
 /// What a conversion requires of its model.
+#[derive(Clone)]
 pub struct Demands {
     /// The backend's name, for messages.
     pub backend: String,

@@ -70,7 +70,7 @@ impl BoardWorker {
                 Attempt::Held(held) => self.await_lease(held, ctx),
                 Attempt::Silent(error) if revivals == MAX_REVIVALS => Err(error),
                 Attempt::Silent(error) => {
-                    self.roster.set_away(self.seat, Instant::now());
+                    self.slot.set_away(Instant::now());
                     revivals += 1;
                     self.revive(error, ctx)
                 }
@@ -79,7 +79,7 @@ impl BoardWorker {
                 Some(attempt) => attempt,
                 None => {
                     self.release_place();
-                    let Some(ctx) = self.roster.await_wanted(self.seat) else { return Ok(None) };
+                    let Some(ctx) = self.slot.await_wanted() else { return Ok(None) };
                     self.try_acquire(None, &ctx)?
                 }
             };
@@ -100,15 +100,15 @@ impl BoardWorker {
         loop {
             let lost_a_lease = self.history.was_lost || self.changed_marker.exists();
             let wait = LeaseWait::decide(&held.by, lost_a_lease, self.options.wait);
-            self.roster.set_away(self.seat, start + wait.affinity());
-            let waiting_work = match (self.roster.wanted(self.seat), wait) {
+            self.slot.set_away(start + wait.affinity());
+            let waiting_work = match (self.slot.wanted(), wait) {
                 (Some(work), _) => work,
                 (None, LeaseWait::StaleLease) => ctx.clone(),
                 (None, LeaseWait::OtherRun(_)) => return Ok(None),
             };
             let left = wait.timeout().saturating_sub(start.elapsed());
             if left.is_zero() {
-                self.roster.refuse_all(self.seat, &held.by.wait_timed_out(&self.device.name));
+                self.slot.refuse_all(&held.by.wait_timed_out(&self.device.name));
                 return Ok(None);
             }
             if wait != LeaseWait::StaleLease {
@@ -158,7 +158,7 @@ impl BoardWorker {
         let must_return = self.changed_marker.exists() || self.access.has_power() && self.history.was_lost;
         let start = Instant::now();
         while start.elapsed() < timeout {
-            if !must_return && self.roster.wanted(self.seat).is_none() && self.roster.is_closing() {
+            if !must_return && self.slot.wanted().is_none() && self.slot.is_closing() {
                 return Ok(None);
             }
             let pause = (start.elapsed() / 10).clamp(Duration::from_millis(300), Duration::from_secs(2));

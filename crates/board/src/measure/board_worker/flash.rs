@@ -3,7 +3,6 @@
 //! An emulated board is handed the image before it boots. A physical one is asked at the start of each lease, and is
 //! flashed if it runs another: at most once for the same work, so that a flasher that does nothing cannot loop.
 
-use super::super::request::failure;
 use super::{AFFINITY_WAIT, Attempt, BoardWorker, Lease, LeasedBoard, Request};
 use boardrig_core::{Error, Result, TaskContext};
 use std::time::Instant;
@@ -38,16 +37,17 @@ impl BoardWorker {
             let error = Error::lab(format!("{why}, although it has just been flashed"));
             return Ok(self.refuse(board, work, &error));
         }
-        self.roster.set_away(self.seat, Instant::now() + AFFINITY_WAIT);
-        self.roster.put_back([work]);
+        self.slot.set_away(Instant::now() + AFFINITY_WAIT);
+        self.slot.put_back(vec![work]);
         let _ = self.close(board);
         let attempt = self.flash(why, ctx);
         self.acquire(attempt, ctx)
     }
 
     /// Leaves the work to other boards, and ends the lease.
-    pub(super) fn refuse(&self, leased: LeasedBoard, request: Request, error: &Error) -> Lease {
-        self.roster.refuse(self.seat, request, failure(Some(&self.device), error));
+    pub(super) fn refuse(&self, leased: LeasedBoard, mut request: Request, error: &Error) -> Lease {
+        request.refuse(self.slot.index(), &self.device, error);
+        self.slot.put_back(vec![request]);
         let _ = self.close(leased);
         None
     }

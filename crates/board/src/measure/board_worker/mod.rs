@@ -10,8 +10,8 @@ mod timeouts;
 
 use super::interleaving::{Interleaving, Upset};
 use super::leased_board::LeasedBoard;
-use super::request::{Request, crashed};
-use super::roster::{Next, Roster};
+use super::request::Request;
+use super::{BoardSlot, Next};
 use super::{Device, Options};
 use crate::{Access, background::Background};
 use acquire::Attempt;
@@ -34,8 +34,7 @@ type Lease = Option<Box<LeasedBoard>>;
 
 /// Does all the work of one board in one run.
 pub struct BoardWorker {
-    roster: Arc<Roster>,
-    seat: usize,
+    slot: Box<dyn BoardSlot>,
     device: Arc<Device>,
     options: Arc<Options>,
     access: Access,
@@ -63,18 +62,18 @@ struct History {
 
 impl BoardWorker {
     /// Touches no board yet.
-    pub fn new(roster: Arc<Roster>, seat: usize, device: Arc<Device>, options: Arc<Options>) -> BoardWorker {
+    pub fn new(slot: Box<dyn BoardSlot>, device: Arc<Device>, options: Arc<Options>) -> BoardWorker {
         let access = Access::new(&device.name, device.board.clone(), &options.state_dir);
         let changed_marker = options.state_dir.join("changed-boards").join(file_name(device.name.clone()));
         let history = History::default();
-        BoardWorker { roster, seat, device, options, access, console: None, image: None, changed_marker, history }
+        BoardWorker { slot, device, options, access, console: None, image: None, changed_marker, history }
     }
 
     /// Serves until the farm closes, or the board is out of the run.
     pub fn run(mut self) {
-        let ended = catch_unwind(AssertUnwindSafe(|| self.serve())).unwrap_or_else(|_| Err(crashed()));
+        let ended = catch_unwind(AssertUnwindSafe(|| self.serve())).unwrap_or_else(|_| Err(Error::crashed()));
         if let Err(error) = ended {
-            self.roster.set_out(self.seat, error);
+            self.slot.set_out(error);
         }
     }
 
@@ -86,11 +85,11 @@ impl BoardWorker {
             if lease.is_none() {
                 self.release_place();
             }
-            let next = self.roster.next(self.seat, lease.is_some().then_some(IDLE_TIMEOUT));
+            let next = self.slot.next(lease.is_some().then_some(IDLE_TIMEOUT));
             lease = match (next, lease) {
                 (Next::Work(request), lease) => {
                     ctx = request.ctx.clone();
-                    self.serve_request(request, lease, &ctx)?
+                    self.serve_request(*request, lease, &ctx)?
                 }
                 (_, Some(idle)) => match self.close(*idle) {
                     Ok(()) => None,
@@ -113,8 +112,8 @@ impl BoardWorker {
             Ok(Attempt::Leased(leased)) => leased,
             attempt => {
                 let away = if matches!(attempt, Ok(Attempt::Held(..))) { AFFINITY_WAIT } else { Duration::ZERO };
-                self.roster.set_away(self.seat, Instant::now() + away);
-                self.roster.put_back([request]);
+                self.slot.set_away(Instant::now() + away);
+                self.slot.put_back(vec![request]);
                 return self.acquire(attempt, ctx);
             }
         };
@@ -123,8 +122,7 @@ impl BoardWorker {
             Ok(Some(mismatch)) => return self.reflash(*leased, request, &mismatch, ctx),
             Err(error) => return Ok(self.refuse(*leased, request, &error)),
         }
-        let mut interleaving =
-            Interleaving { roster: &self.roster, seat: self.seat, leased: &mut leased, has_finished: false };
+        let mut interleaving = Interleaving { slot: &*self.slot, leased: &mut leased, has_finished: false };
         let worked = interleaving.work(request);
         if interleaving.has_finished {
             self.history.losses = 0;
@@ -173,7 +171,7 @@ impl BoardWorker {
                 Ok(None)
             }
             Upset::Unfit(error) => {
-                self.roster.set_out(self.seat, error.clone());
+                self.slot.set_out(error.clone());
                 self.warn_out_of_run(&error, ctx);
                 let _ = self.close(leased);
                 Err(error)
@@ -189,7 +187,7 @@ impl BoardWorker {
                 }
                 let error = Error::lab(format!("board {} was lost {MAX_LOSSES} times in a row", self.device.name))
                     .help("look at its power supply, its network and its console");
-                self.roster.set_out(self.seat, error.clone());
+                self.slot.set_out(error.clone());
                 self.warn_out_of_run(&error, ctx);
                 // Leasing it once more is what cleans it.
                 if let Ok(Some(leased)) = self.acquire(Ok(Attempt::Silent(loss)), ctx) {

@@ -1,0 +1,61 @@
+//! Checks a cell's result against its benchmark's `require` and its backend's `expect`.
+//!
+//! The lab's failures never count against a condition. Without a valid result, only what the conversion or a simulator
+//! gave is checked.
+
+use crate::outcome::Outcome;
+use crate::plan::Measure;
+use boardrig_core::{Class, Error};
+use boardrig_results::metrics::Condition;
+use boardrig_results::metrics::definitions::Role;
+use boardrig_results::{Category, Failure, Finding, Measurement, Status, Unmet};
+
+/// The outcome that a measurement amounts to, before any baseline is looked at.
+pub fn conclude(measure: &Measure, mut measurement: Measurement) -> Outcome {
+    let status = measurement.status;
+    let class = match status {
+        Status::Failed => Some(Class::Failed),
+        Status::Invalid | Status::LabError => Some(Class::Lab),
+        _ => None,
+    };
+    let Failure { error, help, .. } = measurement.failure.clone();
+    let error = error.map(|message| Error { help, ..Error::failed(message) });
+    let flags = measurement.flags.clone();
+    let mut outcome = Outcome { status, class, error, seconds: measurement.seconds, flags, ..Outcome::default() };
+    let required = measure.require.iter().filter_map(|condition| unmet(condition, &measurement));
+    let expect = measure.model.iter().flat_map(|model| &model.expect);
+    for mut unmet in required.chain(expect.filter_map(|condition| clearly_unmet(condition, &measurement))) {
+        if Role::of(&unmet.metric).is_placement() {
+            unmet.cpu_ops = measurement.conditions.facts.get("cpu_op_names").cloned();
+        }
+        outcome.fail_gate(Finding::Unmet(unmet));
+    }
+    measurement.judgement.clear(Category::Unmet);
+    measurement.judgement.findings.extend(outcome.unmet.clone());
+    outcome.measurement = Some(measurement);
+    outcome
+}
+
+fn unmet(condition: &Condition, measurement: &Measurement) -> Option<Unmet> {
+    let metric = measurement.metrics.get(&condition.metric);
+    let is_checked = match measurement.status {
+        Status::Measured => true,
+        Status::Invalid => false,
+        _ => metric.is_some_and(|metric| metric.invocations.is_empty()),
+    };
+    if !is_checked {
+        return None;
+    }
+    let values = Vec::from_iter(metric.map(|metric| metric.value));
+    condition.unmet(&values, metric.and_then(|metric| metric.unit.as_deref()), measurement.metrics.keys())
+}
+
+/// A backend's default fails only by more than the metric's interval.
+fn clearly_unmet(condition: &Condition, measurement: &Measurement) -> Option<Unmet> {
+    let metric = measurement.metrics.get(&condition.metric)?;
+    for end in metric.low.into_iter().chain(metric.high) {
+        condition.unmet(&[end], metric.unit.as_deref(), std::iter::empty())?;
+    }
+    let unmet = condition.unmet(&[metric.value], metric.unit.as_deref(), std::iter::empty())?;
+    Some(Unmet { is_default: true, ..unmet })
+}
