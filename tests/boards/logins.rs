@@ -188,6 +188,7 @@ fn a_changed_host_key_is_refused_until_it_is_trusted_again() {
         server.change_host_key();
         let new = fingerprint(&server);
         let logins = server.log().matches("ssh2").count() + server.log().matches("auth succeeded").count();
+        assert!(logins > 0, "{}", server.log());
         on_board(&rig, "true").exits(4).says(&format!("changed from {old} to {new}")).says("boardrig boards trust b");
         assert_eq!(server.log().matches("ssh2").count() + server.log().matches("auth succeeded").count(), logins);
         rig.run(&["boards", "trust", "b"]).exits(0).says(&format!("b: trusting {new}"));

@@ -82,9 +82,13 @@ fn filled() -> Bucket {
 #[test]
 fn a_flipped_byte_in_any_object_is_noticed_rebuilt_and_repaired() {
     let bucket = filled();
-    let objects = bucket.list("");
+    let mut objects = bucket.list("");
     // The middle of a tiny compressed file is its header, where a change need not touch the content.
-    for name in objects.iter().filter(|name| bucket.get(name).len() > 100) {
+    objects.retain(|name| bucket.get(name).len() > 100);
+    for kind in ["v1/builds/", "v1/blobs/"] {
+        assert!(objects.iter().any(|name| name.starts_with(kind)), "{objects:?}");
+    }
+    for name in &objects {
         bucket.flip(name);
         let outcome = run(&bucket.rig(RECIPES)).says("damaged").says(name);
         assert!(outcome.tasks().iter().any(|task| task["status"] == "built" && task["id"] != "toolchain/tools"));

@@ -71,7 +71,7 @@ fn run(rig: &Rig, exit: i32) -> Outcome {
 fn a_matrix_gives_the_same_hashes_as_the_engine_and_survives_a_killed_job() {
     let script = "[ {{ matrix.n }} != 1 ] || sleep 8; cd {{ out }}; cp -a {{ inputs.data }} copy; mkdir empty; \
                   [ {{ matrix.n }} != 2 ] || chmod 700 empty; \
-                  ! touch {{ inputs.data }}/new; { seq {{ matrix.n }}; pwd; hostname; id -u; umask; echo \"$$(x) $MODE\" | cut -d'(' -f2; \
+                  ! touch {{ inputs.data }}/new || exit 9; { seq {{ matrix.n }}; pwd; hostname; id -u; umask; echo \"$$(x) $MODE\" | cut -d'(' -f2; \
                   stat -c '%a %Y' copy/text; } > facts";
     let cells: Vec<String> = (1..=20).map(|n| n.to_string()).collect();
     let settings = format!(

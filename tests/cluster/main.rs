@@ -19,7 +19,8 @@ use support::Rig;
 fn steps_run_on_a_real_cluster() {
     if std::env::var_os(seaweed::ADDRESS).is_some() {
         assert!(Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cluster/up.sh")).status().unwrap().success());
-        return cases::all();
+        cases::all();
+        return std::fs::write("passed", "").unwrap();
     }
     support::conda_forge(&["seaweedfs"]);
     let programs = support::conda_forge(&["kubernetes-server", "kubernetes-client", "etcd"]);
@@ -41,6 +42,7 @@ fn steps_run_on_a_real_cluster() {
     command.env("PATH", format!("{}:{}", programs.display(), std::env::var("PATH").unwrap())).env_remove("DOCKER_HOST");
     command.env(seaweed::ADDRESS, "10.88.0.1").env("TMPDIR", dir.path()).env("HOME", dir.path());
     assert!(command.current_dir(dir.path()).status().unwrap().success());
+    assert!(dir.path().join("passed").exists(), "the inner run selected no test");
 }
 
 #[test]
@@ -50,7 +52,7 @@ fn wrong_settings_are_refused_with_their_place() {
         ("cluster: {kubernetes: {}}", "shared cache"),
         ("cluster: {kubernetes: {registry: \"r.example.com/a:1\"}}", "not a repository"),
         ("cluster: {kubernetes: {namespace: a/b}}", "cannot name a namespace"),
-        ("cluster: {kubernetes: {jobs: many}}", "many"),
+        ("cluster: {kubernetes: {jobs: many}}", "found `many`"),
     ] {
         rig.write("boardrig.yaml", format!("format: 1\n{settings}\n"));
         rig.run(&["check"]).exits(2).says(complaint).says("boardrig.yaml:2");

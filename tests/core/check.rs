@@ -47,7 +47,7 @@ fn nothing_runs_when_something_is_wrong() {
     let rig = Rig::new(&good);
     for (args, cause) in [
         (["run", "good", "godo"], "did you mean `good`"),
-        (["run", "good", "good[n=2]"], "n"),
+        (["run", "good", "good[n=2]"], "`n` has no value `2`"),
         (["run", "good", "good[n=1"], "good[n=1"),
         (["run", "good", "--jobs=0"], "--jobs"),
         (["run", "good", "--board=nowhere"], "nowhere"),
@@ -79,5 +79,5 @@ fn what_a_benchmark_of_models_would_ignore_or_trip_over_later_is_refused() {
 ---
 {kind: backend, name: mine, extends: ncnn, needs: {runtime: '>=banana'}}",
     );
-    rig.run(&["check"]).exits(2).says("`parse` or `models`, not both").says(">=banana");
+    rig.run(&["check"]).exits(2).says("`parse` or `models`, not both").says("`>=banana` is not a range");
 }

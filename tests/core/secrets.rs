@@ -1,6 +1,6 @@
 //! Secrets count for the cache, change no number, and are kept nowhere.
 
-use crate::support::{Outcome, Rig};
+use crate::support::{Outcome, Rig, Running};
 use crate::{sha256, step};
 
 /// Expects the text in nothing that the run printed or kept.
@@ -38,7 +38,7 @@ fn a_copy_of_the_project_cannot_confirm_a_guess() {
     let guess = |pin: &str| {
         let mut command = rig.command(&["plan", "--json"]);
         command.env("PIN", pin).env("XDG_STATE_HOME", rig.outside("theirs"));
-        command.output().unwrap().stdout
+        Running::new(command).wait().exits(0).stdout
     };
     assert_eq!(guess("4711"), guess("0000"));
     assert!(rig.command(&["run"]).env("PIN", "0000").output().unwrap().status.success());

@@ -67,11 +67,13 @@ fn night(seed: u64) {
     events.sort();
     println!("seed {seed}: {faults:?}, {events:?}");
     let mut run = rig.start(&["run", "--json"]);
+    // A result from a board that has failed since cannot be checked against it, and may be measured again.
+    let is_sound = |cell: &Value| (0..8).any(|at| faults[at].is_none() && cell["board"] == format!("b{at}"));
     let mut at_death = None;
     for (after, target) in events {
         wait_during(&mut run, "the next fault is due", || invoked() >= after);
         let Some(at) = target else {
-            wait_during(&mut run, "a cell is finished", || !measured(&rig).is_empty());
+            wait_during(&mut run, "a sound board has finished a cell", || measured(&rig).values().any(is_sound));
             run.signal("KILL");
             run.wait();
             at_death = Some((measured(&rig), invoked()));
@@ -100,8 +102,6 @@ fn night(seed: u64) {
     assert_eq!((run.tasks().len(), stored_cells(&rig).len(), results.len()), (CELLS, CELLS, CELLS));
     assert_eq!(rig.run(&["results", "export", "--format", "json"]).json()["runs"].as_array().unwrap().len(), 1);
     assert!(finished.len() < CELLS && log.len() > CELLS * INVOCATIONS);
-    // A result from a board that has failed since cannot be checked against it, and may be measured again.
-    let is_sound = |cell: &Value| (0..8).any(|at| faults[at].is_none() && cell["board"] == format!("b{at}"));
     for (n, cell) in finished.iter().filter(|(_, cell)| is_sound(cell)) {
         assert_eq!(
             (&results[n]["metrics"], &results[n]["started"]),

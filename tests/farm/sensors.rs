@@ -161,7 +161,7 @@ fn firmware_throttling_is_neither_a_regression_nor_a_baseline() {
     assert_eq!((&task["status"], &task["flags"]), (&json!("invalid"), &json!(["throttled", "undervoltage"])));
     assert_ne!(task["metrics"]["latency_ms"]["verdict"], "regressed");
     assert_eq!(readings(&stored(&rig, CELL), "clock"), [("cpu0".to_owned(), 2400.0)]);
-    assert_ne!(rig.run(&["baseline", "set", "other"]).says("invalid").code, Some(0));
+    rig.run(&["baseline", "set", "other"]).exits(4).says("invalid");
 }
 
 #[test]

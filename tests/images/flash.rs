@@ -5,8 +5,8 @@ use crate::*;
 
 const SIZE: u64 = 33 << 20;
 
-fn is_untouched(rig: &Rig, card: &str) -> bool {
-    std::fs::read(rig.path(card)).unwrap() == vec![0xFF; rig.path(card).metadata().unwrap().len() as usize]
+fn is_untouched(rig: &Rig, card: &str, size: u64) -> bool {
+    std::fs::read(rig.path(card)).unwrap() == vec![0xFF; size as usize]
 }
 
 #[test]
@@ -17,7 +17,8 @@ fn a_used_card_gets_the_zeros_that_matter_and_read_back_catches_a_flipped_byte()
     assert!(flashed["written"].as_u64().unwrap() < SIZE / 2, "{flashed}");
     check_card(&rig, "sd");
     rig.sh("debugfs -R 'cat /opt/model.bin' p2 | cmp - recipes/files/root/opt/model.bin");
-    assert_eq!(rig.sh("debugfs -R 'cat <8>' p2 | tail -c +4097 | tr -d '\\0' | wc -c"), "0", "junk in the journal");
+    rig.sh("debugfs -R 'cat <8>' p2 | tail -c +4097 > journal; test -s journal");
+    assert_eq!(rig.sh("tr -d '\\0' < journal | wc -c"), "0", "junk in the journal");
     rig.json(&["flash", "card", "--to", "sd", "--check"], 0);
     rig.sh("printf x | dd of=sd bs=1 seek=1049999 conv=notrunc status=none");
     rig.run(&["flash", "card", "--to", "sd", "--check"]).exits(1).says("first at offset 1049999");
@@ -46,7 +47,7 @@ fn a_card_one_sector_short_is_refused_before_any_write_with_both_sizes() {
             .exits(2)
             .says(&format!("{} bytes", SIZE - 512))
             .says(&format!("{SIZE} bytes"));
-        assert!(is_untouched(&rig, "sd"), "{image}");
+        assert!(is_untouched(&rig, "sd", SIZE - 512), "{image}");
         used_card(&rig, "sd", SIZE);
         rig.run(&["flash", image, "--to", "sd", "--yes"]).exits(0);
         rig.run(&["flash", "card", "--to", "sd", "--check"]).exits(0);
@@ -62,14 +63,14 @@ fn no_target_is_picked_or_created_and_none_is_written_unconfirmed() {
     assert!(!rig.path("absent").exists());
     rig.run(&["flash", "card", "--to", "recipes", "--yes"]).exits(2).says("neither a block device nor a file");
     rig.run(&["flash", "card", "--to", "out/card/card.img", "--yes"]).exits(2).says("the image itself");
-    rig.run(&["flash", "crad", "--to", "sd", "--yes"]).exits(2).says("card");
+    rig.run(&["flash", "crad", "--to", "sd", "--yes"]).exits(2).says("did you mean `card`?");
     rig.run(&["flash", "card", "--to", "sd"]).exits(2).says("--yes");
     let answering = |answer: &str| {
         let flash = format!("{} flash out/card/card.img --to sd", support::BINARY);
         rig.sh(&format!("echo {answer} | script -qec '{flash}' /dev/null || :"))
     };
     assert!(answering("no").contains("nothing was written"));
-    assert!(is_untouched(&rig, "sd"));
+    assert!(is_untouched(&rig, "sd", SIZE));
     assert!(answering("yes").contains("wrote and read back"));
     check_card(&rig, "sd");
 }
@@ -81,7 +82,7 @@ fn a_damaged_image_leaves_no_card_that_looks_bootable() {
     used_card(&rig, "sd", SIZE);
     rig.sh("head -c 9000 out/card/card.img.gz > cut.img.gz");
     rig.run(&["flash", "cut.img.gz", "--to", "sd", "--yes"]).exits(1).says("cannot read");
-    assert!(is_untouched(&rig, "sd"));
+    assert!(is_untouched(&rig, "sd", SIZE));
     rig.sh("printf x | dd of=out/card/card.img bs=1 seek=9438300 conv=notrunc status=none");
     rig.run(&["flash", "out/card/card.img", "--to", "sd", "--yes"]).exits(1).says("do not match their hash");
     assert_eq!(rig.sh("head -c 512 sd | tr -d '\\0' | wc -c"), "0");

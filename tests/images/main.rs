@@ -34,7 +34,7 @@ fn build(rig: &Rig, name: &str) -> Value {
     // bmaptool empties a target that is a file, so the map is also applied to a used card by hand.
     rig.sh(&format!(
         r#"(cd out/{name} && sha256sum --quiet -c {name}.sha256)
-            bmaptool -q copy {image} copied && cmp {image} copied
+            bmaptool -q copy {image} copied; cmp {image} copied
             /usr/bin/python3 -c 'import re, sys
 image, card = open(sys.argv[1], "rb"), open("card", "r+b")
 for first, last in re.findall(r">(\d+)(?:-(\d+))?</Range>", open(sys.argv[1] + ".bmap").read()):

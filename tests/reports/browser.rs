@@ -45,6 +45,7 @@ impl Browser {
             let mut answer: Value =
                 serde_json::from_slice(line.strip_suffix(&[0]).expect("Chromium is installed")).unwrap();
             if answer["id"] == 1 {
+                assert!(answer["error"].is_null(), "{method}: {answer}");
                 return answer["result"].take();
             }
             self.events.push(answer);

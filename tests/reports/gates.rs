@@ -35,8 +35,8 @@ parse: {{metrics: {{latency_ms: {{regex: '(.+)'}}}}}}
         drift(1.0);
         for task in night(&rig, 0).tasks() {
             let latency = &task["metrics"]["latency_ms"];
-            beyond_the_gate +=
-                usize::from(latency["value"].as_f64() > latency["change"]["from"].as_f64().map(|v| v * 1.05));
+            let baseline = latency["change"]["from"].as_f64().unwrap();
+            beyond_the_gate += usize::from(latency["value"].as_f64().unwrap() > baseline * 1.05);
         }
     }
     assert!(beyond_the_gate > 2, "a fixed threshold would not have cried wolf either");

@@ -291,7 +291,7 @@ fn a_costly_shift_towards_the_slower_of_two_speeds_does_not_pass() {
     cycles(&rig, "10 40 10.1 10.2 40.1 10 10.1 40.2 10.2 10");
     accept(&rig);
     cycles(&rig, "40 10 40.1 40.2 10.1 40 40.1 10.2 40.2 40");
-    assert_ne!(rig.run(&["run", "nightly"]).code, Some(0));
+    night(&rig, 4);
 }
 
 #[test]

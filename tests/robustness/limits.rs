@@ -31,7 +31,7 @@ fn recipes() {
     let long = format!("  long: [{}]", "v".repeat(1 << 20));
     for (recipes, cause) in [
         (step("s", &format!("params:\n{}", aliases("  "))), "more than 2000000 values"),
-        (step("s", &format!("params: {{p: {}{}}}", "[".repeat(100_000), "]".repeat(100_000))), "error"),
+        (step("s", &format!("params: {{p: {}{}}}", "[".repeat(100_000), "]".repeat(100_000))), "recursion limit"),
         (step("s", &format!("params:\n  p:\n    {}x", "- ".repeat(100_000))), "more than 64 levels"),
         ((0..70).map(|n| step(&format!("s{n}"), &format!("extends: s{}", n + 1))).collect(), "more than 64 recipes"),
         (step("s", &matrix(9, 10)), "more than 100000 cells"),

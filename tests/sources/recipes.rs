@@ -24,7 +24,7 @@ fn check_names_each_mistake() {
         ("supplied: {file: a}", "missing key `from`"),
         (
             "url: https://example.com/w.gz\ndecompress: true\n---\nkind: step\nname: s\ninputs: {w: \"it:w.gz\"}\nrun: \":\"",
-            "w.gz",
+            "has no output `w.gz`",
         ),
     ] {
         rig.recipes(&recipe(settings));

@@ -70,7 +70,9 @@ fn selinux_gets_shared_labels_on_staging_folders_only_and_a_hint_on_denial() {
     let running = rig.start(&["run", STEP, "--jobs", "2"]);
     let started = || sh(&rig.root(), "find . -name started || true").lines().count();
     wait_until("both run", || started() == 2);
-    for container in docker.containers(running.child.id()) {
+    let containers = docker.containers(running.child.id());
+    assert_eq!(containers.len(), 2);
+    for container in containers {
         let binds = docker.run(&["inspect", "--format", "{{join .HostConfig.Binds \"\\n\"}}", &container]);
         docker.release(&container);
         let staging = rig.path(".boardrig/tmp");

@@ -36,7 +36,7 @@ fn every_package_is_pinned_by_hash_and_moves_only_on_request() {
     assert_eq!(result(&rig), "app1 base1\ncommand app1");
     let lock = rig.read("boardrig.lock");
     for wheel in sh(&rig.outside("index"), "sha256sum *").lines() {
-        assert!(lock.contains(&wheel[..64]) && !lock.contains("/tmp"), "{lock}");
+        assert!(lock.contains(&wheel[..64]) && !lock.contains(rig.dir.path().to_str().unwrap()), "{lock}");
     }
     assert_eq!(rig.json(&["run", STEP, "--offline", "--locked"], 0).status(TOOLCHAIN), "cached");
 

@@ -167,10 +167,10 @@ fn mistakes_in_a_toolchain_are_found_without_an_engine() {
     for (toolchain, complaint) in [
         ("container: {image: Vendor/SDK}", "cannot name an image"),
         ("container: {image: \"a?force=1\"}", "cannot name an image"),
-        ("container: {image: a, dockerfile: ./Dockerfile}", "dockerfile"),
+        ("container: {image: a, dockerfile: ./Dockerfile}", "exclude each other"),
         ("container: {image: a, network: true}", "are for its `dockerfile`"),
         ("container: {image: a, devices: [npu0]}", "not a device's path"),
-        ("container: {imgae: a}", "image"),
+        ("container: {imgae: a}", "did you mean `image`?"),
         ("python: {packages: [\"--index-url=x\"]}", "not a package"),
         ("conda: {packages: []}", "needs packages"),
         ("host: {}\nenv: {PATH: /bin}", "cannot replace PATH"),

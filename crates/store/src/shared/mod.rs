@@ -201,10 +201,11 @@ mod tests {
 
     #[test]
     fn a_record_whose_files_would_lie_outside_their_folder_is_refused() {
-        for path in ["../x", "/x", "a/../../x", "link/x", "a//x", "..", ""] {
+        for path in ["a/x", "../x", "/x", "a/../../x", "link/x", "a//x", "..", ""] {
             let link = Entry::Link { target: "..".to_owned() };
             let action = action(&[("a", Entry::Folder), ("link", link), (path, Entry::Folder)]);
-            assert!(decode(&Digest::of(""), encode(&Digest::of(""), &action).unwrap().as_bytes()).is_none(), "{path}");
+            let record = encode(&Digest::of(""), &action).unwrap();
+            assert_eq!(decode(&Digest::of(""), record.as_bytes()).is_some(), path == "a/x", "{path}");
         }
     }
 }
