@@ -45,7 +45,6 @@ struct SearchPath {
 }
 
 struct Program {
-    path: PathBuf,
     content: String,
     /// What `programs::wrapper_text` gives for it.
     text: Option<String>,
@@ -155,7 +154,7 @@ impl SearchPath {
         // Joining an absolute word gives the word.
         if let Some(path) = self.folders.iter().map(|folder| folder.join(word)).find(|path| is_program(path)) {
             let text = programs::read_wrapper(&path);
-            program = Some(Arc::new(Program { content: content(&path, index, cancel)?, text, path }));
+            program = Some(Arc::new(Program { content: content(&path, index, cancel)?, text }));
         }
         known.insert(word.to_owned(), program.clone());
         Ok(program)
