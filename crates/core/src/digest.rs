@@ -31,7 +31,9 @@ impl Digest {
 
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&hex::encode(self.0))
+        let mut digits = [0; 64];
+        hex::encode_to_slice(self.0, &mut digits).expect("a byte has two digits");
+        f.write_str(str::from_utf8(&digits).expect("digits are ASCII"))
     }
 }
 
@@ -62,7 +64,7 @@ impl TryFrom<String> for Digest {
 
 impl From<Digest> for String {
     fn from(digest: Digest) -> String {
-        hex::encode(digest.0)
+        digest.to_string()
     }
 }
 
