@@ -1,17 +1,27 @@
 //! Which of one cell's invocations other programs disturbed, and whether that spoils its result.
+//!
+//! `load` says whether the board is busy; this counts the invocations, and has the disturbed ones run again.
 
 use super::leased_board::LeasedBoard;
 use super::load::Usage;
-use super::telemetry::Sample;
 use boardrig_core::{Result, TaskContext, text};
 
 /// The judge leaves out this share of the slowest invocations, so that many may be disturbed.
 const MAX_DISTURBED: f64 = 0.2;
 
+/// What became of an invocation.
+#[derive(PartialEq)]
+pub enum Invoked {
+    Counted,
+    /// Other programs spoilt it and have gone quiet since, so it is dropped and run again.
+    Disturbed,
+}
+
+/// Other programs' load during one cell.
 #[derive(Default)]
 pub struct Contention {
     /// Since the last time that it could tell.
-    usage: Usage,
+    pub usage: Usage,
     invocations: usize,
     disturbed: usize,
     /// Disturbed invocations that were dropped and run again.
@@ -26,33 +36,32 @@ pub struct Contention {
 
 impl Contention {
     /// What a cell's `setup` starts is the cell's own, so such a cell is only looked at before and after.
-    pub fn look_around_setup(&mut self, load: Option<f64>) {
+    pub fn note_around_setup(&mut self, load: Option<f64>) {
         self.was_busy_around |= self.note(load);
     }
 
+    /// Waits for quiet, if the board was last seen busy.
     pub fn before_invocation(&mut self, leased: &mut LeasedBoard, ctx: &TaskContext) -> Result<()> {
-        self.began_busy = leased.is_busy() && self.note(leased.await_quiet(ctx)?);
+        self.began_busy = leased.load.is_busy() && self.note(leased.await_quiet(ctx)?);
         Ok(())
     }
 
-    /// Returns whether the invocation is to be dropped and run again, which happens at most `max_repeats` times.
+    /// Judges the invocation that was last added to `usage`. At most `max_reruns` are dropped and run again.
     pub fn after_invocation(
         &mut self,
         leased: &mut LeasedBoard,
-        (before, after): (&Sample, &Sample),
-        max_repeats: usize,
+        max_reruns: usize,
         ctx: &TaskContext,
-    ) -> Result<bool> {
-        self.usage.add(before.cpu, after.cpu);
-        let is_suspect = leased.suspects_load(&mut self.usage);
+    ) -> Result<Invoked> {
+        let is_suspect = leased.load.suspects(&mut self.usage);
         let is_disturbed = self.began_busy || is_suspect && self.note(leased.excess_load(ctx)?);
-        if is_disturbed && self.repeated < max_repeats && leased.await_quiet(ctx)?.is_none() {
+        if is_disturbed && self.repeated < max_reruns && leased.await_quiet(ctx)?.is_none() {
             self.repeated += 1;
-            return Ok(true);
+            return Ok(Invoked::Disturbed);
         }
         self.invocations += 1;
         self.disturbed += usize::from(is_disturbed);
-        Ok(false)
+        Ok(Invoked::Counted)
     }
 
     fn note(&mut self, load: Option<f64>) -> bool {
@@ -70,6 +79,7 @@ impl Contention {
         is_spoilt.then(|| format!("{taken}, in {} of {}", self.disturbed, text::count(self.invocations, "invocation")))
     }
 
+    /// A note for the result, if invocations were run again.
     pub fn note_on_repeats(&self) -> Option<String> {
         let repeated = text::count(self.repeated, "invocation");
         (self.repeated > 0).then(|| format!("repeated {repeated} that other programs had disturbed"))

@@ -1,28 +1,27 @@
 //! Other programs' load on a board, and whether it is enough to change a measurement.
 //!
 //! The CPU time of an invocation is split into the command's own and the rest. The rest also holds work that the
-//! command caused, in a driver or a daemon, so it only raises a suspicion: a look at the board between two invocations,
+//! command caused, in a driver or a daemon, so it only raises a suspicion: the load between two invocations,
 //! while nothing of ours runs, decides.
 
 use super::Device;
 use crate::Session;
 use boardrig_core::{Error, Result, TaskContext, text};
-use boardrig_recipe::units::Percent;
 use boardrig_results::metrics::stats;
 use std::time::{Duration, Instant};
 
 /// Stands in for `max_idle_load` on boards whose type has none, such as `local`.
-const DEFAULT_LIMIT: &str = "BOARDRIG_MAX_IDLE_LOAD";
+const LIMIT_VARIABLE: &str = "BOARDRIG_MAX_IDLE_LOAD";
 /// Other programs may take this share of the CPUs that the command needs…
 const MAX_TAKEN: f64 = 0.1;
 /// …and this share of the whole board, since even idle cores share its memory and its power.
 const MAX_OF_BOARD: f64 = 0.75;
 /// How long a board gets to become quiet.
-const SETTLING: Duration = Duration::from_secs(15);
-/// A glance is enough to see that a board is idle; it takes a look to call it busy.
-const GLANCE: Duration = Duration::from_millis(55);
-const LOOK: Duration = Duration::from_millis(400);
-const LONG_LOOK: Duration = Duration::from_secs(1);
+const QUIET_TIMEOUT: Duration = Duration::from_secs(15);
+/// A short window is enough to see that a board is idle; it takes a long one to call it busy.
+const SHORT_WINDOW: Duration = Duration::from_millis(55);
+const LONG_WINDOW: Duration = Duration::from_millis(400);
+const STATED_LIMIT_WINDOW: Duration = Duration::from_secs(1);
 /// The kernel counts in hundredths of a second, so fewer ticks of one CPU say nothing.
 const MIN_TICKS: f64 = 20.0;
 const MICROSECONDS_PER_TICK: f64 = 1e4;
@@ -41,6 +40,10 @@ impl CpuTime {
         let ticks: Vec<f64> = line.split_whitespace().skip(1).take(8).map_while(|word| word.parse().ok()).collect();
         let total: f64 = ticks.iter().sum();
         Some(CpuTime { busy: total - ticks.get(3)? - ticks.get(4).unwrap_or(&0.0), nice: ticks[1], total })
+    }
+
+    fn without_nice(self) -> CpuTime {
+        CpuTime { busy: self.busy - self.nice, ..self }
     }
 
     /// The busy share of all CPUs, if enough ticks have passed to tell.
@@ -101,6 +104,7 @@ struct Ticks {
 }
 
 impl Usage {
+    /// Adds what was used between two readings.
     pub fn add(&mut self, before: Counters, after: Counters) {
         let Some((board_before, board_after)) = before.board.zip(after.board) else { return };
         self.ticks.busy += board_after.busy - board_before.busy;
@@ -115,6 +119,7 @@ impl Usage {
 }
 
 /// Watches one leased board.
+#[derive(Default)]
 pub struct LoadWatch {
     cpus: f64,
     /// `max_idle_load`, as a share.
@@ -126,13 +131,12 @@ pub struct LoadWatch {
 }
 
 impl LoadWatch {
+    /// `cpus` is the fact of that name.
     pub fn new(device: &Device, cpus: Option<&String>) -> Result<LoadWatch> {
-        let stated = match (device.board_type.max_idle_load, std::env::var(DEFAULT_LIMIT)) {
-            (None, Ok(written)) => {
-                Some(written.parse::<Percent>().map_err(|cause| Error::lab(format!("{DEFAULT_LIMIT}: {cause}")))?)
-            }
-            (stated, _) => stated,
-        };
+        let mut stated = device.board_type.max_idle_load;
+        if let (None, Ok(written)) = (stated, std::env::var(LIMIT_VARIABLE)) {
+            stated = Some(written.parse().map_err(|cause| Error::lab(format!("{LIMIT_VARIABLE}: {cause}")))?);
+        }
         let cpus = cpus.and_then(|count| count.parse().ok()).unwrap_or(1.0);
         Ok(LoadWatch { cpus, stated: stated.map(|limit| limit.0), threads: 1.0, busy_since: None })
     }
@@ -143,6 +147,7 @@ impl LoadWatch {
         spare.min(MAX_OF_BOARD).max(self.stated.unwrap_or_default())
     }
 
+    /// Whether other programs took too much when that was last read.
     pub fn is_busy(&self) -> bool {
         self.busy_since.is_some()
     }
@@ -166,10 +171,9 @@ impl LoadWatch {
     /// The share of the board that other programs take now, if that is too much.
     pub fn excess(&mut self, session: &Session, ctx: &TaskContext) -> Result<Option<f64>> {
         let limit = self.limit();
-        let is_over = |load: Option<f64>| load.is_none_or(|load| load > limit);
         let mut found = None;
-        if limit < 1.0 && is_over(competing_load(session, GLANCE, ctx)?) {
-            found = competing_load(session, LOOK, ctx)?.filter(|load| *load > limit);
+        if limit < 1.0 && competing_load(session, SHORT_WINDOW, ctx)?.is_none_or(|load| load > limit) {
+            found = competing_load(session, LONG_WINDOW, ctx)?.filter(|load| *load > limit);
         }
         self.busy_since = found.map(|_| self.busy_since.unwrap_or_else(Instant::now));
         Ok(found)
@@ -179,7 +183,7 @@ impl LoadWatch {
     pub fn await_quiet(&mut self, session: &Session, ctx: &TaskContext) -> Result<Option<f64>> {
         loop {
             let excess = self.excess(session, ctx)?;
-            if self.busy_since.is_none_or(|since| since.elapsed() >= SETTLING) {
+            if self.busy_since.is_none_or(|since| since.elapsed() >= QUIET_TIMEOUT) {
                 return Ok(excess);
             }
             ctx.status(format!("waiting for {} to be idle", session.name()));
@@ -191,11 +195,12 @@ impl LoadWatch {
         let Some(limit) = self.stated.filter(|limit| *limit < 1.0) else { return Ok(()) };
         let start = Instant::now();
         loop {
-            let load = watch(session, LONG_LOOK, ctx)?.and_then(|(before, after)| after.load_since(before));
+            let load = cpu_time_around(session, STATED_LIMIT_WINDOW, ctx)?
+                .and_then(|(before, after)| after.load_since(before));
             if load.is_some_and(|load| load <= limit) {
                 return Ok(());
             }
-            if start.elapsed() >= SETTLING {
+            if start.elapsed() >= QUIET_TIMEOUT {
                 let found = match load {
                     Some(load) => format!("was {:.0}% busy with other work before measuring", load * 100.0),
                     None => "does not tell its load".to_owned(),
@@ -210,17 +215,17 @@ impl LoadWatch {
 }
 
 /// The board's CPU time before and after a pause.
-fn watch(session: &Session, pause: Duration, ctx: &TaskContext) -> Result<Option<(CpuTime, CpuTime)>> {
-    let read = || session.ask("read -r line </proc/stat; echo \"$line\"", ctx).map(|line| CpuTime::parse(&line));
-    let before = read()?;
+fn cpu_time_around(session: &Session, pause: Duration, ctx: &TaskContext) -> Result<Option<(CpuTime, CpuTime)>> {
+    let script = "read -r line </proc/stat; echo \"$line\"";
+    let before = CpuTime::parse(&session.ask(script, ctx)?);
     ctx.cancel.sleep(pause)?;
-    Ok(before.zip(read()?))
+    Ok(before.zip(CpuTime::parse(&session.ask(script, ctx)?)))
 }
 
 /// The share of all CPUs that programs of normal priority take.
 fn competing_load(session: &Session, pause: Duration, ctx: &TaskContext) -> Result<Option<f64>> {
-    let without_nice = |time: CpuTime| CpuTime { busy: time.busy - time.nice, ..time };
-    Ok(watch(session, pause, ctx)?.and_then(|(before, after)| without_nice(after).load_since(without_nice(before))))
+    let times = cpu_time_around(session, pause, ctx)?;
+    Ok(times.and_then(|(before, after)| after.without_nice().load_since(before.without_nice())))
 }
 
 #[cfg(test)]

@@ -1,22 +1,28 @@
 //! What a board is, and whether it is fit for the work, found out before anything is sent to it.
+//!
+//! `inspect` and `probe` ask the board. The `check_` functions hold it against its type and against a cell's needs.
 
-use super::sections::{self, Sections, code};
+use super::sections::{self, code};
 use super::sensors::Sensor;
 use super::{Device, Need, discovery};
 use crate::{Command, Kept, Session, Streams};
 use boardrig_core::text::{self, shell_word};
 use boardrig_core::{Class, Error, Result, TaskContext};
-use boardrig_recipe::VersionRange;
+use boardrig_recipe::{Shell, Text, VersionRange};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+/// What a board says of itself, by name.
 pub type Facts = BTreeMap<String, String>;
+/// Each probe's output, or why it has none.
+pub type Answers = BTreeMap<String, Result<String, String>>;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Names that mean one architecture.
 const ARCHES: [&[&str]; 3] = [&["aarch64", "arm64"], &["x86_64", "amd64"], &["armv7l", "armv7", "armhf", "armv8l"]];
 
+/// What `inspect` found.
 pub struct Inspection {
     /// `arch`, `kernel`, `libc`, `cpu`, `cpus`, `model` and `os`, as far as the board tells.
     pub facts: Facts,
@@ -26,26 +32,23 @@ pub struct Inspection {
 /// Needs no lease, and changes nothing.
 pub fn inspect(session: &Session, device: &Device, ctx: &TaskContext) -> Result<Inspection> {
     let sys = shell_word(device.board_type.sysfs.as_ref().map_or("/sys", |path| path));
-    let script =
-        format!("set +e\n{}sys={sys}\n{}section end", sections::prelude(), code(include_str!("sh/inspect.sh")));
-    let found = Sections::of(session.ask(&script, ctx)?.as_bytes());
+    let found = sections::ask(session, &format!("sys={sys}\n{}", code(include_str!("sh/inspect.sh"))), ctx)?;
     let (kernel, arch) = found.get("uname").and_then(|uname| uname.rsplit_once(' ')).unzip();
     let cpuinfo = found.get("cpuinfo").unwrap_or_default().lines().filter_map(|line| line.split_once(':'));
     let (cpus, names): (Vec<_>, Vec<_>) = cpuinfo.partition(|(key, _)| key.trim() == "processor");
-    let count = cpus.len().to_string();
+    let count = if cpus.is_empty() { String::new() } else { cpus.len().to_string() };
     let facts = [
         ("arch", arch),
         ("kernel", kernel),
         ("libc", found.get("libc")),
         ("cpu", names.first().map(|(_, name)| *name)),
-        ("cpus", Some(count.as_str()).filter(|_| !cpus.is_empty())),
+        ("cpus", Some(count.as_str())),
         ("model", found.get("model")),
         ("os", found.get("os").and_then(|line| line.split_once('=')).map(|(_, name)| name.trim_matches(['"', '\'']))),
     ];
-    let known = |(name, value): (&str, Option<&str>)| {
-        Some((name.to_owned(), one_line(value?))).filter(|(_, value)| !value.is_empty())
-    };
-    Ok(Inspection { facts: facts.into_iter().filter_map(known).collect(), sensors: discovery::sensors(device, &found) })
+    let mut facts = Facts::from(facts.map(|(name, value)| (name.to_owned(), one_line(value.unwrap_or_default()))));
+    facts.retain(|_, value| !value.is_empty());
+    Ok(Inspection { facts, sensors: discovery::sensors(device, &found) })
 }
 
 fn one_line(output: &str) -> String {
@@ -54,45 +57,44 @@ fn one_line(output: &str) -> String {
 
 /// Holds the board against its type's `arch` and `libc`.
 pub fn check_platform(device: &Device, facts: &Facts) -> Result<()> {
-    let mismatch = |fact: &str, wanted: &boardrig_recipe::Text| {
-        let (found, type_name) =
-            (facts.get(fact).map_or("unknown", String::as_str), device.type_name.as_deref().unwrap_or_default());
-        Error::lab(format!("board {} has {fact} {found}, but its type {type_name} has {}", device.name, wanted.value))
-            .help("check the board's address, its `type` and the image on it")
-            .at(&wanted.span)
-    };
-    if let Some(wanted) = &device.board_type.arch {
-        let family =
-            |name: &str| ARCHES.iter().find(|names| names.contains(&name)).map_or(name, |names| names[0]).to_owned();
-        if facts.get("arch").is_none_or(|found| family(found) != family(&wanted.to_lowercase())) {
-            return Err(mismatch("arch", wanted));
-        }
+    if let Some(wanted) = &device.board_type.arch
+        && facts.get("arch").is_none_or(|found| arch_family(found) != arch_family(&wanted.to_lowercase()))
+    {
+        return Err(mismatch(device, facts, "arch", wanted));
     }
-    if let Some(wanted) = &device.board_type.libc {
-        let (name, versions) = VersionRange::after_name(wanted)?;
-        let fits = |found: &String| {
-            found.starts_with(&name) && versions.is_none_or(|versions| versions.admits(found) == Some(true))
-        };
-        if !facts.get("libc").is_some_and(fits) {
-            return Err(mismatch("libc", wanted));
+    let Some(wanted) = &device.board_type.libc else { return Ok(()) };
+    let (name, versions) = VersionRange::after_name(wanted)?;
+    match facts.get("libc") {
+        Some(found) if found.starts_with(&name) && versions.is_none_or(|range| range.admits(found) == Some(true)) => {
+            Ok(())
         }
+        _ => Err(mismatch(device, facts, "libc", wanted)),
     }
-    Ok(())
+}
+
+fn arch_family(name: &str) -> &str {
+    ARCHES.iter().find(|names| names.contains(&name)).map_or(name, |names| names[0])
+}
+
+fn mismatch(device: &Device, facts: &Facts, fact: &str, wanted: &Text) -> Error {
+    let found = facts.get(fact).map_or("unknown", String::as_str);
+    let type_name = device.type_name.as_deref().unwrap_or_default();
+    Error::lab(format!("board {} has {fact} {found}, but its type {type_name} has {}", device.name, wanted.value))
+        .help("check the board's address, its `type` and the image on it")
+        .at(&wanted.span)
 }
 
 /// Looks for the device nodes of the board's type, and for the shell that a script asks for.
-pub fn check_present(
-    session: &Session,
-    device: &Device,
-    shell: boardrig_recipe::Shell,
-    ctx: &TaskContext,
-) -> Result<()> {
-    let (paths, program) = (&device.board_type.devices, shell.command()[0]);
-    let test = |(at, path): (usize, &boardrig_recipe::Text)| {
-        format!("set -- {}; [ -e \"$1\" ] || echo {at}\n", sections::pattern(path))
-    };
-    let mut script: String = paths.iter().enumerate().map(test).collect();
-    script.extend((program != "sh").then(|| format!("command -v {program} >/dev/null || echo shell\n")));
+pub fn check_present(session: &Session, device: &Device, shell: Shell, ctx: &TaskContext) -> Result<()> {
+    let paths = &device.board_type.devices;
+    let mut script = String::new();
+    for (at, path) in paths.iter().enumerate() {
+        script += &format!("set -- {}; [ -e \"$1\" ] || echo {at}\n", sections::pattern(path));
+    }
+    let program = shell.command()[0];
+    if program != "sh" {
+        script += &format!("command -v {program} >/dev/null || echo shell\n");
+    }
     if script.is_empty() {
         return Ok(());
     }
@@ -106,12 +108,8 @@ pub fn check_present(
     })
 }
 
-/// Runs the type's probes. Each gives its output, or why it has none.
-pub fn probe(
-    session: &Session,
-    device: &Device,
-    ctx: &TaskContext,
-) -> Result<BTreeMap<String, Result<String, String>>> {
+/// Runs the type's probes.
+pub fn probe(session: &Session, device: &Device, ctx: &TaskContext) -> Result<Answers> {
     let mut answers = BTreeMap::new();
     for (name, script) in &device.board_type.probes {
         let mut output = Kept::default();
@@ -130,7 +128,8 @@ pub fn probe(
     Ok(answers)
 }
 
-pub fn check_needs(device: &Device, needs: &[Need], answers: &BTreeMap<String, Result<String, String>>) -> Result<()> {
+/// Holds the answers of the probes against the versions that a cell needs.
+pub fn check_needs(device: &Device, needs: &[Need], answers: &Answers) -> Result<()> {
     for Need { probe, version, by } in needs {
         let range = VersionRange::parse(version)?;
         let has = match answers.get(probe) {
@@ -139,20 +138,11 @@ pub fn check_needs(device: &Device, needs: &[Need], answers: &BTreeMap<String, R
             Some(Err(cause)) => format!("does not tell its {probe} (the probe {cause})"),
             None => format!("has no probe `{probe}` in its type"),
         };
-        let others = answers
-            .iter()
-            .filter(|(name, _)| *name != probe)
-            .filter_map(|(name, answer)| Some(format!("{name} {}", answer.as_ref().ok()?)));
-        let others = Some(text::list(others))
-            .filter(|list| !list.is_empty())
-            .map(|list| format!(" (it also has {list})"))
-            .unwrap_or_default();
-        return Err(Error::lab(format!(
-            "board {} {has}, but {by} needs {probe} {}{others}",
-            device.name, version.value
-        ))
-        .help("update the board, or pin a toolchain that matches it")
-        .at(&version.span));
+        let others = answers.iter().filter(|(name, _)| *name != probe);
+        let others = text::list(others.filter_map(|(name, answer)| Some(format!("{name} {}", answer.as_ref().ok()?))));
+        let also = if others.is_empty() { others } else { format!(" (it also has {others})") };
+        let message = format!("board {} {has}, but {by} needs {probe} {}{also}", device.name, version.value);
+        return Err(Error::lab(message).help("update the board, or pin a toolchain that matches it").at(&version.span));
     }
     Ok(())
 }

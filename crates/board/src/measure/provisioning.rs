@@ -1,6 +1,8 @@
 //! What work needs a board to run: an image, and kernel modules on top of it.
+//!
+//! The board's worker flashes the image. The modules are loaded here, and the journal unloads them when the lease ends.
 
-use super::journal::{self, Part, SCRIPT_TIMEOUT};
+use super::journal::{Part, SCRIPT_TIMEOUT};
 use super::leased_board::LeasedBoard;
 use crate::Command;
 use boardrig_core::text::{self, shell_word};
@@ -15,6 +17,7 @@ use std::sync::Arc;
 pub const MODULES_INPUT: &str = "kernel modules ";
 const FUNCTIONS: &str = include_str!("sh/modules.sh");
 
+/// The image and the modules that a cell or a step asks for.
 #[derive(Clone, Default)]
 pub struct Provisioning {
     /// By the board's name.
@@ -22,37 +25,35 @@ pub struct Provisioning {
     pub modules: Vec<Files>,
 }
 
-/// A lease serves one fitting; work that needs another gets a new lease.
+/// The image and the modules of one board. A lease serves one such pair; work that needs another gets a new lease.
 #[derive(PartialEq)]
-pub struct Fitted(Option<Identity>, Vec<Digest>);
+pub struct Provisioned(Option<Identity>, Vec<Digest>);
 
 impl Provisioning {
-    pub(super) fn on(&self, board: &str) -> Fitted {
-        Fitted(
-            self.images.get(board).map(|image| image.identity.clone()),
-            self.modules.iter().map(Files::digest).collect(),
-        )
+    /// What that board runs once this is applied.
+    pub(super) fn on(&self, board: &str) -> Provisioned {
+        let image = self.images.get(board).map(|image| image.identity.clone());
+        Provisioned(image, self.modules.iter().map(Files::digest).collect())
     }
 
     /// Loads the modules until the lease ends, and waits for the devices that they and the image's own should bring.
     pub(super) fn apply(&self, leased: &mut LeasedBoard, ctx: &TaskContext) -> Result<()> {
         let name = leased.device.recipe_name().to_owned();
         let mut devices = self.images.get(&name).map(|image| image.devices.clone()).unwrap_or_default();
-        let sets = self
-            .modules
-            .iter()
-            .map(ModuleSet::read)
-            .collect::<Result<Vec<_>>>()
-            .map_err(|error| error.during("`modules`"))?;
+        let sets: Result<Vec<_>> = self.modules.iter().map(ModuleSet::read).collect();
+        let sets = sets.map_err(|error| error.during("`modules`"))?;
         if !sets.is_empty() {
             check(&sets, leased, ctx)?;
         }
-        let (mut load, mut unload, mut sent) = (String::new(), String::new(), Vec::new());
+        let mut load = String::new();
+        let mut unload = String::new();
+        // Held until the modules are loaded.
+        let mut sent = Vec::new();
         for (set, files) in sets.iter().zip(&self.modules) {
             let folder = leased.session.send(files, ctx)?;
             for member in &set.modules {
-                let (module, path) =
-                    (shell_word(&member.module.name), shell_word(&format!("{}/{}", folder.path, member.path)));
+                let module = shell_word(&member.module.name);
+                let path = shell_word(&format!("{}/{}", folder.path, member.path));
                 let depends: String =
                     member.module.depends.iter().map(|name| format!(" {}", shell_word(name))).collect();
                 load += &format!("load {module} {path}{depends}\n");
@@ -64,13 +65,7 @@ impl Provisioning {
         if !unload.is_empty() {
             let present = leased.session.ask(&format!("{FUNCTIONS}\nloaded{unload}"), ctx)?;
             let restore: String = present.lines().map(|name| format!("modprobe {} || :\n", shell_word(name))).collect();
-            leased.has_journal = true;
-            journal::write(
-                &leased.session,
-                Part::Modules,
-                &format!("{FUNCTIONS}\nunload{unload} || exit 1\n{restore}"),
-                ctx,
-            )?;
+            leased.journal.write(Part::Modules, &format!("{FUNCTIONS}\nunload{unload} || exit 1\n{restore}"), ctx)?;
             load.insert_str(0, &format!("unload{unload}\n"));
         }
         load.extend(devices.iter().map(|device| format!("await {}\n", shell_word(device))));
@@ -95,16 +90,15 @@ fn check(sets: &[ModuleSet], leased: &LeasedBoard, ctx: &TaskContext) -> Result<
     let answer = leased.session.ask("uname -r; uname -m", ctx)?;
     let (release, machine) = answer.trim().split_once('\n').unwrap_or_default();
     for module in sets.iter().flat_map(|set| &set.modules).map(|member| &member.module) {
-        let (built, runs) = match module.runs_on(machine) {
-            false => (module.architecture, machine),
-            true => (module.release(), release),
-        };
+        let (built, runs) =
+            if module.runs_on(machine) { (module.release(), release) } else { (module.architecture, machine) };
         if built != runs {
-            let error = Error::lab(format!(
-                "module {} is built for {built}, but board {} runs {runs}",
-                module.name, leased.device.name
-            ));
-            return Err(error.help("build it against the board's kernel, or give the board the matching `image`"));
+            let board = &leased.device.name;
+            return Err(Error::lab(format!(
+                "module {} is built for {built}, but board {board} runs {runs}",
+                module.name
+            ))
+            .help("build it against the board's kernel, or give the board the matching `image`"));
         }
     }
     Ok(())

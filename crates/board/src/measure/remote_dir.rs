@@ -1,4 +1,6 @@
 //! A script's folder on a board: `work/`, `out/` and `home/`, with its inputs sent.
+//!
+//! A cell reads its inputs in the board's cache, and a step gets copies.
 
 use super::leased_board::LeasedBoard;
 use crate::{Command, Sent};
@@ -10,24 +12,27 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 /// For a script that states no `timeout`.
-pub const TIMEOUT: Duration = Duration::from_secs(3600);
+const TIMEOUT: Duration = Duration::from_secs(3600);
 
+/// One script's folder, which keeps its inputs in the board's cache while it lives.
 pub struct RemoteDir {
     pub root: String,
     inputs: BTreeMap<String, Sent>,
 }
 
 impl RemoteDir {
+    /// Sends the inputs. The folder is made by `lay_out`.
     pub fn new(leased: &mut LeasedBoard, inputs: &Inputs, ctx: &TaskContext) -> Result<RemoteDir> {
-        leased.fresh = None;
-        let send = |(name, files): (&String, _)| {
+        leased.idle.snapshot = None;
+        let mut sent = BTreeMap::new();
+        for (name, files) in inputs {
             ctx.status(format!("sending {name} to {}", leased.device.name));
-            Ok((name.clone(), leased.session.send(files, ctx)?))
-        };
-        let inputs = inputs.iter().map(send).collect::<Result<_>>()?;
-        Ok(RemoteDir { root: leased.new_folder(), inputs })
+            sent.insert(name.clone(), leased.session.send(files, ctx)?);
+        }
+        Ok(RemoteDir { root: leased.new_folder(), inputs: sent })
     }
 
+    /// The script's `{{ out }}`.
     pub fn out(&self) -> String {
         format!("{}/out", self.root)
     }
@@ -45,28 +50,25 @@ impl RemoteDir {
             script.extend(name.rsplit_once('/').map(|(folder, _)| format!("mkdir -p ./{}\n", shell_word(folder))));
             script += &format!("printf %s {} >./{}\n", shell_word(content), shell_word(name));
         }
-        leased
-            .session
-            .ask(&script, ctx)
-            .map(drop)
-            .map_err(|error| error.during(format!("cannot write to {}", self.root)))
+        leased.session.ask(&script, ctx).map_err(|error| error.during(format!("cannot write to {}", self.root)))?;
+        Ok(())
     }
 
     /// Puts copies of the inputs into `in/`, for a step, which may change them.
     pub fn copy_inputs(&self, leased: &mut LeasedBoard, ctx: &TaskContext) -> Result<()> {
         let folder = shell_word(&format!("{}/in", self.root));
-        let copy = |(name, sent): (&String, &Sent)| {
-            format!("cp -RPp {} {folder}/{}\n", shell_word(&sent.path), shell_word(name))
-        };
-        let script =
-            format!("mkdir -p {folder}\n{}chmod -R u+w {folder}", self.inputs.iter().map(copy).collect::<String>());
+        let mut script = format!("mkdir -p {folder}\n");
+        for (name, sent) in &self.inputs {
+            script += &format!("cp -RPp {} {folder}/{}\n", shell_word(&sent.path), shell_word(name));
+        }
+        script += &format!("chmod -R u+w {folder}");
         leased.run(&Command::new(script, TIMEOUT), ctx).map(drop).map_err(|error| match error.class {
             Class::Failed => error.with_class(Class::Lab).during(format!("cannot copy the inputs to {}", self.root)),
             _ => error,
         })
     }
 
-    /// Secrets are for the caller to add.
+    /// The command that runs a script in this folder. Secrets are for the caller to add.
     pub fn command(&self, rendered: Rendered, shell: Shell, timeout: Option<Duration>) -> Command {
         let mut env = BTreeMap::from([("HOME".to_owned(), format!("{}/home", self.root))]);
         env.extend(rendered.env);
@@ -74,7 +76,7 @@ impl RemoteDir {
         Command { shell, env, dir, ..Command::new(rendered.script, timeout.unwrap_or(TIMEOUT)) }
     }
 
-    /// What cannot be removed now goes with the lease.
+    /// Removes the folder. What cannot be removed now goes with the lease.
     pub fn clear(self, leased: &LeasedBoard, ctx: &TaskContext) {
         let _ = leased.session.ask(&format!("rm -rf {}", shell_word(&self.root)), ctx);
     }

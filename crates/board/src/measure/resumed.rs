@@ -1,6 +1,7 @@
 //! Whether a result from before an interruption still holds for the board as it is now.
 
 use super::leased_board::LeasedBoard;
+use super::settings;
 use boardrig_results::{Flag, Measurement, Setup};
 
 /// The earlier result, or what has changed since. `now` has the board's facts and the answers of its probes.
@@ -9,10 +10,11 @@ pub fn check(earlier: &Measurement, now: &Measurement, leased: &LeasedBoard) -> 
         return Err("another board has taken the cell".to_owned());
     }
     let mut facts = Setup::of(now).facts;
-    facts.extend(leased.settings.iter().map(|(path, value)| (format!("setting.{path}"), value.clone())));
+    facts.extend(settings::as_facts(&leased.settings.values));
     let probes = leased.device.board_type.probes.keys().map(|name| format!("probe.{name}"));
     for name in facts.keys().cloned().chain(probes) {
-        let (before, after) = (earlier.conditions.facts.get(&name), facts.get(&name));
+        let before = earlier.conditions.facts.get(&name);
+        let after = facts.get(&name);
         if before != after {
             let [before, after] = [before, after].map(|value| value.map_or("none", String::as_str));
             return Err(format!("{} went from {before} to {after}", name.trim_start_matches("probe.")));

@@ -1,11 +1,13 @@
 //! One sensor, and what its text means. A reading that cannot be true is left out, never taken as 0.
+//!
+//! A sensor's `Source` is read on the board by `sample.sh`, and its `Format` turns that text into `Reading`s.
 
 use super::Device;
 use super::load::CpuTime;
 use super::sections;
 use boardrig_core::text::{self, shell_word};
 use boardrig_recipe::{Parser, SensorUnit};
-use boardrig_results::metrics;
+use boardrig_results::metrics::{self, units};
 use boardrig_results::{Flag, Quantity};
 use indexmap::IndexSet;
 use std::path::PathBuf;
@@ -14,6 +16,7 @@ use std::sync::Arc;
 /// Outside of this, a temperature is a driver's word for "none".
 const REAL_CELSIUS: std::ops::Range<f64> = -60.0..200.0;
 
+/// Where a sensor's text comes from.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Source {
     File(String),
@@ -22,6 +25,7 @@ pub enum Source {
     Command(String),
 }
 
+/// How a sensor's text is read.
 #[derive(Clone, Debug)]
 pub enum Format {
     Number(SensorUnit),
@@ -39,6 +43,7 @@ pub enum Format {
     ProcMeminfo,
 }
 
+/// A file or a command that tells something of the board.
 #[derive(Clone, Debug)]
 pub struct Sensor {
     pub name: String,
@@ -51,6 +56,7 @@ pub struct Sensor {
     throttled_below: Option<f64>,
 }
 
+/// What a reading's value stands for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Meaning {
     Level(Quantity),
@@ -62,6 +68,7 @@ pub enum Meaning {
     },
 }
 
+/// One value of one sensor, which may give several.
 #[derive(Clone, Debug)]
 pub struct Reading {
     pub series: String,
@@ -72,7 +79,7 @@ pub struct Reading {
 
 /// What decoding remembers from one reading to the next.
 #[derive(Default)]
-pub struct Memory {
+pub struct History {
     cpu: Option<CpuTime>,
     /// The sensors that have failed to give a reading, and have a note for it.
     unreliable: IndexSet<String>,
@@ -80,10 +87,12 @@ pub struct Memory {
 }
 
 impl Sensor {
+    /// A sensor that was discovered.
     pub fn new(name: &str, source: Source, format: Format) -> Sensor {
         Sensor { name: name.to_owned(), source, format, host: None, is_stated: false, throttled_below: None }
     }
 
+    /// A sensor that the board's type states.
     pub fn stated(name: &str, sensor: &boardrig_recipe::Sensor, device: &Device) -> Option<Sensor> {
         let file = sensor.file.as_ref().map(|path| (Source::File(path.value.clone()), path));
         let (source, written) = file.or(sensor.run.as_ref().map(|run| (Source::Command(run.value.clone()), run)))?;
@@ -96,16 +105,16 @@ impl Sensor {
         })
     }
 
+    /// Whether reading it starts a program.
     pub fn is_command(&self) -> bool {
         matches!(self.source, Source::Command(_))
     }
 
     /// Whether it is known to give a temperature.
     pub fn is_thermometer(&self) -> bool {
-        let is_temperature = |metric: &str| metrics::units::of_name(metric) == Some("°C");
         match &self.format {
-            Format::Number(unit) => is_temperature(unit.metric),
-            Format::Parsed(parser) => parser.metrics.keys().any(|metric| is_temperature(metric)),
+            Format::Number(unit) => units::of_name(unit.metric) == Some("°C"),
+            Format::Parsed(parser) => parser.metrics.keys().any(|metric| units::of_name(metric) == Some("°C")),
             _ => false,
         }
     }
@@ -126,38 +135,39 @@ impl Sensor {
         }
     }
 
-    pub fn decode(&self, output: &str, memory: &mut Memory) -> Vec<Reading> {
-        let (output, name) = (output.trim(), &self.name);
-        let mut values: Vec<(String, f64)> = Vec::new();
+    /// The usable readings in its text. The first time that there is none, `history` gets a note.
+    pub fn decode(&self, output: &str, history: &mut History) -> Vec<Reading> {
+        let output = output.trim();
+        let name = &self.name;
+        let parsed;
+        let mut values: Vec<(&str, f64)> = Vec::new();
         match &self.format {
             Format::Number(unit) => {
                 if let Some(raw) = number(output) {
                     let in_degrees = self.is_thermometer() && unit.per_unit > 1.0 && (1.0..200.0).contains(&raw);
                     if in_degrees {
-                        memory.notes.insert(format!(
-                            "sensor {name} seems to report degrees, not millidegrees, and was read so"
-                        ));
+                        let note = format!("sensor {name} seems to report degrees, not millidegrees, and was read so");
+                        history.notes.insert(note);
                     }
-                    values.push((unit.metric.to_owned(), if in_degrees { raw } else { raw / unit.per_unit }));
-                    values
-                        .extend(self.throttled_below.map(|floor| ("throttled_now".to_owned(), f64::from(raw < floor))));
+                    values.push((unit.metric, if in_degrees { raw } else { raw / unit.per_unit }));
+                    values.extend(self.throttled_below.map(|floor| ("throttled_now", f64::from(raw < floor))));
                 }
             }
             Format::Pairs => {
                 let pairs = output.lines().filter_map(|line| line.split_once('='));
-                values.extend(pairs.filter_map(|(metric, value)| Some((metric.trim().to_owned(), number(value)?))));
+                values.extend(pairs.filter_map(|(metric, value)| Some((metric.trim(), number(value)?))));
             }
             Format::Parsed(parser) => {
-                let parsed = metrics::read(parser, output.as_bytes()).unwrap_or_default().parsed;
-                let highest =
-                    |(metric, samples): (String, Vec<f64>)| Some((metric, samples.into_iter().reduce(f64::max)?));
-                values.extend(parsed.metrics.into_iter().filter_map(highest));
+                parsed = metrics::read(parser, output.as_bytes()).unwrap_or_default().parsed;
+                for (metric, samples) in &parsed.metrics {
+                    values.extend(samples.iter().copied().reduce(f64::max).map(|highest| (metric.as_str(), highest)));
+                }
             }
             Format::Rails => {
                 let numbers: Vec<f64> = output.lines().filter_map(number).collect();
                 if matches!(&self.source, Source::Files(paths) if paths.len() == numbers.len()) {
                     let microwatts: f64 = numbers.chunks_exact(2).map(|rail| rail[0] * rail[1]).sum();
-                    values.push(("power_w".to_owned(), microwatts / 1e6));
+                    values.push(("power_w", microwatts / 1e6));
                 }
             }
             &Format::ClockLimit { per_unit, top } => {
@@ -168,29 +178,29 @@ impl Sensor {
             }
             Format::ProcStat => {
                 let Some(now) = CpuTime::parse(output) else { return Vec::new() };
-                let Some(load) = now.load_since(*memory.cpu.get_or_insert(now)) else { return Vec::new() };
-                memory.cpu = Some(now);
-                values.push(("load_pct".to_owned(), load * 100.0));
+                let Some(load) = now.load_since(*history.cpu.get_or_insert(now)) else { return Vec::new() };
+                history.cpu = Some(now);
+                values.push(("load_pct", load * 100.0));
             }
             Format::ProcMeminfo => {
                 let kib = |key: &str| number(output.split_once(key)?.1.split_whitespace().next()?);
                 let used = kib("MemTotal:").zip(kib("MemAvailable:").or(kib("MemFree:"))).map(|(all, free)| all - free);
-                values.extend(used.map(|kib| ("memory_mib".to_owned(), kib / 1024.0)));
+                values.extend(used.map(|kib| ("memory_mib", kib / 1024.0)));
             }
         }
         let readings: Vec<Reading> =
-            values.into_iter().filter_map(|(metric, value)| self.reading(&metric, value)).collect();
-        if readings.is_empty() && memory.unreliable.insert(name.clone()) {
+            values.into_iter().filter_map(|(metric, value)| self.reading(metric, value)).collect();
+        if readings.is_empty() && history.unreliable.insert(name.clone()) {
             let missing = format!("sensor {name} did not always give a usable reading");
             let line: String =
                 text::plain(output.as_bytes()).lines().next().unwrap_or_default().chars().take(80).collect();
-            memory.notes.insert(if line.is_empty() { missing } else { format!("{missing}: `{line}`") });
+            history.notes.insert(if line.is_empty() { missing } else { format!("{missing}: `{line}`") });
         }
         readings
     }
 
     fn reading(&self, metric: &str, value: f64) -> Option<Reading> {
-        let (meaning, value) = match (metric, metrics::units::of_name(metric)) {
+        let (meaning, value) = match (metric, units::of_name(metric)) {
             ("throttled_now", _) => (Meaning::Level(Quantity::Throttle), f64::from(value != 0.0)),
             ("undervoltage_now", _) => (Meaning::Level(Quantity::Undervoltage), f64::from(value != 0.0)),
             ("throttled_count" | "throttled_since_boot", _) => (Meaning::Count(Flag::Throttled), value),
@@ -210,12 +220,8 @@ impl Sensor {
             Format::Pairs => false,
             Format::Rails | Format::ClockLimit { .. } | Format::ProcStat | Format::ProcMeminfo => true,
         };
-        Some(Reading {
-            series: if is_only { self.name.clone() } else { format!("{} {metric}", self.name) },
-            meaning,
-            value,
-            is_stated: self.is_stated,
-        })
+        let series = if is_only { self.name.clone() } else { format!("{} {metric}", self.name) };
+        Some(Reading { series, meaning, value, is_stated: self.is_stated })
     }
 }
 

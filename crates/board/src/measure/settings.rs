@@ -1,15 +1,18 @@
 //! A board type's `settings`: journalled, written and read back.
+//!
+//! They are applied once in a lease, and again before a cell if something has changed them.
 
-use super::journal::{self, Part};
-use super::sections::{self, Sections, code, pattern};
+use super::journal::{Journal, Part};
+use super::sections::{Sections, ask, code, pattern};
 use crate::Session;
 use boardrig_core::text::shell_word;
 use boardrig_core::{Error, Result, TaskContext};
 use boardrig_recipe::{BoardType, Text};
 use indexmap::IndexMap;
 use std::collections::BTreeMap;
+use std::time::Instant;
 
-/// By path.
+/// The text of each file, by its path.
 pub type Values = BTreeMap<String, String>;
 
 fn functions() -> String {
@@ -18,29 +21,34 @@ fn functions() -> String {
 
 /// A script that prints every setting, for `values`.
 pub fn showing(board_type: &BoardType) -> String {
-    let calls: String = board_type
-        .settings
-        .keys()
-        .enumerate()
-        .map(|(at, path)| format!("show setting-{at} {}\n", pattern(path)))
-        .collect();
+    let paths = board_type.settings.keys().enumerate();
+    let calls: String = paths.map(|(at, path)| format!("show setting-{at} {}\n", pattern(path))).collect();
     if calls.is_empty() { calls } else { functions() + &calls }
 }
 
-/// Each file that `showing` read, with its text and the value that the recipe wants there.
-fn shown<'a>(board_type: &'a BoardType, found: &'a Sections) -> Vec<(&'a str, &'a str, &'a Text)> {
-    let of_file = |(header, text): &'a (String, String)| {
-        let (at, path) = header.strip_prefix("setting-")?.split_once(' ')?;
-        Some((path, text.as_str(), board_type.settings.get_index(at.parse().ok()?)?.1))
-    };
-    found.0.iter().filter_map(of_file).collect()
+/// A file that `showing` read.
+struct Shown<'a> {
+    path: &'a str,
+    value: &'a str,
+    /// What the recipe wants there.
+    wanted: &'a Text,
 }
 
+fn shown<'a>(board_type: &'a BoardType, found: &'a Sections) -> impl Iterator<Item = Shown<'a>> {
+    found.0.iter().filter_map(|(header, text)| {
+        let (at, path) = header.strip_prefix("setting-")?.split_once(' ')?;
+        Some(Shown { path, value: chosen(text), wanted: board_type.settings.get_index(at.parse().ok()?)?.1 })
+    })
+}
+
+/// The values in the output of `showing`.
 pub fn values(board_type: &BoardType, found: &Sections) -> Values {
-    shown(board_type, found)
-        .into_iter()
-        .map(|(path, text, _)| (path.to_owned(), chosen(text).trim().to_owned()))
-        .collect()
+    shown(board_type, found).map(|file| (file.path.to_owned(), file.value.trim().to_owned())).collect()
+}
+
+/// The values as facts of a result.
+pub fn as_facts(values: &Values) -> impl Iterator<Item = (String, String)> {
+    values.iter().map(|(path, value)| (format!("setting.{path}"), value.clone()))
 }
 
 /// A file may list its choices, as `always [madvise] never`.
@@ -56,58 +64,77 @@ pub fn difference(old: &Values, new: &Values) -> Option<String> {
     })
 }
 
-fn ask(session: &Session, script: &str, ctx: &TaskContext) -> Result<Sections> {
-    if script.is_empty() {
-        return Ok(Sections::default());
-    }
-    let script = format!("set +e\n{}{script}section end", sections::prelude());
-    Ok(Sections::of(session.ask(&script, ctx)?.as_bytes()))
-}
-
 fn call(function: &str, path: &str, value: &str) -> String {
     format!("{function} {} {}\n", shell_word(path), shell_word(value))
 }
 
-pub fn current(session: &Session, board_type: &BoardType, ctx: &TaskContext) -> Result<Values> {
-    Ok(values(board_type, &ask(session, &showing(board_type), ctx)?))
+/// The settings of one lease.
+#[derive(Default)]
+pub struct Settings {
+    /// As they read once they had been written.
+    pub values: Values,
+    /// When one was last found changed and written again, and the change as a sentence.
+    drift: Option<(Instant, String)>,
 }
 
-/// Returns the values as they then read.
-pub fn apply(session: &Session, board_type: &BoardType, ctx: &TaskContext) -> Result<Values> {
-    if board_type.settings.is_empty() {
-        return Ok(Values::new());
-    }
-    let paths: Vec<String> = board_type.settings.keys().map(|path| pattern(path)).collect();
-    let before = ask(session, &format!("{}show_tunables {}\n", showing(board_type), paths.join(" ")), ctx)?;
-    let files = shown(board_type, &before);
-    if let Some((path, _, wanted)) =
-        files.iter().find(|(path, ..)| before.all("unreadable").any(|(other, _)| other == *path))
-    {
-        return Err(Error::lab(format!("board {} has no readable {path}", session.name()))
-            .help("correct the board type's `settings`; only what can be read can be restored")
-            .at(&wanted.span));
-    }
-    // Twice over, because one file may refuse a value until another has changed, as a lowest and a highest clock do.
-    let restore: String = files.iter().rev().map(|(path, text, _)| call("put", path, chosen(text))).collect();
-    let tunables: String = before.all("tunable").map(|(path, text)| call("put", path, text)).collect();
-    let verify: String = files.iter().map(|(path, text, _)| call("must_hold", path, chosen(text))).collect();
-    journal::write(session, Part::Settings, &format!("{}{restore}{restore}{tunables}{verify}", functions()), ctx)?;
+impl Settings {
+    /// Journals the present values, and writes those of the type.
+    pub fn apply(
+        &mut self,
+        session: &Session,
+        board_type: &BoardType,
+        journal: &mut Journal,
+        ctx: &TaskContext,
+    ) -> Result<()> {
+        if board_type.settings.is_empty() {
+            return Ok(());
+        }
+        let paths: Vec<String> = board_type.settings.keys().map(|path| pattern(path)).collect();
+        let before = ask(session, &format!("{}show_tunables {}\n", showing(board_type), paths.join(" ")), ctx)?;
+        let files: Vec<Shown> = shown(board_type, &before).collect();
+        if let Some(file) = files.iter().find(|file| before.all("unreadable").any(|(path, _)| path == file.path)) {
+            return Err(Error::lab(format!("board {} has no readable {}", session.name(), file.path))
+                .help("correct the board type's `settings`; only what can be read can be restored")
+                .at(&file.wanted.span));
+        }
+        // Twice over, because one file may refuse a value until another has changed, as a lowest and a highest clock do.
+        let restore: String = files.iter().rev().map(|file| call("put", file.path, file.value)).collect();
+        let tunables: String = before.all("tunable").map(|(path, text)| call("put", path, text)).collect();
+        let verify: String = files.iter().map(|file| call("must_hold", file.path, file.value)).collect();
+        journal.write(Part::Settings, &format!("{}{restore}{restore}{tunables}{verify}", functions()), ctx)?;
 
-    // Where two entries name one file, the later wins.
-    write(session, &files.iter().map(|(path, _, wanted)| (*path, wanted.trim())).collect(), board_type, ctx)
+        // Where two entries name one file, the later wins.
+        let wanted = files.iter().map(|file| (file.path, file.wanted.trim())).collect();
+        self.values = write(session, &wanted, board_type, ctx)?;
+        Ok(())
+    }
+
+    /// Writes the values again if something has changed them, such as the last cell's `setup`.
+    pub fn reapply(&mut self, session: &Session, board_type: &BoardType, ctx: &TaskContext) -> Result<()> {
+        let now = values(board_type, &ask(session, &showing(board_type), ctx)?);
+        let Some(drift) = difference(&self.values, &now) else { return Ok(()) };
+        self.drift = Some((Instant::now(), drift));
+        let wanted = self.values.iter().map(|(path, value)| (path.as_str(), value.as_str())).collect();
+        write(session, &wanted, board_type, ctx).map(drop)
+    }
+
+    /// The change that `reapply` has undone since then, if any.
+    pub fn drift_since(&self, since: Instant) -> Option<String> {
+        self.drift.as_ref().filter(|(at, _)| *at > since).map(|(_, drift)| drift.clone())
+    }
 }
 
 /// Writes values to files that are in the journal, and reads them back.
-pub fn write(
+fn write(
     session: &Session,
     wanted: &IndexMap<&str, &str>,
     board_type: &BoardType,
     ctx: &TaskContext,
 ) -> Result<Values> {
-    let write = |(path, value): (&&str, &&str)| {
-        format!("section writing {}\n{}", shell_word(path), call("put", path, &format!("{value}\n")))
-    };
-    let writes: String = wanted.iter().map(write).collect();
+    let mut writes = String::new();
+    for (path, value) in wanted {
+        writes += &format!("section writing {}\n{}", shell_word(path), call("put", path, &format!("{value}\n")));
+    }
     let after = ask(session, &format!("{}exec 2>&1\n{writes}{writes}{}", functions(), showing(board_type)), ctx)?;
     let now = values(board_type, &after);
     for (path, wanted) in wanted {

@@ -10,8 +10,9 @@ use boardrig_results::metrics::stats;
 const MISSES: f64 = 0.05;
 /// The first look may spend this much, which is what six values need. Later looks share the rest.
 const FIRST_MISSES: f64 = 0.032;
-const FEWEST: usize = 6;
+const MIN_VALUES: usize = 6;
 
+/// The ranks for one range of counts, worked out as they are needed.
 pub struct Stopping {
     first: usize,
     last: usize,
@@ -24,9 +25,10 @@ pub struct Stopping {
 
 impl Stopping {
     pub fn new(min: usize, max: usize) -> Stopping {
-        Stopping { first: min.max(FEWEST), last: max, chances: vec![1.0], spent: 0.0, ranks: vec![0] }
+        Stopping { first: min.max(MIN_VALUES), last: max, chances: vec![1.0], spent: 0.0, ranks: vec![0] }
     }
 
+    /// The 95% interval of the median, if there are enough values for one.
     pub fn interval(&mut self, values: &[f64]) -> Option<(f64, f64)> {
         while self.ranks.len() <= values.len() {
             self.step();
@@ -45,15 +47,11 @@ impl Stopping {
         let n = self.ranks.len();
         self.chances.push(0.0);
         for below in (0..=n).rev() {
-            self.chances[below] =
-                (self.chances[below] + below.checked_sub(1).map_or(0.0, |fewer| self.chances[fewer])) / 2.0;
+            let fewer = if below == 0 { 0.0 } else { self.chances[below - 1] };
+            self.chances[below] = (self.chances[below] + fewer) / 2.0;
         }
-        let growth = |count: usize| (count as f64 / self.first as f64).ln();
-        let budget = if n >= self.last {
-            MISSES
-        } else {
-            FIRST_MISSES + (MISSES - FIRST_MISSES) * growth(n) / growth(self.last)
-        };
+        let progress = (n as f64 / self.first as f64).ln() / (self.last as f64 / self.first as f64).ln();
+        let budget = if n >= self.last { MISSES } else { FIRST_MISSES + (MISSES - FIRST_MISSES) * progress };
         let mut rank = 0;
         while n >= self.first && 2 * rank < n && self.spent + 2.0 * self.chances[rank] <= budget {
             self.spent += 2.0 * self.chances[rank];
@@ -89,8 +87,8 @@ mod tests {
     #[test]
     fn intervals_cover_where_stopping_on_ordinary_ones_does_not() {
         let mut stopping = Stopping::new(6, 40);
-        let (ours, ordinary) =
-            (coverage(|values| stopping.interval(values)), coverage(|values| stats::median_estimate(values)?.interval));
+        let ours = coverage(|values| stopping.interval(values));
+        let ordinary = coverage(|values| stats::median_estimate(values)?.interval);
         println!("coverage: {ours} against {ordinary}");
         assert!(ours >= 0.94 && ordinary < 0.92);
         assert!(stopping.spent <= MISSES);

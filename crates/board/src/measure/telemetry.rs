@@ -3,8 +3,8 @@
 //! Every reading is stamped with this machine's clock. A sensor that hangs is dropped for the rest of the lease.
 
 use super::load::{self, Counters, CpuTime, OwnTime};
-use super::sections::{self, Lines, Sections, code};
-use super::sensors::{Meaning, Memory, Reading, Sensor};
+use super::sections::{self, MAX_LENGTH, Sections, code};
+use super::sensors::{History, Meaning, Reading, Sensor};
 use crate::{Command, Session, Streams};
 use boardrig_core::{Cancel, Class, Error, Result, TaskContext, locked, process};
 use boardrig_recipe::BoardType;
@@ -17,32 +17,37 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
-const EVERY: Duration = Duration::from_millis(500);
+const INTERVAL: Duration = Duration::from_millis(500);
 /// Starting a program costs the board more than reading a file, so by default commands are read less often.
-const COMMANDS_EVERY: u32 = 2;
+const COMMAND_STRIDE: u32 = 2;
 /// The background loop ends and starts again this often, which gives it a deadline.
-const SPELL: Duration = Duration::from_secs(15);
-const PATIENCE: Duration = Duration::from_secs(5);
+const LOOP_DURATION: Duration = Duration::from_secs(15);
+const SENSOR_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// One reading of every sensor.
 #[derive(Clone, Debug)]
-pub struct Sample {
+pub struct Snapshot {
     pub at: Instant,
-    pub boot: Option<String>,
+    pub boot_id: Option<String>,
     pub readings: Vec<Reading>,
-    /// Only in the samples around an invocation.
+    /// Only in the snapshots around an invocation.
     pub cpu: Counters,
 }
 
-impl Sample {
+impl Snapshot {
+    /// The readings of one kind.
     pub fn of(&self, quantity: Quantity) -> impl Iterator<Item = &Reading> {
         self.readings.iter().filter(move |reading| reading.meaning == Meaning::Level(quantity))
     }
 
+    /// The highest temperature.
     pub fn hottest(&self) -> Option<&Reading> {
         self.of(Quantity::Temperature).max_by(|a, b| a.value.total_cmp(&b.value))
     }
 }
 
+/// The sensors of one leased board.
+#[derive(Default)]
 pub struct Telemetry {
     pub sensors: Vec<Sensor>,
     boot_id: String,
@@ -52,55 +57,50 @@ pub struct Telemetry {
 
 #[derive(Default)]
 struct State {
-    memory: Memory,
+    history: History,
     hung: BTreeSet<usize>,
-    background: Vec<Sample>,
+    background: Vec<Snapshot>,
 }
 
 impl Telemetry {
     pub fn new(sensors: Vec<Sensor>, board_type: &BoardType) -> Telemetry {
         let boot_id = board_type.boot_id.as_ref().map_or(BOOT_ID, |path| path).to_owned();
-        Telemetry {
-            sensors,
-            boot_id,
-            every: board_type.sample_every.as_ref().map(|every| every.0),
-            state: Mutex::default(),
-        }
+        let every = board_type.sample_every.as_ref().map(|every| every.0);
+        Telemetry { sensors, boot_id, every, state: Mutex::default() }
     }
 
+    /// What was odd about the sensors so far.
     pub fn notes(&self) -> Vec<String> {
-        locked(&self.state).memory.notes.iter().cloned().collect()
+        locked(&self.state).history.notes.iter().cloned().collect()
     }
 
-    /// Removes the background samples so far, and returns those that were taken in this stretch.
-    pub fn between(&self, start: Instant, end: Instant) -> Vec<Sample> {
-        let mut samples = std::mem::take(&mut locked(&self.state).background);
-        samples.retain(|sample| (start..=end).contains(&sample.at));
-        samples.sort_by_key(|sample| sample.at);
-        samples
+    /// Removes the background snapshots so far, and returns those that were taken in this stretch.
+    pub fn between(&self, start: Instant, end: Instant) -> Vec<Snapshot> {
+        let mut snapshots = std::mem::take(&mut locked(&self.state).background);
+        snapshots.retain(|snapshot| (start..=end).contains(&snapshot.at));
+        snapshots.sort_by_key(|snapshot| snapshot.at);
+        snapshots
     }
 
     /// Reads everything now.
-    pub fn sample(&self, session: &Session, ctx: &TaskContext) -> Result<Sample> {
-        let mut sample = self.sample_board(session, ctx)?;
-        sample.readings.extend(self.read_host(ctx)?);
-        Ok(sample)
+    pub fn read(&self, session: &Session, ctx: &TaskContext) -> Result<Snapshot> {
+        let mut snapshot = self.read_board(session, ctx)?;
+        snapshot.readings.extend(self.read_host(ctx)?);
+        Ok(snapshot)
     }
 
-    fn live(&self, on_host: bool) -> Vec<(usize, &Sensor)> {
+    /// The sensors of this machine or of the board that have not hung, with their ids.
+    fn working(&self, on_host: bool) -> Vec<(usize, &Sensor)> {
         let state = locked(&self.state);
-        self.sensors
-            .iter()
-            .enumerate()
-            .filter(|(id, sensor)| sensor.host.is_some() == on_host && !state.hung.contains(id))
-            .collect()
+        let sensors = self.sensors.iter().enumerate();
+        sensors.filter(|(id, sensor)| sensor.host.is_some() == on_host && !state.hung.contains(id)).collect()
     }
 
-    fn sample_board(&self, session: &Session, ctx: &TaskContext) -> Result<Sample> {
+    fn read_board(&self, session: &Session, ctx: &TaskContext) -> Result<Snapshot> {
         loop {
-            let live = self.live(false);
-            let calls: String = live.iter().map(|(id, sensor)| sensor.call(*id)).collect();
-            let inline = !live.iter().any(|(_, sensor)| sensor.is_command());
+            let sensors = self.working(false);
+            let calls: String = sensors.iter().map(|(id, sensor)| sensor.call(*id)).collect();
+            let inline = !sensors.iter().any(|(_, sensor)| sensor.is_command());
             // The shell that runs this also runs the invocations.
             let shell = if inline { "$$" } else { "$PPID" };
             let script = format!(
@@ -111,11 +111,11 @@ impl Telemetry {
             );
             let mut output = Vec::new();
             let streams = Streams { stdin: None, stdout: &mut output, stderr: None };
-            let ended = session.exec(&Command { inline, ..Command::new(script, patience(&live)) }, streams, ctx);
+            let ended = session.exec(&Command { inline, ..Command::new(script, timeout(&sensors)) }, streams, ctx);
             let found = Sections::of(&output);
             match (ended, found.0.last().and_then(|(name, _)| name.parse().ok())) {
                 (Ok(_), _) if found.get("end").is_some() => return Ok(self.decode(&found)),
-                (Err(error), Some(id)) if error.class == Class::Failed => self.give_up(id),
+                (Err(error), Some(id)) if error.class == Class::Failed => self.mark_hung(id),
                 (Err(error), _) if error.class != Class::Failed => return Err(error),
                 _ => return Err(Error::lab(format!("board {} does not answer for its sensors", session.name()))),
             }
@@ -125,81 +125,77 @@ impl Telemetry {
     fn read_host(&self, ctx: &TaskContext) -> Result<Vec<Reading>> {
         let quiet = TaskContext::quiet(&ctx.cancel);
         let mut readings = Vec::new();
-        for (id, sensor) in self.live(true) {
+        for (id, sensor) in self.working(true) {
             let mut command = std::process::Command::new("/bin/sh");
             command.arg("-c").arg(format!("{}{}sampled", functions(), sensor.call(id)));
-            sensor.host.iter().filter(|dir| dir.is_dir()).for_each(|dir| _ = command.current_dir(dir));
-            match process::capture(command, Some(patience(&[(id, sensor)])), &quiet) {
+            if let Some(dir) = sensor.host.as_ref().filter(|dir| dir.is_dir()) {
+                command.current_dir(dir);
+            }
+            match process::capture(command, Some(timeout(&[(id, sensor)])), &quiet) {
                 Ok(output) => readings.extend(self.decode(&Sections::of(output.as_bytes())).readings),
                 Err(error) if error.class == Class::Cancelled => return Err(error),
-                Err(_) => self.give_up(id),
+                Err(_) => self.mark_hung(id),
             }
         }
         Ok(readings)
     }
 
-    fn give_up(&self, id: usize) {
+    fn mark_hung(&self, id: usize) {
         let mut state = locked(&self.state);
         state.hung.insert(id);
-        state
-            .memory
-            .notes
-            .extend(self.sensors.get(id).map(|sensor| format!("sensor {} hung, and was not read again", sensor.name)));
+        let note = self.sensors.get(id).map(|sensor| format!("sensor {} hung, and was not read again", sensor.name));
+        state.history.notes.extend(note);
     }
 
-    fn decode(&self, found: &Sections) -> Sample {
-        let (at, memory) = (Instant::now(), &mut locked(&self.state).memory);
-        let of_sensor =
-            |(name, text): &(String, String)| Some(self.sensors.get(name.parse::<usize>().ok()?)?.decode(text, memory));
-        let boot = found.get("boot").filter(|boot| !boot.is_empty()).map(str::to_owned);
-        Sample {
-            at,
-            boot,
-            readings: found.0.iter().filter_map(of_sensor).flatten().collect(),
-            cpu: Counters {
-                board: found.get("cpu").and_then(CpuTime::parse),
-                own: found.get("own").and_then(OwnTime::parse),
-                waited: found.get("waited").and_then(load::waited),
-            },
+    fn decode(&self, found: &Sections) -> Snapshot {
+        let at = Instant::now();
+        let mut readings = Vec::new();
+        for (id, text) in &found.0 {
+            let Some(sensor) = id.parse().ok().and_then(|id: usize| self.sensors.get(id)) else { continue };
+            readings.extend(sensor.decode(text, &mut locked(&self.state).history));
         }
+        let boot_id = found.get("boot").filter(|id| !id.is_empty()).map(str::to_owned);
+        let cpu = Counters {
+            board: found.get("cpu").and_then(CpuTime::parse),
+            own: found.get("own").and_then(OwnTime::parse),
+            waited: found.get("waited").and_then(load::waited),
+        };
+        Snapshot { at, boot_id, readings, cpu }
     }
 
     /// One loop on the board, which starts no program but `sleep` unless a sensor is a command.
     fn watch_board(&self, session: &Session, ctx: &TaskContext) -> Result<()> {
-        let live = self.live(false);
-        let calls = |commands: bool| -> String {
-            live.iter()
-                .filter(|(_, sensor)| sensor.is_command() == commands)
-                .map(|(id, sensor)| sensor.call(*id))
-                .collect()
-        };
-        let (every, stride) = self.every.map_or((EVERY, COMMANDS_EVERY), |every| (every, 1));
-        let rounds = SPELL.div_duration_f64(every).ceil();
-        let (files, commands, seconds, micros) = (calls(false), calls(true), every.as_secs_f64(), every.as_micros());
+        let sensors = self.working(false);
+        let mut files = String::new();
+        let mut commands = String::new();
+        for (id, sensor) in &sensors {
+            let calls = if sensor.is_command() { &mut commands } else { &mut files };
+            calls.push_str(&sensor.call(*id));
+        }
+        let (every, stride) = self.every.map_or((INTERVAL, COMMAND_STRIDE), |every| (every, 1));
+        let rounds = LOOP_DURATION.div_duration_f64(every).ceil();
+        let pause = format!("pause {} {}", every.as_secs_f64(), every.as_micros());
         let script = format!(
             "{}round=0\nwhile [ $round -lt {rounds} ]; do\n{files}if [ $((round % {stride})) = 0 ]; then :\n{commands}fi\n\
-             sampled\npause {seconds} {micros}\nround=$((round + 1))\ndone",
+             sampled\n{pause}\nround=$((round + 1))\ndone",
             functions()
         );
-        let mut collector = Collector { telemetry: self, lines: Lines::default(), found: Sections::default() };
+        let mut collector = Collector { telemetry: self, line: Vec::new(), found: Sections::default() };
         let streams = Streams { stdin: None, stdout: &mut collector, stderr: None };
-        let command = Command { ends_with_lease: true, ..Command::new(script, 2 * SPELL.max(every) + patience(&live)) };
+        let command =
+            Command { ends_with_lease: true, ..Command::new(script, 2 * LOOP_DURATION.max(every) + timeout(&sensors)) };
         match session.exec(&command, streams, ctx) {
             Ok(0) => Ok(()),
             Err(error) if error.class != Class::Failed => Err(error),
-            _ => self.sample_board(session, ctx).and_then(|_| ctx.cancel.sleep(every)),
+            _ => self.read_board(session, ctx).and_then(|_| ctx.cancel.sleep(every)),
         }
     }
 
     fn watch_host(&self, ctx: &TaskContext) -> Result<()> {
         let readings = self.read_host(ctx)?;
-        locked(&self.state).background.push(Sample {
-            at: Instant::now(),
-            boot: None,
-            readings,
-            cpu: Counters::default(),
-        });
-        ctx.cancel.sleep(self.every.unwrap_or(EVERY))
+        let snapshot = Snapshot { at: Instant::now(), boot_id: None, readings, cpu: Counters::default() };
+        locked(&self.state).background.push(snapshot);
+        ctx.cancel.sleep(self.every.unwrap_or(INTERVAL))
     }
 }
 
@@ -207,25 +203,30 @@ fn functions() -> String {
     format!("set +e\nexec 2>/dev/null\n{}{}", sections::prelude(), code(include_str!("sh/sample.sh")))
 }
 
-fn patience(sensors: &[(usize, &Sensor)]) -> Duration {
-    PATIENCE * (1 + sensors.iter().filter(|(_, sensor)| sensor.is_command()).count() as u32)
+fn timeout(sensors: &[(usize, &Sensor)]) -> Duration {
+    SENSOR_TIMEOUT * (1 + sensors.iter().filter(|(_, sensor)| sensor.is_command()).count() as u32)
 }
 
+/// Cuts the output of the board's loop into snapshots.
 struct Collector<'a> {
     telemetry: &'a Telemetry,
-    lines: Lines,
+    /// The start of a line whose end has not arrived.
+    line: Vec<u8>,
     found: Sections,
 }
 
 impl io::Write for Collector<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.lines.feed(bytes, |line| {
-            self.found.push(line);
-            if self.found.0.last().is_some_and(|(name, _)| name == "end") {
-                let sample = self.telemetry.decode(&std::mem::take(&mut self.found));
-                locked(&self.telemetry.state).background.push(sample);
+        for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
+            self.line.extend_from_slice(piece);
+            if piece.ends_with(b"\n") || self.line.len() > MAX_LENGTH {
+                self.found.push(&std::mem::take(&mut self.line));
             }
-        });
+            if self.found.0.last().is_some_and(|(name, _)| name == "end") {
+                let snapshot = self.telemetry.decode(&std::mem::take(&mut self.found));
+                locked(&self.telemetry.state).background.push(snapshot);
+            }
+        }
         Ok(bytes.len())
     }
 
@@ -234,36 +235,38 @@ impl io::Write for Collector<'_> {
     }
 }
 
-/// Samples in the background until it is dropped.
-pub struct Watch {
+/// Reads the sensors in the background until it is dropped.
+pub struct BackgroundReader {
     stop: Cancel,
     threads: Vec<(mpsc::Sender<()>, JoinHandle<()>)>,
 }
 
-impl Watch {
-    pub fn start(telemetry: &Arc<Telemetry>, session: &Arc<Session>) -> Watch {
+impl BackgroundReader {
+    /// Starts one thread for the board's sensors and one for this machine's, where there are any.
+    pub fn start(telemetry: &Arc<Telemetry>, session: &Arc<Session>) -> BackgroundReader {
         let ctx = TaskContext::default();
-        let spawn = |on_host: bool| {
-            let (telemetry, session, ctx) = (telemetry.clone(), session.clone(), ctx.clone());
+        let mut threads = Vec::new();
+        for on_host in [false, true].into_iter().filter(|on_host| !telemetry.working(*on_host).is_empty()) {
+            let telemetry = telemetry.clone();
+            let session = session.clone();
+            let ctx = ctx.clone();
             let (stop, stopped) = mpsc::channel();
             let thread = std::thread::spawn(move || {
                 // Work that is over within one period needs no loop at all.
-                if stopped.recv_timeout(telemetry.every.unwrap_or(EVERY / 2)) == Err(RecvTimeoutError::Timeout) {
-                    let once = || {
-                        if on_host { telemetry.watch_host(&ctx) } else { telemetry.watch_board(&session, &ctx) }
-                    };
-                    while once().is_ok() {}
+                let first_pause = telemetry.every.unwrap_or(INTERVAL / 2);
+                let mut goes_on = stopped.recv_timeout(first_pause) == Err(RecvTimeoutError::Timeout);
+                while goes_on {
+                    let read = if on_host { telemetry.watch_host(&ctx) } else { telemetry.watch_board(&session, &ctx) };
+                    goes_on = read.is_ok();
                 }
             });
-            (stop, thread)
-        };
-        let threads =
-            [false, true].into_iter().filter(|on_host| !telemetry.live(*on_host).is_empty()).map(spawn).collect();
-        Watch { stop: ctx.cancel.clone(), threads }
+            threads.push((stop, thread));
+        }
+        BackgroundReader { stop: ctx.cancel.clone(), threads }
     }
 }
 
-impl Drop for Watch {
+impl Drop for BackgroundReader {
     fn drop(&mut self) {
         self.stop.cancel();
         for (stop, thread) in self.threads.drain(..) {

@@ -1,91 +1,127 @@
-//! What the sensors saw around one cell's invocations, and whether that spoils its result.
+//! Whether a cell's result can be trusted.
+//!
+//! Faults come from the sensors around each invocation, from other programs' load (`contention`), and at the end from
+//! the shape of the metrics. Any fault makes the result invalid, which is the lab's failure and not the work's.
 
-use super::limits::ClockLimits;
+use super::clock_limits::ClockLimits;
+use super::contention::Contention;
+use super::leased_board::LeasedBoard;
+use super::samples::{self, Metrics};
 use super::sensors::{Meaning, Reading};
-use super::telemetry::Sample;
-use boardrig_core::text;
-use boardrig_results::{Flag, Measurement, Quantity, Series};
+use super::telemetry::Snapshot;
+use boardrig_core::{Cause, Class, Error, Result, text};
+use boardrig_recipe::Thermal;
+use boardrig_results::{Flag, Measurement, Quantity, Series, Status};
 use indexmap::{IndexMap, IndexSet};
 use std::collections::{BTreeMap, HashMap};
 use std::time::Instant;
 
-pub struct Evidence {
+/// The faults of one cell, and the readings that its result keeps.
+pub struct Validity {
     origin: Instant,
-    limit: Option<f64>,
+    thermal: Thermal,
+    pub contention: Contention,
+    pub clock_limits: ClockLimits,
+    seen: SensorLog,
+    /// Each flag with the first reason for it.
+    faults: BTreeMap<Flag, String>,
+}
+
+#[derive(Default)]
+struct SensorLog {
     series: IndexMap<String, Series>,
+    /// The start and the end of each stretch of throttling.
     throttled: Vec<(f64, f64)>,
     /// Whether the last of those stretches lasted to the latest reading.
     is_throttling: bool,
-    notes: IndexSet<String>,
-    clock_limits: ClockLimits,
     /// Whether a clock was capped before measuring began.
     was_capped: bool,
-    /// Each flag with the first reason for it.
-    pub faults: BTreeMap<Flag, String>,
+    notes: IndexSet<String>,
 }
 
-impl Evidence {
-    pub fn new(origin: Instant, limit: Option<f64>, clock_limits: ClockLimits) -> Evidence {
-        let (series, throttled, notes, faults) = Default::default();
-        Evidence {
-            origin,
-            limit,
-            series,
-            throttled,
-            is_throttling: false,
-            notes,
-            clock_limits,
-            was_capped: false,
-            faults,
+impl SensorLog {
+    fn add_point(&mut self, name: &str, quantity: Quantity, point: (f64, f64)) {
+        let series = self.series.entry(name.to_owned());
+        let series = series.or_insert_with(|| Series { name: name.to_owned(), quantity, points: Vec::new() });
+        // The reading after one invocation is also the one before the next.
+        if series.points.last() != Some(&point) {
+            series.points.push(point);
         }
     }
 
+    /// Notes since when the board has been throttled at that time, or that it is not.
+    fn add_throttling(&mut self, at: f64, since: Option<f64>) {
+        match self.throttled.last_mut() {
+            Some((_, end)) if self.is_throttling => *end = at,
+            _ => self.throttled.extend(since.map(|since| (since, at))),
+        }
+        self.is_throttling = since.is_some();
+    }
+}
+
+impl Validity {
+    pub fn new(thermal: Thermal, leased: &LeasedBoard) -> Validity {
+        Validity {
+            origin: Instant::now(),
+            thermal,
+            contention: Contention::default(),
+            clock_limits: ClockLimits::new(leased.device.board_type.capped_clocks, &leased.settings.values),
+            seen: SensorLog::default(),
+            faults: BTreeMap::new(),
+        }
+    }
+
+    /// The time since the cell began.
     pub fn seconds(&self, at: Instant) -> f64 {
         at.saturating_duration_since(self.origin).as_secs_f64()
     }
 
-    pub fn fault(&mut self, flag: Flag, reason: String) {
-        self.faults.entry(flag).or_insert(reason);
-    }
-
-    pub fn first_throttle(&self) -> Option<f64> {
-        self.throttled.first().map(|span| span.0)
-    }
-
-    /// So that a clock limit which the cell's `setup` sets is known to be meant.
-    pub fn record_before_setup(&mut self, sample: &Sample) {
-        for reading in &sample.readings {
-            if matches!(reading.meaning, Meaning::ClockLimit { .. }) {
-                self.clock_limits.note_before_setup(&reading.series, reading.value);
-            }
+    fn fault(&mut self, flag: Flag, reason: impl Into<Option<String>>) {
+        if let Some(reason) = reason.into() {
+            self.faults.entry(flag).or_insert(reason);
         }
     }
 
+    /// Whether that fault has been seen.
+    pub fn has(&self, flag: Flag) -> bool {
+        self.faults.contains_key(&flag)
+    }
+
+    /// When throttling began, in `seconds`.
+    pub fn first_throttle(&self) -> Option<f64> {
+        self.seen.throttled.first().map(|span| span.0)
+    }
+
+    /// Compares the boot ids, and returns whether the board has rebooted.
+    pub fn check_reboot(&mut self, leased: &LeasedBoard, now: &Snapshot, when: &str) -> bool {
+        if let Some((old, new)) = leased.boot_id.as_ref().zip(now.boot_id.as_ref()).filter(|(old, new)| old != new) {
+            let what = format!("the board rebooted {when} (boot id {old} → {new})");
+            self.fault(Flag::Rebooted, format!("{what}; only the samples from before are kept"));
+        }
+        self.has(Flag::Rebooted)
+    }
+
     /// Takes the readings from just before an invocation to just after it. Invocations count from 1.
-    pub fn record(&mut self, invocation: usize, samples: &[Sample]) {
+    pub fn record(&mut self, invocation: usize, snapshots: &[Snapshot]) {
         let mut counts: HashMap<&str, (f64, f64)> = HashMap::new();
-        for (index, sample) in samples.iter().enumerate() {
-            let at = self.seconds(sample.at);
-            let is_earlier = (invocation, index) == (1, 0);
-            let when = if is_earlier {
-                "already before the first invocation".to_owned()
-            } else {
-                format!("in invocation {invocation}")
-            };
-            // A sample need not hold every sensor, so one without a word on throttling ends no stretch.
-            let (mut says_throttle, mut throttled_since) = (false, None);
-            for Reading { series, meaning, value, .. } in &sample.readings {
+        let during = format!("in invocation {invocation}");
+        for (index, snapshot) in snapshots.iter().enumerate() {
+            let at = self.seconds(snapshot.at);
+            let is_earlier = invocation == 1 && index == 0;
+            let when = if is_earlier { "already before the first invocation" } else { &during };
+            // A snapshot need not hold every sensor, so one without a word on throttling ends no stretch.
+            let mut says_throttle = false;
+            let mut throttled_since = None;
+            for Reading { series, meaning, value, .. } in &snapshot.readings {
                 let (flag, since) = match *meaning {
                     Meaning::Level(quantity) => {
-                        self.add_point(series, quantity, (at, *value));
+                        self.seen.add_point(series, quantity, (at, *value));
                         says_throttle |= quantity == Quantity::Throttle;
-                        match (quantity, self.limit) {
-                            (Quantity::Temperature, Some(limit)) if *value > limit => {
-                                let (value, limit) = (text::number(*value), text::number(limit));
-                                self.fault(
-                                    Flag::Overheated,
-                                    format!("{series} was at {value} °C {when}, over the limit of {limit} °C"),
-                                );
+                        match (quantity, self.thermal.limit) {
+                            (Quantity::Temperature, Some(limit)) if *value > limit.0 => {
+                                let [value, limit] = [*value, limit.0].map(text::number);
+                                let reason = format!("{series} was at {value} °C {when}, over the limit of {limit} °C");
+                                self.fault(Flag::Overheated, reason);
                                 continue;
                             }
                             (Quantity::Throttle, _) if *value > 0.0 => (Flag::Throttled, at),
@@ -96,7 +132,7 @@ impl Evidence {
                     Meaning::ClockLimit { top } => {
                         says_throttle = true;
                         let Some(how) = self.clock_limits.check(series, *value, top) else { continue };
-                        self.was_capped |= is_earlier;
+                        self.seen.was_capped |= is_earlier;
                         self.fault(Flag::Throttled, format!("{how} {when}"));
                         (Flag::Throttled, at)
                     }
@@ -104,8 +140,9 @@ impl Evidence {
                         Some((then, earlier)) if *value > earlier => (flag, then),
                         _ => {
                             if is_earlier && *value > 0.0 {
-                                let what = condition(flag);
-                                self.notes.insert(format!("sensor {series} remembers {what} from before this measurement, which does not count against it"));
+                                let what = format!("{} from before this measurement", condition(flag));
+                                let note = format!("sensor {series} remembers {what}, which does not count against it");
+                                self.seen.notes.insert(note);
                             }
                             continue;
                         }
@@ -117,34 +154,55 @@ impl Evidence {
                 }
             }
             if says_throttle || throttled_since.is_some() {
-                match (self.throttled.last_mut().filter(|_| self.is_throttling), throttled_since) {
-                    (Some(span), _) => span.1 = at,
-                    (None, since) => self.throttled.extend(since.map(|since| (since, at))),
-                }
-                self.is_throttling = throttled_since.is_some();
+                self.seen.add_throttling(at, throttled_since);
             }
         }
     }
 
-    fn add_point(&mut self, name: &str, quantity: Quantity, point: (f64, f64)) {
-        let new = || Series { name: name.to_owned(), quantity, points: Vec::new() };
-        let points = &mut self.series.entry(name.to_owned()).or_insert_with(new).points;
-        // The reading after one invocation is also the one before the next.
-        if points.last() != Some(&point) {
-            points.push(point);
+    /// Adds the faults that only show at the end, and turns those that the benchmark allows into notes of `result`.
+    pub fn check_metrics(&mut self, metrics: &Metrics, result: &mut Measurement) {
+        self.fault(Flag::Implausible, samples::impossible(metrics));
+        self.fault(Flag::Busy, self.contention.fault());
+        // What a sensor has explained needs no second flag.
+        if self.faults.is_empty() {
+            self.fault(Flag::Unsteady, samples::steady_decline(metrics));
+        }
+        result.add_notes(self.contention.note_on_repeats().into_iter().chain(samples::two_speeds(metrics)));
+        if self.thermal.allow_throttling {
+            let allowed = [Flag::Throttled, Flag::Unsteady].into_iter().filter_map(|flag| self.faults.remove(&flag));
+            result.add_notes(allowed.map(|reason| format!("{reason}, which this benchmark allows")));
         }
     }
 
+    /// The cell's status and its error, from how its scripts ended and from a setting that changed under them.
+    pub fn status(&self, outcome: Result<()>, drift: Option<String>) -> (Status, Option<Error>) {
+        let reasons = Vec::from_iter(self.faults.values().cloned().chain(drift)).join("; ");
+        let message = match outcome {
+            Ok(()) if reasons.is_empty() => return (Status::Measured, None),
+            Ok(()) => reasons,
+            Err(error) if error.class == Class::Failed && self.excuses(&error) => format!("{reasons}; and {error}"),
+            Err(error) => return (Status::of(&error), Some(error)),
+        };
+        (Status::Invalid, Some(Error::lab(message).help(self.advice())))
+    }
+
+    /// A script may well fail on a board that is too hot, starved or restarting. Throttling only makes it slow.
+    fn excuses(&self, error: &Error) -> bool {
+        let is_slowed = self.has(Flag::Throttled) && error.is(Cause::Timeout);
+        is_slowed || self.has(Flag::Overheated) || self.has(Flag::Undervoltage) || self.has(Flag::Rebooted)
+    }
+
+    /// Stores the flags and the readings in the result.
     pub fn add_to(self, result: &mut Measurement) {
-        result.conditions.telemetry = self.series.into_values().collect();
-        result.conditions.throttled = self.throttled;
+        result.conditions.telemetry = self.seen.series.into_values().collect();
+        result.conditions.throttled = self.seen.throttled;
         result.flags.extend(self.faults.keys());
         result.conditions.facts.extend(self.clock_limits.facts());
-        result.add_notes(self.notes);
+        result.add_notes(self.seen.notes);
     }
 
     /// What to do about the result.
-    pub fn advice(&self) -> &'static str {
+    fn advice(&self) -> &'static str {
         match self.faults.keys().next_back() {
             None => "stop what else changes the board's settings",
             Some(Flag::Undervoltage) => "give the board a stronger power supply or a shorter cable",
@@ -158,7 +216,7 @@ impl Evidence {
             Some(Flag::Implausible) => {
                 "check that the tool really ran the work, and that the parser reads the right number"
             }
-            Some(Flag::Throttled) if self.was_capped => {
+            Some(Flag::Throttled) if self.seen.was_capped => {
                 "lift the limit; if it is meant, write it in the board type's `settings`, or say `capped_clocks: true` there"
             }
             Some(_) => "cool the board better, or rest it with `thermal: {start_below: …}`",

@@ -1,6 +1,8 @@
 //! Clock limits. One that is lowered under a measurement is throttling, and so is one that stands below what the
 //! hardware can do, unless a recipe put it there.
 
+use super::sensors::Meaning;
+use super::telemetry::Snapshot;
 use boardrig_core::text;
 use std::collections::BTreeMap;
 
@@ -12,6 +14,7 @@ pub fn sensor_name(clock: &str) -> String {
     format!("clock limit of {clock}")
 }
 
+/// The limits during one cell, by the name of their sensor.
 #[derive(Default)]
 pub struct ClockLimits {
     /// Whether the board's type says that its power mode caps the clocks.
@@ -41,8 +44,10 @@ impl ClockLimits {
         ClockLimits { is_capping_allowed, written, ..ClockLimits::default() }
     }
 
-    pub fn note_before_setup(&mut self, clock: &str, limit: f64) {
-        self.before_setup.insert(clock.to_owned(), limit);
+    /// So that a limit which the cell's `setup` sets is known to be meant.
+    pub fn note_before_setup(&mut self, snapshot: &Snapshot) {
+        let limits = snapshot.readings.iter().filter(|reading| matches!(reading.meaning, Meaning::ClockLimit { .. }));
+        self.before_setup.extend(limits.map(|limit| (limit.series.clone(), limit.value)));
     }
 
     /// How this reading of a limit shows throttling, if it does.
@@ -54,8 +59,8 @@ impl ClockLimits {
         }
         let is_set_up_so = self.before_setup.get(clock).is_some_and(|before| *before != start);
         let is_meant = self.is_capping_allowed || is_set_up_so || self.written.get(clock) == Some(&start);
-        (limit < ROUNDING * top && !is_meant)
-            .then(|| format!("the {clock} was capped at {megahertz} of {} MHz", text::number(top)))
+        let is_capped = limit < ROUNDING * top && !is_meant;
+        is_capped.then(|| format!("the {clock} was capped at {megahertz} of {} MHz", text::number(top)))
     }
 
     /// The limits that stood below the hardware's, as facts of the result.
