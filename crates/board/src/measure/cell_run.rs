@@ -10,10 +10,9 @@ use super::health_check::HealthCheck;
 use super::leased_board::LeasedBoard;
 use super::repeats::Repeats;
 use super::samples::{Power, Samples};
-use super::telemetry::Snapshot;
-use super::thermal::ThermalGuard;
+use super::thermal::{self, ThermalGuard};
 use super::validity::Validity;
-use super::{Cell, Device, preflight, resumed, soak};
+use super::{Cell, Device, preflight, resumed, settings, soak};
 use crate::Command;
 use boardrig_core::Result;
 use boardrig_results::{BoardInfo, Flag, Measurement, Status, metrics};
@@ -77,7 +76,7 @@ impl CellRun {
             repeats: Repeats::new(&cell.recipe),
             samples: Samples::new(cell.time.parser.clone(), cell.warmup),
             validity: Validity::new(thermal.clone(), leased),
-            thermal: ThermalGuard::new(thermal),
+            thermal: ThermalGuard::new(thermal, &cell.ctx),
             health: None,
             result,
             cell,
@@ -140,7 +139,7 @@ impl CellRun {
                 Err(change) => ctx.info(format!("measuring again, since {change} after the interruption")),
             }
         }
-        leased.settings.reapply(&leased.session, &leased.device.board_type, ctx)?;
+        settings::reapply(leased, ctx)?;
         let command = self.scripts.set_up(&self.cell, leased, &mut self.validity)?;
         self.health = Some(HealthCheck::begin(leased, &mut self.result, ctx)?);
         Ok(Phase::Timing(command))
@@ -153,7 +152,7 @@ impl CellRun {
         if watches_load {
             self.validity.contention.before_invocation(leased, ctx)?;
         }
-        let before = self.thermal.await_start(leased, number, &mut self.result, ctx)?;
+        let before = self.thermal.await_start(leased, number, &mut self.result)?;
         if self.validity.check_reboot(leased, &before, &format!("before invocation {number}")) {
             return Ok(Invoked::Counted);
         }
@@ -166,16 +165,25 @@ impl CellRun {
         let during = leased.telemetry.between(start, end);
         let after = leased.read_sensors(ctx);
         let power = Power::over(&during, after.as_ref().ok());
-        let snapshots: Vec<Snapshot> = [before.clone()].into_iter().chain(during).chain(after.clone()).collect();
+        let mut snapshots: Vec<_> = [before.clone()].into_iter().chain(during).chain(after.clone()).collect();
         self.validity.record(number, &snapshots);
         let after = after?;
-        if self.validity.check_reboot(leased, &after, &format!("in invocation {number}")) {
+        let when = format!("in invocation {number}");
+        if self.validity.check_reboot(leased, &after, &when) {
             return Ok(Invoked::Counted);
         }
         let in_invocation =
             |error| if number > 1 { during_script(error, &format!("invocation {number}")) } else { error };
         let output = ran.map_err(in_invocation)?;
-        self.thermal.check_watched(leased, number, snapshots, &mut self.validity, ctx)?;
+        self.thermal.require(&snapshots);
+        if self.thermal.lacks_reading(leased, &snapshots) {
+            // One reading that fails is tried again.
+            snapshots.push(leased.read_sensors(ctx)?);
+            self.validity.record(number, &snapshots[snapshots.len() - 2..]);
+            if self.thermal.lacks_reading(leased, &snapshots) {
+                return Err(thermal::no_temperature(leased, &when));
+            }
+        }
         let parsed = time.parser.as_ref().map(|parser| metrics::parse_masked(parser, &output.text?, &ctx.log));
         let mut parsed = parsed.transpose().map_err(in_invocation)?;
         if let Some(parsed) = &mut parsed {

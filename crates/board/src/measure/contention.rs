@@ -46,16 +46,11 @@ impl Contention {
         Ok(())
     }
 
-    /// Judges the invocation that was last added to `usage`. At most `max_reruns` are dropped and run again.
-    pub fn after_invocation(
-        &mut self,
-        leased: &mut LeasedBoard,
-        max_reruns: usize,
-        ctx: &TaskContext,
-    ) -> Result<Invoked> {
+    /// Judges the invocation that was last added to `usage`. At most `limit` are dropped and run again.
+    pub fn after_invocation(&mut self, leased: &mut LeasedBoard, limit: usize, ctx: &TaskContext) -> Result<Invoked> {
         let is_suspect = leased.load.suspects(&mut self.usage);
         let is_disturbed = self.began_busy || is_suspect && self.note(leased.excess_load(ctx)?);
-        if is_disturbed && self.repeated < max_reruns && leased.await_quiet(ctx)?.is_none() {
+        if is_disturbed && self.repeated < limit && leased.await_quiet(ctx)?.is_none() {
             self.repeated += 1;
             return Ok(Invoked::Disturbed);
         }

@@ -48,8 +48,8 @@ impl HealthCheck {
         if let Some(skew) = state.skew.filter(|skew| skew.unsigned_abs() > MAX_SKEW) {
             let offset = format!("{} {}", roughly(skew), if skew < 0 { "behind" } else { "ahead of" });
             result.conditions.facts.insert("clock_skew".to_owned(), format!("{skew} s"));
-            result
-                .add_notes([format!("clock skew: the board's clock is {offset} this machine's, which alone is used")]);
+            let note = format!("clock skew: the board's clock is {offset} this machine's, which alone is used");
+            result.add_notes([note]);
         }
         Ok(HealthCheck { began: state.at, last: state, drift: None })
     }
@@ -85,13 +85,9 @@ impl HealthCheck {
 fn read(leased: &mut LeasedBoard, ctx: &TaskContext) -> Result<State> {
     leased.idle.snapshot = None;
     let board_type = &leased.device.board_type;
-    let kernel_log =
-        board_type.kernel_log.as_ref().map_or("dmesg".to_owned(), |command| format!("sh -c {}", shell_word(command)));
-    let script = format!(
-        "{}section kernel\n{{ {kernel_log} 2>/dev/null || section denied; }} | tail -n {MAX_LOG_LINES}\n\
-         section clock\ndate +%s\n",
-        settings::showing(board_type),
-    );
+    let dmesg = board_type.kernel_log.as_ref().map_or("dmesg".to_owned(), |run| format!("sh -c {}", shell_word(run)));
+    let kernel = format!("section kernel\n{{ {dmesg} 2>/dev/null || section denied; }} | tail -n {MAX_LOG_LINES}\n");
+    let script = settings::showing(board_type) + &kernel + "section clock\ndate +%s\n";
     let found = sections::ask(&leased.session, &script, ctx)?;
     let log = if found.get("denied").is_some() { None } else { found.get("kernel") };
     let clock = found.get("clock").and_then(|clock| clock.parse::<i64>().ok());

@@ -7,9 +7,10 @@ use super::journal::{self, Journal, Part, SCRIPT_TIMEOUT};
 use super::load::LoadWatch;
 use super::preflight::{self, Facts};
 use super::provisioning::Provisioned;
-use super::settings::Settings;
-use super::telemetry::{BackgroundReader, Snapshot, Telemetry};
+use super::settings::{self, Settings};
+use super::telemetry::{self, Snapshot, Telemetry};
 use super::{Device, health_check};
+use crate::background::Background;
 use crate::{Command, Output, Session};
 use boardrig_core::text::shell_word;
 use boardrig_core::{Class, Error, Result, TaskContext};
@@ -22,8 +23,8 @@ const MIN_FREE_KIB: u64 = 64;
 
 /// A board that only this run uses.
 pub struct LeasedBoard {
-    /// From when the board is tuned. It comes first, since its threads hold on to the session.
-    reader: Option<BackgroundReader>,
+    /// The threads that read the sensors, from when the board is tuned. They come first, since they hold the session.
+    readers: Option<Vec<Background>>,
     pub session: Arc<Session>,
     pub device: Arc<Device>,
     /// From when the board is set up.
@@ -65,7 +66,7 @@ impl LeasedBoard {
     pub fn new(session: Session, device: Arc<Device>, ctx: &TaskContext) -> LeasedBoard {
         let session = Arc::new(session);
         LeasedBoard {
-            reader: None,
+            readers: None,
             journal: Journal::new(session.clone()),
             session,
             device,
@@ -118,15 +119,15 @@ impl LeasedBoard {
 
     /// Makes the board ready for measuring, which a step does not need; once in a lease. An error makes the board unfit.
     pub fn tune(&mut self, ctx: &TaskContext) -> Result<()> {
-        if self.reader.is_some() {
+        if self.readers.is_some() {
             return Ok(());
         }
         self.load = LoadWatch::new(&self.device, self.facts.get("cpus"))?;
         self.load.check_stated_limit(&self.session, ctx)?;
         self.await_quiet(ctx)?;
-        self.settings.apply(&self.session, &self.device.board_type, &mut self.journal, ctx)?;
+        settings::apply(self, ctx)?;
         self.boot_id = self.telemetry.read(&self.session, ctx)?.boot_id;
-        self.reader = Some(BackgroundReader::start(&self.telemetry, &self.session));
+        self.readers = Some(telemetry::read_in_background(&self.telemetry, &self.session));
         Ok(())
     }
 
@@ -181,7 +182,7 @@ impl LeasedBoard {
 
     /// Puts the board back as it was. It fails if the board was lost first.
     pub fn close(mut self) -> Result<()> {
-        self.reader = None;
+        self.readers = None;
         let Err(error) = self.journal.close(&self.ctx) else { return Ok(()) };
         if let Some(loss) = self.session.lost() {
             return Err(loss);

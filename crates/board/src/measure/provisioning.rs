@@ -94,11 +94,9 @@ fn check(sets: &[ModuleSet], leased: &LeasedBoard, ctx: &TaskContext) -> Result<
             if module.runs_on(machine) { (module.release(), release) } else { (module.architecture, machine) };
         if built != runs {
             let board = &leased.device.name;
-            return Err(Error::lab(format!(
-                "module {} is built for {built}, but board {board} runs {runs}",
-                module.name
-            ))
-            .help("build it against the board's kernel, or give the board the matching `image`"));
+            let name = &module.name;
+            return Err(Error::lab(format!("module {name} is built for {built}, but board {board} runs {runs}"))
+                .help("build it against the board's kernel, or give the board the matching `image`"));
         }
     }
     Ok(())

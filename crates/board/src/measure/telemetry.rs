@@ -5,15 +5,14 @@
 use super::load::{self, Counters, CpuTime, OwnTime};
 use super::sections::{self, MAX_LENGTH, Sections, code};
 use super::sensors::{History, Meaning, Reading, Sensor};
+use crate::background::Background;
 use crate::{Command, Session, Streams};
-use boardrig_core::{Cancel, Class, Error, Result, TaskContext, locked, process};
+use boardrig_core::{Class, Error, Result, TaskContext, locked, process};
 use boardrig_recipe::BoardType;
 use boardrig_results::Quantity;
 use std::collections::BTreeSet;
 use std::io;
-use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
@@ -182,8 +181,8 @@ impl Telemetry {
         );
         let mut collector = Collector { telemetry: self, line: Vec::new(), found: Sections::default() };
         let streams = Streams { stdin: None, stdout: &mut collector, stderr: None };
-        let command =
-            Command { ends_with_lease: true, ..Command::new(script, 2 * LOOP_DURATION.max(every) + timeout(&sensors)) };
+        let deadline = 2 * LOOP_DURATION.max(every) + timeout(&sensors);
+        let command = Command { ends_with_lease: true, ..Command::new(script, deadline) };
         match session.exec(&command, streams, ctx) {
             Ok(0) => Ok(()),
             Err(error) if error.class != Class::Failed => Err(error),
@@ -235,43 +234,21 @@ impl io::Write for Collector<'_> {
     }
 }
 
-/// Reads the sensors in the background until it is dropped.
-pub struct BackgroundReader {
-    stop: Cancel,
-    threads: Vec<(mpsc::Sender<()>, JoinHandle<()>)>,
-}
-
-impl BackgroundReader {
-    /// Starts one thread for the board's sensors and one for this machine's, where there are any.
-    pub fn start(telemetry: &Arc<Telemetry>, session: &Arc<Session>) -> BackgroundReader {
-        let ctx = TaskContext::default();
-        let mut threads = Vec::new();
-        for on_host in [false, true].into_iter().filter(|on_host| !telemetry.working(*on_host).is_empty()) {
-            let telemetry = telemetry.clone();
-            let session = session.clone();
-            let ctx = ctx.clone();
-            let (stop, stopped) = mpsc::channel();
-            let thread = std::thread::spawn(move || {
-                // Work that is over within one period needs no loop at all.
-                let first_pause = telemetry.every.unwrap_or(INTERVAL / 2);
-                let mut goes_on = stopped.recv_timeout(first_pause) == Err(RecvTimeoutError::Timeout);
-                while goes_on {
-                    let read = if on_host { telemetry.watch_host(&ctx) } else { telemetry.watch_board(&session, &ctx) };
-                    goes_on = read.is_ok();
-                }
-            });
-            threads.push((stop, thread));
-        }
-        BackgroundReader { stop: ctx.cancel.clone(), threads }
+/// Starts one thread that reads the board's sensors and one for this machine's, where there are any.
+pub fn read_in_background(telemetry: &Arc<Telemetry>, session: &Arc<Session>) -> Vec<Background> {
+    let mut threads = Vec::new();
+    for on_host in [false, true].into_iter().filter(|on_host| !telemetry.working(*on_host).is_empty()) {
+        let telemetry = telemetry.clone();
+        let session = session.clone();
+        threads.push(Background::spawn(move |stop| {
+            let ctx = TaskContext::quiet(stop);
+            // Work that is over within one period needs no loop at all.
+            std::thread::park_timeout(telemetry.every.unwrap_or(INTERVAL / 2));
+            let mut read = stop.check();
+            while read.is_ok() {
+                read = if on_host { telemetry.watch_host(&ctx) } else { telemetry.watch_board(&session, &ctx) };
+            }
+        }));
     }
-}
-
-impl Drop for BackgroundReader {
-    fn drop(&mut self) {
-        self.stop.cancel();
-        for (stop, thread) in self.threads.drain(..) {
-            drop(stop);
-            let _ = thread.join();
-        }
-    }
+    threads
 }

@@ -3,7 +3,6 @@
 
 use super::leased_board::LeasedBoard;
 use super::telemetry::Snapshot;
-use super::validity::Validity;
 use boardrig_core::{Error, Result, TaskContext, text};
 use boardrig_recipe::Thermal;
 use boardrig_results::{Measurement, Quantity};
@@ -19,22 +18,19 @@ pub struct ThermalGuard {
     rules: Thermal,
     /// Temperature sensors that the type states and that have given a reading, so that the limit depends on them.
     required: BTreeSet<String>,
+    ctx: TaskContext,
 }
 
 impl ThermalGuard {
-    pub fn new(rules: Thermal) -> ThermalGuard {
-        ThermalGuard { rules, required: BTreeSet::new() }
+    pub fn new(rules: Thermal, ctx: &TaskContext) -> ThermalGuard {
+        ThermalGuard { rules, required: BTreeSet::new(), ctx: ctx.clone() }
     }
 
-    /// The snapshot before an invocation. The first waits for the board to cool, as does one after another cell's heat.
-    pub fn await_start(
-        &self,
-        leased: &mut LeasedBoard,
-        invocation: usize,
-        result: &mut Measurement,
-        ctx: &TaskContext,
-    ) -> Result<Snapshot> {
-        if invocation > 1 {
+    /// The snapshot before the invocation with that number. The first waits for the board to cool, as does one after
+    /// another cell's heat.
+    pub fn await_start(&self, leased: &mut LeasedBoard, number: usize, result: &mut Measurement) -> Result<Snapshot> {
+        let ctx = &self.ctx;
+        if number > 1 {
             let snapshot = leased.idle.snapshot.take().map_or_else(|| leased.read_sensors(ctx), Ok)?;
             if !snapshot.hottest().zip(self.rules.limit).is_some_and(|(hottest, limit)| hottest.value > limit.0) {
                 return Ok(snapshot);
@@ -75,33 +71,18 @@ impl ThermalGuard {
         }
     }
 
-    /// Fails if there is a limit and an invocation's `snapshots` lack a temperature. One failed reading is tried again.
-    pub fn check_watched(
-        &mut self,
-        leased: &mut LeasedBoard,
-        invocation: usize,
-        mut snapshots: Vec<Snapshot>,
-        validity: &mut Validity,
-        ctx: &TaskContext,
-    ) -> Result<()> {
-        self.required.extend(thermometers(&snapshots, true));
-        if self.rules.limit.is_none() || self.is_watched(leased, &snapshots) {
-            return Ok(());
-        }
-        snapshots.push(leased.read_sensors(ctx)?);
-        validity.record(invocation, &snapshots[snapshots.len() - 2..]);
-        if !self.is_watched(leased, &snapshots) {
-            return Err(no_temperature(leased, &format!("in invocation {invocation}")));
-        }
-        Ok(())
+    /// Takes note of the stated sensors that gave a temperature, and must do so from now on.
+    pub fn require(&mut self, snapshots: &[Snapshot]) {
+        self.required.extend(thermometers(snapshots, true));
     }
 
-    /// The first snapshot is from before the invocation, and does not count.
-    fn is_watched(&self, leased: &LeasedBoard, snapshots: &[Snapshot]) -> bool {
+    /// Whether there is a limit, and these lack a temperature to hold against it. The first of them is from before the
+    /// invocation, and does not count.
+    pub fn lacks_reading(&self, leased: &LeasedBoard, snapshots: &[Snapshot]) -> bool {
         // A discovered zone may come and go, as a GPU's does with its power, and cannot stand in for a stated one.
         let has_stated = leased.telemetry.sensors.iter().any(|sensor| sensor.is_stated && sensor.is_thermometer());
         let read = thermometers(&snapshots[1..], has_stated);
-        !read.is_empty() && read.is_superset(&self.required)
+        self.rules.limit.is_some() && (read.is_empty() || !read.is_superset(&self.required))
     }
 }
 
@@ -111,7 +92,8 @@ fn thermometers(snapshots: &[Snapshot], only_stated: bool) -> BTreeSet<String> {
     readings.filter(|reading| reading.is_stated || !only_stated).map(|reading| reading.series.clone()).collect()
 }
 
-fn no_temperature(leased: &LeasedBoard, when: &str) -> Error {
+/// The error for a limit that cannot be watched.
+pub fn no_temperature(leased: &LeasedBoard, when: &str) -> Error {
     let name = &leased.device.name;
     let notes: String = leased.telemetry.notes().iter().map(|note| format!("; {note}")).collect();
     Error::lab(format!("the benchmark has a `thermal` limit, but board {name} gave no temperature {when}{notes}"))
