@@ -12,6 +12,7 @@ use std::io::{BufRead, Write};
 
 /// Keys may be added within a format, as `findings` and a metric's `role` were.
 const FORMAT: u64 = 1;
+const FAILED: &str = "cannot write the export";
 
 #[derive(Serialize, Deserialize)]
 struct Entry<M = Measurement> {
@@ -21,17 +22,17 @@ struct Entry<M = Measurement> {
 
 /// One line for each run.
 pub fn export(database: &Database, runs: &[Run], mut to: impl Write) -> Result<()> {
-    let failed = || "cannot write the export";
-    write!(to, "{{\"format\":{FORMAT},\"runs\":[").context(failed)?;
+    write!(to, "{{\"format\":{FORMAT},\"runs\":[").context(|| FAILED)?;
     for (index, run) in runs.iter().enumerate() {
         let cells = database.measurements(&run.id)?;
         let entry = Entry { run: run.clone(), measurements: cells.iter().map(Exported::from).collect() };
-        let line = serde_json::to_string(&entry).context(failed)?;
-        write!(to, "{}\n{line}", if index == 0 { "" } else { "," }).context(failed)?;
+        let line = serde_json::to_string(&entry).context(|| FAILED)?;
+        write!(to, "{}\n{line}", if index == 0 { "" } else { "," }).context(|| FAILED)?;
     }
-    writeln!(to, "\n]}}").and_then(|()| to.flush()).context(failed)
+    writeln!(to, "\n]}}").and_then(|()| to.flush()).context(|| FAILED)
 }
 
+/// The ids of the runs in an export.
 #[derive(Default, Serialize)]
 pub struct Imported {
     pub added: Vec<String>,
@@ -58,11 +59,12 @@ pub fn import<R: BufRead>(database: &Database, name: &str, open: impl Fn() -> Re
 }
 
 fn check(entry: &Entry) -> Result<()> {
-    let (id, mut seen) = (&entry.run.id, HashSet::new());
+    let id = &entry.run.id;
     // The id names the folder of the run's reports.
     if !boardrig_recipe::is_name(id) || id == "latest" {
         return Err(Error::usage(format!("`{id}` is not a run's id")).help("use letters, digits and dashes"));
     }
+    let mut seen = HashSet::new();
     match entry.measurements.iter().find(|cell| cell.id.is_empty() || !seen.insert(&cell.id)) {
         Some(cell) => Err(Error::usage(format!("run {id} has an empty or repeated cell id `{}`", cell.id))),
         None => Ok(()),

@@ -3,7 +3,7 @@
 //! A baseline keeps each invocation's median, run by run, since a verdict needs both the noise within a run and the
 //! drift between runs. Cells are kept per physical board.
 
-use super::{Flag, Measurement, Metric, Setup, check_format};
+use super::{Flag, Measurement, Metric, Quantity, Setup, check_format};
 use crate::metrics::{stats, units};
 use crate::wording::Notation;
 use boardrig_core::{Context, Error, Result, fs, text};
@@ -17,6 +17,7 @@ use std::path::{Path, PathBuf};
 /// Format 1 lacks `companion`, `samples` and `tails`.
 const FORMAT: u64 = 2;
 
+/// The results that later runs are judged against.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Baseline {
@@ -25,6 +26,7 @@ pub struct Baseline {
     pub cells: BTreeMap<String, BTreeMap<String, Accepted>>,
 }
 
+/// One cell's results on one board.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Accepted {
@@ -39,6 +41,14 @@ pub struct Accepted {
     pub builds: BTreeSet<String>,
 }
 
+/// A cell's results with the board that gave them.
+#[derive(Clone, Copy)]
+pub(crate) struct OnBoard<'a> {
+    pub board: &'a str,
+    pub accepted: &'a Accepted,
+}
+
+/// One metric of an accepted cell, over all its runs.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Figure {
@@ -68,6 +78,7 @@ pub struct Figure {
     pub tails: BTreeMap<String, Vec<f64>>,
 }
 
+/// How many samples a figure's invocations gave.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SampleCounts {
@@ -87,11 +98,11 @@ impl SampleCounts {
 fn slowest_tenth(samples: &[f64], better: Option<Better>) -> f64 {
     let sorted = stats::sorted(samples);
     let count = samples.len().div_ceil(10);
-    let slowest = if better == Some(Better::Higher) { &sorted[..count] } else { &sorted[sorted.len() - count..] };
-    slowest.iter().sum::<f64>() / count as f64
+    stats::mean(if better == Some(Better::Higher) { &sorted[..count] } else { &sorted[sorted.len() - count..] })
 }
 
 impl Figure {
+    /// A figure of one run, from one of the cell's metrics.
     pub fn of(run_id: &str, cell: &Measurement, metric: &Metric) -> Figure {
         let mut figure = Figure {
             unit: metric.unit.clone(),
@@ -113,6 +124,7 @@ impl Figure {
         figure
     }
 
+    /// Whether it is a time or a rate.
     pub fn is_speed(&self) -> bool {
         units::is_speed(self.unit.as_deref())
     }
@@ -127,6 +139,7 @@ impl Figure {
         self.runs.values().flatten().copied().collect()
     }
 
+    /// The median over all runs.
     pub fn value(&self) -> f64 {
         stats::median(&self.values()).unwrap_or_default()
     }
@@ -134,6 +147,10 @@ impl Figure {
     /// The slowest tenth of a typical invocation.
     pub fn tail(&self) -> Option<f64> {
         stats::median(&self.tails.values().flatten().copied().collect::<Vec<_>>())
+    }
+
+    fn lacks_values(&self) -> bool {
+        self.runs.is_empty() || self.runs.values().chain(self.tails.values()).any(Vec::is_empty)
     }
 
     /// Adds the runs of a figure of the same thing, in the same unit.
@@ -148,14 +165,10 @@ impl Figure {
 
     /// Enough of a metric to print its values.
     pub(crate) fn as_metric(&self) -> Metric {
-        let (value, is_score) = (self.value(), self.scored_on.is_some_and(|n| n > 1));
-        Metric {
-            value,
-            unit: self.unit.clone(),
-            statistic: self.statistic.clone(),
-            low: is_score.then_some(value),
-            ..Metric::default()
-        }
+        let value = self.value();
+        // `Metric::notation` knows a score by its interval.
+        let low = if self.scored_on.is_some_and(|n| n > 1) { Some(value) } else { None };
+        Metric { value, unit: self.unit.clone(), statistic: self.statistic.clone(), low, ..Metric::default() }
     }
 
     /// How its values are written.
@@ -176,34 +189,29 @@ impl Figure {
 
     /// The ways in which `other` is not a figure of the same thing, such as `scope inference → pipeline`.
     pub fn unlike(&self, other: &Figure) -> Vec<String> {
-        let traits = |figure: &Figure| {
-            [
-                ("scope", figure.scope.clone()),
-                ("statistic", figure.statistic.clone()),
-                ("origin", Some(figure.origin.map_or("measured".to_owned(), Flag::name))),
-                ("samples scored", figure.scored_on.filter(|n| *n > 1).map(|n| n.to_string())),
-            ]
-        };
-        let mut pairs: Vec<_> =
-            traits(self).into_iter().zip(traits(other)).map(|((what, a), (_, b))| (what, a, b)).collect();
+        let both = [self, other];
+        let mut traits = vec![
+            ("scope", both.map(|one| one.scope.clone())),
+            ("statistic", both.map(|one| one.statistic.clone())),
+            ("origin", both.map(|one| Some(one.origin.map_or("measured".to_owned(), Flag::name)))),
+            ("samples scored", both.map(|one| one.scored_on.filter(|n| *n > 1).map(|n| n.to_string()))),
+        ];
         if self.converted(other.unit.as_deref()).is_none() {
-            pairs.push(("unit", self.unit.clone(), other.unit.clone()));
+            traits.push(("unit", both.map(|one| one.unit.clone())));
         }
-        let stated = |value: Option<String>| value.unwrap_or("unstated".to_owned());
-        pairs
-            .into_iter()
-            .filter(|(_, a, b)| a != b)
-            .map(|(what, a, b)| format!("{what} {} → {}", stated(a), stated(b)))
-            .collect()
+        traits.retain(|(_, [from, to])| from != to);
+        let stated = traits.into_iter().map(|(what, ends)| (what, ends.map(|end| end.unwrap_or("unstated".into()))));
+        stated.map(|(what, [from, to])| format!("{what} {from} → {to}")).collect()
     }
 }
 
 impl Accepted {
+    /// One run's result, as a baseline keeps it.
     pub fn of(run_id: &str, cell: &Measurement) -> Accepted {
         let figures = cell.metrics.iter().map(|(name, metric)| (name.clone(), Figure::of(run_id, cell, metric)));
         Accepted {
             metrics: figures.collect(),
-            temperature: cell.conditions.peak(super::Quantity::Temperature),
+            temperature: cell.conditions.peak(Quantity::Temperature),
             setup: Setup::of(cell),
             builds: cell.provenance.builds.iter().cloned().collect(),
         }
@@ -235,6 +243,7 @@ impl Baseline {
         Path::new("baselines").join(format!("{name}.json"))
     }
 
+    /// The names of the project's baselines, sorted.
     pub fn names(root: &Path) -> Vec<String> {
         let files = root.join("baselines").read_dir().into_iter().flatten().flatten();
         let names = files.filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".json")?.to_owned()));
@@ -260,18 +269,16 @@ impl Baseline {
         let head: Head = serde_json::from_str(content).map_err(|cause| damaged(&cause))?;
         check_format(path.display(), head.format, FORMAT)?;
         let baseline: Baseline = serde_json::from_str(content).map_err(|cause| damaged(&cause))?;
-        let hollow = |figure: &Figure| {
-            figure.runs.is_empty() || figure.runs.values().chain(figure.tails.values()).any(Vec::is_empty)
-        };
-        let unusable = |boards: &BTreeMap<String, Accepted>| {
-            boards.is_empty() || boards.values().flat_map(|accepted| accepted.metrics.values()).any(hollow)
-        };
-        match baseline.cells.iter().find(|(_, boards)| unusable(boards)) {
-            Some((id, _)) => Err(damaged(&format!("{id} has no values"))),
-            None => Ok(Some(baseline)),
+        for (id, boards) in &baseline.cells {
+            let mut figures = boards.values().flat_map(|accepted| accepted.metrics.values());
+            if boards.is_empty() || figures.any(Figure::lacks_values) {
+                return Err(damaged(&format!("{id} has no values")));
+            }
         }
+        Ok(Some(baseline))
     }
 
+    /// Like `load`, but a missing file is an error.
     pub fn require(root: &Path, name: &str) -> Result<Baseline> {
         Baseline::load(root, name)?.ok_or_else(|| {
             let start = format!("start it with `boardrig run PIPELINE --accept` or `boardrig baseline set {name}`");
@@ -283,35 +290,36 @@ impl Baseline {
     }
 
     /// A cell's figures with their board: those of this board, or else of the one that measured it last.
-    pub fn entry(&self, id: &str, board: Option<&str>) -> Option<(&str, &Accepted)> {
+    pub(crate) fn entry(&self, id: &str, board: Option<&str>) -> Option<OnBoard<'_>> {
         let boards = self.cells.get(id)?;
         let own = board.and_then(|board| boards.get_key_value(board));
         let found = own.or_else(|| boards.iter().max_by_key(|(_, accepted)| accepted.run()));
-        found.map(|(board, accepted)| (board.as_str(), accepted))
+        found.map(|(board, accepted)| OnBoard { board, accepted })
     }
 
     /// Adds a result of a run that is older than those added so far. Returns what it could not take.
     pub fn add(&mut self, run_id: &str, cell: &Measurement) -> Vec<Refusal> {
-        let refusal = |reason| Refusal { run: run_id.to_owned(), id: cell.id.clone(), reason };
         if let Some(reason) = cell.objection() {
-            return vec![refusal(reason)];
+            return vec![Refusal { run: run_id.to_owned(), id: cell.id.clone(), reason }];
         }
         let older = Accepted::of(run_id, cell);
         let boards = self.cells.entry(cell.id.clone()).or_default();
-        let newer = boards.entry(cell.board.name.clone().unwrap_or_default()).or_insert_with(|| older.clone());
+        let newer = boards.entry(cell.board_name().to_owned()).or_insert_with(|| older.clone());
         let mut refused = Vec::new();
         for (name, figure) in &mut newer.metrics {
             let Some(old) = older.metrics.get(name) else { continue };
-            match (old.unlike(figure), old.converted(figure.unit.as_deref())) {
-                (unlike, Some(old)) if unlike.is_empty() => figure.extend(old),
-                (unlike, _) => {
-                    refused.push(refusal(format!("{name} is unlike the later runs': {}", unlike.join("; "))))
-                }
+            let unlike = old.unlike(figure);
+            if !unlike.is_empty() {
+                let reason = format!("{name} is unlike the later runs': {}", unlike.join("; "));
+                refused.push(Refusal { run: run_id.to_owned(), id: cell.id.clone(), reason });
+            } else if let Some(old) = old.converted(figure.unit.as_deref()) {
+                figure.extend(old);
             }
         }
         refused
     }
 
+    /// Writes the file, in the current format.
     pub fn save(mut self, root: &Path, name: &str) -> Result<()> {
         self.format = FORMAT;
         let mut content = Vec::new();
@@ -322,6 +330,7 @@ impl Baseline {
     }
 }
 
+/// Indents objects and not lists, so that a diff shows one line for each run.
 struct ListsOnOneLine(PrettyFormatter<'static>);
 
 macro_rules! indented {

@@ -6,23 +6,10 @@ use boardrig_recipe::Reference;
 use std::collections::BTreeSet;
 use std::io::Write;
 
-const BEFORE_AXES: [&str; 6] = ["run", "started", "id", "benchmark", "board", "board_type"];
-const AFTER_AXES: [&str; 14] = [
-    "status",
-    "flags",
-    "metric",
-    "value",
-    "low",
-    "high",
-    "n",
-    "unit",
-    "statistic",
-    "scope",
-    "verdict",
-    "baseline",
-    "causes",
-    "error",
-];
+/// The titles on either side of the axes, in the order in which `row` gives the fields.
+const BEFORE_AXES: &str = "run started id benchmark board board_type";
+const AFTER_AXES: &str = "status flags metric value low high n unit statistic scope verdict baseline causes error";
+const FAILED: &str = "cannot write the CSV";
 
 /// Text that a spreadsheet will not take for a formula.
 pub fn inert(text: &str) -> String {
@@ -55,31 +42,25 @@ pub fn export(database: &Database, runs: &[Run], separator: u8, to: impl Write) 
         ids.iter().flat_map(|id| Reference::parse(id)).flat_map(|cell| cell.axes.into_keys()).collect();
     axes.remove("board");
     let names = Vec::from_iter(axes.iter().map(String::as_str));
-    let titles = axis_titles(&names, &[&BEFORE_AXES[..], &AFTER_AXES].concat());
-    let header = BEFORE_AXES.map(String::from).into_iter().chain(titles.iter().map(|title| inert(title)));
-    let failed = || "cannot write the CSV";
+    let [before, after] = [BEFORE_AXES, AFTER_AXES].map(|titles| Vec::from_iter(titles.split(' ')));
+    let titles = axis_titles(&names, &[&before[..], &after].concat());
+    let header = before.into_iter().chain(titles.iter().map(String::as_str)).chain(after);
     let mut writer = csv::WriterBuilder::new().delimiter(separator).from_writer(to);
-    writer.write_record(header.chain(AFTER_AXES.map(String::from))).context(failed)?;
+    writer.write_record(header.map(inert)).context(|| FAILED)?;
     for run in runs {
         for cell in database.measurements(&run.id)? {
             // A cell that gave no figure still has a row, which says why.
-            let metrics = cell.metrics.iter().map(Some).chain(cell.metrics.is_empty().then_some(None));
-            for metric in metrics {
-                writer.write_record(row(run, &cell, &axes, metric).map(|field| inert(&field))).context(failed)?;
+            for index in 0..cell.metrics.len().max(1) {
+                let fields = row(run, &cell, &axes, cell.metrics.get_index(index));
+                writer.write_record(fields.iter().map(|field| inert(field))).context(|| FAILED)?;
             }
         }
     }
-    writer.flush().context(failed)
+    writer.flush().context(|| FAILED)
 }
 
-fn row(
-    run: &Run,
-    cell: &Measurement,
-    axes: &BTreeSet<String>,
-    named: Option<(&String, &Metric)>,
-) -> impl Iterator<Item = String> {
+fn row(run: &Run, cell: &Measurement, axes: &BTreeSet<String>, named: Option<(&String, &Metric)>) -> Vec<String> {
     let (name, metric) = named.unzip();
-    let number = |get: fn(&Metric) -> Option<f64>| metric.and_then(get).map(|value| value.to_string());
     let flags: BTreeSet<_> = cell.flags.iter().copied().chain(metric.and_then(|metric| metric.flag)).collect();
     let problems = Vec::from_iter(cell.failure.error.iter().cloned().chain(cell.judgement.sentences(Category::Unmet)));
     let mut fields = vec![
@@ -95,17 +76,17 @@ fn row(
         Some(cell.status.name().to_owned()),
         Some(flags.iter().map(|flag| flag.name()).collect::<Vec<_>>().join(" ")),
         name.cloned(),
-        number(|metric| Some(metric.value)),
-        number(|metric| metric.low),
-        number(|metric| metric.high),
+        metric.map(|metric| metric.value.to_string()),
+        metric.and_then(|metric| metric.low).map(|low| low.to_string()),
+        metric.and_then(|metric| metric.high).map(|high| high.to_string()),
         metric.map(|metric| metric.n.to_string()),
         metric.and_then(|metric| metric.unit.clone()),
         metric.and_then(|metric| metric.statistic.clone()),
         metric.and_then(|metric| metric.scope.clone()),
         metric.and_then(|metric| metric.verdict).map(|verdict| verdict.name()),
-        number(|metric| Some(metric.change.as_ref()?.from)),
+        metric.and_then(|metric| metric.change.as_ref()).map(|change| change.from.to_string()),
         Some(cell.judgement.sentences(Category::Cause).join("; ")),
         Some(problems.join("; ")),
     ]);
-    fields.into_iter().map(Option::unwrap_or_default)
+    fields.into_iter().map(Option::unwrap_or_default).collect()
 }

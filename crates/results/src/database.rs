@@ -25,6 +25,7 @@ const SCHEMA: &str = "
     CREATE TABLE setups (digest TEXT PRIMARY KEY, document TEXT NOT NULL);
 ";
 
+/// A project's `results.db`. Threads may share it.
 pub struct Database {
     path: PathBuf,
     connection: Mutex<Connection>,
@@ -39,11 +40,12 @@ pub struct Setup {
 }
 
 impl Setup {
+    /// The measurement's pins and lasting facts.
     pub fn of(measurement: &Measurement) -> Setup {
         // These differ from one measurement to the next without being the cause of anything.
-        const PASSING: [&str; 4] = ["boot_id", "clock_skew", "load", "uptime"];
+        const VOLATILE: [&str; 4] = ["boot_id", "clock_skew", "load", "uptime"];
         let mut facts = measurement.conditions.facts.clone();
-        facts.retain(|name, _| !PASSING.contains(&name.as_str()));
+        facts.retain(|name, _| !VOLATILE.contains(&name.as_str()));
         Setup { pins: measurement.provenance.pins.clone(), facts }
     }
 }
@@ -60,6 +62,7 @@ pub struct Past {
 }
 
 impl Database {
+    /// Creates the file if there is none, and refuses one of a later format.
     pub fn open(state_dir: &Path) -> Result<Database> {
         let path = state_dir.join("results.db");
         // Switching a new database to WAL does not wait for other connections, so openings take turns.
@@ -97,36 +100,36 @@ impl Database {
         })
     }
 
+    fn transaction(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<()>) -> Result<()> {
+        self.with(|connection| {
+            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            work(&transaction)?;
+            transaction.commit()
+        })
+    }
+
+    /// Stores a run's record, and leaves its measurements as they are.
     pub fn save_run(&self, run: &Run) -> Result<()> {
         self.with(|connection| insert_run(connection, run))
     }
 
     /// Replaces the measurement of the same id in that run.
     pub fn save(&self, run_id: &str, measurement: &Measurement) -> Result<()> {
-        self.with(|connection| {
-            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            insert(&transaction, run_id, measurement)?;
-            transaction.commit()
-        })
+        self.transaction(|connection| insert(connection, run_id, measurement))
     }
 
     /// Stores a whole run at once, in place of any with its id.
     pub fn replace(&self, run: &Run, measurements: &[Measurement]) -> Result<()> {
-        self.with(|connection| {
-            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            delete(&transaction, &run.id)?;
-            insert_run(&transaction, run)?;
-            measurements.iter().try_for_each(|measurement| insert(&transaction, &run.id, measurement))?;
-            transaction.commit()
+        self.transaction(|connection| {
+            delete(connection, &run.id)?;
+            insert_run(connection, run)?;
+            measurements.iter().try_for_each(|measurement| insert(connection, &run.id, measurement))
         })
     }
 
+    /// Deletes a run with its measurements.
     pub fn remove(&self, run_id: &str) -> Result<()> {
-        self.with(|connection| {
-            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            delete(&transaction, run_id)?;
-            transaction.commit()
-        })
+        self.transaction(|connection| delete(connection, run_id))
     }
 
     /// Runs and imported publications, oldest first.
@@ -144,7 +147,8 @@ impl Database {
     /// The run with this id, or with an id that alone starts or ends so. `None` and `latest` mean the latest run, and
     /// `previous` the one before it.
     pub fn run(&self, id: Option<&str>) -> Result<Run> {
-        let (all, id) = (self.everything()?, id.unwrap_or("latest"));
+        let all = self.everything()?;
+        let id = id.unwrap_or("latest");
         let mut newest = all.iter().rev().filter(|run| !run.published);
         let found: Vec<&Run> = match (id, all.iter().find(|run| run.id == id)) {
             (_, Some(run)) => vec![run],
@@ -174,17 +178,13 @@ impl Database {
         Ok(all)
     }
 
+    /// A run's measurements without their samples, which is much less to read.
     pub fn summaries(&self, run_id: &str) -> Result<Vec<Past>> {
-        self.with(|connection| {
-            let query = "SELECT id, board, json_quote(status), setup, metrics FROM summaries WHERE run = ?1";
-            let past = |row: &rusqlite::Row| {
-                let (status, metrics) = (decode(row, 2)?, decode(row, 4)?);
-                Ok(Past { id: row.get(0)?, board: row.get(1)?, status, setup: row.get(3)?, metrics })
-            };
-            connection.prepare_cached(query)?.query_map([run_id], past)?.collect()
-        })
+        let query = "SELECT id, board, json_quote(status), setup, metrics FROM summaries WHERE run = ?1";
+        self.with(|connection| connection.prepare_cached(query)?.query_map([run_id], summary)?.collect())
     }
 
+    /// The setup that a summary names.
     pub fn setup(&self, digest: &str) -> Result<Setup> {
         Ok(self.documents("SELECT document FROM setups WHERE digest = ?1", [digest])?.pop().unwrap_or_default())
     }
@@ -192,6 +192,11 @@ impl Database {
     fn documents<T: DeserializeOwned>(&self, query: &str, values: impl rusqlite::Params) -> Result<Vec<T>> {
         self.with(|connection| connection.prepare_cached(query)?.query_map(values, |row| decode(row, 0))?.collect())
     }
+}
+
+fn summary(row: &rusqlite::Row) -> rusqlite::Result<Past> {
+    let status = decode(row, 2)?;
+    Ok(Past { id: row.get(0)?, board: row.get(1)?, status, setup: row.get(3)?, metrics: decode(row, 4)? })
 }
 
 fn decode<T: DeserializeOwned>(row: &rusqlite::Row, column: usize) -> rusqlite::Result<T> {

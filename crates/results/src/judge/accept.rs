@@ -3,6 +3,8 @@
 use super::drift;
 use super::noise::{Contrast, Drift};
 use super::renewal::Renewal;
+use crate::baseline::OnBoard;
+use crate::metrics::stats;
 use crate::{Accepted, Baseline, Figure, Measurement, Refusal, Status};
 use boardrig_core::{Class, Error, Result, text};
 use boardrig_recipe::is_name;
@@ -11,7 +13,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 /// The default gate, and the most that noise may hide beyond it.
-const MAX_BLUR: f64 = 0.05 + super::ruling::MAX_EXCESS;
+const MAX_RESOLUTION: f64 = 0.05 + super::ruling::MAX_EXCESS;
 
 /// A run whose results are offered for a baseline.
 pub struct Candidate {
@@ -55,8 +57,10 @@ pub struct Replacement {
 }
 
 impl Acceptance {
+    /// The lines for the terminal.
     pub fn describe(&self, name: &str) -> String {
-        let (cells, runs) = (text::count(self.accepted.len(), "cell"), text::count(self.runs.len(), "run"));
+        let cells = text::count(self.accepted.len(), "cell");
+        let runs = text::count(self.runs.len(), "run");
         let mut lines = vec![format!("baseline `{name}` now has {cells} from {runs}: commit {}", self.path.display())];
         lines.extend(self.changes.iter().map(|one| format!("{}: {} {}", one.id, one.metric, one.text)));
         lines.extend(self.refused.iter().map(|one| format!("refused {} of {}: {}", one.id, one.run, one.reason)));
@@ -101,20 +105,18 @@ pub fn accept(
             if cell.status == Status::Unsupported && candidate.is_named {
                 unsupported.insert(cell.id.clone());
             }
-            let objection = match candidate.is_named || cell.objection().is_some() {
-                true => None,
-                false => renewal.objection(cell, &candidate.run),
-            };
-            if let Some(reason) = objection {
+            let is_usable = cell.objection().is_none();
+            if is_usable
+                && !candidate.is_named
+                && let Some(reason) = renewal.objection(cell, &candidate.run)
+            {
                 has_regressed = true;
                 outcome.refused.push(Refusal { run: candidate.run.clone(), id: cell.id.clone(), reason });
                 continue;
             }
             outcome.refused.extend(baseline.add(&candidate.run, cell));
-            if let Some((_, accepted)) = baseline.entry(&cell.id, cell.board.name.as_deref())
-                && cell.objection().is_none()
-                && accepted.setup.pins != cell.provenance.pins
-            {
+            let newest = baseline.entry(&cell.id, cell.board.name.as_deref());
+            if is_usable && newest.is_some_and(|newest| newest.accepted.setup.pins != cell.provenance.pins) {
                 outcome.mixed.insert(cell.id.clone());
             }
         }
@@ -136,7 +138,7 @@ pub fn accept(
                 outcome.noisy.insert(id.clone());
             }
             if let Some(old) = earlier.entry(id, Some(board)) {
-                outcome.changes.extend(replacements(id, old, (board, new)));
+                outcome.changes.extend(replacements(id, old, board, new));
             }
         }
     }
@@ -159,11 +161,9 @@ pub fn accept(
 fn nothing_to_accept(name: &str, refused: &[Refusal], has_regressed: bool) -> Error {
     let reasons: String = refused.iter().take(30).map(|one| format!("\n{}: {}", one.id, one.reason)).collect();
     if has_regressed {
-        return Error::new(
-            Class::Gate,
-            format!("no result can be taken, so baseline `{name}` stays as it is{reasons}"),
-        )
-        .help("to accept a regression, name its run with `--run ID`, or use `boardrig run PIPELINE --accept`");
+        let message = format!("no result can be taken, so baseline `{name}` stays as it is{reasons}");
+        let help = "to accept a regression, name its run with `--run ID`, or use `boardrig run PIPELINE --accept`";
+        return Error::new(Class::Gate, message).help(help);
     }
     Error::lab(format!("no result is valid, so baseline `{name}` is not set{reasons}"))
         .help("measure again, or name another run with `--run`")
@@ -172,16 +172,20 @@ fn nothing_to_accept(name: &str, refused: &[Refusal], has_regressed: bool) -> Er
 fn is_too_noisy(figure: &Figure) -> bool {
     let steady = drift::without_outliers(figure);
     let drift = Drift { assumed: drift::assumed(&steady), typical: None };
-    let blur = Contrast::new(&steady.observations(), &steady.values(), drift).blur();
-    figure.is_speed() && !figure.companion && blur > MAX_BLUR * steady.value()
+    let resolution = Contrast::new(&steady.observations(), &steady.values(), drift).resolution();
+    figure.is_speed() && !figure.companion && resolution > MAX_RESOLUTION * steady.value()
+}
+
+fn steady_value(figure: &Figure) -> f64 {
+    drift::without_outliers(figure).value()
 }
 
 fn outliers(id: &str, accepted: &Accepted) -> Vec<Refusal> {
     let mut found = Vec::new();
     for (name, figure) in accepted.metrics.iter().filter(|(_, figure)| !figure.companion) {
-        let usual = figure.notation().amount(drift::without_outliers(figure).value());
+        let usual = figure.notation().amount(steady_value(figure));
         for run in drift::outliers(figure) {
-            let value = figure.notation().amount(crate::metrics::stats::median(&figure.runs[&run]).unwrap_or_default());
+            let value = figure.notation().amount(stats::median(&figure.runs[&run]).unwrap_or_default());
             let reason = format!("{name} is {value} against {usual} in the other runs, and does not count");
             found.push(Refusal { run, id: id.to_owned(), reason });
         }
@@ -189,17 +193,16 @@ fn outliers(id: &str, accepted: &Accepted) -> Vec<Refusal> {
     found
 }
 
-fn replacements(id: &str, (old_board, old): (&str, &Accepted), (board, new): (&str, &Accepted)) -> Vec<Replacement> {
-    let steady = |figure: &Figure| drift::without_outliers(figure).value();
+fn replacements(id: &str, old: OnBoard, board: &str, new: &Accepted) -> Vec<Replacement> {
     let mut found = Vec::new();
-    for (name, before) in &old.metrics {
+    for (name, before) in &old.accepted.metrics {
         let after = new.metrics.get(name);
         let before = after.and_then(|after| before.converted(after.unit.as_deref())).unwrap_or_else(|| before.clone());
-        let from = steady(&before);
-        let to = after.map(steady);
+        let from = steady_value(&before);
+        let to = after.map(steady_value);
         let mut unlike = after.map(|after| before.unlike(after)).unwrap_or_default();
-        if old_board != board {
-            unlike.push(format!("board {old_board} → {board}"));
+        if old.board != board {
+            unlike.push(format!("board {} → {board}", old.board));
         }
         if let Some((old, new)) = before.samples.zip(after.and_then(|after| after.samples))
             && old.median != new.median
@@ -214,14 +217,13 @@ fn replacements(id: &str, (old_board, old): (&str, &Accepted), (board, new): (&s
         if to == Some(from) && unlike.is_empty() {
             continue;
         }
-        let change = match after {
-            Some(after) if after.unit == before.unit => before.notation().transition(from, steady(after)),
-            Some(after) => {
-                format!("{} → {}", before.notation().amount(from), after.notation().amount(steady(after)))
-            }
-            None => format!("{} → not measured", before.notation().amount(from)),
+        let notation = before.notation();
+        let change = match after.zip(to) {
+            Some((after, to)) if after.unit == before.unit => notation.transition(from, to),
+            Some((after, to)) => format!("{} → {}", notation.amount(from), after.notation().amount(to)),
+            None => format!("{} → not measured", notation.amount(from)),
         };
-        let text = [change].into_iter().chain(unlike).collect::<Vec<_>>().join("; ");
+        let text = [vec![change], unlike].concat().join("; ");
         found.push(Replacement { id: id.to_owned(), board: board.to_owned(), metric: name.clone(), from, to, text });
     }
     found

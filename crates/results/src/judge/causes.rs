@@ -1,10 +1,11 @@
 //! Finds what differs between the circumstances of two results, and puts the likeliest cause of a change first.
 
-use crate::{Accepted, Cause, Setup};
+use crate::baseline::OnBoard;
+use crate::{Cause, Figure, Setup};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Smaller differences of peak temperature happen on any night.
-const DEGREES: f64 = 5.0;
+const MIN_DEGREES: f64 = 5.0;
 
 /// The pins and facts that differ: what has a version first, and bare digests last.
 pub fn setups(old: &Setup, new: &Setup) -> Vec<Cause> {
@@ -20,9 +21,10 @@ fn setup_changes(old: &Setup, new: &Setup) -> (Vec<Cause>, Vec<Cause>) {
     // One folder of scripts may be the input of many.
     let mut seen = BTreeSet::new();
     digests.retain(|(_, from, to)| seen.insert((from.clone(), to.clone())));
-    let pin = |(pin, from, to)| Cause::Pin { pin, from, to };
+    let [named, digests] =
+        [named, digests].map(|pins| pins.into_iter().map(|(pin, from, to)| Cause::Pin { pin, from, to }));
     let facts = changed(&old.facts, &new.facts).map(|(fact, from, to)| Cause::Fact { fact, from, to });
-    (named.into_iter().map(pin).chain(facts).collect(), digests.into_iter().map(pin).collect())
+    (named.chain(facts).collect(), digests.collect())
 }
 
 /// Whether a pin is what a build gave, which changes because something else did.
@@ -31,23 +33,24 @@ fn is_product(id: &str) -> bool {
 }
 
 /// All that differs between two results, each with its board.
-pub fn results((old_board, old): (&str, &Accepted), (new_board, new): (&str, &Accepted)) -> Vec<Cause> {
-    let (mut found, digests) = setup_changes(&old.setup, &new.setup);
-    if old_board != new_board {
-        found.insert(0, Cause::Board { from: old_board.to_owned(), to: new_board.to_owned() });
+pub(super) fn results(old: OnBoard, new: OnBoard) -> Vec<Cause> {
+    let (mut found, digests) = setup_changes(&old.accepted.setup, &new.accepted.setup);
+    if old.board != new.board {
+        found.insert(0, Cause::Board { from: old.board.to_owned(), to: new.board.to_owned() });
     }
+    let [old, new] = [old.accepted, new.accepted];
     for (name, figure) in &new.metrics {
         let Some(earlier) = old.metrics.get(name) else { continue };
         // Counts that describe the converted model, such as `subgraphs`, explain a change more often than they are one.
-        let is_count =
-            figure.scored_on.is_some_and(|n| n <= 1) && figure.unit.as_deref().is_none_or(|unit| unit == "B");
-        let (from, to) = (earlier.value(), figure.value());
+        let is_count = matches!(figure.scored_on, Some(0 | 1)) && matches!(figure.unit.as_deref(), None | Some("B"));
+        let [from, to] = [earlier, figure].map(Figure::value);
         if is_count && from != to && from.fract() == 0.0 && to.fract() == 0.0 {
             found.push(Cause::Count { metric: name.clone(), from, to });
         }
     }
     found.extend(digests);
-    if let Some((from, to)) = old.temperature.zip(new.temperature).filter(|(from, to)| (to - from).abs() >= DEGREES) {
+    if let Some((from, to)) = old.temperature.zip(new.temperature).filter(|(from, to)| (to - from).abs() >= MIN_DEGREES)
+    {
         found.push(Cause::Temperature { from, to });
     }
     found
@@ -66,18 +69,19 @@ fn changed<'a>(old: &'a Texts, new: &'a Texts) -> impl Iterator<Item = (String, 
 mod tests {
     use super::*;
 
+    fn setup(version: &str, digit: &str) -> Setup {
+        let digest = format!("sha256:{}", digit.repeat(63));
+        let pins = [
+            ("model/net[backend=a]", format!("{digest}0")),
+            ("model/net[backend=a] input scripts", format!("{digest}1")),
+            ("input scripts", format!("{digest}1")),
+            ("toolchain/ncnn", format!("python 3.11, ncnn {version}, numpy 2 ({digit})")),
+        ];
+        Setup { pins: pins.map(|(id, pin)| (id.to_owned(), pin)).into(), ..Setup::default() }
+    }
+
     #[test]
     fn versions_come_first_and_products_last() {
-        let setup = |version: &str, digit: &str| {
-            let digest = |last: char| format!("sha256:{}{last}", digit.repeat(63));
-            let pins = [
-                ("model/net[backend=a]", digest('0')),
-                ("model/net[backend=a] input scripts", digest('1')),
-                ("input scripts", digest('1')),
-                ("toolchain/ncnn", format!("python 3.11, ncnn {version}, numpy 2 ({digit})")),
-            ];
-            Setup { pins: pins.map(|(id, pin)| (id.to_owned(), pin)).into(), ..Setup::default() }
-        };
         let digests = "sha256:aaaaaaaaaaaa → sha256:bbbbbbbbbbbb";
         let expected = [
             "toolchain ncnn: ncnn 1.0 → ncnn 1.1".to_owned(),

@@ -4,7 +4,8 @@
 use super::noise::{self, Contrast, Drift};
 use super::ruling::{AttemptKind, Comparison, Ruling};
 use super::{causes, drift, paired};
-use crate::{Baseline, Cause, Figure, Measurement, Verdict, natural_order};
+use crate::baseline::OnBoard;
+use crate::{Accepted, Baseline, Cause, Figure, Measurement, Verdict, natural_order};
 use boardrig_recipe::{Axes, Better, Reference};
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -28,6 +29,7 @@ impl Side {
     }
 }
 
+/// A cell of the second side against its counterpart in the first.
 #[derive(Serialize)]
 pub struct Pair {
     pub id: String,
@@ -38,6 +40,7 @@ pub struct Pair {
     pub causes: Vec<String>,
 }
 
+/// One metric on both sides.
 #[derive(Serialize)]
 pub struct Difference {
     /// Both in `unit`, unless the two are not comparable.
@@ -57,31 +60,29 @@ pub struct Difference {
 
 /// The cells that both sides have, each on the same board where it can be.
 pub fn compare(first: &Side, second: &Side) -> Vec<Pair> {
-    let (a, b) = (&first.figures, &second.figures);
+    let a = &first.figures;
+    let b = &second.figures;
     let tests = b.cells.values().flatten().map(|(_, accepted)| accepted.metrics.len()).sum();
     // Sides with no cell in common, such as two boards, are meant to be compared by what varies within each.
     let apart = b.cells.keys().all(|id| !a.cells.contains_key(id));
-    let counterparts: BTreeMap<_, _> = varying(a).into_iter().zip(&a.cells).filter(|_| apart).collect();
+    let counterparts = if apart { varying(a).into_iter().zip(&a.cells).collect() } else { BTreeMap::new() };
     let mut pairs = Vec::new();
     for ((id, new), traits) in b.cells.iter().zip(varying(b)) {
         let Some((old_id, old)) = a.cells.get_key_value(id).or(counterparts.get(&traits).copied()) else { continue };
         let shared = new.iter().find_map(|new| Some((old.get_key_value(new.0)?, new)));
-        let Some(((old_board, old), (board, new))) = shared.or(old.first_key_value().zip(new.first_key_value())) else {
-            continue;
-        };
-        let setting = Setting {
+        let Some((old, new)) = shared.or(old.first_key_value().zip(new.first_key_value())) else { continue };
+        let [old, new] = [old, new].map(|(board, accepted)| OnBoard { board, accepted });
+        let pair = CellPair {
             cells: first.cell(old_id).zip(second.cell(id)),
             is_one_run: first.run.is_some() && first.run == second.run,
             is_same_cell: old_id == id,
             // Two cells were asked to be compared, whatever their boards; one cell must not move unseen.
-            has_moved: old_id == id && old_board != board,
+            has_moved: old_id == id && old.board != new.board,
             tests,
         };
-        let names = new.metrics.keys().chain(old.metrics.keys());
-        let differences =
-            names.map(|name| (name.clone(), setting.metric(name, old.metrics.get(name), new.metrics.get(name))));
-        let metrics = differences.collect();
-        let causes = causes::results((old_board, old), (board, new)).iter().map(Cause::to_string).collect();
+        let names = new.accepted.metrics.keys().chain(old.accepted.metrics.keys());
+        let metrics = names.map(|name| (name.clone(), pair.metric(name, old.accepted, new.accepted))).collect();
+        let causes = causes::results(old, new).iter().map(Cause::to_string).collect();
         pairs.push(Pair { id: id.clone(), against: (old_id != id).then(|| old_id.clone()), metrics, causes });
     }
     pairs.sort_by_cached_key(|pair| natural_order(&pair.id));
@@ -90,20 +91,22 @@ pub fn compare(first: &Side, second: &Side) -> Vec<Pair> {
 
 /// For each cell, the name and axes that it does not share with all the others.
 fn varying(side: &Baseline) -> Vec<Axes> {
-    let traits = |id: &String| {
+    let mut all = Vec::new();
+    for id in side.cells.keys() {
         let (name, mut axes) = Reference::parse(id).map_or((id.clone(), Axes::new()), |cell| (cell.name, cell.axes));
         axes.insert(String::new(), name);
-        axes
-    };
-    let mut all: Vec<Axes> = side.cells.keys().map(traits).collect();
+        all.push(axes);
+    }
     let mut shared = all.first().cloned().unwrap_or_default();
     shared.retain(|axis, value| all.iter().all(|axes| axes.get(axis) == Some(value)));
-    all.iter_mut().for_each(|axes| axes.retain(|axis, _| !shared.contains_key(axis)));
+    for axes in &mut all {
+        axes.retain(|axis, _| !shared.contains_key(axis));
+    }
     all
 }
 
 /// What is known of the two cells that are compared.
-struct Setting<'a> {
+struct CellPair<'a> {
     cells: Option<(&'a Measurement, &'a Measurement)>,
     is_one_run: bool,
     is_same_cell: bool,
@@ -111,12 +114,12 @@ struct Setting<'a> {
     tests: usize,
 }
 
-impl Setting<'_> {
-    fn metric(&self, name: &str, old: Option<&Figure>, new: Option<&Figure>) -> Difference {
-        let old = old.map(drift::without_outliers);
-        let new = new.map(drift::without_outliers);
-        let converted = old.as_ref().zip(new.as_ref()).and_then(|(old, new)| old.converted(new.unit.as_deref()));
-        let (old, new) = (converted.as_ref().or(old.as_ref()), new.as_ref());
+impl CellPair<'_> {
+    fn metric(&self, name: &str, old: &Accepted, new: &Accepted) -> Difference {
+        let [old, new] = [old, new].map(|side| side.metrics.get(name).map(drift::without_outliers));
+        let new = new.as_ref();
+        let converted = old.as_ref().zip(new).and_then(|(old, new)| old.converted(new.unit.as_deref()));
+        let old = converted.as_ref().or(old.as_ref());
         let mut unlike = old.zip(new).map(|(old, new)| old.unlike(new)).unwrap_or_default();
         if self.has_moved {
             unlike.push("another board".to_owned());
@@ -127,7 +130,7 @@ impl Setting<'_> {
             _ if !unlike.is_empty() => Ruling::plain(Verdict::Inconclusive),
             (Some(old), Some(new)) => {
                 let level = self.in_pairs(name, new).unwrap_or_else(|| self.apart(old, new));
-                self.with_hidden(level, old, new)
+                if level.passes() { self.hidden_by_level(old, new).unwrap_or(level) } else { level }
             }
         };
         Difference {
@@ -157,11 +160,10 @@ impl Setting<'_> {
         } else {
             Verdict::Inconclusive
         };
-        let reason = match is_score {
-            true => format!("on the same {} samples", paired.pairs),
-            false => format!("{} round by round", new.notation().difference(1.0, paired.ratio)),
-        };
-        Some(Ruling::because(verdict, reason))
+        if is_score {
+            return Some(Ruling::because(verdict, format!("on the same {} samples", paired.pairs)));
+        }
+        Some(Ruling::because(verdict, format!("{} round by round", new.notation().difference(1.0, paired.ratio))))
     }
 
     fn apart(&self, old: &Figure, new: &Figure) -> Ruling {
@@ -171,31 +173,26 @@ impl Setting<'_> {
         if contrast.is_likely(self.tests) {
             return Ruling::plain(direction(new.better, to < from));
         }
-        if (to - from).abs() > SMALL_CHANGE * from.abs() || contrast.blur() > SMALL_NOISE * from.abs() {
+        if (to - from).abs() > SMALL_CHANGE * from.abs() || contrast.resolution() > SMALL_NOISE * from.abs() {
             return Ruling::because(Verdict::Inconclusive, "not clear of the noise and the drift between runs".into());
         }
         Ruling::plain(Verdict::Unchanged)
     }
 
-    /// Overrules a good level where it hides something bad.
-    fn with_hidden(&self, level: Ruling, old: &Figure, new: &Figure) -> Ruling {
-        let Some(better) = new.better else { return level };
-        if !matches!(level.verdict, Verdict::Unchanged | Verdict::Improved) {
-            return level;
-        }
+    /// What is wrong with the new figure although its level is not.
+    fn hidden_by_level(&self, old: &Figure, new: &Figure) -> Option<Ruling> {
         let comparison = Comparison {
             old,
             new,
             metric: &new.as_metric(),
-            better,
+            better: new.better?,
             allowed: SMALL_CHANGE * old.value().abs(),
             drift: Drift::default(),
             tests: self.tests,
             attempt: AttemptKind::Last,
         };
         // Two different cells may well print different numbers of samples.
-        let hidden = if self.is_same_cell { comparison.hidden_by_level() } else { comparison.tail() };
-        hidden.unwrap_or(level)
+        if self.is_same_cell { comparison.hidden_by_level() } else { comparison.tail() }
     }
 }
 

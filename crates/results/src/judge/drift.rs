@@ -40,15 +40,18 @@ fn last_speed_up(figure: &Figure) -> usize {
     if assumed(figure) == 0.0 || levels.iter().any(|level| *level <= 0.0) {
         return 0;
     }
-    let costs: Vec<f64> =
-        levels.iter().map(|level| if better == Better::Lower { *level } else { level.recip() }).collect();
-    let is_step = |at: &usize| {
-        let (before, after) = costs.split_at(*at);
-        before.iter().all(|old| after.iter().all(|new| *old > SPEED_UP * new))
-    };
-    (1..costs.len().saturating_sub(1)).rfind(is_step).unwrap_or(0)
+    let costs: Vec<f64> = levels.into_iter().map(|level| cost(better, level)).collect();
+    let last_step = (1..costs.len().saturating_sub(1))
+        .rfind(|&at| costs[..at].iter().all(|old| costs[at..].iter().all(|new| *old > SPEED_UP * new)));
+    last_step.unwrap_or(0)
 }
 
+/// A time as it is, and a rate as the time of one piece of work, so that less is better.
+pub fn cost(better: Better, value: f64) -> f64 {
+    if better == Better::Lower { value } else { value.recip() }
+}
+
+/// The figure with only the runs that count.
 pub fn without_outliers(figure: &Figure) -> Figure {
     let mut steady = figure.clone();
     for run in outliers(figure) {
@@ -59,10 +62,10 @@ pub fn without_outliers(figure: &Figure) -> Figure {
 }
 
 /// The drift that each board shows in each metric, over all its cells.
-#[derive(Default)]
 pub struct BoardDrift(HashMap<(String, String), TypicalDrift>);
 
 impl BoardDrift {
+    /// Estimates it from the cells that have several runs.
     pub fn of(baseline: &Baseline) -> BoardDrift {
         let mut cells: HashMap<(String, String), Vec<Vec<Vec<f64>>>> = HashMap::new();
         for (board, accepted) in baseline.cells.values().flatten() {
@@ -73,6 +76,7 @@ impl BoardDrift {
         BoardDrift(cells.into_iter().filter_map(|(key, cells)| Some((key, TypicalDrift::of(&cells)?))).collect())
     }
 
+    /// What is known of the drift of this figure on this board.
     pub fn get(&self, board: &str, metric: &str, figure: &Figure) -> Drift {
         Drift { assumed: assumed(figure), typical: self.0.get(&(board.to_owned(), metric.to_owned())).copied() }
     }

@@ -5,6 +5,7 @@
 use super::causes;
 use super::drift::{self, BoardDrift};
 use super::ruling::{AttemptKind, Comparison, Ruling};
+use crate::baseline::OnBoard;
 use crate::metrics::{stats, units};
 use crate::{Accepted, Baseline, Category, Change, Figure, Finding, Flag, Measurement, Metric, Status, Verdict};
 use boardrig_core::{Error, Result, text};
@@ -15,10 +16,12 @@ use std::path::Path;
 /// A cell that is still open after this many attempts is `inconclusive`.
 pub const MAX_ATTEMPTS: u32 = 5;
 /// A speed-up by more than this factor is more likely a broken benchmark than a faster one.
-const IMPLAUSIBLE: f64 = 20.0;
+const MAX_SPEED_UP: f64 = 20.0;
 /// A metric must come from this share of the invocations that gave it in the baseline.
 const MIN_COVERAGE: f64 = 0.7;
+const MEASURE_ALIKE: &str = "measure it as the baseline did, or run with `--accept` to start from this result";
 
+/// Holds a pipeline's cells against its baseline.
 pub struct Judge {
     name: String,
     baseline: Baseline,
@@ -30,6 +33,7 @@ pub struct Judge {
     is_accepting: bool,
 }
 
+/// What the scheduler should do with a cell that was judged.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Next {
     /// A verdict is open: measure the cell again on the same board.
@@ -37,40 +41,25 @@ pub enum Next {
     Done,
 }
 
-/// The baseline's entry for a cell.
-#[derive(Clone, Copy)]
-struct Reference<'a> {
-    board: &'a str,
-    accepted: &'a Accepted,
-}
-
 /// Whether the default gate applies. Companions, such as a tool's maximum, are too noisy to gate beside another figure.
 pub(super) fn is_gated_by_default(cell: &Measurement, metric: &Metric) -> bool {
-    let is_headline = |other: &Metric| other.better.is_some() && !other.companion;
-    is_headline(metric) || metric.better.is_some() && !cell.metrics.values().any(is_headline)
+    let has_headline = cell.metrics.values().any(|other| other.better.is_some() && !other.companion);
+    metric.better.is_some() && !(metric.companion && has_headline)
 }
 
 impl Judge {
     /// `None` if the pipeline names no baseline. With `accept`, that need not exist yet.
     pub fn load(root: &Path, pipeline: &Pipeline, accept: bool) -> Result<Option<Judge>> {
         let Some(name) = &pipeline.baseline else { return Ok(None) };
-        let baseline = match accept {
-            true => Baseline::load(root, name).map(Option::unwrap_or_default),
-            false => Baseline::require(root, name),
-        };
-        let baseline = baseline.map_err(|error| error.at(&name.span))?;
+        let baseline = if accept { Baseline::load(root, name) } else { Baseline::require(root, name).map(Some) };
+        let baseline = baseline.map_err(|error| error.at(&name.span))?.unwrap_or_default();
         Ok(Some(Judge { is_accepting: accept, ..Judge::new(name, baseline, pipeline.clone()) }))
     }
 
     pub(super) fn new(name: &str, baseline: Baseline, pipeline: Pipeline) -> Judge {
-        Judge {
-            name: name.to_owned(),
-            drift: BoardDrift::of(&baseline),
-            baseline,
-            pipeline,
-            default: Allowance::default_gate(),
-            is_accepting: false,
-        }
+        let drift = BoardDrift::of(&baseline);
+        let default = Allowance::default_gate();
+        Judge { name: name.to_owned(), baseline, pipeline, default, drift, is_accepting: false }
     }
 
     /// The baseline's name.
@@ -80,7 +69,7 @@ impl Judge {
 
     /// The board on which the baseline last measured this cell.
     pub fn board(&self, id: &str) -> Option<&str> {
-        self.baseline.entry(id, None).map(|(board, _)| board)
+        self.baseline.entry(id, None).map(|entry| entry.board)
     }
 
     fn allowance(&self, cell: &Measurement, name: &str, metric: &Metric) -> Option<&Allowance> {
@@ -96,8 +85,7 @@ impl Judge {
         cell.judgement.baseline = Some(self.name.clone());
         cell.judgement.clear(Category::FailedGate);
         cell.judgement.clear(Category::Unjudged);
-        let found = self.baseline.entry(&cell.id, Some(cell.board.name.as_deref().unwrap_or_default()));
-        let reference = found.map(|(board, accepted)| Reference { board, accepted });
+        let reference = self.baseline.entry(&cell.id, Some(cell.board_name()));
         if cell.status == Status::Unsupported && reference.is_some() && !self.is_accepting {
             cell.judgement.findings.push(Finding::NowUnsupported { baseline: self.name.clone() });
         }
@@ -106,12 +94,11 @@ impl Judge {
         }
         let tonight = Accepted::of("", cell);
         if let Some(reference) = reference {
-            let board = cell.board.name.as_deref().unwrap_or_default();
-            let causes = causes::results((reference.board, reference.accepted), (board, &tonight));
+            let causes = causes::results(reference, OnBoard { board: cell.board_name(), accepted: &tonight });
             cell.judgement.clear(Category::Cause);
             cell.judgement.findings.extend(causes.into_iter().map(Finding::Cause));
             if !self.is_accepting {
-                self.check_whole(cell, reference);
+                self.check_figures(cell, reference);
             }
             if !cell.is_valid() {
                 return Next::Done;
@@ -119,43 +106,42 @@ impl Judge {
         }
         let gated = cell.metrics.iter().filter(|(name, metric)| self.allowance(cell, name, metric).is_some()).count();
         if !self.is_accepting {
-            cell.add_notes(self.blind_spot(cell, gated, reference, &tonight));
+            let note = if gated == 0 { self.ungated(cell) } else { self.blind_spot(reference, &tonight) };
+            cell.add_notes(note);
         }
         // A cell that is run alone is held to the same standard as among the others.
         let tests = cells.max(self.baseline.cells.len()) * gated;
-        let mut next = Next::Done;
+        let mut wants_more = false;
         for name in tonight.metrics.keys() {
-            if self.judge_metric(cell, name, &tonight, reference, tests) == Next::MeasureAgain {
-                next = Next::MeasureAgain;
-            }
+            let ruling = self.judge_metric(cell, name, &tonight, reference, tests);
+            wants_more |= ruling.is_some_and(|ruling| ruling.wants_more);
         }
-        next
+        if wants_more && cell.judgement.attempts() < MAX_ATTEMPTS { Next::MeasureAgain } else { Next::Done }
     }
 
-    /// What the gates cannot see of this cell, for its notes.
-    fn blind_spot(
-        &self,
-        cell: &Measurement,
-        gated: usize,
-        reference: Option<Reference>,
-        tonight: &Accepted,
-    ) -> Option<String> {
+    /// The note on a cell without a gated metric, unless its gates are `off` on purpose.
+    fn ungated(&self, cell: &Measurement) -> Option<String> {
+        if self.has_stated_gate(cell) { None } else { Some("no gate applies to any of its metrics".to_owned()) }
+    }
+
+    fn has_stated_gate(&self, cell: &Measurement) -> bool {
+        cell.metrics.keys().any(|metric| self.pipeline.gates.contains_key(metric))
+    }
+
+    /// The note on what the baseline lacks for judging this cell.
+    fn blind_spot(&self, reference: Option<OnBoard>, tonight: &Accepted) -> Option<String> {
         let name = &self.name;
-        if gated == 0 {
-            let is_off = cell.metrics.keys().any(|metric| self.pipeline.gates.contains_key(metric));
-            return (!is_off).then(|| "no gate applies to any of its metrics".to_owned());
-        }
         let Some(reference) = reference else {
             return Some(format!("baseline `{name}` lacks it, so it is not judged until it is accepted"));
         };
-        let old = &reference.accepted.metrics;
-        let lacks_tail = |metric: &String| old.get(metric).is_some_and(|old| old.samples.is_none());
-        let is_blind = tonight.metrics.iter().any(|(metric, new)| !new.tails.is_empty() && lacks_tail(metric));
+        let with_tails = tonight.metrics.iter().filter(|(_, new)| !new.tails.is_empty());
+        let mut old = with_tails.filter_map(|(metric, _)| reference.accepted.metrics.get(metric));
+        let is_blind = old.any(|old| old.samples.is_none());
         is_blind.then(|| format!("baseline `{name}` holds no tails to judge by: renew it with `boardrig baseline set`"))
     }
 
     /// Looks for figures that are too good to be true, and for those that are gone.
-    fn check_whole(&self, cell: &mut Measurement, reference: Reference) {
+    fn check_figures(&self, cell: &mut Measurement, reference: OnBoard) {
         let old = &reference.accepted.metrics;
         if let Some(why) = cell.metrics.iter().find_map(|(name, new)| implausible(name, old.get(name)?, new)) {
             cell.flags.insert(Flag::Implausible);
@@ -165,36 +151,32 @@ impl Judge {
             return;
         }
         // Sensors differ between boards, so another board need only give the gated metrics.
-        let is_same_board = reference.board == cell.board.name.as_deref().unwrap_or_default();
-        for (name, figure) in old {
-            if cell.metrics.contains_key(name) {
-                continue;
-            }
+        let is_same_board = reference.board == cell.board_name();
+        for (name, figure) in old.iter().filter(|(name, _)| !cell.metrics.contains_key(*name)) {
             let metric = Metric { better: figure.better, companion: figure.companion, ..Metric::default() };
             if self.allowance(cell, name, &metric).is_some() || is_same_board && figure.scored_on.is_none() {
-                cell.judgement
-                    .findings
-                    .push(Finding::NotMeasured { metric: name.clone(), baseline: self.name.clone() });
+                let finding = Finding::NotMeasured { metric: name.clone(), baseline: self.name.clone() };
+                cell.judgement.findings.push(finding);
             }
         }
     }
 
+    /// Sets one metric's verdict, change and finding. `None` if no gate can be applied to it.
     fn judge_metric(
         &self,
         cell: &mut Measurement,
         name: &str,
         tonight: &Accepted,
-        reference: Option<Reference>,
+        reference: Option<OnBoard>,
         tests: usize,
-    ) -> Next {
+    ) -> Option<Ruling> {
         let new = &tonight.metrics[name];
         let mut metric = cell.metrics[name].clone();
         metric.better = self.pipeline.gates.get(name).and_then(|gate| gate.better).or(metric.better);
         let old = reference.and_then(|reference| reference.accepted.metrics.get(name));
         let old = old.map(|old| drift::without_outliers(old.converted(new.unit.as_deref()).as_ref().unwrap_or(old)));
         let mut unlike = old.as_ref().map(|old| old.unlike(new)).unwrap_or_default();
-        let board = cell.board.name.clone().unwrap_or_default();
-        if reference.is_some_and(|reference| reference.board != board) {
+        if reference.is_some_and(|reference| reference.board != cell.board_name()) {
             unlike.push("another board".to_owned());
         }
         let usual = reference.and_then(|one| Some(one.accepted.coverage(one.accepted.metrics.get(name)?)));
@@ -211,18 +193,15 @@ impl Judge {
                 None
             }
             (Some(Ok(_)), None) => Some(Ruling::plain(Verdict::New)),
-            (Some(Ok(_)), Some(_)) if self.is_accepting => Some(Ruling::plain(Verdict::New)),
-            (Some(Ok(_)), Some(_)) if !unlike.is_empty() => Some(Ruling::not_comparable(
-                &unlike.join("; "),
-                "measure it as the baseline did, or run with `--accept` to start from this result",
-            )),
+            _ if self.is_accepting => Some(Ruling::plain(Verdict::New)),
+            _ if !unlike.is_empty() => Some(Ruling::not_comparable(&unlike.join("; "), MEASURE_ALIKE)),
             (Some(Ok((better, allowed))), Some(old)) => {
                 let attempt = match cell.judgement.attempts() {
                     1 => AttemptKind::First,
                     MAX_ATTEMPTS.. => AttemptKind::Last,
                     _ => AttemptKind::Confirming,
                 };
-                let drift = self.drift.get(&board, name, old);
+                let drift = self.drift.get(cell.board_name(), name, old);
                 Some(Comparison { old, new, metric: &metric, better, allowed, drift, tests, attempt }.rule())
             }
         };
@@ -241,8 +220,7 @@ impl Judge {
             (Some(Verdict::Inconclusive), Some(movement)) => Some(Finding::Inconclusive { movement, fails }),
             _ => None,
         });
-        let wants_more = ruling.is_some_and(|ruling| ruling.wants_more);
-        if wants_more && cell.judgement.attempts() < MAX_ATTEMPTS { Next::MeasureAgain } else { Next::Done }
+        ruling
     }
 
     /// The baseline's cells that are not among `ids`, which are those of every pipeline that has this baseline.
@@ -262,22 +240,18 @@ impl Judge {
             return Vec::new();
         }
         let metrics: BTreeSet<&String> = cells.iter().flat_map(|cell| cell.metrics.keys()).collect();
-        let mut failed = Vec::new();
-        for metric in self.pipeline.gates.keys().filter(|metric| !metrics.contains(metric)) {
-            let mut lost =
-                cells.iter().filter(|cell| !cell.is_valid()).filter_map(|cell| self.baseline.cells.get(&cell.id));
-            if !lost.any(|boards| boards.values().any(|old| old.metrics.contains_key(metric))) {
-                failed.push(format!("the gate on {metric} matches no metric: {}", text::suggest(metric, &metrics)));
-            }
-        }
-        failed
+        // A cell without a valid result may have had the metric in the baseline.
+        let lost = cells.iter().filter(|cell| !cell.is_valid()).filter_map(|cell| self.baseline.cells.get(&cell.id));
+        let lost: BTreeSet<&String> = lost.flat_map(BTreeMap::values).flat_map(|old| old.metrics.keys()).collect();
+        let idle = self.pipeline.gates.keys().filter(|metric| !metrics.contains(metric) && !lost.contains(metric));
+        idle.map(|name| format!("the gate on {name} matches no metric: {}", text::suggest(name, &metrics))).collect()
     }
 
     /// Why none of the pipeline's results was held against anything, if none was although some are valid.
     pub fn judged_nothing(&self, cells: &[&Measurement]) -> Option<String> {
         let valid = Vec::from_iter(cells.iter().filter(|cell| cell.is_valid()));
-        let verdicts =
-            Vec::from_iter(valid.iter().flat_map(|cell| cell.metrics.values()).filter_map(|one| one.verdict));
+        let metrics = valid.iter().flat_map(|cell| cell.metrics.values());
+        let verdicts = Vec::from_iter(metrics.filter_map(|metric| metric.verdict));
         if valid.is_empty() || verdicts.iter().any(|verdict| *verdict != Verdict::New) {
             return None;
         }
@@ -291,8 +265,7 @@ impl Judge {
                 return Some(reason);
             }
             // Stated gates on these metrics are `off`, or have failed already.
-            let mut metrics = valid.iter().flat_map(|cell| cell.metrics.keys());
-            let has_gate = metrics.any(|metric| self.pipeline.gates.contains_key(metric));
+            let has_gate = valid.iter().any(|cell| self.has_stated_gate(cell));
             return (!has_gate).then(|| "nothing was judged, since no gate names a metric of these cells".to_owned());
         }
         let reason = format!(
@@ -338,8 +311,11 @@ fn limits(name: &str, metric: &Metric, allowance: &Allowance, from: f64) -> Resu
 
 /// The reason, if this is a time or a rate that became too good to be true.
 pub(super) fn implausible(name: &str, old: &Figure, new: &Metric) -> Option<String> {
-    let unit = new.unit.as_deref().filter(|_| !new.invocations.is_empty())?;
-    let from = old.converted(Some(unit)).filter(|old| old.scope == new.scope && old.origin.is_none())?.value();
+    let unit = new.unit.as_deref()?;
+    if new.invocations.is_empty() || old.scope != new.scope || old.origin.is_some() {
+        return None;
+    }
+    let from = old.converted(Some(unit))?.value();
     // A few invocations that did no work would pull the level down, so the best fifth decides.
     let values = stats::sorted(&new.observations());
     let fifth = values.len() / 5;
@@ -347,8 +323,7 @@ pub(super) fn implausible(name: &str, old: &Figure, new: &Metric) -> Option<Stri
         Better::Lower => units::convert(1.0, unit, "s").map(|_| (values[fifth], from / values[fifth]))?,
         Better::Higher => (values[values.len() - 1 - fifth], values[values.len() - 1 - fifth] / from),
     };
-    (from > 0.0 && factor > IMPLAUSIBLE).then(|| {
-        let (from, to) = (new.notation().amount(from), new.notation().amount(to));
-        format!("{name} went from {from} to {to}, and a speed-up of over {IMPLAUSIBLE} times is implausible")
-    })
+    let [before, now] = [from, to].map(|value| new.notation().amount(value));
+    let why = format!("{name} went from {before} to {now}, and a speed-up of over {MAX_SPEED_UP} times is implausible");
+    (from > 0.0 && factor > MAX_SPEED_UP).then_some(why)
 }

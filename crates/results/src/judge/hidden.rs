@@ -1,8 +1,10 @@
 //! What a figure's level hides: a far worse tail, a minority of bad invocations, and samples that were never read.
 
+use super::drift;
 use super::noise::{self, Contrast, Drift};
 use super::ruling::{AttemptKind, CONFIRM, Comparison, Ruling, Standing};
-use crate::metrics::{stats, units};
+use crate::metrics::stats::{self, Share};
+use crate::metrics::units;
 use crate::{Figure, Verdict};
 use boardrig_recipe::Better;
 
@@ -35,19 +37,18 @@ impl Comparison<'_> {
         }
         let contrast = Contrast::new(&old, new, TAIL_DRIFT);
         let (from, to) = contrast.levels();
-        let share = |loss: f64| if self.better == Better::Lower { loss } else { loss / (1.0 + loss) };
         let gate = self.allowed / self.old.value().abs();
-        let allowed = from * share(TAIL_GATE).max(gate);
+        let [allowed, limit] = [TAIL_GATE, 2.0 * TAIL_GATE].map(|loss| {
+            let share = if self.better == Better::Lower { loss } else { loss / (1.0 + loss) };
+            from * share.max(gate)
+        });
         if contrast.loss(self.better) <= allowed {
             return None;
         }
-        let reason = format!(
-            "the slowest tenth of the samples went from {} to {} ({})",
-            self.amount(from),
-            self.amount(to),
-            self.metric.notation().difference(from, to)
-        );
-        match self.standing(&contrast, allowed, from * share(2.0 * TAIL_GATE).max(gate)) {
+        let change = self.metric.notation().difference(from, to);
+        let [from, to] = [from, to].map(|level| self.amount(level));
+        let reason = format!("the slowest tenth of the samples went from {from} to {to} ({change})");
+        match self.standing(&contrast, allowed, limit) {
             Standing::Better | Standing::Within | Standing::Drifted(_) => None,
             Standing::Worse => Some(Ruling::because(Verdict::Regressed, reason)),
             Standing::Suspect => Some(Ruling::open(reason, CONFIRM)),
@@ -64,18 +65,20 @@ impl Comparison<'_> {
         let gate = self.allowed / self.old.value();
         let gate_factor = if self.better == Better::Lower { 1.0 + gate } else { (1.0 - gate).recip() };
         let threshold = STALL_FACTOR.max(gate_factor) * old[old.len() * 4 / 5];
-        let stalled = |times: &[f64]| (times.iter().filter(|time| **time > threshold).count(), times.len());
-        let (before, now) = (stalled(&old), stalled(&new));
-        let share = |(count, total): (usize, usize)| count as f64 / total as f64;
-        let mean = |times: &[f64]| times.iter().sum::<f64>() / times.len() as f64;
-        let are_many = now.0 >= 2 && share(now) >= MIN_STALL_SHARE.max(STALL_GROWTH * share(before));
+        let [before, now] = [&old, &new]
+            .map(|times| Share { hits: times.iter().filter(|time| **time > threshold).count(), count: times.len() });
+        let are_many = now.hits >= 2 && now.value() >= MIN_STALL_SHARE.max(STALL_GROWTH * before.value());
         // A single long stall may be the lab's, so it counts only if it comes back.
         let fewest_long = if self.attempt == AttemptKind::Last { 2 } else { 1 };
-        let are_long = now.0 >= fewest_long && mean(&new) > STALLED_TOTAL.max(gate_factor) * mean(&old);
+        let are_long =
+            now.hits >= fewest_long && stats::mean(&new) > STALLED_TOTAL.max(gate_factor) * stats::mean(&old);
         if !are_many && !are_long {
             return None;
         }
-        let reason = format!("{} of {} invocations stalled, against {} of {} before", now.0, now.1, before.0, before.1);
+        let reason = format!(
+            "{} of {} invocations stalled, against {} of {} before",
+            now.hits, now.count, before.hits, before.count
+        );
         let is_real = stats::chance_of_larger_share(before, now) <= noise::significance(self.tests);
         Some(if is_real && self.attempt != AttemptKind::First {
             Ruling::because(Verdict::Regressed, reason)
@@ -89,21 +92,20 @@ impl Comparison<'_> {
         if !figure.is_speed() || self.old.value() <= 0.0 {
             return None;
         }
-        let time = |value: f64| if self.better == Better::Lower { value } else { value.recip() };
-        Some(figure.values().into_iter().map(time).collect())
+        Some(figure.values().into_iter().map(|value| drift::cost(self.better, value)).collect())
     }
 
     /// A count or a score that was the same in every invocation has no noise, so any invocation beyond the gate counts.
     fn deviations(&self) -> Option<Ruling> {
         let old = self.old.values();
         let is_constant = old.len() > 1 && old.iter().all(|value| *value == old[0]);
-        let is_physical =
-            self.old.unit.as_deref().and_then(units::quantity).is_some_and(|quantity| quantity != "share");
+        let is_physical = self.old.unit.as_deref().and_then(units::quantity).is_some_and(|kind| kind != "share");
         if !is_constant || is_physical {
             return None;
         }
         let new = self.new.values();
-        let beyond = Vec::from_iter(new.iter().filter(|value| self.loss(old[0], **value) > self.allowed));
+        let beyond =
+            Vec::from_iter(new.iter().filter(|value| noise::loss(self.better, old[0], **value) > self.allowed));
         let example = self.amount(**beyond.first()?);
         let reason = format!("{} of {} invocations were beyond the gate, such as {example}", beyond.len(), new.len());
         Some(match self.attempt {

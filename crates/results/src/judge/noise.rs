@@ -52,6 +52,11 @@ pub fn significance(tests: usize) -> f64 {
     FALSE_ALARMS / tests.max(MIN_TESTS) as f64
 }
 
+/// How much worse `to` is than `from`. A gain is negative.
+pub fn loss(better: Better, from: f64, to: f64) -> f64 {
+    if better == Better::Lower { to - from } else { from - to }
+}
+
 /// The baseline's runs against tonight's observations.
 pub struct Contrast {
     logarithmic: bool,
@@ -69,9 +74,9 @@ pub struct Contrast {
 }
 
 impl Contrast {
+    /// `old` has the observations of each run.
     pub fn new(old: &[Vec<f64>], new: &[f64], drift: Drift) -> Contrast {
-        let mut all = old.to_vec();
-        all.push(new.to_vec());
+        let all = [old, &[new.to_vec()]].concat();
         let logarithmic = is_positive(&all);
         let all = rescaled(&all, logarithmic);
         let (old, tonight) = all.split_at(old.len());
@@ -104,7 +109,7 @@ impl Contrast {
     /// How much worse tonight is, in the metric's unit.
     pub fn loss(&self, better: Better) -> f64 {
         let (from, to) = self.levels();
-        if better == Better::Lower { to - from } else { from - to }
+        loss(better, from, to)
     }
 
     /// The shift that chance exceeds, in one direction, with this probability.
@@ -124,7 +129,7 @@ impl Contrast {
     }
 
     /// The size of a change that the noise could hide, in the metric's unit.
-    pub fn blur(&self) -> f64 {
+    pub fn resolution(&self) -> f64 {
         self.in_unit(self.margin(0.05))
     }
 

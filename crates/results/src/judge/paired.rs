@@ -20,7 +20,8 @@ pub struct Paired {
 
 /// `None` unless the two cells give this metric in pairs. Timings must come from the same run.
 pub fn compare(first: &Measurement, second: &Measurement, name: &str) -> Option<Paired> {
-    let (a, b) = (first.metrics.get(name)?, second.metrics.get(name)?);
+    let a = first.metrics.get(name)?;
+    let b = second.metrics.get(name)?;
     if a.invocations.is_empty() {
         return by_sample(a, b);
     }
@@ -33,7 +34,7 @@ pub fn compare(first: &Measurement, second: &Measurement, name: &str) -> Option<
 }
 
 /// McNemar's exact test, on the samples that only one of the two got right.
-pub fn by_sample(first: &Metric, second: &Metric) -> Option<Paired> {
+fn by_sample(first: &Metric, second: &Metric) -> Option<Paired> {
     if first.scope != second.scope || first.n != second.n {
         return None;
     }
@@ -51,10 +52,12 @@ fn turns(metric: &Metric, offset: f64) -> Vec<Turn> {
     turns.flatten().map(|(start, value)| Turn { start: start + offset, value }).collect()
 }
 
+fn rounds_before(own: &[Turn], other: &Turn) -> usize {
+    own.partition_point(|turn| turn.start < other.start).saturating_sub(1)
+}
+
 fn by_round(first: &[Turn], second: &[Turn]) -> Option<Paired> {
     // A cell may join late. Its first turn then goes with the other's latest.
-    let rounds_before =
-        |own: &[Turn], other: &Turn| own.partition_point(|turn| turn.start < other.start).saturating_sub(1);
     let first_skips = rounds_before(first, second.first()?);
     let second_skips = rounds_before(second, first.first()?);
     let rounds: Vec<(&Turn, &Turn)> = first[first_skips..].iter().zip(&second[second_skips..]).collect();
@@ -65,11 +68,8 @@ fn by_round(first: &[Turn], second: &[Turn]) -> Option<Paired> {
         return None;
     }
     let ratios: Vec<f64> = rounds.iter().map(|(a, b)| (b.value / a.value).ln()).collect();
-    Some(Paired {
-        ratio: stats::trimmed_mean(&ratios).exp(),
-        pairs: ratios.len(),
-        chance: stats::chance_of_zero(&ratios),
-    })
+    let ratio = stats::trimmed_mean(&ratios).exp();
+    Some(Paired { ratio, pairs: ratios.len(), chance: stats::chance_of_zero(&ratios) })
 }
 
 #[cfg(test)]

@@ -5,10 +5,12 @@ use super::drift::{self, BoardDrift};
 use super::gates::{implausible, is_gated_by_default};
 use super::noise::Contrast;
 use super::ruling::{AttemptKind, Comparison};
+use crate::baseline::OnBoard;
 use crate::{Accepted, Baseline, Figure, Measurement, Metric, Refusal, Verdict};
 use boardrig_recipe::{Allowance, Better};
 use std::collections::HashMap;
 
+/// Checks the results that are offered against the baseline that they would replace.
 pub struct Renewal<'a> {
     earlier: &'a Baseline,
     drift: BoardDrift,
@@ -24,6 +26,10 @@ fn gate(cell: &Measurement, metric: &Metric) -> Option<Allowance> {
     is_gated.then(|| stated.unwrap_or_else(Allowance::default_gate))
 }
 
+fn regressed(why: &str, run: &str) -> String {
+    format!("it regressed: {why}; `--run {run}` accepts that")
+}
+
 impl<'a> Renewal<'a> {
     pub fn new(earlier: &'a Baseline) -> Self {
         Renewal { earlier, drift: BoardDrift::of(earlier), gates: HashMap::new() }
@@ -31,24 +37,20 @@ impl<'a> Renewal<'a> {
 
     /// Why this valid result must not enter the baseline, if it must not.
     pub fn objection(&mut self, cell: &Measurement, run: &str) -> Option<String> {
-        let (board, accepted) = self.earlier.entry(&cell.id, cell.board.name.as_deref())?;
+        let OnBoard { board, accepted } = self.earlier.entry(&cell.id, cell.board.name.as_deref())?;
         if accepted.metrics.values().any(|figure| figure.runs.contains_key(run)) {
             return None;
         }
         let is_older = accepted.run().is_some_and(|newest| run < newest.as_str());
-        let why = self.departure(cell, (board, accepted), is_older)?;
-        Some(match is_older {
-            true => format!("it is from before the baseline's last change: {why}"),
-            false => format!("it regressed: {why}; `--run {run}` accepts that"),
-        })
+        let why = self.departure(cell, board, accepted, is_older)?;
+        if is_older {
+            return Some(format!("it is from before the baseline's last change: {why}"));
+        }
+        Some(regressed(&why, run))
     }
 
-    fn departure(
-        &mut self,
-        cell: &Measurement,
-        (board, accepted): (&str, &Accepted),
-        is_older: bool,
-    ) -> Option<String> {
+    /// The first way in which the cell is not more of what was accepted.
+    fn departure(&mut self, cell: &Measurement, board: &str, accepted: &Accepted, is_older: bool) -> Option<String> {
         if cell.board.name.as_deref() == Some(board)
             && let Some(lost) = accepted.metrics.keys().find(|name| !cell.metrics.contains_key(*name))
         {
@@ -96,8 +98,7 @@ impl<'a> Renewal<'a> {
             boards.retain(|board, new| {
                 let Some(why) = self.creep(id, board, new) else { return true };
                 let run = new.run().cloned().unwrap_or_default();
-                let reason = format!("it regressed: {why}; `--run {run}` accepts that");
-                refused.push(Refusal { run, id: id.clone(), reason });
+                refused.push(Refusal { reason: regressed(&why, &run), run, id: id.clone() });
                 false
             });
         }
@@ -106,7 +107,7 @@ impl<'a> Renewal<'a> {
     }
 
     fn creep(&self, id: &str, board: &str, renewed: &Accepted) -> Option<String> {
-        let (old_board, accepted) = self.earlier.entry(id, Some(board))?;
+        let OnBoard { board: old_board, accepted } = self.earlier.entry(id, Some(board))?;
         renewed.metrics.iter().find_map(|(name, new)| {
             let &(better, allowed) = self.gates.get(&(id.to_owned(), name.clone()))?;
             let old = drift::without_outliers(&accepted.metrics.get(name)?.converted(new.unit.as_deref())?);

@@ -5,7 +5,7 @@
 
 use super::noise::{self, Contrast, Drift};
 use crate::metrics::shape::{self, TwoSpeeds};
-use crate::metrics::stats;
+use crate::metrics::stats::{self, Share};
 use crate::{Figure, Metric, Verdict};
 use boardrig_recipe::Better;
 
@@ -25,6 +25,7 @@ pub enum AttemptKind {
     Last,
 }
 
+/// A verdict, with what explains it.
 #[derive(Debug)]
 pub struct Ruling {
     pub verdict: Verdict,
@@ -37,6 +38,7 @@ pub struct Ruling {
 }
 
 impl Ruling {
+    /// A verdict that needs no explanation.
     pub fn plain(verdict: Verdict) -> Ruling {
         Ruling { verdict, reason: None, help: None, wants_more: false }
     }
@@ -45,10 +47,16 @@ impl Ruling {
         Ruling { reason: Some(reason), ..Ruling::plain(verdict) }
     }
 
+    /// Inconclusive until another attempt settles it.
     pub(super) fn open(reason: String, help: &str) -> Ruling {
         Ruling { help: Some(help.to_owned()), wants_more: true, ..Ruling::because(Verdict::Inconclusive, reason) }
     }
 
+    pub(super) fn passes(&self) -> bool {
+        matches!(self.verdict, Verdict::Unchanged | Verdict::Improved)
+    }
+
+    /// Inconclusive, and no further attempt would help.
     pub fn not_comparable(why: &str, help: &str) -> Ruling {
         Ruling { wants_more: false, ..Ruling::open(format!("not comparable: {why}"), help) }
     }
@@ -65,6 +73,7 @@ pub(super) enum Standing {
     TooNoisy,
 }
 
+/// One gated figure against its baseline, with all that the verdict depends on.
 pub struct Comparison<'a> {
     /// The baseline without its outliers, in tonight's unit.
     pub old: &'a Figure,
@@ -83,12 +92,10 @@ pub struct Comparison<'a> {
 pub(super) const CONFIRM: &str = "measure it again, or finish the run with `--resume`";
 
 impl Comparison<'_> {
+    /// The verdict.
     pub fn rule(&self) -> Ruling {
         let level = self.level();
-        if !matches!(level.verdict, Verdict::Unchanged | Verdict::Improved) {
-            return level;
-        }
-        self.hidden_by_level().unwrap_or(level)
+        if level.passes() { self.hidden_by_level().unwrap_or(level) } else { level }
     }
 
     fn level(&self) -> Ruling {
@@ -104,7 +111,7 @@ impl Comparison<'_> {
         let (from, to) = contrast.levels();
         // The lower of two speeds is held to the same share as the median.
         let allowed = if speeds.is_some() { self.allowed * from / self.old.value() } else { self.allowed };
-        let median_loss = self.loss(self.old.value(), self.new.value());
+        let median_loss = noise::loss(self.better, self.old.value(), self.new.value());
         let how = if speeds.is_some() { "speed by speed" } else { "on average" };
         let unlike_median = format!("{how}, the invocations moved by {}", self.metric.notation().difference(from, to));
         match self.standing(&contrast, allowed, allowed + MAX_EXCESS * from.abs()) {
@@ -124,7 +131,7 @@ impl Comparison<'_> {
             }
             Standing::Suspect => Ruling::open("not confirmed by a second attempt on this board".to_owned(), CONFIRM),
             Standing::TooNoisy => {
-                let noise = self.amount(contrast.blur());
+                let noise = self.amount(contrast.resolution());
                 let reason = if contrast.loss(self.better) > allowed {
                     format!("beyond the gate, but not clear of the noise (±{noise})")
                 } else {
@@ -138,15 +145,12 @@ impl Comparison<'_> {
     /// `limit` is the most that a pass may hide.
     pub(super) fn standing(&self, contrast: &Contrast, allowed: f64, limit: f64) -> Standing {
         let loss = contrast.loss(self.better);
-        let is_sharp = loss.min(0.0) + contrast.blur() <= limit;
+        let is_sharp = loss.min(0.0) + contrast.resolution() <= limit;
         if loss <= allowed {
-            return if -loss > allowed && contrast.is_likely(self.tests) {
-                Standing::Better
-            } else if is_sharp {
-                Standing::Within
-            } else {
-                Standing::TooNoisy
-            };
+            if -loss > allowed && contrast.is_likely(self.tests) {
+                return Standing::Better;
+            }
+            return if is_sharp { Standing::Within } else { Standing::TooNoisy };
         }
         let range = match self.attempt {
             AttemptKind::First => return Standing::Suspect,
@@ -181,14 +185,14 @@ impl Comparison<'_> {
     /// The two speeds of each side, if both have two, chance explains how often each occurs, and that costs little.
     fn common_speeds(&self) -> Option<(TwoSpeeds, TwoSpeeds)> {
         let new = shape::two_speeds(&self.new.values())?;
+        let old = self.old.values();
         // A short baseline may have met one of the speeds only once.
-        let old =
-            shape::two_speeds(&self.old.values()).or_else(|| TwoSpeeds::split_at(&self.old.values(), new.split))?;
-        let counts = |speeds: &TwoSpeeds| {
+        let old = shape::two_speeds(&old).or_else(|| TwoSpeeds::split_at(&old, new.split))?;
+        let [before, now] = [old, new].map(|speeds| {
             let worse = if self.better == Better::Lower { speeds.high_count } else { speeds.low_count };
-            (worse, speeds.low_count + speeds.high_count)
-        };
-        let chance = stats::chance_of_larger_share(counts(&old), counts(&new));
+            Share { hits: worse, count: speeds.low_count + speeds.high_count }
+        });
+        let chance = stats::chance_of_larger_share(before, now);
         let whole = Contrast::new(&self.old.observations(), &self.new.values(), self.drift);
         if whole.loss(self.better) > self.allowed + MAX_EXCESS * whole.levels().0 {
             return None;
@@ -198,10 +202,6 @@ impl Comparison<'_> {
         // Groups that moved apart or together are not the same two speeds.
         let ratio_change = (new.high / new.low).ln() / (old.high / old.low).ln();
         (chance > level && (0.8..1.25).contains(&ratio_change)).then_some((old, new))
-    }
-
-    pub(super) fn loss(&self, from: f64, to: f64) -> f64 {
-        if self.better == Better::Lower { to - from } else { from - to }
     }
 
     pub(super) fn amount(&self, value: f64) -> String {

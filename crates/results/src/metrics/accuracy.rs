@@ -4,6 +4,7 @@ use super::definitions::{AGREEMENT, FLOAT_TOP1, MAP, MAP50, MetricDef, OUTPUT_CO
 use super::stats::{self, Estimate};
 use boardrig_core::{Error, Result};
 use serde::{Deserialize, Serialize};
+use statrs::distribution::{ContinuousCDF, StudentsT};
 
 /// The scores that need labels.
 pub const LABELLED: [&str; 2] = [TOP1.name, TOP5.name];
@@ -20,6 +21,7 @@ pub struct Score {
 }
 
 impl Score {
+    /// A score that is no share of the samples.
     pub fn new(metric: MetricDef, estimate: Estimate) -> Score {
         Score { metric, estimate, right: None }
     }
@@ -40,9 +42,10 @@ pub struct Hits {
 }
 
 impl Hits {
+    /// `samples` is their digest, and `right` has one entry for each.
     pub fn new(samples: String, right: &[bool]) -> Hits {
-        let byte = |bits: &[bool]| bits.iter().fold(0, |byte: u8, bit| byte << 1 | u8::from(*bit));
-        Hits { samples, right: hex::encode(right.chunks(8).map(byte).collect::<Vec<u8>>()) }
+        let bytes = right.chunks(8).map(|bits| bits.iter().fold(0, |byte: u8, bit| byte << 1 | u8::from(*bit)));
+        Hits { samples, right: hex::encode(Vec::from_iter(bytes)) }
     }
 }
 
@@ -53,8 +56,9 @@ pub fn disagreements(first: &Hits, second: &Hits) -> Option<(usize, usize)> {
     }
     let first = hex::decode(&first.right).ok()?;
     let second = hex::decode(&second.right).ok()?;
-    let only = |own: &[u8], other: &[u8]| own.iter().zip(other).map(|(a, b)| (a & !b).count_ones() as usize).sum();
-    Some((only(&first, &second), only(&second, &first)))
+    let lost = first.iter().zip(&second).map(|(a, b)| (a & !b).count_ones() as usize).sum();
+    let won = first.iter().zip(&second).map(|(a, b)| (b & !a).count_ones() as usize).sum();
+    Some((lost, won))
 }
 
 /// One output of a model for a number of samples.
@@ -68,6 +72,7 @@ pub struct Tensor {
 pub struct Values(Box<dyn AsRef<[f32]>>);
 
 impl Values {
+    /// Wraps whatever holds the floats.
     pub fn new(floats: impl AsRef<[f32]> + 'static) -> Values {
         Values(Box::new(floats))
     }
@@ -90,6 +95,12 @@ impl Tensor {
         self.values.chunks((self.values.len() / self.samples().max(1)).max(1))
     }
 
+    /// `index` is its place among the model's outputs.
+    pub(super) fn check_finite(&self, index: usize) -> Result<()> {
+        let is_finite = self.values.iter().all(|value| value.is_finite());
+        if is_finite { Ok(()) } else { Err(Error::failed(format!("output {index} holds NaN or infinity"))) }
+    }
+
     fn is_constant(&self) -> bool {
         self.rows().zip(self.rows().skip(1)).all(|(a, b)| a == b)
     }
@@ -98,31 +109,25 @@ impl Tensor {
 /// How many classes a model has, if it gives one list of class scores for each sample.
 pub fn classes(outputs: &[Tensor]) -> Option<usize> {
     let [output] = outputs else { return None };
-    let mut sizes = output.shape.iter().skip(1).filter(|size| **size > 1);
-    sizes.next().filter(|_| sizes.next().is_none()).map(|size| *size as usize)
+    let sizes = Vec::from_iter(output.shape.iter().skip(1).filter(|size| **size > 1));
+    if let [size] = sizes[..] { Some(*size as usize) } else { None }
 }
 
 /// `output_cosine`, which is the mean over samples for the worst output; and for a classifier `agreement` with the
 /// float model and, given labels, `top1`, `top5`, the float model's own `float_top1`, and `top1_loss`.
 pub fn score(outputs: &[Tensor], float: &[Tensor], labels: Option<&[i64]>) -> Result<Vec<Score>> {
     if outputs.len() != float.len() {
-        return Err(Error::failed(format!(
-            "the model gave {} outputs, and the float model {}",
-            outputs.len(),
-            float.len()
-        )));
+        let message = format!("the model gave {} outputs, and the float model {}", outputs.len(), float.len());
+        return Err(Error::failed(message));
     }
     let mut cosines = Vec::new();
     for (index, (output, float)) in outputs.iter().zip(float).enumerate() {
         if output.samples() != float.samples() || output.values.len() != float.values.len() || float.values.is_empty() {
-            return Err(Error::failed(format!(
-                "output {index} has shape {:?}, and the float model's {:?}",
-                output.shape, float.shape
-            )));
+            let why = format!("output {index} has shape {:?}, and the float model's {:?}", output.shape, float.shape);
+            return Err(Error::failed(why));
         }
-        if !output.values.iter().chain(&*float.values).all(|value| value.is_finite()) {
-            return Err(Error::failed(format!("output {index} holds NaN or infinity")));
-        }
+        output.check_finite(index)?;
+        float.check_finite(index)?;
         let first = float.rows().next().unwrap_or_default();
         if output.is_constant() && float.rows().any(|row| cosine(row, first) < 0.99) {
             let what = if output.values.iter().all(|value| *value == 0.0) { "all zeros" } else { "the same" };
@@ -136,20 +141,19 @@ pub fn score(outputs: &[Tensor], float: &[Tensor], labels: Option<&[i64]>) -> Re
     let worst = worst.ok_or_else(|| Error::failed("the float model gave no outputs"))?;
     let mut scores = vec![Score::new(OUTPUT_COSINE, worst)];
     let Some(width) = classes(float) else { return Ok(scores) };
-    let (output, float, n) = (&outputs[0], &float[0], float[0].samples());
+    let [output, float] = [&outputs[0], &float[0]];
     scores.push(Score::share(AGREEMENT, among_best(output, &float.rows().map(best).collect::<Vec<_>>(), 1)));
-    if let Some(labels) = labels {
-        let classes: Option<Vec<usize>> =
-            labels.iter().map(|label| usize::try_from(*label).ok().filter(|class| *class < width)).collect();
-        let classes = classes.filter(|classes| classes.len() == n).ok_or_else(|| {
-            Error::failed(format!("the labels do not fit: {n} numbers from 0 to {} are needed", width - 1))
-        })?;
-        let (right, float_right) = (among_best(output, &classes, 1), among_best(float, &classes, 1));
-        let loss = Score::new(TOP1_LOSS, paired_loss(&float_right, &right));
-        scores.extend([Score::share(TOP1, right), Score::share(FLOAT_TOP1, float_right), loss]);
-        if width > 5 {
-            scores.push(Score::share(TOP5, among_best(output, &classes, 5)));
-        }
+    let Some(labels) = labels else { return Ok(scores) };
+    let n = float.samples();
+    if labels.len() != n || !labels.iter().all(|label| (0..width as i64).contains(label)) {
+        return Err(Error::failed(format!("the labels do not fit: {n} numbers from 0 to {} are needed", width - 1)));
+    }
+    let classes = Vec::from_iter(labels.iter().map(|label| *label as usize));
+    let [right, float_right] = [output, float].map(|tensor| among_best(tensor, &classes, 1));
+    let loss = Score::new(TOP1_LOSS, paired_loss(&float_right, &right));
+    scores.extend([Score::share(TOP1, right), Score::share(FLOAT_TOP1, float_right), loss]);
+    if width > 5 {
+        scores.push(Score::share(TOP5, among_best(output, &classes, 5)));
     }
     Ok(scores)
 }
@@ -161,39 +165,40 @@ fn among_best(tensor: &Tensor, classes: &[usize], top: usize) -> Vec<bool> {
 
 /// The mean of some cosines, with Student's interval.
 fn mean(values: &[f64]) -> Estimate {
-    use statrs::distribution::{ContinuousCDF, StudentsT};
-    let (n, count) = (values.len(), values.len() as f64);
-    let value = values.iter().sum::<f64>() / count;
-    let error = (values.iter().map(|other| (other - value).powi(2)).sum::<f64>() / (count - 1.0) / count).sqrt();
-    let spread = StudentsT::new(0.0, 1.0, count - 1.0).ok().map(|t| t.inverse_cdf(0.975) * error);
+    let n = values.len();
+    let value = stats::mean(values);
+    let error = (stats::variance(values) / n as f64).sqrt();
+    let spread = StudentsT::new(0.0, 1.0, n as f64 - 1.0).ok().map(|t| t.inverse_cdf(0.975) * error);
     Estimate { value, interval: spread.map(|spread| ((value - spread).max(-1.0), (value + spread).min(1.0))), n }
 }
 
 /// The share of the same samples that was right before and no longer is, less the reverse, with Agresti and Min's
 /// interval.
 fn paired_loss(before: &[bool], after: &[bool]) -> Estimate {
-    let count = |pair| before.iter().zip(after).filter(|found| *found == pair).count() as f64;
-    let (lost, won, n) = (count((&true, &false)), count((&false, &true)), before.len());
-    let (value, padded) = ((lost - won) / n as f64, n as f64 + 2.0);
+    let lost = before.iter().zip(after).filter(|(before, after)| **before && !**after).count() as f64;
+    let won = before.iter().zip(after).filter(|(before, after)| !**before && **after).count() as f64;
+    let n = before.len();
+    let value = (lost - won) / n as f64;
+    let padded = n as f64 + 2.0;
     let centre = (lost - won) / padded;
     let spread = 1.96 * (lost + won + 1.0 - (lost - won).powi(2) / padded).sqrt() / padded;
     Estimate { value, interval: Some(((centre - spread).clamp(-1.0, value), (centre + spread).clamp(value, 1.0))), n }
 }
 
+fn dot(a: &[f32], b: &[f32]) -> f64 {
+    a.iter().zip(b).map(|(a, b)| f64::from(*a) * f64::from(*b)).sum()
+}
+
 /// An all-zero output is like nothing but another one.
 fn cosine(a: &[f32], b: &[f32]) -> f64 {
-    let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(a, b)| f64::from(*a) * f64::from(*b)).sum::<f64>();
     let norm = (dot(a, a) * dot(b, b)).sqrt();
     if norm > 0.0 { (dot(a, b) / norm).clamp(-1.0, 1.0) } else { f64::from(a == b) }
 }
 
 /// How many classes come before this one. Of equal scores the earlier class wins, as with `argmax`.
 fn rank(scores: &[f32], class: usize) -> usize {
-    scores
-        .iter()
-        .enumerate()
-        .filter(|(other, score)| **score > scores[class] || **score == scores[class] && *other < class)
-        .count()
+    let own = scores[class];
+    scores.iter().enumerate().filter(|(other, score)| **score > own || **score == own && *other < class).count()
 }
 
 fn best(scores: &[f32]) -> usize {

@@ -6,6 +6,7 @@ use crate::Unmet;
 use boardrig_core::{Result, text};
 use boardrig_recipe::Text;
 
+/// A bound on one metric.
 #[derive(Clone, Debug)]
 pub struct Condition {
     pub metric: String,
@@ -26,28 +27,24 @@ const OPERATORS: [(&str, [bool; 3]); 6] = [
 ];
 
 impl Condition {
+    /// Reads it as a recipe writes it.
     pub fn parse(written: &Text) -> Result<Condition> {
-        let parse = || {
-            let (metric, passes, rest) = OPERATORS.iter().find_map(|(operator, passes)| {
-                written.split_once(operator).map(|(metric, rest)| (metric.trim(), *passes, rest.trim()))
-            })?;
-            let number = rest.trim_end_matches(|c: char| c.is_alphabetic() || "%°".contains(c));
-            let bound = number.trim().parse().ok().filter(|bound: &f64| bound.is_finite())?;
-            let unit = Some(rest[number.len()..].to_owned()).filter(|unit| !unit.is_empty());
-            let is_name = !metric.is_empty() && !metric.contains(char::is_whitespace);
-            is_name.then(|| Condition {
-                metric: metric.to_owned(),
-                passes,
-                bound,
-                unit,
-                written: written.trim().to_owned(),
-            })
-        };
-        parse().ok_or_else(|| {
+        Condition::read(written).ok_or_else(|| {
             written
                 .error(format!("`{}` is not a condition", written.value))
                 .help("write a metric, one of < <= == != >= >, and a number, like `top1 >= 0.85`")
         })
+    }
+
+    fn read(written: &str) -> Option<Condition> {
+        let &(operator, passes) = OPERATORS.iter().find(|(operator, _)| written.contains(operator))?;
+        let (metric, rest) = written.split_once(operator)?;
+        let [metric, rest] = [metric, rest].map(str::trim);
+        let number = rest.trim_end_matches(|c: char| c.is_alphabetic() || "%°".contains(c));
+        let bound = number.trim().parse().ok().filter(|bound: &f64| bound.is_finite())?;
+        let unit = Some(rest[number.len()..].to_owned()).filter(|unit| !unit.is_empty());
+        let is_name = !metric.is_empty() && !metric.contains(char::is_whitespace);
+        is_name.then(|| Condition { metric: metric.into(), passes, bound, unit, written: written.trim().into() })
     }
 
     /// Why the condition does not hold for all these values of its metric, if it does not. No value is a failure too.
@@ -57,43 +54,47 @@ impl Condition {
         unit: Option<&str>,
         known: impl Iterator<Item = &'a String>,
     ) -> Option<Unmet> {
-        let failure = |detail| {
-            Some(Unmet { condition: self.written.clone(), metric: self.metric.clone(), detail, ..Unmet::default() })
+        let detail = if values.is_empty() {
+            format!("there is no metric {} ({})", self.metric, text::suggest(&self.metric, known))
+        } else {
+            self.failure(values, unit.or_else(|| units::of_name(&self.metric)))?
         };
-        if values.is_empty() {
-            return failure(format!("there is no metric {} ({})", self.metric, text::suggest(&self.metric, known)));
-        }
-        let unit = unit.or_else(|| units::of_name(&self.metric));
+        Some(Unmet { condition: self.written.clone(), metric: self.metric.clone(), detail, ..Unmet::default() })
+    }
+
+    fn failure(&self, values: &[f64], unit: Option<&str>) -> Option<String> {
         if let Some(why) = values.iter().find_map(|value| self.wrong_scale(*value, unit)) {
-            return failure(why);
+            return Some(why);
         }
         let bound = match (self.unit.as_deref(), unit) {
             (None, _) => Some(self.bound),
             (Some("%"), None) => Some(self.bound / 100.0),
             (Some(from), to) => to.and_then(|to| units::convert(self.bound, from, to)),
         };
-        let Some(bound) = bound else { return failure(format!("{} is not measured in such a unit", self.metric)) };
-        let passes =
-            |value: &f64| value.partial_cmp(&bound).is_some_and(|order| self.passes[(order as i8 + 1) as usize]);
-        let value = *values.iter().find(|value| !passes(value))?;
+        let Some(bound) = bound else { return Some(format!("{} is not measured in such a unit", self.metric)) };
+        let value = *values.iter().find(|value| !self.holds(**value, bound))?;
         // Rounding must not make a failing value look like a passing one.
-        let short = Some(text::number(value)).filter(|short| !short.parse().is_ok_and(|shown| passes(&shown)));
-        failure(format!("{} is {}", self.metric, short.unwrap_or_else(|| value.to_string())))
+        let short = text::number(value);
+        let looks_passing = short.parse().is_ok_and(|shown| self.holds(shown, bound));
+        Some(format!("{} is {}", self.metric, if looks_passing { value.to_string() } else { short }))
+    }
+
+    fn holds(&self, value: f64, bound: f64) -> bool {
+        value.partial_cmp(&bound).is_some_and(|order| self.passes[(order as i8 + 1) as usize])
     }
 
     /// Why the bound and the value are on different scales, a share of 1 and a percentage, if they are.
     fn wrong_scale(&self, value: f64, unit: Option<&str>) -> Option<String> {
-        let (metric, bound) = (&self.metric, text::number(self.bound));
+        let metric = &self.metric;
+        let [bound, shown] = [self.bound, value].map(text::number);
         let is_score = Role::of(metric).is_scored();
         let [below_passes, _, above_passes] = self.passes;
         let is_floor_of_share = above_passes && !below_passes && self.bound > 0.0 && self.bound <= 1.0;
         let is_ceiling_of_percent = below_passes && !above_passes && self.bound >= 1.0;
-        let no_share = || {
-            format!("{metric} is {}, which is no share of 1: give it `unit: '%'` in its parser", text::number(value))
-        };
+        let no_share = format!("{metric} is {shown}, which is no share of 1: give it `unit: '%'` in its parser");
         match (self.unit.as_deref(), unit) {
-            (Some("%"), None) if value.abs() > 1.0 => Some(no_share()),
-            (None, None) if is_score && is_floor_of_share && value > 1.0 => Some(no_share()),
+            (Some("%"), None) if value.abs() > 1.0 => Some(no_share),
+            (None, None) if is_score && is_floor_of_share && value > 1.0 => Some(no_share),
             (None, None) if is_score && is_ceiling_of_percent && value.abs() <= 1.0 => {
                 Some(format!("{metric} is a share of 1, so this could never fail: write `{bound}%`"))
             }

@@ -1,4 +1,5 @@
-//! What each metric is: its unit, its direction and its role. No other module draws conclusions from a metric's name.
+//! What each metric is: its unit, its direction and its role. Apart from the unit that ends a name, which
+//! `units` reads, no other module draws conclusions from a metric's name.
 //!
 //! A built-in metric is one entry in the table below, and its producer calls `MetricDef::entry`. A metric of a parser
 //! is defined by its rule and its name, through `from_rule`. Either way the `Metric` carries the answer from then on.
@@ -151,6 +152,17 @@ pub fn names<'a>(is_wanted: fn(Role) -> bool) -> impl Iterator<Item = &'a str> {
     BUILT_IN.iter().filter(move |definition| is_wanted(definition.role)).map(|definition| definition.name)
 }
 
+/// Whether a publication means the latency by this name: `latency`, alone or with a word such as a unit behind it.
+pub(crate) fn is_latency(name: &str) -> bool {
+    name.rsplit_once('_').map_or(name, |(stem, _)| stem) == "latency"
+}
+
+/// Whether a name says by itself that it is a metric's, as the title of a published column must.
+pub(crate) fn is_metric(name: &str) -> bool {
+    let role = Role::of(name);
+    units::of_name(name).is_some() || role.is_accuracy() || role == Role::Similarity || name == "latency"
+}
+
 /// A metric's name as a heading.
 pub fn heading(name: &str) -> &str {
     find(name).and_then(|definition| definition.title).unwrap_or(name)
@@ -165,7 +177,13 @@ pub fn in_float(score: &str) -> String {
 pub fn from_rule(name: &str, rule: &MetricRule, values: Metric) -> Metric {
     let companion = rule.companion.unwrap_or_default();
     let unit = units::stored(name, rule);
-    Metric { unit, better: units::better(name, rule), role: Role::of(name), companion, ..values }
+    // Where neither the parser nor the unit tells which way is better, nothing is ranked.
+    let better = rule.better.or(match unit.as_deref().and_then(units::quantity) {
+        Some("time" | "power" | "energy" | "size" | "temperature") => Some(Lower),
+        Some("rate" | "throughput" | "work per power" | "work per energy") => Some(Higher),
+        _ => None,
+    });
+    Metric { unit, better, role: Role::of(name), companion, ..values }
 }
 
 /// Unless its rule says, a timed metric accompanies the latency if it is one of the tool's extremes or percentiles.

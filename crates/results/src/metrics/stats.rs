@@ -2,6 +2,9 @@
 
 use statrs::distribution::{Binomial, ContinuousCDF, DiscreteCDF, Hypergeometric, StudentsT};
 
+/// A trimmed mean leaves out one in this many values at each end.
+const TRIMMED_PART: usize = 5;
+
 /// A value with its 95% interval, which is absent when there are too few observations.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Estimate {
@@ -10,28 +13,31 @@ pub struct Estimate {
     pub n: usize,
 }
 
+/// A copy in ascending order.
 pub fn sorted(values: &[f64]) -> Vec<f64> {
     let mut values = values.to_vec();
     values.sort_by(f64::total_cmp);
     values
 }
 
+/// `None` if there are no values.
 pub fn median(values: &[f64]) -> Option<f64> {
-    let (values, middle) = (sorted(values), values.len() / 2);
-    Some(values.get(middle)?.midpoint(values[(values.len() - 1) / 2]))
+    let values = sorted(values);
+    Some(values.get(values.len() / 2)?.midpoint(values[(values.len() - 1) / 2]))
 }
 
 /// The median, with the narrowest pair of order statistics that holds the true median at least 95% of the time.
 /// It assumes nothing about the distribution, and needs six values.
 pub fn median_estimate(values: &[f64]) -> Option<Estimate> {
-    let (values, n) = (sorted(values), values.len());
-    // `tail` is the chance that at most `rank` of n values fall below the median.
-    let (mut rank, mut log_chance, mut tail) = (0, n as f64 * 0.5f64.ln(), 0.0);
-    while rank < n && {
-        tail += log_chance.exp();
-        tail <= 0.025
-    } {
+    let values = sorted(values);
+    let n = values.len();
+    let mut rank = 0;
+    let mut log_chance = n as f64 * 0.5f64.ln();
+    // The chance that at most `rank` of n values fall below the median.
+    let mut tail = log_chance.exp();
+    while rank < n && tail <= 0.025 {
         log_chance += ((n - rank) as f64 / (rank + 1) as f64).ln();
+        tail += log_chance.exp();
         rank += 1;
     }
     Some(Estimate { value: median(&values)?, interval: (rank > 0).then(|| (values[rank - 1], values[n - rank])), n })
@@ -40,22 +46,24 @@ pub fn median_estimate(values: &[f64]) -> Option<Estimate> {
 /// A share of successes, with Wilson's interval.
 pub fn proportion(hits: usize, n: usize) -> Estimate {
     const Z: f64 = 1.959_963_984_540_054;
-    let (value, count) = (hits as f64 / n as f64, n as f64);
+    let count = n as f64;
+    let value = hits as f64 / count;
     let centre = value + Z * Z / (2.0 * count);
     let spread = Z * (value * (1.0 - value) / count + Z * Z / (4.0 * count * count)).sqrt();
     let scale = 1.0 + Z * Z / count;
-    Estimate {
-        value,
-        interval: Some((((centre - spread) / scale).clamp(0.0, value), ((centre + spread) / scale).clamp(value, 1.0))),
-        n,
-    }
+    let interval = (((centre - spread) / scale).clamp(0.0, value), ((centre + spread) / scale).clamp(value, 1.0));
+    Estimate { value, interval: Some(interval), n }
+}
+
+/// The arithmetic mean. There must be a value.
+pub fn mean(values: &[f64]) -> f64 {
+    values.iter().sum::<f64>() / values.len() as f64
 }
 
 /// The sample variance; 0 for a single value.
 pub fn variance(values: &[f64]) -> f64 {
-    let count = values.len() as f64;
-    let mean = values.iter().sum::<f64>() / count;
-    values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0).max(1.0)
+    let mean = mean(values);
+    values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (values.len() as f64 - 1.0).max(1.0)
 }
 
 /// The standard deviation that the median distance from the median stands for.
@@ -65,14 +73,9 @@ pub fn robust_deviation(values: &[f64]) -> f64 {
     1.482_602 * median(&distances).unwrap_or_default()
 }
 
-/// How many values a trimmed mean leaves out at each end: a fifth.
-fn trimmed(count: usize) -> usize {
-    count / 5
-}
-
 /// The mean without the lowest and the highest fifth. There must be a value.
 pub fn trimmed_mean(values: &[f64]) -> f64 {
-    let cut = trimmed(values.len());
+    let cut = values.len() / TRIMMED_PART;
     let kept = &sorted(values)[cut..values.len() - cut];
     // Summed as distances, so that equal values give exactly that value.
     kept[0] + kept.iter().map(|value| value - kept[0]).sum::<f64>() / kept.len() as f64
@@ -99,7 +102,7 @@ pub fn trimmed_spread(groups: &[Vec<f64>]) -> Spread {
     }
     let distances = sorted(&distances);
     let count = distances.len();
-    let cut = trimmed(count);
+    let cut = count / TRIMMED_PART;
     let winsorised: Vec<f64> =
         distances.iter().map(|one| one.clamp(distances[cut], distances[count - 1 - cut])).collect();
     let kept_share = (count - 2 * cut) as f64 / count as f64;
@@ -136,10 +139,25 @@ pub fn sign_test(heads: usize, tails: usize) -> f64 {
     Binomial::new(0.5, (heads + tails) as u64).map_or(1.0, |coin| (2.0 * coin.cdf(heads.min(tails) as u64)).min(1.0))
 }
 
-/// Fisher's exact test: the chance that the second of two groups has so many of their hits. Each is hits and count.
-pub fn chance_of_larger_share(first: (usize, usize), second: (usize, usize)) -> f64 {
-    let Some(fewer) = second.0.checked_sub(1) else { return 1.0 };
-    let draws = Hypergeometric::new((first.1 + second.1) as u64, (first.0 + second.0) as u64, second.1 as u64);
+/// So many of a group.
+#[derive(Clone, Copy)]
+pub struct Share {
+    pub hits: usize,
+    pub count: usize,
+}
+
+impl Share {
+    /// Between 0 and 1.
+    pub fn value(self) -> f64 {
+        self.hits as f64 / self.count as f64
+    }
+}
+
+/// Fisher's exact test: the chance that the second of two groups has so many of their hits.
+pub fn chance_of_larger_share(first: Share, second: Share) -> f64 {
+    let Some(fewer) = second.hits.checked_sub(1) else { return 1.0 };
+    let hits = first.hits + second.hits;
+    let draws = Hypergeometric::new((first.count + second.count) as u64, hits as u64, second.count as u64);
     draws.map_or(1.0, |draws| draws.sf(fewer as u64))
 }
 

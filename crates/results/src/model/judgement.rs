@@ -71,6 +71,7 @@ pub enum Verdict {
 }
 
 impl Verdict {
+    /// As JSON and the terminal write it.
     pub fn name(self) -> String {
         format!("{self:?}").to_lowercase()
     }

@@ -95,12 +95,11 @@ impl Measurement {
         let delay = self.started.duration_since(earlier.started).as_secs_f64();
         for (name, metric) in &mut self.metrics {
             let Some(before) = earlier.metrics.get(name) else { continue };
-            let later = metric.invocations.iter().map(|one| Invocation {
-                start: one.start + delay,
-                end: one.end + delay,
-                ..one.clone()
-            });
-            if let Some(all) = Metric::from_invocations(before.invocations.iter().cloned().chain(later).collect()) {
+            let mut invocations = before.invocations.clone();
+            for later in &metric.invocations {
+                invocations.push(Invocation { start: later.start + delay, end: later.end + delay, ..later.clone() });
+            }
+            if let Some(all) = Metric::from_invocations(invocations) {
                 let Metric { value, low, high, n, invocations, .. } = all;
                 *metric = Metric { value, low, high, n, invocations, ..metric.clone() };
             }
@@ -146,6 +145,11 @@ impl Measurement {
         // A cell that was never timed still has its model's size, which is nothing to compare it by.
         let is_comparable = name == wanted || !metric.invocations.is_empty() || self.status == Status::Measured;
         if is_comparable { Some((name, metric)) } else { None }
+    }
+
+    /// The name of the physical board that took it, or nothing.
+    pub(crate) fn board_name(&self) -> &str {
+        self.board.name.as_deref().unwrap_or_default()
     }
 
     /// The id without its kind.

@@ -55,9 +55,8 @@ pub struct Invocation {
 impl Metric {
     /// `None` if no invocation has a sample.
     pub fn from_invocations(invocations: Vec<Invocation>) -> Option<Metric> {
-        let medians: Vec<f64> =
-            invocations.iter().filter_map(|invocation| stats::median(&invocation.samples)).collect();
-        Some(Metric { invocations, ..stats::median_estimate(&medians)?.into() })
+        let estimate = stats::median_estimate(&medians(&invocations))?;
+        Some(Metric { invocations, ..estimate.into() })
     }
 
     /// Whether it passed although its median moved beyond the gate. Its `change` then gives the reason.
@@ -67,10 +66,13 @@ impl Metric {
 
     /// The independent observations: each invocation's median, or else the value alone.
     pub fn observations(&self) -> Vec<f64> {
-        let medians: Vec<f64> =
-            self.invocations.iter().filter_map(|invocation| stats::median(&invocation.samples)).collect();
+        let medians = medians(&self.invocations);
         if medians.is_empty() { vec![self.value] } else { medians }
     }
+}
+
+fn medians(invocations: &[Invocation]) -> Vec<f64> {
+    invocations.iter().filter_map(|invocation| stats::median(&invocation.samples)).collect()
 }
 
 impl From<Estimate> for Metric {

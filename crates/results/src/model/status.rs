@@ -20,6 +20,7 @@ pub enum Status {
 }
 
 impl Status {
+    /// As JSON and the terminal write it.
     pub fn name(self) -> &'static str {
         match self {
             Status::Built => "built",
@@ -69,10 +70,12 @@ pub enum Flag {
 }
 
 impl Flag {
+    /// As JSON and the terminal write it.
     pub fn name(self) -> String {
         format!("{self:?}").to_lowercase()
     }
 
+    /// Whether a result with this flag is invalid.
     pub fn invalidates(self) -> bool {
         self <= Flag::Implausible
     }

@@ -2,10 +2,11 @@
 
 use super::figure::{number_in, split_unit};
 use super::table::Table;
-use crate::metrics::definitions::{MAP, MAP50, Role, TOP1, TOP5};
+use crate::metrics::definitions::{MAP, MAP50, TOP1, TOP5, is_metric};
 use boardrig_core::text::is_among;
 use boardrig_core::{Error, Result, text, units};
 
+/// Columns that hold remarks, in the order of preference.
 pub const NOTES: [&str; 6] = ["note", "notes", "remark", "remarks", "comment", "comments"];
 /// Columns that describe a figure, and so are neither an axis nor a metric.
 const DESCRIBING: [&str; 9] =
@@ -22,11 +23,13 @@ const AXIS_WORDS: &str = "board model backend precision variant version ver rele
 /// Ends the name of a column whose title says that it is an axis.
 pub const AXIS_MARK: &str = "_axis";
 
+/// A title's words in lower case, with `pct` for `%`.
 pub fn words(title: &str) -> Vec<String> {
     let title = title.to_lowercase().replace('%', " pct");
     title.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).map(str::to_owned).collect()
 }
 
+/// Whether a title is that of the `board` column.
 pub fn is_board(title: &str) -> bool {
     title.trim_matches(|c: char| !c.is_alphanumeric()).eq_ignore_ascii_case("board")
 }
@@ -37,10 +40,8 @@ pub fn name(title: &str) -> String {
     if let Some(score) = score(&words) {
         return score;
     }
-    if let [.., last] = &words[..]
-        && matches!(last.as_str(), "unit" | "units")
-        && words[..words.len() - 1].iter().all(|word| is_among(word, FIGURE_WORDS))
-    {
+    let figure_words = words.iter().take_while(|word| is_among(word, FIGURE_WORDS)).count();
+    if matches!(&words[figure_words..], [last] if is_among(last, "unit units")) {
         return "unit".to_owned();
     }
     if let [.., before, last] = &words[..] {
@@ -74,11 +75,7 @@ fn score(words: &[String]) -> Option<String> {
     Some(if in_percent { format!("{score}_pct") } else { score.to_owned() })
 }
 
-pub fn is_metric(column: &str) -> bool {
-    let role = Role::of(column);
-    units::of_name(column).is_some() || role.is_accuracy() || role == Role::Similarity || column == "latency"
-}
-
+/// Whether a column's fields are read as numbers.
 pub fn holds_numbers(column: &str) -> bool {
     is_metric(column) || matches!(column, "value" | "price")
 }
@@ -108,13 +105,13 @@ fn is_named_as_axis(column: &str) -> bool {
 pub fn check_axes(name: &str, table: &Table) -> Result<()> {
     let mut doubtful = Vec::new();
     let mut first_line = None;
+    // A table with a `value` column has its figures there.
+    let has_value_column = table.titles.contains_key("value");
     for (column, title) in &table.titles {
         if axis(column).is_none() || is_named_as_axis(column) {
             continue;
         }
         let is_named_like_a_figure = column.split('_').any(|word| is_among(word, FIGURE_WORDS));
-        // A table with a `value` column has its figures there.
-        let has_value_column = table.titles.contains_key("value");
         let suspect = table.rows.iter().find_map(|row| {
             let field = row.fields.get(column)?;
             let is_suspect = if is_named_like_a_figure {

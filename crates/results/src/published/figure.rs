@@ -3,7 +3,7 @@
 use super::columns::holds_numbers;
 use super::table::Table;
 use crate::Metric;
-use crate::metrics::definitions::{self, FPS, LATENCY, Role};
+use crate::metrics::definitions::{self, LATENCY, Role};
 use boardrig_core::{Error, Result, units};
 
 /// The metric under the name and in the unit that boardrig's own results use.
@@ -24,24 +24,25 @@ pub fn read(name: &str, written: &str, stated: Option<&str>, decimal: Option<cha
         }
         return Ok(score.entry(Metric { value, n: 1, ..Metric::default() }));
     }
-    let timing = name == "latency" || name.rsplit_once('_').is_some_and(|(stem, _)| stem == "latency");
+    let timing = definitions::is_latency(name);
     let name = if timing { LATENCY.name } else { name };
     let wanted = units::of_name(name).or(unit);
     let converted = match (unit, wanted) {
         (Some(unit), Some(wanted)) => units::convert(value, unit, wanted),
-        (_, wanted) => wanted.is_none().then_some(value),
+        (None, Some(_)) => None,
+        (_, None) => Some(value),
     };
     let value = converted.filter(|value| value.is_finite() && (!timing || *value > 0.0)).ok_or_else(|| {
         Error::usage(format!("`{written}` is not a {name} with a known unit"))
             .help("put the unit in the column's title, like `latency_ms`, or in a `unit` column")
     })?;
     if value < 0.0 && wanted.is_some_and(|unit| !matches!(unit, "°C" | "%")) {
-        return Err(
-            Error::usage(format!("{name} cannot be `{written}`")).help("leave a field that has no figure empty")
-        );
+        let help = "leave a field that has no figure empty";
+        return Err(Error::usage(format!("{name} cannot be `{written}`")).help(help));
     }
     // Nothing is known of how a publication took its other figures, so they get no direction.
-    let better = [LATENCY, FPS].into_iter().find(|known| known.name == name).and_then(|known| known.better);
+    let speed = definitions::find(name).filter(|known| matches!(known.role, Role::Latency | Role::Rate));
+    let better = speed.and_then(|known| known.better);
     let unit = wanted.map(str::to_owned);
     Ok((name.to_owned(), Metric { value, n: 1, unit, better, role: Role::of(name), ..Metric::default() }))
 }
@@ -70,33 +71,31 @@ pub fn number_in(written: &str, mark: char) -> Option<f64> {
 
 /// The mark that the file's figures show, or else the one that goes with its separator. None, if they show both.
 pub fn decimal_mark(table: &Table) -> Option<char> {
-    let fields = || table.rows.iter().flat_map(|row| &row.fields);
-    let figures = || fields().filter(|(key, _)| holds_numbers(key));
-    let shows = |mark, other| {
-        let mut numbers = figures().map(|(_, field)| split_unit(field).0);
-        numbers.any(|written| number_in(written, mark).is_some() && number_in(written, other).is_none())
-    };
-    match (shows('.', ','), shows(',', '.')) {
-        (true, true) => None,
-        (false, false) if table.separator == b';' => Some(','),
-        (_, false) => Some('.'),
-        (false, true) => Some(','),
+    let fields = table.rows.iter().flat_map(|row| &row.fields).filter(|(column, _)| holds_numbers(column));
+    let mut shown = fields.filter_map(|(_, field)| only_mark(split_unit(field).0));
+    match shown.next() {
+        Some(first) => shown.all(|mark| mark == first).then_some(first),
+        None => Some(if table.separator == b';' { ',' } else { '.' }),
     }
+}
+
+/// The decimal mark with which this is a number, if there is just one.
+fn only_mark(written: &str) -> Option<char> {
+    number_in(written, '.').map(|_| '.').xor(number_in(written, ',').map(|_| ','))
 }
 
 /// `1,250` and `1.250` are read only as decimals, and only where that is the file's decimal mark.
 pub fn number(written: &str, decimal: Option<char>) -> Result<f64> {
-    match (number_in(written, '.'), number_in(written, ',')) {
-        (Some(a), Some(b)) if a != b => {
-            decimal.filter(|mark| written.contains(*mark)).and_then(|mark| number_in(written, mark)).ok_or_else(|| {
-                let fraction = written.replace(['.', ','], &decimal.unwrap_or('.').to_string());
-                Error::usage(format!("`{written}` could be read in two ways"))
-                    .help(format!("write {} or {fraction}0", written.replace(['.', ','], "")))
-            })
-        }
-        (a, b) => a.or(b).ok_or_else(|| {
-            Error::usage(format!("`{written}` is not a number"))
-                .help("write one plain number, or leave the field empty")
-        }),
+    let [with_point, with_comma] = ['.', ','].map(|mark| number_in(written, mark));
+    if with_point.zip(with_comma).is_none_or(|(a, b)| a == b) {
+        let help = "write one plain number, or leave the field empty";
+        return with_point
+            .or(with_comma)
+            .ok_or_else(|| Error::usage(format!("`{written}` is not a number")).help(help));
     }
+    decimal.filter(|mark| written.contains(*mark)).and_then(|mark| number_in(written, mark)).ok_or_else(|| {
+        let fraction = written.replace(['.', ','], &decimal.unwrap_or('.').to_string());
+        Error::usage(format!("`{written}` could be read in two ways"))
+            .help(format!("write {} or {fraction}0", written.replace(['.', ','], "")))
+    })
 }

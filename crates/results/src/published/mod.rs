@@ -10,6 +10,7 @@ mod summaries;
 mod table;
 
 use super::{BoardInfo, Category, Flag, Measurement, Run, Status};
+use crate::metrics::definitions;
 use boardrig_core::{Error, Result, units};
 use boardrig_recipe::{Axes, Kind, is_name, task_id};
 use columns::NOTES;
@@ -20,6 +21,7 @@ use table::Row;
 
 const NO_FIGURE: [&str; 5] = ["-", "–", "—", "n/a", "na"];
 
+/// What a file holds.
 pub struct Published {
     pub cells: Vec<Measurement>,
     /// The lines of the rows that were left out because they sum up other rows.
@@ -28,14 +30,15 @@ pub struct Published {
 
 /// The record that holds a file's figures. Importing a file of the same name again replaces them.
 pub fn run(file: &std::path::Path) -> Run {
-    let stem =
-        columns::words(&file.file_stem().unwrap_or_default().to_string_lossy().to_lowercase().replace("top-", "top"))
-            .join("-");
-    let (id, now) = (format!("published-{}", &stem[..stem.floor_char_boundary(100)]), jiff::Timestamp::now());
+    let stem = file.file_stem().unwrap_or_default().to_string_lossy().to_lowercase();
+    let stem = columns::words(&stem.replace("top-", "top")).join("-");
+    let id = format!("published-{}", &stem[..stem.floor_char_boundary(100)]);
+    let now = jiff::Timestamp::now();
     let version = env!("CARGO_PKG_VERSION").to_owned();
     Run { id, started: now, finished: Some(now), exit: Some(0), version, published: true, ..Run::default() }
 }
 
+/// Reads the text of the file called `name`.
 pub fn read(name: &str, content: &str) -> Result<Published> {
     let mut table = table::read(name, content)?;
     let summary_lines = summaries::remove(name, &mut table.rows)?;
@@ -67,7 +70,9 @@ fn unify_spellings(rows: &mut [Row]) {
     }
     for names in spellings.into_values() {
         let shortest = names.iter().map(|name| name.to_string()).min_by_key(String::len).unwrap_or_default();
-        names.into_iter().for_each(|name| name.clone_from(&shortest));
+        for name in names {
+            name.clone_from(&shortest);
+        }
     }
 }
 
@@ -134,7 +139,7 @@ struct WrittenFigure {
 fn figures(row: &Row) -> Result<Vec<WrittenFigure>> {
     let mut figures = Vec::new();
     for (column, text) in &row.fields {
-        if columns::is_metric(column) && is_figure(text) {
+        if definitions::is_metric(column) && is_figure(text) {
             figures.push(WrittenFigure { metric: column.clone(), text: text.clone(), unit: None });
         }
     }
@@ -159,7 +164,7 @@ fn give_unit(unit: &str, figures: &mut [WrittenFigure]) -> Result<()> {
         let titled = units::of_name(&figure.metric);
         let quantity = match titled {
             Some(titled) => units::quantity(titled),
-            None if figure.metric == "latency" => Some("time"),
+            None if definitions::is_latency(&figure.metric) => Some("time"),
             None => Some("share"),
         };
         if quantity != units::quantity(unit) {

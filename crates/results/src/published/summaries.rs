@@ -49,11 +49,8 @@ fn is_summary(row: &Row, rows: &[Row]) -> Result<bool> {
         if is_like_subtotal && has_empty_axis {
             return Ok(true);
         }
-        if has_empty_axis
-            || is_only_summary(&words, column == "model")
-            || is_like_subtotal
-            || column == "board" && ends_in_summary
-        {
+        let is_doubtful = has_empty_axis || is_like_subtotal || is_only_summary(&words, column == "model");
+        if is_doubtful || column == "board" && ends_in_summary {
             let help = match column.as_str() {
                 "board" | "model" => format!("remove the row, or give the {column} another name"),
                 _ => "remove the row, or end the column's title with `(axis)`".to_owned(),

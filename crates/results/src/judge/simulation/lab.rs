@@ -107,10 +107,12 @@ impl Lab {
             result.follow(earlier);
             next = judge.judge(&mut result, cells);
         }
-        let exit = match (result.judgement.has(Category::FailedGate), result.judgement.has(Category::Unjudged)) {
-            (true, _) => 3,
-            (false, true) => 4,
-            (false, false) => 0,
+        let exit = if result.judgement.has(Category::FailedGate) {
+            3
+        } else if result.judgement.has(Category::Unjudged) {
+            4
+        } else {
+            0
         };
         Judged { exit, attempts: result.judgement.attempts(), fails_threshold }
     }

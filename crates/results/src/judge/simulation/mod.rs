@@ -13,11 +13,13 @@ fn intervals_of_a_fixed_number_of_invocations_cover_the_truth() {
     let mut lab = Lab::new(5, Conditions { noise: vec![0.08], stalls: 0.03, ..Conditions::default() });
     let truth = stats::median(&(0..200_000).map(|_| lab.invoke(0, 10.0)).collect::<Vec<_>>()).unwrap();
     for count in [6, 10, 17, 40] {
-        let covers = |_: &u32| {
+        let mut covered = 0;
+        for _ in 0..4000 {
             let values: Vec<f64> = (0..count).map(|_| lab.invoke(0, 10.0)).collect();
-            stats::median_estimate(&values).unwrap().interval.is_some_and(|(low, high)| low <= truth && truth <= high)
-        };
-        let coverage = (0..4000).filter(covers).count() as f64 / 4000.0;
+            let interval = stats::median_estimate(&values).unwrap().interval;
+            covered += u32::from(interval.is_some_and(|(low, high)| low <= truth && truth <= high));
+        }
+        let coverage = f64::from(covered) / 4000.0;
         println!("{count} invocations: coverage {coverage:.3}");
         assert!(coverage >= 0.93);
     }
@@ -29,7 +31,7 @@ fn steps_and_creep_are_found_and_noise_is_not() {
     let mut steps = |level: fn(usize) -> f64| {
         change_points::steps(&(0..365).map(|at| lab.invoke(0, level(at))).collect::<Vec<_>>())
     };
-    let false_alarms = (0..200).filter(|_| !steps(|_| 10.0).is_empty()).count();
+    let false_alarms = (0..200).map(|_| steps(|_| 10.0)).filter(|found| !found.is_empty()).count();
     assert!(false_alarms <= 2, "{false_alarms} of 200 flat years have a change point");
     let step = steps(|at| if at < 200 { 10.0 } else { 10.4 });
     assert!(step.len() == 1 && step[0].index.abs_diff(200) <= 2, "{step:?}");
@@ -37,6 +39,10 @@ fn steps_and_creep_are_found_and_noise_is_not() {
     assert!(creep.len() >= 3 && creep.iter().all(|step| step.to > step.from), "{creep:?}");
     assert!(change_points::steps(&[]).is_empty());
     assert_eq!(change_points::steps(&[5.0, 5.0, 5.0, 7.0, 7.0, 7.0])[0].index, 3);
+}
+
+fn assert_close(a: f64, b: f64) {
+    assert!((a - b).abs() <= 1e-5 * b.abs().max(1e-6), "{a} is not {b}");
 }
 
 /// `tests/reports/vectors.py` writes the file.
@@ -55,30 +61,30 @@ fn the_statistics_match_scipy() {
         shares: Vec<(Share, Share, f64)>,
     }
     let vectors: Vectors = serde_json::from_str(include_str!("../../../../../tests/reports/vectors.json")).unwrap();
-    let close = |a: f64, b: f64| assert!((a - b).abs() <= 1e-5 * b.abs().max(1e-6), "{a} is not {b}");
     for (values, median, interval) in vectors.medians {
         let estimate = stats::median_estimate(&values).unwrap();
-        close(estimate.value, median);
+        assert_close(estimate.value, median);
         assert_eq!(estimate.interval, interval);
     }
     for (hits, count, low, high) in vectors.proportions {
         let interval = stats::proportion(hits, count).interval.unwrap();
-        close(interval.0, low);
-        close(interval.1, high);
+        assert_close(interval.0, low);
+        assert_close(interval.1, high);
     }
     for (count, share, rank) in vectors.percentiles {
         assert_eq!(tails::percentile(&(1..=count).map(f64::from).collect::<Vec<_>>(), share), rank, "{count} {share}");
     }
-    for (old, new, blur) in vectors.contrasts {
-        close(Contrast::new(&old, &new, Drift { assumed: 0.03, typical: None }).blur(), blur);
+    for (old, new, resolution) in vectors.contrasts {
+        assert_close(Contrast::new(&old, &new, Drift { assumed: 0.03, typical: None }).resolution(), resolution);
     }
     for (values, mean) in vectors.trimmed {
-        close(stats::trimmed_mean(&values), mean);
+        assert_close(stats::trimmed_mean(&values), mean);
     }
     for (heads, tails, chance) in vectors.coins {
-        close(stats::sign_test(heads, tails), chance);
+        assert_close(stats::sign_test(heads, tails), chance);
     }
     for (first, second, chance) in vectors.shares {
-        close(stats::chance_of_larger_share(first, second), chance);
+        let [first, second] = [first, second].map(|(hits, count)| stats::Share { hits, count });
+        assert_close(stats::chance_of_larger_share(first, second), chance);
     }
 }

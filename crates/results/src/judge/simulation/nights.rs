@@ -16,7 +16,10 @@ struct Rates {
 fn simulate(name: &str, conditions: Conditions, nights: usize, nights_each: usize) -> Rates {
     let cells = conditions.noise.len();
     let mut lab = Lab::new(1, conditions);
-    let (mut alarms, mut threshold_alarms, mut attempts, mut doublings_regressed) = (0, 0, 0, 0);
+    let mut alarms = 0;
+    let mut threshold_alarms = 0;
+    let mut attempts = 0;
+    let mut doublings_regressed = 0;
     let mut missed = [0; 3];
     let slowed_each = cells.div_ceil(20);
     for _ in 0..nights / nights_each {
@@ -29,7 +32,9 @@ fn simulate(name: &str, conditions: Conditions, nights: usize, nights_each: usiz
             attempts += night.iter().map(|cell| cell.attempts).sum::<u32>();
             for (cell, level) in levels.iter().enumerate().take(slowed_each) {
                 let exits = SLOWDOWNS.map(|factor| lab.run(&judge, cell, level * factor).exit);
-                missed.iter_mut().zip(exits).for_each(|(missed, exit)| *missed += u32::from(exit == 0));
+                for (missed, exit) in missed.iter_mut().zip(exits) {
+                    *missed += u32::from(exit == 0);
+                }
                 doublings_regressed += u32::from(exits[2] == 3);
             }
         }

@@ -27,16 +27,20 @@ struct Guess {
 }
 
 impl Matches {
+    /// Gives each detection, the most confident first, the free object that it overlaps most.
     pub fn new(detections: &[Detection], truth: &Truth) -> Matches {
         let images: HashMap<i64, usize> = truth.images.iter().map(|image| image.id).zip(0..).collect();
         let mut classes: BTreeMap<i64, Class> = truth.categories.iter().map(|one| (one.id, Class::default())).collect();
         let mut pairs = BTreeMap::<_, (Vec<&Annotation>, Vec<&Detection>)>::new();
-        truth.annotations.iter().for_each(|one| pairs.entry((one.category_id, one.image_id)).or_default().0.push(one));
-        detections.iter().for_each(|one| pairs.entry((one.category_id, one.image_id)).or_default().1.push(one));
+        for one in &truth.annotations {
+            pairs.entry((one.category_id, one.image_id)).or_default().0.push(one);
+        }
+        for one in detections {
+            pairs.entry((one.category_id, one.image_id)).or_default().1.push(one);
+        }
         for ((category, image), (annotations, mut found)) in pairs {
             let (Some(class), Some(&image)) = (classes.get_mut(&category), images.get(&image)) else { continue };
-            let (objects, crowds): (Vec<&Annotation>, Vec<&Annotation>) =
-                annotations.into_iter().partition(|one| one.iscrowd == 0);
+            let (objects, crowds): (Vec<&Annotation>, Vec<_>) = annotations.iter().partition(|one| one.iscrowd == 0);
             class.objects.extend(objects.iter().map(|_| image));
             found.sort_by(|a, b| b.score.total_cmp(&a.score));
             let mut taken = vec![[false; LEVELS]; objects.len()];
@@ -46,14 +50,18 @@ impl Matches {
                 let right = std::array::from_fn(|level| {
                     let least = level as f64 * ((0.95 - 0.5) / 9.0) + 0.5;
                     let free = (0..objects.len()).filter(|at| !taken[*at][level] && overlaps[*at] >= least);
-                    let best = free.max_by(|a, b| overlaps[*a].total_cmp(&overlaps[*b]));
-                    best.inspect(|at| taken[*at][level] = true);
-                    (best.is_some() || in_crowd < least).then_some(best.is_some())
+                    let Some(best) = free.max_by(|a, b| overlaps[*a].total_cmp(&overlaps[*b])) else {
+                        return if in_crowd < least { Some(false) } else { None };
+                    };
+                    taken[best][level] = true;
+                    Some(true)
                 });
                 class.guesses.push(Guess { image, score: detection.score, right });
             }
         }
-        classes.values_mut().for_each(|class| class.guesses.sort_by(|a, b| b.score.total_cmp(&a.score)));
+        for class in classes.values_mut() {
+            class.guesses.sort_by(|a, b| b.score.total_cmp(&a.score));
+        }
         Matches(classes.into_values().collect())
     }
 
@@ -71,25 +79,29 @@ impl Class {
     /// At each level, the mean over 101 recalls of the best precision that reaches each.
     fn precision(&self, weights: &[u32]) -> Option<[f64; LEVELS]> {
         let objects: f64 = self.objects.iter().map(|image| f64::from(weights[*image])).sum();
-        let at_level = |level: usize| {
-            let (mut right, mut all, mut curve) = (0.0, 0.0, Vec::new());
-            for guess in &self.guesses {
-                let (Some(is_right), weight @ 1..) = (guess.right[level], weights[guess.image]) else { continue };
-                all += f64::from(weight);
-                if is_right {
-                    right += f64::from(weight);
-                    curve.push((right / objects, right / all));
-                }
+        (objects > 0.0).then(|| std::array::from_fn(|level| self.precision_at(level, objects, weights)))
+    }
+
+    fn precision_at(&self, level: usize, objects: f64, weights: &[u32]) -> f64 {
+        let mut right = 0.0;
+        let mut all = 0.0;
+        let mut curve = Vec::new();
+        for guess in &self.guesses {
+            let (Some(is_right), weight @ 1..) = (guess.right[level], weights[guess.image]) else { continue };
+            all += f64::from(weight);
+            if is_right {
+                right += f64::from(weight);
+                curve.push((right / objects, right / all));
             }
-            let (mut best, mut sum) = (0.0f64, 0.0);
-            for step in (0..=100).rev() {
-                while let Some((_, precision)) = curve.pop_if(|(recall, _)| *recall >= f64::from(step) * 0.01) {
-                    best = best.max(precision);
-                }
-                sum += best;
+        }
+        let mut best = 0.0f64;
+        let mut sum = 0.0;
+        for step in (0..=100).rev() {
+            while let Some((_, precision)) = curve.pop_if(|(recall, _)| *recall >= f64::from(step) * 0.01) {
+                best = best.max(precision);
             }
-            sum / 101.0
-        };
-        (objects > 0.0).then(|| std::array::from_fn(at_level))
+            sum += best;
+        }
+        sum / 101.0
     }
 }

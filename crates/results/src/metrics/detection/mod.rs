@@ -5,9 +5,13 @@ mod yolo;
 
 use super::accuracy::Tensor;
 use super::definitions::{MAP, MAP50, MetricDef};
-use super::stats::Estimate;
+use super::stats::{self, Estimate};
 use boardrig_core::{Error, Result};
 use serde::Deserialize;
+
+const RESAMPLES: usize = 200;
+/// With fewer images, resampling says little.
+const MIN_IMAGES: usize = 10;
 
 /// COCO's annotations, cut down to the samples that were scored.
 #[derive(Deserialize)]
@@ -19,6 +23,7 @@ pub struct Truth {
     pub categories: Vec<Category>,
 }
 
+/// One sample, and how it was fitted into the model's input.
 #[derive(Deserialize)]
 pub struct Image {
     pub id: i64,
@@ -29,6 +34,17 @@ pub struct Image {
     pub offset: [f64; 2],
 }
 
+impl Image {
+    /// Where a box of the model's input starts in the image, and how long it is, along x (0) or y (1).
+    fn span(&self, bbox: &[f64; 4], axis: usize) -> (f64, f64) {
+        let size = [self.width, self.height][axis];
+        let edges = [bbox[axis], bbox[axis] + bbox[axis + 2]];
+        let [from, to] = edges.map(|at| ((at - self.offset[axis]) / self.scale[axis]).clamp(0.0, size));
+        (from, to - from)
+    }
+}
+
+/// An object, or a crowd of them, in one image.
 #[derive(Deserialize)]
 pub struct Annotation {
     pub image_id: i64,
@@ -39,6 +55,7 @@ pub struct Annotation {
     pub iscrowd: u8,
 }
 
+/// One class of objects.
 #[derive(Deserialize)]
 pub struct Category {
     pub id: i64,
@@ -57,69 +74,63 @@ pub struct Detection {
 pub fn score(outputs: &[Tensor], input: (u32, u32), truth: &Truth) -> Result<Vec<(MetricDef, Estimate)>> {
     let count = truth.images.len();
     for (index, output) in outputs.iter().enumerate() {
-        if output.shape.first() != Some(&(count as u64))
-            || output.shape.iter().product::<u64>() != output.values.len() as u64
-        {
+        let is_whole = output.shape.iter().product::<u64>() == output.values.len() as u64;
+        if output.shape.first() != Some(&(count as u64)) || !is_whole {
             return Err(Error::failed(format!("output {index} has shape {:?}, for {count} images", output.shape)));
         }
-        if !output.values.iter().all(|value| value.is_finite()) {
-            return Err(Error::failed(format!("output {index} holds NaN or infinity")));
-        }
+        output.check_finite(index)?;
     }
     let head = yolo::Head::new(outputs, input, truth.categories.len())?;
     let mut detections = Vec::new();
     for (sample, image) in truth.images.iter().enumerate() {
-        detections.extend(head.boxes(sample).into_iter().map(|found| {
-            let along = |axis: usize, size: f64| {
-                let edge = |at: f64| ((at - image.offset[axis]) / image.scale[axis]).clamp(0.0, size);
-                let from = edge(found.bbox[axis]);
-                (from, edge(found.bbox[axis] + found.bbox[axis + 2]) - from)
-            };
-            let ((left, width), (top, height)) = (along(0, image.width), along(1, image.height));
-            let (category_id, score) = (truth.categories[found.class].id, f64::from(found.score));
-            Detection { image_id: image.id, category_id, bbox: [left, top, width, height], score }
-        }));
+        for found in head.boxes(sample) {
+            let (left, width) = image.span(&found.bbox, 0);
+            let (top, height) = image.span(&found.bbox, 1);
+            let bbox = [left, top, width, height];
+            let category_id = truth.categories[found.class].id;
+            detections.push(Detection { image_id: image.id, category_id, bbox, score: f64::from(found.score) });
+        }
     }
     evaluate(&detections, truth)
 }
 
 /// The same scores, of boxes that are decoded already. The intervals come from resampling the images.
-pub fn evaluate(detections: &[Detection], truth: &Truth) -> Result<Vec<(MetricDef, Estimate)>> {
-    const RESAMPLES: usize = 200;
-    /// With fewer images, resampling says little.
-    const FEWEST_IMAGES: usize = 10;
-    let (matches, n) = (coco::Matches::new(detections, truth), truth.images.len());
-    let values = matches
-        .precision(&vec![1; n])
-        .ok_or_else(|| Error::failed("mAP cannot be scored: these images have no annotated object"))?;
+fn evaluate(detections: &[Detection], truth: &Truth) -> Result<Vec<(MetricDef, Estimate)>> {
+    let matches = coco::Matches::new(detections, truth);
+    let n = truth.images.len();
+    let Some([map, map50]) = matches.precision(&vec![1; n]) else {
+        return Err(Error::failed("mAP cannot be scored: these images have no annotated object"));
+    };
     let mut random = fastrand::Rng::with_seed(0);
-    let resample = |_| {
+    let mut resampled = Vec::new();
+    for _ in 0..if n < MIN_IMAGES { 0 } else { RESAMPLES } {
         let mut weights = vec![0; n];
-        (0..n).for_each(|_| weights[random.usize(..n)] += 1);
-        matches.precision(&weights)
-    };
-    let resampled: Vec<[f64; 2]> = (0..if n < FEWEST_IMAGES { 0 } else { RESAMPLES }).filter_map(resample).collect();
-    let estimate = |which: usize| {
-        let (value, all) =
-            (values[which], super::stats::sorted(&Vec::from_iter(resampled.iter().map(|both| both[which]))));
-        // Repeated images raise a resample's score, so only the spread is taken from them.
-        let interval = super::stats::median(&all).map(|centre| {
-            let tail = all.len() / 40;
-            ((value + all[tail] - centre).max(0.0), (value + all[all.len() - 1 - tail] - centre).min(1.0))
-        });
-        Estimate { value, interval, n }
-    };
-    Ok(vec![(MAP, estimate(0)), (MAP50, estimate(1))])
+        for _ in 0..n {
+            weights[random.usize(..n)] += 1;
+        }
+        resampled.extend(matches.precision(&weights));
+    }
+    let (maps, map50s): (Vec<f64>, Vec<f64>) = resampled.into_iter().map(<(f64, f64)>::from).unzip();
+    Ok(vec![(MAP, bootstrap(map, &maps, n)), (MAP50, bootstrap(map50, &map50s, n))])
+}
+
+/// Repeated images raise a resample's score, so only the spread is taken from them.
+fn bootstrap(value: f64, resampled: &[f64], n: usize) -> Estimate {
+    let all = stats::sorted(resampled);
+    let tail = all.len() / 40;
+    let interval = stats::median(&all)
+        .map(|centre| ((value + all[tail] - centre).max(0.0), (value + all[all.len() - 1 - tail] - centre).min(1.0)));
+    Estimate { value, interval, n }
 }
 
 /// The area that two boxes share, as a share of their union; or of `a` alone, if `b` is a crowd.
 fn overlap(a: &[f64; 4], b: &[f64; 4], crowd: bool) -> f64 {
-    let along = |axis: usize| (a[axis] + a[axis + 2]).min(b[axis] + b[axis + 2]) - a[axis].max(b[axis]);
-    let (width, height) = (along(0), along(1));
+    let [width, height] = [0, 1].map(|at| (a[at] + a[at + 2]).min(b[at] + b[at + 2]) - a[at].max(b[at]));
     if width <= 0.0 || height <= 0.0 {
         return 0.0;
     }
-    let (shared, own) = (width * height, a[2] * a[3]);
+    let shared = width * height;
+    let own = a[2] * a[3];
     shared / if crowd { own } else { own + b[2] * b[3] - shared }
 }
 

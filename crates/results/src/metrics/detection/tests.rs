@@ -33,9 +33,10 @@ fn truth() -> Truth {
 fn tensor(map: &[u64], anchors: &[Vec<f32>], last: bool) -> Tensor {
     let channels = [anchors[0].len() as u64];
     let by_channel = (0..anchors[0].len()).flat_map(|channel| anchors.iter().map(move |anchor| anchor[channel]));
-    match last {
-        true => Tensor { shape: [&[1], map, &channels].concat(), values: Values::new(anchors.concat()) },
-        false => Tensor { shape: [&[1], &channels, map].concat(), values: Values::new(Vec::from_iter(by_channel)) },
+    if last {
+        Tensor { shape: [&[1], map, &channels].concat(), values: Values::new(anchors.concat()) }
+    } else {
+        Tensor { shape: [&[1], &channels, map].concat(), values: Values::new(Vec::from_iter(by_channel)) }
     }
 }
 
@@ -64,13 +65,16 @@ fn a_split_head_gives_the_same_box_in_every_layout() {
         let mut outputs = Vec::new();
         for map in [[8, 12], [4, 6], [2, 3]] {
             let count = (map[0] * map[1]) as usize;
-            let (mut boxes, mut scores) =
-                (vec![vec![0.0; 64]; count], vec![vec![if logits { -12.0 } else { 0.0 }; 3]; count]);
+            let mut boxes = vec![vec![0.0; 64]; count];
+            let mut scores = vec![vec![if logits { -12.0 } else { 0.0 }; 3]; count];
             if map[0] == 4 {
                 // The cell centred on 40, 24, which is 1.25 strides from the sides and 0.75 from the top and bottom.
-                let (across, down) = ([(1, 3f32), (2, 1.0)], [(0, 1f32), (1, 3.0)]);
+                let across = [(1, 3f32), (2, 1.0)];
+                let down = [(0, 1f32), (1, 3.0)];
                 for (side, bins) in [across, down, across, down].into_iter().enumerate() {
-                    bins.into_iter().for_each(|(bin, odds)| boxes[8][side * 16 + bin] = 30.0 + odds.ln());
+                    for (bin, odds) in bins {
+                        boxes[8][side * 16 + bin] = 30.0 + odds.ln();
+                    }
                 }
                 scores[8][1] = if logits { -1.0 } else { 0.3 };
             }

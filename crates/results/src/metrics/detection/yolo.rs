@@ -8,13 +8,14 @@ use super::{Tensor, overlap};
 use boardrig_core::{Error, Result, text};
 use std::collections::BTreeMap;
 
-const LEAST_SCORE: f32 = 0.001;
+const MIN_SCORE: f32 = 0.001;
 const MAX_OVERLAP: f64 = 0.7;
 const MAX_CANDIDATES: usize = 30_000;
 const MAX_BOXES: usize = 300;
 /// For the distance to each side of a box.
 const BINS: usize = 16;
 
+/// One box that the model gave.
 pub struct Found {
     /// Left, top, width and height, in the input's pixels.
     pub bbox: [f64; 4],
@@ -22,6 +23,7 @@ pub struct Found {
     pub score: f32,
 }
 
+/// A model's outputs, with the layout that they were found to have.
 pub struct Head<'a> {
     levels: Vec<Level<'a>>,
     classes: usize,
@@ -52,25 +54,25 @@ impl Channels<'_> {
         let within = if self.last { anchor * self.count + channel } else { channel * self.anchors + anchor };
         self.values[sample * self.count * self.anchors + within]
     }
+
+    /// Quantised probabilities can lie a little outside 0 to 1; the logits of the background lie far below.
+    fn has_logits(&self, classes: usize) -> bool {
+        let rows = (0..self.values.len() / self.count).map(|at| (at / self.anchors, at % self.anchors));
+        let mut scores = rows.flat_map(|(sample, anchor)| (0..classes).map(move |at| self.get(sample, anchor, at)));
+        scores.any(|score| !(-0.5..=1.5).contains(&score))
+    }
 }
 
 impl<'a> Head<'a> {
+    /// Works out the layout from the outputs' shapes.
     pub fn new(outputs: &'a [Tensor], input: (u32, u32), classes: usize) -> Result<Self> {
-        let levels =
-            [false, true].into_iter().find_map(|last| levels(outputs, input, classes, last)).ok_or_else(|| {
-                let shapes = text::list(outputs.iter().map(|output| format!("{:?}", &output.shape[1..])));
-                Error::failed(format!("outputs of shape {shapes} are not a YOLOv8 or YOLO11 head of {classes} classes"))
-                    .help(
-                        "check that the dataset has the model's categories, or score the model with a step of your own",
-                    )
-            })?;
-        // Quantised probabilities can lie a little outside 0 to 1; the logits of the background lie far below.
-        let has_logits = |Level { scores, .. }: &Level| {
-            let samples = scores.values.len() / (scores.count * scores.anchors);
-            let is_logit = |sample, at| !(-0.5..=1.5).contains(&scores.get(sample, at / classes, at % classes));
-            (0..samples).any(|sample| (0..scores.anchors * classes).any(|at| is_logit(sample, at)))
+        let Some(levels) = [false, true].into_iter().find_map(|last| levels(outputs, input, classes, last)) else {
+            let shapes = text::list(outputs.iter().map(|output| format!("{:?}", &output.shape[1..])));
+            let message = format!("outputs of shape {shapes} are not a YOLOv8 or YOLO11 head of {classes} classes");
+            let help = "check that the dataset has the model's categories, or score the model with a step of your own";
+            return Err(Error::failed(message).help(help));
         };
-        Ok(Head { logits: levels.iter().any(has_logits), levels, classes })
+        Ok(Head { logits: levels.iter().any(|level| level.scores.has_logits(classes)), levels, classes })
     }
 
     /// One sample's boxes, after suppressing those that overlap a better one of their class.
@@ -82,7 +84,7 @@ impl<'a> Head<'a> {
                 for class in 0..self.classes {
                     let raw = level.scores.get(sample, anchor, class);
                     let score = if self.logits { 1.0 / (1.0 + (-raw).exp()) } else { raw };
-                    if score > LEAST_SCORE {
+                    if score > MIN_SCORE {
                         let bbox = *bbox.get_or_insert_with(|| level.bbox(sample, anchor));
                         candidates.push(Found { bbox, class, score });
                     }
@@ -92,9 +94,8 @@ impl<'a> Head<'a> {
         candidates.sort_by(|a, b| b.score.total_cmp(&a.score));
         let mut kept: Vec<Found> = Vec::new();
         for one in candidates.into_iter().take(MAX_CANDIDATES) {
-            let hides =
-                |better: &Found| better.class == one.class && overlap(&better.bbox, &one.bbox, false) > MAX_OVERLAP;
-            if kept.len() < MAX_BOXES && !kept.iter().any(hides) {
+            let mut better = kept.iter().filter(|better| better.class == one.class);
+            if kept.len() < MAX_BOXES && !better.any(|better| overlap(&better.bbox, &one.bbox, false) > MAX_OVERLAP) {
                 kept.push(one);
             }
         }
@@ -114,7 +115,7 @@ impl Level<'_> {
             let odds = logits.map(|logit| (logit - highest).exp());
             (0..).zip(odds).map(|(bin, odds)| f64::from(bin) * odds).sum::<f64>() / odds.iter().sum::<f64>()
         });
-        let (x, y) = ((anchor % width) as f64 + 0.5, (anchor / width) as f64 + 0.5);
+        let [x, y] = [anchor % width, anchor / width].map(|cell| cell as f64 + 0.5);
         [x - left, y - top, left + right, top + bottom].map(|cells| cells * stride)
     }
 }
@@ -125,7 +126,8 @@ fn levels(outputs: &[Tensor], input: (u32, u32), classes: usize, last: bool) -> 
     for output in outputs {
         let mut shape: Vec<usize> = output.shape.iter().skip(1).map(|size| *size as usize).collect();
         // Some runtimes give every output four dimensions.
-        if let Some(at) = shape.iter().position(|size| *size == 1).filter(|_| outputs.len() == 1 && shape.len() == 3) {
+        let is_padded = outputs.len() == 1 && shape.len() == 3;
+        if is_padded && let Some(at) = shape.iter().position(|size| *size == 1) {
             shape.remove(at);
         }
         if !(2..=3).contains(&shape.len()) || shape.contains(&0) {
@@ -135,7 +137,8 @@ fn levels(outputs: &[Tensor], input: (u32, u32), classes: usize, last: bool) -> 
         let channels = Channels { values: &output.values, count, anchors: shape.iter().product(), last, first: 0 };
         maps.entry(shape).or_default().push(channels);
     }
-    let level = |(shape, mut all): (Vec<usize>, Vec<_>)| {
+    let mut levels = Vec::new();
+    for (shape, mut all) in maps {
         let grid = match shape[..] {
             [height, width] if height * input.1 as usize == width * input.0 as usize => {
                 Some((width, f64::from(input.1) / width as f64))
@@ -150,7 +153,10 @@ fn levels(outputs: &[Tensor], input: (u32, u32), classes: usize, last: bool) -> 
             None => take(size).zip(take(classes))?,
         };
         // Rockchip's export adds the sum of the scores, as a shortcut.
-        all.iter().all(|other| other.count == 1).then_some(Level { boxes, scores, grid })
-    };
-    maps.into_iter().map(level).collect::<Option<Vec<_>>>().filter(|levels| !levels.is_empty() && classes > 0)
+        if all.iter().any(|other| other.count != 1) {
+            return None;
+        }
+        levels.push(Level { boxes, scores, grid });
+    }
+    if levels.is_empty() || classes == 0 { None } else { Some(levels) }
 }
