@@ -43,7 +43,7 @@ impl Member {
             MemberKind::HardLink(target) => {
                 let found = tree.entry(&join(folder, &target)).filter(|id| !tree.is_folder(*id));
                 let id = found.ok_or(Error::failed(format!("{path} is a hard link to {target}, which is missing")))?;
-                tree.hard_link(&path, id).map(|()| id)
+                tree.hard_link(&path, id)
             }
         }
     }

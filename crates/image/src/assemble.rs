@@ -138,9 +138,8 @@ fn check_no_baked_identity(parts: &[Part], recipe: &Image, ctx: &TaskContext) ->
     let mut found = Vec::new();
     for Part { name, volume, unreadable, .. } in parts {
         if let Some(volume) = volume {
-            found.extend(
-                first_boot::find(&volume.tree, &recipe.allow)?.iter().map(|(_, path)| format!("{name}:{path}")),
-            );
+            let baked_in = first_boot::find(&volume.tree, &recipe.allow)?;
+            found.extend(baked_in.iter().map(|(_, path)| format!("{name}:{path}")));
         } else if let Some(why) = unreadable {
             ctx.warn(format!("partition `{name}` is copied without a check for a machine-id or host keys: {why}"));
         }

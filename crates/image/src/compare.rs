@@ -71,12 +71,8 @@ pub fn compare(a: &Path, b: &Path, cancel: &Cancel) -> Result<Differences> {
             let of = format!("of partition `{}`:", new.name);
             note(&mut found.layout, &format!("the name {of}"), &old.name, &new.name);
             note(&mut found.layout, &format!("the offset {of}"), old.slot.range.start, new.slot.range.start);
-            note(
-                &mut found.layout,
-                &format!("the size {of}"),
-                exact_size(old.slot.size()),
-                exact_size(new.slot.size()),
-            );
+            let [before, after] = [old, new].map(|part| exact_size(part.slot.size()));
+            note(&mut found.layout, &format!("the size {of}"), before, after);
             let old_bytes = a.whole.clipped(&old.slot.range);
             let new_bytes = b.whole.clipped(&new.slot.range);
             let Some(offset) = first_difference(&old_bytes, &new_bytes, cancel)? else { continue };

@@ -12,14 +12,15 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-const ZIP: &[u8] = b"PK\x03\x04";
 const CANNOT_COMPRESS: &str = "cannot write the compressed image";
 
 /// A file with a card's bytes: plain, compressed, or in a zip archive.
 pub struct ImageFile {
     pub file: File,
     pub name: String,
-    head: [u8; 6],
+    /// The image's size, if it is not compressed.
+    pub plain_size: Option<u64>,
+    is_zip: bool,
 }
 
 impl ImageFile {
@@ -27,11 +28,14 @@ impl ImageFile {
     pub fn open(path: &Path) -> Result<ImageFile> {
         let name = path.display().to_string();
         let mut head = [0; 6];
-        if !path.metadata().context(|| format!("cannot read {name}"))?.is_file() {
+        let metadata = path.metadata().context(|| format!("cannot read {name}"))?;
+        if !metadata.is_file() {
             return Err(Error::failed(format!("{name} is not a file")).help("name the `.img` file"));
         }
         let file = File::open(path).and_then(|file| file.read_at(&mut head, 0).map(|_| file));
-        Ok(ImageFile { file: file.context(|| format!("cannot read {name}"))?, name, head })
+        let is_zip = head.starts_with(b"PK\x03\x04");
+        let plain_size = if is_zip || Compression::of(&head).is_some() { None } else { Some(metadata.len()) };
+        Ok(ImageFile { file: file.context(|| format!("cannot read {name}"))?, name, plain_size, is_zip })
     }
 
     /// The start of an error's message.
@@ -39,16 +43,10 @@ impl ImageFile {
         format!("cannot read {}", self.name)
     }
 
-    /// The image's size, if it is not compressed.
-    pub fn plain_size(&self) -> Result<Option<u64>> {
-        let size = self.file.metadata().context(|| self.cannot_read())?.len();
-        Ok(if self.head.starts_with(ZIP) || Compression::of(&self.head).is_some() { None } else { Some(size) })
-    }
-
     /// Lets `consume` read the image from its start.
     pub fn read<T>(&self, consume: impl FnOnce(&mut dyn Read) -> Result<T>) -> Result<T> {
         io::Seek::rewind(&mut &self.file).context(|| self.cannot_read())?;
-        if !self.head.starts_with(ZIP) {
+        if !self.is_zip {
             return consume(&mut decompressed(&self.file).context(|| self.cannot_read())?);
         }
         let mut archive = zip::ZipArchive::new(&self.file).context(|| self.cannot_read())?;

@@ -45,12 +45,7 @@ pub fn write(request: &Request, card: &Card, mut manifest: Manifest, ctx: &TaskC
     files.0.extend([output(request, "img", sha256, size), save_text(request, "cdx.json", manifest.sbom(sha256))?]);
     manifest.image = Some(serde_json::json!({"size": size, "sha256": sha256}));
     files.0.extend([save_text(request, "manifest.json", manifest.to_json())?]);
-    let mut sums = String::new();
-    for (name, item) in &files.0 {
-        if let Entry::File { sha256, .. } = item.entry {
-            sums += &format!("{sha256}  {name}\n");
-        }
-    }
+    let sums = files.0.iter().filter_map(|(name, item)| Some(format!("{}  {name}\n", item.entry.sha256()?))).collect();
     files.0.extend([save_text(request, "sha256", sums)?]);
     Ok(files)
 }

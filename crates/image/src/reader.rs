@@ -21,7 +21,7 @@ impl Reader {
     /// A compressed image is unpacked into a temporary file first.
     pub fn open(path: &Path, cancel: &Cancel) -> Result<Reader> {
         let image = ImageFile::open(path)?;
-        let whole = match image.plain_size()? {
+        let whole = match image.plain_size {
             Some(len) => Slice { file: Arc::new(image.file), start: 0, len },
             None => image.unpack(&std::env::temp_dir(), cancel)?,
         };

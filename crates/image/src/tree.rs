@@ -205,12 +205,11 @@ impl Tree {
             return self.folder(path);
         }
         self.nodes.push(node);
-        let id = self.nodes.len() - 1;
-        self.hard_link(path, id).map(|()| id)
+        self.hard_link(path, self.nodes.len() - 1)
     }
 
     /// Gives a node the name `path`, and makes the folders on the way.
-    pub fn hard_link(&mut self, path: &str, id: Id) -> Result<()> {
+    pub fn hard_link(&mut self, path: &str, id: Id) -> Result<Id> {
         if path.len() > PATH_MAX {
             let start = &path[..path.floor_char_boundary(80)];
             return Err(Error::failed(format!("the path {start}… is longer than {PATH_MAX} bytes")));
@@ -227,12 +226,11 @@ impl Tree {
     /// Adds a new node to a folder.
     pub fn add(&mut self, folder: Id, name: &str, node: Node) -> Result<Id> {
         self.nodes.push(node);
-        let id = self.nodes.len() - 1;
-        self.attach(folder, name, id).map(|()| id)
+        self.attach(folder, name, self.nodes.len() - 1)
     }
 
     /// Gives a node a name in a folder, in place of what had that name.
-    pub fn attach(&mut self, folder: Id, name: &str, id: Id) -> Result<()> {
+    pub fn attach(&mut self, folder: Id, name: &str, id: Id) -> Result<Id> {
         if matches!(name, "" | "." | "..") {
             return Err(Error::failed("only a folder can go here").help("end the path with the file's name"));
         }
@@ -242,7 +240,7 @@ impl Tree {
             Some((other, old)) if other != name && old >= self.layer => {
                 Err(Error::failed(format!("FAT cannot tell `{name}` from `{other}`")).help("rename one of them"))
             }
-            _ => Ok(()),
+            _ => Ok(id),
         }
     }
 

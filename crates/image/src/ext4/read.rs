@@ -57,7 +57,7 @@ pub fn read(from: &Slice, cancel: &Cancel) -> Result<Volume> {
             let path = format!("{path}/{name}");
             match seen.get(&number) {
                 Some(id) if tree.is_folder(*id) => return Err(damaged(format!("the folder {path} has two names"))),
-                Some(id) => tree.attach(folder, &name, *id)?,
+                Some(id) => _ = tree.attach(folder, &name, *id)?,
                 None => {
                     let (inode, raw) = reader.inode(number)?;
                     let node = reader.node(&inode, &raw).map_err(|error| error.during(&path))?;

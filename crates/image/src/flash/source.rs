@@ -52,7 +52,6 @@ impl Source {
     /// tools map by holes, and so leave out zeros that a filesystem relies on.
     pub fn open(path: &Path, bmap: Option<&Path>, look_beside: bool, ctx: &TaskContext) -> Result<Source> {
         let image = ImageFile::open(path)?;
-        let plain_size = image.plain_size()?;
         let candidates = [path.with_added_extension("bmap"), path.with_extension("bmap")];
         let beside = candidates.into_iter().find(|candidate| look_beside && candidate.is_file());
         if let Some(found) = bmap.map(Path::to_owned).or(beside) {
@@ -62,7 +61,7 @@ impl Source {
             let xml = std::fs::read_to_string(&found).context(|| "cannot read it").map_err(unusable)?;
             if bmap.is_some() || xml.contains(bmap::FROM_LAYOUT) {
                 let Bmap { size, ranges } = Bmap::parse(&xml).map_err(unusable)?;
-                if let Some(real) = plain_size.filter(|real| *real != size) {
+                if let Some(real) = image.plain_size.filter(|real| *real != size) {
                     return Err(unusable(Error::failed(format!("it maps {size} bytes, and the image has {real}"))));
                 }
                 let ranges = ranges.into_iter().map(|(range, sha256)| (range, Some(sha256))).collect();
@@ -70,7 +69,7 @@ impl Source {
             }
             ctx.info(format!("{} is not boardrig's, so the whole image is written; `--bmap` uses it", found.display()));
         }
-        let (sha256, size) = if let Some(size) = plain_size {
+        let (sha256, size) = if let Some(size) = image.plain_size {
             (None, size)
         } else {
             ctx.status("finding the image's size");
@@ -110,13 +109,12 @@ impl Source {
     fn read_ahead(&self, from: &mut dyn Read, filled: SyncSender<Chunk>) -> Result<()> {
         const HELP: &str = "the image or its block map is damaged, or out of date";
         let image @ ImageFile { name, .. } = &self.image;
-        let is_plain = image.plain_size()?.is_some();
         let mut position = 0;
         for (range, sha256) in &self.ranges {
             let mut hasher = HashingWriter::new(io::sink());
             for offset in range.clone().step_by(CHUNK) {
                 let mut chunk = Chunk::new(offset, CHUNK.min((range.end - offset) as usize));
-                if is_plain {
+                if image.plain_size.is_some() {
                     image.file.read_exact_at(chunk.bytes(), offset).context(|| image.cannot_read())?;
                 } else {
                     io::copy(&mut from.take(offset - position), &mut io::sink()).context(|| image.cannot_read())?;
@@ -133,7 +131,7 @@ impl Source {
                 return Err(Error::failed(message).help(HELP));
             }
         }
-        if !is_plain {
+        if image.plain_size.is_none() {
             // This also reaches the compressor's own checksum.
             let size = position + io::copy(from, &mut io::sink()).context(|| image.cannot_read())?;
             if size != self.size {
