@@ -2,7 +2,7 @@
 
 use crate::context::{Context, table};
 use boardrig_board::Access;
-use boardrig_core::{Result, TaskContext};
+use boardrig_core::{Result, TaskContext, parallel};
 use serde_json::{Value, json};
 
 /// The options of `boards list`.
@@ -13,22 +13,22 @@ pub struct Args {
     status: bool,
 }
 
-enum Status {
-    NotAsked,
-    Free,
-    Held(String),
-    /// The whole message, and the same without the board's name.
-    Unreachable {
-        message: String,
-        reason: String,
-    },
+/// How a board is now. All is empty without `--status`.
+#[derive(Default)]
+struct Status {
+    word: Option<&'static str>,
+    /// Its holder, or the whole message of a failure.
+    detail: Option<String>,
+    /// For the table, which already has the board's name.
+    cell: Option<String>,
 }
 
 /// Prints the table.
 pub fn run(args: Args, context: &Context) -> Result<u8> {
     let boards = super::farm(&context.project()?)?;
     let ctx = context.ctx();
-    let statuses = super::in_parallel(&boards, |access| status(access, &args, &ctx));
+    // All at once, so that those that are down cost one wait together.
+    let statuses = parallel::map_on(boards.len(), &boards, |access| Ok(status(access, &args, &ctx)))?;
     ctx.cancel.check()?;
     let header = ["board", "type", "labels", "address", "has", "status"];
     context.output(
@@ -40,30 +40,29 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
 
 fn status(access: &Access, args: &Args, ctx: &TaskContext) -> Status {
     let holder = match access.transport.place() {
-        _ if !args.status => return Status::NotAsked,
+        _ if !args.status => return Status::default(),
         Some(place) => place.holder(ctx),
         None => match access.reach(ctx) {
             Ok(session) => session.holder(ctx),
-            Err(failed) => return Status::Unreachable { message: failed.error.message, reason: failed.reason },
+            Err(failed) => return unreachable(&failed.error.message, &failed.reason),
         },
     };
     match holder {
-        Ok(holder) => holder.map_or(Status::Free, Status::Held),
-        Err(error) => Status::Unreachable { message: error.message.clone(), reason: error.message },
+        Ok(None) => Status { word: Some("free"), detail: None, cell: Some("free".to_owned()) },
+        Ok(Some(name)) => Status { word: Some("held"), cell: Some(format!("held by {name}")), detail: Some(name) },
+        Err(error) => unreachable(&error.message, &error.message),
     }
 }
 
+fn unreachable(message: &str, reason: &str) -> Status {
+    Status { word: Some("unreachable"), detail: Some(message.to_owned()), cell: Some(format!("unreachable: {reason}")) }
+}
+
 fn json_row((access, status): (&Access, &Status)) -> Value {
-    let (status, detail) = match status {
-        Status::NotAsked => (None, None),
-        Status::Free => (Some("free"), None),
-        Status::Held(holder) => (Some("held"), Some(holder)),
-        Status::Unreachable { message, .. } => (Some("unreachable"), Some(message)),
-    };
     json!({
         "name": access.name, "type": access.board.board_type.as_deref(), "labels": access.board.labels,
         "address": access.transport.address(), "power": access.has_power(), "console": access.board.console.is_some(),
-        "status": status, "detail": detail,
+        "status": status.word, "detail": status.detail,
     })
 }
 
@@ -73,11 +72,6 @@ fn table_row((access, status): (&Access, &Status)) -> Vec<String> {
     let board_type = access.board.board_type.as_deref().cloned().unwrap_or_default();
     let labels = access.board.labels.join(",");
     let mut cells = vec![access.name.clone(), board_type, labels, access.transport.address(), equipment.join(",")];
-    match status {
-        Status::NotAsked => {}
-        Status::Free => cells.push("free".to_owned()),
-        Status::Held(holder) => cells.push(format!("held by {holder}")),
-        Status::Unreachable { reason, .. } => cells.push(format!("unreachable: {reason}")),
-    }
+    cells.extend(status.cell.clone());
     cells.into_iter().map(|cell| if cell.is_empty() { "-".to_owned() } else { cell }).collect()
 }

@@ -197,11 +197,3 @@ fn power(mut board: String, mut action: String, force: bool, context: &Context) 
     context.output(|| json!({"board": board, "power": action}), || format!("{board}: power {action}"));
     Ok(0)
 }
-
-/// Asks all boards at once, so that those that are down cost one wait together.
-fn in_parallel<T: Send>(boards: &[Access], ask: impl Fn(&Access) -> T + Sync) -> Vec<T> {
-    std::thread::scope(|scope| {
-        let threads: Vec<_> = boards.iter().map(|access| scope.spawn(|| ask(access))).collect();
-        threads.into_iter().map(boardrig_core::parallel::joined).collect()
-    })
-}

@@ -3,7 +3,7 @@
 use crate::context::Context;
 use boardrig_board::Access;
 use boardrig_board::measure::{self, Device};
-use boardrig_core::{Context as _, Error, Result, SourceFile, Span, TaskContext, text};
+use boardrig_core::{Context as _, Error, Result, SourceFile, Span, TaskContext, parallel, text};
 use boardrig_recipe::{Board, BoardType, Kind, Project, Secret, ShortOr, Ssh, Text, Typed, is_name};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
@@ -109,18 +109,22 @@ impl Found {
     }
 }
 
+/// Also returns why the board is not of its type, if it is not.
+fn examine_known(access: &Access, project: &Project, ctx: &TaskContext) -> Result<(Found, Option<Error>)> {
+    let device = super::device(project, access)?;
+    let found = examine(access, &device, None, ctx)?;
+    let misfit = measure::check_platform(&device, &found.facts).err();
+    Ok((found, misfit))
+}
+
 fn known_boards(target: Option<&str>, project: &Project, context: &Context) -> Result<u8> {
     let boards: Vec<Access> = match target {
         Some(name) => vec![super::find_bootable(project, name, context)?],
         None => super::farm(project)?,
     };
     let ctx = context.ctx();
-    let results = super::in_parallel(&boards, |access| {
-        let device = super::device(project, access)?;
-        let found = examine(access, &device, None, &ctx)?;
-        let misfit = measure::check_platform(&device, &found.facts).err();
-        Ok((found, misfit))
-    });
+    // All at once, so that those that are down cost one wait together.
+    let results = parallel::map_on(boards.len(), &boards, |access| Ok(examine_known(access, project, &ctx)))?;
     ctx.cancel.check()?;
     let mut rows = Vec::new();
     let mut shown = String::new();
@@ -133,7 +137,7 @@ fn known_boards(target: Option<&str>, project: &Project, context: &Context) -> R
             }
             Err(error) => (json!({"name": access.name}), Some(error)),
         };
-        row["error"] = json!(error.as_ref().map(|error: &Error| &error.message));
+        row["error"] = json!(error.as_ref().map(|error| &error.message));
         rows.push(row);
         errors.extend(error);
     }

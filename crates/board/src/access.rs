@@ -52,7 +52,8 @@ impl Access {
 
     /// The names of the physical boards that this one stands for.
     pub fn members(&self, ctx: &TaskContext) -> Result<Vec<String>> {
-        self.transport.place().map_or(Ok(vec![self.name.clone()]), |place| place.members(ctx))
+        let pool = self.transport.place().filter(|place| place.name().is_none());
+        pool.map_or(Ok(vec![self.name.clone()]), |pool| pool.members(ctx))
     }
 
     /// Reserves a board that needs it, waiting for it at most `wait`.

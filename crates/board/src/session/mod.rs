@@ -40,7 +40,6 @@ pub struct Session {
     shells: Arc<ShellPool>,
     inputs: InputCache,
     workdir: String,
-    home: String,
 }
 
 /// How one of boardrig's own scripts ended.
@@ -68,16 +67,15 @@ impl Exit {
 impl Session {
     /// Connects, and starts the first shell.
     pub(crate) fn open(access: &Access, ctx: &TaskContext) -> Result<Session> {
-        let (shells, login) = ShellPool::open(access, ctx)?;
-        let workdir = access.transport.workdir(access, &login.home)?;
+        let shells = ShellPool::open(access, ctx)?;
+        let workdir = access.transport.workdir(access, &shells.login.home)?;
         let workdir: PathBuf = std::path::absolute(&workdir).unwrap_or(workdir).components().collect();
         let workdir = workdir.to_str().ok_or_else(|| Error::usage("the work folder's path is not UTF-8"))?;
         Ok(Session {
-            lease: Lease::new(access, workdir, &shells.token, login.port),
+            lease: Lease::new(access, workdir, &shells.token, shells.login.port),
             shells: Arc::new(shells),
             inputs: InputCache::new(workdir, access.board.cache_size.map(|size| size.0)),
             workdir: workdir.to_owned(),
-            home: login.home,
         })
     }
 
@@ -93,7 +91,7 @@ impl Session {
 
     /// The home folder of the account that logged in.
     pub fn home(&self) -> &str {
-        &self.home
+        &self.shells.login.home
     }
 
     /// Why nothing more can be done in this session.

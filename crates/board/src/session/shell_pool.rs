@@ -25,6 +25,7 @@ pub struct ShellPool {
     pub board: String,
     /// Starts the `BOARDRIG_JOB` of every process of this session.
     pub token: String,
+    pub login: Login,
     /// Once there is a lease, a file on the board that exists only while the lease does. No command starts without it.
     pub fence: OnceLock<String>,
     privilege: Privilege,
@@ -39,15 +40,15 @@ pub struct ShellPool {
 
 impl ShellPool {
     /// Connects, and starts the first shell.
-    pub fn open(access: &Access, ctx: &TaskContext) -> Result<(ShellPool, Login)> {
+    pub fn open(access: &Access, ctx: &TaskContext) -> Result<ShellPool> {
         let connection = access.transport.connect(access, ctx)?;
         let privilege = Privilege::of(&access.board, ctx)?;
         let token = format!("{:016x}", fastrand::u64(..));
         let first = RemoteShell::start(connection.as_ref(), &privilege, format!("{token}-w0-"), ctx)?;
-        let login = first.login.clone();
-        let pool = ShellPool {
+        Ok(ShellPool {
             board: access.name.clone(),
             token,
+            login: first.login.clone(),
             fence: OnceLock::new(),
             privilege,
             started: AtomicU32::new(1),
@@ -55,8 +56,7 @@ impl ShellPool {
             parked: Mutex::default(),
             loss: OnceLock::new(),
             connection,
-        };
-        Ok((pool, login))
+        })
     }
 
     /// Gives the board up. The first cause stands.

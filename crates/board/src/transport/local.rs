@@ -17,7 +17,7 @@ impl Transport for Local {
     }
 
     fn connect(&self, _: &Access, _: &TaskContext) -> Result<Box<dyn Connection>> {
-        Ok(Box::new(LocalConnection(Children::default())))
+        Ok(Box::new(Children::default()))
     }
 
     fn workdir(&self, access: &Access, _home: &str) -> Result<PathBuf> {
@@ -28,11 +28,9 @@ impl Transport for Local {
     }
 }
 
-struct LocalConnection(Children);
-
-impl Connection for LocalConnection {
+impl Connection for Children {
     fn open(&self, line: &str, _: &TaskContext) -> Result<Channel> {
-        self.0.start(Command::new("/bin/sh").args(["-c", line]).current_dir("/").env_remove("SSH_CONNECTION"))
+        self.start(Command::new("/bin/sh").args(["-c", line]).current_dir("/").env_remove("SSH_CONNECTION"))
     }
 
     fn interact(&self, tag: &str, _: &TaskContext) -> Result<()> {
@@ -41,7 +39,7 @@ impl Connection for LocalConnection {
     }
 }
 
-/// Processes that serve as channels, kept to be reaped.
+/// Processes that serve as channels, kept to be reaped. They are all that a connection to this machine consists of.
 #[derive(Default)]
 pub(super) struct Children(Mutex<Vec<Child>>);
 

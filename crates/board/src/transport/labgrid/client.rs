@@ -47,13 +47,10 @@ pub struct Resources {
 impl Client {
     /// Finds the program, and makes up a new user.
     pub fn new(stated: &Labgrid) -> Result<Client> {
-        let program = match &stated.client {
-            Some(path) => path.existing_path()?,
-            None => fs::find_program("labgrid-client").ok_or_else(|| {
-                Error::lab("labgrid-client is not installed")
-                    .help("run `pip install labgrid`, or name it with `client:`")
-            })?,
-        };
+        let program = stated.client.as_ref().map(|path| path.existing_path()).transpose()?;
+        let program = program.or_else(|| fs::find_program("labgrid-client")).ok_or_else(|| {
+            Error::lab("labgrid-client is not installed").help("run `pip install labgrid`, or name it with `client:`")
+        })?;
         let coordinator = stated.coordinator.clone().or(variable("LG_COORDINATOR"));
         let host = one_word(variable("LG_HOSTNAME").unwrap_or_else(host_name));
         let person = one_word(variable("LG_USERNAME").unwrap_or_else(user_name));

@@ -63,7 +63,7 @@ impl Place {
     }
 
     /// The one place that the board is, if that is settled.
-    fn name(&self) -> Option<&str> {
+    pub(crate) fn name(&self) -> Option<&str> {
         self.board.split_once('@').map(|(_, place)| place).or(self.stated.place.as_deref())
     }
 
@@ -87,11 +87,8 @@ impl Place {
         Err(Error::lab(message).help(help).at(&self.stated.span))
     }
 
-    /// The names of the physical boards that this one stands for, the free ones first.
+    /// A board's name for each matching place, the free ones first.
     pub(crate) fn members(&self, ctx: &TaskContext) -> Result<Vec<String>> {
-        if self.name().is_some() {
-            return Ok(vec![self.board.clone()]);
-        }
         self.sweep(ctx)?;
         let mut places = self.matching(&Client::new(&self.stated)?, ctx)?;
         places.sort_by_key(|place| place.holder.is_some());

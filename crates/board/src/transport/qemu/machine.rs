@@ -173,9 +173,8 @@ fn make_key(path: &Path, ctx: &TaskContext) -> Result<String> {
 fn insert_card(image: &Built, card: &Path, ctx: &TaskContext) -> Result<()> {
     let source = image.source(ctx)?;
     // QEMU's SD cards come only in such sizes.
-    File::create(card)
-        .and_then(|file| file.set_len(source.size.next_power_of_two()))
-        .context(|| "cannot make the emulator's card")?;
+    let size = source.size.next_power_of_two();
+    File::create(card).and_then(|file| file.set_len(size)).context(|| "cannot make the emulator's card")?;
     flash::write(&source, &Target::open(card, &source, false, true)?, ctx)
 }
 

@@ -78,15 +78,17 @@ pub fn normalize_key(key: &str) -> String {
 }
 
 fn public(line: &str) -> Option<Vec<u8>> {
-    match HostKey::try_from(line.to_owned()) {
-        Ok(HostKey::Public { blob, .. }) => Some(blob),
-        _ => None,
-    }
+    let Ok(HostKey::Public { blob, .. }) = HostKey::try_from(line.to_owned()) else { return None };
+    Some(blob)
+}
+
+/// The public key that a file holds.
+pub fn public_in(file: &Path) -> Option<Vec<u8>> {
+    public(&std::fs::read_to_string(file).ok()?)
 }
 
 fn public_beside(key: &Path) -> Option<Vec<u8>> {
-    let paths = [key.with_added_extension("pub"), key.to_owned()];
-    paths.iter().find_map(|path| public(&std::fs::read_to_string(path).ok()?))
+    public_in(&key.with_added_extension("pub")).or_else(|| public_in(key))
 }
 
 impl Attempts<'_> {

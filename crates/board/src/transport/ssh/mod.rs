@@ -22,6 +22,7 @@ use boardrig_recipe::{HostKey, Ssh};
 use multiplexer::Multiplexer;
 use route::Hop;
 use ssh2::{ErrorCode, MethodType};
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use stream::Stream;
@@ -60,11 +61,11 @@ fn follow_route(hops: &[Hop], keys: &HostKeys, ctx: &TaskContext) -> Result<Box<
     let (board, jump_hosts) = hops.split_last().expect("a route ends at the board");
     let mut jump = None;
     for hop in jump_hosts {
-        let _slot = LoginSlot::take(hop.address(), &ctx.cancel)?;
+        let _slot = login_slot(hop, &ctx.cancel)?;
         let login = log_in(hop, &jump, keys, ctx).map_err(|error| error.during(format!("jump host {}", hop.host)))?;
         jump = Some(Arc::new(login));
     }
-    let _slot = LoginSlot::take(board.address(), &ctx.cancel)?;
+    let _slot = login_slot(board, &ctx.cancel)?;
     if board.stated.legacy {
         return Ok(Box::new(openssh_client::log_in(board, &jump, keys, ctx)?));
     }
@@ -131,28 +132,17 @@ fn login_shell(tag: &str) -> String {
     format!("exec sh -c {}", text::shell_word(&format!("export BOARDRIG_JOB={tag}; exec \"${{SHELL:-sh}}\" -l")))
 }
 
-/// The right to log in to a server now.
-struct LoginSlot(String);
-
-static LOGGING_IN: Mutex<Vec<String>> = Mutex::new(Vec::new());
-
-impl LoginSlot {
-    fn take(address: String, cancel: &Cancel) -> Result<LoginSlot> {
-        loop {
-            let mut busy = locked(&LOGGING_IN);
-            if busy.iter().filter(|other| **other == address).count() < MAX_CONCURRENT_LOGINS {
-                busy.push(address.clone());
-                return Ok(LoginSlot(address));
-            }
-            drop(busy);
-            cancel.sleep(Duration::from_millis(10))?;
+/// Waits for the right to log in to a server, which lasts while the result lives.
+fn login_slot(hop: &Hop, cancel: &Cancel) -> Result<Arc<()>> {
+    // Each login that is under way holds a copy of its server's `Arc`, beside the one here.
+    static SERVERS: Mutex<BTreeMap<String, Arc<()>>> = Mutex::new(BTreeMap::new());
+    loop {
+        let mut servers = locked(&SERVERS);
+        let logins = servers.entry(hop.address()).or_default();
+        if Arc::strong_count(logins) <= MAX_CONCURRENT_LOGINS {
+            return Ok(logins.clone());
         }
-    }
-}
-
-impl Drop for LoginSlot {
-    fn drop(&mut self) {
-        let mut busy = locked(&LOGGING_IN);
-        busy.iter().position(|other| *other == self.0).map(|at| busy.swap_remove(at));
+        drop(servers);
+        cancel.sleep(Duration::from_millis(10))?;
     }
 }

@@ -135,34 +135,20 @@ impl Shared {
     }
 }
 
-/// Bytes that one side has given and the other has not yet taken.
-#[derive(Default)]
-struct Backlog {
-    bytes: VecDeque<u8>,
-    /// Nothing more will come.
-    ended: bool,
-}
-
-impl Backlog {
-    fn wants_more(&self) -> bool {
-        self.bytes.is_empty() && !self.ended
-    }
-}
-
 /// A channel and the sockets that stand for it.
 struct Pipe {
     channel: ssh2::Channel,
+    /// Empty once its user has gone or the command has ended, while the channel is being closed.
     ends: Vec<UnixStream>,
     is_terminal: bool,
-    /// Stdin.
-    up: Backlog,
+    /// Stdin that the server has not yet taken.
+    up: VecDeque<u8>,
+    input_ended: bool,
     /// The server's window was used up.
     stalled: bool,
     sent_eof: bool,
-    /// Stdout and stderr.
-    down: [Backlog; 2],
-    /// Its user has gone, or the command has ended.
-    closing: bool,
+    /// Stdout and stderr that its user has not yet taken.
+    down: [VecDeque<u8>; 2],
 }
 
 struct EventLoop {
@@ -222,17 +208,17 @@ impl EventLoop {
             Round { session: &self.session, socket: &self.shared.stream.socket, moved: false, listening: false };
         let _ = rustix::io::read(&self.shared.wake, &mut [0; 8]);
         let resized = locked(&self.shared.resized).take();
-        let terminal = self.pipes.iter_mut().find(|pipe| pipe.is_terminal && !pipe.closing);
+        let terminal = self.pipes.iter_mut().find(|pipe| pipe.is_terminal && !pipe.ends.is_empty());
         if let (Some(size), Some(pipe)) = (resized, terminal) {
             round.call(|| pipe.channel.request_pty_size(size.ws_col.into(), size.ws_row.into(), None, None))?;
         }
         let mut at = 0;
         while let Some(pipe) = self.pipes.get_mut(at) {
-            if !pipe.closing {
+            if !pipe.ends.is_empty() {
                 pipe.send(&mut round, buffer)?;
                 pipe.receive(&mut round, buffer)?;
             }
-            if pipe.closing && round.call(|| pipe.channel.close())?.is_some() {
+            if pipe.ends.is_empty() && round.call(|| pipe.channel.close())?.is_some() {
                 self.pipes.remove(at);
             } else {
                 at += 1;
@@ -255,8 +241,8 @@ impl EventLoop {
         for (at, pipe) in self.pipes.iter().enumerate() {
             for (stream, end) in pipe.ends.iter().enumerate() {
                 let mut interest = PollFlags::empty();
-                interest.set(PollFlags::IN, stream == 0 && pipe.up.wants_more());
-                interest.set(PollFlags::OUT, !pipe.down[stream].bytes.is_empty());
+                interest.set(PollFlags::IN, stream == 0 && pipe.wants_input());
+                interest.set(PollFlags::OUT, !pipe.down[stream].is_empty());
                 fds.push(PollFd::new(end, interest));
                 owners.push(at);
             }
@@ -267,7 +253,7 @@ impl EventLoop {
         }
         let hung_up = fds[2..].iter().zip(owners).filter(|(fd, _)| fd.revents().contains(PollFlags::HUP));
         for at in hung_up.map(|(_, at)| at).collect::<Vec<_>>() {
-            self.pipes[at].finish();
+            self.pipes[at].ends.clear();
         }
         Ok(())
     }
@@ -295,20 +281,16 @@ impl Request {
         let Some(result) = result.transpose() else { return Some(self) };
         round.moved = true;
         if let Some(channel) = self.channel {
-            let mut pipe = Pipe {
+            pipes.push(Pipe {
                 channel,
-                ends: self.ends,
+                ends: if result.is_ok() { self.ends } else { Vec::new() },
                 is_terminal: self.is_terminal,
-                up: Backlog::default(),
+                up: VecDeque::new(),
+                input_ended: false,
                 stalled: false,
                 sent_eof: false,
                 down: Default::default(),
-                closing: false,
-            };
-            if result.is_err() {
-                pipe.finish();
-            }
-            pipes.push(pipe);
+            });
         }
         let _ = self.reply.send(result);
         None
@@ -316,37 +298,36 @@ impl Request {
 }
 
 impl Pipe {
-    fn finish(&mut self) {
-        self.closing = true;
-        self.ends.clear();
+    fn wants_input(&self) -> bool {
+        self.up.is_empty() && !self.input_ended
     }
 
     /// Whether libssh2 already holds something that the next round could use.
     fn has_work(&self) -> bool {
-        let room = self.down[..self.ends.len()].iter().all(|down| down.bytes.is_empty());
+        let room = self.down[..self.ends.len()].iter().all(VecDeque::is_empty);
         let readable = room && (self.channel.read_window().available > 0 || self.channel.eof());
-        !self.closing && (readable || self.stalled && self.channel.write_window().remaining > 0)
+        !self.ends.is_empty() && (readable || self.stalled && self.channel.write_window().remaining > 0)
     }
 
     fn send(&mut self, round: &mut Round, buffer: &mut [u8]) -> io::Result<()> {
-        if self.up.wants_more() {
+        if self.wants_input() {
             match (&self.ends[0]).read(buffer) {
-                Ok(count @ 1..) => self.up.bytes.extend(&buffer[..count]),
+                Ok(count @ 1..) => self.up.extend(&buffer[..count]),
                 Err(cause) if cause.kind() == ErrorKind::WouldBlock => {}
-                _ => self.up.ended = true,
+                _ => self.input_ended = true,
             }
         }
-        while !self.up.bytes.is_empty() {
-            let Some(count @ 1..) = round.call(|| self.channel.write(self.up.bytes.as_slices().0))? else {
+        while !self.up.is_empty() {
+            let Some(count @ 1..) = round.call(|| self.channel.write(self.up.as_slices().0))? else {
                 self.stalled = self.channel.write_window().remaining == 0;
                 round.listening = true;
                 return Ok(());
             };
-            self.up.bytes.drain(..count);
+            self.up.drain(..count);
             round.moved = true;
         }
         self.stalled = false;
-        if self.up.ended && !self.sent_eof {
+        if self.input_ended && !self.sent_eof {
             self.sent_eof = round.call(|| self.channel.send_eof())?.is_some();
         }
         Ok(())
@@ -354,20 +335,20 @@ impl Pipe {
 
     fn receive(&mut self, round: &mut Round, buffer: &mut [u8]) -> io::Result<()> {
         for (stream, (down, mut end)) in self.down.iter_mut().zip(&self.ends).enumerate() {
-            if down.wants_more() {
+            if down.is_empty() {
                 let mut stream = self.channel.stream(stream as i32);
                 let count = round.call(|| stream.read(buffer))?.unwrap_or(0);
-                down.bytes.extend(&buffer[..count]);
+                down.extend(&buffer[..count]);
             }
-            if !down.bytes.is_empty() {
+            if !down.is_empty() {
                 // If its user has gone, the next poll says so.
-                let count = end.write(down.bytes.as_slices().0).unwrap_or(0);
-                down.bytes.drain(..count);
+                let count = end.write(down.as_slices().0).unwrap_or(0);
+                down.drain(..count);
                 round.moved |= count > 0;
             }
         }
-        if self.channel.eof() && self.down.iter().all(|down| down.bytes.is_empty()) {
-            self.finish();
+        if self.channel.eof() && self.down.iter().all(VecDeque::is_empty) {
+            self.ends.clear();
         }
         Ok(())
     }

@@ -3,17 +3,16 @@
 //! libssh2 is built without those algorithms. So there is one `ssh` master process, and one more process for each
 //! channel. The way to the server and the check of its key are still ours.
 
-use super::auth::{normalize_key, reveal};
+use super::auth::{normalize_key, public_in, reveal};
 use super::{Hop, HostKeys, Jump, STEP_TIMEOUT, Stream, host_keys, login_shell};
 use crate::terminal;
 use crate::transport::channel::{Channel, last_line};
 use crate::transport::{Connection, local::Children};
 use boardrig_core::{Cancel, Context, Error, Result, TaskContext, fs, locked, process};
-use boardrig_recipe::HostKey;
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -127,11 +126,9 @@ fn write_private(path: &Path, text: &str, mode: u32) -> Result<()> {
 pub fn log_in(hop: &Hop, jump: &Jump, keys: &HostKeys, ctx: &TaskContext) -> Result<OpenSshClient> {
     let program = fs::find_program("ssh")
         .ok_or_else(|| Error::usage("`legacy: true` needs the `ssh` program").help("install OpenSSH's client"))?;
-    let dir = tempfile::Builder::new()
-        .prefix("boardrig-ssh-")
-        .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
-        .tempdir()
-        .context(|| "cannot make a temporary folder")?;
+    let private = Permissions::from_mode(0o700);
+    let dir = tempfile::Builder::new().prefix("boardrig-ssh-").permissions(private).tempdir();
+    let dir = dir.context(|| "cannot make a temporary folder")?;
     let known_hosts = dir.path().join("known");
     let control = dir.path().join("control");
     let askpass = dir.path().join("askpass");
@@ -150,8 +147,8 @@ pub fn log_in(hop: &Hop, jump: &Jump, keys: &HostKeys, ctx: &TaskContext) -> Res
     let fetch = ssh(&["StrictHostKeyChecking=no", "PreferredAuthentications=none", "BatchMode=yes"]);
     let mut key_fetcher = SshProcess::start(fetch, Stream::open(hop, jump, ctx)?, dir.path(), &ctx.cancel)
         .context(|| "cannot run ssh")?;
-    key_fetcher.wait(&ctx.cancel, || recorded_key(&known_hosts).is_some())?;
-    let Some(HostKey::Public { blob, .. }) = recorded_key(&known_hosts) else {
+    key_fetcher.wait(&ctx.cancel, || public_in(&known_hosts).is_some())?;
+    let Some(blob) = public_in(&known_hosts) else {
         return Err(Error::lab(format!("{} finished no SSH handshake{}", hop.address(), key_fetcher.said())));
     };
     drop(key_fetcher);
@@ -187,10 +184,6 @@ pub fn log_in(hop: &Hop, jump: &Jump, keys: &HostKeys, ctx: &TaskContext) -> Res
         return Err(login_failure(hop, &master.said()));
     }
     Ok(OpenSshClient { master: Mutex::new(master), dir, channels: Children::default() })
-}
-
-fn recorded_key(known_hosts: &Path) -> Option<HostKey> {
-    HostKey::try_from(std::fs::read_to_string(known_hosts).ok()?).ok()
 }
 
 /// `ssh` exits with 255 whatever went wrong, so only its own words tell a refusal from a broken connection.

@@ -10,7 +10,7 @@ const MAX_JUMPS: usize = 8;
 
 /// One server on the way, with every setting decided.
 pub struct Hop {
-    /// What the recipe says of it.
+    /// What the recipe says of it, with the configuration's ProxyJump if it states no `jump`.
     pub stated: Ssh,
     pub host: String,
     pub port: u16,
@@ -21,8 +21,6 @@ pub struct Hop {
     pub agent: Option<PathBuf>,
     /// A command whose stdin and stdout lead to the server.
     pub proxy: Option<String>,
-    /// The ProxyJump that the configuration gives it.
-    proxy_jump: Option<String>,
     pub is_jump: bool,
     /// One more key to try.
     pub spare_key: Option<Secret>,
@@ -31,11 +29,8 @@ pub struct Hop {
 impl Hop {
     /// `HOST:PORT`, for messages.
     pub fn address(&self) -> String {
-        if self.host.contains(':') {
-            format!("[{}]:{}", self.host, self.port)
-        } else {
-            format!("{}:{}", self.host, self.port)
-        }
+        let host = if self.host.contains(':') { &format!("[{}]", self.host) } else { &self.host };
+        format!("{host}:{}", self.port)
     }
 }
 
@@ -49,7 +44,7 @@ pub fn resolve(ssh: &Ssh, ctx: &TaskContext) -> Result<Vec<Hop>> {
                 .help("look for a ProxyJump that also matches the jump host itself"));
         }
         let mut hop = configure(stated, ctx)?;
-        next = match hop.stated.jump.clone().or(hop.proxy_jump.take().map(ShortOr::Short)) {
+        next = match hop.stated.jump.clone() {
             Some(ShortOr::Long(jump)) => Some(*jump),
             Some(ShortOr::Short(chain)) if chain != "none" => {
                 let (earlier, last) = chain.rsplit_once(',').map_or((None, chain.as_str()), |(a, b)| (Some(a), b));
@@ -138,7 +133,7 @@ fn configure(stated: Ssh, ctx: &TaskContext) -> Result<Hop> {
         Some(socket) => Some(path(socket)),
     };
     Ok(Hop {
-        stated,
+        stated: Ssh { jump: stated.jump.or(config.get("proxyjump").map(ShortOr::Short)), ..stated },
         host,
         port,
         user,
@@ -146,7 +141,6 @@ fn configure(stated: Ssh, ctx: &TaskContext) -> Result<Hop> {
         identities_only: config.get("identitiesonly").as_deref() == Some("yes"),
         agent,
         proxy: config.get("proxycommand").map(|line| expand(&line, &tokens)),
-        proxy_jump: config.get("proxyjump"),
         is_jump: false,
         spare_key: None,
     })
