@@ -14,6 +14,8 @@ const CERTIFICATES: &str = r#"
     request signed -addext $here | openssl x509 -req -copy_extensions copy -CA authority.pem -CAkey authority.key -out signed.pem
     request own -x509 -addext $here -out own.pem
     request misnamed -x509 -addext subjectAltName=DNS:elsewhere.example -out misnamed.pem
+    request localhost -x509 -out localhost.pem
+    request p521 -pkeyopt ec_paramgen_curve:P-521 -x509 -addext $here -out p521.pem
     : > index; echo 01 > serial
     printf '[ca]\ndefault_ca=it\n[it]\ndatabase=index\nserial=serial\npolicy=any\ncopy_extensions=copy\n[any]\nCN=supplied\n' > ca.cnf
     request expired -addext $here -addext basicConstraints=CA:TRUE -out expired.csr
@@ -59,7 +61,7 @@ fn a_private_authority_counts_once_a_variable_names_it() {
         [("SSL_CERT_FILE", "authority.pem", "-tls1_3"), ("SSL_CERT_DIR", "authorities", "-tls1_2")]
     {
         let (_server, mut rig) = serve("signed", version);
-        fetch(&rig, 4).says("UnknownIssuer").says("SSL_CERT_FILE");
+        fetch(&rig, 4).says("unable to get local issuer").says("SSL_CERT_FILE");
         trust(&mut rig, variable, file);
         assert_eq!(output(&rig, "w.bin"), "one");
     }
@@ -69,14 +71,31 @@ fn a_private_authority_counts_once_a_variable_names_it() {
 fn a_self_signed_certificate_counts_only_if_that_very_one_is_trusted() {
     let (_server, mut rig) = serve("own", "-tls1_3");
     trust(&mut rig, "SSL_CERT_FILE", "misnamed.pem");
-    fetch(&rig, 4).says("UnknownIssuer");
+    fetch(&rig, 4).says("self-signed certificate");
     trust(&mut rig, "SSL_CERT_FILE", "own.pem");
     assert_eq!(output(&rig, "w.bin"), "one");
 }
 
 #[test]
+fn a_certificate_may_name_the_server_only_in_its_common_name() {
+    let (server, mut rig) = serve("localhost", "-tls1_3");
+    trust(&mut rig, "SSL_CERT_FILE", "localhost.pem");
+    fetch(&rig, 4).says("IP address mismatch");
+    rig.recipes(&recipe(&format!("url: {}/w.bin", server.url.replace("127.0.0.1", "localhost"))));
+    assert_eq!(output(&rig, "w.bin"), "one");
+}
+
+#[test]
+fn a_server_may_have_a_p521_key() {
+    let (_server, mut rig) = serve("p521", "-tls1_3");
+    assert!(sh(rig.dir.path(), "openssl x509 -text -in p521.pem").contains("P-521"));
+    trust(&mut rig, "SSL_CERT_FILE", "p521.pem");
+    assert_eq!(output(&rig, "w.bin"), "one");
+}
+
+#[test]
 fn a_trusted_certificate_must_still_be_current_and_name_the_server() {
-    for (certificate, fault) in [("expired", "certificate expired"), ("misnamed", "not valid for name")] {
+    for (certificate, fault) in [("expired", "certificate has expired"), ("misnamed", "IP address mismatch")] {
         let (_server, mut rig) = serve(certificate, "-tls1_3");
         trust(&mut rig, "SSL_CERT_FILE", &format!("{certificate}.pem"));
         fetch(&rig, 4).says(fault);
@@ -94,7 +113,7 @@ fn pips_certificate_and_trusted_hosts_apply() {
     assert_eq!(output(&rig, "pkg-1.0.tar.gz"), "one");
     go_cold(&rig);
     trust(&mut rig, "PIP_CERT", "own.pem");
-    fetch(&rig, 4).says("UnknownIssuer");
+    fetch(&rig, 4).says("unable to get local issuer");
     rig.set_env("PIP_TRUSTED_HOST", "127.0.0.1");
     assert_eq!(output(&rig, "pkg-1.0.tar.gz"), "one");
 }

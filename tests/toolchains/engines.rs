@@ -6,7 +6,7 @@ use crate::support::{Rig, wait_until};
 use crate::{STEP, go_cold, recipes, result, rig, run, sh, start};
 
 /// A step that needs every kind of file to arrive, and sends every kind back.
-fn round_trip(toolchain: &str) -> Rig {
+pub fn round_trip(toolchain: &str) -> Rig {
     let script =
         "{{ inputs.tools }}/link; cp -a {{ inputs.tools }} {{ out }}/copy; mkdir {{ out }}/empty; echo $TOKEN | wc -c";
     let mut rig = rig(toolchain, script, "inputs: {tools: ./files}\nsecrets: {TOKEN: {env: TOKEN}}");
@@ -19,13 +19,13 @@ fn round_trip(toolchain: &str) -> Rig {
 }
 
 #[track_caller]
-fn assert_round_trip(rig: &Rig) {
+pub fn assert_round_trip(rig: &Rig) {
     assert_eq!(result(rig), "arrived\n7");
     sh(&rig.root(), "diff -r --no-dereference recipes/files out/it/copy; out/it/copy/link; test -d out/it/empty");
 }
 
 /// An engine that cannot see the project, and has the image `remote`.
-fn remote_engine(rig: &Rig) -> (Image, OwnEngine) {
+pub fn remote_engine(rig: &Rig) -> (Image, OwnEngine) {
     let engine = OwnEngine::docker(&format!("mount -t tmpfs tmpfs {}", rig.dir.path().display()), "");
     let image = Image::new(&engine.docker, "", &[]);
     engine.docker.run(&["tag", &image.name, "remote"]);

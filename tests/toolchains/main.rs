@@ -17,6 +17,7 @@ mod host;
 mod python;
 mod registry;
 mod steps;
+mod tls;
 
 use std::process::Command;
 use support::{Outcome, Rig, Running, sh, wait_until};

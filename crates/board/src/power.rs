@@ -2,8 +2,8 @@
 //!
 //! A switch in the recipe wins over labgrid's. `flashing` runs its commands in the same way as the ones here.
 
-use crate::{Access, net};
-use boardrig_core::{Class, Context, Error, Result, TaskContext, process};
+use crate::Access;
+use boardrig_core::{Class, Context, Error, Result, TaskContext, http, process, wait};
 use boardrig_recipe::{Jobs, PowerRequests, Shell, ShortOr, Text, guard};
 use std::time::Duration;
 
@@ -83,8 +83,7 @@ fn switch_by_http(requests: &PowerRequests, on: bool, ctx: &TaskContext) -> Resu
         None => reqwest::Method::GET,
     };
     // A switch is in the lab, not behind the proxy; and a redirect is its login page, not success.
-    let client = reqwest::blocking::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
-    let client = client.timeout(HTTP_TIMEOUT).build().context(|| "cannot set up HTTP")?;
+    let client = http::client().no_proxy().timeout(HTTP_TIMEOUT).build().context(|| "cannot set up HTTP")?;
     let mut request = client.request(method, url.as_str());
     for (name, value) in &requests.headers {
         request = match value {
@@ -95,10 +94,9 @@ fn switch_by_http(requests: &PowerRequests, on: bool, ctx: &TaskContext) -> Resu
     if let Some(body) = body {
         request = request.body(body);
     }
+    let sent = wait(async { request.send().await }, &ctx.cancel)?;
     // Without the address, which may hold a password.
-    let sent = net::interruptible(&ctx.cancel, || {
-        request.send().map_err(reqwest::Error::without_url).context(|| "the switch did not answer")
-    });
+    let sent = sent.map_err(reqwest::Error::without_url).context(|| "the switch did not answer");
     let reply = sent.map_err(|error| blame_lab(error).at(&url.span))?;
     if !reply.status().is_success() {
         return Err(Error::lab(format!("the switch answered {}", reply.status())).at(&url.span));

@@ -21,8 +21,6 @@ impl Cancel {
     /// A token that SIGINT, SIGTERM and SIGHUP cancel.
     pub fn on_signals() -> std::io::Result<Self> {
         use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-        // The power switch builds a client without `http::client`, and has such a token by then.
-        super::tls::install_provider();
         let cancel = Cancel::default();
         for signal in [SIGINT, SIGTERM, SIGHUP] {
             signal_hook::flag::register(signal, cancel.flag.clone())?;

@@ -2,27 +2,27 @@
 //!
 //! Clients are asynchronous only so that [`crate::wait`] can cut their waits short. The errors made here carry
 //! [`Cause::Transient`] where another try may succeed, which is what [`crate::Retry`] goes by.
+//!
+//! TLS is the system's OpenSSL, which libssh2 needs anyway, so a server that `curl` trusts is trusted here.
 
-use super::{Cause, Class, Error, tls};
+use super::{Cause, Class, Error, Result};
 use reqwest::header::{HeaderMap, RETRY_AFTER};
-use reqwest::{Client, ClientBuilder, Response, StatusCode};
+use reqwest::{Certificate, Client, ClientBuilder, Response, StatusCode};
 use std::time::{Duration, SystemTime};
-
-pub use tls::read_certificates;
 
 /// A client that uses the machine's proxies and certificate authorities. It follows no redirect, since that could
 /// leak a credential, or turn a POST into a GET that succeeds and delivers nothing.
 pub fn client() -> ClientBuilder {
-    client_trusting(Vec::new())
-}
-
-/// The same with more certificates to trust.
-pub fn client_trusting(certificates: tls::Certificates) -> ClientBuilder {
     Client::builder()
-        .tls_backend_preconfigured(tls::config(certificates))
         .user_agent(concat!("boardrig/", env!("CARGO_PKG_VERSION")))
         .redirect(reqwest::redirect::Policy::none())
         .connect_timeout(Duration::from_secs(15))
+}
+
+/// The same, which also trusts the certificates in a PEM file.
+pub fn client_trusting(path: &str) -> Result<ClientBuilder> {
+    let pem = std::fs::read(path).map_err(|cause| Error::of(&cause))?;
+    Ok(client().tls_certs_merge(Certificate::from_pem_bundle(&pem).map_err(|cause| Error::of(&cause))?))
 }
 
 /// When a request that got no answer may be sent again.

@@ -21,7 +21,6 @@ mod span;
 pub mod stream;
 mod task_context;
 pub mod text;
-mod tls;
 pub mod units;
 mod wait;
 

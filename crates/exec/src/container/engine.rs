@@ -3,7 +3,8 @@
 //! The client is asynchronous, and `Engine::call` makes each request a blocking call that Ctrl-C can end. The modules
 //! beside this one add the `Engine` methods for images, containers and files.
 
-use super::error::{Reply, Request};
+use super::error::{Reply, Request, unreachable};
+use super::tls;
 use boardrig_core::{Cancel, Digest, Error, Result, TaskContext, locked, wait};
 use bollard::Docker;
 use serde_json::Value;
@@ -53,15 +54,15 @@ impl Engine {
 
     fn connect(cancel: &Cancel) -> Result<Engine> {
         let address = address();
-        let connect = async {
-            let docker = Docker::connect_with_host(&address)?.with_timeout(CONNECT_TIMEOUT);
-            let info = docker.info().await?;
-            Ok((docker.with_timeout(NO_LIMIT), info))
+        let docker = match tls::host(&address) {
+            Some(host) => tls::client(host).map_err(|error| unreachable(&address, &error))?,
+            None => Docker::connect_with_host(&address).map_err(|cause| unreachable(&address, &cause))?,
         };
-        let (docker, info) = wait(connect, cancel)?.map_err(|cause| super::error::unreachable(&address, &cause))?;
+        let docker = docker.with_timeout(CONNECT_TIMEOUT);
+        let info = wait(docker.info(), cancel)?.map_err(|cause| unreachable(&address, &cause))?;
         let options = info.security_options.unwrap_or_default().join(" ");
         Ok(Engine {
-            docker,
+            docker: docker.with_timeout(NO_LIMIT),
             version: info.server_version.unwrap_or_default(),
             cpus: info.ncpu.map_or(f64::INFINITY, |cpus| cpus as f64),
             rootless: options.contains("name=rootless"),

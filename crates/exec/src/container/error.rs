@@ -83,8 +83,8 @@ impl Engine {
 }
 
 /// The error for a first request that got no answer.
-pub fn unreachable(address: &str, cause: &ApiError) -> Error {
-    let causes = std::iter::successors(Some(cause as &dyn std::error::Error), |cause| cause.source());
+pub fn unreachable(address: &str, cause: &(dyn std::error::Error + 'static)) -> Error {
+    let causes = std::iter::successors(Some(cause), |cause| cause.source());
     let help = match causes.filter_map(|cause| cause.downcast_ref()).map(io::Error::kind).last() {
         Some(io::ErrorKind::PermissionDenied) => "join the group that owns the socket, or use a rootless engine",
         _ => "start Docker or Podman's socket, or point DOCKER_HOST at an engine",

@@ -3,9 +3,10 @@
 //! A job's folder is mounted when the engine can see it and the script runs as the caller. Otherwise files travel as
 //! tar streams, so whatever arrives here was written by the caller, however the script or boardrig ended.
 //!
-//! `engine` connects and `error` classifies what it refuses. `lifecycle` runs one container: `launch` writes its start
-//! scripts, `transfer` copies its files, and `ending` judges how it ended. `owner` labels containers so that those of a
-//! crashed run can be removed. `images` provides images, and `kubernetes` runs the same scripts as a cluster's Jobs.
+//! `engine` connects, through `tls` if need be, and `error` classifies what it refuses. `lifecycle` runs one container:
+//! `launch` writes its start scripts, `transfer` copies its files, and `ending` judges how it ended. `owner` labels
+//! containers so that those of a crashed run can be removed. `images` provides images, and `kubernetes` runs the same
+//! scripts as a cluster's Jobs.
 
 mod ending;
 mod engine;
@@ -15,6 +16,7 @@ mod kubernetes;
 mod launch;
 mod lifecycle;
 mod owner;
+mod tls;
 mod transfer;
 
 pub use engine::{Engine, engine_summary};

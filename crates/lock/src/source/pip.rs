@@ -5,7 +5,7 @@
 
 use super::http::{self, Http, percent_decoded};
 use super::{Attempt, download, tool};
-use boardrig_core::http::{client_trusting, read_certificates};
+use boardrig_core::http::{client, client_trusting};
 use boardrig_core::{Context, Digest, Error, Result};
 use regex::Regex;
 use reqwest::header::{ACCEPT, HeaderMap, HeaderValue};
@@ -76,14 +76,14 @@ impl<'a> Pip<'a> {
         let settings = &self.settings;
         let host = url.host_str().unwrap_or_default();
         let with_port = format!("{host}:{}", url.port_or_known_default().unwrap_or_default());
-        let mut certificates = Vec::new();
-        if let Some(path) = settings.cert.as_ref().filter(|path| Path::new(path).is_file()) {
-            certificates = read_certificates(path).context(|| format!("cannot read pip's certificates in {path}"))?;
-        }
+        let client = match settings.cert.as_ref().filter(|path| Path::new(path).is_file()) {
+            Some(path) => client_trusting(path).context(|| format!("cannot read pip's certificates in {path}"))?,
+            None => client(),
+        };
         let timeout = Duration::from_secs(settings.timeout as u64).max(http::READ_TIMEOUT);
-        let mut client = client_trusting(certificates).read_timeout(timeout);
+        let mut client = client.read_timeout(timeout);
         if settings.trusted_hosts.iter().any(|trusted| trusted == host || *trusted == with_port) {
-            client = client.tls_backend_rustls().tls_danger_accept_invalid_certs(true);
+            client = client.tls_danger_accept_invalid_certs(true);
         }
         if let Some(proxy) = settings.proxy.as_ref().filter(|proxy| !proxy.is_empty()) {
             client = client.proxy(Proxy::all(proxy).map_err(|_| Error::usage("pip's proxy is not an address"))?);

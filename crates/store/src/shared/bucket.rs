@@ -50,7 +50,7 @@ impl Bucket {
         let endpoint = endpoint.parse().context(|| "its endpoint is not usable")?;
         let bucket = rusty_s3::Bucket::new(endpoint, style, address.bucket.to_owned(), region);
         let client = match setting(None, &["AWS_CA_BUNDLE"]) {
-            Some(path) => http::client_trusting(http::read_certificates(&path).context(|| "AWS_CA_BUNDLE")?),
+            Some(path) => http::client_trusting(&path).context(|| "AWS_CA_BUNDLE")?,
             None => http::client(),
         };
         let folders = address.prefix.split('/').filter(|folder| !folder.is_empty());
