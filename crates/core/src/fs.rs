@@ -121,12 +121,9 @@ pub fn lock_shared(path: &Path, waiting_for: &str, ctx: &TaskContext) -> Result<
     lock_by(File::try_lock_shared, path, waiting_for, ctx)
 }
 
-fn lock_by(
-    take: fn(&File) -> Result<(), TryLockError>,
-    path: &Path,
-    waiting_for: &str,
-    ctx: &TaskContext,
-) -> Result<File> {
+type TryLock = fn(&File) -> Result<(), TryLockError>;
+
+fn lock_by(take: TryLock, path: &Path, waiting_for: &str, ctx: &TaskContext) -> Result<File> {
     let file = open_lock_file(path)?;
     let mut told = false;
     loop {
@@ -134,11 +131,9 @@ fn lock_by(
             Ok(()) => return Ok(file),
             Err(TryLockError::Error(error)) => return Err(error).context(|| format!("cannot lock {}", path.display())),
             Err(TryLockError::WouldBlock) if told => ctx.cancel.sleep(Cancel::POLL)?,
-            Err(TryLockError::WouldBlock) => {
-                ctx.status(format!("waiting for {waiting_for}"));
-                told = true;
-            }
+            Err(TryLockError::WouldBlock) => ctx.status(format!("waiting for {waiting_for}")),
         }
+        told = true;
     }
 }
 

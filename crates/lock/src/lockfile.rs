@@ -72,7 +72,6 @@ pub struct Lockfile {
     pub cache_dir: PathBuf,
     /// The project's folder.
     pub(super) root: PathBuf,
-    path: PathBuf,
     file: Mutex<Contents>,
     changes: Mutex<Vec<String>>,
 }
@@ -80,15 +79,8 @@ pub struct Lockfile {
 impl Lockfile {
     /// Reads the lock of the project in `root`. A missing one is empty.
     pub fn open(root: &Path, policy: Policy) -> Result<Lockfile> {
-        let path = root.join(FILE);
-        Ok(Lockfile {
-            file: Mutex::new(read(&path)?),
-            policy,
-            cache_dir: fs::user_cache()?,
-            root: root.to_owned(),
-            path,
-            changes: Mutex::default(),
-        })
+        let file = Mutex::new(read(root)?);
+        Ok(Lockfile { file, policy, cache_dir: fs::user_cache()?, root: root.to_owned(), changes: Mutex::default() })
     }
 
     /// Every SHA-256 that a pin names, and those in the listings of pinned trees.
@@ -234,10 +226,10 @@ impl Lockfile {
     /// Changes the file as it is on disk now, so that two runs keep each other's pins.
     fn edit(&self, ctx: &TaskContext, change: impl FnOnce(&mut Contents)) -> Result<()> {
         let _guard = fs::lock(&self.root.join(".boardrig/locks/lock-file"), FILE, ctx)?;
-        let mut file = read(&self.path)?;
+        let mut file = read(&self.root)?;
         change(&mut file);
         let yaml = serde_saphyr::to_string(&file).context(|| format!("cannot write {FILE}"))?;
-        fs::write_atomic(&self.path, format!("{HEADER}{yaml}"))?;
+        fs::write_atomic(&self.root.join(FILE), format!("{HEADER}{yaml}"))?;
         *locked(&self.file) = file;
         Ok(())
     }
@@ -253,8 +245,8 @@ fn malformed(cause: String) -> Error {
         .help("restore it from version control, or delete it to pin everything afresh")
 }
 
-fn read(path: &Path) -> Result<Contents> {
-    match std::fs::read_to_string(path) {
+fn read(root: &Path) -> Result<Contents> {
+    match std::fs::read_to_string(root.join(FILE)) {
         Ok(text) => parse(&text),
         Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => {
             Ok(Contents { format: FORMAT, ..Contents::default() })

@@ -33,6 +33,8 @@ pub struct Image {
     pub architecture: String,
     pub user: String,
     pub entrypoint: Vec<String>,
+    /// Whether it was pulled, loaded or built just now.
+    pub fresh: bool,
 }
 
 /// What to build an image from.
@@ -75,6 +77,7 @@ impl Engine {
             architecture: found.architecture.unwrap_or_default(),
             user: config.user.unwrap_or_default(),
             entrypoint: config.entrypoint.unwrap_or_default(),
+            fresh: false,
         }))
     }
 
@@ -170,7 +173,8 @@ impl Engine {
 
     /// An image that the engine has just reported.
     pub fn made(&self, name: &str, ctx: &TaskContext) -> Result<Image> {
-        self.image(name, &ctx.cancel)?.ok_or_else(|| self.lost(&format!("it ended without making {name}")))
+        let image = self.image(name, &ctx.cancel)?.map(|image| Image { fresh: true, ..image });
+        image.ok_or_else(|| self.lost(&format!("it ended without making {name}")))
     }
 }
 

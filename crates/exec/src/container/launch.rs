@@ -79,7 +79,7 @@ echo $status $((kills - before)) $leftover >{root}/{STATUS}
     // boardrig keeps stdin open, and sends a second line to arm this. If it dies, the script must not work on.
     let watchdog = "{ read -r _ && { read -r _; kill -9 $$; }; } <&8 >/dev/null 2>&1";
     let mut lines = vec![format!("( {watchdog} & echo $! >{root}/{WATCHDOG} ); exec 8<&-")];
-    lines.extend(run.path.iter().rev().map(|folder| format!("export PATH={}:\"$PATH\"", shell_word(folder))));
+    lines.extend(run.settings.path.iter().rev().map(|dir| format!("export PATH={}:\"$PATH\"", shell_word(dir))));
     lines.push(format!("shell=$(command -v {0}) || {{ echo 'the image has no {0}'; exit 127; }}", run.shell[0]));
     lines.push(format!("set -- \"$shell\" {} {folder}/script; unset shell", run.shell[1..].join(" ")));
     lines.push(format!("umask 022; cd {root}/work || exit; unset OLDPWD HOSTNAME"));

@@ -7,7 +7,7 @@ use super::ending::{self, KILLED, Report};
 use super::error::{Reason, Reply, Request, RequestError};
 use super::{Engine, Settings, launch, owner, transfer};
 use crate::Limits;
-use boardrig_core::{Cancel, Context, Error, Result, TaskContext, fs, process, wait};
+use boardrig_core::{Cancel, Context, Error, Result, TaskContext, fs, process, wait_timeout};
 use bollard::errors::Error as ApiError;
 use bollard::models::{
     ContainerConfig, ContainerCreateBody, ContainerState, DeviceMapping, HealthConfig, HostConfig, HostConfigLogConfig,
@@ -37,21 +37,14 @@ pub struct Run<'a> {
     pub hostname: &'a str,
     pub shell: &'a [&'a str],
     pub script: &'a str,
-    pub path: &'a [String],
     pub env: BTreeMap<String, String>,
     pub secrets: &'a BTreeMap<String, String>,
     /// The engine's name of a network.
     pub network: &'a str,
     pub limits: Limits,
     pub timeout: Option<Duration>,
-    pub install: Option<Install<'a>>,
-}
-
-/// Keeps the container as an image if the script succeeds.
-pub struct Install<'a> {
-    /// A folder to make for the script.
-    pub folder: &'a str,
-    pub name: &'a str,
+    /// For an installer, the name under which the container is kept as an image if the script succeeds.
+    pub install: Option<&'a str>,
 }
 
 /// How much of the job's folder is mounted. The rest is copied.
@@ -196,8 +189,8 @@ impl Engine {
             return Err(ending::out_of_memory(run.limits.memory));
         }
         report.judge(exit).map_err(|error| ending::hint(error, run, self.selinux, ctx))?;
-        if let Some(install) = &run.install {
-            self.commit(name, install.name, cancel)?;
+        if let Some(image) = run.install {
+            self.commit(name, image, cancel)?;
         } else if mounted != Mounted::All {
             self.download(name, run, "out", cancel)?;
         }
@@ -211,8 +204,8 @@ impl Engine {
         let cancel = &ctx.cancel;
         let options =
             AttachContainerOptions { stream: true, stdin: true, stdout: true, stderr: true, ..Default::default() };
-        let mut attached =
-            self.call("attach to the container", self.docker.attach_container(name, Some(options)), cancel)?;
+        let request = self.docker.attach_container(name, Some(options));
+        let mut attached = self.call("attach to the container", request, cancel)?;
         let started = self.try_call("start the container", self.docker.start_container(name, None), cancel);
         started.map_err(|RequestError { reason, error }| match reason {
             Reason::NoShell => error.help("a toolchain's image needs a shell at /bin/sh"),
@@ -239,8 +232,7 @@ impl Engine {
             Ok(self.docker.inspect_container(name, None).await?.state.unwrap_or_default())
         };
         let limit = run.timeout.unwrap_or(Duration::MAX);
-        let answer = wait(async { tokio::time::timeout(limit, work).await }, cancel)?;
-        let answer = answer.map_err(|_| process::timed_out(limit))?;
+        let answer = wait_timeout(work, limit, cancel)?.ok_or_else(|| process::timed_out(limit))?;
         let detail = match answer.map_err(|cause| self.classify("follow the container", cause)) {
             Ok(state) if state.running == Some(true) => "it closed the connection to a running container",
             Err(RequestError { reason: Reason::NotFound, .. }) => "something else removed the container",
@@ -278,7 +270,7 @@ impl Engine {
 
     /// Like `try_call`, but ended by a timeout and not by Ctrl-C.
     fn call_uninterrupted<T>(&self, action: &str, request: impl Request<T>) -> Reply<T> {
-        let answer = wait(async { tokio::time::timeout(CREATE_REMOVE_TIMEOUT, request).await }, &Cancel::default())?;
-        answer.map_err(|_| self.lost("it does not answer"))?.map_err(|cause| self.classify(action, cause))
+        let answer = wait_timeout(request, CREATE_REMOVE_TIMEOUT, &Cancel::default())?;
+        answer.ok_or_else(|| self.lost("it does not answer"))?.map_err(|cause| self.classify(action, cause))
     }
 }

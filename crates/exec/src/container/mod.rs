@@ -22,13 +22,16 @@ mod transfer;
 pub use engine::{Engine, engine_summary};
 pub use images::{Build, Image, split_name};
 pub use kubernetes::{Cluster, ClusterExecutor, PodImage};
-pub use lifecycle::{Install, Run};
+pub use lifecycle::Run;
 
 use super::{Executor, Job};
 use boardrig_core::{Result, TaskContext};
 use boardrig_recipe::Rendered;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+
+/// The folder in which an installer's container may make its environment.
+pub const ENVIRONMENTS: &str = "/boardrig-environments";
 
 /// How an image is run.
 #[derive(Clone, Debug, Default, serde::Serialize)]
@@ -40,6 +43,12 @@ pub struct Settings {
     pub login: bool,
     /// `PATH[:PATH_INSIDE]`.
     pub devices: Vec<String>,
+    /// Folders to put in front of the image's `PATH`. A toolchain's identity has these as the recipe states them.
+    #[serde(skip)]
+    pub path: Vec<String>,
+    /// The toolchain's variables, likewise. A step's own `env` wins.
+    #[serde(skip)]
+    pub env: BTreeMap<String, String>,
 }
 
 /// Runs steps in containers of one image.
@@ -48,17 +57,13 @@ pub struct ContainerExecutor {
     /// The engine's id of the image, which unlike a tag cannot move.
     pub image: String,
     pub settings: Settings,
-    /// Folders to put in front of the image's `PATH`.
-    pub path: Vec<String>,
-    /// The toolchain's variables; a step's own `env` wins.
-    pub env: BTreeMap<String, String>,
 }
 
 impl Executor for ContainerExecutor {
     fn run(&self, job: &Job, ctx: &TaskContext) -> Result<()> {
         let rendered = job.render_guarded(place(job).0)?;
         job.stage(&rendered, &ctx.cancel)?;
-        self.engine.run(&Run::of(job, &rendered, &self.image, &self.settings, &self.path, &self.env), ctx)
+        self.engine.run(&Run::of(job, &rendered, &self.image, &self.settings), ctx)
     }
 }
 
@@ -71,14 +76,7 @@ fn place(job: &Job) -> (&'static str, &'static str) {
 }
 
 impl<'a> Run<'a> {
-    fn of(
-        job: &'a Job,
-        rendered: &'a Rendered,
-        image: &'a str,
-        settings: &'a Settings,
-        path: &'a [String],
-        env: &BTreeMap<String, String>,
-    ) -> Run<'a> {
+    fn of(job: &'a Job, rendered: &'a Rendered, image: &'a str, settings: &'a Settings) -> Run<'a> {
         let (root, hostname) = place(job);
         Run {
             task: job.id,
@@ -89,8 +87,7 @@ impl<'a> Run<'a> {
             hostname,
             shell: job.script.shell.command(),
             script: &rendered.script,
-            path,
-            env: boardrig_recipe::no_telemetry().chain(env.clone()).chain(rendered.env.clone()).collect(),
+            env: boardrig_recipe::no_telemetry().chain(settings.env.clone()).chain(rendered.env.clone()).collect(),
             secrets: &job.secrets,
             network: if job.network { "default" } else { "none" },
             limits: job.limits,

@@ -4,7 +4,7 @@
 //! blocks and the client is asynchronous, so `stream` runs the packing on a thread and joins them with a channel.
 
 use super::error::{Reason, RequestError};
-use super::{Engine, Run};
+use super::{ENVIRONMENTS, Engine, Run};
 use boardrig_core::stream::Chunks;
 use boardrig_core::{Cancel, Context, Result, SOURCE_DATE_EPOCH, fs};
 use bollard::query_parameters::{DownloadFromContainerOptions, UploadToContainerOptions};
@@ -76,8 +76,8 @@ pub fn make_readable(folder: &Path) -> Result<()> {
         let mode = entry.path().symlink_metadata().context(|| "cannot read the inputs")?.mode() & 0o777;
         let wanted = if mode & 0o100 == 0 { 0o644 } else { 0o755 };
         if mode != wanted && !entry.path_is_symlink() {
-            let permissions = Permissions::from_mode(wanted);
-            std::fs::set_permissions(entry.path(), permissions).context(|| "cannot share the inputs")?;
+            std::fs::set_permissions(entry.path(), Permissions::from_mode(wanted))
+                .context(|| "cannot share the inputs")?;
         }
     }
     Ok(())
@@ -87,8 +87,8 @@ pub fn make_readable(folder: &Path) -> Result<()> {
 pub fn pack(run: &Run, with_inputs: bool, to: &mut dyn Write) -> io::Result<()> {
     let mut tar = tar::Builder::new(to);
     let inputs = run.dir.join("in");
-    if let Some(install) = &run.install {
-        tar.append_data(&mut header(EntryType::Directory, 0o777, 0), &install.folder[1..], io::empty())?;
+    if run.install.is_some() {
+        tar.append_data(&mut header(EntryType::Directory, 0o777, 0), &ENVIRONMENTS[1..], io::empty())?;
     }
     let entries = walkdir::WalkDir::new(run.dir).sort_by_file_name().into_iter();
     for entry in entries.filter_entry(|entry| with_inputs || entry.path() != inputs) {

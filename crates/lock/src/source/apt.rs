@@ -43,6 +43,8 @@ const OPTIONS: [&str; 9] = [
 
 /// apt with fresh package lists, which no other run uses meanwhile.
 pub struct Apt<'a> {
+    /// What the recipe asks for.
+    pub packages: &'a Packages,
     dir: PathBuf,
     options: Vec<String>,
     ctx: &'a TaskContext,
@@ -63,7 +65,7 @@ pub struct Deb {
 
 impl<'a> Apt<'a> {
     /// Refreshes the lists for an architecture, by default the machine's.
-    pub fn update(attempt: &Attempt<'a>, packages: &Packages, arch: Option<&str>) -> Result<Apt<'a>> {
+    pub fn update(attempt: &Attempt<'a>, packages: &'a Packages, arch: Option<&str>) -> Result<Apt<'a>> {
         let ctx = attempt.ctx;
         tool::command("apt-get", NO_APT)?;
         let repositories: String = packages.repositories.iter().map(|line| format!("{}\n", line.value)).collect();
@@ -101,7 +103,7 @@ impl<'a> Apt<'a> {
             paths.iter().map(|(key, path)| format!("{key}={}", dir.join(path).display())).collect();
         options.extend(OPTIONS.map(str::to_owned));
         options.extend(arch.iter().flat_map(|arch| ["", "s"].map(|s| format!("APT::Architecture{s}={arch}"))));
-        let mut apt = Apt { dir, options, ctx, stale: None, _lock };
+        let mut apt = Apt { packages, dir, options, ctx, stale: None, _lock };
         ctx.status("reading Debian's package lists");
         match tool::output(apt.command(&["update"])?, ctx) {
             Err(error) if error.class == Class::Cancelled => return Err(error),

@@ -16,8 +16,8 @@ pub fn fetch(attempt: &Attempt, packages: &Packages) -> Result<(Files, Origin)> 
     let apt = Apt::update(attempt, packages, arch.map(String::as_str))?;
     let mut files = Files::default();
     let debs = match pinned.filter(|origin| !origin.packages.is_empty()) {
-        Some(origin) => as_pinned(attempt, &apt, packages, origin, &mut files)?,
-        None => as_requested(&apt, packages)?,
+        Some(origin) => as_pinned(attempt, &apt, origin, &mut files)?,
+        None => as_requested(&apt)?,
     };
     if let (None, Some(stale)) = (pinned, &apt.stale) {
         ctx.warn(format!("{} is pinned without the package lists that apt could not read: {stale}", attempt.id));
@@ -44,7 +44,8 @@ pub fn fetch(attempt: &Attempt, packages: &Packages) -> Result<(Files, Origin)> 
     Ok((files, Origin { packages, arch, ..Origin::default() }))
 }
 
-fn as_requested(apt: &Apt, packages: &Packages) -> Result<Vec<Deb>> {
+fn as_requested(apt: &Apt) -> Result<Vec<Deb>> {
+    let packages = apt.packages;
     let mut requests: Vec<String> = packages.packages.iter().map(|name| name.value.clone()).collect();
     if packages.essential {
         requests.push("?essential".to_owned());
@@ -54,13 +55,7 @@ fn as_requested(apt: &Apt, packages: &Packages) -> Result<Vec<Deb>> {
 }
 
 /// The pinned versions that are not in the cache. Those that are go into `files`, whether or not apt still has them.
-fn as_pinned(
-    attempt: &Attempt,
-    apt: &Apt,
-    packages: &Packages,
-    origin: &Origin,
-    files: &mut Files,
-) -> Result<Vec<Deb>> {
+fn as_pinned(attempt: &Attempt, apt: &Apt, origin: &Origin, files: &mut Files) -> Result<Vec<Deb>> {
     let mut requests = Vec::new();
     for (name, version) in &origin.packages {
         let output = format!("{name}.deb");
@@ -75,7 +70,7 @@ fn as_pinned(
     apt.resolve(&requests, false).or_else(|error| {
         // Another version will do if the files taken from it are the same.
         if attempt.is_shaped() && error.class != Class::Cancelled {
-            return as_requested(apt, packages);
+            return as_requested(apt);
         }
         let help = format!(
             "the archive may have dropped the pinned version: add a snapshot of it to apt's sources, or move on with \

@@ -108,9 +108,8 @@ impl Download<'_> {
         // Some servers ignore `If-Range`, so the validator is compared here too.
         let continues = range.is_some_and(|(first, _)| first == start)
             && (self.expected.is_some() || validator.as_ref() == validator_of(&reply));
-        if start > 0
-            && (status == StatusCode::RANGE_NOT_SATISFIABLE || status == StatusCode::PARTIAL_CONTENT && !continues)
-        {
+        let misfit = status == StatusCode::RANGE_NOT_SATISFIABLE || status == StatusCode::PARTIAL_CONTENT && !continues;
+        if start > 0 && misfit {
             return self.start_over();
         }
         let reply = reply.require_success()?;

@@ -24,13 +24,6 @@ struct Repository<'a> {
     settings: &'a [(String, String)],
 }
 
-/// A submodule as its parent's commit records it.
-struct Submodule {
-    path: String,
-    url: String,
-    commit: String,
-}
-
 /// The files of the pinned commit, or else of the recipe's revision. Only the first address gets the token.
 pub fn fetch(attempt: &Attempt, address: &Text, is_first: bool) -> Result<(Files, Origin)> {
     let (address, settings) = access(attempt, address, is_first)?;
@@ -50,32 +43,18 @@ pub fn behind(attempt: &Attempt) -> Option<String> {
     if pinned.starts_with(branch) || revision.unwrap_or(address).span.file.catalog {
         return None;
     }
-    match head(attempt, address, branch) {
-        Ok(Head::At(head)) if head != pinned => {
-            Some(format!("its pin {pinned:.12} is behind {branch}, which has moved to {head:.12}"))
-        }
-        Ok(Head::Gone) => Some(format!(
-            "its pin {pinned:.12} is of {branch}, which the remote no longer has: name another `revision`"
-        )),
-        Err(error) if error.class != Class::Cancelled => {
+    compare_head(attempt, address, branch, pinned).unwrap_or_else(|error| {
+        if error.class != Class::Cancelled {
             attempt.ctx.info(format!("cannot tell whether {branch} still is the pinned commit: {error}"));
-            None
         }
-        _ => None,
-    }
+        None
+    })
 }
 
-/// What a remote says of a branch.
-enum Head {
-    At(String),
-    Gone,
-    /// The name is a tag's, or the remote is not asked under `--offline`.
-    Unknown,
-}
-
-fn head(attempt: &Attempt, address: &Text, branch: &str) -> Result<Head> {
+/// Asks the remote for `behind`, unless the run is offline.
+fn compare_head(attempt: &Attempt, address: &Text, branch: &str, pinned: &str) -> Result<Option<String>> {
     if !address.is_path() && !address.starts_with("file://") && attempt.need_network().is_err() {
-        return Ok(Head::Unknown);
+        return Ok(None);
     }
     let (address, settings) = access(attempt, address, true)?;
     let repository = Repository { attempt, dir: attempt.cache.scratch()?, settings: &settings };
@@ -89,11 +68,16 @@ fn head(attempt: &Attempt, address: &Text, branch: &str) -> Result<Head> {
         listing.lines().filter_map(|line| line.split_once('\t')).map(|(commit, name)| (name, commit)).collect();
     // Where both exist, a fetch takes the tag.
     if commits.contains_key(tag.as_str()) {
-        return Ok(Head::Unknown);
+        return Ok(None);
     }
     // The second is a name such as `pull/7/head`.
-    let commit = commits.get(name.as_str()).or(commits.get(format!("refs/{branch}").as_str()));
-    Ok(commit.map_or(Head::Gone, |commit| Head::At((*commit).to_owned())))
+    Ok(match commits.get(name.as_str()).or(commits.get(format!("refs/{branch}").as_str())) {
+        Some(head) if *head == pinned => None,
+        Some(head) => Some(format!("its pin {pinned:.12} is behind {branch}, which has moved to {head:.12}")),
+        None => Some(format!(
+            "its pin {pinned:.12} is of {branch}, which the remote no longer has: name another `revision`"
+        )),
+    })
 }
 
 /// The address as git takes it, and the settings that carry the token.
@@ -141,11 +125,14 @@ fn export(
         ctx.warn(format!("{} uses Git LFS: its large files are only pointers; fetch them with `url`", attempt.id));
     }
     if attempt.place.submodules {
-        for Submodule { path, url, commit } in repository.submodules(&commit)? {
+        let listing = repository.git(&["ls-tree", "-r", "-z", &commit])?;
+        let links = listing.split('\0').filter_map(|line| line.strip_prefix("160000 commit ")?.split_once('\t'));
+        for (linked, path) in links {
+            let url = repository.submodule_url(&commit, path)?;
             if depth == MAX_SUBMODULE_DEPTH {
                 return Err(Error::failed(format!("submodules are nested more than {MAX_SUBMODULE_DEPTH} deep")));
             }
-            let inner = export(attempt, &locate(address, &url)?, &commit, settings, depth + 1);
+            let inner = export(attempt, &locate(address, &url)?, linked, settings, depth + 1);
             let (inner, _) = inner.map_err(|error| error.during(format!("submodule {path}")))?;
             for (name, item) in inner.0 {
                 insert(&mut files, &format!("{path}/{name}"), item)?;
@@ -229,25 +216,15 @@ impl Repository<'_> {
             .map_err(|_| shallow.during(format!("{revision} is not there")))
     }
 
-    fn submodules(&self, commit: &str) -> Result<Vec<Submodule>> {
-        let listing = self.git(&["ls-tree", "-r", "-z", commit])?;
-        let links = listing.split('\0').filter_map(|line| line.strip_prefix("160000 commit ")?.split_once('\t'));
-        let links: Vec<(&str, &str)> = links.collect();
-        if links.is_empty() {
-            return Ok(Vec::new());
-        }
+    /// The address that a commit's `.gitmodules` gives for the submodule at this path.
+    fn submodule_url(&self, commit: &str, path: &str) -> Result<String> {
         let settings = self.git(&["config", "-z", "--list", &format!("--blob={commit}:.gitmodules")])?;
         let settings: Vec<(&str, &str)> = settings.split('\0').filter_map(|line| line.split_once('\n')).collect();
-        let mut submodules = Vec::new();
-        for (commit, path) in links {
-            let named = settings.iter().find(|(key, value)| key.ends_with(".path") && *value == path);
-            let section = named.and_then(|(key, _)| key.strip_suffix(".path"));
-            let url = section.and_then(|section| settings.iter().find(|(key, _)| *key == format!("{section}.url")));
-            let (_, url) =
-                url.ok_or_else(|| Error::failed(format!("the submodule {path} has no address in .gitmodules")))?;
-            submodules.push(Submodule { path: path.to_owned(), url: (*url).to_owned(), commit: commit.to_owned() });
-        }
-        Ok(submodules)
+        let named = settings.iter().find(|(key, value)| key.ends_with(".path") && *value == path);
+        let section = named.and_then(|(key, _)| key.strip_suffix(".path"));
+        let found = section.and_then(|section| settings.iter().find(|(key, _)| *key == format!("{section}.url")));
+        let url = found.map(|(_, url)| (*url).to_owned());
+        url.ok_or_else(|| Error::failed(format!("the submodule {path} has no address in .gitmodules")))
     }
 }
 

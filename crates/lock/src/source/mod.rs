@@ -87,7 +87,7 @@ pub fn fetch(id: &str, source: &Source, index: &Index, lockfile: &Lockfile, ctx:
     let pinned: Option<Pin> = lockfile.get(id, &spec)?;
     let commit = pinned.as_ref().and_then(|pin| pin.origin.commit.as_deref());
     let attempt = Attempt { id, place: source, pin: pinned.as_ref(), commit, cache, index, lockfile, ctx };
-    let held = attempt.pin.map(|pin| cached_files(source, pin, index, lockfile, ctx)).transpose()?.flatten();
+    let held = attempt.cached()?;
     let fresh = held.is_none();
     let (pin, files) = match pinned.clone().zip(held) {
         Some(found) => found,
@@ -113,31 +113,10 @@ pub fn pin(id: &str, source: &Source, index: &Index, lockfile: &Lockfile, ctx: &
 
 /// The source's files if they are pinned and on this machine. Nothing is changed.
 pub fn peek(id: &str, source: &Source, index: &Index, lockfile: &Lockfile) -> Result<Option<Files>> {
-    match lockfile.get::<Pin>(id, &spec(source))? {
-        Some(pin) => cached_files(source, &pin, index, lockfile, &TaskContext::default()),
-        None => Ok(None),
-    }
-}
-
-fn cached_files(
-    source: &Source,
-    pin: &Pin,
-    index: &Index,
-    lockfile: &Lockfile,
-    ctx: &TaskContext,
-) -> Result<Option<Files>> {
-    if let Some(supplied) = &source.supplied
-        && let Some((files, sha256)) = supplied::find(supplied, index, lockfile, ctx)?
-    {
-        // The cache must not hide that the user has put another file in the pinned one's place.
-        if pin.origin.supplied.is_some_and(|pinned| pinned != sha256) {
-            return Ok(None);
-        }
-        if pin.difference(&files).is_none() {
-            return Ok(Some(files));
-        }
-    }
-    Ok(pin.cached(&Cache::new(&lockfile.cache_dir)))
+    let pinned: Option<Pin> = lockfile.get(id, &spec(source))?;
+    let cache = &Cache::new(&lockfile.cache_dir);
+    let ctx = &TaskContext::default();
+    Attempt { id, place: source, pin: pinned.as_ref(), commit: None, cache, index, lockfile, ctx }.cached()
 }
 
 fn try_places(first: &Attempt) -> Result<(Pin, Files)> {
@@ -175,6 +154,23 @@ fn all_failed(failures: Vec<Error>) -> Error {
 }
 
 impl Attempt<'_> {
+    /// The pinned files, if this machine has them.
+    fn cached(&self) -> Result<Option<Files>> {
+        let Some(pin) = self.pin else { return Ok(None) };
+        if let Some(supplied) = &self.place.supplied
+            && let Some((files, sha256)) = supplied::find(self, supplied)?
+        {
+            // The cache must not hide that the user has put another file in the pinned one's place.
+            if pin.origin.supplied.is_some_and(|pinned| pinned != sha256) {
+                return Ok(None);
+            }
+            if pin.difference(&files).is_none() {
+                return Ok(Some(files));
+            }
+        }
+        Ok(pin.cached(self.cache))
+    }
+
     fn outputs(&self) -> Result<(Files, Origin)> {
         let place = self.place;
         let (originals, origin) = if let Some(repository) = &place.huggingface {

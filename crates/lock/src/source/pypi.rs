@@ -106,11 +106,10 @@ fn are_rivals(first: &Offer, second: &Offer) -> bool {
 
 /// The version in the name of one of this package's wheels or sdists.
 fn version_of<'a>(file: &'a str, package: &str) -> Option<&'a str> {
+    let sdist = [".tar.gz", ".zip", ".tar.bz2"].iter().find_map(|ending| file.strip_suffix(ending));
     let (name, version) = match file.strip_suffix(".whl") {
         Some(stem) => stem.split_once('-').and_then(|(name, rest)| Some((name, rest.split_once('-')?.0)))?,
-        None => {
-            [".tar.gz", ".zip", ".tar.bz2"].iter().find_map(|ending| file.strip_suffix(ending))?.rsplit_once('-')?
-        }
+        None => sdist?.rsplit_once('-')?,
     };
     (normalized(name) == package && !file.contains('/')).then_some(version)
 }

@@ -2,9 +2,9 @@
 
 use super::{Attempt, Origin};
 use crate::Lockfile;
-use boardrig_core::{Digest, Error, Result, TaskContext, text};
+use boardrig_core::{Digest, Error, Result, text};
 use boardrig_recipe::Supplied;
-use boardrig_store::{self as store, Entry, Files, Index};
+use boardrig_store::{self as store, Entry, Files};
 use std::path::PathBuf;
 
 fn candidates(supplied: &Supplied, lockfile: &Lockfile) -> Result<Vec<PathBuf>> {
@@ -18,12 +18,8 @@ fn candidates(supplied: &Supplied, lockfile: &Lockfile) -> Result<Vec<PathBuf>> 
 }
 
 /// The file and its digest, if the user has put it in place.
-pub fn find(
-    supplied: &Supplied,
-    index: &Index,
-    lockfile: &Lockfile,
-    ctx: &TaskContext,
-) -> Result<Option<(Files, Digest)>> {
+pub fn find(attempt: &Attempt, supplied: &Supplied) -> Result<Option<(Files, Digest)>> {
+    let Attempt { index, lockfile, ctx, .. } = attempt;
     let Some(path) = candidates(supplied, lockfile)?.into_iter().find(|path| path.is_file()) else { return Ok(None) };
     let scanned = store::scan(&path, Some(index), &ctx.cancel)?;
     Ok(scanned.0.into_values().find_map(|mut item| {
@@ -37,7 +33,7 @@ pub fn find(
 
 /// The supplied file, or an error that tells the user where to get it and where to put it.
 pub fn fetch(attempt: &Attempt, supplied: &Supplied) -> Result<(Files, Origin)> {
-    let Some((files, sha256)) = find(supplied, attempt.index, attempt.lockfile, attempt.ctx)? else {
+    let Some((files, sha256)) = find(attempt, supplied)? else {
         let paths = candidates(supplied, attempt.lockfile)?;
         let paths = text::list(paths.iter().map(|path| path.display().to_string()));
         let file = &supplied.file.value;

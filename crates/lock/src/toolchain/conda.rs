@@ -64,8 +64,8 @@ pub fn add(recipe: &Conda, pins: &mut BTreeMap<String, Packages>, install: bool,
     }
     let packages = &pins[&platform];
     let key = Digest::of_json(&(stack.identity, packages));
-    let prefix = stack.environment(&key, |stack| install_pinned(recipe, packages, solved, &key, stack))?;
     stack.identity = key;
+    let prefix = stack.environment(&key, |stack| install_pinned(recipe, packages, solved, stack))?;
     let mut env = Memo::about(stack.cache_dir(), &("activation", key, &prefix)).get_or(|| activate(&prefix, stack))?;
     stack.env.append(&mut env);
     stack.env.insert("CONDA_PREFIX".to_owned(), prefix.clone());
@@ -112,13 +112,8 @@ fn solve(recipe: &Conda, specs: &[String], options: &str, stack: &Stack) -> Resu
     Ok(from_json::<Answer>(&answer, "micromamba")?.actions.link)
 }
 
-fn install_pinned(
-    recipe: &Conda,
-    packages: &Packages,
-    solved: Option<Vec<Build>>,
-    key: &Digest,
-    stack: &mut Stack,
-) -> Result<()> {
+/// Installs the environment whose key is the stack's identity.
+fn install_pinned(recipe: &Conda, packages: &Packages, solved: Option<Vec<Build>>, stack: &mut Stack) -> Result<()> {
     stack.request.lockfile.need_network(&format!("install the conda packages of {}", stack.request.id))?;
     stack.ctx.status(format!("installing {}", text::count(packages.len(), "conda package")));
     let exact =
@@ -137,7 +132,7 @@ fn install_pinned(
     let work_dir = work_dir(stack)?;
     work_dir.write("explicit.txt", format!("@EXPLICIT\n{lines}"))?;
     let script = format!(r#"{CREATE} --prefix "$PREFIX" --file "$IN/explicit.txt""#);
-    let installed = stack.site.install(key, &script, &work_dir, stack.ctx);
+    let installed = stack.site.install(&stack.identity, &script, &work_dir, stack.ctx);
     installed.map_err(|error| stack.explain(error, "install the conda packages", &FAILURES))
 }
 

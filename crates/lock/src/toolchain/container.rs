@@ -5,7 +5,7 @@
 
 use super::site::{Site, WorkDir};
 use boardrig_core::{Context, Digest, Result, TaskContext, fs, process};
-use boardrig_exec::container::{ContainerExecutor, Engine, Image, Install, Run, Settings};
+use boardrig_exec::container::{ContainerExecutor, ENVIRONMENTS, Engine, Image, Run, Settings};
 use boardrig_exec::{Executor, Limits};
 use boardrig_recipe::{Container, ShortOr};
 use std::collections::BTreeMap;
@@ -14,7 +14,6 @@ use std::process::Command;
 use std::sync::Arc;
 
 const ROOT: &str = "/boardrig-setup";
-const ENVIRONMENTS: &str = "/boardrig-environments";
 /// pip's settings that say where packages are and how to reach them.
 const PIP_SETTINGS: [&str; 11] = [
     "index-url",
@@ -45,7 +44,7 @@ pub fn settings(recipe: &Container, image: Option<&Image>) -> Settings {
         (Some(ShortOr::Short(_)), None) => vec!["image".to_owned()],
     };
     let devices = recipe.devices.iter().map(|device| device.value.clone()).collect();
-    Settings { user, entrypoint, login: recipe.login, devices }
+    Settings { user, entrypoint, login: recipe.login, devices, ..Settings::default() }
 }
 
 /// An image in an engine. Entering an environment replaces it with the image that has that environment.
@@ -88,13 +87,12 @@ impl Site for ContainerSite {
             hostname: "boardrig",
             shell: &["sh", "-eu"],
             script: &format!("{script}\n{tidy}"),
-            path: &[],
             env: folders.into_iter().chain(key.map(|key| ("PREFIX".to_owned(), prefix(key)))).collect(),
             secrets: &network_settings(work_dir, ctx)?,
             network: "host",
             limits: Limits::default(),
             timeout: None,
-            install: name.as_deref().map(|name| Install { folder: ENVIRONMENTS, name }),
+            install: name.as_deref(),
         };
         self.engine.run(&run, ctx)
     }
@@ -110,7 +108,8 @@ impl Site for ContainerSite {
     }
 
     fn executor(self: Box<Self>, path: Vec<String>, env: BTreeMap<String, String>) -> Arc<dyn Executor> {
-        Arc::new(ContainerExecutor { engine: self.engine, image: self.image.id, settings: self.settings, path, env })
+        let settings = Settings { path, env, ..self.settings };
+        Arc::new(ContainerExecutor { engine: self.engine, image: self.image.id, settings })
     }
 }
 

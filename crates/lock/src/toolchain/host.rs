@@ -7,7 +7,7 @@ use super::site::{Site, WorkDir};
 use super::{ENVIRONMENTS, Request, utf8};
 use boardrig_core::{Context, Digest, Error, Result, TaskContext, fs, process};
 use boardrig_exec::{Executor, HostExecutor, Job};
-use boardrig_store::{self as store, Entry};
+use boardrig_store as store;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -31,11 +31,8 @@ pub fn tools(request: &Request, first: &[String], ctx: &TaskContext) -> Result<B
             let message = format!("{} needs the program {}, which is not installed", request.id, tool.value);
             return Err(Error::failed(message).at(&tool.span).help("install it, or add its folder to PATH"));
         };
-        for item in store::scan(&path, Some(request.index), &ctx.cancel)?.0.into_values() {
-            if let Entry::File { sha256, .. } = item.entry {
-                found.insert(tool.value.clone(), sha256);
-            }
-        }
+        let files = store::scan(&path, Some(request.index), &ctx.cancel)?;
+        found.extend(files.0.values().filter_map(|item| Some((tool.value.clone(), item.entry.sha256()?))));
     }
     Ok(found)
 }
@@ -102,9 +99,8 @@ impl Site for HostSite {
         fs::create_dir(&folder)?;
         self.held.push(hold(&folder)?);
         let installed = self.run(script, Some(key), work_dir, ctx);
-        installed
-            .and_then(|()| fs::write_atomic(&folder.join(INSTALLED_MARK), ""))
-            .inspect_err(|_| drop(fs::remove(&folder)))
+        let marked = installed.and_then(|()| fs::write_atomic(&folder.join(INSTALLED_MARK), ""));
+        marked.inspect_err(|_| drop(fs::remove(&folder)))
     }
 
     fn executor(self: Box<Self>, path: Vec<String>, env: BTreeMap<String, String>) -> Arc<dyn Executor> {

@@ -27,14 +27,6 @@ pub struct Base {
     pub image: Image,
     pub identity: Digest,
     pub summary: String,
-    pub fresh: bool,
-}
-
-/// An image in the engine.
-struct Found {
-    image: Image,
-    /// Whether it had to be pulled now.
-    fresh: bool,
 }
 
 /// Pins a container recipe's image, and gets it into the engine.
@@ -75,12 +67,10 @@ impl ImageProvider<'_> {
 
     /// What the image follows from, besides the pin and the inputs.
     pub fn inputs_digest(&self) -> Result<Digest> {
-        let files = match &self.recipe.dockerfile {
-            Some(path) => {
-                Some((Dockerfile::read(path, self.recipe)?.text(&BTreeMap::new()), self.context(path)?.digest()))
-            }
-            None => None,
-        };
+        let mut files = None;
+        if let Some(path) = &self.recipe.dockerfile {
+            files = Some((Dockerfile::read(path, self.recipe)?.text(&BTreeMap::new()), self.context(path)?.digest()));
+        }
         Ok(Digest::of_json(&(files, super::values(&self.recipe.image), &self.recipe.args, self.recipe.network)))
     }
 
@@ -92,21 +82,21 @@ impl ImageProvider<'_> {
         }
         let engine = Engine::get(self.ctx)?;
         let local = engine.image(name, &self.ctx.cancel)?;
-        let Found { image, fresh } = match pinned {
+        let image = match pinned {
             Some(pinned) => self.pinned(name, pinned, local, &engine)?,
             None => self.newest(name, local, &engine)?,
         };
         pin.images.entry(label(name)).or_insert(ImagePin { content: image.content, manifest: manifest(name, &image) });
-        Ok(Base { identity: image.content, summary: format!("image {}", label(name)), image, fresh })
+        Ok(Base { identity: image.content, summary: format!("image {}", label(name)), image })
     }
 
-    fn pull(&self, name: &str, engine: &Engine) -> Result<Found> {
+    fn pull(&self, name: &str, engine: &Engine) -> Result<Image> {
         self.request.lockfile.need_network(&format!("pull {name}"))?;
-        Ok(Found { image: engine.pull(name, self.ctx)?, fresh: true })
+        engine.pull(name, self.ctx)
     }
 
     /// The engine's image, as for `docker run`. An update asks the registry, if the image came from one.
-    fn newest(&self, name: &str, local: Option<Image>, engine: &Engine) -> Result<Found> {
+    fn newest(&self, name: &str, local: Option<Image>, engine: &Engine) -> Result<Image> {
         let Some(image) = local else { return self.pull(name, engine) };
         if self.request.lockfile.is_updating(self.request.id) && manifest(name, &image).is_some() {
             match self.pull(name, engine) {
@@ -116,15 +106,13 @@ impl ImageProvider<'_> {
                 pulled => return pulled,
             }
         }
-        Ok(Found { image, fresh: false })
+        Ok(image)
     }
 
     /// The pinned image, by its registry digest if its tag has moved.
-    fn pinned(&self, name: &str, pinned: &ImagePin, local: Option<Image>, engine: &Engine) -> Result<Found> {
-        let found = match (local, pinned.manifest) {
-            (Some(image), digest) if image.content == pinned.content || digest.is_none() => {
-                Found { image, fresh: false }
-            }
+    fn pinned(&self, name: &str, pinned: &ImagePin, local: Option<Image>, engine: &Engine) -> Result<Image> {
+        let image = match (local, pinned.manifest) {
+            (Some(image), digest) if image.content == pinned.content || digest.is_none() => image,
             (_, None) => self.pull(name, engine)?,
             (local, Some(manifest)) => {
                 if local.is_some() {
@@ -134,17 +122,17 @@ impl ImageProvider<'_> {
                 self.by_manifest(name, manifest, engine)?
             }
         };
-        if found.image.content != pinned.content {
-            let [found, pinned] = [found.image.content, pinned.content].map(|content| content.short());
+        if image.content != pinned.content {
+            let [found, pinned] = [image.content, pinned.content].map(|content| content.short());
             return Err(self.moved(name, format!("its content is {found}, and the lock has {pinned}")));
         }
-        Ok(found)
+        Ok(image)
     }
 
-    fn by_manifest(&self, name: &str, manifest: Digest, engine: &Engine) -> Result<Found> {
+    fn by_manifest(&self, name: &str, manifest: Digest, engine: &Engine) -> Result<Image> {
         let exact = by_digest(name, manifest);
         if let Some(image) = engine.image(&exact, &self.ctx.cancel)? {
-            return Ok(Found { image, fresh: false });
+            return Ok(image);
         }
         match self.pull(&exact, engine) {
             Err(error) if error.is(Cause::Missing) => {
@@ -187,12 +175,12 @@ impl ImageProvider<'_> {
         let memo = Memo::about(cache_dir, &("archive", identity, &engine.address));
         let known = || memo.get::<String>().map_or(Ok(None), |id| engine.image(&id, &self.ctx.cancel));
         if let Some(image) = known()? {
-            return Ok(Base { image, identity, summary, fresh: false });
+            return Ok(Base { image, identity, summary });
         }
         // Two archives may use one tag, so loading and looking it up go together.
         let _lock = fs::lock(&cache_dir.join("locks/load-image"), "another image to load", self.ctx)?;
         if let Some(image) = known()? {
-            return Ok(Base { image, identity, summary, fresh: false });
+            return Ok(Base { image, identity, summary });
         }
         self.ctx.status(format!("loading {}", written.value));
         let help = "`archive` takes a whole file from `docker save`, plain or compressed";
@@ -205,7 +193,7 @@ impl ImageProvider<'_> {
             return Err(error.help(format!("set `image` to one of: {}", text::list(&names))));
         };
         memo.put(&image.id)?;
-        Ok(Base { image, identity, summary, fresh: true })
+        Ok(Base { image, identity, summary })
     }
 
     fn context(&self, dockerfile: &Text) -> Result<Files> {
@@ -232,7 +220,6 @@ impl ImageProvider<'_> {
         let _lock = fs::lock(&lock, "another run to build it", self.ctx)?;
         let afresh = *network && lockfile.is_updating(id);
         let known = if afresh { None } else { engine.image(&name, &self.ctx.cancel)? };
-        let fresh = known.is_none();
         let image = match known {
             Some(image) => image,
             None => {
@@ -253,7 +240,7 @@ impl ImageProvider<'_> {
         };
         // What a build took from the network shows only in its layers.
         let identity = Digest::of_json(&(key, network.then_some(image.content)));
-        Ok(Base { image, identity, summary: format!("Dockerfile {}", key.short()), fresh })
+        Ok(Base { image, identity, summary: format!("Dockerfile {}", key.short()) })
     }
 }
 

@@ -15,7 +15,7 @@ mod site;
 use super::{Lockfile, sorted};
 use boardrig_core::{Context, Digest, Error, Result, TaskContext, process};
 use boardrig_exec::Executor;
-use boardrig_exec::container::{Cluster, ClusterExecutor, Engine, PodImage};
+use boardrig_exec::container::{Cluster, ClusterExecutor, Engine, PodImage, Settings};
 use boardrig_recipe::{Scope, ShortOr, Text, Toolchain};
 use boardrig_store::{Files, Index, Inputs};
 use serde::{Deserialize, Serialize};
@@ -131,10 +131,9 @@ pub fn prepare(request: &Request, cluster: Option<&Arc<Cluster>>, ctx: &TaskCont
     let image = published.or_else(|| site.map(|site| PodImage::InEngine(site.engine.clone(), site.image.clone())));
     let executor: Arc<dyn Executor> = match (cluster, image, &request.recipe.container) {
         (Some(cluster), Some(image), Some(recipe)) => {
-            let mut settings = container::settings(recipe, None);
+            let mut settings = Settings { path: stack.path, env: stack.env, ..container::settings(recipe, None) };
             settings.entrypoint = site.map_or(settings.entrypoint, |site| site.settings.entrypoint.clone());
-            let image = image.into();
-            Arc::new(ClusterExecutor { cluster: cluster.clone(), image, settings, path: stack.path, env: stack.env })
+            Arc::new(ClusterExecutor { cluster: cluster.clone(), image: image.into(), settings })
         }
         _ => stack.site.executor(stack.path, stack.env),
     };
@@ -219,11 +218,12 @@ fn assemble<'a>(request: &'a Request, install: bool, ctx: &'a TaskContext) -> Re
     if let Some(container) = &recipe.container {
         let provider = image::ImageProvider { recipe: container, request, ctx };
         if install || recipe.conda.is_some() || recipe.python.is_some() {
-            let image::Base { image, identity, summary, fresh } = provider.provide(&mut pin)?;
+            let image::Base { image, identity, summary } = provider.provide(&mut pin)?;
+            stack.fresh = image.fresh;
             let task = request.id.to_owned();
             let settings = container::settings(container, Some(&image));
             let site = Box::new(container::ContainerSite { task, engine: Engine::get(ctx)?, image, settings });
-            stack = Stack { site, identity, summary: vec![summary], fresh, unpinned: container.network, ..stack };
+            stack = Stack { site, identity, summary: vec![summary], unpinned: container.network, ..stack };
         } else {
             provider.pin(&mut pin)?;
         }
@@ -262,8 +262,7 @@ fn values<'a>(texts: impl IntoIterator<Item = &'a Text>) -> Vec<&'a str> {
 }
 
 fn utf8(path: &Path) -> Result<String> {
-    let text = path.to_str().ok_or_else(|| Error::failed(format!("the path {} is not UTF-8", path.display())));
-    text.map(str::to_owned)
+    path.to_str().map(str::to_owned).ok_or_else(|| Error::failed(format!("the path {} is not UTF-8", path.display())))
 }
 
 fn from_json<T: serde::de::DeserializeOwned>(json: &str, whose: &str) -> Result<T> {

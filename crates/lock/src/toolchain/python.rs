@@ -115,6 +115,16 @@ fn wheels(recipe: &Python, stack: &Stack) -> Result<BTreeMap<String, Item>> {
     Ok(wheels)
 }
 
+/// A work folder that has the helper and these wheels.
+fn helper_dir(wheels: &BTreeMap<String, Item>, stack: &Stack) -> Result<WorkDir> {
+    let work_dir = WorkDir::new(stack.cache_dir())?;
+    work_dir.write("python_env.py", HELPER)?;
+    for (name, item) in wheels {
+        item.create(&work_dir.input("packages").join(name), &stack.ctx.cancel)?;
+    }
+    Ok(work_dir)
+}
+
 struct Installer<'a> {
     interpreter: &'a Interpreter,
     wheels: &'a BTreeMap<String, Item>,
@@ -126,17 +136,7 @@ impl Installer<'_> {
     /// Lays out the helper with its orders, and returns the script that runs it.
     fn order(&mut self, action: &str, mut orders: Value, stack: &Stack) -> Result<(String, &WorkDir)> {
         self.interpreter.need_pip()?;
-        let work_dir = match self.work_dir.take() {
-            Some(work_dir) => work_dir,
-            None => {
-                let work_dir = WorkDir::new(stack.cache_dir())?;
-                work_dir.write("python_env.py", HELPER)?;
-                for (name, item) in self.wheels {
-                    item.create(&work_dir.input("packages").join(name), &stack.ctx.cancel)?;
-                }
-                work_dir
-            }
-        };
+        let work_dir = self.work_dir.take().map_or_else(|| helper_dir(self.wheels, stack), Ok)?;
         let recipe = stack.request.recipe;
         orders["inherit"] = (recipe.conda.is_some() || recipe.container.is_some()).into();
         orders["compile"] = recipe.container.is_some().into();
@@ -196,12 +196,10 @@ fn interpreter(recipe: &Python, stack: &Stack) -> Result<Interpreter> {
     };
     let question = (stack.identity, &names, version, super::settings(toolchain));
     Memo::about(stack.cache_dir(), &question).get_or(|| {
-        let work_dir = WorkDir::new(stack.cache_dir())?;
-        work_dir.write("python_env.py", HELPER)?;
         let names = names.iter().map(|name| text::shell_word(name)).collect::<Vec<_>>().join(" ");
         let script =
             format!(r#"for name in {names}; do "$name" -E "$IN/python_env.py" probe || :; done >"$OUT/answer""#);
-        let answer = stack.ask(&script, &work_dir)?;
+        let answer = stack.ask(&script, &helper_dir(&BTreeMap::new(), stack)?)?;
         choose(answer.lines().map(str::to_owned), version, place).map_err(|error| error.help(help))
     })
 }

@@ -5,7 +5,7 @@
 use boardrig_core::http::{self, Resend};
 use boardrig_core::{Cancel, Class, Context, Error, Result, Retry, TaskContext, fs, process, wait, wait_timeout};
 use boardrig_recipe::Kubernetes;
-use reqwest::{Client, Method, Response, StatusCode};
+use reqwest::{Client, Method, RequestBuilder, Response, StatusCode};
 use serde_json::Value;
 use std::io::{BufRead, BufReader};
 use std::os::unix::{fs::PermissionsExt, process::CommandExt};
@@ -65,7 +65,8 @@ impl Api {
         Ok(api)
     }
 
-    fn request(&self, method: Method, resource: &str) -> reqwest::RequestBuilder {
+    /// A request about a resource of the namespace, for `call`.
+    pub fn request(&self, method: Method, resource: &str) -> RequestBuilder {
         let group = match resource.split(['/', '?']).next() {
             Some("jobs") => "apis/batch",
             Some("networkpolicies") => "apis/networking.k8s.io",
@@ -77,20 +78,11 @@ impl Api {
     /// The answer, or `Null` for something that is not there.
     ///
     /// Even a POST is safe to repeat: each object has a name, so a second one is refused, which then is no error.
-    pub fn call(
-        &self,
-        method: Method,
-        resource: &str,
-        body: Option<&Value>,
-        retry: Retry,
-        cancel: &Cancel,
-    ) -> Result<Value> {
+    pub fn call(&self, request: RequestBuilder, retry: Retry, cancel: &Cancel) -> Result<Value> {
+        let request = request.timeout(TIMEOUT).build().map_err(no_answer).map_err(unusable)?;
         let outcome = retry.run(cancel, |retry| {
-            let mut request = self.request(method.clone(), resource).timeout(TIMEOUT);
-            if let Some(body) = body {
-                request = request.json(body);
-            }
-            let response = wait(async { request.send().await }, cancel)?.map_err(no_answer)?;
+            let again = request.try_clone().expect("its body is in memory");
+            let response = wait(async { self.client.execute(again).await }, cancel)?.map_err(no_answer)?;
             let status = response.status();
             let cause = http::status_cause(&response);
             let text = wait(response.text(), cancel)?.map_err(no_answer)?;
@@ -98,7 +90,7 @@ impl Api {
             match status {
                 _ if status.is_success() => Ok(answer),
                 _ if cause.is_some() => Err(Error::lab(format!("{status} {text}").trim()).because(cause)),
-                StatusCode::NOT_FOUND if method != Method::POST => Ok(Value::Null),
+                StatusCode::NOT_FOUND if request.method() != Method::POST => Ok(Value::Null),
                 StatusCode::CONFLICT if retry.is_repeat() => Ok(Value::Null),
                 _ => Err(Error::lab(answer["message"].as_str().unwrap_or(status.as_str()))),
             }
@@ -108,7 +100,8 @@ impl Api {
 
     /// The items of a collection.
     pub fn list(&self, resource: &str, retry: Retry, cancel: &Cancel) -> Result<Vec<Value>> {
-        Ok(self.call(Method::GET, resource, None, retry, cancel)?["items"].as_array().cloned().unwrap_or_default())
+        let answer = self.call(self.request(Method::GET, resource), retry, cancel)?;
+        Ok(answer["items"].as_array().cloned().unwrap_or_default())
     }
 
     /// A response whose body goes on, if it can be had now.

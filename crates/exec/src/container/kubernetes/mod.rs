@@ -56,8 +56,6 @@ pub struct ClusterExecutor {
     pub image: Mutex<PodImage>,
     /// A `user` of `image` leaves it to the image.
     pub settings: Settings,
-    pub path: Vec<String>,
-    pub env: BTreeMap<String, String>,
 }
 
 /// A place among the Jobs that may exist at once.
@@ -175,17 +173,11 @@ impl Cluster {
         let job_spec = JobSpec { settings: &self.settings, run, user, archives: &archives, outputs, deadline };
         cancel.check()?;
         // Ctrl-C waits for the creation, or the Job could appear after its removal.
-        let created = api.call(
-            Method::POST,
-            "jobs",
-            Some(&job_spec.job(&name, &labels[owner::LABEL])),
-            TWO_TRIES,
-            &Cancel::default(),
-        );
-        let ending = created.and_then(|_| {
+        let create = api.request(Method::POST, "jobs").json(&job_spec.job(&name, &labels[owner::LABEL]));
+        let ending = api.call(create, TWO_TRIES, &Cancel::default()).and_then(|_| {
             if !run.secrets.is_empty() {
-                let job = api.call(Method::GET, &format!("jobs/{name}"), None, MANY_TRIES, cancel)?;
-                api.call(Method::POST, "secrets", Some(&job_spec.secret(&job)), MANY_TRIES, cancel)?;
+                let job = api.call(api.request(Method::GET, &format!("jobs/{name}")), MANY_TRIES, cancel)?;
+                api.call(api.request(Method::POST, "secrets").json(&job_spec.secret(&job)), MANY_TRIES, cancel)?;
             }
             Watch { api, job: &name, run, wait, ctx }.follow()
         });
@@ -219,7 +211,7 @@ fn archive_name(sha256: &Digest) -> String {
 
 fn remove(api: &Api, job: &str) -> Result<()> {
     let resource = format!("jobs/{job}?propagationPolicy=Background");
-    api.call(Method::DELETE, &resource, None, TWO_TRIES, &Cancel::default()).map(drop)
+    api.call(api.request(Method::DELETE, &resource), TWO_TRIES, &Cancel::default()).map(drop)
 }
 
 /// Whether a NetworkPolicy limits what the pods of steps without `network` can reach.
@@ -266,7 +258,7 @@ impl Executor for ClusterExecutor {
         let rendered = job.render_guarded(super::place(job).0)?;
         // The inputs go from the store straight to the bucket.
         Job { inputs: &Inputs::new(), secrets: BTreeMap::new(), ..*job }.stage(&rendered, &ctx.cancel)?;
-        let run = Run::of(job, &rendered, &image, &self.settings, &self.path, &self.env);
+        let run = Run::of(job, &rendered, &image, &self.settings);
         launch::write(&run)?;
         let mut causes = Vec::new();
         let mut again = false;

@@ -46,8 +46,8 @@ impl Watch<'_> {
         loop {
             let pod = self.api.list(&format!("pods?labelSelector=job-name%3D{}", self.job), MANY_TRIES, cancel)?.pop();
             let Some(pod) = pod else {
-                let job = format!("jobs/{}", self.job);
-                if seen || self.api.call(Method::GET, &job, None, MANY_TRIES, cancel)?.is_null() {
+                let job = self.api.request(Method::GET, &format!("jobs/{}", self.job));
+                if seen || self.api.call(job, MANY_TRIES, cancel)?.is_null() {
                     return Ok(Ending::Lost("its job or pod was deleted".to_owned()));
                 }
                 self.keep_waiting(&self.refusal()?, created)?;
