@@ -55,10 +55,8 @@ pub fn run(_: Args, context: &Context) -> Result<u8> {
     let lacking = checks.iter().filter(|check| check.needed).filter_map(|check| check.found.as_ref().err());
     let exit = lacking.map(|error| if error.class == Class::Usage { 2 } else { 4 }).min().unwrap_or(0);
     let objects: Vec<Value> = checks.iter().map(object).collect();
-    context.output(
-        || json!({"exit": exit, "memory_bytes": machine::memory(), "checks": objects}),
-        || checks.iter().map(line).collect(),
-    );
+    let text = checks.iter().map(line).collect();
+    context.output(|| json!({"exit": exit, "memory_bytes": machine::memory(), "checks": objects}), || text);
     Ok(exit)
 }
 

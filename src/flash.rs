@@ -140,9 +140,8 @@ fn confirm(what: &str, args: &Args, context: &Context) -> Result<()> {
         return Ok(());
     }
     if !std::io::stdin().is_terminal() {
-        return Err(
-            Error::usage(format!("this would erase {what}, and there is no terminal to ask on")).help("add `--yes`")
-        );
+        let message = format!("this would erase {what}, and there is no terminal to ask on");
+        return Err(Error::usage(message).help("add `--yes`"));
     }
     diagnostic::say(&format!("This erases {what}. Type `yes` to go on:"));
     // Ctrl-C only cancels a token by now, and a blocked read would not notice.

@@ -21,10 +21,8 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
     let (project, errors) = context.load()?;
     let plan = context.plan(args.selection.planner(&project), errors)?;
     let steps = preview(&project, &plan, &context.cancel())?;
-    context.output(
-        || json!({"tasks": steps.iter().map(|step| object(&plan, step)).collect::<Vec<_>>()}),
-        || listing(&plan, &steps),
-    );
+    let objects = steps.iter().map(|step| object(&plan, step));
+    context.output(|| json!({"tasks": Vec::from_iter(objects)}), || listing(&plan, &steps));
     Ok(0)
 }
 

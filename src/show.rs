@@ -40,10 +40,8 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
     for cell in &cells {
         text += &format!("---\n{}", yaml(cell)?);
     }
-    context.output(
-        || json!({"id": recipe.id(), "file": recipe.name.span.file.name, "recipe": recipe.node, "tasks": cells}),
-        || text,
-    );
+    let file = &recipe.name.span.file.name;
+    context.output(|| json!({"id": recipe.id(), "file": file, "recipe": recipe.node, "tasks": cells}), || text);
     Ok(0)
 }
 

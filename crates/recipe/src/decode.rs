@@ -330,9 +330,8 @@ impl<'de> de::MapAccess<'de> for Entries<'_> {
         let skipped = self.skipped;
         self.current = self.rest.find(|(_, value)| !(skipped.contains(value) || self.skip_nulls && value.is_null()));
         let Some((key, value)) = self.current else { return Ok(None) };
-        seed.deserialize(Decoder { node: key, skipped })
-            .map(Some)
-            .map_err(|failure| failure.within(&key.span, value, Some(key)))
+        let decoded = seed.deserialize(Decoder { node: key, skipped });
+        decoded.map(Some).map_err(|failure| failure.within(&key.span, value, Some(key)))
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Decoded<S::Value> {

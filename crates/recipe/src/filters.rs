@@ -74,10 +74,9 @@ fn values(arguments: Rest<ValueOrKwargs>) -> Vec<Value> {
 
 /// `0755 | int(base=8)` reads the digits as they were typed.
 fn for_int(arguments: &[Value]) -> Result<Vec<Value>, Error> {
-    let has_base = arguments.len() > 2 && !arguments[2].is_kwargs()
-        || arguments
-            .last()
-            .is_some_and(|last| last.is_kwargs() && last.get_attr("base").is_ok_and(|base| !base.is_undefined()));
+    let keywords = arguments.last().filter(|last| last.is_kwargs());
+    let names_base = keywords.is_some_and(|keywords| keywords.get_attr("base").is_ok_and(|base| !base.is_undefined()));
+    let has_base = names_base || arguments.len() > 2 && !arguments[2].is_kwargs();
     if has_base { for_text(arguments) } else { for_arithmetic(arguments) }
 }
 

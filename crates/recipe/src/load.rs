@@ -28,14 +28,11 @@ impl Project {
     pub fn find_root(start: &Path) -> Result<PathBuf> {
         let start = start.canonicalize().context(|| format!("cannot open {}", start.display()));
         let start = start.map_err(|error| error.with_class(boardrig_core::Class::Usage))?;
-        start
-            .ancestors()
-            .find(|dir| dir.join(settings::FILE).symlink_metadata().is_ok())
-            .map(Path::to_owned)
-            .ok_or_else(|| {
-                Error::usage(format!("there is no {} in {} or above it", settings::FILE, start.display()))
-                    .help("start a project with `boardrig init`, or name one with `-C DIR`")
-            })
+        let root = start.ancestors().find(|dir| dir.join(settings::FILE).symlink_metadata().is_ok());
+        root.map(Path::to_owned).ok_or_else(|| {
+            Error::usage(format!("there is no {} in {} or above it", settings::FILE, start.display()))
+                .help("start a project with `boardrig init`, or name one with `-C DIR`")
+        })
     }
 
     /// Loads all that can be loaded, and adds what is wrong to `errors`. Only unreadable settings give `None`.
@@ -181,9 +178,9 @@ fn unsearchable(root: &Path, cause: &walkdir::Error) -> Option<Error> {
         return None;
     }
     let message = format!("cannot follow the link {} to {}", shown(root, path), target.display());
-    Some(Error::usage(message).help(
-        "restore its target, perhaps with `git submodule update --init`; links to data belong in a `files` folder",
-    ))
+    let help =
+        "restore its target, perhaps with `git submodule update --init`; links to data belong in a `files` folder";
+    Some(Error::usage(message).help(help))
 }
 
 /// `model.onnx`, but not what folders are called too: `lab`, `lab-1.2`, `lab.v2`, `lab.d` or `lab.git`.

@@ -144,9 +144,9 @@ impl Matrix {
                 cells.push(cell);
             }
             if cells.len() == before || cells.len() > MAX_CELLS || extra.keys().any(|axis| !is_axis(axis)) {
-                return Err(extra.error("this cell cannot be added").help(
-                    "axes are plain names, and `board`, `model` and `backend` must be ones that the benchmark has",
-                ));
+                let help =
+                    "axes are plain names, and `board`, `model` and `backend` must be ones that the benchmark has";
+                return Err(extra.error("this cell cannot be added").help(help));
             }
         }
         if cells.is_empty()

@@ -9,11 +9,14 @@ use minijinja::machinery::{self, Instruction, Instructions};
 use minijinja::value::{Rest, Value, ValueKind};
 use minijinja::{AutoEscape, Environment, Error, ErrorKind};
 
+/// What minijinja's filters return.
+type Result<T> = std::result::Result<T, Error>;
+
 /// How many values one operation may visit. A template can nest far more than it has the fuel to spell out.
 pub(super) const MAX_VISITS: usize = 1_000_000;
 
 /// Replaces the operands of an operation. There are as many afterwards as before.
-pub(super) type Preparation = fn(&[Value]) -> Result<Vec<Value>, Error>;
+pub(super) type Preparation = fn(&[Value]) -> Result<Vec<Value>>;
 
 /// Under names that a template cannot write.
 const PREPARATIONS: [(&str, Preparation); 7] = [
@@ -28,31 +31,26 @@ const PREPARATIONS: [(&str, Preparation); 7] = [
 
 pub(super) fn add_to(environment: &mut Environment) {
     for (name, prepare) in PREPARATIONS {
-        environment.add_filter(name, move |operands: Rest<Value>| -> Result<Vec<Value>, Error> {
+        environment.add_filter(name, move |operands: Rest<Value>| -> Result<Vec<Value>> {
             // Unpacking leaves a list's first item on top of the stack, where the last operand belongs.
             Ok(prepare(&operands)?.into_iter().rev().collect())
         });
     }
 }
 
-pub(super) fn render(environment: &Environment, source: &str, names: Value) -> Result<String, Error> {
+pub(super) fn render(environment: &Environment, source: &str, names: Value) -> Result<String> {
     Ok(run(environment, source, names, false)?.0)
 }
 
 /// The value of a template that is one `{{ … }}` and nothing else. For any other it is `None`, and nothing is run.
-pub(super) fn evaluate(environment: &Environment, source: &str, names: Value) -> Result<Option<Value>, Error> {
+pub(super) fn evaluate(environment: &Environment, source: &str, names: Value) -> Result<Option<Value>> {
     let is_one_expression =
         source.starts_with("{{") && source.ends_with("}}") && !super::is_template(&source["{{".len()..]);
     if is_one_expression { Ok(run(environment, source, names, true)?.1) } else { Ok(None) }
 }
 
 /// The output, and with `keep_value` the value that the template's last instruction would have printed.
-fn run(
-    environment: &Environment,
-    source: &str,
-    names: Value,
-    keep_value: bool,
-) -> Result<(String, Option<Value>), Error> {
+fn run(environment: &Environment, source: &str, names: Value, keep_value: bool) -> Result<(String, Option<Value>)> {
     let template = environment.template_from_str(source)?;
     let compiled = machinery::get_compiled_template(&template);
     let instructions = with_detours(&compiled.instructions, keep_value);
@@ -65,7 +63,7 @@ fn run(
 }
 
 /// The same program with its detours appended, so that every instruction keeps its address and no jump has to move.
-fn with_detours<'source>(original: &Instructions<'source>, keep_value: bool) -> Instructions<'source> {
+fn with_detours<'a>(original: &Instructions<'a>, keep_value: bool) -> Instructions<'a> {
     const END: Instruction = Instruction::Jump(u32::MAX);
     const UNCACHED: u8 = !0;
     let program: Vec<_> = (0..).map_while(|address| Some((address, original.get(address)?))).collect();
@@ -87,12 +85,7 @@ fn with_detours<'source>(original: &Instructions<'source>, keep_value: bool) -> 
 }
 
 /// Adds an instruction whose errors point where those of the original's `address` do.
-fn add<'source>(
-    to: &mut Instructions<'source>,
-    what: Instruction<'source>,
-    original: &Instructions,
-    address: u32,
-) -> u32 {
+fn add<'a>(to: &mut Instructions<'a>, what: Instruction<'a>, original: &Instructions, address: u32) -> u32 {
     match original.get_span(address) {
         Some(span) => to.add_with_span(what, span),
         None => to.add_with_line(what, original.get_line(address).unwrap_or(0) as u16),
@@ -121,12 +114,12 @@ fn preparation_for(instruction: &Instruction) -> Option<(&'static str, u16)> {
     })
 }
 
-pub(super) fn for_arithmetic(operands: &[Value]) -> Result<Vec<Value>, Error> {
+pub(super) fn for_arithmetic(operands: &[Value]) -> Result<Vec<Value>> {
     Ok(operands.iter().map(meaning).collect())
 }
 
 /// Beside text, `+` joins.
-fn for_addition(operands: &[Value]) -> Result<Vec<Value>, Error> {
+fn for_addition(operands: &[Value]) -> Result<Vec<Value>> {
     if !operands.iter().any(is_text) {
         return for_arithmetic(operands);
     }
@@ -134,7 +127,7 @@ fn for_addition(operands: &[Value]) -> Result<Vec<Value>, Error> {
 }
 
 /// Makes the left operand the same as the right one if the two are equal.
-pub(super) fn for_equality(operands: &[Value]) -> Result<Vec<Value>, Error> {
+pub(super) fn for_equality(operands: &[Value]) -> Result<Vec<Value>> {
     match operands {
         [left, right] if equal(left, right, &mut { MAX_VISITS })? => Ok(vec![right.clone(), right.clone()]),
         _ => Ok(operands.to_vec()),
@@ -142,7 +135,7 @@ pub(super) fn for_equality(operands: &[Value]) -> Result<Vec<Value>, Error> {
 }
 
 /// minijinja puts all text above all numbers, which would make `'0.5' > 0.9` true.
-pub(super) fn for_order(operands: &[Value]) -> Result<Vec<Value>, Error> {
+pub(super) fn for_order(operands: &[Value]) -> Result<Vec<Value>> {
     let meanings = for_arithmetic(operands)?;
     let number = operands.iter().find(|operand| meaning(operand).is_number());
     let other = operands.iter().find(|operand| is_text(operand) || meaning(operand).is_none());
@@ -154,7 +147,7 @@ pub(super) fn for_order(operands: &[Value]) -> Result<Vec<Value>, Error> {
 }
 
 /// For `item in container`: replaces the item by the member that equals it.
-pub(super) fn for_membership(operands: &[Value]) -> Result<Vec<Value>, Error> {
+pub(super) fn for_membership(operands: &[Value]) -> Result<Vec<Value>> {
     let [item, container] = operands else { return Ok(operands.to_vec()) };
     if is_text(container) || is_spelled(container) {
         return Ok(vec![spelling(item), spelling(container)]);
@@ -163,7 +156,7 @@ pub(super) fn for_membership(operands: &[Value]) -> Result<Vec<Value>, Error> {
 }
 
 /// For `container[key]`. The keys of a recipe's maps are text.
-fn for_subscript(operands: &[Value]) -> Result<Vec<Value>, Error> {
+fn for_subscript(operands: &[Value]) -> Result<Vec<Value>> {
     let [container, key] = operands else { return Ok(operands.to_vec()) };
     if container.kind() == ValueKind::Map && container.get_item(key)?.is_undefined() {
         return Ok(vec![container.clone(), member_like(key, container)?]);
@@ -172,14 +165,14 @@ fn for_subscript(operands: &[Value]) -> Result<Vec<Value>, Error> {
 }
 
 /// For `text[start:stop:step]`.
-fn for_slice(operands: &[Value]) -> Result<Vec<Value>, Error> {
+fn for_slice(operands: &[Value]) -> Result<Vec<Value>> {
     let mut prepared = for_arithmetic(operands)?;
     prepared[0] = spelling(&operands[0]);
     Ok(prepared)
 }
 
 /// The item of a list or the key of a map that equals `wanted`, or else `wanted` itself.
-fn member_like(wanted: &Value, container: &Value) -> Result<Value, Error> {
+fn member_like(wanted: &Value, container: &Value) -> Result<Value> {
     let mut visits = MAX_VISITS;
     for member in container.try_iter().into_iter().flatten() {
         if equal(wanted, &member, &mut visits)? {
@@ -190,7 +183,7 @@ fn member_like(wanted: &Value, container: &Value) -> Result<Value, Error> {
 }
 
 /// A scalar equals text that spells it, and any other value that means the same.
-fn equal(left: &Value, right: &Value, visits: &mut usize) -> Result<bool, Error> {
+fn equal(left: &Value, right: &Value, visits: &mut usize) -> Result<bool> {
     *visits = visits.checked_sub(1).ok_or(ErrorKind::OutOfFuel)?;
     if left.is_undefined() || right.is_undefined() {
         return Ok(false);

@@ -129,17 +129,12 @@ impl Project {
     }
 
     fn missing(&self, name: &str, kinds: &[Kind]) -> Error {
-        let what = if kinds.len() <= 2 {
-            kinds.iter().map(|kind| kind.name()).collect::<Vec<_>>().join(" or ")
-        } else {
-            "recipe".to_owned()
-        };
+        let kind_names: Vec<&str> = kinds.iter().map(|kind| kind.name()).collect();
+        let what = if kinds.len() <= 2 { kind_names.join(" or ") } else { "recipe".to_owned() };
+        let known = kinds.iter().flat_map(|kind| self.of_kind(*kind)).map(|recipe| recipe.name.as_str());
         let help = match Kind::ALL.iter().find_map(|kind| self.get(*kind, name)) {
             Some(other) => format!("`{name}` is a {}, which does not fit here", other.kind.name()),
-            None => text::suggest(
-                name,
-                kinds.iter().flat_map(|kind| self.of_kind(*kind)).map(|recipe| recipe.name.as_str()),
-            ),
+            None => text::suggest(name, known),
         };
         Error::usage(format!("there is no {what} named `{name}`")).help(help)
     }

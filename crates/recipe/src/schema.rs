@@ -3,12 +3,11 @@
 //! schemars derives them from the recipe types, whose doc comments become the descriptions that users see. `decode`
 //! takes more spellings than serde's own rules do, and `relax` widens the derived schemas to match.
 
-use super::{Kind, Settings, Shell};
+use super::{Kind, Settings};
 use schemars::generate::SchemaSettings;
 use schemars::transform::transform_subschemas;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::{Schema, SchemaGenerator};
 use serde_json::{Value, json};
-use std::borrow::Cow;
 
 /// What `decode` takes as text.
 const SCALARS: [&str; 4] = ["string", "number", "boolean", "null"];
@@ -96,14 +95,4 @@ fn relax(schema: &mut Schema) {
 /// The value of `type` is one name, or for an `Option` a list that starts with it.
 fn main_type(types: &Value) -> Option<&str> {
     types.get(0).unwrap_or(types).as_str()
-}
-
-impl JsonSchema for Shell {
-    fn schema_name() -> Cow<'static, str> {
-        "Shell".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"enum": [Shell::Sh, Shell::Bash]})
-    }
 }

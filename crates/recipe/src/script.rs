@@ -16,7 +16,7 @@ pub const KEY_ROOT: &str = "/boardrig";
 const MAX_KEPT: usize = 16 << 10;
 
 /// The shell that runs a script.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Shell {
     #[default]

@@ -13,6 +13,7 @@ pub const MARK: char = '\0';
 pub struct Misplaced {
     /// Where the value starts in the marked script.
     pub offset: usize,
+    /// What surrounds it, for the message: "double quotes".
     pub place: &'static str,
 }
 
@@ -36,11 +37,11 @@ enum Frame {
 }
 
 /// A here-document whose body starts on the next line.
-struct Heredoc {
-    delimiter: String,
-    strip_tabs: bool,
-    /// With no quoting in the delimiter, backslashes, backticks and `$` keep their meaning.
-    expands: bool,
+pub(super) struct Heredoc {
+    pub delimiter: String,
+    pub strips_tabs: bool,
+    /// With no quoting in the delimiter, backticks and `$` keep their meaning, and a final backslash joins two lines.
+    pub expands: bool,
 }
 
 struct Scanner<'a> {
@@ -122,9 +123,8 @@ impl<'a> Scanner<'a> {
         match (self.frame(), next) {
             (_, MARK) => return self.value(),
             (Comment, '\n') => self.leave(0),
-            (Single | Escaped, '\'') | (Double, '"') | (Backticks, '`') | (Parameter, '}') | (Arithmetic, ')') => {
-                self.leave(1)
-            }
+            (Single | Escaped, '\'') | (Double, '"') | (Backticks, '`') => self.leave(1),
+            (Parameter, '}') | (Arithmetic, ')') => self.leave(1),
             (Comment | Single, _) => self.copy(next.len_utf8()),
             (Commands { .. }, '\\' | '$') if following == Some(MARK) => {
                 return self.refuse(1, "a `\\` or `$` sequence");
@@ -202,8 +202,8 @@ impl<'a> Scanner<'a> {
 
     fn heredoc_operator(&mut self) -> Result<(), Misplaced> {
         let rest = self.rest();
-        let strip_tabs = rest.starts_with("<<-");
-        let word = rest[2 + usize::from(strip_tabs)..].trim_start_matches([' ', '\t']);
+        let strips_tabs = rest.starts_with("<<-");
+        let word = rest[2 + usize::from(strips_tabs)..].trim_start_matches([' ', '\t']);
         let mut delimiter = String::new();
         let mut quote = None;
         let mut length = 0;
@@ -219,7 +219,7 @@ impl<'a> Scanner<'a> {
             length += c.len_utf8();
         }
         let expands = delimiter.len() == length;
-        self.heredocs.push(Heredoc { delimiter, strip_tabs, expands });
+        self.heredocs.push(Heredoc { delimiter, strips_tabs, expands });
         self.copy(rest.len() - word.len() + length);
         Ok(())
     }
@@ -235,7 +235,7 @@ impl<'a> Scanner<'a> {
                     return self.refuse(ahead, "a here-document");
                 }
                 self.copy(line.len());
-                let line = if heredoc.strip_tabs { line.trim_start_matches('\t') } else { line };
+                let line = if heredoc.strips_tabs { line.trim_start_matches('\t') } else { line };
                 let line = line.trim_end_matches('\n');
                 if heredoc.expands && (line.len() - line.trim_end_matches('\\').len()) % 2 == 1 {
                     joined.get_or_insert_default().push_str(&line[..line.len() - 1]);
@@ -258,8 +258,9 @@ impl<'a> Scanner<'a> {
     }
 }
 
-fn is_separator(c: char) -> bool {
-    matches!(c, ' ' | '\t' | '\n' | ';' | '&' | '|' | '(' | ')' | '<' | '>')
+/// Whether the character, or the byte, ends a word that is not quoted.
+pub(super) fn is_separator(c: impl Into<char>) -> bool {
+    matches!(c.into(), ' ' | '\t' | '\n' | ';' | '&' | '|' | '(' | ')' | '<' | '>')
 }
 
 #[cfg(test)]

@@ -35,12 +35,6 @@ impl From<Error> for Mistake {
     }
 }
 
-impl Mistake {
-    pub(super) fn into_error(self) -> Error {
-        self.error
-    }
-}
-
 impl Scope {
     /// Adds a name, or replaces its value.
     pub fn with(self, name: &'static str, value: impl serde::Serialize) -> Self {
@@ -66,7 +60,7 @@ impl Scope {
 
     /// Renders a value that no shell will read.
     pub fn text(&self, template: &Text) -> Result<Text> {
-        Ok(Text { value: self.try_text(template).map_err(Mistake::into_error)?, span: template.span.clone() })
+        Ok(Text { value: self.try_text(template).map_err(|mistake| mistake.error)?, span: template.span.clone() })
     }
 
     pub(super) fn try_text(&self, template: &Text) -> Result<String, Mistake> {
@@ -75,7 +69,7 @@ impl Scope {
 
     /// Renders a shell script in which every value is quoted.
     pub fn script(&self, template: &Text) -> Result<String> {
-        self.try_script(template).map_err(Mistake::into_error)
+        self.try_script(template).map_err(|mistake| mistake.error)
     }
 
     pub(super) fn try_script(&self, template: &Text) -> Result<String, Mistake> {
@@ -118,7 +112,7 @@ impl Scope {
     /// A template has to be quoted in YAML, so its quotes do not make it text. One `{{ … }}` gives the type of its
     /// expression, and what any other template prints is read as an unquoted value.
     fn parameter(&self, template: &Text) -> Result<Value> {
-        let printed = self.render(&PLAIN, template).map_err(Mistake::into_error)?;
+        let printed = self.render(&PLAIN, template).map_err(|mistake| mistake.error)?;
         let value = operators::evaluate(&PLAIN, template, self.value());
         let is_text = value
             .map_err(|cause| self.explain(&PLAIN, template, &cause).error)?

@@ -70,16 +70,6 @@ impl FromNode for Node {
 }
 deserialize_from_node!(Node);
 
-impl JsonSchema for Node {
-    fn schema_name() -> std::borrow::Cow<'static, str> {
-        "Node".into()
-    }
-
-    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-        true.into()
-    }
-}
-
 impl Text {
     /// The error "`TEXT` is not WHAT".
     pub(crate) fn is_not(&self, what: &str) -> Error {
@@ -130,6 +120,16 @@ impl Text {
 pub enum ShortOr<S, L> {
     Short(S),
     Long(L),
+}
+
+impl<S, L> ShortOr<S, L> {
+    /// The long form, into which `expand` turns a short one.
+    pub(crate) fn into_long(self, expand: impl FnOnce(S) -> L) -> L {
+        match self {
+            ShortOr::Short(short) => expand(short),
+            ShortOr::Long(long) => long,
+        }
+    }
 }
 
 impl<S: de::DeserializeOwned, L: de::DeserializeOwned> FromNode for ShortOr<S, L> {
@@ -188,12 +188,9 @@ pub struct Secrets(pub BTreeMap<String, Secret>);
 
 impl From<ShortOr<Vec<Text>, BTreeMap<String, Secret>>> for Secrets {
     fn from(written: ShortOr<Vec<Text>, BTreeMap<String, Secret>>) -> Self {
-        match written {
-            ShortOr::Short(names) => {
-                Secrets(names.into_iter().map(|name| (name.value.clone(), Secret::Env(name))).collect())
-            }
-            ShortOr::Long(places) => Secrets(places),
-        }
+        Secrets(
+            written.into_long(|names| names.into_iter().map(|name| (name.to_string(), Secret::Env(name))).collect()),
+        )
     }
 }
 

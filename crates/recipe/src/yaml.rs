@@ -18,7 +18,8 @@ const MAX_WEIGHT: usize = 2_000_000;
 pub(super) const MAX_ERRORS: usize = 1000;
 
 /// A YAML value and where it was written.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, schemars::JsonSchema)]
+#[schemars(with = "serde_json::Value", description = "")]
 pub struct Node {
     pub value: Value,
     pub span: Span,
@@ -163,17 +164,9 @@ fn parse_part(file: &Arc<SourceFile>, part: Range<usize>, errors: &mut Vec<Error
         errors,
     };
     let mut documents = Vec::new();
-    loop {
-        match reader.document() {
-            Ok(Some(node)) if node.is_null() => {}
-            Ok(Some(node)) => documents.push(node),
-            Ok(None) => return documents,
-            Err(error) => {
-                errors.push(error);
-                return documents;
-            }
-        }
-    }
+    let read = reader.documents(&mut documents);
+    errors.extend(read.err());
+    documents
 }
 
 struct Reader<'a> {
@@ -225,11 +218,12 @@ impl<'a> Reader<'a> {
         Error::usage(format!("invalid YAML: {}", error.info())).at(&span).help(help)
     }
 
-    fn document(&mut self) -> Result<Option<Node>> {
+    /// Adds the documents that are not empty, up to the end or to an error.
+    fn documents(&mut self, documents: &mut Vec<Node>) -> Result<()> {
         loop {
             match self.next()?.0 {
-                Event::StreamEnd { .. } => return Ok(None),
-                Event::DocumentStart { .. } => return self.node(0),
+                Event::StreamEnd { .. } => return Ok(()),
+                Event::DocumentStart { .. } => documents.extend(self.node(0)?.filter(|node| !node.is_null())),
                 _ => {}
             }
         }

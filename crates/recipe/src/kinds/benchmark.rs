@@ -2,7 +2,7 @@
 //!
 //! A benchmark has a script of its own in `run`, or else `models`, whose backends each supply a [`Runner`].
 
-use super::{ParserChoice, Requirement, check_env_names, check_input_names, check_template_names};
+use super::{ParserChoice, Requirement, check_env_names, check_input_names, check_parse, check_template_names};
 use crate::units::{Celsius, Duration, Percent};
 use crate::{At, Matrix, Node, Secrets, Shell, ShortOr, Text, VersionRange};
 use boardrig_core::Error;
@@ -168,9 +168,7 @@ impl Benchmark {
         if self.run.is_some() && (self.simulate || self.accuracy.is_some()) {
             errors.push(name.error("`simulate` and `accuracy` are for a benchmark with `models`").help("remove them"));
         }
-        if let Some(ShortOr::Long(parser)) = &self.parse {
-            parser.check(name, errors);
-        }
+        check_parse(&self.parse, name, errors);
         if let Some(invocations) = &self.invocations {
             let (min, max) = self.invocation_range();
             if min == 0 || min > max || max > MAX_INVOCATIONS {
@@ -201,9 +199,7 @@ impl Benchmark {
 
 impl Runner {
     pub(super) fn check(&self, name: &Text, errors: &mut Vec<Error>) {
-        if let Some(ShortOr::Long(parser)) = &self.parse {
-            parser.check(name, errors);
-        }
+        check_parse(&self.parse, name, errors);
         check_input_names(&self.inputs, errors);
         check_env_names(&self.env, errors);
         check_template_names(&self.templates, errors);

@@ -1,8 +1,8 @@
 //! `kind: board-type`: what a kind of board must have, and how to prepare and watch it while it is measured.
 
-use super::{ParserChoice, exactly_one};
+use super::{ParserChoice, check_parse, exactly_one};
 use crate::units::{Duration, Percent};
-use crate::{At, Node, ShortOr, Text, VersionRange};
+use crate::{At, Node, Text, VersionRange};
 use boardrig_core::{Error, text};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -108,10 +108,9 @@ impl TryFrom<String> for SensorUnit {
 
     fn try_from(word: String) -> Result<Self, String> {
         let found = SENSOR_UNITS.iter().find(|(names, ..)| names.iter().any(|name| name.eq_ignore_ascii_case(&word)));
-        found.map(|&(_, metric, per_unit)| SensorUnit { metric, per_unit }).ok_or_else(|| {
-            let names = SENSOR_UNITS.iter().map(|(names, ..)| names[0]);
-            format!("`{word}` is not a sensor's unit; {}", text::suggest(&word, names))
-        })
+        let unit = found.map(|&(_, metric, per_unit)| SensorUnit { metric, per_unit });
+        let names = SENSOR_UNITS.iter().map(|(names, ..)| names[0]);
+        unit.ok_or_else(|| format!("`{word}` is not a sensor's unit; {}", text::suggest(&word, names)))
     }
 }
 
@@ -124,9 +123,7 @@ impl BoardType {
             } else if sensor.unit.is_none() && sensor.throttled_below.is_some() {
                 errors.push(sensor.error("`throttled_below` needs a `unit`").help("add one, such as `unit: kHz`"));
             }
-            if let Some(ShortOr::Long(parser)) = &sensor.parse {
-                parser.check(name, errors);
-            }
+            check_parse(&sensor.parse, name, errors);
         }
         for (path, value) in self.settings.iter().filter(|(path, _)| !path.starts_with('/')) {
             errors.push(value.error(format!("`{path}` is not an absolute path")).help("a setting is a file to write"));

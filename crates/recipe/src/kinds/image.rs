@@ -168,16 +168,12 @@ impl Image {
     /// Every path or reference in the recipe, named after its place.
     pub fn inputs(&self) -> BTreeMap<String, Text> {
         let mut inputs = BTreeMap::new();
-        if let Some(base) = &self.base {
-            inputs.insert("base".to_owned(), base.clone());
-        }
+        inputs.extend(self.base.clone().map(|base| ("base".to_owned(), base)));
         for (number, raw) in (1..).zip(&self.raw) {
             inputs.insert(format!("raw.{number}"), raw.from.clone());
         }
         for partition in &self.partitions {
-            if let Some(from) = &partition.from {
-                inputs.insert(format!("{}.from", partition.name.value), from.clone());
-            }
+            inputs.extend(partition.from.clone().map(|from| (format!("{}.from", partition.name.value), from)));
             for (number, entry) in (1..).zip(&partition.files) {
                 if let Some(input) = entry.from.as_ref().or(entry.packages.as_ref()) {
                     inputs.insert(format!("{}.files.{number}", partition.name.value), input.clone());
@@ -284,9 +280,7 @@ impl Image {
             errors.push(error.help("add a partition with `filesystem: ext4`"));
         }
         // A loader's size is known only when it is built; its first byte can already be in the wrong place.
-        if let Err(found) = self.layout(&vec![None; self.raw.len()]) {
-            errors.extend(found);
-        }
+        errors.extend(self.layout(&vec![None; self.raw.len()]).err().unwrap_or_default());
     }
 }
 

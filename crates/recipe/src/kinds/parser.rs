@@ -1,4 +1,6 @@
 //! `kind: parser`: how to read metrics and failures from a tool's output.
+//!
+//! A parser is a recipe of its own, or is written in place under `parse`. The `results` crate applies it.
 
 use crate::pattern::can_match_output;
 use crate::{At, Pattern, ShortOr, Text};
@@ -10,9 +12,11 @@ use serde::{Deserialize, Serialize};
 /// A parser's name, or a parser written in place.
 pub type ParserChoice = ShortOr<Text, Parser>;
 
+/// How to read a tool's output.
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Parser {
+    /// The numbers to read, by name.
     pub metrics: IndexMap<String, MetricRule>,
     /// Text to keep with the result, such as a runtime's version: the first group of the first match.
     pub facts: IndexMap<String, At<Pattern>>,
@@ -30,6 +34,7 @@ pub struct Parser {
     pub result: Option<At<Pattern>>,
 }
 
+/// How to read one metric.
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct MetricRule {
@@ -49,6 +54,7 @@ pub struct MetricRule {
     pub thousands: bool,
     /// The unit that the tool prints. A name such as `latency_ms` fixes the unit that is stored.
     pub unit: Option<Text>,
+    /// Which direction is better.
     pub better: Option<Better>,
     /// Whether the output may lack it.
     pub optional: bool,
@@ -61,6 +67,7 @@ pub struct MetricRule {
     pub companion: Option<bool>,
 }
 
+/// What a metric makes of several matches.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Take {
@@ -85,6 +92,7 @@ pub enum Take {
     Distinct,
 }
 
+/// The direction in which a metric improves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Better {
@@ -92,12 +100,15 @@ pub enum Better {
     Higher,
 }
 
+/// Checks a `parse` that is written in place. One that is named is checked as a recipe of its own.
+pub(super) fn check_parse(parse: &Option<ParserChoice>, name: &Text, errors: &mut Vec<Error>) {
+    if let Some(ShortOr::Long(parser)) = parse {
+        parser.check(name, errors);
+    }
+}
+
 impl Parser {
     pub(super) fn check(&self, name: &Text, errors: &mut Vec<Error>) {
-        // Every command loads the catalog, whose hundreds of patterns the tests have checked.
-        if name.span.file.catalog {
-            return;
-        }
         for (metric, rule) in &self.metrics {
             self.check_rule(name, metric, rule, errors);
         }
@@ -110,7 +121,9 @@ impl Parser {
     }
 
     fn check_rule(&self, owner: &Text, metric: &str, rule: &MetricRule, errors: &mut Vec<Error>) {
-        rule.after.iter().chain(&rule.when).for_each(|pattern| check_pattern(pattern, false, errors));
+        for pattern in rule.after.iter().chain(&rule.when) {
+            check_pattern(pattern, false, errors);
+        }
         if let (Some(printed), Some(named)) = (&rule.unit, units::of_name(metric))
             && units::quantity(named) == Some("time")
             && units::spelling(printed).is_none()
@@ -120,53 +133,50 @@ impl Parser {
         }
         match (&rule.regex, &rule.same_as) {
             (Some(regex), None) => check_pattern(regex, rule.take != Take::Count, errors),
-            (None, None) => errors.push(
-                owner
-                    .error(format!("metric {metric} has no `regex`"))
-                    .help("add one like `took ([0-9.]+) ms`, or `same_as` another metric"),
-            ),
+            (None, None) => {
+                let error = owner.error(format!("metric {metric} has no `regex`"));
+                errors.push(error.help("add one like `took ([0-9.]+) ms`, or `same_as` another metric"));
+            }
             (None, Some(other)) if rule.after.is_none() && rule.value.is_none() => {
-                let read = || self.metrics.iter().filter(|(_, rule)| rule.regex.is_some()).map(|(name, _)| name);
-                if !read().any(|name| *name == other.value) {
+                let read = self.metrics.iter().filter(|(_, rule)| rule.regex.is_some()).map(|(name, _)| name);
+                if !read.clone().any(|name| *name == other.value) {
                     let error = other.error(format!("this parser has no metric {} with a `regex`", other.value));
-                    errors.push(error.help(text::suggest(other, read())));
+                    errors.push(error.help(text::suggest(other, read)));
                 }
             }
             (_, Some(other)) => errors.push(
                 other.error("`same_as` repeats another metric").help("remove this one's `regex`, `after` and `value`"),
             ),
         }
-        let (Some(value), Some(Ok(regex))) = (&rule.value, rule.regex.as_ref().map(|pattern| pattern.regex())) else {
-            return;
-        };
-        let known = || regex.capture_names().flatten().chain(["x"]);
-        match minijinja::Environment::new().compile_expression(value.as_str()) {
-            Err(cause) => {
-                errors.push(value.error(format!("invalid expression: {cause}")).help("write one like `x / 4`"))
-            }
-            Ok(expression) => {
-                let unknown = expression.undeclared_variables(false).into_iter();
-                if let Some(name) = unknown.filter(|name| !known().any(|known| known == name)).min() {
-                    errors.push(value.error(format!("`{name}` is undefined")).help(text::suggest(&name, known())));
-                }
-            }
+        if let (Some(value), Some(Ok(regex))) = (&rule.value, rule.regex.as_ref().map(|pattern| pattern.regex())) {
+            errors.extend(check_expression(value, regex).err());
         }
     }
 }
 
+/// A metric's `value` may use only `x` and the named groups of its regex.
+fn check_expression(value: &Text, regex: &regex::Regex) -> Result<(), Error> {
+    let environment = minijinja::Environment::new();
+    let expression = environment
+        .compile_expression(value.as_str())
+        .map_err(|cause| value.error(format!("invalid expression: {cause}")).help("write one like `x / 4`"))?;
+    let known: Vec<&str> = regex.capture_names().flatten().chain(["x"]).collect();
+    let unknown = expression.undeclared_variables(false).into_iter().filter(|name| !known.contains(&name.as_str()));
+    let Some(name) = unknown.min() else { return Ok(()) };
+    Err(value.error(format!("`{name}` is undefined")).help(text::suggest(&name, known)))
+}
+
 fn check_pattern(pattern: &At<Pattern>, needs_group: bool, errors: &mut Vec<Error>) {
-    match regex_syntax::ParserBuilder::new().multi_line(true).build().parse(&pattern.text) {
-        Err(cause) => errors
-            .push(pattern.error(format!("invalid regex: {}", cause.to_string().lines().last().unwrap_or_default()))),
-        Ok(parsed) if needs_group && parsed.properties().explicit_captures_len() == 0 => errors.push(
-            pattern.error("the regex captures nothing").help("put the value in parentheses, like `took ([0-9.]+) ms`"),
-        ),
-        Ok(parsed) if !can_match_output(&parsed) => {
-            errors.push(pattern.error("the regex, or one of its alternatives, can never match").help(
-                "a parser sees no colour codes, carriage returns or other control characters; \
-                 put `\\` before a `^` or `$` that stands for itself",
-            ))
+    let error = match regex_syntax::ParserBuilder::new().multi_line(true).build().parse(&pattern.text) {
+        Err(cause) => pattern.error(format!("invalid regex: {}", cause.to_string().lines().last().unwrap_or_default())),
+        Ok(parsed) if needs_group && parsed.properties().explicit_captures_len() == 0 => {
+            pattern.error("the regex captures nothing").help("put the value in parentheses, like `took ([0-9.]+) ms`")
         }
-        Ok(_) => {}
-    }
+        Ok(parsed) if can_match_output(&parsed) => return,
+        Ok(_) => pattern.error("the regex, or one of its alternatives, can never match").help(
+            "a parser sees no colour codes, carriage returns or other control characters; \
+             put `\\` before a `^` or `$` that stands for itself",
+        ),
+    };
+    errors.push(error);
 }

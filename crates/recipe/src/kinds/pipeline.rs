@@ -94,7 +94,7 @@ impl Allowance {
             ("pp", Some("%")) | ("", None) => Some(*amount),
             ("", Some(_)) if *amount == 0.0 => Some(0.0),
             ("", Some(_)) => None,
-            (stated, unit) => units::convert(*amount, stated, unit?),
+            _ => units::convert(*amount, stated, unit?),
         }
     }
 }

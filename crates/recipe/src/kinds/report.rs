@@ -1,4 +1,4 @@
-//! `kind: report`: what to show.
+//! `kind: report`: which files a report has, and what they show. The `report` crate writes them.
 
 use crate::{Text, is_name};
 use boardrig_core::Error;
@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
+/// The files that show the results of a run.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Report {
@@ -25,6 +26,7 @@ pub struct Report {
     pub templates: BTreeMap<String, Text>,
 }
 
+/// A kind of file that a report can have.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum ReportFormat {
@@ -36,6 +38,7 @@ pub enum ReportFormat {
     Svg,
 }
 
+/// A part of the HTML report.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Section {
@@ -68,8 +71,8 @@ impl Report {
     pub(super) fn check(&self, _name: &Text, errors: &mut Vec<Error>) {
         for (name, template) in &self.templates {
             if !is_name(name) {
-                errors
-                    .push(template.error(format!("`{name}` is not a file name")).help("write one like `summary.html`"));
+                let error = template.error(format!("`{name}` is not a file name"));
+                errors.push(error.help("write one like `summary.html`"));
             }
             errors.extend(template.existing_path().err());
         }

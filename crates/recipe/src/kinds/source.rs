@@ -81,10 +81,7 @@ pub struct Packages {
 
 impl From<ShortOr<Vec<Text>, Packages>> for Debian {
     fn from(written: ShortOr<Vec<Text>, Packages>) -> Self {
-        Debian(match written {
-            ShortOr::Short(packages) => Packages { packages, ..Packages::default() },
-            ShortOr::Long(packages) => packages,
-        })
+        Debian(written.into_long(|packages| Packages { packages, ..Packages::default() }))
     }
 }
 
@@ -105,10 +102,7 @@ pub struct Distribution {
 
 impl From<ShortOr<Text, Distribution>> for Pypi {
     fn from(written: ShortOr<Text, Distribution>) -> Self {
-        Pypi(match written {
-            ShortOr::Short(package) => Distribution { package, file: None },
-            ShortOr::Long(distribution) => distribution,
-        })
+        Pypi(written.into_long(|package| Distribution { package, file: None }))
     }
 }
 

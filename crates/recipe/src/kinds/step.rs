@@ -2,7 +2,7 @@
 //!
 //! The checks of the names in a script's maps are here too, for every kind that has a script.
 
-use super::ParserChoice;
+use super::{ParserChoice, check_parse};
 use crate::units::{Duration, Size};
 use crate::{At, Matrix, Node, Secrets, Shell, ShortOr, Text, inner_path, is_name};
 use boardrig_core::Error;
@@ -91,12 +91,9 @@ struct LimitedRequirement {
 
 impl From<ShortOr<Text, LimitedRequirement>> for Requirement {
     fn from(written: ShortOr<Text, LimitedRequirement>) -> Self {
-        match written {
-            ShortOr::Short(that) => Requirement { that, backends: Vec::new(), models: Vec::new(), boards: Vec::new() },
-            ShortOr::Long(LimitedRequirement { that, backends, models, boards }) => {
-                Requirement { that, backends, models, boards }
-            }
-        }
+        let long =
+            written.into_long(|that| LimitedRequirement { that, backends: vec![], models: vec![], boards: vec![] });
+        Requirement { that: long.that, backends: long.backends, models: long.models, boards: long.boards }
     }
 }
 
@@ -116,9 +113,7 @@ impl Step {
         if let Some(cpus) = self.resources.cpus.as_ref().filter(|cpus| cpus.value <= 0.0) {
             errors.push(cpus.error("`cpus` must be above 0").help("write it like `2` or `0.5`"));
         }
-        if let Some(ShortOr::Long(parser)) = &self.parse {
-            parser.check(name, errors);
-        }
+        check_parse(&self.parse, name, errors);
         check_input_names(&self.inputs, errors);
         check_env_names(&self.env, errors);
         check_env_names(self.secrets.0.keys().map(|secret| (secret, name)), errors);

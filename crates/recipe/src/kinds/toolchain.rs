@@ -209,10 +209,8 @@ impl Python {
             errors.push(version.is_not("a version of Python 3").help("write it like `3.11`"));
         }
         for package in self.packages.iter().chain(&self.no_deps).filter(|package| !is_requirement(package)) {
-            let error = package.is_not("a package of an index");
-            errors.push(error.help(
-                "write it like `numpy` or `numpy==2.4.6`; a file goes under `wheels`, and an index in pip's own configuration",
-            ));
+            let help = "write it like `numpy` or `numpy==2.4.6`; a file goes under `wheels`, and an index in pip's own configuration";
+            errors.push(package.is_not("a package of an index").help(help));
         }
     }
 }

@@ -14,6 +14,7 @@ const PRINTERS: &str = ": [ [[ awk base64 basename bzcat cat cd column comm cut 
                         ps read readelf readlink realpath rev sed seq sha1sum sha256sum sha512sum shuf sleep sort stat \
                         strings tac tail test tr true uname uniq wc xxd xzcat yes zcat zstdcat";
 
+/// A simple command: a program or a function, and its arguments.
 #[derive(Debug)]
 pub struct Command {
     pub range: Range<usize>,
@@ -73,6 +74,7 @@ impl Command {
         self.name().trim_end_matches('}').to_lowercase().ends_with("grep")
     }
 
+    /// Whether it is a `trap` for the end of the shell.
     pub fn sets_exit_trap(&self) -> bool {
         self.name() == "trap" && self.arguments().any(|word| matches!(base_name(word), "EXIT" | "exit" | "0"))
     }
@@ -107,8 +109,8 @@ impl Command {
     }
 
     fn on_sigpipe(&self) -> OnSigpipe {
-        let is_file = |word: &str| !word.starts_with('-') && !word.starts_with("/dev/");
-        if self.name() == "tee" && (self.writes_file || self.arguments().any(is_file)) {
+        let mut files = self.arguments().filter(|word| !word.starts_with('-') && !word.starts_with("/dev/"));
+        if self.name() == "tee" && (self.writes_file || files.next().is_some()) {
             OnSigpipe::LosesOutput
         } else if self.writes_file || !self.only_prints() {
             OnSigpipe::Unknown
@@ -121,6 +123,7 @@ impl Command {
 }
 
 impl Outline {
+    /// The simple commands that lie wholly in the range.
     pub fn commands_in(&self, range: &Range<usize>) -> impl Iterator<Item = &Command> {
         let Range { start, end } = *range;
         self.commands.iter().filter(move |command| start <= command.range.start && command.range.end <= end)
@@ -145,6 +148,7 @@ impl Outline {
         ranges
     }
 
+    /// The worst case among the programs that a stage runs, also through functions.
     pub fn on_sigpipe(&self, stage: &Range<usize>) -> OnSigpipe {
         let ranges = self.with_callees(vec![stage.clone()]);
         let commands = ranges.iter().flat_map(|range| self.commands_in(range));

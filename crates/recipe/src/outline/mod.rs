@@ -2,6 +2,8 @@
 //!
 //! This is the grammar of POSIX sh with the common additions of bash and BusyBox. It builds no tree, and takes some
 //! scripts that a shell refuses: the shell still has the last word.
+//!
+//! `words` reads quotes and expansions. `commands` and `conditions` answer `guard`'s questions about the result.
 
 mod commands;
 mod conditions;
@@ -10,13 +12,14 @@ mod words;
 pub use commands::{Command, OnSigpipe};
 
 use super::Shell;
+use super::shell::{Heredoc, is_separator};
 use std::ops::Range;
 
 const MAX_DEPTH: usize = 200;
 /// Reserved words that end a list of commands.
 const CLOSERS: [&str; 8] = ["then", "elif", "else", "fi", "do", "done", "esac", "}"];
 
-/// All positions are byte offsets.
+/// What a script is made of. All positions are byte offsets.
 #[derive(Debug, Default)]
 pub struct Outline {
     pub pipelines: Vec<Pipeline>,
@@ -38,6 +41,7 @@ pub struct Outline {
 pub struct Pipeline {
     /// Two or more.
     pub stages: Vec<Range<usize>>,
+    /// Whether it is the whole of a job.
     pub is_background: bool,
 }
 
@@ -64,13 +68,6 @@ impl Link {
 /// The offset at which the script stopped making sense.
 type Parsed<T = ()> = Result<T, usize>;
 
-struct Heredoc {
-    delimiter: String,
-    strips_tabs: bool,
-    /// Whether a backslash at the end of a line joins it to the next.
-    joins_lines: bool,
-}
-
 struct Parser<'a> {
     text: &'a [u8],
     at: usize,
@@ -93,10 +90,6 @@ pub fn outline(script: &str, shell: Shell) -> Parsed<Outline> {
     };
     parser.whole_list()?;
     Ok(parser.outline)
-}
-
-fn is_separator(byte: u8) -> bool {
-    matches!(byte, b' ' | b'\t' | b'\n' | b';' | b'&' | b'|' | b'(' | b')' | b'<' | b'>')
 }
 
 impl Parser<'_> {
@@ -167,7 +160,7 @@ impl Parser<'_> {
             if !is_joined && line == heredoc.delimiter.as_bytes() {
                 return;
             }
-            is_joined = heredoc.joins_lines && line.iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 1;
+            is_joined = heredoc.expands && line.iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 1;
         }
     }
 
@@ -467,7 +460,7 @@ impl Parser<'_> {
         *writes_file |= operator.contains('>') && operator != ">&" && !target.starts_with("/dev/");
         if matches!(operator, "<<" | "<<-") {
             let delimiter = target.replace(['\'', '"', '\\'], "");
-            self.heredocs.push(Heredoc { joins_lines: delimiter == target, strips_tabs: operator == "<<-", delimiter });
+            self.heredocs.push(Heredoc { expands: delimiter == target, strips_tabs: operator == "<<-", delimiter });
         }
         Ok(true)
     }

@@ -25,9 +25,6 @@ impl Parser<'_> {
     fn piece(&mut self, in_quotes: bool) -> Parsed {
         if self.peek().is_none() {
             Err(self.at)
-        } else if self.sees("\\") || self.sees("$$") {
-            self.advance(2);
-            Ok(())
         } else if self.take("`") {
             self.backticks()
         } else if self.take("\"") {
@@ -46,7 +43,7 @@ impl Parser<'_> {
             self.skip_to(b'\'');
             self.expect("'")
         } else {
-            self.advance(1);
+            self.advance(if self.sees("\\") || self.sees("$$") { 2 } else { 1 });
             Ok(())
         }
     }

@@ -51,12 +51,9 @@ impl Image {
         }
         let loader_ends = self.raw.iter().zip(loaders).map(|(raw, size)| raw.offset.0 + size.unwrap_or(1));
         let end = partitions.iter().map(|(_, range)| range.end).chain(loader_ends).fold(SECTOR, u64::max);
-        let size = if gpt {
-            self.final_size(end + GPT_BYTES, end.next_multiple_of(MIB) + tail)
-        } else {
-            self.final_size(end, end.next_multiple_of(SECTOR))
-        };
-        let size = size.map_err(|error| vec![error])?;
+        let needed = if gpt { end + GPT_BYTES } else { end };
+        let natural = if gpt { end.next_multiple_of(MIB) + tail } else { end.next_multiple_of(SECTOR) };
+        let size = self.final_size(needed, natural).map_err(|error| vec![error])?;
         let mbr = 440..SECTOR;
         let table = if gpt { vec![mbr.start..mbr.end + GPT_BYTES, size - GPT_BYTES..size] } else { vec![mbr] };
         let layout = ImageLayout { size, table, partitions };
