@@ -1,4 +1,5 @@
-//! `boardrig compare`.
+//! `boardrig compare`: loads two sides, each a run or a baseline, and prints what `judge::compare` finds between them.
+//! Two image files go to `boardrig_image::compare` instead.
 
 use super::context::{Context, table};
 use boardrig_core::{Cause, Error, Result, text};
@@ -7,6 +8,7 @@ use boardrig_results::judge::compare::{self, Pair};
 use boardrig_results::{Baseline, Database, Refusal};
 use indexmap::IndexMap;
 use serde_json::json;
+use std::collections::HashSet;
 use std::path::Path;
 
 /// Say what changed between two runs or baselines, in the numbers and in the pins; or between two image files
@@ -24,6 +26,7 @@ pub struct Args {
     b: String,
 }
 
+/// One argument, loaded.
 struct Side {
     name: String,
     results: compare::Side,
@@ -35,20 +38,19 @@ impl Side {
     fn load(written: &str, root: &Path, database: &Database) -> Result<Side> {
         let (name, cells) = written.split_once(':').map_or((written, None), |(name, cells)| (name, Some(cells)));
         let mut side = Side { name: name.to_owned(), results: compare::Side::default(), left_out: Vec::new() };
-        match Baseline::load(root, name.trim_start_matches("baselines/").trim_end_matches(".json"))? {
-            Some(baseline) => side.results.figures = baseline,
-            None => {
-                let run = database.run(Some(name)).map_err(|error| match error.is(Cause::Missing) {
-                    true => Error { message: format!("there is no baseline or run `{name}`"), ..error },
-                    false => error,
-                })?;
-                side.results.cells = database.measurements(&run.id)?;
-                for cell in &side.results.cells {
-                    side.left_out.extend(side.results.figures.add(&run.id, cell));
-                }
-                side.results.run = Some(run.id.clone());
-                side.name = run.id;
+        if let Some(baseline) = Baseline::load(root, name.trim_start_matches("baselines/").trim_end_matches(".json"))? {
+            side.results.figures = baseline;
+        } else {
+            let run = database.run(Some(name)).map_err(|error| match error.cause {
+                Some(Cause::Missing) => Error { message: format!("there is no baseline or run `{name}`"), ..error },
+                _ => error,
+            })?;
+            side.results.cells = database.measurements(&run.id)?;
+            for cell in &side.results.cells {
+                side.left_out.extend(side.results.figures.add(&run.id, cell));
             }
+            side.results.run = Some(run.id.clone());
+            side.name = run.id;
         }
         if let Some(cells) = cells {
             Reference::parse(cells)?;
@@ -65,19 +67,19 @@ impl Side {
 
     /// Its cells that are in no pair.
     fn unpaired<'a>(&'a self, pairs: &[Pair]) -> Vec<&'a String> {
-        let paired: std::collections::HashSet<&String> =
-            pairs.iter().flat_map(|pair| pair.against.iter().chain([&pair.id])).collect();
+        let paired: HashSet<&String> = pairs.iter().flat_map(|pair| pair.against.iter().chain([&pair.id])).collect();
         self.results.figures.cells.keys().filter(|id| !paired.contains(id)).collect()
     }
 }
 
+/// Whether an argument names an image file, perhaps a compressed one.
+fn is_image(written: &str) -> bool {
+    let name = written.rsplit('/').next().unwrap_or_default().to_lowercase();
+    [".img", ".wic", ".sdcard", ".zip"].iter().any(|extension| name.contains(extension))
+}
+
+/// Prints the differences. Finding some is no failure.
 pub fn run(args: Args, context: &Context) -> Result<u8> {
-    let is_image = |written: &str| {
-        written
-            .rsplit('/')
-            .next()
-            .is_some_and(|name| [".img", ".wic", ".sdcard", ".zip"].iter().any(|end| name.to_lowercase().contains(end)))
-    };
     if is_image(&args.a) || is_image(&args.b) {
         let [a, b] = [&args.a, &args.b].map(|written| context.path(Path::new(written)));
         if let Some(missing) = [&a, &b].into_iter().find(|path| !path.is_file()) {
@@ -89,13 +91,14 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
     }
     let root = context.root()?;
     let database = context.database()?;
-    let (a, b) = (Side::load(&args.a, &root, &database)?, Side::load(&args.b, &root, &database)?);
+    let a = Side::load(&args.a, &root, &database)?;
+    let b = Side::load(&args.b, &root, &database)?;
     let pairs = compare::compare(&a.results, &b.results);
-    let object = || {
-        let refused: Vec<_> = a.left_out.iter().chain(&b.left_out).collect();
-        json!({"a": a.name, "b": b.name, "cells": pairs, "only_in_a": a.unpaired(&pairs), "only_in_b": b.unpaired(&pairs), "not_compared": refused})
-    };
-    context.output(object, || describe([&a, &b], &pairs));
+    let document = json!({
+        "a": a.name, "b": b.name, "cells": pairs, "only_in_a": a.unpaired(&pairs), "only_in_b": b.unpaired(&pairs),
+        "not_compared": Vec::from_iter(a.left_out.iter().chain(&b.left_out)),
+    });
+    context.output(|| document, || describe([&a, &b], &pairs));
     Ok(0)
 }
 
@@ -108,37 +111,33 @@ fn describe(sides: [&Side; 2], pairs: &[Pair]) -> String {
         let mut cell = against.unwrap_or_default() + name;
         for (metric, difference) in &pair.metrics {
             let [a, b] = difference.shown.clone();
-            let unlike = Some(difference.unlike.join("; "))
-                .filter(|why| !why.is_empty())
-                .map(|why| format!("not comparable: {why}"));
-            let reason = difference.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-            let verdict = unlike.unwrap_or(format!("{}{reason}", difference.verdict.name()));
-            rows.push(vec![
-                std::mem::take(&mut cell),
-                metric.clone(),
-                a,
-                b,
-                difference.change.clone().unwrap_or_default(),
-                verdict,
-            ]);
+            let verdict = match &difference.reason {
+                _ if !difference.unlike.is_empty() => format!("not comparable: {}", difference.unlike.join("; ")),
+                Some(reason) => format!("{}: {reason}", difference.verdict.name()),
+                None => difference.verdict.name(),
+            };
+            let change = difference.change.clone().unwrap_or_default();
+            rows.push(vec![std::mem::take(&mut cell), metric.clone(), a, b, change, verdict]);
         }
-        pair.causes.iter().for_each(|cause| causes.entry(cause.clone()).or_default().push(name));
+        for cause in &pair.causes {
+            causes.entry(cause.clone()).or_default().push(name);
+        }
     }
     let [a, b] = if sides[0].name == sides[1].name { ["from", "to"] } else { sides.map(|side| side.name.as_str()) };
     let mut lines = vec![table(&["cell", "metric", a, b, "change", "verdict"], rows)];
-    lines.push(match (pairs.is_empty(), causes.is_empty()) {
-        (true, _) => "the two have no valid cell in common".to_owned(),
-        (_, true) => "no pin or fact differs".to_owned(),
-        _ => "what differs:".to_owned(),
-    });
+    if pairs.is_empty() {
+        lines.push("the two have no valid cell in common".to_owned());
+    } else {
+        lines.push(if causes.is_empty() { "no pin or fact differs" } else { "what differs:" }.to_owned());
+    }
     for (cause, cells) in causes {
         let place = if cells.len() == pairs.len() { String::new() } else { format!("  (in {})", text::list(cells)) };
         lines.push(format!("  {cause}{place}"));
     }
     for side in sides {
         lines.extend(side.unpaired(pairs).iter().map(|id| format!("only in {}: {id}", side.name)));
-        lines
-            .extend(side.left_out.iter().map(|one| format!("not compared: {} of {}: {}", one.id, one.run, one.reason)));
+        let refusals = side.left_out.iter();
+        lines.extend(refusals.map(|one| format!("not compared: {} of {}: {}", one.id, one.run, one.reason)));
     }
     lines.join("\n")
 }

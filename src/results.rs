@@ -1,15 +1,17 @@
-//! `boardrig results`.
+//! `boardrig results`: lists the stored runs, and carries them out and in. The formats are in `boardrig_results`;
+//! this file deals with arguments, files, pipes and compression.
 
 use super::context::{Context, table};
 use boardrig_core::{Class, Context as _, Error, Result, fs, stream, text};
 use boardrig_engine::sharing;
-use boardrig_results::{Database, Measurement, Run, Status, archive, csv_export, published};
+use boardrig_results::{Database, Flag, Run, Status, Verdict, archive, csv_export, published};
 use serde_json::json;
+use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
 /// Published figures are typed by people, so a larger file is something else.
-const LARGEST_CSV: u64 = 16 << 20;
+const MAX_CSV_BYTES: u64 = 16 << 20;
 
 /// List, export and import stored results
 #[derive(clap::Args)]
@@ -65,15 +67,22 @@ enum Action {
     Remove { id: String },
 }
 
+impl Choice {
+    /// The runs that were chosen, or else all of them.
+    fn load(&self, database: &Database) -> Result<Vec<Run>> {
+        match self.last {
+            Some(last) => database.runs().map(|mut runs| runs.split_off(runs.len().saturating_sub(last.get()))),
+            None if self.runs.is_empty() => database.everything(),
+            None => self.runs.iter().map(|id| database.run(Some(id))).collect(),
+        }
+    }
+}
+
+/// Does the action, or lists the runs or their cells.
 pub fn run(args: Args, context: &Context) -> Result<u8> {
     let database = context.database()?;
     let mut choice = args.choice;
     choice.runs.extend(args.run);
-    let runs = || match choice.last {
-        Some(last) => database.runs().map(|mut runs| runs.split_off(runs.len().saturating_sub(last.get()))),
-        None if choice.runs.is_empty() => database.everything(),
-        None => choice.runs.iter().map(|id| database.run(Some(id))).collect(),
-    };
     match args.action {
         Some(Action::Import { files }) => import(&database, &files, choice.format, context)?,
         Some(Action::Sync) => return sync(&database, context),
@@ -83,30 +92,37 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
             context.output(|| json!({"removed": run.id}), || format!("removed {}", run.id));
         }
         Some(Action::Export { file: Some(file) }) if file != Path::new("-") => {
-            let runs = runs()?;
+            let runs = choice.load(&database)?;
             export(&database, &runs, &context.path(&file), choice.format.unwrap_or(format_of(&file)))?;
             let said = format!("exported {} to {}", text::count(runs.len(), "run"), file.display());
             context.output(|| json!({"runs": runs.len(), "file": file}), || said);
         }
         action if context.json || choice.format.is_some() || matches!(action, Some(Action::Export { .. })) => {
-            write(&database, &runs()?, choice.format.unwrap_or(Format::Json), b',', BufWriter::new(Stdout))?;
+            write(
+                &database,
+                &choice.load(&database)?,
+                choice.format.unwrap_or(Format::Json),
+                b',',
+                BufWriter::new(Stdout),
+            )?;
         }
-        _ if choice.runs.is_empty() => context.print(&list_runs(&database, &runs()?)?),
-        _ => runs()?
-            .iter()
-            .try_for_each(|run| database.measurements(&run.id).map(|cells| context.print(&list_cells(run, &cells))))?,
+        _ if choice.runs.is_empty() => context.print(&list_runs(&database, &choice.load(&database)?)?),
+        _ => {
+            for run in choice.load(&database)? {
+                context.print(&list_cells(&database, &run)?);
+            }
+        }
     }
     Ok(0)
 }
 
 fn sync(database: &Database, context: &Context) -> Result<u8> {
-    let none = || Error::usage("this project has no shared cache, or it is off").help("set `cache` in boardrig.yaml");
-    let shared = sharing::open(&context.project()?)?.ok_or_else(none)?;
-    let exchanged = sharing::exchange(&shared, database, true, &context.ctx());
-    let exchanged =
-        exchanged.map_err(|error| error.during(format!("the shared cache at {}", shared.bucket.location())))?;
-    let said = || format!("received {} and sent {}", text::count(exchanged.received, "run"), exchanged.sent);
-    context.output(|| json!(exchanged), said);
+    let none = Error::usage("this project has no shared cache, or it is off").help("set `cache` in boardrig.yaml");
+    let shared = sharing::open(&context.project()?)?.ok_or(none)?;
+    let place = format!("the shared cache at {}", shared.bucket.location());
+    let exchanged = sharing::exchange(&shared, database, true, &context.ctx()).map_err(|error| error.during(place))?;
+    let said = format!("received {} and sent {}", text::count(exchanged.received, "run"), exchanged.sent);
+    context.output(|| json!(exchanged), || said);
     Ok(if exchanged.damaged == 0 { 0 } else { Class::Failed.exit_code() })
 }
 
@@ -147,7 +163,7 @@ fn write(database: &Database, runs: &[Run], format: Format, separator: u8, to: i
 fn export(database: &Database, runs: &[Run], path: &Path, format: Format) -> Result<()> {
     let failed = || format!("cannot write {}", path.display());
     let separator = if ends_in(path, ".tsv") { b'\t' } else { b',' };
-    let fill = |file: &std::fs::File| {
+    let fill = |file: &File| {
         if !ends_in(path, ".gz") {
             return write(database, runs, format, separator, BufWriter::new(file));
         }
@@ -155,50 +171,26 @@ fn export(database: &Database, runs: &[Run], path: &Path, format: Format) -> Res
         write(database, runs, format, separator, &mut gzip)?;
         gzip.finish().map(drop).context(failed)
     };
-    match path.metadata().is_ok_and(|found| !found.is_file()) {
-        true => fill(&std::fs::File::create(path).context(failed)?),
-        false => fs::replace(path, fill),
-    }
+    // A device or a pipe cannot be replaced.
+    let is_special = path.metadata().is_ok_and(|found| !found.is_file());
+    if is_special { fill(&File::create(path).context(failed)?) } else { fs::replace(path, fill) }
 }
 
 fn import(database: &Database, files: &[PathBuf], format: Option<Format>, context: &Context) -> Result<()> {
-    let (mut all, mut said) = (archive::Imported::default(), String::new());
+    let mut all = archive::Imported::default();
+    let mut said = String::new();
     for file in files {
         let name = file.display().to_string();
-        let unreadable = |cause: std::io::Error| Error::usage(format!("cannot read {name}: {cause}"));
-        let source = rewindable(context, file).map_err(unreadable)?;
-        let open = || {
-            let mut source = &source;
-            source.rewind().map_err(unreadable)?;
-            let mut reader = BufReader::new(stream::decompressed(source).map_err(unreadable)?);
-            let mark = "\u{feff}".as_bytes();
-            if reader.fill_buf().map_err(unreadable)?.starts_with(mark) {
-                reader.consume(mark.len());
-            }
-            Ok(reader)
-        };
+        let source = rewindable(context, file).map_err(|cause| unreadable(&name, cause))?;
         if format.unwrap_or(format_of(file)) == Format::Json {
-            let imported = archive::import(database, &name, open)?;
-            said += &format!(
-                "{name}: added {}; {} known already\n",
-                text::count(imported.added.len(), "run"),
-                imported.known.len()
-            );
+            let imported = archive::import(database, &name, || reopen(&source).map_err(|why| unreadable(&name, why)))?;
+            let added = text::count(imported.added.len(), "run");
+            said += &format!("{name}: added {added}; {} known already\n", imported.known.len());
             all.added.extend(imported.added);
             all.known.extend(imported.known);
             continue;
         }
-        let mut content = Vec::new();
-        open()?.take(LARGEST_CSV + 1).read_to_end(&mut content).map_err(unreadable)?;
-        if content.len() as u64 > LARGEST_CSV {
-            return Err(Error::new(Class::Usage, format!("{name} is over {} MiB", LARGEST_CSV >> 20)).help("split it"));
-        }
-        // A byte order mark selects UTF-16, which Excel and PowerShell write.
-        let (content, _, is_malformed) = encoding_rs::UTF_8.decode(&content);
-        if is_malformed {
-            return Err(Error::usage(format!("{name} is not UTF-8 text")).help("save it as CSV in UTF-8"));
-        }
-        let published::Published { cells, summary_lines } = published::read(&name, &content)?;
+        let published::Published { cells, summary_lines } = read_published(&name, &source)?;
         let run = published::run(file);
         if all.added.contains(&run.id) {
             let error = Error::usage(format!("{name} would replace {}, which has just been imported", run.id));
@@ -207,8 +199,8 @@ fn import(database: &Database, files: &[PathBuf], format: Option<Format>, contex
         let replaces = database.everything()?.iter().any(|known| known.id == run.id);
         database.replace(&run, &cells)?;
         let earlier = if replaces { ", in place of the earlier import of that name" } else { "" };
-        said +=
-            &format!("{name}: added {} as {}, flagged published{earlier}\n", text::count(cells.len(), "cell"), run.id);
+        let added = text::count(cells.len(), "cell");
+        said += &format!("{name}: added {added} as {}, flagged published{earlier}\n", run.id);
         for line in summary_lines {
             said += &format!("{name}: left out line {line}, which sums up other rows\n");
         }
@@ -218,10 +210,38 @@ fn import(database: &Database, files: &[PathBuf], format: Option<Format>, contex
     Ok(())
 }
 
+fn read_published(name: &str, source: &File) -> Result<published::Published> {
+    let mut content = Vec::new();
+    let read = reopen(source).and_then(|reader| reader.take(MAX_CSV_BYTES + 1).read_to_end(&mut content));
+    if read.map_err(|cause| unreadable(name, cause))? as u64 > MAX_CSV_BYTES {
+        return Err(Error::usage(format!("{name} is over {} MiB", MAX_CSV_BYTES >> 20)).help("split it"));
+    }
+    // A byte order mark selects UTF-16, which Excel and PowerShell write.
+    let (content, _, is_malformed) = encoding_rs::UTF_8.decode(&content);
+    if is_malformed {
+        return Err(Error::usage(format!("{name} is not UTF-8 text")).help("save it as CSV in UTF-8"));
+    }
+    published::read(name, &content)
+}
+
+fn unreadable(name: &str, cause: std::io::Error) -> Error {
+    Error::usage(format!("cannot read {name}: {cause}"))
+}
+
+/// The file from its start, decompressed, and without UTF-8's byte order mark.
+fn reopen(mut source: &File) -> std::io::Result<impl BufRead> {
+    source.rewind()?;
+    let mut reader = BufReader::new(stream::decompressed(source)?);
+    let mark = "\u{feff}".as_bytes();
+    if reader.fill_buf()?.starts_with(mark) {
+        reader.consume(mark.len());
+    }
+    Ok(reader)
+}
+
 /// The file itself, or a copy of what comes from a pipe or from `-`.
-fn rewindable(context: &Context, file: &Path) -> std::io::Result<std::fs::File> {
-    let mut source =
-        std::fs::File::open(if file == Path::new("-") { "/dev/stdin".into() } else { context.path(file) })?;
+fn rewindable(context: &Context, file: &Path) -> std::io::Result<File> {
+    let mut source = File::open(if file == Path::new("-") { "/dev/stdin".into() } else { context.path(file) })?;
     if source.metadata()?.is_file() {
         return Ok(source);
     }
@@ -229,51 +249,43 @@ fn rewindable(context: &Context, file: &Path) -> std::io::Result<std::fs::File> 
     std::io::copy(&mut source, &mut copy).map(|_| copy)
 }
 
+/// A table of the runs, and then the cells of the latest.
 fn list_runs(database: &Database, runs: &[Run]) -> Result<String> {
     if runs.is_empty() {
         return Ok("no results yet: measure something with `boardrig run`".to_owned());
     }
-    let row = |run: &Run| {
+    let mut rows = Vec::new();
+    for run in runs {
         let cells = database.summaries(&run.id)?;
         let measured = cells.iter().filter(|cell| cell.status == Status::Measured).count();
-        let exit = if run.published {
-            "published".to_owned()
-        } else {
-            run.exit.map_or("unfinished".to_owned(), |exit| exit.to_string())
-        };
+        let exit = run.exit.map_or("unfinished".to_owned(), |exit| exit.to_string());
+        let exit = if run.published { "published".to_owned() } else { exit };
         let started = run.started.strftime("%Y-%m-%d %H:%M").to_string();
-        Ok(vec![run.id.clone(), started, exit, format!("{measured} of {}", cells.len()), run.targets.join(" ")])
-    };
-    let listing = table(
-        &["run", "started (UTC)", "exit", "measured", "targets"],
-        runs.iter().map(row).collect::<Result<Vec<_>>>()?,
-    );
-    let latest =
-        runs.iter().rfind(|run| !run.published).map(|run| Ok(list_cells(run, &database.measurements(&run.id)?)));
-    Ok(format!("{listing}\n{}", latest.transpose()?.unwrap_or_default()))
+        rows.push(vec![run.id.clone(), started, exit, format!("{measured} of {}", cells.len()), run.targets.join(" ")]);
+    }
+    let listing = table(&["run", "started (UTC)", "exit", "measured", "targets"], rows);
+    let latest = runs.iter().rfind(|run| !run.published).map(|run| list_cells(database, run)).transpose()?;
+    Ok(format!("{listing}\n{}", latest.unwrap_or_default()))
 }
 
-fn list_cells(run: &Run, cells: &[Measurement]) -> String {
+/// A table with a row for each metric. Only a cell's first row names it.
+fn list_cells(database: &Database, run: &Run) -> Result<String> {
     let mut rows = Vec::new();
-    for cell in cells {
+    for cell in database.measurements(&run.id)? {
         let status = std::iter::once(cell.status.name().to_owned()).chain(cell.flags.iter().map(|flag| flag.name()));
         let mut head = vec![cell.name().to_owned(), cell.board.name.clone().unwrap_or_default(), text::list(status)];
         for (name, metric) in &cell.metrics {
-            let interval = metric
-                .low
-                .zip(metric.high)
-                .map(|ends| <[f64; 2]>::from(ends).map(|end| metric.notation().amount(end)).join(" – "));
-            let notes =
-                metric.verdict.map(|verdict| verdict.name()).into_iter().chain(metric.flag.map(|flag| flag.name()));
-            let figure =
-                [name.clone(), metric.notation().amount(metric.value), interval.unwrap_or_default(), text::list(notes)];
-            rows.push([&std::mem::replace(&mut head, vec![String::new(); 3])[..], &figure].concat());
+            let notation = metric.notation();
+            let ends = metric.low.zip(metric.high);
+            let interval = ends.map(|(low, high)| format!("{} – {}", notation.amount(low), notation.amount(high)));
+            let notes = text::list(metric.verdict.map(Verdict::name).into_iter().chain(metric.flag.map(Flag::name)));
+            let figure = vec![name.clone(), notation.amount(metric.value), interval.unwrap_or_default(), notes];
+            rows.push([std::mem::replace(&mut head, vec![String::new(); 3]), figure].concat());
         }
-        rows.extend(cell.metrics.is_empty().then_some(head));
+        if cell.metrics.is_empty() {
+            rows.push(head);
+        }
     }
-    format!(
-        "run {}\n{}",
-        run.id,
-        table(&["cell", "board", "status", "metric", "value", "95% interval", "verdict"], rows)
-    )
+    let header = ["cell", "board", "status", "metric", "value", "95% interval", "verdict"];
+    Ok(format!("run {}\n{}", run.id, table(&header, rows)))
 }

@@ -16,10 +16,12 @@ pub fn withdraw(root: &Path) {
     }
 }
 
+/// Whether there is no link.
 pub(super) fn is_withdrawn(root: &Path) -> bool {
     !link(root).is_symlink()
 }
 
+/// Moves the link to this run in one step.
 pub(super) fn point_to(root: &Path, run_id: &str) {
     let link = link(root);
     let fresh = link.with_file_name(".latest");

@@ -1,4 +1,8 @@
-//! Reports, rendered from stored results alone: `view` decides what is said, `chart` draws, and templates lay it out.
+//! Reports, rendered from stored results alone, so that any run can be rendered again at any time.
+//!
+//! `view` reads a run from the `Database` and decides what is said, as plain data. `chart` draws that data as SVG, and
+//! `template` lays it out with the files in `reports/files` or with a user's own. `render` writes the results under
+//! `out/reports/RUN` and moves the `latest` link. `alert` says the same verdict as a message for a webhook.
 
 mod alert;
 mod chart;
@@ -11,6 +15,7 @@ pub use alert::alert;
 use boardrig_core::{Context, Result, fs};
 use boardrig_recipe::{Kind, Project, Recipe, Report, ReportFormat, Typed};
 use boardrig_results::{Database, Run, archive, csv_export};
+use indexmap::IndexSet;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -23,7 +28,7 @@ pub fn check(recipe: &Recipe) -> Result<()> {
 /// Writes a run's reports, and returns their paths from the project's root, an HTML report first.
 /// Whatever the recipes ask for, and even if a user's template fails, there is one.
 pub fn render(project: &Project, db: &Database, run: &Run, reports: &[&Recipe]) -> Result<Vec<PathBuf>> {
-    let default = project.get(Kind::Report, "default").filter(|_| reports.is_empty());
+    let default = if reports.is_empty() { project.get(Kind::Report, "default") } else { None };
     let mut chosen: BTreeMap<&str, Report> = BTreeMap::new();
     for recipe in reports.iter().copied().chain(default) {
         let stem = if recipe.name.as_str() == "default" { "report" } else { recipe.name.as_str() };
@@ -32,66 +37,55 @@ pub fn render(project: &Project, db: &Database, run: &Run, reports: &[&Recipe]) 
     if !chosen.values().any(|report| report.formats.contains(&ReportFormat::Html)) {
         chosen.entry("report").or_default().formats.push(ReportFormat::Html);
     }
-    let folder = Path::new("out/reports").join(&run.id);
-    let mut output = Output { folder: project.root.join(&folder), names: Vec::new() };
-    fs::create_dir(&output.folder)?;
-    let _turn = fs::lock(&project.state_dir().join("reports.lock"), "another report", &Default::default())?;
-    let outcomes: Vec<Result<()>> = chosen.iter().map(|(stem, report)| output.report(db, run, stem, report)).collect();
+    let relative = Path::new("out/reports").join(&run.id);
+    let folder = project.root.join(&relative);
+    fs::create_dir(&folder)?;
+    let _lock = fs::lock(&project.state_dir().join("reports.lock"), "another report", &Default::default())?;
+    // One report's failure stops neither the others nor the link.
+    let written: Vec<_> = chosen.iter().map(|(stem, report)| write_report(db, run, report, &folder, stem)).collect();
     // A resumed run need not be the newest, and has withdrawn the link.
     if db.run(None)?.id == run.id || run.exit.is_none() && latest::is_withdrawn(&project.root) {
         latest::point_to(&project.root, &run.id);
     }
-    outcomes.into_iter().collect::<Result<()>>()?;
-    output.names.sort_by_key(|name| !name.ends_with(".html"));
-    Ok(output.names.iter().map(|name| folder.join(name)).collect())
+    let mut names = IndexSet::<String>::from_iter(written.into_iter().collect::<Result<Vec<_>>>()?.concat());
+    names.sort_by_key(|name| !name.ends_with(".html"));
+    Ok(names.iter().map(|name| relative.join(name)).collect())
 }
 
-struct Output {
-    folder: PathBuf,
-    names: Vec<String>,
-}
-
-impl Output {
-    fn report(&mut self, db: &Database, run: &Run, stem: &str, report: &Report) -> Result<()> {
-        let page = view::Page::new(db, run, report)?;
-        let context = minijinja::value::Serde(&page).into();
-        let runs = std::slice::from_ref(run);
-        for format in &report.formats {
-            let mut content = Vec::new();
-            let mut built_in = |name| template::built_in(name, &context).map(|text| content = text.into_bytes());
-            let extension = match format {
-                ReportFormat::Html => built_in("report.html").map(|()| "html"),
-                ReportFormat::Markdown => built_in("report.md").map(|()| "md"),
-                ReportFormat::Junit => built_in("junit.xml").map(|()| "junit.xml"),
-                ReportFormat::Csv => csv_export::export(db, runs, b',', &mut content).map(|()| "csv"),
-                ReportFormat::Json => archive::export(db, runs, &mut content).map(|()| "json"),
-                ReportFormat::Svg => {
-                    self.charts(format!("{stem}-charts"), &page)?;
-                    continue;
-                }
-            }?;
-            self.write(format!("{stem}.{extension}"), content)?;
-        }
-        for (name, path) in &report.templates {
-            self.write(name.clone(), template::own(name, path, Some(&context))?.into_bytes())?;
-        }
-        Ok(())
-    }
-
-    fn write(&mut self, name: String, content: Vec<u8>) -> Result<()> {
-        fs::write_atomic(&self.folder.join(&name), content)?;
-        self.names.extend((!self.names.contains(&name)).then_some(name));
-        Ok(())
-    }
-
-    /// There may be hundreds, so they are not each synced to the disk.
-    fn charts(&self, name: String, page: &view::Page) -> Result<()> {
-        let folder = self.folder.join(name);
-        let write = || {
-            fs::remove(&folder)?;
-            std::fs::create_dir(&folder)?;
-            page.charts().try_for_each(|chart| std::fs::write(folder.join(&chart.file), &chart.svg))
+/// Writes one report in each of its formats, and returns the names of the files, apart from the charts.
+fn write_report(db: &Database, run: &Run, report: &Report, folder: &Path, stem: &str) -> Result<Vec<String>> {
+    let page = view::Page::new(db, run, report)?;
+    let context = minijinja::value::Serde(&page).into();
+    let runs = std::slice::from_ref(run);
+    let mut names = Vec::new();
+    for format in &report.formats {
+        let mut export = Vec::new();
+        let (extension, content) = match format {
+            ReportFormat::Html => ("html", template::built_in("report.html", &context)?.into_bytes()),
+            ReportFormat::Markdown => ("md", template::built_in("report.md", &context)?.into_bytes()),
+            ReportFormat::Junit => ("junit.xml", template::built_in("junit.xml", &context)?.into_bytes()),
+            ReportFormat::Csv => ("csv", csv_export::export(db, runs, b',', &mut export).and(Ok(export))?),
+            ReportFormat::Json => ("json", archive::export(db, runs, &mut export).and(Ok(export))?),
+            ReportFormat::Svg => {
+                let charts = folder.join(format!("{stem}-charts"));
+                write_charts(&charts, &page).context(|| format!("cannot write {}", charts.display()))?;
+                continue;
+            }
         };
-        write().context(|| format!("cannot write {}", folder.display()))
+        let name = format!("{stem}.{extension}");
+        fs::write_atomic(&folder.join(&name), content)?;
+        names.push(name);
     }
+    for (name, path) in &report.templates {
+        fs::write_atomic(&folder.join(name), template::own(name, path, Some(&context))?)?;
+        names.push(name.clone());
+    }
+    Ok(names)
+}
+
+/// There may be hundreds, so they are not each synced to the disk.
+fn write_charts(folder: &Path, page: &view::Page) -> std::io::Result<()> {
+    fs::remove(folder)?;
+    std::fs::create_dir(folder)?;
+    page.charts().try_for_each(|chart| std::fs::write(folder.join(&chart.file), &chart.svg))
 }

@@ -1,26 +1,31 @@
 //! Charts that set cells side by side: values with intervals, distributions, and accuracy against speed.
+//! `view::group_charts` chooses their data.
 
 use super::*;
 
 const ROW: i32 = 38;
 const LEFT: i32 = 14;
-const RIGHT: i32 = WIDTH - 18;
+/// The edges of the Pareto chart's plot.
+const PLOT_LEFT: i32 = 50;
+const PLOT_TOP: i32 = 30;
+const PLOT_BOTTOM: i32 = 214;
 
+/// One cell's value.
 pub struct Bar {
     pub label: String,
     pub value: f64,
     pub interval: Option<(f64, f64)>,
     pub text: String,
-    /// The set that it is ranked in. Without one it is drawn hollow.
-    pub set: Option<usize>,
+    /// An index into the palette. Without one it is drawn hollow, as a cell that is not ranked.
+    pub colour: Option<usize>,
 }
 
-fn paint(set: Option<usize>) -> ShapeStyle {
-    set.map_or(MUTED.stroke_width(1), |set| SERIES[set % SERIES.len()].filled())
+fn paint(colour: Option<usize>) -> ShapeStyle {
+    colour.map_or(MUTED.stroke_width(1), |index| SERIES[index % SERIES.len()].filled())
 }
 
 /// One of several charts that share the scale of `all`.
-pub fn bars(subject: &str, (caption, axis): (Option<&str>, &str), bars: &[Bar], all: &[Bar]) -> Chart {
+pub fn bars(subject: &str, caption: Option<&str>, axis: &str, bars: &[Bar], all: &[Bar]) -> Chart {
     let start = if caption.is_some() { 28 } else { 4 };
     let bottom = start + 2 + ROW * bars.len() as i32;
     Chart::draw("comparison", subject, bottom + 42, |canvas| {
@@ -32,57 +37,57 @@ pub fn bars(subject: &str, (caption, axis): (Option<&str>, &str), bars: &[Bar], 
         let x = Scale::of_costs(ends, (LEFT, RIGHT));
         canvas.line([(LEFT, bottom), (RIGHT, bottom)], GRID);
         canvas.columns(&x, (bottom - 4, bottom + 3), tick);
-        canvas.text(&x.title(axis), (WIDTH / 2, bottom + 30), HPos::Center, MUTED);
+        canvas.footer(&x.title(axis));
         for (bar, top) in bars.iter().zip((start..).step_by(ROW as usize)) {
             canvas.text(&fitted(&bar.label, RIGHT - LEFT - width(&bar.text) - 12), (LEFT, top + 8), HPos::Left, INK);
             canvas.text(&bar.text, (RIGHT, top + 8), HPos::Right, INK);
-            let (zero, end) = (x.at(0.0), x.at(bar.value));
+            let y = top + 24;
             // A bar's length would mean nothing on a logarithmic scale.
             if x.logarithmic {
-                canvas.line([(LEFT, top + 24), (RIGHT, top + 24)], GRID);
-                canvas.dot((end, top + 24), 6, paint(bar.set));
+                canvas.line([(LEFT, y), (RIGHT, y)], GRID);
+                canvas.dots(&[(x.at(bar.value), y)], 6, paint(bar.colour));
             } else {
-                let (from, to) = (zero.min(end), zero.max(end));
-                canvas.rectangle((from, top + 18), (to.max(from + 2), top + 30), paint(bar.set));
+                let from = x.at(bar.value).min(x.at(0.0));
+                let to = x.at(bar.value).max(x.at(0.0)).max(from + 2);
+                canvas.rectangle((from, y - 6), (to, y + 6), paint(bar.colour));
             }
             if let Some((low, high)) = bar.interval.map(|(low, high)| (x.at(low), x.at(high))) {
-                let (up, middle, down) = (top + 20, top + 24, top + 28);
-                canvas.line([(low, up), (low, down), (low, middle), (high, middle), (high, up), (high, down)], INK);
+                canvas.line([(low, y - 4), (low, y + 4), (low, y), (high, y), (high, y - 4), (high, y + 4)], INK);
             }
         }
     })
 }
 
-/// Each cell's sorted samples as a histogram round its own median, so that slow and fast cells share an axis.
-pub fn distributions(subject: &str, cells: &[(String, f64, Vec<f64>)]) -> Chart {
+/// One cell's samples.
+pub struct Distribution {
+    pub label: String,
+    /// Each sample's distance from the cell's median, in percent. Sorted, and not empty.
+    pub offsets: Vec<f64>,
+}
+
+/// Each cell's samples as a histogram round its own median, so that slow and fast cells share an axis.
+pub fn distributions(subject: &str, cells: &[Distribution]) -> Chart {
     const BINS: usize = 56;
     const HEIGHT: i32 = 50;
     let bottom = 4 + HEIGHT * cells.len() as i32;
     Chart::draw("distribution", subject, bottom + 42, |canvas| {
-        let away = |sample: f64, median: f64| (sample / median - 1.0) * 100.0;
-        let ends = cells.iter().flat_map(|(_, median, sorted)| {
-            [sorted.len() / 100, sorted.len() - 1 - sorted.len() / 100].map(|at| away(sorted[at], *median))
-        });
+        // The axis leaves out the last hundredth at each end.
+        let all = cells.iter().map(|cell| &cell.offsets);
+        let ends = all.flat_map(|sorted| [sorted[sorted.len() / 100], sorted[sorted.len() - 1 - sorted.len() / 100]]);
         let (low, high) = bounds(ends.chain([-2.0, 2.0]));
         let x = Scale::new(low.max(-100.0) * 1.08, high.min(200.0) * 1.08, (LEFT + 6, RIGHT - 6));
-        canvas.columns(&x, (bottom - 2, bottom + 3), |value| {
-            format!("{}{}%", if value > 1e-9 { "+" } else { "" }, tick(value))
-        });
-        canvas.text(
-            "distance from each cell's median; the end bars hold all beyond",
-            (WIDTH / 2, bottom + 30),
-            HPos::Center,
-            MUTED,
-        );
+        canvas.columns(&x, (bottom - 2, bottom + 3), |at| format!("{}{}%", if at > 1e-9 { "+" } else { "" }, tick(at)));
+        canvas.footer("distance from each cell's median; the end bars hold all beyond");
         let step = (x.high - x.low) / BINS as f64;
-        for ((label, median, sorted), top) in cells.iter().zip((2..).step_by(HEIGHT as usize)) {
-            let (floor, samples) = (top + HEIGHT - 4, text::count(sorted.len(), "sample"));
-            canvas.text(&fitted(label, RIGHT - LEFT - width(&samples) - 12), (LEFT, top + 8), HPos::Left, INK);
+        for (cell, top) in cells.iter().zip((2..).step_by(HEIGHT as usize)) {
+            let floor = top + HEIGHT - 4;
+            let samples = text::count(cell.offsets.len(), "sample");
+            canvas.text(&fitted(&cell.label, RIGHT - LEFT - width(&samples) - 12), (LEFT, top + 8), HPos::Left, INK);
             canvas.text(&samples, (RIGHT, top + 8), HPos::Right, MUTED);
             let mut counts = [0usize; BINS];
-            sorted
-                .iter()
-                .for_each(|sample| counts[(((away(*sample, *median) - x.low) / step) as usize).min(BINS - 1)] += 1);
+            for offset in &cell.offsets {
+                counts[(((offset - x.low) / step) as usize).min(BINS - 1)] += 1;
+            }
             let most = counts.into_iter().max().unwrap_or(1);
             let mut outline = vec![(x.at(x.low), floor)];
             for (bin, count) in counts.into_iter().enumerate().filter(|(_, count)| *count > 0) {
@@ -97,85 +102,75 @@ pub fn distributions(subject: &str, cells: &[(String, f64, Vec<f64>)]) -> Chart 
     })
 }
 
+/// One cell's cost and accuracy.
 pub struct Tradeoff {
     pub label: String,
     pub cost: f64,
     /// In percent.
     pub score: f64,
     pub interval: Option<(f64, f64)>,
-    pub set: Option<usize>,
+    /// As for a `Bar`.
+    pub colour: Option<usize>,
     /// The front that it is on: its set, and whether its score is simulated.
     pub front: Option<(usize, bool)>,
 }
 
-pub fn pareto(subject: &str, (cost, score): (&str, &str), points: &[Tradeoff]) -> Chart {
-    let (top, bottom, left) = (30, 214, 50);
-    Chart::draw("pareto", subject, bottom + 42, |canvas| {
-        let x = Scale::of_costs(points.iter().map(|point| point.cost), (left, RIGHT));
-        let scores =
-            points.iter().flat_map(|point| <[f64; 2]>::from(point.interval.unwrap_or((point.score, point.score))));
-        let y = Scale::around(scores, 0.02, (bottom, top));
-        canvas.columns(&x, (top, bottom), tick);
-        canvas.rows(
-            &y,
-            (left, RIGHT),
-            |value| if value > 100.001 { String::new() } else { format!("{}%", tick(value)) },
-        );
+/// Accuracy against cost, with a line along each Pareto front. `cost` and `score` are the titles of the axes.
+pub fn pareto(subject: &str, cost: &str, score: &str, points: &[Tradeoff]) -> Chart {
+    Chart::draw("pareto", subject, PLOT_BOTTOM + 42, |canvas| {
+        let x = Scale::of_costs(points.iter().map(|point| point.cost), (PLOT_LEFT, RIGHT));
+        let intervals = points.iter().map(|point| point.interval.unwrap_or((point.score, point.score)));
+        let y = Scale::around(intervals.flat_map(<[f64; 2]>::from), 0.02, (PLOT_BOTTOM, PLOT_TOP));
+        canvas.columns(&x, (PLOT_TOP, PLOT_BOTTOM), tick);
+        canvas.rows(&y, PLOT_LEFT, |value| if value > 100.001 { String::new() } else { format!("{}%", tick(value)) });
         canvas.text(&fitted(score, RIGHT - LEFT), (LEFT, 12), HPos::Left, INK);
-        canvas.text(&x.title(cost), (WIDTH / 2, bottom + 30), HPos::Center, MUTED);
-        let place = |point: &Tradeoff| (x.at(point.cost), y.at(point.score));
+        canvas.footer(&x.title(cost));
+        let mut placed = Vec::from_iter(points.iter().map(|point| (point, (x.at(point.cost), y.at(point.score)))));
         for key in points.iter().filter_map(|point| point.front).collect::<std::collections::BTreeSet<_>>() {
-            let mut front: Vec<Point> = points.iter().filter(|point| point.front == Some(key)).map(place).collect();
+            let mut front = Vec::from_iter(placed.iter().filter(|one| one.0.front == Some(key)).map(|(_, at)| *at));
             front.sort_unstable();
             // Cells that are on the front by a tie would make its line go down again.
             front.dedup_by(|slower, faster| slower.1 >= faster.1);
             canvas.line(front, MUTED.mix(0.4).stroke_width(2));
         }
-        let mut taken: Vec<(Point, Point)> =
-            points.iter().map(place).map(|(x, y)| ((x - 5, y - 5), (x + 5, y + 5))).collect();
-        for point in points {
-            let at = place(point);
+        for &(point, at) in &placed {
             if let Some((low, high)) = point.interval {
                 canvas.line([(at.0, y.at(low)), (at.0, y.at(high))], MUTED.mix(0.6));
             }
-            canvas.dot(at, 4, paint(point.set));
+            canvas.dots(&[at], 4, paint(point.colour));
             if point.front.is_some() {
-                canvas.dot(at, 7, INK);
+                canvas.dots(&[at], 7, INK.into());
             }
         }
-        // Labels go where there is room, those of the front first. The table names every point.
-        for point in points
-            .iter()
-            .filter(|point| point.front.is_some())
-            .chain(points.iter().filter(|point| point.front.is_none()))
-        {
-            let (at, label) = (place(point), fitted(&point.label, 220));
-            let spots = [0, -17, 17, -32, 32, 47, 62]
-                .into_iter()
-                .flat_map(|lift| [12, -12 - width(&label)].map(|side| (at.0 + side, at.1 + lift)));
-            let free = spots.map(|(x, y)| ((x, y - 7), (x + width(&label), y + 7))).find(|(from, to)| {
-                let apart = |(a, b): &(Point, Point)| to.0 <= a.0 || b.0 <= from.0 || to.1 <= a.1 || b.1 <= from.1;
-                // A label level with its point must not read as that of the next one.
-                let near =
-                    |(x, y): Point| (x, y) != at && y.abs_diff(at.1) < 8 && (from.0 - 30..to.0 + 30).contains(&x);
-                let is_clear = from.1 + 7 != at.1
-                    || !points.iter().map(place).filter(|other| (other.0 > at.0) == (from.0 > at.0)).any(near);
-                is_clear
-                    && from.0 > left
-                    && to.0 < WIDTH
-                    && from.1 > top - 9
-                    && to.1 < bottom
-                    && taken.iter().all(apart)
-            });
-            if let Some((from, to)) = free {
-                let (edge, side) = if from.0 > at.0 { (from.0, HPos::Left) } else { (to.0, HPos::Right) };
-                if from.1 + 7 != at.1 {
-                    let (side, rise) = ((edge - at.0).signum(), (from.1 + 7 - at.1).signum());
-                    canvas.line([(at.0 + 3 * side, at.1 + 5 * rise), (edge - 2 * side, from.1 + 7)], MUTED);
-                }
-                canvas.text(&label, (edge, from.1 + 7), side, if point.front.is_some() { INK } else { MUTED });
-                taken.push((from, to));
-            }
-        }
+        placed.sort_by_key(|(point, _)| point.front.is_none());
+        label_points(canvas, &placed);
     })
+}
+
+/// Labels the points in turn, each in the first free spot beside it. One with no room goes without: the table names it.
+fn label_points(canvas: &Canvas, placed: &[(&Tradeoff, Point)]) {
+    let mut taken = Vec::from_iter(placed.iter().map(|(_, (x, y))| ((x - 5, y - 5), (x + 5, y + 5))));
+    for &(point, (x, y)) in placed {
+        let label = fitted(&point.label, 220);
+        // A side of 1 is to the right, and a positive shift is down.
+        for (side, shift) in [0, -17, 17, -32, 32, 47, 62].into_iter().flat_map(|shift| [(1, shift), (-1, shift)]) {
+            let edge = x + 12 * side;
+            let from = (if side > 0 { edge } else { edge - width(&label) }, y + shift - 7);
+            let to = (from.0 + width(&label), y + shift + 7);
+            let is_inside = from.0 > PLOT_LEFT && to.0 < WIDTH && from.1 > PLOT_TOP - 9 && to.1 < PLOT_BOTTOM;
+            let is_free = taken.iter().all(|(a, b)| to.0 <= a.0 || b.0 <= from.0 || to.1 <= a.1 || b.1 <= from.1);
+            // A label level with its point must not read as that of the next one.
+            let mut level = placed.iter().map(|(_, at)| *at).filter(|at| *at != (x, y) && at.1.abs_diff(y) < 8);
+            let has_neighbour = level.any(|at| (at.0 > x) == (side > 0) && (from.0 - 30..to.0 + 30).contains(&at.0));
+            if is_inside && is_free && (shift != 0 || !has_neighbour) {
+                if shift != 0 {
+                    canvas.line([(x + 3 * side, y + 5 * i32::signum(shift)), (edge - 2 * side, y + shift)], MUTED);
+                }
+                let anchor = if side > 0 { HPos::Left } else { HPos::Right };
+                canvas.text(&label, (edge, y + shift), anchor, if point.front.is_some() { INK } else { MUTED });
+                taken.push((from, to));
+                break;
+            }
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! Charts, drawn by plotters as SVG.
+//! Charts, drawn by plotters as SVG. `comparison` and `time` lay them out, on this file's `Canvas` and `Scale`.
 //!
 //! All are equally narrow, so that their text can be read on a phone. Colours are Okabe and Ito's, and never the only
 //! difference between two things; the page's style sheet swaps them by value for the dark theme.
@@ -16,6 +16,8 @@ use plotters::style::text_anchor::{HPos, Pos, VPos};
 use serde::Serialize;
 
 const WIDTH: i32 = 480;
+/// Where every plot ends.
+const RIGHT: i32 = WIDTH - 18;
 const INK: RGBColor = RGBColor(0x1b, 0x24, 0x30);
 const MUTED: RGBColor = RGBColor(0x5b, 0x66, 0x73);
 const GRID: RGBColor = RGBColor(0xe3, 0xe7, 0xec);
@@ -24,8 +26,9 @@ const RED: RGBColor = RGBColor(0xc2, 0x4e, 0x00);
 const SERIES: [RGBColor; 4] =
     [BLUE, RGBColor(0xe6, 0x9f, 0x00), RGBColor(0x00, 0x9e, 0x73), RGBColor(0xcc, 0x79, 0xa7)];
 /// A generous width of one character; no font is at hand to measure with.
-const CHARACTER: f64 = 6.4;
+const CHARACTER_WIDTH: f64 = 6.4;
 
+/// A finished drawing, with the text that stands for it and the name of its own file.
 #[derive(Clone, Serialize)]
 pub struct Chart {
     pub title: String,
@@ -41,30 +44,19 @@ impl Chart {
     /// `kind` and `subject` together must be unique in a report.
     fn draw(kind: &str, subject: &str, height: i32, paint: impl FnOnce(&Canvas)) -> Chart {
         let mut svg = String::new();
-        {
-            let canvas = Canvas(SVGBackend::with_string(&mut svg, (WIDTH as u32, height as u32)).into_drawing_area());
-            canvas.rectangle((0, 0), (WIDTH, height), WHITE.filled());
-            paint(&canvas);
-        }
+        let canvas = Canvas(SVGBackend::with_string(&mut svg, (WIDTH as u32, height as u32)).into_drawing_area());
+        canvas.rectangle((0, 0), (WIDTH, height), WHITE.filled());
+        paint(&canvas);
+        drop(canvas);
         // A year of history has hundreds of charts, so what every element repeats is said once, or left to the default.
-        for repeated in [
-            " opacity=\"1\"",
-            " font-family=\"sans-serif\"",
-            " font-size=\"12\"",
-            " stroke-width=\"1\"",
-            " stroke=\"none\"",
-            " text-anchor=\"start\"",
-            "\n",
-        ] {
+        let defaults = [r#" opacity="1""#, r#" stroke-width="1""#, r#" stroke="none""#, r#" text-anchor="start""#];
+        let font = [r#" font-family="sans-serif""#, r#" font-size="12""#];
+        for repeated in defaults.into_iter().chain(font).chain(["\n"]) {
             svg = svg.replace(repeated, "");
         }
-        let svg = svg.replacen(
-            "<svg ",
-            "<svg font-family=\"system-ui, sans-serif\" font-size=\"12\" stroke-linejoin=\"round\" ",
-            1,
-        );
-        let words: Vec<&str> =
-            subject.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
+        let root = r#"<svg font-family="system-ui, sans-serif" font-size="12" stroke-linejoin="round" "#;
+        let svg = svg.replacen("<svg ", root, 1);
+        let words = Vec::from_iter(subject.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()));
         let slug: String = words.join("-").chars().take(80).collect();
         let file = format!("{kind}-{slug}-{}.svg", &Digest::of(subject).short()[..6]);
         Chart { title: format!("{kind} of {subject}"), file, svg }
@@ -85,14 +77,21 @@ impl Canvas<'_> {
         let _ = self.0.draw(&Polygon::new(points, colour.filled()));
     }
 
-    fn dot(&self, at: Point, radius: i32, style: impl Into<ShapeStyle>) {
-        let _ = self.0.draw(&Circle::new(at, radius, style));
+    fn dots(&self, places: &[Point], radius: i32, style: ShapeStyle) {
+        for at in places {
+            let _ = self.0.draw(&Circle::new(*at, radius, style));
+        }
     }
 
     fn text(&self, text: &str, at: Point, side: HPos, colour: RGBColor) {
         // plotters divides sizes by 1.24.
         let style = ("sans-serif", 12.0 * 1.24).into_font().color(&colour).pos(Pos::new(side, VPos::Center));
         let _ = self.0.draw(&Text::new(printable(text).replace('\n', " "), at, style));
+    }
+
+    /// The title of the horizontal axis, at the foot of the chart.
+    fn footer(&self, text: &str) {
+        self.text(text, (WIDTH / 2, self.0.dim_in_pixel().1 as i32 - 12), HPos::Center, MUTED);
     }
 
     /// Vertical grid lines from `top` to `bottom`, with their labels below.
@@ -103,13 +102,13 @@ impl Canvas<'_> {
         }
     }
 
-    /// Horizontal grid lines from `left` to `right`, with their labels before them.
-    fn rows(&self, scale: &Scale, (left, right): Point, label: impl Fn(f64) -> String) {
+    /// Horizontal grid lines from `left` on, with their labels before them.
+    fn rows(&self, scale: &Scale, left: i32, label: impl Fn(f64) -> String) {
         let few = scale.ticks(4);
         let ticks = if few.len() > 1 { few } else { scale.ticks(7) };
         let crowded = ticks.get(1).is_some_and(|second| scale.at(ticks[0]) - scale.at(*second) < 16);
         for tick in ticks.into_iter().step_by(1 + usize::from(crowded)) {
-            self.line([(left, scale.at(tick)), (right, scale.at(tick))], GRID);
+            self.line([(left, scale.at(tick)), (RIGHT, scale.at(tick))], GRID);
             self.text(&label(tick), (left - 6, scale.at(tick)), HPos::Right, MUTED);
         }
     }
@@ -133,20 +132,18 @@ impl Scale {
     /// Holds all the values with some room, and spans at least `least` of their size, so that no jitter looks large.
     fn around(values: impl IntoIterator<Item = f64>, least: f64, pixels: Point) -> Scale {
         let (low, high) = bounds(values);
-        let room = ((high - low) * 0.1)
-            .max((high.abs() * least - (high - low)) / 2.0)
-            .max(if high == low && low == 0.0 { 1.0 } else { 0.0 });
+        let missing = high.abs() * least - (high - low);
+        let room = if high == 0.0 && low == 0.0 { 1.0 } else { ((high - low) * 0.1).max(missing / 2.0).max(0.0) };
         Scale::new(if low >= 0.0 { (low - room).max(0.0) } else { low - room }, high + room, pixels)
     }
 
     /// From zero, or logarithmic where one slow board would otherwise squash all the others.
     fn of_costs(values: impl IntoIterator<Item = f64>, pixels: Point) -> Scale {
-        match bounds(values) {
-            (low, high) if low > 0.0 && high / low > 20.0 => {
-                Scale { logarithmic: true, ..Scale::new(low / 1.5, high * 1.5, pixels) }
-            }
-            (low, high) => Scale::new(low.min(0.0), high.max(0.0) * 1.05, pixels),
+        let (low, high) = bounds(values);
+        if low > 0.0 && high / low > 20.0 {
+            return Scale { logarithmic: true, ..Scale::new(low / 1.5, high * 1.5, pixels) };
         }
+        Scale::new(low.min(0.0), high.max(0.0) * 1.05, pixels)
     }
 
     fn title(&self, quantity: &str) -> String {
@@ -154,8 +151,9 @@ impl Scale {
     }
 
     fn at(&self, value: f64) -> i32 {
-        let warp = |value: f64| if self.logarithmic { value.ln() } else { value };
-        let share = ((warp(value.max(self.low)) - warp(self.low)) / (warp(self.high) - warp(self.low))).clamp(0.0, 1.0);
+        let values = [self.low, value.max(self.low), self.high];
+        let [low, value, high] = if self.logarithmic { values.map(f64::ln) } else { values };
+        let share = ((value - low) / (high - low)).clamp(0.0, 1.0);
         self.pixels.0 + (share * f64::from(self.pixels.1 - self.pixels.0)).round() as i32
     }
 
@@ -179,15 +177,14 @@ fn tick(value: f64) -> String {
         ..1e-10 => "0".to_owned(),
         1e9.. => format!("{}G", tick(value / 1e9)),
         1e6.. => format!("{}M", tick(value / 1e6)),
-        _ => Some(text::number(value))
-            .filter(|text| text.contains('.'))
-            .map_or_else(|| text::number(value), |text| text.trim_end_matches('0').trim_end_matches('.').to_owned()),
+        _ => text::number(value).parse().unwrap_or(value).to_string(),
     }
 }
 
 /// The text, with its middle left out if it is wider than this.
 fn fitted(text: &str, pixels: i32) -> String {
-    let (all, most) = (text.chars().collect::<Vec<_>>(), (f64::from(pixels) / CHARACTER).max(4.0) as usize);
+    let all: Vec<char> = text.chars().collect();
+    let most = (f64::from(pixels) / CHARACTER_WIDTH).max(4.0) as usize;
     if all.len() <= most {
         return text.to_owned();
     }
@@ -195,5 +192,5 @@ fn fitted(text: &str, pixels: i32) -> String {
 }
 
 fn width(text: &str) -> i32 {
-    (text.chars().count() as f64 * CHARACTER) as i32
+    (text.chars().count() as f64 * CHARACTER_WIDTH) as i32
 }

@@ -1,9 +1,10 @@
-//! One measurement as a report shows it.
+//! One measurement as a report shows it: a `Cell`, with a `Figure` for each metric, the spread of its samples and a
+//! digest of its sensors. Templates see these types and not the stored ones, so their field names are a public format.
 
 use super::{Titles, anchor};
 use crate::chart::{Chart, time};
 use boardrig_core::text;
-use boardrig_recipe::Axes;
+use boardrig_recipe::{Axes, Better};
 use boardrig_results::judge::tails;
 use boardrig_results::metrics::definitions::{self, Role};
 use boardrig_results::metrics::stats;
@@ -17,6 +18,7 @@ pub fn is_shown_score(role: Role) -> bool {
     matches!(role, Role::MainScore | Role::Score)
 }
 
+/// One cell, valid or not.
 #[derive(Serialize)]
 pub struct Cell {
     id: String,
@@ -60,6 +62,7 @@ pub struct Cell {
     command: Option<String>,
 }
 
+/// One metric, as numbers and as text.
 #[derive(Clone, Serialize)]
 pub struct Figure {
     name: String,
@@ -80,6 +83,7 @@ pub struct Figure {
     change: Option<Change>,
 }
 
+/// The spread of the main metric over all invocations.
 #[derive(Serialize)]
 struct Samples {
     count: usize,
@@ -93,6 +97,7 @@ struct Samples {
     scale: f64,
 }
 
+/// The extremes of the readings, in °C, MHz, W and seconds.
 #[derive(Serialize)]
 struct Sensors {
     start: Option<f64>,
@@ -110,34 +115,40 @@ pub fn is_brief(metric: &Metric) -> bool {
 }
 
 /// A value of this metric, with the unit that suits it.
-pub fn shown(metric: &Metric, value: f64) -> String {
+pub fn amount(metric: &Metric, value: f64) -> String {
     if is_brief(metric) { format!("{} µs", text::number(value * 1e3)) } else { metric.notation().amount(value) }
 }
 
+/// The samples of all invocations, smallest first.
 pub fn sorted_samples(metric: &Metric) -> Vec<f64> {
     stats::sorted(&metric.invocations.iter().flat_map(|one| &one.samples).copied().collect::<Vec<_>>())
 }
 
+/// A value as a table shows it. Publications give their scores with no unit.
+fn table_text(cell: &Measurement, metric: &Metric, value: f64) -> String {
+    match (metric.role, metric.unit.as_deref()) {
+        (Role::Similarity, _) => format!("{value:.5}"),
+        (_, Some("B")) => bytesize::ByteSize(value as u64).to_string(),
+        (_, None) if cell.flags.contains(&Flag::Published) && metric.better.is_some() => {
+            format!("{:.2}%", value * 100.0)
+        }
+        _ => amount(metric, value),
+    }
+}
+
 impl Figure {
-    pub fn new(cell: &Measurement, name: &str, metric: &Metric) -> Figure {
-        let amount = |value: f64| match (metric.role, metric.unit.as_deref()) {
-            (Role::Similarity, _) => format!("{value:.5}"),
-            (_, Some("ms")) => shown(metric, value),
-            (_, Some("B")) => bytesize::ByteSize(value as u64).to_string(),
-            (_, None) if cell.flags.contains(&Flag::Published) && metric.better.is_some() => {
-                format!("{:.2}%", value * 100.0)
-            }
-            _ => metric.notation().amount(value),
-        };
-        let bare = |value| amount(value).trim_end_matches(|c: char| !c.is_ascii_digit()).to_owned();
-        Figure {
+    /// The cell's metric of this name, if it has one.
+    pub fn of(cell: &Measurement, name: &str) -> Option<Figure> {
+        let metric = cell.metrics.get(name)?;
+        let bare = |value| table_text(cell, metric, value).trim_end_matches(|c: char| !c.is_ascii_digit()).to_owned();
+        Some(Figure {
             name: name.to_owned(),
             value: metric.value,
             low: metric.low,
             high: metric.high,
             n: metric.n,
             unit: metric.unit.clone(),
-            text: amount(metric.value),
+            text: table_text(cell, metric, metric.value),
             interval: metric.low.zip(metric.high).map(|(low, high)| format!("{} – {}", bare(low), bare(high))),
             scope: metric.scope.clone(),
             statistic: metric.statistic.clone(),
@@ -145,7 +156,7 @@ impl Figure {
             flag: metric.flag,
             verdict: metric.verdict,
             change: metric.change.clone(),
-        }
+        })
     }
 }
 
@@ -153,14 +164,13 @@ impl Samples {
     fn new(metric: &Metric) -> Option<Samples> {
         let sorted = sorted_samples(metric);
         // A percentile of means says nothing of single runs, and a rate's bad tail is the low one.
-        let single_runs = metric.statistic.is_none() && metric.better != Some(boardrig_recipe::Better::Higher);
-        let [p90, p99] = [0.9, 0.99].map(|share| tails::percentile(&sorted, share).filter(|_| single_runs));
+        let single_runs = metric.statistic.is_none() && metric.better != Some(Better::Higher);
         let cold: Vec<f64> = metric.invocations.iter().filter_map(|one| one.warmup.first().copied()).collect();
         Some(Samples {
             count: sorted.len(),
             min: *sorted.first()?,
-            p90,
-            p99,
+            p90: if single_runs { tails::percentile(&sorted, 0.9) } else { None },
+            p99: if single_runs { tails::percentile(&sorted, 0.99) } else { None },
             max: *sorted.last()?,
             cold: stats::median(&cold),
             scale: if is_brief(metric) { 1e3 } else { 1.0 },
@@ -170,12 +180,12 @@ impl Samples {
 
 impl Sensors {
     fn new(cell: &Measurement) -> Sensors {
-        let of = |quantity| cell.conditions.telemetry.iter().filter(move |series| series.quantity == quantity);
-        let first = of(Quantity::Temperature).filter_map(|series| series.points.first()).map(|point| point.1);
+        let temperatures = cell.conditions.telemetry.iter().filter(|series| series.quantity == Quantity::Temperature);
+        let clocks = cell.conditions.telemetry.iter().filter(|series| series.quantity == Quantity::Clock);
         Sensors {
-            start: first.reduce(f64::max),
+            start: temperatures.filter_map(|series| series.points.first()).map(|point| point.1).reduce(f64::max),
             peak: cell.conditions.peak(Quantity::Temperature),
-            lowest_clock: of(Quantity::Clock).flat_map(|series| &series.points).map(|point| point.1).reduce(f64::min),
+            lowest_clock: clocks.flat_map(|series| &series.points).map(|point| point.1).reduce(f64::min),
             highest_clock: cell.conditions.peak(Quantity::Clock),
             peak_power: cell.conditions.peak(Quantity::Power),
             first_throttle: cell.conditions.throttled.first().map(|span| span.0),
@@ -187,12 +197,11 @@ impl Sensors {
 impl Cell {
     pub(super) fn new(cell: &Measurement, run: &Run, titles: &Titles, wanted: &str) -> Cell {
         let main = cell.main_metric(wanted);
-        let value = |name: &str| cell.metrics.get(name).map(|metric| metric.value);
         let mut scores = definitions::names(|role| is_shown_score(role) || role == Role::Similarity);
         let score = scores.find_map(|name| cell.metrics.get_key_value(name));
+        let float = score.and_then(|(name, _)| cell.metrics.get(&definitions::in_float(name)));
         let is_soak = cell.with_role(Role::Sustained).is_some();
-        let soak =
-            cell.metrics.iter().filter(|(_, one)| is_soak && matches!(one.role, Role::Sustained | Role::SoakDetail));
+        let soak = cell.metrics.iter().filter(|(_, metric)| matches!(metric.role, Role::Sustained | Role::SoakDetail));
         let failures = [Category::Unmet, Category::FailedGate, Category::Unjudged];
         Cell {
             id: cell.id.clone(),
@@ -212,28 +221,25 @@ impl Cell {
             seconds: cell.seconds,
             verdict: cell.verdict(),
             causes: cell.judgement.sentences(Category::Cause),
-            metrics: cell
-                .metrics
-                .iter()
-                .map(|(name, metric)| (name.clone(), Figure::new(cell, name, metric)))
-                .collect(),
-            main: main.map(|(name, metric)| Figure::new(cell, name, metric)),
+            metrics: cell.metrics.keys().filter_map(|name| Some((name.clone(), Figure::of(cell, name)?))).collect(),
+            main: main.and_then(|(name, _)| Figure::of(cell, name)),
             samples: main.and_then(|(_, metric)| Samples::new(metric)),
-            loss: score.and_then(|(name, score)| Some((score.value - value(&definitions::in_float(name))?) * 100.0)),
-            score: score.map(|(name, metric)| Figure::new(cell, name, metric)),
+            loss: score.zip(float).map(|((_, score), float)| (score.value - float.value) * 100.0),
+            score: score.and_then(|(name, _)| Figure::of(cell, name)),
             placed: cell.metrics.values().any(|metric| metric.role.is_placement()),
-            soak: soak.map(|(name, _)| name.clone()).collect(),
+            soak: if is_soak { soak.map(|(name, _)| name.clone()).collect() } else { Vec::new() },
             sensors: Sensors::new(cell),
             thermal: time::thermal(cell, main),
             pins: cell.provenance.pins.clone(),
             facts: cell.conditions.facts.clone(),
             notes: cell.judgement.sentences(Category::Note).into_iter().chain(attempts(cell)).collect(),
             kernel_log: cell.conditions.kernel_log.clone(),
-            command: (!cell.flags.contains(&Flag::Published)).then(|| command(cell, run)),
+            command: if cell.flags.contains(&Flag::Published) { None } else { Some(command(cell, run)) },
         }
     }
 }
 
+/// A note on the first attempt, if there was more than one.
 fn attempts(cell: &Measurement) -> Option<String> {
     let first = cell.judgement.earlier_attempts.first()?.values.iter();
     let values =

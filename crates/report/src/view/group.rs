@@ -3,17 +3,19 @@
 //! Within a group, a set is the valid, really measured cells that did the same work and were timed alike.
 
 use super::cell::{Figure, is_brief, is_shown_score};
-use super::{anchor, axis, board_of, drawings, label, microsecond_axis, ranking};
+use super::group_charts::{self, Axis};
+use super::{anchor, axis_title, board_of, label, ranking};
 use crate::chart::Chart;
 use boardrig_core::text;
 use boardrig_recipe::{Better, Report};
-use boardrig_results::metrics::definitions::{self, Role};
+use boardrig_results::metrics::definitions::{self, Role, heading};
 use boardrig_results::metrics::units;
 use boardrig_results::{Category, Flag, Measurement, Metric};
 use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 use std::collections::BTreeSet;
 
+/// One comparison: its table, its conclusions and its charts.
 #[derive(Serialize)]
 pub struct Group {
     pub title: String,
@@ -31,6 +33,7 @@ pub struct Group {
     pub distributions: Vec<Chart>,
 }
 
+/// One cell's line in a group's table.
 #[derive(Clone, Default, Serialize)]
 pub struct Row {
     pub label: String,
@@ -55,12 +58,14 @@ pub struct Row {
     pub fps_per_price: Option<f64>,
 }
 
+/// A row while it is being ranked and drawn, with the results behind it.
 pub struct Entry<'a> {
     pub cell: &'a Measurement,
     pub metric: Option<&'a Metric>,
     pub score: Option<&'a Metric>,
-    /// The index of its set, and of its way of timing.
-    pub set: Option<(usize, usize)>,
+    /// The index of its set, and of its way of timing, if it is ranked.
+    pub set: Option<usize>,
+    pub timing: Option<usize>,
     /// The value, negated where higher is better.
     pub cost: f64,
     pub row: Row,
@@ -68,15 +73,15 @@ pub struct Entry<'a> {
 
 /// A published cell joins every group of its model.
 pub fn groups(measured: &[Measurement], published: &[Measurement], report: &Report) -> Vec<Group> {
-    let model = |cell: &Measurement| cell.axes.get("model").map(|model| model.to_lowercase());
     let mut groups: IndexMap<(&str, Option<String>), Vec<&Measurement>> = IndexMap::new();
-    measured.iter().for_each(|cell| groups.entry((&cell.benchmark, model(cell))).or_default().push(cell));
+    for cell in measured {
+        groups.entry((&cell.benchmark, cell.axes.get("model").map(|name| name.to_lowercase()))).or_default().push(cell);
+    }
     for cell in published {
-        let fits = |(benchmark, theirs): &&(&str, Option<String>)| {
-            *theirs == model(cell) && (theirs.is_some() || *benchmark == cell.benchmark)
-        };
-        let homes: Vec<_> = groups.keys().filter(fits).cloned().collect();
-        for key in if homes.is_empty() { vec![(cell.benchmark.as_str(), model(cell))] } else { homes } {
+        let model = cell.axes.get("model").map(|name| name.to_lowercase());
+        let fitting = groups.keys().filter(|key| key.1 == model && (model.is_some() || key.0 == cell.benchmark));
+        let keys: Vec<_> = fitting.cloned().collect();
+        for key in if keys.is_empty() { vec![(cell.benchmark.as_str(), model)] } else { keys } {
             groups.entry(key).or_default().push(cell);
         }
     }
@@ -90,14 +95,12 @@ pub fn groups(measured: &[Measurement], published: &[Measurement], report: &Repo
 fn timing(cell: &Measurement, name: &str, metric: &Metric) -> String {
     let statistic = metric.statistic.as_ref().map_or("single runs".to_owned(), |kind| format!("the tool's {kind}"));
     let input = cell.conditions.facts.get("input").map(|shape| format!("input {shape}"));
-    let unit = unstated_unit(name, metric).map(|unit| format!("in {unit}"));
+    let unstated_unit = metric.unit.as_deref().filter(|unit| units::of_name(name) != Some(unit));
+    let unit = unstated_unit.map(|unit| format!("in {unit}"));
     text::list([metric.scope.clone(), Some(statistic), input, unit].into_iter().flatten())
 }
 
-fn unstated_unit<'a>(name: &str, metric: &'a Metric) -> Option<&'a str> {
-    metric.unit.as_deref().filter(|unit| units::of_name(name) != Some(unit))
-}
-
+/// Why a cell is not ranked by this metric, if it is not.
 fn mark(cell: &Measurement, name: &str) -> Option<String> {
     let flags = text::list(cell.faults().map(Flag::name));
     match cell.metrics.get(name) {
@@ -110,31 +113,49 @@ fn mark(cell: &Measurement, name: &str) -> Option<String> {
     }
 }
 
+/// The value of the cell's metric in this role, if one can divide by it.
+fn positive(cell: &Measurement, role: Role) -> Option<f64> {
+    cell.with_role(role).map(|metric| metric.value).filter(|value| *value > 0.0)
+}
+
 impl Row {
+    /// `shown` are the axes that its label names.
     fn new(cell: &Measurement, name: &str, score: Option<&str>, shown: &BTreeSet<&str>, report: &Report) -> Row {
-        let figure = |name: &str| cell.metrics.get(name).map(|metric| Figure::new(cell, name, metric));
-        let positive = |value: &f64| *value > 0.0;
-        let value = |role| cell.with_role(role).map(|metric| metric.value).filter(positive);
-        let fps = value(Role::Rate).or(value(Role::Latency).map(|ms| 1000.0 / ms)).filter(|_| cell.is_valid());
-        let competes = |axis: &str| report.rank_across.iter().any(|rival| rival == axis);
-        let or_board = |label: String| if label.is_empty() { board_of(cell).to_owned() } else { label };
+        let rate = positive(cell, Role::Rate).or(positive(cell, Role::Latency).map(|ms| 1000.0 / ms));
+        let fps = if cell.is_valid() { rate } else { None };
+        let competing = BTreeSet::from_iter(report.rank_across.iter().map(String::as_str));
+        let full = label(cell, |axis| shown.contains(axis));
+        let rival = label(cell, |axis| shown.contains(axis) && competing.contains(axis));
         Row {
-            label: or_board(label(cell, |axis| shown.contains(axis))),
-            anchor: (!cell.flags.contains(&Flag::Published)).then(|| anchor(cell)),
+            label: if full.is_empty() { board_of(cell).to_owned() } else { full },
+            anchor: if cell.flags.contains(&Flag::Published) { None } else { Some(anchor(cell)) },
             board: board_of(cell).to_owned(),
-            work: label(cell, |axis| axis != "model" && !competes(axis)),
-            rival: or_board(label(cell, |axis| shown.contains(axis) && competes(axis))),
-            stack: label(cell, |axis| axis != "board" && competes(axis)),
-            figure: figure(name),
-            score: score.and_then(figure),
+            work: label(cell, |axis| axis != "model" && !competing.contains(axis)),
+            rival: if rival.is_empty() { board_of(cell).to_owned() } else { rival },
+            stack: label(cell, |axis| axis != "board" && competing.contains(axis)),
+            figure: Figure::of(cell, name),
+            score: score.and_then(|score| Figure::of(cell, score)),
             mark: mark(cell, name),
             source: cell.conditions.facts.get("source").cloned(),
             fps,
-            fps_per_watt: fps.zip(value(Role::Power)).map(|(fps, watts)| fps / watts),
-            fps_per_price: fps.zip(cell.board.price.filter(positive)).map(|(fps, price)| fps / price),
+            fps_per_watt: fps.zip(positive(cell, Role::Power)).map(|(fps, watts)| fps / watts),
+            fps_per_price: fps.zip(cell.board.price.filter(|price| *price > 0.0)).map(|(fps, price)| fps / price),
             ..Row::default()
         }
     }
+}
+
+impl Entry<'_> {
+    /// Rows are sorted by this, then by cost: work by work and set by set, with the unranked ones last.
+    fn place(&self, works: &IndexSet<String>) -> impl Ord + use<> {
+        let work = works.get_index_of(&self.row.work);
+        (work, self.set.is_none(), self.set, !self.cell.is_valid(), self.metric.is_none())
+    }
+}
+
+/// The letter that stands for a way of timing.
+fn letter(timing: usize) -> char {
+    char::from(b'A' + (timing % 26) as u8)
 }
 
 impl Group {
@@ -142,58 +163,64 @@ impl Group {
         let main = cells.iter().find_map(|cell| cell.main_metric(&report.metric));
         let name = main.map_or(&report.metric, |(name, _)| name);
         let better = main.and_then(|(_, metric)| metric.better);
-        let scored = |score: &&str| score != name && cells.iter().any(|cell| cell.metrics.contains_key(*score));
-        let score = definitions::names(is_shown_score).find(scored);
-        let varies = |axis: &&str| cells.iter().any(|cell| cell.axes.get(*axis) != cells[0].axes.get(*axis));
-        let axes = cells.iter().flat_map(|cell| cell.axes.keys()).map(String::as_str).filter(|axis| *axis != "model");
-        let shown = axes.collect::<BTreeSet<_>>().into_iter().filter(varies).chain(["backend", "precision"]).collect();
+        let mut scores = definitions::names(is_shown_score).filter(|score| score != name);
+        let score = scores.find(|score| cells.iter().any(|cell| cell.metrics.contains_key(*score)));
+        let mut shown = BTreeSet::from_iter(cells.iter().flat_map(|cell| cell.axes.keys()).map(String::as_str));
+        shown
+            .retain(|&axis| axis != "model" && cells.iter().any(|cell| cell.axes.get(axis) != cells[0].axes.get(axis)));
+        shown.extend(["backend", "precision"]);
 
-        let (mut sets, mut timings) = (IndexSet::new(), IndexSet::new());
-        let entry = |cell| {
-            let (row, metric) = (Row::new(cell, name, score, &shown, report), cell.metrics.get(name));
-            let ranked = metric.filter(|_| row.mark.is_none());
-            let timed = ranked.map(|metric| timings.insert_full(timing(cell, name, metric)).0);
-            let set = timed.map(|timed| (sets.insert_full((row.work.clone(), timed)).0, timed));
-            let sign = better.map_or(0.0, |better| if better == Better::Lower { 1.0 } else { -1.0 });
+        let sign = better.map_or(0.0, |better| if better == Better::Lower { 1.0 } else { -1.0 });
+        let mut sets = IndexSet::new();
+        let mut timings = IndexSet::new();
+        let mut entries = Vec::new();
+        for &cell in cells {
+            let row = Row::new(cell, name, score, &shown, report);
+            let metric = cell.metrics.get(name);
+            let ranked = if row.mark.is_none() { metric } else { None };
+            let timing = ranked.map(|metric| timings.insert_full(timing(cell, name, metric)).0);
+            let set = timing.map(|timing| sets.insert_full((row.work.clone(), timing)).0);
             let cost = metric.map_or(0.0, |metric| sign * metric.value);
-            Entry { cell, metric, score: score.and_then(|score| cell.metrics.get(score)), set, cost, row }
-        };
-        let mut entries: Vec<Entry> = cells.iter().copied().map(entry).collect();
+            let score = score.and_then(|score| cell.metrics.get(score));
+            entries.push(Entry { cell, metric, score, set, timing, cost, row });
+        }
         let works: IndexSet<String> = entries.iter().map(|entry| entry.row.work.clone()).collect();
-        let place = |entry: &Entry| {
-            let work = works.get_index_of(&entry.row.work);
-            (work, entry.set.is_none(), entry.set, !entry.cell.is_valid(), entry.metric.is_none())
-        };
-        entries.sort_by(|a, b| place(a).cmp(&place(b)).then(a.cost.total_cmp(&b.cost)));
+        entries.sort_by(|a, b| a.place(&works).cmp(&b.place(&works)).then(a.cost.total_cmp(&b.cost)));
 
-        let letter = |timed: usize| (timings.len() > 1).then(|| char::from(b'A' + (timed % 26) as u8));
-        let ways = timings.iter().enumerate().filter_map(|(timed, way)| Some(format!("({}) {way}", letter(timed)?)));
-        let apart =
-            ways.reduce(|a, b| format!("{a}; {b}")).map(|ways| format!("Not timed alike, so ranked apart: {ways}."));
-        let (mut conclusions, mut caveats) = (Vec::new(), IndexSet::<String>::from_iter(apart));
+        let mut caveats = IndexSet::new();
+        if timings.len() > 1 {
+            let ways = Vec::from_iter(timings.iter().enumerate().map(|(at, way)| format!("({}) {way}", letter(at))));
+            caveats.insert(format!("Not timed alike, so ranked apart: {}.", ways.join("; ")));
+            for entry in &mut entries {
+                entry.row.timing = entry.timing.map(letter);
+            }
+        }
+        let mut conclusions = Vec::new();
         for set in entries.chunk_by_mut(|a, b| a.set == b.set) {
-            let Some((_, timed)) = set[0].set else { continue };
-            set.iter_mut().for_each(|entry| entry.row.timing = letter(timed));
-            if set.len() > 1 && better.is_some() {
+            if set[0].set.is_some() && set.len() > 1 && better.is_some() {
                 let differences = ranking::conditions(set);
-                conclusions.push(ranking::conclude(set, (name, score), !differences.is_empty()));
+                conclusions.push(ranking::conclude(set, name, score, !differences.is_empty()));
                 caveats.extend(differences);
-                ranking::mark_front(set, (name, score));
+                ranking::mark_front(set, name, score);
             }
         }
 
-        let (benchmark, model) = (cells[0].benchmark.clone(), cells[0].axes.get("model").cloned());
+        let benchmark = cells[0].benchmark.clone();
+        let model = cells[0].axes.get("model").cloned();
         let title = match &model {
             Some(model) if name_benchmark => format!("{model} ({benchmark})"),
             model => model.as_ref().unwrap_or(&benchmark).clone(),
         };
-        let axis = main.map_or(name.clone(), |(name, metric)| axis(name, metric));
-        let brief = entries.iter().filter_map(|entry| entry.metric).all(is_brief);
-        let axis = if brief { (microsecond_axis(name), 1e3) } else { (axis, 1.0) };
+        let axis = if entries.iter().filter_map(|entry| entry.metric).all(is_brief) {
+            let quantity = heading(name).strip_suffix("_ms").unwrap_or(heading(name));
+            Axis { title: format!("{quantity} (µs)"), scale: 1e3 }
+        } else {
+            Axis { title: main.map_or(name.clone(), |(_, metric)| axis_title(name, metric)), scale: 1.0 }
+        };
         Group {
-            bars: drawings::bars(&title, &axis, better, &entries),
-            pareto: score.and_then(|score| drawings::pareto(&title, (&axis, score), &entries)),
-            distributions: drawings::distributions(&title, &entries),
+            bars: group_charts::bars(&title, &axis, better, &entries),
+            pareto: score.and_then(|score| group_charts::pareto(&title, &axis, score, &entries)),
+            distributions: group_charts::distributions(&title, &entries),
             rows: entries.into_iter().map(|entry| entry.row).collect(),
             metric: name.to_owned(),
             caveats: caveats.into_iter().collect(),

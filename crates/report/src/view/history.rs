@@ -1,6 +1,8 @@
 //! Each cell's valid results on the same board over earlier runs, with the change points and what changed there.
+//!
+//! A `Series` is one metric's values over the runs, and a `Trend` is what the report shows of it.
 
-use super::{Titles, anchor, axis};
+use super::{Titles, anchor, axis_title};
 use crate::chart::{Chart, time};
 use boardrig_core::Result;
 use boardrig_results::judge::{causes, change_points};
@@ -14,6 +16,7 @@ const MAX_EVENTS: usize = 4;
 const MAX_CAUSES: usize = 4;
 const MAX_CHARTS: usize = 250;
 
+/// One metric of one cell over the runs.
 #[derive(Serialize)]
 pub struct Trend {
     title: String,
@@ -29,6 +32,7 @@ pub struct Trend {
     pub chart: Option<Chart>,
 }
 
+/// A run at which the level or the setup changed.
 #[derive(Serialize)]
 struct Event {
     date: String,
@@ -37,7 +41,7 @@ struct Event {
     causes: Vec<String>,
 }
 
-struct Line<'a> {
+struct Series<'a> {
     cell: &'a Measurement,
     name: &'a str,
     metric: &'a Metric,
@@ -60,79 +64,68 @@ pub(super) fn trends(
             by_cell.entry((&summary.id, &summary.board)).or_default().push((run, summary));
         }
     }
-    let mut lines = Vec::new();
+    let mut all = Vec::new();
     for cell in cells {
         let main = cell.main_metric(wanted).map(|(name, _)| name);
-        for (name, metric) in
-            cell.metrics.iter().filter(|(name, metric)| main == Some(name) || metric.verdict.is_some())
-        {
-            let value = |summary: &Past| match summary.metrics.get(name)? {
-                (value, unit) if *unit == metric.unit => Some(*value),
-                (value, unit) => units::convert(*value, unit.as_deref()?, metric.unit.as_deref()?),
-            };
-            let known = by_cell.get(&(cell.id.as_str(), &cell.board.name)).into_iter().flatten();
-            let (points, values): (Vec<_>, Vec<_>) = known.filter_map(|point| Some((*point, value(point.1)?))).unzip();
+        let earlier = by_cell.entry((&cell.id, &cell.board.name)).or_default();
+        for (name, metric) in cell.metrics.iter().filter(|(name, one)| main == Some(name) || one.verdict.is_some()) {
+            let known = earlier.iter().filter_map(|point| Some((*point, past_value(point.1, name, metric)?)));
+            let (points, values): (Vec<_>, Vec<_>) = known.unzip();
             let steps = change_points::steps(&values);
             if values.len() > 1 && (main == Some(name) || !steps.is_empty()) {
-                lines.push(Line { cell, name, metric, points, values, steps });
+                all.push(Series { cell, name, metric, points, values, steps });
             }
         }
     }
-    lines.sort_by_key(|line| std::cmp::Reverse(line.steps.last().map(|step| line.points[step.index].0.started)));
-    lines.iter().enumerate().map(|(at, line)| line.trend(db, titles, at < MAX_CHARTS)).collect()
+    all.sort_by_key(|one| std::cmp::Reverse(one.steps.last().map(|step| one.points[step.index].0.started)));
+    all.iter().enumerate().map(|(at, series)| series.trend(db, titles, at < MAX_CHARTS)).collect()
 }
 
-impl Line<'_> {
+/// An earlier value of this metric, in today's unit.
+fn past_value(past: &Past, name: &str, metric: &Metric) -> Option<f64> {
+    match past.metrics.get(name)? {
+        (value, unit) if *unit == metric.unit => Some(*value),
+        (value, unit) => units::convert(*value, unit.as_deref()?, metric.unit.as_deref()?),
+    }
+}
+
+impl Series<'_> {
     fn date(&self, at: usize) -> String {
         self.points[at].0.started.strftime("%Y-%m-%d").to_string()
     }
 
-    /// What differs between two runs, dated at a third.
-    fn event(&self, db: &Database, at: usize, (from, to): (usize, usize), change: Option<String>) -> Result<Event> {
-        let all = causes::setups(&db.setup(&self.points[from].1.setup)?, &db.setup(&self.points[to].1.setup)?);
+    /// What differs between the run at this index and the one before it.
+    fn event(&self, db: &Database, at: usize, change: Option<String>) -> Result<Event> {
+        let all = causes::setups(&db.setup(&self.points[at - 1].1.setup)?, &db.setup(&self.points[at].1.setup)?);
         let causes = wording::first_causes(&all, MAX_CAUSES);
         Ok(Event { date: self.date(at), run: self.points[at].0.id.clone(), change, causes })
     }
 
     fn trend(&self, db: &Database, titles: &Titles, with_chart: bool) -> Result<Trend> {
-        let last = self.values.len() - 1;
-        let moved: Vec<usize> =
-            (1..=last).filter(|at| self.points[*at].1.setup != self.points[at - 1].1.setup).collect();
-        // Noise can put a change point a run or two beside its cause.
-        let step = |step: &change_points::Step| {
-            let near = moved
-                .iter()
-                .copied()
-                .filter(|at| at.abs_diff(step.index) <= 2)
-                .min_by_key(|at| at.abs_diff(step.index));
-            let at = near.unwrap_or(step.index);
-            self.event(db, at, (at - 1, at), Some(self.metric.notation().difference(step.from, step.to)))
-        };
-        let pin = |at: &usize| self.event(db, *at, (at - 1, *at), None);
-        let (subject, dates) = (format!("{} {}", self.cell.name(), self.name), [self.date(0), self.date(last)]);
+        let runs = self.values.len();
+        let moved = Vec::from_iter((1..runs).filter(|at| self.points[*at].1.setup != self.points[at - 1].1.setup));
+        let notation = self.metric.notation();
+        let mut steps = Vec::new();
+        for step in self.steps.iter().rev().take(MAX_EVENTS) {
+            // Noise can put a change point a run or two beside its cause.
+            let near = moved.iter().copied().filter(|at| at.abs_diff(step.index) <= 2);
+            let at = near.min_by_key(|at| at.abs_diff(step.index)).unwrap_or(step.index);
+            steps.push(self.event(db, at, Some(notation.difference(step.from, step.to)))?);
+        }
+        let ends = self.steps.first().zip(self.steps.last());
+        let subject = format!("{} {}", self.cell.name(), self.name);
+        let axis = axis_title(self.name, self.metric);
+        let dates = [self.date(0), self.date(runs - 1)];
         Ok(Trend {
             title: titles.of(self.cell),
             anchor: anchor(self.cell),
             metric: self.name.to_owned(),
-            runs: self.values.len(),
-            overall: self
-                .steps
-                .first()
-                .zip(self.steps.last())
-                .map(|(first, last)| self.metric.notation().difference(first.from, last.to)),
+            runs,
+            overall: ends.map(|(first, last)| notation.difference(first.from, last.to)),
             change_points: self.steps.len(),
-            steps: self.steps.iter().rev().take(MAX_EVENTS).map(step).collect::<Result<_>>()?,
-            pins: moved.iter().rev().take(2).map(pin).collect::<Result<_>>()?,
-            chart: with_chart.then(|| {
-                time::history(
-                    &subject,
-                    &axis(self.name, self.metric),
-                    &self.values,
-                    [&dates[0], &dates[1]],
-                    &self.steps,
-                    &moved,
-                )
-            }),
+            steps,
+            pins: moved.iter().rev().take(2).map(|at| self.event(db, *at, None)).collect::<Result<_>>()?,
+            chart: with_chart.then(|| time::history(&subject, &axis, &self.values, &dates, &self.steps, &moved)),
         })
     }
 }

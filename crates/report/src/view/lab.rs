@@ -1,4 +1,5 @@
-//! The health of each physical board, in this run and lately.
+//! The health of each physical board, in this run and lately, so that a board which keeps spoiling results stands out
+//! from a model that got slower.
 
 use super::board_of;
 use boardrig_results::{Flag, Measurement, Past, Quantity, Run, Status, natural_order};
@@ -7,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 const RECENT_RUNS: usize = 30;
 
+/// One physical board: what it did in this run, and its recent record.
 #[derive(Default, Serialize)]
 pub struct Board {
     name: String,
@@ -24,15 +26,13 @@ pub struct Board {
     recent: Vec<(String, usize, usize)>,
 }
 
+/// The boards that took a cell of this run, in natural order.
 pub fn boards(past: &[(Vec<Past>, Run)], cells: &[Measurement]) -> Vec<Board> {
     let mut boards: BTreeMap<_, Board> = BTreeMap::new();
-    for cell in cells
-        .iter()
-        .filter(|cell| matches!(cell.status, Status::Measured | Status::Invalid | Status::LabError | Status::Failed))
-    {
+    let reached_a_board = [Status::Measured, Status::Invalid, Status::LabError, Status::Failed];
+    for cell in cells.iter().filter(|cell| reached_a_board.contains(&cell.status)) {
         let name = cell.board.name.as_deref().unwrap_or(board_of(cell));
-        let board =
-            boards.entry(natural_order(name)).or_insert_with(|| Board { name: name.to_owned(), ..Board::default() });
+        let board = boards.entry(natural_order(name)).or_insert(Board { name: name.to_owned(), ..Board::default() });
         board.board_type = board.board_type.take().or(cell.board.board_type.clone());
         board.facts.extend(cell.conditions.facts.clone());
         board.cells += 1;
@@ -45,11 +45,11 @@ pub fn boards(past: &[(Vec<Past>, Run)], cells: &[Measurement]) -> Vec<Board> {
     }
     for (summaries, run) in &past[past.len().saturating_sub(RECENT_RUNS)..] {
         for board in boards.values_mut() {
-            let here: Vec<&Past> =
-                summaries.iter().filter(|summary| summary.board.as_ref() == Some(&board.name)).collect();
-            let spoilt =
-                here.iter().filter(|summary| matches!(summary.status, Status::Invalid | Status::LabError)).count();
-            board.recent.extend((!here.is_empty()).then(|| (run.id.clone(), here.len(), spoilt)));
+            let here = Vec::from_iter(summaries.iter().filter(|past| past.board.as_ref() == Some(&board.name)));
+            let spoilt = here.iter().filter(|past| matches!(past.status, Status::Invalid | Status::LabError));
+            if !here.is_empty() {
+                board.recent.push((run.id.clone(), here.len(), spoilt.count()));
+            }
         }
     }
     boards.into_values().collect()

@@ -1,10 +1,14 @@
 //! What a report says, as the data that templates are given. `docs/reports.md` lists it for users' own templates.
+//!
+//! A `Page` is the whole. `outcome` has the verdict, and `junit` the same as test cases. `cell` shows one measurement.
+//! `group` sets cells side by side, with `ranking`, `group_charts` and `overview`. `history` and `lab` look back over
+//! earlier runs. This file also names cells and axes for all of them.
 
-mod cases;
 mod cell;
-mod drawings;
 mod group;
+mod group_charts;
 mod history;
+mod junit;
 mod lab;
 mod outcome;
 mod overview;
@@ -21,6 +25,7 @@ use boardrig_results::{Database, Measurement, Metric, Run, natural_order};
 use cell::Cell;
 use serde::Serialize;
 
+/// Everything that a template can use.
 #[derive(Serialize)]
 pub struct Page {
     title: String,
@@ -29,7 +34,7 @@ pub struct Page {
     started: String,
     duration: Option<String>,
     outcome: Outcome,
-    cases: Vec<cases::Case>,
+    cases: Vec<junit::Case>,
     cells: Vec<Cell>,
     groups: Vec<group::Group>,
     overview: overview::Overview,
@@ -42,12 +47,12 @@ pub struct Page {
 }
 
 impl Page {
+    /// Reads the run, and as much history as the report asks for.
     pub fn new(db: &Database, run: &Run, report: &Report) -> Result<Page> {
         let mut measured = db.measurements(&run.id)?;
         let titles = Titles::new(&measured);
         measured.sort_by_cached_key(|cell| natural_order(&titles.of(cell)));
-        let (publications, mut runs): (Vec<Run>, Vec<Run>) =
-            db.everything()?.into_iter().partition(|run| run.published);
+        let (publications, mut runs) = db.everything()?.into_iter().partition::<Vec<_>, _>(|run| run.published);
         let mut published = Vec::new();
         for publication in publications.iter().filter(|other| report.published && other.id != run.id) {
             published.extend(db.measurements(&publication.id)?);
@@ -59,19 +64,16 @@ impl Page {
         let groups = group::groups(&measured, &published, report);
         let seconds = run.finished.map(|end| end.duration_since(run.started).unsigned_abs().as_secs());
         let names = run.targets.iter().map(|target| target.split_once('/').map_or(target.as_str(), |(_, name)| name));
+        let targets = text::list(names);
         let trends = history::trends(db, &past, &measured, &titles, &report.metric)?;
         let scores = definitions::names(|role| role.is_accuracy() || role == Role::Similarity);
         Ok(Page {
-            title: report
-                .title
-                .clone()
-                .or(Some(text::list(names)).filter(|list| !list.is_empty()))
-                .unwrap_or(run.id.clone()),
+            title: report.title.clone().unwrap_or(if targets.is_empty() { run.id.clone() } else { targets }),
             sections: report.sections.clone(),
             run: run.clone(),
             started: run.started.strftime("%Y-%m-%d %H:%M UTC").to_string(),
             duration: seconds.map(|seconds| text::duration(std::time::Duration::from_secs(seconds))),
-            cases: cases::cases(run, &measured, &outcome),
+            cases: junit::cases(run, &measured, &outcome),
             outcome,
             cells: measured.iter().map(|one| Cell::new(one, run, &titles, &report.metric)).collect(),
             overview: overview::Overview::new(&groups),
@@ -83,9 +85,9 @@ impl Page {
         })
     }
 
+    /// Every chart on the page.
     pub fn charts(&self) -> impl Iterator<Item = &Chart> {
-        let groups =
-            self.groups.iter().flat_map(|group| group.bars.iter().chain(&group.pareto).chain(&group.distributions));
+        let groups = self.groups.iter().flat_map(|one| one.bars.iter().chain(&one.pareto).chain(&one.distributions));
         let thermal = self.cells.iter().flat_map(|cell| &cell.thermal);
         groups.chain(thermal).chain(self.trends.iter().flat_map(|trend| &trend.chart))
     }
@@ -97,17 +99,12 @@ fn anchor(cell: &Measurement) -> String {
 }
 
 /// The title of a chart's axis, such as `Latency (ms)`.
-pub(super) fn axis(name: &str, metric: &Metric) -> String {
+pub(super) fn axis_title(name: &str, metric: &Metric) -> String {
     let in_name = heading(name) == name && units::of_name(name) == metric.unit.as_deref();
     match metric.unit.as_deref().filter(|unit| !in_name && *unit != name) {
         Some(unit) => format!("{} ({unit})", heading(name)),
         None => heading(name).to_owned(),
     }
-}
-
-/// The same for a time in milliseconds that is drawn in microseconds.
-fn microsecond_axis(name: &str) -> String {
-    format!("{} (µs)", heading(name).strip_suffix("_ms").unwrap_or(heading(name)))
 }
 
 /// The board as the benchmark names it, which may be a type.

@@ -39,6 +39,8 @@ pub enum Label {
     Kernel,
     Split,
     Note,
+    /// The run did not pass, and no finding says why.
+    Run,
     #[serde(untagged)]
     Status(Status),
 }
@@ -81,7 +83,8 @@ pub struct Task {
 }
 
 impl Item {
-    fn new(level: Level, label: Label, text: impl ToString) -> Item {
+    /// An item about no task yet.
+    pub fn new(level: Level, label: Label, text: impl ToString) -> Item {
         Item { level, label, text: text.to_string(), help: None, log: Vec::new(), tasks: Vec::new() }
     }
 
@@ -235,8 +238,8 @@ fn headline(run: &Run, cells: &[Measurement], items: &[Item]) -> (Level, String)
     let problems = if problems.is_empty() { String::new() } else { format!(": {}", text::list(problems)) };
     let worst = items.first().map_or(Level::Good, |item| item.level);
     let measured = cells.iter().filter(|cell| cell.status == Status::Measured).count();
-    let judged = cells.iter().filter(|cell| matches!(cell.verdict(), Some(Verdict::Unchanged | Verdict::Improved)));
-    let judged = judged.count();
+    let verdicts = cells.iter().filter_map(Measurement::verdict);
+    let judged = verdicts.filter(|verdict| matches!(verdict, Verdict::Unchanged | Verdict::Improved)).count();
     match (run.exit, worst) {
         _ if run.published => (Level::Note, "Published figures, not measured here".to_owned()),
         (None, _) => (worst.min(Level::Lab), format!("Unfinished{problems}")),

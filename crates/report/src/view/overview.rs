@@ -1,4 +1,5 @@
-//! Models by boards, at a glance.
+//! The table of models by boards at the top of the comparison. It rearranges the rows of all groups, and leaves out
+//! published figures.
 
 use super::group::{Group, Row};
 use boardrig_results::natural_order;
@@ -17,6 +18,7 @@ pub struct Overview {
 }
 
 impl Overview {
+    /// Has a line for each group and kind of work.
     pub fn new(groups: &[Group]) -> Overview {
         let mut lines: IndexMap<String, Vec<&Row>> = IndexMap::new();
         for Group { title, rows, .. } in groups {
@@ -31,8 +33,11 @@ impl Overview {
         if !(2..=MAX_BOARDS).contains(&boards.len()) || lines.len() < 2 {
             return Overview::default();
         }
-        let on = |rows: &[&Row], board: &str| rows.iter().copied().filter(|row| row.board == board).cloned().collect();
-        let by_board = |rows: &[&Row]| boards.iter().map(|board| on(rows, board)).collect();
-        Overview { lines: lines.into_iter().map(|(title, rows)| (title, by_board(&rows))).collect(), boards }
+        let mut table = Vec::new();
+        for (title, rows) in lines {
+            let columns = boards.iter().map(|board| rows.iter().copied().filter(move |row| row.board == *board));
+            table.push((title, columns.map(|column| column.cloned().collect()).collect()));
+        }
+        Overview { boards, lines: table }
     }
 }

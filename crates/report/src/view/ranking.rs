@@ -1,18 +1,18 @@
 //! Which cell of a set is best, said only where it is true. Cells that took turns, or were scored on the same samples,
 //! are compared in pairs; others differ only if their intervals do not overlap.
 
-use super::cell::shown;
+use super::cell::amount;
 use super::group::{Entry, Row};
 use boardrig_core::text;
 use boardrig_recipe::Better;
-use boardrig_results::judge::paired::{self, Paired};
+use boardrig_results::judge::paired;
 use boardrig_results::metrics::definitions::{self, Role};
 use boardrig_results::metrics::stats;
 use boardrig_results::{Figure, Metric};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Two cells that are alike differ this clearly once in twenty comparisons, as with 95% intervals.
-const CHANCE: f64 = 0.05;
+const SIGNIFICANCE: f64 = 0.05;
 /// A winner whose tail is this many times worse than the next cell's is not simply the better one.
 const WORSE_TAIL: f64 = 1.5;
 
@@ -26,23 +26,18 @@ fn overlap(a: &Metric, b: &Metric) -> bool {
     range(a).zip(range(b)).is_none_or(|(a, b)| a.0 <= b.1 && b.0 <= a.1)
 }
 
-/// How the second cell stands to the first, pair by pair, if that tells them apart.
-fn paired_lead(first: &Entry, second: &Entry, name: &str) -> Option<Paired> {
-    paired::compare(first.cell, second.cell, name).filter(|paired| paired.chance < CHANCE)
-}
-
 /// Whether the first cell is clearly better than the second in this metric.
 fn beats(first: &Entry, second: &Entry, name: &str) -> bool {
     let Some((a, b)) = first.cell.metrics.get(name).zip(second.cell.metrics.get(name)) else { return false };
     let is_lower_better = a.better == Some(Better::Lower);
     match paired::compare(first.cell, second.cell, name) {
-        Some(paired) => paired.chance < CHANCE && (paired.ratio > 1.0) == is_lower_better,
+        Some(paired) => paired.chance < SIGNIFICANCE && (paired.ratio > 1.0) == is_lower_better,
         None => !overlap(a, b) && (b.value > a.value) == is_lower_better,
     }
 }
 
 /// Ranks a set that is sorted by value, best first, and says who won.
-pub fn conclude(set: &mut [Entry], (name, score): (&str, Option<&str>), settings_differ: bool) -> String {
+pub fn conclude(set: &mut [Entry], name: &str, score: Option<&str>, settings_differ: bool) -> String {
     if set.iter().filter_map(|entry| entry.metric).any(|metric| range(metric).is_none()) {
         return "One invocation shows nothing of the noise, so these are not ranked.".to_owned();
     }
@@ -62,25 +57,26 @@ pub fn conclude(set: &mut [Entry], (name, score): (&str, Option<&str>), settings
             leader = at;
         }
         set[at].row.rank = Some(leader + 1);
-        (set[at].row.tied, set[leader].row.tied) = (leader != at, leader != at);
+        set[at].row.tied = leader != at;
+        set[leader].row.tied = leader != at;
     }
     let set = &*set;
     let is_speed = matches!(metrics[0].role, Role::Latency | Role::WallTime | Role::Rate);
     let best = if is_speed { "fastest".to_owned() } else { format!("best by {name}") };
-    let winners = set.iter().filter(|entry| entry.row.rank == Some(1)).map(|entry| called(entry, set));
+    let winners = set.iter().filter(|entry| entry.row.rank == Some(1)).map(|entry| short_name(entry, set));
     let result = match &winners.collect::<Vec<_>>()[..] {
         [only] => {
-            let rounds = paired_lead(&set[0], &set[1], name);
+            let rounds = paired::compare(set[0].cell, set[1].cell, name).filter(|paired| paired.chance < SIGNIFICANCE);
             let ratio = rounds.map_or(metrics[1].value / metrics[0].value, |rounds| rounds.ratio);
-            let rival = called(&set[1], set);
+            let rival = short_name(&set[1], set);
             let lead = match ratio.max(ratio.recip()) {
                 ratio if !is_speed || !ratio.is_finite() || ratio <= 1.0 => format!("ahead of {rival}"),
                 ratio if rounds.is_some() => format!("{ratio:.2}× the speed of {rival}, round by round"),
                 ratio => format!("{ratio:.2}× the speed of {rival}"),
             };
-            format!("{only} is {best} at {}, {lead}", shown(metrics[0], metrics[0].value))
+            format!("{only} is {best} at {}, {lead}", amount(metrics[0], metrics[0].value))
         }
-        several => format!("{} are tied for {best}, within noise", together(several)),
+        several => format!("{} are tied for {best}, within noise", joined_with_and(several)),
     };
     let first = &set[0].row;
     let start = match (first.timing, first.work.as_str()) {
@@ -89,58 +85,57 @@ pub fn conclude(set: &mut [Entry], (name, score): (&str, Option<&str>), settings
         (Some(letter), "") => format!("Timed as ({letter}): "),
         (Some(letter), work) => format!("Timed as ({letter}), with {work}: "),
     };
-    let thrift =
-        [thriftiest(set, "watt", |row| row.fps_per_watt), thriftiest(set, "unit price", |row| row.fps_per_price)];
     let doubt = if settings_differ { ", under settings that differ" } else { "" };
-    let accuracy = score.and_then(|score| accuracy(set, score));
-    let remarks: String = tail(set).into_iter().chain(accuracy).chain(thrift.into_iter().flatten()).collect();
-    format!("{start}{result}{doubt}.{remarks}")
+    let mut conclusion = format!("{start}{result}{doubt}.");
+    conclusion.extend(tail(set));
+    conclusion.extend(score.and_then(|score| accuracy(set, score)));
+    conclusion.extend(most_efficient(set, "watt", |row| row.fps_per_watt));
+    conclusion.extend(most_efficient(set, "unit price", |row| row.fps_per_price));
+    conclusion
 }
 
 /// A remark, if the first cell's slow samples are far slower than those of the cell that it beat.
 fn tail(set: &[Entry]) -> Option<String> {
-    let slowest_tenth = |entry: &Entry| Figure::of("", entry.cell, entry.metric?).tail();
-    let (own, rival) = (slowest_tenth(&set[0])?, slowest_tenth(&set[1])?);
     let metric = set[0].metric?;
+    let own = Figure::of("", set[0].cell, metric).tail()?;
+    let rival = Figure::of("", set[1].cell, set[1].metric?).tail()?;
     let factor = if metric.better == Some(Better::Lower) { own / rival } else { rival / own };
-    (factor > WORSE_TAIL).then(|| {
-        let (first, second) = (called(&set[0], set), called(&set[1], set));
-        format!(
-            " The slowest tenth of the samples of {first} is at {}, against {} for {second}.",
-            shown(metric, own),
-            shown(metric, rival)
-        )
-    })
+    let first = format!("{} is at {}", short_name(&set[0], set), amount(metric, own));
+    let second = format!("{} for {}", amount(metric, rival), short_name(&set[1], set));
+    (factor > WORSE_TAIL).then(|| format!(" The slowest tenth of the samples of {first}, against {second}."))
+}
+
+fn percent(score: &Metric) -> String {
+    format!("{:.1}%", score.value * 100.0)
 }
 
 /// What the first cell's speed costs in accuracy, so that a model that quantisation has ruined does not simply win.
 fn accuracy(set: &[Entry], name: &str) -> Option<String> {
-    let (first, own) = (&set[0], set[0].score?);
-    let percent = |score: &Metric| format!("{:.1}%", score.value * 100.0);
+    let first = &set[0];
+    let own = first.score?;
     let float = first.cell.metrics.get(&definitions::in_float(name));
-    let float = float.map(|float| format!(", against {} in float", percent(float)));
-    let simulated = own.flag.map(|flag| format!(" ({})", flag.name()));
+    let mut notes = if own.n > 1 { format!(" on {}", text::count(own.n, "sample")) } else { String::new() };
+    notes.extend(own.flag.map(|flag| format!(" ({})", flag.name())));
+    notes.extend(float.map(|float| format!(", against {} in float", percent(float))));
     let others = set[1..].iter().filter_map(|entry| Some((entry, entry.score?)));
-    let alike = Vec::from_iter(others.filter(|(_, score)| (&score.scope, score.flag) == (&own.scope, own.flag)));
+    let alike = Vec::from_iter(others.filter(|(_, score)| score.scope == own.scope && score.flag == own.flag));
     let better = alike.iter().filter(|(entry, _)| beats(entry, first, name));
-    let rest = match better.max_by(|a, b| a.1.value.total_cmp(&b.1.value)) {
-        Some((entry, best)) => Some(format!("; {} is more accurate, at {}", called(entry, set), percent(best))),
-        None if alike.is_empty() => None,
-        None => Some("; none is clearly more accurate".to_owned()),
-    };
-    let who = if first.row.tied { format!(" of {}", called(first, set)) } else { String::new() };
-    let samples = (own.n > 1).then(|| format!(" on {}", text::count(own.n, "sample")));
-    let notes: String = [samples, simulated, float, rest].into_iter().flatten().collect();
+    if let Some((entry, best)) = better.max_by(|a, b| a.1.value.total_cmp(&b.1.value)) {
+        notes += &format!("; {} is more accurate, at {}", short_name(entry, set), percent(best));
+    } else if !alike.is_empty() {
+        notes += "; none is clearly more accurate";
+    }
+    let who = if first.row.tied { format!(" of {}", short_name(first, set)) } else { String::new() };
     Some(format!(" {}{who}: {}{notes}.", definitions::heading(name), percent(own)))
 }
 
 /// A board that is in the set only once needs no more than its name.
-fn called<'a>(entry: &'a Entry, set: &[Entry]) -> &'a str {
+fn short_name<'a>(entry: &'a Entry, set: &[Entry]) -> &'a str {
     let alone = set.iter().filter(|other| other.row.board == entry.row.board).count() == 1;
     if alone { &entry.row.board } else { &entry.row.rival }
 }
 
-fn together(names: &[&str]) -> String {
+fn joined_with_and(names: &[&str]) -> String {
     match names {
         [others @ .., last] if !others.is_empty() => format!("{} and {last}", text::list(others)),
         _ => names.concat(),
@@ -148,17 +143,18 @@ fn together(names: &[&str]) -> String {
 }
 
 /// Who gives the most frames for a cost, if it is known of all and the boards differ. The timing's noise makes ties.
-fn thriftiest(set: &[Entry], cost: &str, get: fn(&Row) -> Option<f64>) -> Option<String> {
-    let spread = |entry: &Entry| {
-        let (value, metric) = (get(&entry.row)?, entry.metric?);
-        let half = range(metric).map(|(low, high)| (high - low) / metric.value / 2.0)?;
-        Some((value * (1.0 - half), value * (1.0 + half)))
-    };
-    let spreads: Vec<(f64, f64)> = set.iter().map(spread).collect::<Option<_>>()?;
-    let bar = spreads.iter().map(|(low, _)| *low).reduce(f64::max)?;
-    let best = set.iter().zip(&spreads).filter(|(_, (_, high))| *high >= bar).map(|(entry, _)| called(entry, set));
+fn most_efficient(set: &[Entry], cost: &str, get: fn(&Row) -> Option<f64>) -> Option<String> {
+    let mut ranges = Vec::new();
+    for entry in set {
+        let value = get(&entry.row)?;
+        let (low, high) = range(entry.metric?)?;
+        let noise = (high - low) / entry.metric?.value / 2.0;
+        ranges.push((short_name(entry, set), value * (1.0 - noise), value * (1.0 + noise)));
+    }
+    let bar = ranges.iter().map(|(_, low, _)| *low).reduce(f64::max)?;
+    let best = Vec::from_iter(ranges.iter().filter(|(_, _, high)| *high >= bar).map(|(name, ..)| *name));
     let several_boards = set.iter().any(|entry| entry.row.board != set[0].row.board);
-    several_boards.then(|| format!(" Most FPS per {cost}: {}.", together(&best.collect::<Vec<_>>())))
+    if several_boards { Some(format!(" Most FPS per {cost}: {}.", joined_with_and(&best))) } else { None }
 }
 
 /// The settings and probes, such as a power mode, on which the cells of a set disagree.
@@ -171,25 +167,26 @@ pub fn conditions(set: &[Entry]) -> Vec<String> {
             }
         }
     }
-    let describe = |(name, values): (&str, BTreeMap<&str, BTreeSet<&str>>)| {
+    let mut sentences = Vec::new();
+    for (name, values) in seen.into_iter().filter(|(_, values)| values.len() > 1) {
         let values = values.iter().map(|(value, boards)| format!("{value} on {}", text::list(boards)));
-        format!("{name} differs: {}.", values.collect::<Vec<_>>().join("; "))
-    };
-    seen.into_iter().filter(|(_, values)| values.len() > 1).map(describe).collect()
+        sentences.push(format!("{name} differs: {}.", values.collect::<Vec<_>>().join("; ")));
+    }
+    sentences
 }
 
-/// A cell is on the Pareto front unless another is as good in both ways, and clearly better in one.
-/// Scores from a simulator have a front of their own.
-pub fn mark_front(set: &mut [Entry], (name, score): (&str, Option<&str>)) {
-    // `None` if the two were not scored alike.
-    let dominates = |a: &Entry, b: &Entry| {
-        let scores = a.score.zip(b.score).filter(|(a, b)| (&a.scope, a.flag) == (&b.scope, b.flag))?;
-        let is_faster = beats(a, b, name);
-        let is_as_fast = is_faster || a.cost <= b.cost && !beats(b, a, name);
-        Some(is_as_fast && scores.0.value >= scores.1.value && (is_faster || beats(a, b, score?)))
-    };
+/// Whether `a` is as good as `b` in speed and in accuracy, and clearly better in one. `None` unless scored alike.
+fn dominates(a: &Entry, b: &Entry, name: &str, score: Option<&str>) -> Option<bool> {
+    let scores = a.score.zip(b.score).filter(|(a, b)| a.scope == b.scope && a.flag == b.flag)?;
+    let is_faster = beats(a, b, name);
+    let is_as_fast = is_faster || a.cost <= b.cost && !beats(b, a, name);
+    Some(is_as_fast && scores.0.value >= scores.1.value && (is_faster || beats(a, b, score?)))
+}
+
+/// Marks the cells that no other dominates, as the Pareto front. Scores from a simulator have a front of their own.
+pub fn mark_front(set: &mut [Entry], name: &str, score: Option<&str>) {
     for at in 0..set.len() {
-        let contests: Vec<bool> = set.iter().filter_map(|other| dominates(other, &set[at])).collect();
+        let contests: Vec<bool> = set.iter().filter_map(|other| dominates(other, &set[at], name, score)).collect();
         set[at].row.on_front = contests.len() > 1 && !contests.contains(&true);
     }
 }
