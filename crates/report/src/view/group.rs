@@ -25,6 +25,10 @@ pub struct Group {
     score: Option<&'static str>,
     /// Who won, for each set with a contest.
     conclusions: Vec<String>,
+    /// The same, each as the sentence that names the winner and the remarks after it.
+    winners: Vec<(String, String)>,
+    /// Whether `metric` is a rate already, so that no column has to work one out.
+    is_rate: bool,
     /// What makes the cells unlike.
     caveats: Vec<String>,
     pub rows: Vec<Row>,
@@ -195,11 +199,11 @@ impl Group {
                 entry.row.timing = entry.timing.map(letter);
             }
         }
-        let mut conclusions = Vec::new();
+        let mut winners = Vec::new();
         for set in entries.chunk_by_mut(|a, b| a.set == b.set) {
             if set[0].set.is_some() && set.len() > 1 && better.is_some() {
                 let differences = ranking::conditions(set);
-                conclusions.push(ranking::conclude(set, name, score, !differences.is_empty()));
+                winners.push(ranking::conclude(set, name, score, !differences.is_empty()));
                 caveats.extend(differences);
                 ranking::mark_front(set, name, score);
             }
@@ -228,7 +232,9 @@ impl Group {
             benchmark,
             model,
             score,
-            conclusions,
+            conclusions: winners.iter().map(|(winner, remarks)| format!("{winner}{remarks}")).collect(),
+            winners,
+            is_rate: main.is_some_and(|(_, metric)| metric.role == Role::Rate),
         }
     }
 }

@@ -37,7 +37,8 @@ fn beats(first: &Entry, second: &Entry, name: &str) -> bool {
 }
 
 /// Ranks a set that is sorted by value, best first, and says who won.
-pub fn conclude(set: &mut [Entry], name: &str, score: Option<&str>, settings_differ: bool) -> String {
+/// Returns the sentence that names the winner, and the remarks that follow it.
+pub fn conclude(set: &mut [Entry], name: &str, score: Option<&str>, settings_differ: bool) -> (String, String) {
     if set.iter().filter_map(|entry| entry.metric).any(|metric| range(metric).is_none()) {
         return "One invocation shows nothing of the noise, so these are not ranked.".to_owned();
     }
@@ -86,12 +87,11 @@ pub fn conclude(set: &mut [Entry], name: &str, score: Option<&str>, settings_dif
         (Some(letter), work) => format!("Timed as ({letter}), with {work}: "),
     };
     let doubt = if settings_differ { ", under settings that differ" } else { "" };
-    let mut conclusion = format!("{start}{result}{doubt}.");
-    conclusion.extend(tail(set));
-    conclusion.extend(score.and_then(|score| accuracy(set, score)));
-    conclusion.extend(most_efficient(set, "watt", |row| row.fps_per_watt));
-    conclusion.extend(most_efficient(set, "unit price", |row| row.fps_per_price));
-    conclusion
+    let mut remarks = tail(set).unwrap_or_default();
+    remarks.extend(score.and_then(|score| accuracy(set, score)));
+    remarks.extend(most_efficient(set, "watt", |row| row.fps_per_watt));
+    remarks.extend(most_efficient(set, "unit price", |row| row.fps_per_price));
+    (format!("{start}{result}{doubt}."), remarks)
 }
 
 /// A remark, if the first cell's slow samples are far slower than those of the cell that it beat.
