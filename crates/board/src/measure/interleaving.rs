@@ -43,7 +43,7 @@ impl Interleaving<'_> {
     /// Gets the board ready for this request, and serves it and all that join it.
     pub fn work(&mut self, request: Request) -> Result<(), Upset> {
         let ctx = request.ctx.clone();
-        if self.leased.fitted.is_none()
+        if self.leased.provisioned.is_none()
             && let Err(error) = request.provisioning().apply(self.leased, &ctx)
         {
             let attempt = failure(Some(&self.leased.device), &error);

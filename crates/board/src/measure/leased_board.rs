@@ -30,7 +30,7 @@ pub struct LeasedBoard {
     /// From when the board is set up.
     pub facts: Facts,
     /// The image and modules that have been seen to, which holds for the rest of the lease.
-    pub fitted: Option<Provisioned>,
+    pub provisioned: Option<Provisioned>,
     /// As it was when the board was tuned.
     pub boot_id: Option<String>,
     pub journal: Journal,
@@ -71,7 +71,7 @@ impl LeasedBoard {
             session,
             device,
             facts: Facts::new(),
-            fitted: None,
+            provisioned: None,
             boot_id: None,
             settings: Settings::default(),
             telemetry: Arc::default(),

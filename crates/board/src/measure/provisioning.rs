@@ -76,7 +76,7 @@ impl Provisioning {
                 return Err(Error::failed(format!("on board {name}, {}", text::plain(&output.text?).trim_end())));
             }
         }
-        leased.fitted = Some(self.on(&name));
+        leased.provisioned = Some(self.on(&name));
         Ok(())
     }
 }

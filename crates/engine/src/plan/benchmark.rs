@@ -162,7 +162,7 @@ impl<'p> Planner<'p> {
                 (time, backend.time.as_ref().and_then(|time| time.warmup), Some(scoring))
             }
         };
-        self.fit(&mut time, &entry, Some(benchmark), cell)?;
+        self.provision(&mut time, &entry, Some(benchmark), cell)?;
         for script in [&benchmark.setup, &benchmark.teardown].into_iter().flatten() {
             self.try_out(&time.script.sibling(script), recipe)?;
         }

@@ -8,7 +8,7 @@ use boardrig_recipe::{Benchmark, Cell, Image};
 
 impl<'p> Planner<'p> {
     /// A benchmark's image goes before the board's own, and its modules come after those of the type.
-    pub(super) fn fit(
+    pub(super) fn provision(
         &mut self,
         command: &mut Command,
         entry: &BoardEntry,

@@ -66,7 +66,7 @@ pub(super) struct Setting<'p> {
 
 /// When a script is first rendered.
 #[derive(Clone, Copy, PartialEq)]
-enum Trial {
+enum Render {
     Now,
     /// With all others and on all cores, when the plan is finished. That needs a task that holds the script unchanged.
     AtEnd,
@@ -89,14 +89,14 @@ impl<'p> Setting<'p> {
 
 impl<'p> Planner<'p> {
     pub(super) fn lower_step(&mut self, recipe: &'p Recipe, step: &'p Step, cell: &Cell) -> Planned<Work> {
-        Ok(Work::Build(Box::new(self.build_tried(step, Setting::new(recipe, cell), Trial::AtEnd)?)))
+        Ok(Work::Build(Box::new(self.build_rendering(step, Setting::new(recipe, cell), Render::AtEnd)?)))
     }
 
     pub(super) fn build(&mut self, step: &'p Step, setting: Setting<'p>) -> Planned<Build> {
-        self.build_tried(step, setting, Trial::Now)
+        self.build_rendering(step, setting, Render::Now)
     }
 
-    fn build_tried(&mut self, step: &'p Step, mut setting: Setting<'p>, mut trial: Trial) -> Planned<Build> {
+    fn build_rendering(&mut self, step: &'p Step, mut setting: Setting<'p>, mut render: Render) -> Planned<Build> {
         let mut on_board = None;
         let cell = setting.cell.clone();
         let place = match (&step.board, step.toolchain.as_ref().or(setting.toolchain)) {
@@ -113,11 +113,11 @@ impl<'p> Planner<'p> {
         let scope = self.with_params(&written, &setting)?;
         let outputs = all(step.outputs.iter().map(|output| self.note(scope.text(output).and_then(output_path))));
         if place.is_err() || outputs.is_err() || require.is_err() || on_board.is_some() {
-            trial = Trial::Now;
+            render = Render::Now;
         }
-        let mut command = self.command_in(scope, &written, setting, trial);
+        let mut command = self.command_in(scope, &written, setting, render);
         if let (Ok(command), Some(entry)) = (&mut command, &on_board) {
-            self.fit(command, entry, None, &cell)?;
+            self.provision(command, entry, None, &cell)?;
         }
         let resources = &step.resources;
         Ok(Build {
@@ -143,7 +143,7 @@ impl<'p> Planner<'p> {
 
     pub(super) fn command(&mut self, written: &Written, setting: Setting<'p>) -> Planned<Command> {
         let scope = self.with_params(written, &setting)?;
-        self.command_in(scope, written, setting, Trial::Now)
+        self.command_in(scope, written, setting, Render::Now)
     }
 
     fn with_params(&mut self, written: &Written, setting: &Setting) -> Planned<Scope> {
@@ -152,7 +152,13 @@ impl<'p> Planner<'p> {
         Ok(setting.scope.clone().with("params", params))
     }
 
-    fn command_in(&mut self, scope: Scope, written: &Written, setting: Setting<'p>, trial: Trial) -> Planned<Command> {
+    fn command_in(
+        &mut self,
+        scope: Scope,
+        written: &Written,
+        setting: Setting<'p>,
+        render: Render,
+    ) -> Planned<Command> {
         let mut inputs = setting.inputs;
         let mut complete = true;
         let shared = setting.shared_inputs.iter().filter(|(name, _)| !written.inputs.contains_key(*name));
@@ -180,7 +186,7 @@ impl<'p> Planner<'p> {
             scope,
             prerendered: Default::default(),
         };
-        if trial == Trial::Now || !complete {
+        if render == Render::Now || !complete {
             self.try_out(&script, setting.recipe)?;
         }
         let command = Command {

@@ -19,7 +19,7 @@ impl BoardWorker {
     /// Why the board does not count as running the image that is needed, if it does not.
     pub(super) fn image_mismatch(&self, leased: &LeasedBoard, ctx: &TaskContext) -> Result<Option<String>> {
         // An emulated board has just booted it, even if it has no root filesystem to say so.
-        let is_settled = leased.fitted.is_some() || self.access.transport.emulator().is_some();
+        let is_settled = leased.provisioned.is_some() || self.access.transport.emulator().is_some();
         match &self.image {
             Some(image) if !is_settled => leased.session.image_mismatch(&image.identity, ctx),
             _ => Ok(None),

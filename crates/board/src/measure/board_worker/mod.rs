@@ -137,7 +137,7 @@ impl BoardWorker {
     fn keep_if_suitable(&mut self, lease: Lease, request: &Request) -> Lease {
         let leased = lease?;
         let wanted = request.provisioning().on(self.device.recipe_name());
-        if leased.fitted.as_ref().is_none_or(|fitted| *fitted == wanted) {
+        if leased.provisioned.as_ref().is_none_or(|provisioned| *provisioned == wanted) {
             return Some(leased);
         }
         self.history.was_lost |= self.close(*leased).is_err();
