@@ -95,6 +95,13 @@ fn the_pinned_image_is_used_after_its_tag_has_moved() {
     let lock = rig.read("boardrig.lock");
     let manifest = lock.split_once("manifest: ").unwrap().1.trim_start_matches(['"', '\'']);
     sh(registry.dir.path(), &format!("find data -depth -name {} -exec rm -r {{}} +", &manifest[..64]));
+    // The engine keeps the manifest of a removed image until its garbage collector has run, and pulls by that copy.
+    let exact = format!("{}@sha256:{}", registry.name.trim_end_matches(":1.2"), &manifest[..64]);
+    wait_until("the engine has forgotten the manifest", || {
+        let pulled = Docker::machines().succeeds(&["--config", registry.dir.path().to_str().unwrap(), "pull", &exact]);
+        old.remove();
+        !pulled
+    });
     run(&rig, 1).says("has moved").says("no longer has").says("lock --update");
     rig.run(&["lock", "--update", "tools"]).exits(0).says("→");
     assert_eq!(result(&rig), "two");

@@ -40,7 +40,7 @@ fn beats(first: &Entry, second: &Entry, name: &str) -> bool {
 /// Returns the sentence that names the winner, and the remarks that follow it.
 pub fn conclude(set: &mut [Entry], name: &str, score: Option<&str>, settings_differ: bool) -> (String, String) {
     if set.iter().filter_map(|entry| entry.metric).any(|metric| range(metric).is_none()) {
-        return "One invocation shows nothing of the noise, so these are not ranked.".to_owned();
+        return ("One invocation shows nothing of the noise, so these are not ranked.".to_owned(), String::new());
     }
     // On a board whose speed swings, the cell that wins the rounds need not have the better median.
     for start in 1..set.len() {
