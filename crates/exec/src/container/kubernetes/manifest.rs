@@ -140,7 +140,7 @@ impl JobSpec<'_> {
         let mut script = format!(
             r#"get() {{
               {CURL} --output parcel "$1"
-              [ "$(gzip -dc <parcel | sha256sum)" = "$2  -" ] || {{ echo "an input is damaged in the bucket"; exit 1; }}
+              [ "$(gzip -dc <parcel 2>/dev/null | sha256sum)" = "$2  -" ] || {{ echo "an input is damaged in the bucket"; exit 1; }}
               mkdir -p "$3"; tar -xpzf parcel -C "$3"; rm parcel
             }}"#
         );
