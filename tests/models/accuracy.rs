@@ -127,8 +127,8 @@ extends: hues
 score:
   inputs: {script: ./files/score.sh}
   run: sh {{ inputs.script }} {{ inputs.outputs }} @TMP@
-  parse: {metrics: {mode: {regex: 'mode (\\d+)'}}}
-  require: [mode < 3]
+  parse: {metrics: {mode: {regex: 'mode (\\d+)'}, top1: {regex: 'top1 ([0-9.]+)'}}}
+  require: [top1 > 0.5]
 ---
 kind: backend
 name: moded
@@ -158,12 +158,43 @@ invocations: 3
 #[test]
 fn each_cell_is_scored_in_the_mode_that_was_timed_and_never_while_this_machine_is_timed() {
     let rig = project(&(board("desk", "pc") + MODED));
-    rig.write("recipes/files/score.sh", "set -e; mkdir $2/busy; sleep 1; rmdir $2/busy; echo mode $(cat $1/mode)");
+    // The step's `require` is about each value that it prints, also under the name of a built-in score.
+    let script = "set -e; mkdir $2/busy; sleep 1; rmdir $2/busy; echo mode $(cat $1/mode)
+        echo top1 0.9; echo top1 0.9; [ $(cat $1/mode) != 3 ] || echo top1 0.2";
+    rig.write("recipes/files/score.sh", script);
     let run = rig.json(&["run", "b", "--jobs", "1"], 3);
     for stage in [1, 2] {
         let cell = run.find(&format!("benchmark/b stage={stage}"));
         passes(&cell);
         assert_eq!(value(&cell, "mode"), f64::from(stage));
     }
-    ends(&run.find("benchmark/b stage=3"), "measured", "mode is 3");
+    ends(&run.find("benchmark/b stage=3"), "measured", "top1 is 0.2");
+}
+
+#[test]
+fn resuming_keeps_a_models_own_score_only_while_the_programs_behind_it_are_the_same() {
+    let recipes = "
+kind: model
+name: scored
+extends: hues
+score: {run: '@TMP@/tool', parse: {metrics: {iou: {regex: 'iou ([0-9]+)'}}}}
+---
+{kind: benchmark, name: b, models: [scored], backends: [onnxruntime], simulate: true}
+---
+{kind: board-type, name: pc}
+---
+{kind: benchmark, name: stuck, boards: [desk], run: 'sleep 600'}";
+    let rig = project(&(board("desk", "pc") + recipes));
+    for (iou, is_kept) in [(7, true), (1, false)] {
+        rig.sh("printf '#!/bin/sh\\necho iou 7' > ../tool; chmod +x ../tool");
+        let mut cell = serde_json::Value::Null;
+        for resume in [&[][..], &["--resume"]] {
+            let running = rig.start(&[&["run", "b", "stuck", "--json"], resume].concat());
+            crate::support::wait_until("the cell is scored", || running.stderr().contains("measured benchmark/b"));
+            running.signal("INT");
+            cell = running.wait().exits(130).find("benchmark/b");
+            rig.sh(&format!("sed -i 's/iou 7/iou {iou}/' ../tool"));
+        }
+        assert_eq!((value(&cell, "iou"), cell["reason"].is_string()), (f64::from(iou), is_kept), "{cell:#}");
+    }
 }

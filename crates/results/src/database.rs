@@ -35,6 +35,7 @@ pub struct Database {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Setup {
+    #[serde(deserialize_with = "crate::format_1::pins")]
     pub pins: BTreeMap<String, String>,
     pub facts: BTreeMap<String, String>,
 }

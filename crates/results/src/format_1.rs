@@ -5,7 +5,7 @@
 
 use crate::metrics::definitions::Role;
 use crate::{Attempt, Category, Cause, Finding, Judgement, Measurement};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use std::collections::BTreeMap;
 
 /// Far more than any run makes. It keeps a damaged count from filling the memory.
@@ -85,6 +85,23 @@ impl From<StoredJudgement> for Judgement {
     }
 }
 
+/// Reads pins of either format. In format 1 a model's `infer` and `score` were tasks with pins of their own, whose
+/// absence today would pass for the cause of a change.
+pub(crate) fn pins<'de, D: Deserializer<'de>>(stored: D) -> Result<BTreeMap<String, String>, D::Error> {
+    let mut pins = BTreeMap::new();
+    for (name, pin) in BTreeMap::<String, String>::deserialize(stored)? {
+        let is_models = name.starts_with("model/");
+        if is_models
+            && let Some((_, input)) = name.split_once("stage=score").and_then(|(_, rest)| rest.split_once("] "))
+        {
+            pins.insert(format!("score {input}"), pin);
+        } else if !is_models || !(name.contains("stage=score") || name.contains("stage=infer")) {
+            pins.insert(name, pin);
+        }
+    }
+    Ok(pins)
+}
+
 /// Completes a measurement that may be of format 1: gives its metrics their roles, and turns each sentence that states
 /// one of its own verdicts into that finding. Any other sentence stays text.
 pub(crate) fn migrate(cell: &mut Measurement) {
@@ -99,5 +116,26 @@ pub(crate) fn migrate(cell: &mut Measurement) {
                 *finding = typed;
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::Setup;
+    use serde_json::json;
+
+    #[test]
+    fn the_pins_of_infer_and_score_tasks_become_those_of_the_cell() {
+        let pins = json!({
+            "model/m[backend=a,stage=infer]": "1",
+            "model/m[backend=a,stage=infer] input scripts": "2",
+            "model/m[backend=a,stage=score,variant=v]": "3",
+            "model/m[backend=a,stage=score,variant=v] input script": "4",
+            "model/m[stage=float]": "5",
+            "step/s[stage=score]": "6",
+        });
+        let setup: Setup = serde_json::from_value(json!({"pins": pins, "facts": {}})).unwrap();
+        let expected = json!({"model/m[stage=float]": "5", "score input script": "4", "step/s[stage=score]": "6"});
+        assert_eq!(json!(setup.pins), expected);
     }
 }

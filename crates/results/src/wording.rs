@@ -101,6 +101,7 @@ impl Measurement {
 impl Display for Finding {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         match self {
+            Finding::ScoreUnmet(unmet) => write!(f, "score: {}", Finding::Unmet(unmet.clone())),
             Finding::Unmet(Unmet { condition, metric, detail, cpu_ops, is_default }) => {
                 write!(f, "`{condition}` is not met: {detail}")?;
                 if let Some(names) = cpu_ops {

@@ -137,7 +137,7 @@ impl<'p> Planner<'p> {
         let entry = self.entry(&beside(recipe, cell.get("board").ok_or(Reported)?), benchmark, true)?;
         let require = self.conditions(&benchmark.require, cell);
         let mut needs = needs_of(&benchmark.needs, recipe.id());
-        let (mut time, warmup, mut model) = match cell.get("model") {
+        let (mut time, warmup, model) = match cell.get("model") {
             None => {
                 let mut setting = Setting::new(recipe, cell);
                 setting.scope = entry.add_to(setting.scope);
@@ -167,11 +167,7 @@ impl<'p> Planner<'p> {
             self.try_out(&time.script.sibling(script), recipe)?;
         }
         let warmup = benchmark.warmup.or(warmup).unwrap_or(0);
-        let mut require = require?;
-        // The metrics of the model's own step join the cell's, so the conditions on them do too.
-        if let Some(step) = model.as_mut().and_then(|model| model.scored.as_mut()?.own_score.as_mut()) {
-            require.append(&mut step.require);
-        }
+        let require = require?;
         let measure =
             Measure { benchmark: benchmark.clone(), boards: entry.devices, needs, time, warmup, require, model };
         Ok(Work::Measure(Box::new(measure)))

@@ -275,6 +275,7 @@ impl<'p> Planner<'p> {
         let mut cell = only(cell, &[&["board"], &CONVERSION_AXES[..]].concat());
         cell.0.extend(samples.0.clone());
         let mut setting = Setting::new(recipe, &cell);
+        setting.scope = setting.scope.with("matrix", cell.clone().with(STAGE_AXIS, "score"));
         setting.scope = setting.scope.with("model", described(recipe, model));
         self.add_dataset(recipe, &mut setting)?;
         setting.inputs.insert("outputs".to_owned(), Input::Inferred);

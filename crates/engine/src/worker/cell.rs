@@ -10,7 +10,7 @@ use crate::outcome::Outcome;
 use crate::plan::{self, Build, Inference, Input, Measure, Scoring, Task, Work};
 use boardrig_board::measure::{self, Cell};
 use boardrig_core::{Digest, Error, Result, TaskContext, fs, locked};
-use boardrig_results::{Flag, Measurement, Status};
+use boardrig_results::{Finding, Flag, Measurement, Status};
 use boardrig_store::{self as store, Files, Inputs};
 use jiff::Timestamp;
 use std::path::PathBuf;
@@ -156,6 +156,11 @@ impl Worker<'_, '_> {
                 cell.boards = Vec::from_iter(measure.boards.iter().find_map(|device| device.narrowed_to(name)));
             }
         }
+        if let (Some(step), Some(earlier)) = (measure.own_score(), &cell.resumed)
+            && !self.is_score_current(step, earlier)?
+        {
+            cell.resumed = None;
+        }
         if let Some(earlier) = &cell.resumed {
             cell.preferred.clone_from(&earlier.board.name);
         }
@@ -217,11 +222,10 @@ impl Worker<'_, '_> {
         if !has_inferred && matches!(scored.outputs, Inference::OnBoard(_)) {
             return Ok(());
         }
+        self.ctx.status("scoring");
         let mut own = None;
         if let Some(step) = &scored.own_score {
-            let product = self.run_own_score(step, &outputs).map_err(|error| error.during("score"))?;
-            measurement.flags.extend(product.flags);
-            own = product.action;
+            own = self.run_own_score(step, &outputs, measurement).map_err(|error| error.during("score"))?.action;
         }
         let known = measurement.judgement.findings.len();
         scoring::add_scores(&locked.products, model, &outputs, own.as_ref(), measurement)
@@ -233,24 +237,37 @@ impl Worker<'_, '_> {
     }
 
     /// Runs the model's own `score` step on these outputs. It is cached like any build, under the cell's id.
-    fn run_own_score(&self, step: &Build, outputs: &Files) -> Result<Product> {
+    fn run_own_score(&self, step: &Build, outputs: &Files, measurement: &mut Measurement) -> Result<Product> {
         let mut inputs = self.gather(&step.command)?;
         for (name, _) in step.command.inputs.iter().filter(|(_, input)| matches!(input, Input::Inferred)) {
             inputs.insert(name.clone(), outputs.clone());
         }
-        let cell = &self.task;
-        let work = Work::Build(Box::new(step.clone()));
-        let task = Task {
-            id: cell.id.clone(),
-            axes: cell.axes.clone(),
-            needs: Vec::new(),
-            work,
-            recipe: cell.recipe,
-            is_target: false,
-        };
         let mut product = Product::default();
-        self.build(&self.builder(&task, inputs)?, &mut product)?;
+        let (_, outcome) = self.build(&self.builder(&self.score_task(step), inputs)?, &mut product)?;
+        measurement.flags.extend(&product.flags);
+        measurement.provenance.builds.extend(product.key.map(String::from));
+        for finding in outcome.unmet {
+            if let Finding::Unmet(unmet) = finding {
+                measurement.judgement.findings.push(Finding::ScoreUnmet(unmet));
+            }
+        }
         Ok(product)
+    }
+
+    /// Whether the programs and secrets that the model's own step used for this result are still the same. The pins cover
+    /// the rest. The step's key is the last of the result's builds.
+    fn is_score_current(&self, step: &Build, earlier: &Measurement) -> Result<bool> {
+        let Some(key) = earlier.provenance.builds.last() else { return Ok(false) };
+        let Some(action) = self.engine.backends.workspace.store.index.stored_action(key)? else { return Ok(false) };
+        let task = self.score_task(step);
+        let builder = self.builder(&task, self.gather(&step.command)?)?;
+        Ok(step.cache && task.board_to_ask().is_none() && builder.implicit.values == action.implicit)
+    }
+
+    fn score_task(&self, step: &Build) -> Task<'_> {
+        let Task { id, recipe, axes, .. } = &**self.task;
+        let work = Work::Build(Box::new(step.clone()));
+        Task { id: id.clone(), recipe, axes: axes.clone(), is_target: false, needs: Vec::new(), work }
     }
 }
 

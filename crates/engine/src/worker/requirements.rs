@@ -30,6 +30,9 @@ pub fn conclude(measure: &Measure, mut measurement: Measurement) -> Outcome {
         }
         outcome.fail_gate(Finding::Unmet(unmet));
     }
+    for finding in measurement.judgement.findings.iter().filter(|finding| matches!(finding, Finding::ScoreUnmet(_))) {
+        outcome.fail_gate(finding.clone());
+    }
     measurement.judgement.clear(Category::Unmet);
     measurement.judgement.findings.extend(outcome.unmet.clone());
     outcome.measurement = Some(measurement);

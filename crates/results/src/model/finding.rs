@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 pub enum Finding {
     /// A `require` condition, or a backend's default one, does not hold.
     Unmet(Unmet),
+    /// The `require` of a model's own `score` step does not hold. It is about what that step printed, not the cell's figures.
+    ScoreUnmet(Unmet),
     /// The task is unsupported, and this pipeline has `fail_on: unsupported`.
     UnsupportedIn { pipeline: String },
     /// A metric is worse than its gate allows.
@@ -50,7 +52,7 @@ impl Finding {
     /// What it means for the run.
     pub fn category(&self) -> Category {
         match self {
-            Finding::Unmet(_) | Finding::UnsupportedIn { .. } => Category::Unmet,
+            Finding::Unmet(_) | Finding::ScoreUnmet(_) | Finding::UnsupportedIn { .. } => Category::Unmet,
             Finding::Inconclusive { fails: false, .. } => Category::Unjudged,
             Finding::Regressed(_) | Finding::Inconclusive { .. } => Category::FailedGate,
             Finding::NowUnsupported { .. } | Finding::NotMeasured { .. } => Category::FailedGate,

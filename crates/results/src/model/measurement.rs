@@ -66,6 +66,7 @@ impl From<Error> for Failure {
 #[serde(default)]
 pub struct Provenance {
     /// Everything upstream, by id: a version or a digest that changes when the thing does.
+    #[serde(deserialize_with = "crate::format_1::pins")]
     pub pins: BTreeMap<String, String>,
     /// Keys of the cached builds upstream, which `gc` keeps for a baseline.
     pub builds: Vec<String>,
