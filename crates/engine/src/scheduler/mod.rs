@@ -90,7 +90,7 @@ impl Scheduler {
         self.update(|state| state.queue.add(entries));
     }
 
-    /// Ends a task that went on to a board.
+    /// Lets those that need a task go ahead, apart from the moment at which its worker is done with it.
     pub fn finish(&self, node: NodeId) {
         self.update(|state| state.queue.finish(node));
     }

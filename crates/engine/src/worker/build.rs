@@ -24,7 +24,7 @@ impl Worker<'_, '_> {
         // Under `lock`, what no other task needs is pinned without being fetched or installed.
         let only_pins = self.engine.settings.mode == Mode::Lock && !is_needed;
         let mut outcome = match &self.task.work {
-            Work::Fetch(source) => self.fetch(source, only_pins, &mut product)?,
+            Work::Fetch(source) => return self.fetch(source, only_pins, product),
             Work::Toolchain(recipe, _) => self.install(recipe, &inputs, only_pins, &mut product)?,
             Work::Collect(bindings) => {
                 product.files = build::collect(bindings, inputs);
@@ -32,15 +32,21 @@ impl Worker<'_, '_> {
             }
             _ => self.build_and_export(inputs, &mut product)?,
         };
-        if !self.task.is_build() && !only_pins {
-            outcome.outputs = self.out().outputs(self.task, &product, &outcome)?;
-        }
-        outcome.flags.clone_from(&product.flags);
-        self.task.locked.products.set(self.task.index, product);
+        self.publish(product, &mut outcome, only_pins)?;
         Ok(outcome)
     }
 
-    fn fetch(&self, recipe: &Source, only_pins: bool, product: &mut Product) -> Result<Outcome> {
+    /// Hands the product to the tasks that need it. A build has exported its outputs by now.
+    fn publish(&self, product: Product, outcome: &mut Outcome, only_pins: bool) -> Result<()> {
+        if !self.task.is_build() && !only_pins {
+            outcome.outputs = self.out().outputs(self.task, &product, outcome)?;
+        }
+        outcome.flags.clone_from(&product.flags);
+        self.task.locked.products.set(self.task.index, product);
+        Ok(())
+    }
+
+    fn fetch(&self, recipe: &Source, only_pins: bool, mut product: Product) -> Result<Outcome> {
         let id = &self.task.id;
         let index = &self.engine.backends.workspace.store.index;
         let lockfile = &self.task.locked.lockfile;
@@ -52,7 +58,12 @@ impl Worker<'_, '_> {
         product.files = fetched.files;
         product.summary = Some(fetched.summary);
         let mut outcome = Outcome::done(fetched.fresh.then(|| "not in the download cache".to_owned()));
-        if let Some(behind) = fetched.behind {
+        self.publish(product, &mut outcome, false)?;
+        // The answer changes no file, so what needs this source does not wait for the remote.
+        self.engine.scheduler.finish(self.node);
+        if let Some(commit) = fetched.pinned_commit
+            && let Some(behind) = source::behind(id, recipe, &commit, index, lockfile, &self.ctx)
+        {
             self.ctx.warn(format!("{behind}; `boardrig lock --update {id}` moves the pin"));
             outcome.reason = Some(behind);
         }

@@ -33,8 +33,8 @@ pub struct Fetched {
     pub summary: String,
     /// Whether it had to be fetched or unpacked now.
     pub fresh: bool,
-    /// A sentence, if the pin is behind the branch that the recipe names, or that branch is gone.
-    pub behind: Option<String>,
+    /// The commit that a git source was pinned to already. One that was pinned just now is its branch's head.
+    pub pinned_commit: Option<String>,
 }
 
 /// One try at one place.
@@ -97,8 +97,20 @@ pub fn fetch(id: &str, source: &Source, index: &Index, lockfile: &Lockfile, ctx:
         None => try_places(&attempt)?,
     };
     lockfile.put(id, &spec, &pin, ctx)?;
-    // A pin that was made just now is the branch's head, and `attempt` has no commit then.
-    Ok(Fetched { files, summary: pin.summary(), fresh, behind: git::behind(&attempt) })
+    Ok(Fetched { files, summary: pin.summary(), fresh, pinned_commit: commit.map(str::to_owned) })
+}
+
+/// A sentence, if the commit is behind the branch that the recipe names, or that branch is gone. This asks the remote.
+pub fn behind(
+    id: &str,
+    source: &Source,
+    commit: &str,
+    index: &Index,
+    lockfile: &Lockfile,
+    ctx: &TaskContext,
+) -> Option<String> {
+    let cache = &Cache::new(&lockfile.cache_dir);
+    git::behind(&Attempt { id, place: source, pin: None, commit: Some(commit), cache, index, lockfile, ctx })
 }
 
 /// Makes sure that the lock has the source's pin, fetching only if none is known.
