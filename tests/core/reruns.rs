@@ -1,4 +1,4 @@
-//! After a run with nothing to do, every change to what it read is still seen.
+//! Runs that follow each other at once, too soon for a changed file to have a stamp. `changes` has those that wait.
 
 use crate::support::Rig;
 use std::process::Command;
@@ -69,30 +69,4 @@ fn each_run_has_an_id_of_its_own_and_only_its_own_targets() {
     for _ in 0..2 {
         assert!(rig.run(&["run"]).exits(0).stdout.ends_with("s: 2 cached\n"));
     }
-}
-
-#[test]
-fn programs_and_what_lies_behind_links_are_watched_too() {
-    let mut rig =
-        Rig::new("{kind: step, name: s, inputs: {set: ./files/set}, run: 'tool {{ inputs.set }}/far/* > {{ out }}/o'}");
-    let search = |first: &str| format!("{0}/{first}:{0}/bin:/usr/bin:/bin", rig.dir.path().display());
-    let (usual, other) = (search("front"), search("other"));
-    rig.set_env("PATH", usual);
-    rig.sh("mkdir -p recipes/files/set; cd ..; mkdir front bin other far; seq 2 > far/a; ln -s $PWD/far project/recipes/files/set");
-    rig.sh("cd ..; ln -s /bin/cat bin/tool; ln -s /bin/cat other/tool");
-    for (change, check) in [
-        ("true", "1\n2\n"),
-        ("seq 3 4 > far/a", "3\n4\n"),
-        ("echo 0 > far/b", "3\n4\n0\n"),
-        ("ln -sf /usr/bin/tac bin/tool", "4\n3\n0\n"),
-        ("ln -s /usr/bin/sort front/tool", "0\n3\n4\n"),
-    ] {
-        rig.sh(&format!("cd ..; {change}"));
-        rig.json(&["run"], 0);
-        assert_eq!(rig.read("out/s/o"), check, "{change}");
-        assert!(does_nothing(&rig), "{change}");
-    }
-    rig.set_env("PATH", other);
-    rig.json(&["run"], 0);
-    assert_eq!(rig.read("out/s/o"), "3\n4\n0\n");
 }
