@@ -81,8 +81,9 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
     };
     context.output(
         || {
-            json!({"exit": 0, "image": image, "to": to, "bmap": source.bmap, "size": source.size, "written": written,
-                  "verified": mapped, "read_back_seconds": seconds})
+            let bmap = source.bmap.as_deref().map(Path::to_string_lossy);
+            json!({"exit": 0, "image": image.to_string_lossy(), "to": to.to_string_lossy(), "bmap": bmap,
+                  "size": source.size, "written": written, "verified": mapped, "read_back_seconds": seconds})
         },
         || text,
     );
@@ -108,7 +109,10 @@ fn flash_board(
     board.flash(source, identity.as_ref(), &ctx)?;
     drop(ctx);
     context.output(
-        || json!({"exit": 0, "image": source.path, "board": board.name, "identity": identity.as_ref().map(|image| image.identity)}),
+        || {
+            let identity = identity.as_ref().map(|image| image.identity);
+            json!({"exit": 0, "image": source.path.to_string_lossy(), "board": board.name, "identity": identity})
+        },
         || format!("flashed {} to board {}, which is up again", source.path.display(), board.name),
     );
     Ok(0)

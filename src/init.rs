@@ -58,7 +58,7 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
         text += "  boardrig run               # the example in recipes/\n";
         text += "  boardrig run quickstart    # two real models on two runtimes\n";
     }
-    context.output(|| json!({"project": root, "written": written, "kept": kept}), || text);
+    context.output(|| json!({"project": root.to_string_lossy(), "written": written, "kept": kept}), || text);
     Ok(0)
 }
 

@@ -95,7 +95,7 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
             let runs = choice.load(&database)?;
             export(&database, &runs, &context.path(&file), choice.format.unwrap_or(format_of(&file)))?;
             let said = format!("exported {} to {}", text::count(runs.len(), "run"), file.display());
-            context.output(|| json!({"runs": runs.len(), "file": file}), || said);
+            context.output(|| json!({"runs": runs.len(), "file": file.to_string_lossy()}), || said);
         }
         action if context.json || choice.format.is_some() || matches!(action, Some(Action::Export { .. })) => {
             write(

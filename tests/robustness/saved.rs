@@ -54,3 +54,17 @@ fn an_exported_figure_without_its_value_is_not_zero() {
     rig.write("history.json", rig.read("history.json").replacen("\"value\"", "\"Value\"", 1));
     rig.json(&["results", "import", "history.json"], 2).says("missing field `value`");
 }
+
+#[test]
+fn json_names_a_path_that_is_not_utf8() {
+    let rig = format_1();
+    rig.write("card.img", [7; 4096]);
+    let script = format!(
+        r#"name=$(printf 'caf\351'); cp card.img "$name.img"
+        for command in "init ../$name" "results export $name.json" "flash card.img --to $name.img --yes"; do
+            '{}' --json $command | grep -c 'caf�'
+        done"#,
+        env!("CARGO_BIN_EXE_boardrig")
+    );
+    assert_eq!(rig.sh(&script), "1\n1\n1");
+}
