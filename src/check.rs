@@ -25,7 +25,7 @@ pub fn run(_: Args, context: &Context) -> Result<u8> {
     let mut planner = Planner::new(&project, &[]);
     planner.everything();
     let plan = context.plan(planner, errors)?;
-    let recipes = project.recipes().filter(|recipe| recipe.is_own()).count();
+    let recipes = project.own_recipes().count();
     let tasks = plan.tasks.len();
     context.output(
         || json!({"exit": 0, "recipes": recipes, "tasks": tasks, "errors": [], "warnings": plan.warnings}),

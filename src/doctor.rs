@@ -71,7 +71,7 @@ fn check_machine(plan: Option<&Plan>) -> Vec<Check> {
         }
     }
     let memory = ByteSize(machine::memory());
-    let hardware = format!("{}, {} CPUs, {memory} of memory", std::env::consts::ARCH, machine::cpus());
+    let hardware = format!("{}, {} CPUs, {memory} of memory", std::env::consts::ARCH, *boardrig_core::parallel::CPUS);
     let needs_containers = toolchains.iter().any(|recipe| recipe.container.is_some());
     let mut checks = vec![
         Check::new("machine", Ok(hardware), true),

@@ -82,8 +82,18 @@ fn main() -> ExitCode {
         Err(error) => error.exit(),
     };
     boardrig_core::fs::fix_umask();
+    grow_heap_in_large_steps();
     let context = Context::new(arguments.dir, arguments.json);
     ExitCode::from(dispatch(arguments.command, &context).unwrap_or_else(|error| context.fail(error)))
+}
+
+/// glibc otherwise makes a system call for every page that a thread's heap gains. Untouched pages cost nothing.
+fn grow_heap_in_large_steps() {
+    // SAFETY: no other thread is running yet.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_TOP_PAD, 4 << 20)
+    };
 }
 
 fn dispatch(command: Command, context: &Context) -> Result<u8> {

@@ -32,7 +32,7 @@ pub fn json(plan: &Plan, summary: &Summary) -> Value {
 }
 
 fn task_json(task: &Task, outcome: &Outcome) -> Value {
-    let cell = outcome.measurement.as_ref();
+    let cell = outcome.measurement.as_deref();
     let outputs = outcome.outputs.iter().map(|one| (&one.name, json!({"path": one.path, "sha256": one.sha256})));
     let metrics = cell.map_or(&outcome.metrics, |cell| &cell.metrics);
     let figures: Value = metrics.iter().map(|(name, metric)| (name, metric_json(metric))).collect();
@@ -79,7 +79,8 @@ fn metric_json(metric: &Metric) -> Value {
 pub fn text(project: &Project, plan: &Plan, summary: &Summary, mode: Mode) -> String {
     let here = std::env::current_dir().unwrap_or_default();
     let mut benchmarks: IndexMap<&str, Vec<(&Task, &Outcome)>> = IndexMap::new();
-    let mut made = Vec::new();
+    let mut verified = Vec::new();
+    let mut outputs = Vec::new();
     let mut drifts = Vec::new();
     let mut problems = Vec::new();
     for (task, outcome) in summary.outcomes.iter().map(|(task, outcome)| (&plan.tasks[*task], outcome)) {
@@ -88,15 +89,16 @@ pub fn text(project: &Project, plan: &Plan, summary: &Summary, mode: Mode) -> St
         }
         match mode {
             Mode::Verify if task.is_build() && outcome.is_good() => {
-                made.extend(outcome.reason.iter().map(|reason| format!("{}: {reason}", task.id)));
+                verified.extend(outcome.reason.iter().map(|reason| format!("{}: {reason}", task.id)));
             }
             Mode::Run if task.is_target && outcome.is_good() && task.recipe.kind != Kind::Toolchain => {
-                let paths = outcome.outputs.iter().filter_map(|output| output.path.as_deref());
-                made.extend(paths.map(|path| relative(&project.root.join(path), &here)));
+                outputs.extend(outcome.outputs.iter().filter_map(|output| output.path.as_deref()));
             }
             _ => {}
         }
-        drifts.extend(outcome.measurement.iter().flat_map(excused).map(|why| format!("~ {}: {why}", task.id)));
+        drifts.extend(
+            outcome.measurement.iter().flat_map(|cell| excused(cell)).map(|why| format!("~ {}: {why}", task.id)),
+        );
         if outcome.class.is_some() {
             let errors = outcome.error.iter().chain(&outcome.unjudged).map(|error| error.message.clone());
             let messages = Vec::from_iter(errors.chain(outcome.unmet.iter().map(Finding::to_string)));
@@ -108,7 +110,8 @@ pub fn text(project: &Project, plan: &Plan, summary: &Summary, mode: Mode) -> St
     parts.push(match mode {
         Mode::Lock if summary.lock_changes.is_empty() && summary.exit == 0 => "boardrig.lock is up to date\n".into(),
         Mode::Lock => summary.lock_changes.iter().map(|change| format!("{change}\n")).collect(),
-        Mode::Verify | Mode::Run => listed(&made),
+        Mode::Verify => listed(verified.into_iter()),
+        Mode::Run => listed(outputs.iter().map(|path| relative(&project.root.join(path), &here))),
     });
     let mut last = tally(summary);
     if let Some((report, others)) = summary.reports.split_first() {
@@ -116,7 +119,7 @@ pub fn text(project: &Project, plan: &Plan, summary: &Summary, mode: Mode) -> St
         let path = style(relative(&project.root.join(report), &here)).bold();
         last += &format!("Report: {path}{}\n", if others.is_empty() { "" } else { &beside });
     }
-    parts.extend([listed(&drifts), listed(&problems), last]);
+    parts.extend([listed(drifts.into_iter()), listed(problems.into_iter()), last]);
     parts.retain(|part| !part.is_empty());
     let did_work = summary.outcomes.iter().any(|(_, outcome)| outcome.status != Status::Cached);
     let gap = if did_work && console::user_attended() { "\n" } else { "" };
@@ -128,9 +131,9 @@ fn excused(cell: &Measurement) -> impl Iterator<Item = Movement> {
     cell.metrics.iter().filter(|(_, metric)| metric.is_excused()).filter_map(|(name, _)| cell.movement(name))
 }
 
-fn listed(lines: &[String]) -> String {
-    let text: String = lines.iter().take(MAX_LISTED).map(|line| format!("{line}\n")).collect();
+fn listed(lines: impl ExactSizeIterator<Item = String>) -> String {
     let more = lines.len().saturating_sub(MAX_LISTED);
+    let text: String = lines.take(MAX_LISTED).map(|line| line + "\n").collect();
     if more == 0 { text } else { format!("{text}and {more} more; --json lists them all\n") }
 }
 
@@ -159,7 +162,7 @@ fn tally(summary: &Summary) -> String {
 }
 
 fn cell_table(benchmark: &str, cells: &[(&Task, &Outcome)]) -> String {
-    let results = Vec::from_iter(cells.iter().filter_map(|(_, outcome)| outcome.measurement.as_ref()));
+    let results = Vec::from_iter(cells.iter().filter_map(|(_, outcome)| outcome.measurement.as_deref()));
     let mut axes: Vec<&str> = cells.iter().flat_map(|(task, _)| task.axes.keys().map(String::as_str)).collect();
     axes.sort_by_key(|axis| (["model", "board", "backend"].iter().position(|first| first == axis).unwrap_or(3), *axis));
     axes.dedup();
@@ -170,7 +173,7 @@ fn cell_table(benchmark: &str, cells: &[(&Task, &Outcome)]) -> String {
     let is_scored = results.iter().any(|cell| samples_scored(cell).is_some());
     let mut rows = Vec::new();
     for (task, outcome) in cells {
-        let cell = outcome.measurement.as_ref();
+        let cell = outcome.measurement.as_deref();
         let mut values = task.axes.clone();
         values.extend(cell.and_then(|cell| cell.board.name.clone()).map(|name| ("board".to_owned(), name)));
         let mut row = Vec::from_iter(axes.iter().map(|axis| values.remove(*axis).unwrap_or_default()));

@@ -153,7 +153,7 @@ fn known_boards(target: Option<&str>, project: &Project, context: &Context) -> R
 fn from_command_line(value: String) -> Text {
     let file =
         SourceFile { name: "the command line".to_owned(), dir: PathBuf::new(), catalog: false, text: value.clone() };
-    Text { span: Span { range: 0..value.len(), file: Arc::new(file) }, value }
+    Text { span: Span { range: 0..value.len(), file: file.keep() }, value }
 }
 
 fn new_host(target: &str, args: &Args, project: Option<&Project>, context: &Context) -> Result<u8> {

@@ -13,7 +13,7 @@ use boardrig_engine::plan::{Plan, TaskIndex, Work};
 use boardrig_engine::{
     Backends, BoardChoice, CellOptions, Engine, Event, LockedPlan, Mode, NewTask, Outcome, Settings, Workspace,
 };
-use boardrig_engine::{Exporter, sharing};
+use boardrig_engine::{Exporter, ReadAhead, sharing};
 use boardrig_lock::{self as lock, Lockfile, Policy};
 use boardrig_recipe::Project;
 use std::sync::{Arc, mpsc};
@@ -38,6 +38,7 @@ pub fn execute<'p>(
     project: &'p Project,
     plan: &Arc<Plan<'p>>,
     options: &Options,
+    store: Option<ReadAhead>,
 ) -> Result<Summary> {
     let interrupt = context.cancel();
     let mut progress = Progress::default();
@@ -52,7 +53,7 @@ pub fn execute<'p>(
     check_lock(&locked, &wanted, mode, &ctx)?;
     let judging = Judging::open(project, plan, options)?;
     let mut record = Record::open(project, plan, &wanted, options, &ctx)?;
-    let workspace = Arc::new(Workspace::open(&project.state_dir(), &record.run.id, &ctx)?);
+    let workspace = Arc::new(Workspace::open(&project.state_dir(), &record.run.id, store, &ctx)?);
     record.begin()?;
     let history = if record.db.is_some() { shared.clone() } else { None };
     if let Some(shared) = &history {
@@ -66,7 +67,7 @@ pub fn execute<'p>(
     let mut tasks = Vec::with_capacity(wanted.len());
     for index in wanted {
         let board = judging.board(index).map_or(BoardChoice::Any, BoardChoice::Prefer);
-        let resumed = record.resumed(&plan.tasks[index].id);
+        let resumed = record.resumed(&plan.tasks[index].id).map(Box::new);
         tasks.push(NewTask { task: locked.task(index), options: CellOptions { board, resumed, repeat: None } });
     }
     let backends = Backends { workspace: workspace.clone(), shared, cluster };
@@ -127,6 +128,6 @@ fn check_lock(locked: &LockedPlan, wanted: &[TaskIndex], mode: Mode, ctx: &TaskC
     if mode == Mode::Lock {
         lockfile.prune(|id| project.by_id(id).is_some(), ctx)?;
     }
-    let pinned = plan.recipes.values().filter(|recipe| !recipe.is_built_in());
+    let pinned = plan.recipes.iter().filter(|recipe| !recipe.is_built_in());
     lockfile.use_catalog(&pinned.flat_map(|recipe| recipe.catalog_digests()).collect(), ctx)
 }

@@ -68,7 +68,7 @@ impl<'a> Judging<'a> {
         let mut next = Next::Done;
         let mut judged: Vec<Measurement> = Vec::new();
         for Judged { judge, cells, .. } in self.pipelines_of(task) {
-            let copy = judged.push_mut(cell.clone());
+            let copy = judged.push_mut(Measurement::clone(cell));
             if judge.judge(copy, cells.len()) == Next::MeasureAgain {
                 next = Next::MeasureAgain;
             }
@@ -84,7 +84,7 @@ impl<'a> Judging<'a> {
         }
         let worst = judged.into_iter().min_by_key(|one| (one.is_valid(), one.verdict().is_none(), one.verdict()));
         let Some(shown) = worst else { return Next::Done };
-        *cell = shown;
+        **cell = shown;
         cell.judgement.clear(Category::FailedGate);
         cell.judgement.clear(Category::Unjudged);
         cell.judgement.findings.extend(of_gates.clone());
@@ -123,7 +123,7 @@ impl<'a> Judging<'a> {
         let mut unjudged = IndexSet::new();
         for Judged { recipe, judge, cells } in &self.pipelines {
             let own = outcomes.iter().filter(|(task, _)| cells.contains(task));
-            let own: Vec<_> = own.filter_map(|(_, outcome)| outcome.measurement.as_ref()).collect();
+            let own: Vec<_> = own.filter_map(|(_, outcome)| outcome.measurement.as_deref()).collect();
             if !self.options.narrowed {
                 // If another pipeline has errors, only this one's cells are known to be there.
                 let existing = baseline_cells(self.project, judge.name());

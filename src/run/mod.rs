@@ -15,7 +15,7 @@ pub use record::Summary;
 use super::{Context, diagnostic, summary};
 use boardrig_core::{Class, Error, Result, text};
 use boardrig_engine::plan::{Plan, Planner};
-use boardrig_engine::{Mode, Settings, out_folder};
+use boardrig_engine::{Mode, ReadAhead, Settings, out_folder};
 use boardrig_lock::{Policy, Update};
 use boardrig_recipe::{Kind, Project, Reference};
 use boardrig_report::latest;
@@ -123,7 +123,11 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
     // A run that ends before it has a report, however it ends, must not leave an older one as the latest.
     let root = context.root()?;
     let (project, errors) = context.load().inspect_err(|_| latest::withdraw(&root))?;
-    let plan = context.plan(args.selection.planner(&project), errors).inspect_err(|_| latest::withdraw(&root))?;
+    let state_dir = project.state_dir();
+    let store = std::thread::spawn(move || ReadAhead::try_open(&state_dir));
+    let plan = context.plan(args.selection.planner(&project), errors);
+    let store = store.join().ok().flatten();
+    let plan = plan.inspect_err(|_| latest::withdraw(&root))?;
     if plan.tasks.is_empty() || plan.tasks.iter().any(|task| task.is_cell()) {
         latest::withdraw(&root);
     }
@@ -143,7 +147,7 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
         ..args.building.options(Mode::Run)
     };
     options.settings.wait = args.wait;
-    let summary = execute(context, &project, &plan, &options)?;
+    let summary = execute(context, &project, &plan, &options, store)?;
     let answer = answer(context, &project, &plan, &summary, Mode::Run);
     if let Err(error) = context.try_print(&answer) {
         diagnostic::say(&diagnostic::render(&error));
@@ -208,7 +212,7 @@ pub fn build_target(context: &Context, target: &str) -> Result<PathBuf> {
         let ids = text::list(wanted.iter().map(|task| &task.id));
         return Err(Error::usage(format!("`{target}` is not one thing")).help(format!("name one of: {ids}")));
     };
-    let summary = execute(context, &project, &plan, &Building::default().options(Mode::Run))?;
+    let summary = execute(context, &project, &plan, &Building::default().options(Mode::Run), None)?;
     match Class::of_exit(summary.exit) {
         Some(class) => Err(Error::new(class, format!("{} was not built", task.id))),
         None => Ok(project.root.join(out_folder(&project, task))),
@@ -216,7 +220,7 @@ pub fn build_target(context: &Context, target: &str) -> Result<PathBuf> {
 }
 
 fn conclude<'p>(context: &Context, project: &'p Project, plan: &Arc<Plan<'p>>, options: &Options) -> Result<u8> {
-    let summary = execute(context, project, plan, options)?;
+    let summary = execute(context, project, plan, options, None)?;
     context.print(&answer(context, project, plan, &summary, options.settings.mode));
     Ok(summary.exit)
 }

@@ -77,7 +77,7 @@ impl<'a> Record<'a> {
         }
         if measures {
             run.descriptions =
-                plan.recipes.iter().filter_map(|(id, recipe)| Some((id.clone(), description(recipe)?))).collect();
+                plan.recipes.iter().filter_map(|recipe| Some((recipe.id(), description(recipe)?))).collect();
         }
         Ok(Record { run, start, project, plan, options, db, resumed, errors: Vec::new() })
     }

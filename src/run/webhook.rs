@@ -41,7 +41,8 @@ pub fn announce(plan: &Plan, run: &Run, outcomes: &[(TaskIndex, Outcome)], ctx: 
         return;
     }
     for one in plan.pipelines.iter().filter(|one| one.pipeline.webhook.is_some()) {
-        let cells: Vec<_> = outcomes.iter().filter_map(|(_, outcome)| outcome.measurement.clone()).collect();
+        let cells: Vec<_> =
+            outcomes.iter().filter_map(|(_, outcome)| outcome.measurement.as_deref().cloned()).collect();
         if let Err(error) = call(&one.pipeline, run, &cells) {
             ctx.warn(format!("nobody was told that {} failed: {error}", one.recipe.id()));
         }

@@ -40,8 +40,26 @@ fn a_program_is_found_however_it_is_named() {
 }
 
 #[test]
+fn a_program_that_the_toolchain_names_in_a_variable_is_found() {
+    let toolchain = "kind: toolchain\nname: tools\nhost: {tools: [make]}\nenv: {PACK: @TMP@/off/pack}\n";
+    for script in ["$PACK", "sh -c '$PACK'"] {
+        let rig =
+            Rig::new(&(toolchain.to_owned() + &step("s", "toolchain: tools", &format!("{script} > {{{{ out }}}}/o"))));
+        assert_eq!([run_with(&rig, 1), run_with(&rig, 2)], [("1".into(), false), ("2".into(), false)], "{script}");
+        assert_eq!(rig.json(&["plan", "s"], 0).field("step/s", "action"), "cached");
+    }
+}
+
+#[test]
 fn a_command_whose_name_cannot_be_known_is_unpinned() {
-    for script in ["$(echo x)-cc", "for p in x; do $p-cc; done", "PATH=$(echo $KIT):$PATH; pack", "sh {{ inputs.s }}"] {
+    for script in [
+        "$(echo x)-cc",
+        "for p in x; do $p-cc; done",
+        "PATH=$(echo $KIT):$PATH; pack",
+        "sh {{ inputs.s }}",
+        "true;. /dev/null; x-cc",
+        "`echo x`-cc",
+    ] {
         assert_eq!(run_with(&rig(script, "run.sh", b"p=`echo x`; $p-cc"), 1), ("1".into(), true), "{script}");
     }
 }

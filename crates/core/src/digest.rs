@@ -8,8 +8,8 @@ use sha2::{Digest as _, Sha256};
 use std::{fmt, io, str::FromStr};
 
 /// A SHA-256. Parsing allows a `sha256:` prefix.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+#[serde(try_from = "String")]
 pub struct Digest([u8; 32]);
 
 impl Digest {
@@ -25,15 +25,13 @@ impl Digest {
 
     /// Enough of the digest to tell two apart in a message.
     pub fn short(&self) -> String {
-        hex::encode(&self.0[..6])
+        self.to_string()[..12].to_owned()
     }
 }
 
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut digits = [0; 64];
-        hex::encode_to_slice(self.0, &mut digits).expect("a byte has two digits");
-        f.write_str(str::from_utf8(&digits).expect("digits are ASCII"))
+        f.write_str(const_hex::Buffer::<32>::new().format(&self.0))
     }
 }
 
@@ -47,10 +45,8 @@ impl FromStr for Digest {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let mut bytes = [0; 32];
-        hex::decode_to_slice(text.strip_prefix("sha256:").unwrap_or(text), &mut bytes)
-            .map_err(|_| format!("`{text}` is not a SHA-256, which has 64 hexadecimal digits"))?;
-        Ok(Digest(bytes))
+        let bytes = const_hex::decode_to_array(text.strip_prefix("sha256:").unwrap_or(text));
+        bytes.map(Digest).map_err(|_| format!("`{text}` is not a SHA-256, which has 64 hexadecimal digits"))
     }
 }
 
@@ -62,9 +58,9 @@ impl TryFrom<String> for Digest {
     }
 }
 
-impl From<Digest> for String {
-    fn from(digest: Digest) -> String {
-        digest.to_string()
+impl Serialize for Digest {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
     }
 }
 

@@ -1,10 +1,14 @@
 //! Work on many files, shared among a few threads.
 //!
-//! The threads are scoped and take items in order, so the failure that is reported is always the earliest item's.
+//! The caller is one of the threads. They take items in order, so the failure that is reported is always the earliest item's.
 
 use super::Result;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::ScopedJoinHandle;
+
+/// The number of CPUs that this process may use.
+pub static CPUS: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
 
 /// For work on local files.
 const BATCH: usize = 16;
@@ -17,8 +21,7 @@ pub fn map<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> Result<R> + Sync)
         return items.iter().map(work).collect();
     }
     let batches: Vec<&[T]> = items.chunks(BATCH).collect();
-    let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS));
-    let results = map_on(threads, &batches, |batch| batch.iter().map(&work).collect::<Result<Vec<R>>>());
+    let results = map_on(CPUS.min(MAX_THREADS), &batches, |batch| batch.iter().map(&work).collect::<Result<Vec<R>>>());
     Ok(results?.into_iter().flatten().collect())
 }
 
@@ -33,8 +36,8 @@ pub fn map_on<T: Sync, R: Send>(threads: usize, items: &[T], work: impl Fn(&T) -
         done
     };
     let mut results: Vec<_> = std::thread::scope(|scope| {
-        let workers: Vec<_> = (0..threads.min(items.len())).map(|_| scope.spawn(worker)).collect();
-        workers.into_iter().flat_map(joined).collect()
+        let workers: Vec<_> = (1..threads.min(items.len())).map(|_| scope.spawn(worker)).collect();
+        worker().into_iter().chain(workers.into_iter().flat_map(joined)).collect()
     });
     results.sort_by_key(|(number, _)| *number);
     results.into_iter().map(|(_, result)| result).collect()

@@ -1,11 +1,11 @@
 //! Positions in the files that users write.
 //!
-//! A [`Span`] keeps its [`SourceFile`] alive, so an error can quote the line long after the file was read.
+//! A [`SourceFile`] stays in memory until the process ends. So an error can quote its line at any time, and the threads
+//! that copy a [`Span`] share no reference count.
 
 use std::fmt;
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 /// A recipe file or a template, as it was read.
 pub struct SourceFile {
@@ -18,10 +18,17 @@ pub struct SourceFile {
     pub text: String,
 }
 
+impl SourceFile {
+    /// Keeps the file until the process ends.
+    pub fn keep(self) -> &'static SourceFile {
+        Box::leak(Box::new(self))
+    }
+}
+
 /// A stretch of a file. It is displayed as `FILE:LINE:COLUMN`.
 #[derive(Clone)]
 pub struct Span {
-    pub file: Arc<SourceFile>,
+    pub file: &'static SourceFile,
     /// Byte offsets into the file's text.
     pub range: Range<usize>,
 }
@@ -37,7 +44,7 @@ impl Span {
     /// The place of `value[part]`, where `value` is the decoded form of this span. YAML quoting and indentation shift
     /// offsets, so the part is found again by its text; if it cannot be, the whole span is kept.
     pub fn narrow(&self, value: &str, part: Range<usize>) -> Span {
-        Span { file: self.file.clone(), range: self.find(value, part).unwrap_or_else(|| self.range.clone()) }
+        Span { file: self.file, range: self.find(value, part).unwrap_or_else(|| self.range.clone()) }
     }
 
     fn find(&self, value: &str, part: Range<usize>) -> Option<Range<usize>> {
@@ -51,7 +58,7 @@ impl Span {
 
 impl PartialEq for Span {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.file, &other.file) && self.range == other.range
+        std::ptr::eq(self.file, other.file) && self.range == other.range
     }
 }
 

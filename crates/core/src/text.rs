@@ -54,7 +54,7 @@ pub fn number(value: f64) -> String {
 
 /// One shell word that stands for exactly this text. Always quoted: a bare `done` or `2` can be syntax.
 pub fn shell_word(text: &str) -> String {
-    format!("'{}'", text.replace('\'', r"'\''"))
+    ["'", &text.replace('\'', r"'\''"), "'"].concat()
 }
 
 /// A shell file as the start of one line, so that a script behind it keeps its line numbers. Each line of the file must
@@ -77,7 +77,8 @@ pub fn is_among(word: &str, words: &str) -> bool {
 /// The words of a script that could name a program: bare names and absolute paths, outside comment lines.
 pub fn program_words(script: &str) -> impl Iterator<Item = &str> {
     let lines = script.lines().filter(|line| line.starts_with("#!") || !line.trim_start().starts_with('#'));
-    let words = lines.flat_map(|line| line.split(|c: char| !c.is_alphanumeric() && !"_+-./@".contains(c)));
+    let words = lines
+        .flat_map(|line| line.split(|c: char| !c.is_alphanumeric() && !matches!(c, '_' | '+' | '-' | '.' | '/' | '@')));
     // The dash is that of `${CC:-gcc}`, and make's commands may start with any of the three.
     let words = words.map(|word| word.trim_start_matches(['-', '@', '+']));
     words.filter(|word| word.contains(char::is_alphabetic) && (word.starts_with('/') || !word.contains('/')))

@@ -12,7 +12,7 @@ use crate::plan::{Build, Place, Plan, Work};
 use crate::scheduler::{Demand, Entry, NodeId, Resources, Scheduler};
 use crate::{machine, worker};
 use boardrig_board::measure;
-use boardrig_core::{Cancel, Notice, process};
+use boardrig_core::{Cancel, Notice, parallel, process};
 use boardrig_exec::container::Cluster;
 use boardrig_results::Status;
 use boardrig_store::shared::Shared;
@@ -76,8 +76,7 @@ impl<'p> Engine<'p> {
     pub fn new(run: &str, settings: Settings, backends: Backends, interrupt: &Cancel) -> Self {
         let cancel = interrupt.child();
         let cluster_jobs = backends.cluster.as_ref().map_or(0, |cluster| cluster.jobs());
-        let capacity =
-            Resources::capacity(settings.jobs.unwrap_or_else(machine::cpus), machine::memory(), cluster_jobs);
+        let capacity = Resources::capacity(settings.jobs.unwrap_or(*parallel::CPUS), machine::memory(), cluster_jobs);
         let scheduler = Arc::new(Scheduler::new(capacity, Box::new(MeasuringLock::new(backends.workspace.clone()))));
         let options = measure::Options {
             state_dir: backends.workspace.state_dir.clone(),

@@ -55,6 +55,7 @@ impl<'a> Exporter<'a> {
         OutFolder { root: &self.locked.project.root, folder, task, workspace: self.workspace, ctx: self.ctx }
     }
 
+    /// The task's folder if this run keeps it up to date: a target's, and one that an earlier run has filled.
     fn kept_folder(&self, task: &'a Task) -> Option<OutFolder<'a>> {
         if self.locked.label.is_some() || task.is_cell() || matches!(task.work, Work::Toolchain(..)) {
             return None;
@@ -164,7 +165,6 @@ impl<'a> Exporter<'a> {
     }
 }
 
-/// The task's folder if this run keeps it up to date: a target's, and one that an earlier run has filled.
 /// The entries of a folder with their names.
 fn entries(folder: &Path) -> impl Iterator<Item = (String, std::fs::DirEntry)> + use<> {
     let entries = folder.read_dir().into_iter().flatten().flatten();

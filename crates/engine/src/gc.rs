@@ -123,7 +123,7 @@ fn needed_by_baselines(root: &Path) -> Result<HashSet<String>> {
 
 fn blobs_of(action: &Option<Action>) -> HashSet<String> {
     let entries = action.iter().flat_map(|action| action.outputs.values());
-    entries.filter_map(Entry::sha256).map(String::from).collect()
+    entries.filter_map(Entry::sha256).map(|sha256| sha256.to_string()).collect()
 }
 
 fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {

@@ -53,7 +53,7 @@ pub struct NewTask<'p> {
 pub struct CellOptions {
     pub board: BoardChoice,
     /// Its result from before an interruption, which stands if nothing upstream or on the board has changed.
-    pub resumed: Option<Measurement>,
+    pub resumed: Option<Box<Measurement>>,
     /// Why it is being measured again, for the user. Its inputs are at hand already.
     pub repeat: Option<String>,
 }

@@ -32,7 +32,7 @@ pub mod sharing;
 mod testing;
 mod worker;
 
-pub use build::Workspace;
+pub use build::{ReadAhead, Workspace};
 pub use engine::{Backends, Engine, Mode, Settings, new_run_id};
 pub use export::{Exporter, log_path, out_folder};
 pub use graph::{BoardChoice, CellOptions, LockedPlan, NewTask, TaskRef};

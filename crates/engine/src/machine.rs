@@ -1,13 +1,8 @@
-//! The CPUs and memory of the machine that runs boardrig, which bound how many tasks run at once.
+//! The memory of the machine that runs boardrig, which with its CPUs bounds how many tasks run at once.
 //!
-//! In a container or a CI job, both are what the control group allows rather than what the hardware has.
+//! In a container or a CI job, it is what the control group allows rather than what the hardware has.
 
 use std::path::Path;
-
-/// The number of CPUs that this process may use.
-pub fn cpus() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
-}
 
 /// The memory in bytes, or the limit of this process's control group if that is lower.
 pub fn memory() -> u64 {

@@ -38,7 +38,7 @@ pub struct Outcome {
     pub metrics: IndexMap<String, Metric>,
     pub flags: BTreeSet<Flag>,
     pub seconds: f64,
-    pub measurement: Option<Measurement>,
+    pub measurement: Option<Box<Measurement>>,
 }
 
 pub struct Output {

@@ -17,7 +17,7 @@ pub struct Step {
 /// Every task, after all that it needs.
 pub fn preview(project: &Project, plan: &Plan, cancel: &Cancel) -> Result<Vec<Step>> {
     let ctx = TaskContext::quiet(cancel);
-    let workspace = Workspace::open(&project.state_dir(), &format!("plan-{}", fastrand::u64(..)), &ctx)?;
+    let workspace = Workspace::open(&project.state_dir(), &format!("plan-{}", fastrand::u64(..)), None, &ctx)?;
     let lockfile = Lockfile::open(&project.root, Policy { offline: true, ..Policy::default() })?;
     let previewer = Previewer { plan, products: Products::new(plan.tasks.len()), workspace, lockfile, ctx };
     let steps = plan.order.iter().map(|task| previewer.look(*task)).collect::<Result<_>>()?;
@@ -58,7 +58,7 @@ impl Previewer<'_> {
             },
             Work::Toolchain(recipe, _) => {
                 match toolchain::peek(&toolchain::Request { id: &task.id, recipe, inputs: &inputs, index, lockfile })? {
-                    Some((identity, path)) => product = Product { key: Some(identity), path, ..product },
+                    Some((key, environment)) => product = Product { key: Some(key), environment, ..product },
                     None => return would(at, "install", "not pinned, or not installed"),
                 }
             }

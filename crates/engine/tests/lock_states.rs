@@ -72,7 +72,7 @@ fn two_lock_states_share_a_graph_and_every_build_whose_key_is_equal() {
         NewTask { task: LockedPlan::new(&project, plan.clone(), lockfile, label).task(0), options: Default::default() }
     });
 
-    let workspace = Arc::new(Workspace::open(&project.state_dir(), "test", &TaskContext::default()).unwrap());
+    let workspace = Arc::new(Workspace::open(&project.state_dir(), "test", None, &TaskContext::default()).unwrap());
     let backends = Backends { workspace, shared: None, cluster: None };
     let mut speeds = Vec::new();
     let engine = Engine::new("test", Settings::default(), backends, &Cancel::default());

@@ -11,12 +11,14 @@ use std::process::Command;
 const MAX_ARGUMENT: usize = 100_000;
 
 /// Runs scripts as children of this process.
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub struct HostExecutor {
     /// Folders to put in front of `PATH`.
     pub path: Vec<PathBuf>,
     /// The toolchain's variables; a step's own `env` wins.
     pub env: BTreeMap<String, String>,
+    /// On the toolchain's environments, which `gc` leaves alone while these are held.
+    pub locks: Vec<std::fs::File>,
 }
 
 impl HostExecutor {
@@ -30,10 +32,6 @@ impl HostExecutor {
 impl Executor for HostExecutor {
     fn is_host(&self) -> bool {
         true
-    }
-
-    fn variables(&self) -> BTreeMap<String, String> {
-        self.env.clone()
     }
 
     fn run(&self, job: &Job, ctx: &TaskContext) -> Result<()> {

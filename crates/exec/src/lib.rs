@@ -39,11 +39,6 @@ pub trait Executor: Send + Sync {
         BoardState::new()
     }
 
-    /// The variables that a script on this machine gets beside its own `env`.
-    fn variables(&self) -> BTreeMap<String, String> {
-        BTreeMap::new()
-    }
-
     /// Whether scripts are children of this process, and use the job's folder as `Job::stage` lays it out.
     fn is_host(&self) -> bool {
         false

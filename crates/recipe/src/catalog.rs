@@ -1,12 +1,14 @@
 //! The repository's own project, embedded in the binary, so that every project can name its recipes.
 //!
-//! Recipes are read from memory. Their data files are unpacked into the user's cache once a recipe needs one.
+//! Recipes are read from memory, each when it is first named. Their data files are unpacked into the user's cache once
+//! a recipe needs one.
 
-use boardrig_core::{Context, Digest, Error, Result, SourceFile, fs};
+use super::{Kind, yaml};
+use boardrig_core::{Context, Digest, Error, Result, SourceFile, Span, fs};
 use include_dir::{Dir, DirEntry, include_dir};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
 static FOLDERS: [(&str, Dir); 5] = [
     ("recipes", include_dir!("$CARGO_MANIFEST_DIR/../../recipes")),
@@ -58,17 +60,34 @@ static FILES: LazyLock<BTreeMap<PathBuf, &[u8]>> = LazyLock::new(|| {
     files
 });
 
+/// Where each of the catalog's recipes is written. Every command needs their names and few need their content, so the
+/// names are taken from the lines `kind: ` and `name: ` without parsing. A test holds the catalog to that layout.
+pub static RECIPES: LazyLock<BTreeMap<(Kind, String), Span>> = LazyLock::new(|| {
+    let mut recipes = BTreeMap::new();
+    for part in recipe_files().into_iter().flat_map(|file| yaml::parts(file, 1)) {
+        let text = &part.file.text[part.range.clone()];
+        if let Some(kind) = top_level(text, "kind: ").and_then(Kind::named)
+            && let Some(name) = top_level(text, "name: ")
+        {
+            recipes.insert((kind, name.to_owned()), part);
+        }
+    }
+    recipes
+});
+
+fn top_level<'a>(document: &'a str, key: &str) -> Option<&'a str> {
+    document.lines().find_map(|line| line.strip_prefix(key))
+}
+
 /// The catalog's recipe files.
-pub fn recipe_files() -> Vec<Arc<SourceFile>> {
+pub fn recipe_files() -> Vec<&'static SourceFile> {
     let mut files = Vec::new();
     for (path, bytes) in FILES.iter() {
         if is_recipe_file(path) && !path.iter().any(|part| is_skipped(&part.to_string_lossy())) {
-            files.push(Arc::new(SourceFile {
-                name: format!("catalog:{}", path.display()),
-                dir: path.parent().map(Path::to_owned).unwrap_or_default(),
-                catalog: true,
-                text: String::from_utf8_lossy(bytes).into_owned(),
-            }));
+            let name = format!("catalog:{}", path.display());
+            let dir = path.parent().map(Path::to_owned).unwrap_or_default();
+            let text = str::from_utf8(bytes).expect("the catalog is UTF-8").to_owned();
+            files.push(SourceFile { name, dir, catalog: true, text }.keep());
         }
     }
     files

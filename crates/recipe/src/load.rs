@@ -1,20 +1,20 @@
 //! Finds a project's recipe files, applies `extends`, and gives each document its type.
 //!
-//! Loading goes on after an error, so that one pass reports them all. The project's documents are laid over the
-//! catalog's, and both are parsed and decoded on all cores.
+//! Loading goes on after an error, so that one pass reports them all. The project's documents are parsed and decoded
+//! on all cores. One of the catalog's is read only when something names it.
 
 use super::decode::decode;
 use super::{Body, Kind, Node, Project, Recipe, Settings, Text, catalog, is_name, settings, yaml};
 use boardrig_core::{Context, Error, Result, SourceFile, parallel, text};
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 const MAX_FILE_SIZE: u64 = 16 << 20;
 const MAX_EXTENDS: usize = 64;
 /// The keys that every kind has.
 pub(super) const COMMON_KEYS: [&str; 4] = ["kind", "name", "extends", "description"];
 
+#[derive(Clone)]
 struct Document {
     kind: Kind,
     name: Text,
@@ -39,34 +39,34 @@ impl Project {
     pub fn load(root: PathBuf, errors: &mut Vec<Error>) -> Option<Project> {
         let settings = read_settings(&root, errors).map_err(|error| errors.push(error)).ok()?;
         let own = documents(&recipe_files(&root, errors), errors);
-        let recipes = Project::combine(&own, errors);
-        Some(Project { root, settings: settings?, recipes })
+        let decoded = parallel::map(&Vec::from_iter(own.values()), |document| {
+            let mut errors = Vec::new();
+            Ok((document.decode(&own, &mut errors), errors))
+        });
+        let (recipes, found): (Vec<_>, Vec<_>) =
+            decoded.expect("errors are collected, not returned").into_iter().unzip();
+        errors.extend(found.into_iter().flatten());
+        Some(Project::new(root, settings?, recipes))
     }
 
     /// The catalog alone, for a command that needs no project.
     pub fn of_catalog(root: PathBuf, errors: &mut Vec<Error>) -> Option<Project> {
         let text = format!("format: {}", settings::FORMAT);
         let file = SourceFile { name: settings::FILE.to_owned(), dir: root.clone(), catalog: true, text };
-        let settings = decode(yaml::parse(&Arc::new(file), errors).first()?, &[], errors)?;
-        Some(Project { root, settings, recipes: Project::combine(&Documents::new(), errors) })
+        let settings = decode(yaml::parse(file.keep(), errors).first()?, &[], errors)?;
+        Some(Project::new(root, settings, Vec::new()))
     }
+}
 
-    fn combine(own: &Documents, errors: &mut Vec<Error>) -> BTreeMap<Kind, BTreeMap<String, Recipe>> {
-        let embedded = documents(&catalog::recipe_files(), errors);
-        let all = Vec::from_iter(own.iter().chain(embedded.iter().filter(|(key, _)| !own.contains_key(key))));
-        let decoded = parallel::map(&all, |(key, document)| {
-            let mut errors = Vec::new();
-            let chain = ancestry(document, own, &embedded).map_err(|error| errors.push(error)).unwrap_or_default();
-            let recipe = document.decode(&chain, embedded.contains_key(key), &mut errors);
-            Ok((recipe, errors))
-        });
-        let mut recipes: BTreeMap<Kind, BTreeMap<String, Recipe>> = BTreeMap::new();
-        for (recipe, mut found) in decoded.expect("errors are collected, not returned") {
-            errors.append(&mut found);
-            recipes.entry(recipe.kind).or_default().insert(recipe.name.value.clone(), recipe);
-        }
-        recipes
-    }
+/// A recipe that is among `catalog::RECIPES`.
+pub(super) fn catalog_recipe(kind: Kind, name: &str) -> Recipe {
+    let document = catalog_document(&(kind, name.to_owned())).expect("the catalog has the recipes that it lists");
+    document.decode(&Documents::new(), &mut Vec::new())
+}
+
+fn catalog_document(key: &(Kind, String)) -> Option<Document> {
+    let part = catalog::RECIPES.get(key)?;
+    identify(yaml::parse_part(part.file, part.range.clone(), &mut Vec::new()).pop()?).ok()
 }
 
 impl Document {
@@ -74,8 +74,9 @@ impl Document {
         format!("{}/{}", self.kind.name(), self.name.value)
     }
 
-    /// The recipe that this document makes with its ancestors in `chain`. `errors` holds only this recipe's.
-    fn decode(&self, chain: &[&Document], in_catalog: bool, errors: &mut Vec<Error>) -> Recipe {
+    /// The recipe that this document makes with its ancestors. `errors` holds only this recipe's.
+    fn decode(&self, own: &Documents, errors: &mut Vec<Error>) -> Recipe {
+        let chain = ancestry(self, own).map_err(|error| errors.push(error)).unwrap_or_default();
         let node = chain.iter().rev().map(|document| document.node.clone()).reduce(|base, node| node.over(&base));
         let body = node.as_ref().and_then(|node| Body::decode(self.kind, node, &COMMON_KEYS, errors));
         // The catalog is checked as the repository's own project. Checking it here would unpack it in every command.
@@ -93,7 +94,6 @@ impl Document {
             body,
             damaged: !errors.is_empty(),
             catalog: from_catalog.map(|document| (document.id(), document.node.clone())).collect(),
-            in_catalog,
         }
     }
 }
@@ -102,7 +102,7 @@ impl Document {
 fn read_settings(root: &Path, errors: &mut Vec<Error>) -> Result<Option<Settings>> {
     let file = read(root, &root.join(settings::FILE))?;
     let before = errors.len();
-    let documents = yaml::parse(&file, errors);
+    let documents = yaml::parse(file, errors);
     let node = match &documents[..] {
         [node] => node,
         _ if errors.len() > before => return Ok(None),
@@ -124,7 +124,7 @@ fn read_settings(root: &Path, errors: &mut Vec<Error>) -> Result<Option<Settings
     Ok(settings)
 }
 
-fn read(root: &Path, path: &Path) -> Result<Arc<SourceFile>> {
+fn read(root: &Path, path: &Path) -> Result<&'static SourceFile> {
     let name = shown(root, path);
     let unreadable = |cause: std::io::Error| Error::usage(format!("cannot read {name}: {cause}"));
     let metadata = path.metadata().map_err(unreadable)?;
@@ -135,7 +135,7 @@ fn read(root: &Path, path: &Path) -> Result<Arc<SourceFile>> {
     let text = String::from_utf8(std::fs::read(path).map_err(unreadable)?)
         .map_err(|cause| Error::usage(format!("{name} is not UTF-8 text: {cause}")).help("save it as UTF-8"))?;
     let text = text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text);
-    Ok(Arc::new(SourceFile { name, dir: path.parent().unwrap_or(root).to_owned(), catalog: false, text }))
+    Ok(SourceFile { name, dir: path.parent().unwrap_or(root).to_owned(), catalog: false, text }.keep())
 }
 
 fn walk(folder: &Path) -> impl Iterator<Item = Result<walkdir::DirEntry, walkdir::Error>> + use<> {
@@ -143,7 +143,7 @@ fn walk(folder: &Path) -> impl Iterator<Item = Result<walkdir::DirEntry, walkdir
     all.filter_entry(|entry| !catalog::is_skipped(&entry.file_name().to_string_lossy()))
 }
 
-fn recipe_files(root: &Path, errors: &mut Vec<Error>) -> Vec<Arc<SourceFile>> {
+fn recipe_files(root: &Path, errors: &mut Vec<Error>) -> Vec<&'static SourceFile> {
     let mut files = Vec::new();
     for folder in catalog::folders().map(|folder| root.join(folder)) {
         if folder.symlink_metadata().is_err_and(|cause| cause.kind() == std::io::ErrorKind::NotFound) {
@@ -194,7 +194,7 @@ fn shown(root: &Path, path: &Path) -> String {
     path.strip_prefix(root).unwrap_or(path).display().to_string()
 }
 
-fn documents(files: &[Arc<SourceFile>], errors: &mut Vec<Error>) -> Documents {
+fn documents(files: &[&'static SourceFile], errors: &mut Vec<Error>) -> Documents {
     let mut documents = Documents::new();
     for node in yaml::parse_all(files, errors) {
         if errors.len() > yaml::MAX_ERRORS {
@@ -245,19 +245,21 @@ fn identify(node: Node) -> Result<Document> {
 }
 
 /// The document, what it extends, what that extends, and so on.
-fn ancestry<'a>(document: &'a Document, own: &'a Documents, embedded: &'a Documents) -> Result<Vec<&'a Document>> {
-    let mut chain = vec![document];
-    let mut last = document;
-    while let Some(extends) = last.node.get("extends").filter(|extends| !extends.is_null()) {
+fn ancestry(document: &Document, own: &Documents) -> Result<Vec<Document>> {
+    let mut chain = vec![document.clone()];
+    while let Some(last) = chain.last()
+        && let Some(extends) = last.node.get("extends").filter(|extends| !extends.is_null())
+    {
         let written = extends.text().ok_or_else(|| Error::usage("`extends` takes one name").at(&extends.span))?;
         let name =
             written.strip_prefix(document.kind.name()).and_then(|rest| rest.strip_prefix('/')).unwrap_or(written);
         let key = (document.kind, name.to_owned());
         let only_catalog = last.name.span.file.catalog || name == last.name.value;
-        let parent = if only_catalog { embedded.get(&key) } else { own.get(&key).or(embedded.get(&key)) };
-        last = parent.ok_or_else(|| no_parent(last, name, own.keys().chain(embedded.keys())).at(&extends.span))?;
-        if let Some(start) = chain.iter().position(|earlier| std::ptr::eq(*earlier, last)) {
-            let mut members: Vec<&Document> = chain[start..].to_vec();
+        let own_parent = if only_catalog { None } else { own.get(&key).cloned() };
+        let parent = own_parent.or_else(|| catalog_document(&key));
+        let parent = parent.ok_or_else(|| no_parent(last, name, own).at(&extends.span))?;
+        if let Some(start) = chain.iter().position(|earlier| earlier.name.span == parent.name.span) {
+            let mut members = chain.split_off(start);
             // Every member reports the same cycle from the same place, so that it shows once.
             let first = (0..members.len()).min_by_key(|index| members[*index].id()).unwrap_or(0);
             members.rotate_left(first);
@@ -268,18 +270,41 @@ fn ancestry<'a>(document: &'a Document, own: &'a Documents, embedded: &'a Docume
         if chain.len() == MAX_EXTENDS {
             return Err(document.name.error(format!("`extends` goes more than {MAX_EXTENDS} recipes deep")));
         }
-        chain.push(last);
+        chain.push(parent);
     }
     Ok(chain)
 }
 
-fn no_parent<'a>(child: &Document, name: &str, known: impl Iterator<Item = &'a (Kind, String)>) -> Error {
+fn no_parent(child: &Document, name: &str, own: &Documents) -> Error {
     let kind = child.kind.name();
     if name == child.name.value {
         return Error::usage(format!("{} extends itself, and the catalog has no such {kind}", child.id()))
             .help("name another recipe");
     }
+    let known = own.keys().chain(catalog::RECIPES.keys());
     let others = known.filter(|(kind, other)| *kind == child.kind && *other != child.name.value);
     Error::usage(format!("there is no {kind} named `{name}` to extend"))
         .help(text::suggest(name, others.map(|(_, name)| name)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_catalog_lists_the_recipes_that_parsing_it_finds_and_all_of_them_decode() {
+        let mut errors = Vec::new();
+        let parsed = documents(&catalog::recipe_files(), &mut errors);
+        assert!(parsed.len() > 100);
+        assert!(
+            parsed.keys().eq(catalog::RECIPES.keys()),
+            "write `kind: …` and `name: …` plainly, each on its own line"
+        );
+        for (key, whole) in &parsed {
+            let alone = catalog_document(key).unwrap();
+            assert_eq!(serde_json::json!(alone.node), serde_json::json!(whole.node));
+            assert!(alone.decode(&Documents::new(), &mut errors).body.is_some());
+        }
+        assert!(errors.is_empty(), "{errors:?}");
+    }
 }

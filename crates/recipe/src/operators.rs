@@ -5,15 +5,22 @@
 //! why its version is pinned.
 
 use super::scalar::{is_spelled, meaning, spelling};
+use boardrig_core::locked;
 use minijinja::machinery::{self, Instruction, Instructions};
 use minijinja::value::{Rest, Value, ValueKind};
 use minijinja::{AutoEscape, Environment, Error, ErrorKind};
+use std::collections::BTreeMap;
+use std::sync::Mutex;
 
 /// What minijinja's filters return.
 type Result<T> = std::result::Result<T, Error>;
 
 /// How many values one operation may visit. A template can nest far more than it has the fuel to spell out.
 pub(super) const MAX_VISITS: usize = 1_000_000;
+
+/// How many compiled templates are kept until the process ends, and how long their text may be.
+pub(super) const MAX_KEPT: usize = 256;
+const MAX_KEPT_SIZE: usize = 16 << 10;
 
 /// Replaces the operands of an operation. There are as many afterwards as before.
 pub(super) type Preparation = fn(&[Value]) -> Result<Vec<Value>>;
@@ -38,28 +45,65 @@ pub(super) fn add_to(environment: &mut Environment) {
     }
 }
 
-pub(super) fn render(environment: &Environment, source: &str, names: Value) -> Result<String> {
-    Ok(run(environment, source, names, false)?.0)
+/// Renders a template. The cells of a matrix share theirs, so the first few that a run meets are compiled only once.
+pub(super) fn render(environment: &'static Environment, source: &str, names: Value) -> Result<String> {
+    let rendered = match kept_program(environment, source) {
+        Some(program) => program.run(environment, names),
+        None => Program::compile(environment, source, false)?.run(environment, names),
+    };
+    Ok(rendered?.0)
+}
+
+/// `None` for a template that has a mistake, or that there is no room for. All environments have one syntax, so any
+/// of them can run the result.
+fn kept_program(environment: &'static Environment, source: &str) -> Option<&'static Program<'static>> {
+    static KEPT: Mutex<BTreeMap<&str, Option<&Program>>> = Mutex::new(BTreeMap::new());
+    let mut kept = locked(&KEPT);
+    if !kept.contains_key(source) && kept.len() < MAX_KEPT && source.len() <= MAX_KEPT_SIZE {
+        let source = source.to_owned().leak();
+        kept.insert(
+            source,
+            Program::compile(environment, source, false).ok().map(|program| &*Box::leak(program.into())),
+        );
+    }
+    *kept.get(source)?
 }
 
 /// The value of a template that is one `{{ … }}` and nothing else. For any other it is `None`, and nothing is run.
 pub(super) fn evaluate(environment: &Environment, source: &str, names: Value) -> Result<Option<Value>> {
     let is_one_expression =
         source.starts_with("{{") && source.ends_with("}}") && !super::is_template(&source["{{".len()..]);
-    if is_one_expression { Ok(run(environment, source, names, true)?.1) } else { Ok(None) }
+    if is_one_expression {
+        Ok(Program::compile(environment, source, true)?.run(environment, names)?.1)
+    } else {
+        Ok(None)
+    }
 }
 
-/// The output, and with `keep_value` the value that the template's last instruction would have printed.
-fn run(environment: &Environment, source: &str, names: Value, keep_value: bool) -> Result<(String, Option<Value>)> {
-    let template = environment.template_from_str(source)?;
-    let compiled = machinery::get_compiled_template(&template);
-    let instructions = with_detours(&compiled.instructions, keep_value);
-    let blocks = compiled.blocks.iter().map(|(name, block)| (*name, with_detours(block, false))).collect();
-    let mut output = String::new();
-    let mut sink = machinery::make_string_output(&mut output);
-    let (value, _) = machinery::eval(environment, &instructions, names, &blocks, &mut sink, AutoEscape::None)?;
-    drop(sink);
-    Ok((output, value))
+/// A compiled template with its detours.
+struct Program<'a> {
+    instructions: Instructions<'a>,
+    blocks: BTreeMap<&'a str, Instructions<'a>>,
+}
+
+impl<'a> Program<'a> {
+    /// With `keep_value`, the last instruction leaves its value for `run` rather than printing it.
+    fn compile(environment: &'a Environment, source: &'a str, keep_value: bool) -> Result<Self> {
+        let template = environment.template_from_str(source)?;
+        let compiled = machinery::get_compiled_template(&template);
+        let blocks = compiled.blocks.iter().map(|(name, block)| (*name, with_detours(block, false))).collect();
+        Ok(Program { instructions: with_detours(&compiled.instructions, keep_value), blocks })
+    }
+
+    /// The output, and the value that was kept.
+    fn run(&self, environment: &'a Environment, names: Value) -> Result<(String, Option<Value>)> {
+        let mut output = String::with_capacity(2 * self.instructions.source().len());
+        let mut sink = machinery::make_string_output(&mut output);
+        let (value, _) =
+            machinery::eval(environment, &self.instructions, names, &self.blocks, &mut sink, AutoEscape::None)?;
+        drop(sink);
+        Ok((output, value))
+    }
 }
 
 /// The same program with its detours appended, so that every instruction keeps its address and no jump has to move.

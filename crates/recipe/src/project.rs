@@ -1,9 +1,10 @@
 //! A loaded project: its own recipes over the catalog's, and the rules by which a name finds one of them.
 
-use super::{Body, Kind, Node, Settings, Text, catalog};
+use super::{Body, Kind, Node, Settings, Text, catalog, load};
 use boardrig_core::{Digest, Error, Result, Span, text};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 /// The folder of a project that holds its store, results and logs.
 pub const STATE_DIR: &str = ".boardrig";
@@ -12,7 +13,24 @@ pub const STATE_DIR: &str = ".boardrig";
 pub struct Project {
     pub root: PathBuf,
     pub settings: Settings,
-    pub(super) recipes: BTreeMap<Kind, BTreeMap<String, Recipe>>,
+    /// By kind, and then by name.
+    slots: Vec<Slot>,
+    /// The positions of the slots that have each name.
+    by_name: HashMap<String, Vec<usize>>,
+}
+
+/// The place of one recipe. The catalog's are filled when they are first asked for.
+struct Slot {
+    kind: Kind,
+    name: String,
+    is_own: bool,
+    recipe: OnceLock<Recipe>,
+}
+
+impl Slot {
+    fn recipe(&self) -> &Recipe {
+        self.recipe.get_or_init(|| load::catalog_recipe(self.kind, &self.name))
+    }
 }
 
 /// One document of a project or of the catalog, with its type.
@@ -28,8 +46,6 @@ pub struct Recipe {
     pub damaged: bool,
     /// The catalog documents that this recipe is or extends, by id.
     pub(super) catalog: Vec<(String, Node)>,
-    /// Whether the catalog has a recipe of this kind and name.
-    pub(super) in_catalog: bool,
 }
 
 impl Recipe {
@@ -41,6 +57,10 @@ impl Recipe {
     /// Whether the project, rather than the catalog, defines it.
     pub fn is_own(&self) -> bool {
         !self.name.span.file.catalog
+    }
+
+    fn has_catalog_name(&self) -> bool {
+        catalog::RECIPES.contains_key(&(self.kind, self.name.value.clone()))
     }
 
     /// The toolchain `host` and the board `local`, which are part of boardrig rather than pinned with the catalog.
@@ -82,6 +102,30 @@ fn content(node: &Node) -> BTreeMap<&str, serde_json::Value> {
 }
 
 impl Project {
+    /// Lays the project's `own` recipes over the catalog's.
+    pub(super) fn new(root: PathBuf, settings: Settings, own: Vec<Recipe>) -> Project {
+        let mut slots = Vec::with_capacity(own.len() + catalog::RECIPES.len());
+        for recipe in own {
+            slots.push(Slot {
+                kind: recipe.kind,
+                name: recipe.name.value.clone(),
+                is_own: true,
+                recipe: recipe.into(),
+            });
+        }
+        for (kind, name) in catalog::RECIPES.keys().cloned() {
+            slots.push(Slot { kind, name, is_own: false, recipe: OnceLock::new() });
+        }
+        // The sort is stable, so of two with one name the project's comes first, and stays.
+        slots.sort_by(|one, other| (one.kind, &one.name).cmp(&(other.kind, &other.name)));
+        slots.dedup_by(|one, other| one.kind == other.kind && one.name == other.name);
+        let mut by_name: HashMap<String, Vec<usize>> = HashMap::with_capacity(slots.len());
+        for (position, slot) in slots.iter().enumerate() {
+            by_name.entry(slot.name.clone()).or_default().push(position);
+        }
+        Project { root, settings, slots, by_name }
+    }
+
     /// The project's `.boardrig` folder.
     pub fn state_dir(&self) -> PathBuf {
         self.root.join(STATE_DIR)
@@ -89,17 +133,30 @@ impl Project {
 
     /// All recipes, by kind and then by name.
     pub fn recipes(&self) -> impl Iterator<Item = &Recipe> {
-        self.recipes.values().flat_map(BTreeMap::values)
+        self.slots.iter().map(Slot::recipe)
+    }
+
+    /// Those that the project itself defines, in the same order.
+    pub fn own_recipes(&self) -> impl Iterator<Item = &Recipe> {
+        self.slots.iter().filter(|slot| slot.is_own).map(Slot::recipe)
     }
 
     /// The recipes of one kind, by name.
     pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Recipe> {
-        self.recipes.get(&kind).into_iter().flat_map(BTreeMap::values)
+        let from_first = &self.slots[self.slots.partition_point(|slot| slot.kind < kind)..];
+        from_first.iter().take_while(move |slot| slot.kind == kind).map(Slot::recipe)
+    }
+
+    /// The recipes with this name, in the order of `kinds`.
+    pub fn named(&self, name: &str, kinds: &[Kind]) -> impl Iterator<Item = &Recipe> {
+        let positions = self.by_name.get(name).map_or(&[][..], Vec::as_slice);
+        let slots = positions.iter().map(|position| &self.slots[*position]);
+        kinds.iter().filter_map(move |kind| slots.clone().find(|slot| slot.kind == *kind)).map(Slot::recipe)
     }
 
     /// The recipe of this kind and name.
     pub fn get(&self, kind: Kind, name: &str) -> Option<&Recipe> {
-        self.recipes.get(&kind)?.get(name)
+        self.named(name, &[kind]).next()
     }
 
     /// The recipe with an id such as `source/weights`.
@@ -114,8 +171,8 @@ impl Project {
     /// other way round.
     pub fn find(&self, name: &str, kinds: &[Kind], from: Option<&Span>) -> Result<&Recipe> {
         let from_catalog = from.is_some_and(|span| span.file.catalog);
-        let mut found: Vec<&Recipe> = kinds.iter().filter_map(|kind| self.get(*kind, name)).collect();
-        let at_home = |recipe: &&Recipe| if from_catalog { recipe.in_catalog } else { recipe.is_own() };
+        let mut found: Vec<&Recipe> = self.named(name, kinds).collect();
+        let at_home = |recipe: &&Recipe| if from_catalog { recipe.has_catalog_name() } else { recipe.is_own() };
         if found.iter().any(at_home) {
             found.retain(at_home);
         }
@@ -132,7 +189,7 @@ impl Project {
         let kind_names: Vec<&str> = kinds.iter().map(|kind| kind.name()).collect();
         let what = if kinds.len() <= 2 { kind_names.join(" or ") } else { "recipe".to_owned() };
         let known = kinds.iter().flat_map(|kind| self.of_kind(*kind)).map(|recipe| recipe.name.as_str());
-        let help = match Kind::ALL.iter().find_map(|kind| self.get(*kind, name)) {
+        let help = match self.named(name, Kind::ALL).next() {
             Some(other) => format!("`{name}` is a {}, which does not fit here", other.kind.name()),
             None => text::suggest(name, known),
         };

@@ -84,7 +84,7 @@ pub fn inner_path(path: &str) -> Option<String> {
 /// A task's id, which is also a valid target.
 pub fn task_id(kind: Kind, name: &str, axes: &Axes) -> String {
     if axes.is_empty() {
-        return format!("{}/{name}", kind.name());
+        return [kind.name(), "/", name].concat();
     }
     format!("{}/{name}[{}]", kind.name(), encode_axes(axes, ""))
 }

@@ -124,7 +124,7 @@ impl Scope {
         Value::from_dyn_object(self.0.clone())
     }
 
-    fn render(&self, environment: &Environment, template: &Text) -> Result<String, Mistake> {
+    fn render(&self, environment: &'static Environment, template: &Text) -> Result<String, Mistake> {
         operators::render(environment, template, self.value())
             .map_err(|cause| self.explain(environment, template, &cause))
     }
@@ -271,4 +271,22 @@ fn push_words(value: &Value, words: &mut Vec<String>, fuel: &mut u64) -> Result<
 
 fn defined_words(value: &Value) -> Result<Vec<String>, minijinja::Error> {
     if value.is_undefined() { Err(ErrorKind::UndefinedError.into()) } else { words(value) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use boardrig_core::{SourceFile, Span};
+
+    #[test]
+    fn a_template_takes_each_scope_and_quoting_whether_or_not_it_is_kept_compiled() {
+        let file =
+            SourceFile { name: "a.yaml".to_owned(), dir: ".".into(), catalog: false, text: String::new() }.keep();
+        for number in 0..2 * operators::MAX_KEPT {
+            let template = Text { value: format!("echo {number} {{{{ word }}}}"), span: Span { file, range: 0..0 } };
+            let plain = Scope::default().with("word", "a b").text(&template).unwrap();
+            let script = Scope::default().with("word", "c d").script(&template).unwrap();
+            assert_eq!([plain.value, script], [format!("echo {number} a b"), format!("echo {number} 'c d'")]);
+        }
+    }
 }

@@ -14,6 +14,8 @@ use std::sync::Arc;
 const MAX_DEPTH: usize = 64;
 /// Counted with aliases expanded, a value weighing one and each 64 bytes of its text one more.
 const MAX_WEIGHT: usize = 2_000_000;
+/// Starting a parser costs as much as reading a short document.
+const DOCUMENTS_PER_PART: usize = 4;
 /// Finding an error's line reads the file up to it, so reading stops at this many.
 pub(super) const MAX_ERRORS: usize = 1000;
 
@@ -123,27 +125,17 @@ impl Serialize for Node {
 }
 
 /// The non-empty documents of a file, up to the first syntax error. Problems are added to `errors`.
-pub fn parse(file: &Arc<SourceFile>, errors: &mut Vec<Error>) -> Vec<Node> {
+pub fn parse(file: &'static SourceFile, errors: &mut Vec<Error>) -> Vec<Node> {
     parse_part(file, 0..file.text.len(), errors)
 }
 
-/// The same for several files, whose documents are read on all cores.
-///
-/// A line `---` ends a document wherever it stands, so files are cut there. If any part has a problem, each file is
-/// read in one piece: the problem may come from the cut, and the limits are for a whole file.
-pub fn parse_all(files: &[Arc<SourceFile>], errors: &mut Vec<Error>) -> Vec<Node> {
-    let mut parts = Vec::new();
-    for file in files {
-        let mut start = 0;
-        for line_break in memchr::memmem::find_iter(file.text.as_bytes(), "\n---\n") {
-            parts.push((file, start..line_break + 1));
-            start = line_break + 1;
-        }
-        parts.push((file, start..file.text.len()));
-    }
-    let parsed = parallel::map(&parts, |(file, part)| {
+/// The same for several files, whose documents are read on all cores. If any part has a problem, each file is read in
+/// one piece: the problem may come from the cut, and the limits are for a whole file.
+pub fn parse_all(files: &[&'static SourceFile], errors: &mut Vec<Error>) -> Vec<Node> {
+    let parts = Vec::from_iter(files.iter().flat_map(|file| parts(file, DOCUMENTS_PER_PART)));
+    let parsed = parallel::map(&parts, |part| {
         let mut problems = Vec::new();
-        let documents = parse_part(file, part.clone(), &mut problems);
+        let documents = parse_part(part.file, part.range.clone(), &mut problems);
         problems.pop().map_or(Ok(documents), Err)
     });
     match parsed {
@@ -152,7 +144,15 @@ pub fn parse_all(files: &[Arc<SourceFile>], errors: &mut Vec<Error>) -> Vec<Node
     }
 }
 
-fn parse_part(file: &Arc<SourceFile>, part: Range<usize>, errors: &mut Vec<Error>) -> Vec<Node> {
+/// The file cut after every so many `documents`. A line `---` ends one wherever it stands.
+pub fn parts(file: &'static SourceFile, documents: usize) -> Vec<Span> {
+    let cuts = memchr::memmem::find_iter(file.text.as_bytes(), "\n---\n").map(|line_break| line_break + 1);
+    let bounds = Vec::from_iter([0].into_iter().chain(cuts).step_by(documents).chain([file.text.len()]));
+    bounds.windows(2).map(|bounds| Span { file, range: bounds[0]..bounds[1] }).collect()
+}
+
+/// The documents in one of a file's `parts`.
+pub fn parse_part(file: &'static SourceFile, part: Range<usize>, errors: &mut Vec<Error>) -> Vec<Node> {
     let mut reader = Reader {
         file,
         events: Parser::new_from_str(&file.text[part.clone()]),
@@ -170,7 +170,7 @@ fn parse_part(file: &Arc<SourceFile>, part: Range<usize>, errors: &mut Vec<Error
 }
 
 struct Reader<'a> {
-    file: &'a Arc<SourceFile>,
+    file: &'static SourceFile,
     /// The bytes of the file that `events` come from.
     part: Range<usize>,
     events: Parser<'a, parser::StrInput<'a>>,
@@ -189,7 +189,7 @@ impl<'a> Reader<'a> {
     }
 
     fn span(&self, range: Range<usize>) -> Span {
-        Span { file: self.file.clone(), range }
+        Span { file: self.file, range }
     }
 
     fn next(&mut self) -> Result<(Event<'a>, Range<usize>)> {
@@ -298,7 +298,7 @@ impl<'a> Reader<'a> {
     }
 
     fn entries(&mut self, depth: usize) -> Result<Vec<(Node, Node)>> {
-        let mut entries: Vec<(Node, Node)> = Vec::new();
+        let mut entries: Vec<(Node, Node)> = Vec::with_capacity(8);
         let mut positions: BTreeMap<Arc<str>, usize> = BTreeMap::new();
         let mut merged = Vec::new();
         while let Some(key) = self.node(depth)? {
@@ -340,10 +340,13 @@ impl<'a> Reader<'a> {
 mod tests {
     use super::*;
 
-    fn read(text: &str, parse: impl Fn(&Arc<SourceFile>, &mut Vec<Error>) -> Vec<Node>) -> (Vec<String>, Vec<String>) {
+    fn read(
+        text: &str,
+        parse: impl Fn(&'static SourceFile, &mut Vec<Error>) -> Vec<Node>,
+    ) -> (Vec<String>, Vec<String>) {
         let file = SourceFile { name: "a.yaml".to_owned(), dir: ".".into(), catalog: false, text: text.to_owned() };
         let mut errors = Vec::new();
-        let documents = parse(&Arc::new(file), &mut errors);
+        let documents = parse(file.keep(), &mut errors);
         let scalars = documents.iter().flat_map(Node::scalars);
         let scalars = scalars.map(|node| format!("{:?} {:?}", node.text(), node.span.range)).collect();
         (scalars, errors.iter().map(|error| format!("{error} {:?}", error.span)).collect())
@@ -363,7 +366,7 @@ mod tests {
             "a: 1\n---\nb: 1\nb: 2\n",
         ] {
             for text in [text.to_owned(), format!("{many}{text}")] {
-                let in_parts = read(&text, |file, errors| parse_all(std::slice::from_ref(file), errors));
+                let in_parts = read(&text, |file, errors| parse_all(&[file], errors));
                 assert_eq!(in_parts, read(&text, parse), "{text}");
             }
         }

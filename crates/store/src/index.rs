@@ -54,10 +54,17 @@ pub struct Usage {
 
 /// A task's last build.
 struct Latest {
-    key: String,
+    key: Option<Digest>,
     /// As JSON, which the task's worker parses.
     action: String,
+    seconds: Option<f64>,
     used: i64,
+}
+
+/// As much of an `Action` as the scheduler needs.
+#[derive(Deserialize)]
+struct Timed {
+    seconds: f64,
 }
 
 /// The open index of one store.
@@ -102,7 +109,12 @@ impl Index {
         let latest: Vec<_> = db
             .prepare("SELECT id, key, action, used FROM tasks JOIN actions USING (key)")?
             .query_map([], |row| {
-                Ok((row.get(0)?, Latest { key: row.get(1)?, action: row.get(2)?, used: row.get(3)? }))
+                let action: String = row.get(2)?;
+                let seconds = serde_json::from_str(&action).ok().map(|timed: Timed| timed.seconds);
+                Ok((
+                    row.get(0)?,
+                    Latest { key: row.get_ref(1)?.as_str()?.parse().ok(), action, seconds, used: row.get(3)? },
+                ))
             })?
             .collect::<rusqlite::Result<_>>()?;
         Ok(Index {
@@ -115,41 +127,37 @@ impl Index {
         })
     }
 
-    fn query(&self, sql: &str, parameter: &str) -> Result<Option<String>> {
+    fn query(&self, sql: &str, key: &Digest) -> Result<Option<String>> {
         let db = locked(&self.db);
-        let found =
-            db.prepare_cached(sql).and_then(|mut query| query.query_row([parameter], |row| row.get(0)).optional());
+        let found = db
+            .prepare_cached(sql)
+            .and_then(|mut query| query.query_row([key.to_string()], |row| row.get(0)).optional());
         found.context(|| "cannot read the store's index")
     }
 
     /// What this key produced, if any run has built it.
     pub fn action(&self, task: &str, key: &Digest) -> Result<Option<Action>> {
-        let key = key.to_string();
-        match self.latest.get(task).filter(|latest| latest.key == key) {
+        match self.latest.get(task).filter(|latest| latest.key == Some(*key)) {
             Some(latest) => Ok(serde_json::from_str(&latest.action).ok()),
-            None => self.stored_action(&key),
+            None => self.stored_action(key),
         }
     }
 
     /// The same, looking past what was read at the start.
-    pub fn stored_action(&self, key: &str) -> Result<Option<Action>> {
+    pub fn stored_action(&self, key: &Digest) -> Result<Option<Action>> {
         let json = self.query("SELECT action FROM actions WHERE key = ?", key)?;
         Ok(json.and_then(|json| serde_json::from_str(&json).ok()))
     }
 
     /// How long the task took the last time, in seconds.
     pub fn last_duration(&self, task: &str) -> Option<f64> {
-        #[derive(Deserialize)]
-        struct Timed {
-            seconds: f64,
-        }
-        serde_json::from_str(&self.latest.get(task)?.action).ok().map(|action: Timed| action.seconds)
+        self.latest.get(task)?.seconds
     }
 
     /// The document whose hash was the task's key the last time.
     pub fn last_document(&self, task: &str) -> Result<Option<String>> {
-        match self.latest.get(task) {
-            Some(latest) => self.query("SELECT document FROM actions WHERE key = ?", &latest.key),
+        match self.latest.get(task).and_then(|latest| latest.key) {
+            Some(key) => self.query("SELECT document FROM actions WHERE key = ?", &key),
             None => Ok(None),
         }
     }
@@ -195,10 +203,9 @@ impl Index {
 
     /// Notes a cache hit, for the task's next reason and for `gc`.
     pub fn hit(&self, task: &str, key: &Digest) {
-        let key = key.to_string();
-        let latest = self.latest.get(task).filter(|latest| latest.key == key);
+        let latest = self.latest.get(task).filter(|latest| latest.key == Some(*key));
         if latest.is_none_or(|latest| now() - latest.used > RENEW_AFTER.as_secs().cast_signed()) {
-            locked(&self.unsaved_hits).push((task.to_owned(), key));
+            locked(&self.unsaved_hits).push((task.to_owned(), key.to_string()));
         }
     }
 

@@ -13,7 +13,7 @@ use fastrand::Rng;
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, LazyLock, mpsc};
+use std::sync::{LazyLock, mpsc};
 use std::time::Duration;
 
 const LARGEST_ALLOCATION: usize = 64 << 20;
@@ -153,5 +153,5 @@ fn scarred(sound: &[u8], random: &mut Rng) -> Vec<u8> {
 /// Text as if from a recipe.
 fn written(value: &str) -> Text {
     let file = SourceFile { name: "fuzz".into(), dir: Default::default(), catalog: false, text: value.into() };
-    Text { value: value.into(), span: Span { file: Arc::new(file), range: 0..value.len() } }
+    Text { value: value.into(), span: Span { file: file.keep(), range: 0..value.len() } }
 }

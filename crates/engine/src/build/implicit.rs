@@ -8,6 +8,7 @@ use crate::plan::{Build, Place, Plan, Work};
 use boardrig_core::{Cancel, Context, Digest, Result, fs, locked};
 use boardrig_exec::HostExecutor;
 use boardrig_exec::programs::{self, InputScripts, Named};
+use boardrig_lock::toolchain::Environment;
 use boardrig_recipe::{Rendered, Shell};
 use boardrig_store::{self as store, Index, Inputs};
 use hmac::{Hmac, KeyInit, Mac};
@@ -62,17 +63,14 @@ impl Implicit {
         cancel: &Cancel,
     ) -> Result<Implicit> {
         let mut implicit = Implicit::default();
-        let mut in_front = Vec::new();
-        let mut inherited = BTreeMap::new();
+        let mut inherited = &Environment::default();
         if let Place::Toolchain(toolchain) = build.place {
             if !matches!(&plan.tasks[toolchain].work, Work::Toolchain(recipe, _) if recipe.container.is_none()) {
                 return Ok(implicit);
             }
-            let product = products.get(toolchain)?;
-            in_front.clone_from(&product.path);
-            inherited = product.executor.as_ref().map(|executor| executor.variables()).unwrap_or_default();
+            inherited = &products.get(toolchain)?.environment;
         }
-        let mut named = Named::new(rendered, &inherited);
+        let mut named = Named::new(rendered, &inherited.variables);
         workspace.host.add_scripts(inputs, &mut named);
         implicit.is_incomplete = named.has_unknown();
         if matches!(build.place, Place::Board(..)) {
@@ -81,7 +79,7 @@ impl Implicit {
             return Ok(implicit);
         }
         named.add_wrapper(if build.command.script.shell == Shell::Sh { "/bin/sh" } else { "bash" });
-        let search_path = workspace.host.search_path((in_front, rendered.env.get("PATH").cloned()));
+        let search_path = workspace.host.search_path((inherited.path.clone(), rendered.env.get("PATH").cloned()));
         implicit.add_linked_files(inputs, &workspace.store.index, cancel)?;
         implicit.add_programs(named, &search_path, &workspace.store.index, cancel)?;
         Ok(implicit)

@@ -21,7 +21,7 @@ pub use key::Keyed;
 pub use product::{Product, Products};
 pub use provenance::{Statement, statement};
 pub use reason::{Reason, differences};
-pub use workspace::{Activity, Workspace};
+pub use workspace::{Activity, ReadAhead, Workspace};
 
 use crate::plan::{Build, Place, Plan, Task, Work};
 use boardrig_core::{Class, Digest, Error, Result, TaskContext, fs};
@@ -152,7 +152,7 @@ impl<'a> Builder<'a> {
         let _claim = self.workspace.claim(&self.keyed.key, ctx)?;
         if self.is_cached()
             && !self.is_on_board()
-            && let Some(action) = store.index.stored_action(&self.keyed.key.to_string())?
+            && let Some(action) = store.index.stored_action(&self.keyed.key)?
             && action.implicit == self.implicit.values
             && let Some(built) = self.restore(action)
         {

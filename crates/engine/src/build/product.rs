@@ -3,6 +3,7 @@
 use crate::plan::TaskIndex;
 use boardrig_core::{Digest, Error, Result};
 use boardrig_exec::Executor;
+use boardrig_lock::toolchain::Environment;
 use boardrig_results::Flag;
 use boardrig_store::{Action, Files};
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,8 +16,8 @@ pub struct Product {
     /// A toolchain's identity, or a build's key.
     pub key: Option<Digest>,
     pub executor: Option<Arc<dyn Executor>>,
-    /// The folders that a toolchain puts in front of `PATH`.
-    pub path: Vec<String>,
+    pub environment: Environment,
+    /// A build's action, without what only the cache needs of it.
     pub action: Option<Action>,
     /// What results record of a source or a toolchain. For anything else they record the digest of its files.
     pub summary: Option<String>,

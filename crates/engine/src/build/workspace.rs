@@ -35,9 +35,24 @@ pub enum Activity {
     Measuring,
 }
 
+/// A store that was opened while the run was being planned.
+pub struct ReadAhead {
+    store: Store,
+    _in_use: File,
+}
+
+impl ReadAhead {
+    /// `None` if no run has used the store, `gc` has it, or it fails to open. `Workspace::open` deals with those.
+    pub fn try_open(state_dir: &Path) -> Option<ReadAhead> {
+        let lock = File::open(Workspace::store_lock(state_dir)).ok()?;
+        lock.try_lock_shared().ok()?;
+        Some(ReadAhead { store: Store::open(state_dir).ok()?, _in_use: lock })
+    }
+}
+
 impl Workspace {
     /// Joins the runs that use this project, and clears up after those that were killed.
-    pub fn open(state_dir: &Path, run: &str, ctx: &TaskContext) -> Result<Workspace> {
+    pub fn open(state_dir: &Path, run: &str, read_ahead: Option<ReadAhead>, ctx: &TaskContext) -> Result<Workspace> {
         let gc = "`boardrig gc` to end";
         // A project that downloads nothing may have a cache folder that cannot be written.
         let cache_lock = fs::user_cache().and_then(|cache| fs::lock_shared(&Workspace::cache_lock(&cache), gc, ctx));
@@ -56,7 +71,7 @@ impl Workspace {
         let alive = File::open(&dir).context(|| format!("cannot open {}", dir.display()))?;
         alive.try_lock().context(|| format!("run {run} is still going"))?;
         Ok(Workspace {
-            store: Store::open(state_dir)?,
+            store: read_ahead.map_or_else(|| Store::open(state_dir), |ahead| Ok(ahead.store))?,
             state_dir: state_dir.to_owned(),
             dir,
             scratches: AtomicUsize::new(0),

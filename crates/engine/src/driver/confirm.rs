@@ -36,7 +36,7 @@ impl<'p, J: FnMut(TaskIndex, &mut Outcome) -> Next> Driver<'p> for Confirm<J> {
                 Status::Cancelled => {
                     *outcome = Outcome { status: earlier.status, seconds: earlier.seconds, ..Outcome::default() };
                     outcome.flags.clone_from(&earlier.flags);
-                    outcome.measurement = Some(earlier);
+                    outcome.measurement = Some(Box::new(earlier));
                     return Vec::new();
                 }
                 Status::Measured => {
@@ -56,7 +56,7 @@ impl<'p, J: FnMut(TaskIndex, &mut Outcome) -> Next> Driver<'p> for Confirm<J> {
                 "its verdict is open, so measuring again: attempt {attempt} of at most {MAX_ATTEMPTS}"
             )),
         };
-        self.open.insert(task.index, so_far.clone());
+        self.open.insert(task.index, Measurement::clone(so_far));
         vec![NewTask { task: task.clone(), options }]
     }
 }
@@ -82,7 +82,7 @@ mod tests {
         measurement.board.name = Some("x".to_owned());
         let invocation = Invocation { samples: vec![took], ..Invocation::default() };
         measurement.metrics.insert("took".to_owned(), Metric::from_invocations(vec![invocation]).unwrap());
-        Outcome { status, measurement: Some(measurement), ..Outcome::default() }
+        Outcome { status, measurement: Some(Box::new(measurement)), ..Outcome::default() }
     }
 
     /// A judge that wants this many attempts of a cell that was measured.

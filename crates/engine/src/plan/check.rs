@@ -10,7 +10,7 @@ impl<'p> Planner<'p> {
         if !self.project.settings.default.is_empty() {
             self.targets(&[]);
         }
-        for recipe in self.project.recipes().filter(|recipe| recipe.is_own()) {
+        for recipe in self.project.own_recipes() {
             let _ = self.check(recipe);
         }
     }

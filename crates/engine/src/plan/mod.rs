@@ -37,8 +37,8 @@ pub struct Plan<'p> {
     /// Every task, after all that it needs.
     pub order: Vec<TaskIndex>,
     pub pipelines: Vec<PipelineRun<'p>>,
-    /// Every recipe that has a say in these tasks, by id.
-    pub recipes: BTreeMap<String, &'p Recipe>,
+    /// Every recipe that has a say in these tasks.
+    pub recipes: Vec<&'p Recipe>,
     pub warnings: Vec<String>,
 }
 

@@ -24,7 +24,7 @@ fn owner<'p>(project: &'p Project, name: &str) -> Option<&'p Recipe> {
     if RESERVED.contains(&name) {
         return None;
     }
-    PRECEDENCE.iter().filter_map(|kind| project.get(*kind, name)).min_by_key(|recipe| !recipe.is_own())
+    project.named(name, &PRECEDENCE).min_by_key(|recipe| !recipe.is_own())
 }
 
 /// The path with its links and `..` resolved, as far as it exists.

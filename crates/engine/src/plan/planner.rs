@@ -7,7 +7,7 @@ use boardrig_board::measure::Device;
 use boardrig_core::{Error, Result, Span, parallel, text};
 use boardrig_recipe::{Body, Cell, Kind, Project, Recipe, Text, Typed, task_id};
 use boardrig_store::are_nested;
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -38,7 +38,8 @@ pub struct Planner<'p> {
     gathered: usize,
     by_id: HashMap<String, TaskIndex>,
     pending: VecDeque<(TaskIndex, Cell)>,
-    recipes: BTreeMap<String, &'p Recipe>,
+    /// Those that have a say in the plan, with repeats.
+    recipes: Vec<&'p Recipe>,
     errors: Vec<Error>,
 }
 
@@ -66,13 +67,13 @@ impl<'p> Planner<'p> {
             gathered: 0,
             by_id: HashMap::new(),
             pending: VecDeque::new(),
-            recipes: BTreeMap::new(),
+            recipes: Vec::new(),
             errors: Vec::new(),
         };
         for name in only_boards {
             let _ = planner.note(project.find(name, &[Kind::Board, Kind::BoardType], None));
         }
-        if project.recipes().map(matrix_size).sum::<usize>() > MAX_TASKS {
+        if project.own_recipes().map(matrix_size).sum::<usize>() > MAX_TASKS {
             let error = Error::usage(format!("the project's matrices have more than {MAX_TASKS} cells in all"));
             planner.give_up(error.help("make them smaller, or split the project"));
         }
@@ -112,6 +113,8 @@ impl<'p> Planner<'p> {
         }
         let order = order::topological(&self.tasks, &mut self.errors);
         errors.append(&mut self.errors);
+        self.recipes.sort_unstable_by_key(|recipe| std::ptr::from_ref(*recipe));
+        self.recipes.dedup_by_key(|recipe| std::ptr::from_ref(*recipe));
         self.warnings.sort();
         self.warnings.dedup();
         Plan { tasks: self.tasks, order, pipelines: self.pipelines, recipes: self.recipes, warnings: self.warnings }
@@ -173,7 +176,7 @@ impl<'p> Planner<'p> {
     }
 
     pub(super) fn uses(&mut self, recipe: &'p Recipe) {
-        self.recipes.insert(recipe.id(), recipe);
+        self.recipes.push(recipe);
     }
 
     /// The recipe of one kind that a name refers to; `KIND/` in front of the name is allowed.

@@ -265,5 +265,5 @@ fn template_file(written: Text) -> Result<Text> {
         .display()
         .to_string();
     let file = SourceFile { name, dir: path.with_file_name(""), catalog: false, text: text.clone() };
-    Ok(Text { span: Span { range: 0..text.len(), file: Arc::new(file) }, value: text })
+    Ok(Text { span: Span { range: 0..text.len(), file: file.keep() }, value: text })
 }

@@ -83,7 +83,7 @@ impl Worker<'_, '_> {
         product.key = Some(ready.identity);
         product.summary = Some(ready.summary);
         product.executor = Some(ready.executor);
-        product.path = ready.path;
+        product.environment = ready.environment;
         if ready.unpinned {
             product.flags.insert(Flag::Unpinned);
         }
@@ -139,7 +139,13 @@ impl Worker<'_, '_> {
             }
         }
         product.files = built.files.clone();
-        product.action = Some(built.action.clone());
+        let Action { private, metrics, facts, .. } = &built.action;
+        product.action = Some(Action {
+            private: private.clone(),
+            metrics: metrics.clone(),
+            facts: facts.clone(),
+            ..Action::default()
+        });
         product.key = Some(builder.keyed.key);
         Ok((built, outcome))
     }

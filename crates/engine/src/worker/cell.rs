@@ -141,7 +141,7 @@ impl Worker<'_, '_> {
                 .resumed
                 .clone()
                 .filter(|earlier| earlier.provenance.pins == known.provenance.pins)
-                .map(Arc::new),
+                .map(Arc::from),
             needs: measure.needs.clone(),
             provisioning: provisioning::resolve(&self.task.locked, &measure.time, &inputs)?,
             time: board_command(&measure.time, inputs),
@@ -245,7 +245,7 @@ impl Worker<'_, '_> {
         let mut product = Product::default();
         let (_, outcome) = self.build(&self.builder(&self.score_task(step), inputs)?, &mut product)?;
         measurement.flags.extend(&product.flags);
-        measurement.provenance.builds.extend(product.key.map(String::from));
+        measurement.provenance.builds.extend(product.key.map(|key| key.to_string()));
         for finding in outcome.unmet {
             if let Finding::Unmet(unmet) = finding {
                 measurement.judgement.findings.push(Finding::ScoreUnmet(unmet));
@@ -257,8 +257,8 @@ impl Worker<'_, '_> {
     /// Whether the programs and secrets that the model's own step used for this result are still the same. The pins cover
     /// the rest. The step's key is the last of the result's builds.
     fn is_score_current(&self, step: &Build, earlier: &Measurement) -> Result<bool> {
-        let Some(key) = earlier.provenance.builds.last() else { return Ok(false) };
-        let Some(action) = self.engine.backends.workspace.store.index.stored_action(key)? else { return Ok(false) };
+        let Some(key) = earlier.provenance.builds.last().and_then(|key| key.parse().ok()) else { return Ok(false) };
+        let Some(action) = self.engine.backends.workspace.store.index.stored_action(&key)? else { return Ok(false) };
         let task = self.score_task(step);
         let builder = self.builder(&task, self.gather(&step.command)?)?;
         Ok(step.cache && task.board_to_ask().is_none() && builder.implicit.values == action.implicit)
@@ -282,11 +282,9 @@ fn board_command(command: &plan::Command, inputs: Inputs) -> measure::Command {
 
 /// Gives every cell's outcome a measurement that names it, also if it never ran, so that it can be stored.
 pub fn label(task: &Task, outcome: &mut Outcome) {
-    let measurement = outcome.measurement.get_or_insert_with(|| Measurement {
-        status: outcome.status,
-        failure: outcome.error.clone().map(Into::into).unwrap_or_default(),
-        started: Timestamp::now(),
-        ..Measurement::default()
+    let measurement = outcome.measurement.get_or_insert_with(|| {
+        let failure = outcome.error.clone().map(Into::into).unwrap_or_default();
+        Box::new(Measurement { status: outcome.status, failure, started: Timestamp::now(), ..Measurement::default() })
     });
     measurement.id.clone_from(&task.id);
     measurement.benchmark.clone_from(&task.recipe.name.value);

@@ -35,7 +35,7 @@ pub fn conclude(measure: &Measure, mut measurement: Measurement) -> Outcome {
     }
     measurement.judgement.clear(Category::Unmet);
     measurement.judgement.findings.extend(outcome.unmet.clone());
-    outcome.measurement = Some(measurement);
+    outcome.measurement = Some(Box::new(measurement));
     outcome
 }
 

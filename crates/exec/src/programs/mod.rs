@@ -10,6 +10,7 @@ pub use scripts::{InputScripts, MAX_WRAPPER, read_wrapper, wrapper_text};
 
 use boardrig_core::text;
 use boardrig_recipe::{KEY_ROOT, Rendered, Shell, outline};
+use indexmap::IndexSet;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use variables::Variables;
@@ -26,9 +27,9 @@ pub struct Named {
 /// The words that may name a program: bare names and absolute paths.
 #[derive(Clone, Default)]
 struct Words {
-    all: BTreeSet<String>,
-    /// Those that have not been taken yet.
-    new: Vec<String>,
+    all: IndexSet<String>,
+    /// How many of them have been taken.
+    taken: usize,
     /// Absolute folders that a script puts on `PATH`. Each bare word also stands in each of them.
     folders: BTreeSet<String>,
 }
@@ -80,6 +81,9 @@ impl Named {
         let variables = &self.variables;
         self.words.add_expanded(script, variables);
         self.has_unknown |= !variables.is_known("PATH");
+        if !may_hide_commands(script) {
+            return;
+        }
         for command in outline(script, Shell::Bash).map(|outline| outline.commands).unwrap_or_default() {
             self.has_unknown |= match command.invocation() {
                 // A file of this machine may set any variable.
@@ -94,7 +98,8 @@ impl Named {
 
     /// The words that have not been taken yet, if there are any.
     pub fn take_new(&mut self) -> Option<Vec<String>> {
-        if self.words.new.is_empty() { None } else { Some(std::mem::take(&mut self.words.new)) }
+        let first = std::mem::replace(&mut self.words.taken, self.words.all.len());
+        Some(Vec::from_iter(self.words.all[first..].iter().cloned())).filter(|new| !new.is_empty())
     }
 
     /// Whether a command's name, or where it is looked for, is only known once the script runs.
@@ -105,12 +110,8 @@ impl Named {
 
 impl Words {
     fn add(&mut self, word: &str) {
-        if self.all.contains(word) || is_in_job(word) {
-            return;
-        }
-        self.all.insert(word.to_owned());
-        self.new.push(word.to_owned());
-        if !word.contains('/') {
+        let is_new = !is_in_job(word) && self.all.insert(word.to_owned());
+        if is_new && !word.contains('/') {
             for folder in self.folders.clone() {
                 self.add(&format!("{folder}/{word}"));
             }
@@ -143,6 +144,12 @@ impl Words {
             }
         }
     }
+}
+
+/// `false` for a script that neither computes anything nor reads another, and so need not be parsed.
+fn may_hide_commands(script: &str) -> bool {
+    let mut words = script.split([' ', '\t', '\n', ';', '&', '|', '(', ')', '<', '>']);
+    script.contains(['$', '`']) || words.any(|word| word == "." || word == "source")
 }
 
 /// Whether the path lies among the job's inputs, which the key covers. One under its `out` is still looked up, since

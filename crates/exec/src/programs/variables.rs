@@ -64,9 +64,10 @@ impl Variables {
         words.into_iter().filter_map(|word| self.expand(word)).flatten().collect()
     }
 
-    /// Those of a variable's values that are known.
+    /// Those of a variable's values that are known, and not empty.
     pub fn expand_each(&self, name: &str) -> Vec<String> {
-        self.values(name).filter_map(|value| self.expand_within(value, &[name])).flatten().collect()
+        let values = self.values(name).filter(|value| !value.is_empty());
+        values.filter_map(|value| self.expand_within(value, &[name])).flatten().collect()
     }
 
     /// Whether all of a variable's values are known.

@@ -6,7 +6,7 @@
 use super::site::{Site, WorkDir};
 use super::{ENVIRONMENTS, Request, utf8};
 use boardrig_core::{Context, Digest, Error, Result, TaskContext, fs, process};
-use boardrig_exec::{Executor, HostExecutor, Job};
+use boardrig_exec::{Executor, HostExecutor};
 use boardrig_store as store;
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -104,22 +104,6 @@ impl Site for HostSite {
     }
 
     fn executor(self: Box<Self>, path: Vec<String>, env: BTreeMap<String, String>) -> Arc<dyn Executor> {
-        let host = HostExecutor { path: path.into_iter().map(PathBuf::from).collect(), env };
-        Arc::new(LockedExecutor { host, _in_use: self.held })
-    }
-}
-
-struct LockedExecutor {
-    host: HostExecutor,
-    _in_use: Vec<File>,
-}
-
-impl Executor for LockedExecutor {
-    fn run(&self, job: &Job, ctx: &TaskContext) -> Result<()> {
-        self.host.run(job, ctx)
-    }
-
-    fn is_host(&self) -> bool {
-        self.host.is_host()
+        Arc::new(HostExecutor { path: path.into_iter().map(PathBuf::from).collect(), env, locks: self.held })
     }
 }

@@ -49,8 +49,15 @@ pub struct Ready {
     pub fresh: bool,
     /// Whether it was made with what the network gave at the time.
     pub unpinned: bool,
-    /// The folders that it puts in front of `PATH`.
+    pub environment: Environment,
+}
+
+/// What a toolchain adds to a script's environment.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Environment {
+    /// The folders in front of `PATH`.
     pub path: Vec<String>,
+    pub variables: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -122,10 +129,10 @@ pub fn prepare(request: &Request, cluster: Option<&Arc<Cluster>>, ctx: &TaskCont
     let identity = identity(stack.identity, request, &tools);
     let parts = stack.summary.join(", ");
     let summary = if parts.is_empty() { "host".to_owned() } else { format!("{parts} ({})", identity.short()) };
+    let environment = Environment { path: stack.path.clone(), variables: stack.env.clone() };
     if !is_plain(request.recipe) {
-        last_seen(request, &pin, ctx)?.put(&(stack.identity, &stack.path))?;
+        last_seen(request, &pin, ctx)?.put(&(stack.identity, &environment))?;
     }
-    let path = stack.path.clone();
     let site = stack.site.in_container();
     let published = stack.published.map(PodImage::Published);
     let image = published.or_else(|| site.map(|site| PodImage::InEngine(site.engine.clone(), site.image.clone())));
@@ -137,7 +144,7 @@ pub fn prepare(request: &Request, cluster: Option<&Arc<Cluster>>, ctx: &TaskCont
         }
         _ => stack.site.executor(stack.path, stack.env),
     };
-    Ok(Ready { identity, summary, executor, fresh: stack.fresh, unpinned: stack.unpinned, path })
+    Ok(Ready { identity, summary, executor, fresh: stack.fresh, unpinned: stack.unpinned, environment })
 }
 
 /// The stack of a toolchain that is only a registry's image. A cluster pulls that, so this machine needs no engine
@@ -153,16 +160,16 @@ fn left_in_registry<'a>(request: &'a Request, ctx: &'a TaskContext) -> Result<Op
     Ok(image::published(name, &pin, stack).map(|stack| (stack, pin)))
 }
 
-/// The identity and the folders in front of `PATH`, if they are known without the network or an engine.
-pub fn peek(request: &Request) -> Result<Option<(Digest, Vec<String>)>> {
+/// The identity and the environment, if they are known without the network or an engine.
+pub fn peek(request: &Request) -> Result<Option<(Digest, Environment)>> {
     let ctx = TaskContext::default();
     if is_plain(request.recipe) {
-        return Ok(prepare(request, None, &ctx).ok().map(|ready| (ready.identity, ready.path)));
+        return Ok(prepare(request, None, &ctx).ok().map(|ready| (ready.identity, ready.environment)));
     }
     let seen = last_seen(request, &stored_pin(request)?, &ctx).ok();
-    let Some((below, path)) = seen.and_then(|memo| memo.get::<(Digest, Vec<String>)>()) else { return Ok(None) };
-    let tools = host::tools(request, &path, &ctx).ok();
-    Ok(tools.map(|tools| (identity(below, request, &tools), path)))
+    let Some((below, environment)) = seen.and_then(|memo| memo.get::<(Digest, Environment)>()) else { return Ok(None) };
+    let tools = host::tools(request, &environment.path, &ctx).ok();
+    Ok(tools.map(|tools| (identity(below, request, &tools), environment)))
 }
 
 /// `below` stands for the container and the environments.
