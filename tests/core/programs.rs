@@ -51,6 +51,40 @@ fn a_program_that_the_toolchain_names_in_a_variable_is_found() {
 }
 
 #[test]
+fn a_program_is_found_whatever_its_folder_is_called() {
+    let folder = "@TMP@/o'neil's sdk (v=1,2)";
+    let scripts = [
+        r#""$CC""#.to_owned(),
+        r#""$SDK/my bin/cc""#.to_owned(),
+        r#"bin="$SDK/my bin"; "$bin"/cc"#.to_owned(),
+        r#"PATH="$SDK/my bin:$PATH"; cc"#.to_owned(),
+        r#"cd "$SDK"; cd my\ bin; ./cc"#.to_owned(),
+        r"{{ params.sdk }}/my\ bin/cc".to_owned(),
+        format!(r#""{folder}/my bin/cc""#),
+        format!(r#"tool="{folder}/my bin"; "$tool/cc""#),
+    ];
+    let toolchain = "kind: toolchain\nname: tools\nhost: {tools: [make]}\n";
+    let keys = format!(
+        r#"toolchain: tools
+params: {{sdk: "{folder}"}}
+env: {{SDK: "{folder}"}}"#
+    );
+    for script in scripts {
+        let env = if script.contains("$CC") { format!("env: {{CC: \"{folder}/my bin/cc\"}}\n") } else { String::new() };
+        let rig = Rig::new(&(toolchain.to_owned() + &env + &step("s", &keys, &format!("{script} > {{{{ out }}}}/o"))));
+        for version in ["1", "2"] {
+            rig.sh(&format!(
+                r#"cd ..; bin="o'neil's sdk (v=1,2)/my bin"; mkdir -p "$bin"
+                echo 'echo {version}' > "$bin/cc"; chmod +x "$bin/cc""#
+            ));
+            let task = rig.json(&["run", "s"], 0).task("step/s");
+            assert_eq!(rig.read("out/s/o").trim(), version, "{script}");
+            assert!(!task["flags"].to_string().contains("unpinned"), "{script}");
+        }
+    }
+}
+
+#[test]
 fn a_command_whose_name_cannot_be_known_is_unpinned() {
     for script in [
         "$(echo x)-cc",

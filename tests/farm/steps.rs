@@ -104,6 +104,16 @@ fn a_step_follows_the_programs_behind_wrappers_and_input_scripts() {
 }
 
 #[test]
+fn a_step_follows_a_program_with_a_blank_in_its_path() {
+    let rig = step("env: {TOOL: @TMP@/my tool}\nrun: |\n  \"$TOOL\" >{{ out }}/o");
+    for version in ["1", "2"] {
+        rig.sh(&format!("echo 'echo {version}' >'../my tool'; chmod +x '../my tool'"));
+        rig.json(&["run"], 0);
+        assert_eq!(rig.read("out/s/o").trim(), version);
+    }
+}
+
+#[test]
 fn a_step_cannot_write_through_a_link_and_is_unpinned_by_one() {
     let maker = "---\nkind: step\nname: maker\ntoolchain: ln\nrun: ln -s @TMP@/mine {{ out }}/link\n---\nkind: toolchain\nname: ln\nhost: {tools: [ln]}";
     let script = "cp {{ inputs.made }}/link {{ out }}/o; echo ruined >{{ inputs.made }}/link";

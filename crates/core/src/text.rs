@@ -74,16 +74,6 @@ pub fn is_among(word: &str, words: &str) -> bool {
     words.split_whitespace().any(|known| known == word)
 }
 
-/// The words of a script that could name a program: bare names and absolute paths, outside comment lines.
-pub fn program_words(script: &str) -> impl Iterator<Item = &str> {
-    let lines = script.lines().filter(|line| line.starts_with("#!") || !line.trim_start().starts_with('#'));
-    let words = lines
-        .flat_map(|line| line.split(|c: char| !c.is_alphanumeric() && !matches!(c, '_' | '+' | '-' | '.' | '/' | '@')));
-    // The dash is that of `${CC:-gcc}`, and make's commands may start with any of the three.
-    let words = words.map(|word| word.trim_start_matches(['-', '@', '+']));
-    words.filter(|word| word.contains(char::is_alphabetic) && (word.starts_with('/') || !word.contains('/')))
-}
-
 /// A tool's output as plain lines: no colour codes, and a carriage return ends a line.
 pub fn plain(output: &[u8]) -> String {
     let text = String::from_utf8_lossy(output).replace("\r\n", "\n").replace('\r', "\n");

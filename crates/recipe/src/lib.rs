@@ -34,7 +34,7 @@ pub use catalog::{CATALOG_LOCK, no_telemetry};
 pub use guard::{Jobs, guard, has_pipeline};
 pub use kinds::*;
 pub use matrix::{Cell, Matrix};
-pub use outline::outline;
+pub use outline::{Command, outline};
 pub use pattern::Pattern;
 pub use project::{Project, Recipe, STATE_DIR};
 pub use reference::{Axes, Reference, cell_folder, file_name, inner_path, is_name, task_id};

@@ -102,8 +102,8 @@ fn board_state(named: Option<Named>, leased: &LeasedBoard, ctx: &TaskContext) ->
         for some in words.chunks(MAX_WORDS) {
             let answer = leased.session.ask(&describe_programs(some), ctx)?;
             for program in answer.split('\0').skip(1) {
-                let (first_line, start) = program.split_once('\n').unwrap_or((program, ""));
-                if let [word, sha256, ..] = first_line.split(' ').collect::<Vec<_>>()[..]
+                if let [word, sum, start] = program.splitn(3, '\n').collect::<Vec<_>>()[..]
+                    && let Some((sha256, _)) = sum.split_once(' ')
                     && some.iter().any(|asked| asked == word)
                 {
                     state.insert(format!("program {word}"), sha256.to_owned());
@@ -115,15 +115,15 @@ fn board_state(named: Option<Named>, leased: &LeasedBoard, ctx: &TaskContext) ->
     Ok(state)
 }
 
-/// A script that prints, for each word that names a program, a NUL, a line with the word and the program's digest, and
-/// the start of the program if that is a script.
+/// A script that prints, for each word that names a program, a NUL, a line with the word, one with the program's
+/// digest, and the start of the program if that is a script.
 fn describe_programs(words: &[String]) -> String {
     let words = Vec::from_iter(words.iter().map(|word| text::shell_word(word))).join(" ");
     let length = programs::MAX_WRAPPER;
     format!(
         r#"for word in {words}; do
             path=$(command -v "$word") && [ -f "$path" ] && [ -x "$path" ] && [ -r "$path" ] || continue
-            printf '\000%s %s\n' "$word" "$(sha256sum <"$path")"
+            printf '\000%s\n%s\n' "$word" "$(sha256sum <"$path")"
             [ "$(dd if="$path" bs=2 count=1 2>/dev/null)" != '#!' ] || dd if="$path" bs={length} count=1 2>/dev/null
         done"#
     )

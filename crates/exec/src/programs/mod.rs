@@ -4,16 +4,19 @@
 //! up, on this machine or on a board, and hands back the text of those that are wrappers.
 
 mod scripts;
+mod tokens;
 mod variables;
 
 pub use scripts::{InputScripts, MAX_WRAPPER, read_wrapper, wrapper_text};
 
-use boardrig_core::text;
-use boardrig_recipe::{KEY_ROOT, Rendered, Shell, outline};
+use boardrig_recipe::{Command, KEY_ROOT, Rendered, Shell, outline};
 use indexmap::IndexSet;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use variables::Variables;
+
+/// Each relative `cd` doubles the folders that a script may be in, so only this many are followed.
+const MAX_FOLDERS: usize = 256;
 
 /// What a script, its inputs and its wrappers say of the programs that it runs.
 #[derive(Clone)]
@@ -44,7 +47,7 @@ impl Named {
             has_unknown: false,
         };
         for (_, value) in inherited.iter().filter(|(name, _)| !rendered.env.contains_key(*name)).chain(&rendered.env) {
-            named.words.add_all(value);
+            named.words.add_value(value);
         }
         named.add_script(&rendered.script);
         for template in rendered.files.values() {
@@ -84,7 +87,9 @@ impl Named {
         if !may_hide_commands(script) {
             return;
         }
-        for command in outline(script, Shell::Bash).map(|outline| outline.commands).unwrap_or_default() {
+        let commands = outline(script, Shell::Bash).map(|outline| outline.commands).unwrap_or_default();
+        self.words.add_relative_paths(&commands, variables);
+        for command in commands {
             self.has_unknown |= match command.invocation() {
                 // A file of this machine may set any variable.
                 [name, file, ..] if name == "." || name == "source" => {
@@ -119,19 +124,44 @@ impl Words {
     }
 
     fn add_all(&mut self, text: &str) {
-        for word in text::program_words(text) {
-            self.add(word);
+        for word in tokens::program_words(text) {
+            self.add(&word);
         }
+    }
+
+    /// A variable's value may be one path, or a command with its options.
+    fn add_value(&mut self, value: &str) {
+        if tokens::is_absolute_path(value) {
+            self.add(value);
+        }
+        self.add_all(value);
     }
 
     fn add_expanded(&mut self, text: &str, variables: &Variables) {
         self.add_all(text);
         for expanded in variables.expand_words(text) {
-            self.add_all(&expanded);
+            self.add_value(&expanded);
         }
         for path in variables.expand_each("PATH") {
             for folder in path.split(':').filter(|folder| folder.starts_with('/')) {
                 self.add_folder(folder);
+            }
+        }
+    }
+
+    /// Adds each command such as `bin/cc` as it stands in every folder that the script has changed to before it.
+    fn add_relative_paths(&mut self, commands: &[Command], variables: &Variables) {
+        let mut folders = BTreeSet::new();
+        for command in commands {
+            let Some(name) = command.invocation().first() else { continue };
+            let changes_folder = name == "cd" || name == "pushd";
+            let word = if changes_folder { command.words.last().unwrap_or(name) } else { name };
+            for path in variables.expand(word).unwrap_or_default() {
+                if changes_folder && folders.len() < MAX_FOLDERS {
+                    folders.extend(within(&folders, &path));
+                } else if path.contains('/') {
+                    within(&folders, &path).iter().for_each(|path| self.add(path));
+                }
             }
         }
     }
@@ -146,10 +176,18 @@ impl Words {
     }
 }
 
-/// `false` for a script that neither computes anything nor reads another, and so need not be parsed.
+/// The absolute paths that `path` stands for in any of the folders.
+fn within(folders: &BTreeSet<String>, path: &str) -> Vec<String> {
+    if path.starts_with('/') {
+        return vec![path.to_owned()];
+    }
+    folders.iter().map(|folder| format!("{folder}/{}", path.trim_start_matches("./"))).collect()
+}
+
+/// `false` for a script that computes nothing, reads no other and stays in its folder, and so need not be parsed.
 fn may_hide_commands(script: &str) -> bool {
     let mut words = script.split([' ', '\t', '\n', ';', '&', '|', '(', ')', '<', '>']);
-    script.contains(['$', '`']) || words.any(|word| word == "." || word == "source")
+    script.contains(['$', '`']) || words.any(|word| matches!(word, "." | "source" | "cd" | "pushd"))
 }
 
 /// Whether the path lies among the job's inputs, which the key covers. One under its `out` is still looked up, since

@@ -1,6 +1,6 @@
 //! Finds the shell scripts and makefiles among a step's inputs, and the wrappers among programs.
 
-use boardrig_core::text;
+use super::tokens::program_words;
 use boardrig_store::{Entry, Files};
 use std::collections::BTreeSet;
 use std::io::Read;
@@ -45,7 +45,7 @@ impl InputScripts {
                 None
             };
             if let Some(text) = text {
-                found.words.extend(text::program_words(&text).map(str::to_owned));
+                found.words.extend(program_words(&text).map(String::from));
                 found.scripts.push(InputScript { name: name.to_owned(), text, is_makefile });
             }
         }

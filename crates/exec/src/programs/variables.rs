@@ -2,6 +2,7 @@
 //!
 //! Order and scope are ignored: a variable has every value that is assigned to it anywhere.
 
+use super::tokens::{QUOTED, code_lines, shell_words, unquote};
 use regex::Regex;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,8 +16,9 @@ const WORD: &str = r#"(?:\$\(dirname "?\$0"?\)|\$\{[^{}\s]*\}|\$\([A-Z_][A-Z0-9_
 
 static WORDS: LazyLock<Regex> = LazyLock::new(|| regex(&format!("{WORD}+")));
 /// The first form is make's.
-static ASSIGNMENT: LazyLock<Regex> =
-    LazyLock::new(|| regex(&format!(r"(?m)(?:^(\w+) *[:?]?= +|^(\w+) *[:?]=|(?:^|[\s;(&|])(\w+)=)({WORD}*)")));
+static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
+    regex(&format!(r"(?m)(?:^(\w+) *[:?]?= +|^(\w+) *[:?]=|(?:^|[\s;(&|])(\w+)=)((?:{QUOTED}|{WORD}|[=,])*)"))
+});
 /// The script's folder or an argument, or else a variable with its default.
 static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
     regex(r"^\$(?:(\(dirname \$0\)|[0-9@*]|\{[0-9@*]\})|(\w+)|\((\w+)\)|\{(\w+)(?::?[-=]([^{}]*))?\})")
@@ -26,7 +28,7 @@ fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("a valid regex")
 }
 
-/// Names with their values as they are written, sorted and without repeats.
+/// Names with their unquoted values, sorted and without repeats.
 #[derive(Clone)]
 pub(super) struct Variables(Vec<(String, String)>);
 
@@ -43,7 +45,7 @@ impl Variables {
         let mut all = Cow::Borrowed(self);
         for line in code_lines(text).filter(|line| line.contains('=')) {
             for (_, [name, value]) in ASSIGNMENT.captures_iter(line).map(|groups| groups.extract()) {
-                let assignment = (name.to_owned(), value.to_owned());
+                let assignment = (name.to_owned(), unquote(value));
                 if let Err(position) = all.0.binary_search(&assignment) {
                     all.to_mut().0.insert(position, assignment);
                 }
@@ -59,9 +61,12 @@ impl Variables {
 
     /// What each word of the text that has a variable can stand for, where that is known.
     pub fn expand_words(&self, text: &str) -> Vec<String> {
-        let words = code_lines(text).filter(|line| line.contains('$')).flat_map(|line| WORDS.find_iter(line));
-        let words: BTreeSet<&str> = words.map(|word| word.as_str()).filter(|word| word.contains('$')).collect();
-        words.into_iter().filter_map(|word| self.expand(word)).flatten().collect()
+        let mut words = BTreeSet::new();
+        for line in code_lines(text).filter(|line| line.contains('$')) {
+            words.extend(WORDS.find_iter(line).map(|word| word.as_str()));
+            words.extend(shell_words(line));
+        }
+        words.into_iter().filter(|word| word.contains('$')).filter_map(|word| self.expand(word)).flatten().collect()
     }
 
     /// Those of a variable's values that are known, and not empty.
@@ -77,13 +82,12 @@ impl Variables {
 
     /// All that a word can stand for, or `None` if that is not known.
     pub fn expand(&self, word: &str) -> Option<BTreeSet<String>> {
-        self.expand_within(word, &[])
+        self.expand_within(&unquote(word), &[])
     }
 
     /// `open` names the variables whose values the word is a part of. In its own value, a variable adds nothing new.
     fn expand_within(&self, word: &str, open: &[&str]) -> Option<BTreeSet<String>> {
-        let word = word.replace(['"', '\''], "");
-        let Some(at) = word.find(['$', '`']) else { return Some([word].into()) };
+        let Some(at) = word.find(['$', '`']) else { return Some([word.to_owned()].into()) };
         let reference = REFERENCE.captures(&word[at..])?;
         let values = match (2..=4).find_map(|group| reference.get(group)) {
             // An argument is a word of its caller's, and the script's folder is among the inputs.
@@ -114,8 +118,4 @@ impl Variables {
         }
         Some(values)
     }
-}
-
-fn code_lines(text: &str) -> impl Iterator<Item = &str> {
-    text.lines().filter(|line| !line.trim_start().starts_with('#'))
 }
