@@ -93,7 +93,27 @@ fn a_command_whose_name_cannot_be_known_is_unpinned() {
         "sh {{ inputs.s }}",
         "true;. /dev/null; x-cc",
         "`echo x`-cc",
+        "cd $(echo $KIT); ./pack",
+        "cd $(echo $KIT)/..; cd off; ./pack",
+        "cd $KIT; . ./pack",
+        "cd @TMP@/of?; ./pack",
+        "@TMP@/of*/pack",
     ] {
         assert_eq!(run_with(&rig(script, "run.sh", b"p=`echo x`; $p-cc"), 1), ("1".into(), true), "{script}");
+    }
+}
+
+#[test]
+fn a_computed_folder_or_a_pattern_that_names_no_program_of_this_machine_stays_pinned() {
+    for script in [
+        "mkdir d; cd $(echo d); x-cc",
+        "mkdir d; cd $(echo d); $KIT/pack",
+        "mkdir d-1; cp {{ inputs.s }} d-1; cd d-*; . ./run.sh",
+        "ls $KIT/* > list; x-cc",
+    ] {
+        let rig = rig(script, "run.sh", b"x-cc");
+        for version in [1, 2] {
+            assert_eq!(run_with(&rig, version), (version.to_string(), false), "{script}");
+        }
     }
 }

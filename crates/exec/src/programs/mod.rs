@@ -3,20 +3,19 @@
 //! Every word counts that could name one, since hashing a program too many costs nothing. The caller looks the words
 //! up, on this machine or on a board, and hands back the text of those that are wrappers.
 
+mod folders;
 mod scripts;
 mod tokens;
 mod variables;
 
 pub use scripts::{InputScripts, MAX_WRAPPER, read_wrapper, wrapper_text};
 
-use boardrig_recipe::{Command, KEY_ROOT, Rendered, Shell, outline};
+use boardrig_recipe::{KEY_ROOT, Rendered, Shell, outline};
+use folders::Folders;
 use indexmap::IndexSet;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use variables::Variables;
-
-/// Each relative `cd` doubles the folders that a script may be in, so only this many are followed.
-const MAX_FOLDERS: usize = 256;
 
 /// What a script, its inputs and its wrappers say of the programs that it runs.
 #[derive(Clone)]
@@ -88,16 +87,24 @@ impl Named {
             return;
         }
         let commands = outline(script, Shell::Bash).map(|outline| outline.commands).unwrap_or_default();
-        self.words.add_relative_paths(&commands, variables);
-        for command in commands {
-            self.has_unknown |= match command.invocation() {
+        let mut folders = Folders::default();
+        for command in &commands {
+            let [name, arguments @ ..] = command.invocation() else { continue };
+            if name == "cd" || name == "pushd" {
+                folders.change_to(variables.expand(arguments.last().unwrap_or(name)));
+            } else if let ("." | "source", [file, ..]) = (name.as_str(), arguments) {
                 // A file of this machine may set any variable.
-                [name, file, ..] if name == "." || name == "source" => {
-                    variables.expand(file).is_none_or(|paths| paths.iter().any(|path| is_foreign_file(path)))
+                let paths = variables.expand(file).and_then(|files| folders.locate(files));
+                self.has_unknown |= paths.is_none_or(|paths| paths.iter().any(|path| is_foreign_file(path)));
+            } else if let Some(names) = variables.expand(name) {
+                let paths = folders.locate(names.into_iter().filter(|name| name.contains('/')));
+                self.has_unknown |= paths.as_ref().is_none_or(|paths| paths.iter().any(|path| is_foreign_glob(path)));
+                for path in paths.unwrap_or_default() {
+                    self.words.add(&path);
                 }
-                [name, ..] => name.contains(['$', '`']) && variables.expand(name).is_none(),
-                [] => false,
-            };
+            } else {
+                self.has_unknown = true;
+            }
         }
     }
 
@@ -149,23 +156,6 @@ impl Words {
         }
     }
 
-    /// Adds each command such as `bin/cc` as it stands in every folder that the script has changed to before it.
-    fn add_relative_paths(&mut self, commands: &[Command], variables: &Variables) {
-        let mut folders = BTreeSet::new();
-        for command in commands {
-            let Some(name) = command.invocation().first() else { continue };
-            let changes_folder = name == "cd" || name == "pushd";
-            let word = if changes_folder { command.words.last().unwrap_or(name) } else { name };
-            for path in variables.expand(word).unwrap_or_default() {
-                if changes_folder && folders.len() < MAX_FOLDERS {
-                    folders.extend(within(&folders, &path));
-                } else if path.contains('/') {
-                    within(&folders, &path).iter().for_each(|path| self.add(path));
-                }
-            }
-        }
-    }
-
     fn add_folder(&mut self, folder: &str) {
         if self.folders.insert(folder.to_owned()) {
             let bare = Vec::from_iter(self.all.iter().filter(|word| !word.contains('/')).cloned());
@@ -176,18 +166,10 @@ impl Words {
     }
 }
 
-/// The absolute paths that `path` stands for in any of the folders.
-fn within(folders: &BTreeSet<String>, path: &str) -> Vec<String> {
-    if path.starts_with('/') {
-        return vec![path.to_owned()];
-    }
-    folders.iter().map(|folder| format!("{folder}/{}", path.trim_start_matches("./"))).collect()
-}
-
 /// `false` for a script that computes nothing, reads no other and stays in its folder, and so need not be parsed.
 fn may_hide_commands(script: &str) -> bool {
     let mut words = script.split([' ', '\t', '\n', ';', '&', '|', '(', ')', '<', '>']);
-    script.contains(['$', '`']) || words.any(|word| matches!(word, "." | "source" | "cd" | "pushd"))
+    script.contains(['$', '`', '*', '?']) || words.any(|word| matches!(word, "." | "source" | "cd" | "pushd"))
 }
 
 /// Whether the path lies among the job's inputs, which the key covers. One under its `out` is still looked up, since
@@ -200,4 +182,9 @@ fn is_in_job(path: &str) -> bool {
 fn is_foreign_file(path: &str) -> bool {
     let is_output = path.strip_prefix(KEY_ROOT).is_some_and(|rest| rest.starts_with("/out/"));
     path.starts_with('/') && !is_in_job(path) && !is_output
+}
+
+/// Whether the path is a pattern for files of this machine, so that another may match it next time.
+fn is_foreign_glob(path: &str) -> bool {
+    path.contains(['*', '?']) && is_foreign_file(path)
 }
