@@ -153,6 +153,8 @@ matrix: {stage: [1, 2, 3]}
 params: {mode: '{{ matrix.stage }}'}
 inputs: {own: 'model/scored'}
 invocations: 3
+---
+{kind: pipeline, name: nightly, targets: [b], baseline: main, gates: {own_top1: {regression: 1pp}}}
 ";
 
 #[test]
@@ -162,11 +164,14 @@ fn each_cell_is_scored_in_the_mode_that_was_timed_and_never_while_this_machine_i
     let script = "set -e; mkdir $2/busy; sleep 1; rmdir $2/busy; echo mode $(cat $1/mode)
         echo top1 0.9; echo top1 0.9; [ $(cat $1/mode) != 3 ] || echo top1 0.2";
     rig.write("recipes/files/score.sh", script);
+    rig.json(&["check"], 0);
     let run = rig.json(&["run", "b", "--jobs", "1"], 3);
     for stage in [1, 2] {
         let cell = run.find(&format!("benchmark/b stage={stage}"));
         passes(&cell);
         assert_eq!(value(&cell, "mode"), f64::from(stage));
+        assert_eq!(value(&cell, "own_top1"), 0.9);
+        assert!(cell["metrics"]["top1"]["low"].is_number(), "the built-in score is the one with an interval");
     }
     ends(&run.find("benchmark/b stage=3"), "measured", "top1 is 0.2");
 }

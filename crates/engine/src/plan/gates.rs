@@ -36,22 +36,24 @@ pub(super) fn check(run: &PipelineRun, tasks: &[Task]) -> Vec<Error> {
 }
 
 /// Every metric that a cell may give.
-fn metrics<'a>(measure: &'a Measure, tasks: &'a [Task]) -> Vec<&'a str> {
+fn metrics(measure: &Measure, tasks: &[Task]) -> Vec<String> {
     let parser = measure.time.parser.as_deref();
     let mut names = parsed_by(&measure.time);
-    names.extend(measure::added_metrics(&measure.benchmark, parser, measure.warmup));
+    names.extend(measure::added_metrics(&measure.benchmark, parser, measure.warmup).into_iter().map(str::to_owned));
     let Some(model) = &measure.model else { return names };
-    names.push(MODEL_BYTES.name);
+    names.push(MODEL_BYTES.name.to_owned());
     if let Work::Build(conversion) = &tasks[model.conversion].work {
         names.extend(parsed_by(&conversion.command));
     }
     if let Some(scored) = &model.scored {
-        names.extend(definitions::names(Role::is_scored));
-        names.extend(scored.own_score.iter().flat_map(|step| parsed_by(&step.command)));
+        names.extend(definitions::names(Role::is_scored).map(str::to_owned));
+        for name in scored.own_score.iter().flat_map(|step| parsed_by(&step.command)) {
+            names.push(if names.contains(&name) { definitions::own(&name) } else { name });
+        }
     }
     names
 }
 
-fn parsed_by(command: &Command) -> Vec<&str> {
-    command.parser.iter().flat_map(|parser| parser.metrics.keys()).map(String::as_str).collect()
+fn parsed_by(command: &Command) -> Vec<String> {
+    command.parser.iter().flat_map(|parser| parser.metrics.keys()).cloned().collect()
 }

@@ -10,7 +10,9 @@ use crate::build::Products;
 use crate::plan::{Inference, Scoring, Work};
 use boardrig_core::{Context, Digest, Error, Result, text};
 use boardrig_results::metrics::accuracy::{self, BOXES, Hits, Score, Tensor};
-use boardrig_results::metrics::definitions::{AGREEMENT, FLOAT_MAP, FLOAT_TOP1, MAP, MODEL_BYTES, Role, SUBGRAPHS};
+use boardrig_results::metrics::definitions::{
+    self, AGREEMENT, FLOAT_MAP, FLOAT_TOP1, MAP, MODEL_BYTES, Role, SUBGRAPHS,
+};
 use boardrig_results::metrics::detection;
 use boardrig_results::{Flag, Measurement, Metric};
 use boardrig_store::{Action, Files, Inputs};
@@ -86,6 +88,23 @@ fn add_missing(measurement: &mut Measurement, metrics: IndexMap<String, Metric>,
     }
 }
 
+/// Gives another name to each of a model's own scores whose name the cell already has, and says so.
+fn rename_taken(scores: IndexMap<String, Metric>, measurement: &mut Measurement) -> IndexMap<String, Metric> {
+    let mut renamed = IndexMap::new();
+    for (name, score) in &scores {
+        let mut free = name.clone();
+        while measurement.metrics.contains_key(&free) || (free != *name && scores.contains_key(&free)) {
+            free = definitions::own(&free);
+        }
+        if free != *name {
+            measurement.add_notes([format!("the cell already has {name}, so the one from `score` is named {free}")]);
+        }
+        let role = Role::of(&free);
+        renamed.insert(free, Metric { role, ..score.clone() });
+    }
+    renamed
+}
+
 /// Scores a board's or a simulator's `outputs`. `own` is what the model's own step made of them.
 pub fn add_scores(
     products: &Products,
@@ -133,6 +152,7 @@ pub fn add_scores(
         for metric in reported.values_mut() {
             *metric = Metric { scope: scope.clone(), flag, n, ..std::mem::take(metric) };
         }
+        let reported = rename_taken(reported, measurement);
         add_missing(measurement, reported, action);
     }
     let chance = 1.0 / (float[0].values.len() / n) as f64;

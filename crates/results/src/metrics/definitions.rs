@@ -173,6 +173,11 @@ pub fn in_float(score: &str) -> String {
     format!("float_{score}")
 }
 
+/// The name of a metric from a model's own `score` step, where the cell has another of that name.
+pub fn own(score: &str) -> String {
+    format!("own_{score}")
+}
+
 /// These values as the metric that a parser's rule defines.
 pub fn from_rule(name: &str, rule: &MetricRule, values: Metric) -> Metric {
     let companion = rule.companion.unwrap_or_default();
