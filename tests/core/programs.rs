@@ -98,6 +98,7 @@ fn a_command_whose_name_cannot_be_known_is_unpinned() {
         "cd $KIT; . ./pack",
         "cd @TMP@/of?; ./pack",
         "@TMP@/of*/pack",
+        "@TMP@/of[a-z]/pack",
     ] {
         assert_eq!(run_with(&rig(script, "run.sh", b"p=`echo x`; $p-cc"), 1), ("1".into(), true), "{script}");
     }

@@ -17,6 +17,8 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use variables::Variables;
 
+const GLOB_SIGNS: [char; 3] = ['*', '?', '['];
+
 /// What a script, its inputs and its wrappers say of the programs that it runs.
 #[derive(Clone)]
 pub struct Named {
@@ -169,7 +171,8 @@ impl Words {
 /// `false` for a script that computes nothing, reads no other and stays in its folder, and so need not be parsed.
 fn may_hide_commands(script: &str) -> bool {
     let mut words = script.split([' ', '\t', '\n', ';', '&', '|', '(', ')', '<', '>']);
-    script.contains(['$', '`', '*', '?']) || words.any(|word| matches!(word, "." | "source" | "cd" | "pushd"))
+    let computes_words = script.contains(['$', '`']) || script.contains(GLOB_SIGNS);
+    computes_words || words.any(|word| matches!(word, "." | "source" | "cd" | "pushd"))
 }
 
 /// Whether the path lies among the job's inputs, which the key covers. One under its `out` is still looked up, since
@@ -186,5 +189,5 @@ fn is_foreign_file(path: &str) -> bool {
 
 /// Whether the path is a pattern for files of this machine, so that another may match it next time.
 fn is_foreign_glob(path: &str) -> bool {
-    path.contains(['*', '?']) && is_foreign_file(path)
+    path.contains(GLOB_SIGNS) && is_foreign_file(path)
 }
