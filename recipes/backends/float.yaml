@@ -8,7 +8,7 @@ env: {PYTHONPATH: "{{ inputs.tools }}"}
 # These hold for every backend.
 expect: ["output_cosine >= 0.95", "agreement >= 0.8", "top1_loss <= 0.05"]
 prepare:
-  run: python {{ inputs.scripts }}/prepare.py {{ model.input | tojson }} {{ dataset | tojson }} {{ out }} {{ inputs.dataset | default([]) }}
+  run: python {{ inputs.scripts }}/prepare.py {{ model.inputs | tojson }} {{ dataset | tojson }} {{ out }} {{ inputs.dataset | default([]) }}
   parse: {failures: {the samples were refused: '^error: '}}
 simulate:
   run: python {{ inputs.scripts }}/reference.py {{ inputs.model }} {{ inputs.samples }} {{ out }}

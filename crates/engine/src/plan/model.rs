@@ -306,7 +306,8 @@ impl<'p> Planner<'p> {
 }
 
 fn described(recipe: &Recipe, model: &Model) -> serde_json::Value {
-    json!({"name": recipe.name, "input": model.input.described()})
+    let input = model.input.described();
+    json!({"name": recipe.name, "input": input, "inputs": [input], "outputs": [], "precision": "fp32"})
 }
 
 /// A name that is written nowhere, so that an error about it points to the recipe.

@@ -240,7 +240,7 @@ impl ModelInput {
         serde_json::json!({
             "name": self.name, "shape": self.shape, "layout": self.layout, "height": height, "width": width,
             "color": self.color.unwrap_or(self.suggested_color()), "resize": self.resize,
-            "crop": self.crop.unwrap_or(1.0),
+            "crop": self.crop.unwrap_or(1.0), "type": "float32", "fill": null, "limit": null, "quantization": null,
             "mean": self.per_channel(&self.mean, 0.0), "std": self.per_channel(&self.std, 1.0),
         })
     }

@@ -10,7 +10,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,12 @@ class Dataset:
     coco: dict[str, Any] | None = None
     # How many class names were numbered alphabetically, which is right only if they are all of the model's.
     sorted_names: int | None = None
+    # How many classes the dataset names, by its `classes` or by its labels. Bare class numbers say nothing of it.
+    class_count: int | None = None
+    # For a model with several inputs, the arrays by name. `items` is then the first of them.
+    arrays: dict[str, NDArray[Any]] | None = None
+    # What the user should know about how it was read. Each becomes a warning of the cells that are scored on it.
+    notes: list[str] = field(default_factory=list)
 
 
 def read(kind: str, folder: Path) -> Dataset:
@@ -123,7 +129,8 @@ def labelled(files: list[Path], labels: list[str], names: list[str] | None) -> D
             raise BadData(f"the label `{label}` fits classes {found[0]} and {found[1]}; write its number instead")
         return found[0]
 
-    return Dataset(files, [number(label) for label in labels], sorted_names=None if is_listed else len(names))
+    classes = [number(label) for label in labels]
+    return Dataset(files, classes, sorted_names=None if is_listed else len(names), class_count=len(names))
 
 
 def alphabetical(labels: list[str]) -> list[str]:

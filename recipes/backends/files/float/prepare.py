@@ -1,22 +1,24 @@
-"""prepare.py INPUT_JSON DATASET_JSON OUT [DATASET_FOLDER]: turns a dataset into one model's samples."""
+"""prepare.py INPUTS_JSON DATASET_JSON OUT [DATASET_FOLDER]: turns a dataset into one model's samples."""
 
 import hashlib
 import itertools
 import json
 import sys
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import formats
+import inputs
 import numpy as np
 from formats import BadData, Dataset
-from interchange import Input
-from numpy.typing import NDArray
+from inputs import Source
+from interchange import Array, Input, samples_file
 from PIL import Image, ImageOps
+from pixels import resized
 
 FEWEST_FOR_CALIBRATION = 8
 RANDOM_SAMPLES = 8
-LETTERBOX_GREY = 114
 
 
 def chosen(dataset: Dataset, wanted: dict[str, Any]) -> list[int]:
@@ -44,22 +46,7 @@ def opened(path: Path, upright: bool) -> Image.Image:
     return (ImageOps.exif_transpose(image) or image) if upright else image
 
 
-def resized(image: Image.Image, stated: dict[str, Any], model: Input) -> tuple[NDArray[np.uint8], dict[str, Any]]:
-    """The sample, and where the image went: a pixel at `p` is now at `p * scale + offset`."""
-    height, width = model.size
-    ratios = (width / image.width, height / image.height)
-    ratio = {"crop": max(ratios) / stated["crop"], "letterbox": min(ratios)}.get(stated["resize"])
-    size = (max(1, round(image.width * ratio)), max(1, round(image.height * ratio))) if ratio else (width, height)
-    offset = ((width - size[0]) // 2, (height - size[1]) // 2)
-    canvas = Image.new(image.mode, (width, height), (LETTERBOX_GREY,) * model.channels)
-    canvas.paste(image.resize(size, Image.Resampling.BILINEAR), offset)
-    pixels = np.asarray(canvas).reshape(height, width, -1)[..., :: -1 if model.color == "bgr" else 1]
-    scale = [size[0] / image.width, size[1] / image.height]
-    placed = {"width": image.width, "height": image.height, "scale": scale, "offset": offset}
-    return np.moveaxis(pixels, -1, model.channel_axis - 1), placed
-
-
-def as_image(array: NDArray[Any], model: Input) -> Image.Image:
+def as_image(array: Array, model: Input) -> Image.Image:
     """Arrays of pixels are grey or RGB, with the channels first or last."""
     shape = list(array.shape)
     fits_model = shape == model.shape[1:] and model.layout == "nchw"
@@ -72,66 +59,62 @@ def as_image(array: NDArray[Any], model: Input) -> Image.Image:
     return Image.fromarray(np.ascontiguousarray(np.round(array).astype(np.uint8)))
 
 
-def check_values(items: NDArray[Any], model: Input) -> None:
-    low, high = float(items.min()), float(items.max())
-    if not np.isfinite([low, high]).all():
-        raise BadData("it holds NaN or infinity")
-    if model.is_image and (low < 0 or high > 255 or (low < high <= 2)):
-        raise BadData(
-            f"it is mis-scaled: its values run from {low:g} to {high:g}, and pixels from 0 to 255 are needed, "
-            "since `mean` and `std` are applied afterwards (for an input that is no image, say `color: none`)"
-        )
-    if not model.is_image and list(items.shape[1:]) not in (model.shape, model.shape[1:]):
-        raise BadData(f"a sample has the shape {list(items.shape[1:])}, and the model takes {model.shape[1:]}")
+@dataclass
+class Written:
+    """One input's samples, without the repeats that fill the last run."""
+
+    samples: Array
+    # For each sample, each channel's extremes before resizing.
+    ranges: list[Array] = field(default_factory=list)
+    # For each image, where it went in the input.
+    places: list[dict[str, Any]] = field(default_factory=list)
 
 
-def check_calibration(ranges: list[NDArray[Any]], distinct: int, model: Input) -> None:
-    """Quantisers accept all of these, and give a ruined model. `ranges` has each channel's extremes, by sample."""
+def write(source: Source, order: list[int], batch: int, path: Path, upright: bool) -> Written:
+    one, runs = source.input, -(-len(order) // batch)
+    stored_shape = (runs * one.shape[0], *one.shape[1:]) if one.shape else (runs,)
+    stored = np.lib.format.open_memmap(path, "w+", source.stored_type, stored_shape)
+    if source.items is None:
+        stored[...] = one.fill
+        return Written(stored)
+    rows = stored.reshape(runs, *one.shape) if source.takes_whole_batch else stored
+    written = Written(rows[: len(order)])
+    for row, index in enumerate(order):
+        item = source.items[index]
+        if one.is_image and not source.takes_whole_batch:
+            image = opened(item, upright) if isinstance(item, Path) else as_image(item, one)
+            image = image.convert("L" if one.channels == 1 else "RGB")
+            rows[row], placed = resized(image, one)
+            written.places.append(placed)
+            written.ranges.append(np.reshape(image.getextrema(), (-1, 2)))
+        else:
+            rows[row] = np.reshape(np.asarray(item), rows.shape[1:])
+            # One value alone is always its own minimum and maximum.
+            if rows[row].size > 1:
+                written.ranges.append(np.array([[rows[row].min(), rows[row].max()]]))
+    rows[len(order) :] = rows[len(order) - 1]
+    stored.flush()
+    return written
+
+
+def check_calibration(first: Written, distinct: int) -> None:
+    """Quantisers accept all of these, and give a ruined model."""
+    ranges = first.ranges
     constant = sum(bool((extremes[:, 0] == extremes[:, 1]).all()) for extremes in ranges)
     if constant > len(ranges) / 2:
         raise BadData(f"{constant} of {len(ranges)} samples are constant, so calibrating would ruin the model")
-    if model.is_image and (brightest := max(extremes.max() for extremes in ranges)) <= 2:
+    if first.places and (brightest := max(extremes.max() for extremes in ranges)) <= inputs.DIMMEST_PIXEL:
         raise BadData(f"it is mis-scaled: its brightest pixel is {brightest}, and pixels run from 0 to 255")
     if distinct < FEWEST_FOR_CALIBRATION:
         raise BadData(f"calibration needs at least {FEWEST_FOR_CALIBRATION} different samples, and got {distinct}")
 
 
-def random_dataset(model: Input, count: int) -> Dataset:
-    generator, shape = np.random.RandomState(0), [count, *model.shape[1:]]
-    return Dataset(generator.randint(0, 256, shape) if model.is_image else generator.standard_normal(shape))
+def root_mean_square(samples: Array) -> float:
+    squares = [np.square(sample[np.isfinite(sample)], dtype=np.float64) for sample in map(np.atleast_1d, samples)]
+    return float(np.nan_to_num(np.sqrt(np.mean([values.mean() if values.size else 0 for values in squares]))))
 
 
-def prepare(stated: dict[str, Any], wanted: dict[str, Any], out: Path, folder: Path | None) -> None:
-    model = Input(stated)
-    dataset = formats.read(wanted["format"], folder) if folder else random_dataset(model, RANDOM_SAMPLES)
-    order = chosen(dataset, wanted)
-    if isinstance(dataset.items, np.ndarray):
-        check_values(dataset.items, model)
-    elif not model.is_image:
-        raise BadData(f"it has images, and the model's input of shape {model.shape} takes none")
-    kind, shape = np.uint8 if model.is_image else np.float32, (len(order), *model.shape[1:])
-    samples = np.lib.format.open_memmap(out / "samples.npy", "w+", kind, shape)
-    places, ranges = [], []
-    for row, index in enumerate(order):
-        item = dataset.items[index]
-        if model.is_image:
-            # COCO's boxes refer to the pixels as they are stored.
-            image = opened(item, upright=not dataset.coco) if isinstance(item, Path) else as_image(item, model)
-            image = image.convert("L" if model.channels == 1 else "RGB")
-            samples[row], placed = resized(image, stated, model)
-            places.append(placed)
-            ranges.append(np.reshape(image.getextrema(), (-1, 2)))
-        else:
-            samples[row] = np.reshape(np.asarray(item), shape[1:])
-            ranges.append(np.array([[samples[row].min(), samples[row].max()]]))
-    samples.flush()
-    digests = [hashlib.sha256(sample.tobytes()).hexdigest()[:16] for sample in samples]
-    if wanted["calibration"]:
-        check_calibration(ranges, len(set(digests)), model)
-    rms = float(np.sqrt(np.mean([np.square(sample, dtype=np.float64).mean() for sample in samples])))
-    (out / "preprocess.json").write_text(json.dumps(stated | {"format": 1, "count": len(order)}))
-    summary = {"format": 1, "rms": rms, "digests": digests, "sorted_names": dataset.sorted_names}
-    (out / "summary.json").write_text(json.dumps(summary))
+def write_truth(dataset: Dataset, order: list[int], places: list[dict[str, Any]], out: Path) -> None:
     if dataset.labels:
         np.save(out / "labels.npy", np.array([dataset.labels[index] for index in order], np.int64))
     if dataset.coco:
@@ -139,6 +122,41 @@ def prepare(stated: dict[str, Any], wanted: dict[str, Any], out: Path, folder: P
         ids = {image["id"] for image in images}
         boxes = [box for box in dataset.coco["annotations"] if box["image_id"] in ids]
         (out / "truth.json").write_text(json.dumps(dataset.coco | {"images": images, "annotations": boxes}))
+
+
+def prepare(described: list[dict[str, Any]], wanted: dict[str, Any], out: Path, folder: Path | None) -> None:
+    model = [Input(one) for one in described]
+    if folder:
+        dataset = formats.read(wanted["format"], folder)
+        sources = inputs.from_dataset(model, dataset)
+    else:
+        dataset = Dataset(np.arange(RANDOM_SAMPLES))
+        sources = inputs.at_random(model, RANDOM_SAMPLES)
+    order = chosen(dataset, wanted)
+    batch = inputs.batch_size(sources)
+    fed = []
+    for index, source in enumerate(sources):
+        # Annotated boxes refer to the pixels as they are stored.
+        written = write(source, order, batch, out / samples_file(index), upright=not dataset.coco)
+        if source.items is not None:
+            fed.append(written)
+    digests = []
+    for row in range(len(order)):
+        digests.append(hashlib.sha256(b"".join(one.samples[row].tobytes() for one in fed)).hexdigest()[:16])
+    if wanted["calibration"]:
+        check_calibration(fed[0], len(set(digests)))
+    layout = {"format": 1, "count": len(order), "batch": batch, "inputs": described}
+    (out / "preprocess.json").write_text(json.dumps((described[0] if described else {}) | layout))
+    summary = {
+        "format": 1,
+        "rms": root_mean_square(fed[0].samples) if fed else 0,
+        "digests": digests,
+        "sorted_names": dataset.sorted_names,
+        "class_count": dataset.class_count,
+        "notes": dataset.notes,
+    }
+    (out / "summary.json").write_text(json.dumps(summary))
+    write_truth(dataset, order, fed[0].places if fed else [], out)
 
 
 def main() -> None:

@@ -18,8 +18,8 @@ def main() -> None:
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     arrays = []
-    for row, sample in enumerate(samples):
-        outputs = session.run(None, {samples.input.name: samples.input.normalised(sample)})
+    for row, feed in enumerate(samples.feeds()):
+        outputs = session.run(None, feed)
         if len(samples) > (most := MOST_VALUES // max(1, sum(output.size for output in outputs))):
             sys.exit(f"error: the outputs for {len(samples)} samples pass 4 GiB; give `accuracy` a `count` of {most}")
         for index, output in enumerate(outputs):

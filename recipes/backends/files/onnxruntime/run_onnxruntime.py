@@ -9,12 +9,12 @@ import onnxruntime
 from interchange import Input, Network
 
 
-def load(arguments: Namespace, stated: Input) -> Network:
+def load(arguments: Namespace, *inputs: Input) -> Network:
     print(f"runtime: onnxruntime {onnxruntime.__version__}")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = arguments.threads
     session = onnxruntime.InferenceSession(f"{arguments.model}/model.onnx", options, ["CPUExecutionProvider"])
-    return lambda sample: session.run(None, {stated.name: sample})
+    return lambda *tensors: session.run(None, {one.name: tensors[index] for index, one in enumerate(inputs)})
 
 
 if __name__ == "__main__":

@@ -10,11 +10,8 @@ from collections.abc import Callable
 from interchange import Array, Input, Network, Samples, write_outputs
 
 
-def main(
-    load: Callable[[argparse.Namespace, Input], Network],
-    prepare: Callable[[Input, Array], Array] = Input.normalised,
-) -> None:
-    """`load` opens the model, and `prepare` turns a sample into what it takes."""
+def main(load: Callable[..., Network], prepare: Callable[[Input, Array], Array] = Input.normalised) -> None:
+    """`load(arguments, *inputs)` opens the model, and `prepare` turns one input's samples into what it takes."""
     parser = argparse.ArgumentParser()
     parser.add_argument("action", choices=["time", "infer"])
     parser.add_argument("model")
@@ -25,19 +22,22 @@ def main(
     parser.add_argument("--seconds", type=float, default=0.25, help="then more for this long, up to 20 times as many")
     arguments = parser.parse_args()
     samples = Samples(arguments.samples)
-    network = load(arguments, samples.input)
+    network = load(arguments, *samples.inputs)
+
+    def prepared(run: int) -> list[Array]:
+        return list(map(prepare, samples.inputs, samples.of_run(run)))
+
     if arguments.action == "infer":
-        write_outputs(arguments.out, (network(prepare(samples.input, sample)) for sample in samples))
+        write_outputs(arguments.out, (network(*prepared(run)) for run in range(len(samples))))
         return
-    sample = samples[0]
     times: list[tuple[int, int]] = []
     gc.disable()
     end = time.perf_counter() + arguments.seconds
     while len(times) < arguments.runs or (len(times) < 20 * arguments.runs and time.perf_counter() < end):
         start = time.perf_counter_ns()
-        prepared = prepare(samples.input, sample)
+        tensors = prepared(0)
         middle = time.perf_counter_ns()
-        network(prepared)
+        network(*tensors)
         times.append((middle - start, time.perf_counter_ns() - middle))
     for before, inference in times:
         print(f"run: preprocess {before / 1e6:.6f} ms, inference {inference / 1e6:.6f} ms")

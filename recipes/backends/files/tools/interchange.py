@@ -13,25 +13,34 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     Array = NDArray[Any]
-    # One sample in, the model's outputs out.
-    Network = Callable[[Array], Sequence[Array]]
+    # A tensor for each of the model's inputs in, its outputs out.
+    Network = Callable[..., Sequence[Array]]
 else:
     Array = Network = object
 
 
 class Input:
-    """A model's `input`. Its methods take one sample, with a batch of 1, in the model's layout and colour order."""
+    """One input of a model. Its methods take one run's samples, in the model's shape and colour order."""
 
-    def __init__(self, stated: dict[str, Any]) -> None:
-        self.name: str = stated["name"]
-        self.shape: list[int] = stated["shape"]
-        self.layout: str = stated["layout"]
-        self.color: str = stated["color"]
+    def __init__(self, described: dict[str, Any]) -> None:
+        self.name: str = described["name"]
+        self.shape: list[int] = described["shape"]
+        self.type = np.dtype(described["type"])
+        self.layout: str = described["layout"]
+        self.color: str = described["color"]
+        self.resize: str = described["resize"]
+        self.crop: float = described["crop"]
+        self.fill: float | None = described["fill"]
+        # How many rows the table has that this input indexes, as token numbers do.
+        self.limit: int | None = described["limit"]
+        # The `scale` and `zero_point` of an input whose integers stand for real numbers.
+        self.quantization: dict[str, float] | None = described["quantization"]
         self.channel_axis = 1 if self.layout == "nchw" else len(self.shape) - 1
-        self.channels = self.shape[self.channel_axis]
+        self.channels = self.shape[self.channel_axis] if len(self.shape) > 1 else 1
         self.is_image = self.color != "none"
-        self.mean: list[float] = stated["mean"]
-        self.std: list[float] = stated["std"]
+        self.mean: list[float] = described["mean"]
+        self.std: list[float] = described["std"]
+        self.is_scaled = any(self.mean) or any(std != 1 for std in self.std)
         along = [-1 if axis == self.channel_axis else 1 for axis in range(len(self.shape))]
         self._mean = np.array(self.mean, np.float32).reshape(along)
         self._std = np.array(self.std, np.float32).reshape(along)
@@ -42,8 +51,17 @@ class Input:
         return (self.shape[2], self.shape[3]) if self.layout == "nchw" else (self.shape[1], self.shape[2])
 
     def normalised(self, sample: Array) -> Array:
-        """What the float model takes."""
-        return (sample.astype(np.float32) - self._mean) / self._std
+        """What the model's own file takes, in its type."""
+        if not self.is_scaled and self.is_image and self.type == np.int8:
+            return (sample.astype(np.int16) - 128).astype(np.int8)
+        if not self.is_scaled and (sample.dtype == self.type or self.quantization is None):
+            return sample.astype(self.type, copy=False)
+        values: Array = (sample.astype(np.float32) - self._mean) / self._std
+        if self.quantization is not None:
+            limits = np.iinfo(self.type)
+            steps = np.round(values / self.quantization["scale"]) + self.quantization["zero_point"]
+            values = steps.clip(limits.min, limits.max)
+        return np.asarray(values, self.type)
 
     def nhwc(self, sample: Array) -> Array:
         return np.ascontiguousarray(np.moveaxis(sample, self.channel_axis, -1))
@@ -62,21 +80,50 @@ class Input:
         return planes.round().clip(0, 255).astype(np.uint8)
 
 
+def samples_file(index: int) -> str:
+    """The name of the file that holds the samples of one of a model's inputs."""
+    return f"samples{index or ''}.npy"
+
+
 class Samples:
-    """The folder that `prepare` wrote. Each item is one sample before normalisation, with a batch of 1."""
+    """The folder that `prepare` wrote. Each item is the first input of one run, before normalisation.
+
+    A run takes `batch` of the `count` samples. The last run is filled up with repeats, which are not scored.
+    """
 
     def __init__(self, folder: str | Path) -> None:
-        self.input = Input(json.loads((Path(folder) / "preprocess.json").read_bytes()))
-        self._all = np.load(Path(folder) / "samples.npy", mmap_mode="r")
+        self.folder = Path(folder)
+        described = json.loads((self.folder / "preprocess.json").read_bytes())
+        self.inputs = [Input(one) for one in described["inputs"]]
+        self.count: int = described["count"]
+        self.batch: int = described["batch"]
+        self._arrays = []
+        for index, one in enumerate(self.inputs):
+            array = np.load(self.folder / samples_file(index), mmap_mode="r")
+            self._arrays.append(array.reshape(len(self), *one.shape))
+
+    @property
+    def input(self) -> Input:
+        return self.inputs[0]
 
     def __len__(self) -> int:
-        return len(self._all)
+        return -(-self.count // self.batch)
 
-    def __getitem__(self, index: int) -> Array:
-        return np.array(self._all[index])[None]
+    def __getitem__(self, run: int) -> Array:
+        return np.array(self._arrays[0][run])
 
     def __iter__(self) -> Iterator[Array]:
-        return (self[index] for index in range(len(self)))
+        return (self[run] for run in range(len(self)))
+
+    def of_run(self, run: int) -> list[Array]:
+        """Every input of one run, before normalisation."""
+        return [np.array(array[run]) for array in self._arrays]
+
+    def feeds(self) -> Iterator[dict[str, Array]]:
+        """For each run, what the model's own file takes, by the inputs' names."""
+        for run in range(len(self)):
+            tensors = self.of_run(run)
+            yield {one.name: one.normalised(tensors[index]) for index, one in enumerate(self.inputs)}
 
 
 def read_outputs(folder: str | Path, float_folder: str | Path) -> list[Array]:
@@ -85,12 +132,13 @@ def read_outputs(folder: str | Path, float_folder: str | Path) -> list[Array]:
     while (like := Path(float_folder, f"output{len(outputs)}.npy")).exists():
         bare = Path(folder, like.stem + ".f32")
         values = np.fromfile(bare, "<f4") if bare.exists() else np.load(bare.with_suffix(".npy"))
-        outputs.append(values.reshape(np.load(like, mmap_mode="r").shape))
+        wanted = np.load(like, mmap_mode="r")
+        outputs.append(values.ravel()[: wanted.size].reshape(wanted.shape))
     return outputs
 
 
 def write_outputs(folder: str | Path, results: Iterable[Sequence[Array]]) -> None:
-    """Appends each sample's outputs to `output0.f32`, `output1.f32` and so on."""
+    """Appends each run's outputs to `output0.f32`, `output1.f32` and so on."""
     for outputs in results:
         for index, output in enumerate(outputs):
             with (Path(folder) / f"output{index}.f32").open("ab") as file:
