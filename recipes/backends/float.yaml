@@ -6,7 +6,7 @@ toolchain: onnxruntime
 inputs: {tools: model-tools, scripts: ./files/float}
 env: {PYTHONPATH: "{{ inputs.tools }}"}
 # These hold for every backend.
-expect: ["output_cosine >= 0.95", "agreement >= 0.8", "top1_loss <= 0.05"]
+expect: ["output_cosine >= 0.95", "agreement >= 0.8", "top1_loss <= 0.05", "quantised_pct >= 50"]
 prepare:
   run: python {{ inputs.scripts }}/prepare.py {{ model.inputs | tojson }} {{ dataset | tojson }} {{ out }} {{ inputs.dataset | default([]) }}
   parse: {failures: {the samples were refused: '^error: '}}
@@ -25,13 +25,32 @@ run: cp {{ inputs.tools }}/*.py {{ inputs.tools }}/*.sh {{ out }}
 kind: parser
 name: model-runner
 extends: crash
-description: The catalog's own runners, which print each run's times.
+description: The catalog's own runners, which print each run's time, and then a few whole passes.
 result: '^runtime: '
 metrics:
   latency_ms: {regex: '^run: .*inference ([0-9.]+) ms', scope: inference}
-  preprocess_ms: {regex: '^run: .*preprocess ([0-9.]+) ms', scope: normalisation, optional: true, companion: true}
-  postprocess_ms: {regex: '^run: .*postprocess ([0-9.]+) ms', optional: true, companion: true}
+  preprocess_ms: {regex: '^(?:run|pass): .*preprocess ([0-9.]+) ms', scope: preprocessing, optional: true, companion: true}
+  # In place of `preprocess_ms`, from a runner that cannot decode and resize an image.
+  normalise_ms: {regex: '^(?:run|pass): .*normalise ([0-9.]+) ms', scope: normalisation, optional: true, companion: true}
+  postprocess_ms: {regex: '^(?:run|pass): .*postprocess ([0-9.]+) ms', scope: postprocessing, optional: true, companion: true}
+  end_to_end_ms: {regex: '^(?:run|pass): .*end to end ([0-9.]+) ms', scope: end to end, optional: true, companion: true}
+  load_ms: {regex: '^load: ([0-9.]+) ms', scope: loading, optional: true, companion: true}
+  peak_rss_mib: {regex: '^peak memory: ([0-9.]+) MiB', scope: process, optional: true, companion: true}
+  threads: {regex: '^threads: ([0-9]+)', optional: true, companion: true}
 facts:
   runtime: '^runtime: (.+)'
+  frame: '^frame: (.+)'
+  arithmetic: '^arithmetic: (.+)'
 failures:
   the runner failed: '^error: '
+---
+kind: parser
+name: model-conversion
+extends: crash
+description: The catalog's own converters, which say how much of a model they quantised.
+metrics:
+  quantised_pct: {regex: '^quantised weights: ([0-9.]+)%', optional: true}
+facts:
+  left_in_float: '^left in float: (.+)'
+failures:
+  the conversion failed: '^error: '

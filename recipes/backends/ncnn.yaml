@@ -1,7 +1,7 @@
 kind: toolchain
 name: ncnn
 python:
-  packages: [numpy]
+  packages: [numpy, onnx, pillow]
   # pnnx would bring PyTorch, which its converter for ONNX does not use.
   no_deps: [ncnn==1.0.20261020, pnnx==20261020]
 path: ["{{ site_packages }}/pnnx"]
@@ -9,10 +9,10 @@ env: {OPENBLAS_NUM_THREADS: "1"}
 ---
 kind: step
 name: ncnn-runtime
-description: ncnn and NumPy, as a folder to send to a board.
+description: ncnn, NumPy and Pillow, as a folder to send to a board.
 toolchain: ncnn
 inputs: {tools: model-tools}
-run: python {{ inputs.tools }}/bundle.py {{ out }} numpy ncnn
+run: python {{ inputs.tools }}/bundle.py {{ out }} numpy ncnn pillow
 ---
 kind: parser
 name: pnnx
@@ -30,7 +30,7 @@ calibrated: [int8]
 toolchain: ncnn
 # pnnx crashes on newer files.
 accepts: {max_opset: 26, max_ir: 13, standard_operators: true}
-params: {threads: "{{ matrix.threads | default(1) }}"}
+params: {threads: "{{ matrix.threads | default(1) }}", runs: auto}
 inputs: {tools: model-tools, scripts: ./files/ncnn}
 env: {PYTHONPATH: "{{ inputs.tools }}:{{ inputs.scripts }}", OPENBLAS_NUM_THREADS: "1"}
 convert:
@@ -53,7 +53,9 @@ time:
   env: &python
     PYTHON: "{{ board.params.python | default('') }}"
     RUNTIME: "{{ inputs.runtime }}"
-  run: sh {{ inputs.tools }}/python.sh {{ inputs.scripts }}/run_ncnn.py time {{ inputs.converted }} {{ inputs.samples }} --threads {{ params.threads }}
+  run: >-
+    sh {{ inputs.tools }}/python.sh {{ inputs.scripts }}/run_ncnn.py time {{ inputs.converted }} {{ inputs.samples }}
+    --threads {{ params.threads }} --runs {{ params.runs }} {{ ['--outputs', inputs.outputs] if inputs.outputs is defined }}
   parse: model-runner
   warmup: 3
 infer:

@@ -37,7 +37,10 @@ simulate:
   parse: nncase
   run: python3 {{ inputs.scripts }}/kmodel.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }}
 time:
-  run: python3 -B {{ inputs.scripts }}/kmodel.py time {{ inputs.converted }} {{ inputs.samples }}
+  params: {runs: auto}
+  run: >-
+    python3 -B {{ inputs.scripts }}/kmodel.py time {{ inputs.converted }} {{ inputs.samples }} --runs {{ params.runs }}
+    {{ ['--outputs', inputs.outputs] if inputs.outputs is defined }}
   parse: model-runner
   warmup: 3
 infer:

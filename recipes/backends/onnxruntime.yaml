@@ -6,10 +6,10 @@ env: {OPENBLAS_NUM_THREADS: "1"}
 ---
 kind: step
 name: onnxruntime-runtime
-description: ONNX Runtime and NumPy, as a folder to send to a board.
+description: ONNX Runtime, NumPy and Pillow, as a folder to send to a board.
 toolchain: onnxruntime
 inputs: {tools: model-tools}
-run: python {{ inputs.tools }}/bundle.py {{ out }} numpy onnxruntime
+run: python {{ inputs.tools }}/bundle.py {{ out }} numpy onnxruntime pillow
 ---
 kind: backend
 name: onnxruntime
@@ -19,7 +19,7 @@ precisions: [fp32, int8]
 calibrated: [int8]
 toolchain: onnxruntime
 options: {method: MinMax}
-params: {threads: "{{ matrix.threads | default(1) }}"}
+params: {threads: "{{ matrix.threads | default(1) }}", runs: auto}
 inputs: {tools: model-tools, scripts: ./files/onnxruntime}
 env: {PYTHONPATH: "{{ inputs.tools }}", OPENBLAS_NUM_THREADS: "1"}
 convert:
@@ -38,7 +38,9 @@ time:
   env: &python
     PYTHON: "{{ board.params.python | default('') }}"
     RUNTIME: "{{ inputs.runtime }}"
-  run: sh {{ inputs.tools }}/python.sh {{ inputs.scripts }}/run_onnxruntime.py time {{ inputs.converted }} {{ inputs.samples }} --threads {{ params.threads }}
+  run: >-
+    sh {{ inputs.tools }}/python.sh {{ inputs.scripts }}/run_onnxruntime.py time {{ inputs.converted }} {{ inputs.samples }}
+    --threads {{ params.threads }} --runs {{ params.runs }} {{ ['--outputs', inputs.outputs] if inputs.outputs is defined }}
   parse: model-runner
   warmup: 3
 infer:

@@ -26,7 +26,10 @@ simulate:
   run: python3 {{ inputs.scripts }}/emulate.py {{ inputs.converted }} {{ inputs.samples }} {{ out }}
 time:
   env: &pynq {BITSTREAM: "{{ board.params.bitstream }}", DRIVER: "{{ board.params.driver }}", XILINX_XRT: /usr}
-  run: "{{ board.params.python }} -B {{ inputs.scripts }}/run_pynq.py time {{ inputs.converted }} {{ inputs.samples }}"
+  params: {runs: auto}
+  run: >-
+    {{ board.params.python }} -B {{ inputs.scripts }}/run_pynq.py time {{ inputs.converted }} {{ inputs.samples }}
+    --runs {{ params.runs }} --warmup 1 {{ ['--outputs', inputs.outputs] if inputs.outputs is defined }}
   parse: model-runner
   warmup: 1
 infer:

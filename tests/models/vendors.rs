@@ -81,7 +81,10 @@ fn ncnn_is_cross_built_and_times_and_scores_on_the_emulated_imx6ul() {
             ["imx6ul-emulated", "here"].map(|name| run.find(&format!("benchmark/{name} precision={precision}")));
         passes(&cell);
         assert!(cell["flags"].as_array().unwrap().contains(&"emulated".into()), "{cell:#}");
-        assert!(value(&cell, "latency_ms") > 0.0 && value(&cell, "preprocess_ms") > 0.0, "{cell:#}");
+        for metric in ["latency_ms", "load_ms", "peak_rss_mib", "threads", "normalise_ms"] {
+            assert!(value(&cell, metric) > 0.0, "{cell:#}");
+        }
+        assert!(cell["metrics"]["preprocess_ms"].is_null(), "it decodes no image\n{cell:#}");
         assert!(value(&cell, "top1") > 0.85 && cell["metrics"]["top1"]["n"] == 500, "{cell:#}");
         assert_eq!(value(&cell, "output_cosine") > 0.999_999, precision == "fp32", "{cell:#}");
         // ARM's kernels compute what this machine's do.

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import formats
+import frame
 import inputs
 import numpy as np
 from formats import BadData, Dataset
@@ -156,6 +157,9 @@ def prepare(described: list[dict[str, Any]], wanted: dict[str, Any], out: Path, 
         "notes": dataset.notes,
     }
     (out / "summary.json").write_text(json.dumps(summary))
+    # The stage with one sample is the one that is timed.
+    if wanted["count"] == 1 and any(one.is_image for one in model):
+        frame.write(dataset.items[order[0]], out)
     write_truth(dataset, order, fed[0].places if fed else [], out)
 
 

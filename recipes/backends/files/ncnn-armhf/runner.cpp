@@ -3,6 +3,9 @@
 //
 // SAMPLES holds raw samples, one after another. The environment describes them: SHAPE (without the batch), LAYOUT,
 // TYPE (uint8 or float32), MEAN and STD.
+//
+// `time` prints what the parser `model-runner` reads. It has no image decoder and no postprocessing, so of a whole pass
+// it times only the normalisation.
 
 #include <algorithm>
 #include <chrono>
@@ -17,6 +20,9 @@
 #include "net.h"
 
 namespace {
+
+// The backend's `warmup`.
+constexpr int WARMUP_RUNS = 3;
 
 [[noreturn]] void fail(const std::string &message) {
     std::fprintf(stderr, "error: %s\n", message.c_str());
@@ -92,6 +98,32 @@ double now_ms() {
     return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
+// `ru_maxrss` would also count the program that started this one.
+void print_peak_memory() {
+    std::ifstream status("/proc/self/status");
+    long kibibytes;
+    for (std::string word; status >> word;)
+        if (word == "VmHWM:" && status >> kibibytes) std::printf("peak memory: %.2f MiB\n", kibibytes / 1024.0);
+}
+
+void measure(const ncnn::Net &net, const Input &input, const void *sample, const std::string &count) {
+    const int runs = std::atoi(count.c_str());
+    if (runs < 1 || std::to_string(runs) != count) fail("`runs` is a whole number from 1, not `" + count + "`");
+    const std::vector<std::string> names = output_names(net);
+    const ncnn::Mat prepared = input.normalised(sample);
+    std::vector<double> times(WARMUP_RUNS + runs);
+    for (double &time : times) {
+        const double start = now_ms();
+        run(net, prepared, names);
+        time = now_ms() - start;
+    }
+    for (double time : times) std::printf("run: inference %.6f ms\n", time);
+    print_peak_memory();
+    const double start = now_ms();
+    const ncnn::Mat again = input.normalised(sample);
+    std::printf("pass: normalise %.6f ms\nframe: none: this runner decodes no images\n", now_ms() - start);
+}
+
 } // namespace
 
 int main(int count, char **words) {
@@ -102,24 +134,19 @@ int main(int count, char **words) {
     ncnn::Net net;
     net.opt.num_threads = 1;
     net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = net.opt.use_bf16_storage = false;
+    const double opened = now_ms();
     if (net.load_param((model + "/model.param").c_str()) != 0 || net.load_model((model + "/model.bin").c_str()) != 0)
         fail("ncnn cannot load the model; if it lacks a layer, add that to `layers` of step ncnn-armhf-library");
-    std::printf("runtime: ncnn %s\n", NCNN_VERSION_STRING);
-    const std::vector<std::string> names = output_names(net);
+    std::printf("runtime: ncnn %s\nload: %.6f ms\nthreads: %d\n", NCNN_VERSION_STRING, now_ms() - opened, net.opt.num_threads);
     std::ifstream samples(words[3], std::ios::binary);
     std::vector<char> sample(input.values() * (input.is_bytes ? 1 : sizeof(float)));
     if (!samples.read(sample.data(), sample.size())) fail("cannot read a sample");
 
     if (action == "time") {
-        for (int runs = std::atoi(last.c_str()); runs > 0; runs--) {
-            const double start = now_ms();
-            const ncnn::Mat prepared = input.normalised(sample.data());
-            const double middle = now_ms();
-            run(net, prepared, names);
-            std::printf("run: preprocess %.6f ms, inference %.6f ms\n", middle - start, now_ms() - middle);
-        }
+        measure(net, input, sample.data(), last);
         return 0;
     }
+    const std::vector<std::string> names = output_names(net);
     std::vector<std::ofstream> files;
     for (size_t index = 0; index < names.size(); index++)
         files.emplace_back(last + "/output" + std::to_string(index) + ".f32", std::ios::binary);

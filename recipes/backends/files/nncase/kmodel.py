@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import importlib
 import platform
 from argparse import Namespace
 from pathlib import Path
 
 import harness
 from interchange import Array, Input, Network
+
+IS_BOARD = platform.machine() == "riscv64"
+runtime = importlib.import_module("nncaseruntime" if IS_BOARD else "nncase")
 
 
 def as_input(stated: Input, sample: Array) -> Array:
@@ -16,14 +20,7 @@ def as_input(stated: Input, sample: Array) -> Array:
 
 
 def load(arguments: Namespace, stated: Input) -> Network:
-    if platform.machine() == "riscv64":
-        import nncaseruntime as runtime
-
-        machine = runtime.Interpreter()
-    else:
-        import nncase as runtime
-
-        machine = runtime.Simulator()
+    machine = runtime.Interpreter() if IS_BOARD else runtime.Simulator()
     code = Path(arguments.model, "model.kmodel").read_bytes()
     machine.load_model(code)
     outputs = range(int(Path(arguments.model, "outputs").read_text()))

@@ -14,7 +14,9 @@ def load(arguments: Namespace, *inputs: Input) -> Network:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = arguments.threads
     session = onnxruntime.InferenceSession(f"{arguments.model}/model.onnx", options, ["CPUExecutionProvider"])
-    return lambda *tensors: session.run(None, {one.name: tensors[index] for index, one in enumerate(inputs)})
+    names = [one.name for one in inputs]
+    outputs = [output.name for output in session.get_outputs()]
+    return lambda *tensors: session.run(outputs, dict(zip(names, tensors)))  # noqa: B905 (Python 3.8)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,8 @@ from interchange import Array, Input
 from PIL import Image
 
 LETTERBOX_GREY = 114
+# `Image.Resampling.BILINEAR`, a name that the Pillow of Ubuntu 22.04 and older boards lacks.
+BILINEAR = 2
 
 
 def resized(image: Image.Image, model: Input) -> tuple[Array, dict[str, Any]]:
@@ -22,7 +24,7 @@ def resized(image: Image.Image, model: Input) -> tuple[Array, dict[str, Any]]:
     size = (max(1, round(image.width * ratio)), max(1, round(image.height * ratio))) if ratio else (width, height)
     offset = ((width - size[0]) // 2, (height - size[1]) // 2)
     canvas = Image.new(mode, (width, height), (LETTERBOX_GREY,) * model.channels)
-    canvas.paste(image.resize(size, Image.Resampling.BILINEAR), offset)
+    canvas.paste(image.resize(size, BILINEAR), offset)
     pixels = np.asarray(canvas).reshape(height, width, -1)[..., :: -1 if model.color == "bgr" else 1]
     scale = [size[0] / image.width, size[1] / image.height]
     placed = {"width": image.width, "height": image.height, "scale": scale, "offset": offset}
