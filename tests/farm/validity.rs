@@ -9,13 +9,22 @@ const HOGS: &str = "setup: |
     sh -c 'while :; do if [ -e @TMP@/hog ]; then :; else sleep 0.1; fi; done' &
   done";
 const SPIN: &str = "i=0; while [ $i -lt 150000 ]; do i=$((i + 1)); done";
+const RISING: &str = "40 41 43 42 45 47 48 50 53 55";
 const POLICY: &str = "sys/devices/system/cpu/cpufreq/policy0";
 
-/// Without the limit that lets the other tests share this machine.
-fn watching_load(rig: &Rig, exit: i32) -> Value {
+/// Runs without one of the variables that let the other tests share this machine.
+fn run_without(variable: &str, rig: &Rig, exit: i32) -> Value {
     let mut command = rig.command(&["run", "--json"]);
-    command.env_remove("BOARDRIG_MAX_IDLE_LOAD");
+    command.env_remove(variable);
     support::Running::new(command).wait().exits(exit).task(CELL)
+}
+
+fn watching_load(rig: &Rig, exit: i32) -> Value {
+    run_without("BOARDRIG_MAX_IDLE_LOAD", rig, exit)
+}
+
+fn watching_decline(lines: &str, exit: i32) -> Value {
+    run_without("BOARDRIG_ALLOW_UNSTEADY", &rig("", lines), exit)
 }
 
 #[test]
@@ -46,14 +55,23 @@ fn counting(times: &str, more: &str) -> String {
 
 #[test]
 fn times_that_rise_steadily_are_invalid_and_the_same_in_another_order_are_not() {
-    let rising = "40 41 43 42 45 47 48 50 53 55";
-    let task = rig("", &counting(rising, "")).json(&["run"], 4).task(CELL);
+    let task = watching_decline(&counting(RISING, ""), 4);
     assert_eq!(task["flags"], json!(["unsteady"]));
     assert_says(&task["error"], "latency_ms went from 41 in the first third to 53 in the last");
-    rig("", &counting("47 40 53 42 50 41 55 45 48 43", "")).json(&["run"], 0);
-    rig("", &counting(rising, "thermal: {allow_throttling: true}")).json(&["run"], 0);
+    watching_decline(&counting("47 40 53 42 50 41 55 45 48 43", ""), 0);
+    watching_decline(&counting(RISING, "thermal: {allow_throttling: true}"), 0);
     let falling_rate = "run: seq 90 -1 40\nparse: {metrics: {fps: {regex: '(.+)'}}}\ninvocations: 1";
-    assert_eq!(rig("", falling_rate).json(&["run"], 4).task(CELL)["flags"], json!(["unsteady"]));
+    assert_eq!(watching_decline(falling_rate, 4)["flags"], json!(["unsteady"]));
+}
+
+#[test]
+fn a_shared_machine_can_allow_a_decline_and_the_result_says_so() {
+    let mut rig = rig("", &counting(RISING, ""));
+    rig.set_env("BOARDRIG_ALLOW_UNSTEADY", "0");
+    rig.json(&["run"], 4);
+    rig.set_env("BOARDRIG_ALLOW_UNSTEADY", "1");
+    rig.json(&["run"], 0);
+    assert_says(&stored(&rig, CELL)["notes"], "to 53 in the last, which BOARDRIG_ALLOW_UNSTEADY allows");
 }
 
 /// A CPU that can do 2000 MHz, and is limited to this many.

@@ -1,4 +1,4 @@
-use crate::{Find, MAY_SLOW_DOWN, board, ends, passes, project, value};
+use crate::{Find, board, ends, passes, project, value};
 
 #[test]
 fn scores_come_with_their_count_and_interval_on_held_out_samples() {
@@ -106,7 +106,7 @@ score:
   run: python {{{{ inputs.script }}}} {{{{ inputs.outputs }}}} {{{{ inputs.float }}}}
   parse: {{metrics: {{reds: {{regex: 'reds (\\d+)', better: higher}}}}}}
 ---
-{{kind: benchmark, name: real, models: [scored], boards: [pc], invocations: 1, {MAY_SLOW_DOWN}, require: [reds == 10], accuracy: {{metric: reds}}}}
+{{kind: benchmark, name: real, models: [scored], boards: [pc], invocations: 1, require: [reds == 10], accuracy: {{metric: reds}}}}
 ---
 {{kind: benchmark, name: simulated, extends: real, simulate: true, require: [reds > 10]}}",
         board("desk", "pc")

@@ -1,6 +1,6 @@
 //! What is refused before a converter runs.
 
-use crate::{Find, MAY_SLOW_DOWN, ends, passes, project};
+use crate::{Find, ends, passes, project};
 
 /// A backend that leaves a mark for each model that it is given.
 const PICKY: &str = "
@@ -114,7 +114,7 @@ fn a_benchmark_whose_every_cell_is_unsupported_does_not_pass() {
     let racing = |precisions: &str| {
         format!(
             "{}{{kind: board-type, name: any}}\n---\nkind: benchmark\nname: race\nmodels: [hues]\nboards: [here]
-backends: [onnxruntime]\nmatrix: {{precision: [{precisions}]}}\ninvocations: 1\n{MAY_SLOW_DOWN}\n",
+backends: [onnxruntime]\nmatrix: {{precision: [{precisions}]}}\ninvocations: 1\n",
             crate::board("here", "any")
         )
     };

@@ -40,9 +40,6 @@ calibration: {dataset: train, count: 24}
 accuracy: {dataset: test}
 ";
 
-/// For a benchmark that times a real runtime. Another test may start beside it, and make it steadily slower.
-const MAY_SLOW_DOWN: &str = "thermal: {allow_throttling: true}";
-
 fn with_cache(mut rig: Rig) -> Rig {
     rig.set_env("XDG_CACHE_HOME", concat!(env!("CARGO_TARGET_TMPDIR"), "/models-cache"));
     rig

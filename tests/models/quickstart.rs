@@ -1,14 +1,12 @@
 use crate::servers::{Options, Server};
 use crate::support::Rig;
-use crate::{MAY_SLOW_DOWN, passes, value, with_cache};
+use crate::{passes, value, with_cache};
 use serde_json::Value;
 
 #[test]
 fn the_quickstart_runs_here_and_then_over_ssh_without_rebuilding() {
     let rig = with_cache(Rig::empty());
     rig.run(&["init"]).exits(0);
-    let benchmark = format!("kind: benchmark\nname: cpu-runtimes\nextends: cpu-runtimes\n{MAY_SLOW_DOWN}\n");
-    rig.write("recipes/runtimes.yaml", &benchmark);
     let cells = |tasks: Vec<Value>| -> Vec<Value> {
         tasks.into_iter().filter(|task| task["id"].as_str().unwrap().starts_with("benchmark/")).collect()
     };
@@ -34,7 +32,7 @@ fn the_quickstart_runs_here_and_then_over_ssh_without_rebuilding() {
     let login = format!("export PATH='{}'", std::env::var("PATH").unwrap());
     let server = Server::with(Options { login, ..Default::default() });
     rig.write("boards/remote.yaml", server.board("remote"));
-    rig.write("recipes/runtimes.yaml", format!("{benchmark}invocations: 2\n"));
+    rig.write("recipes/runtimes.yaml", "kind: benchmark\nname: cpu-runtimes\nextends: cpu-runtimes\ninvocations: 2\n");
     let second = rig.json(&["run", "quickstart", "--board", "remote", "--offline"], 0);
     assert!(second.tasks().iter().all(|task| task["status"] != "built"), "{}", second.stderr);
     let there = cells(second.tasks());

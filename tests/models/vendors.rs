@@ -1,7 +1,7 @@
 //! The vendors' real compilers and simulators.
 
 use crate::support::Rig;
-use crate::{Find, MAY_SLOW_DOWN, ends, passes, project, value, with_cache};
+use crate::{Find, ends, passes, project, value, with_cache};
 
 #[test]
 #[ignore = "slow"]
@@ -70,11 +70,9 @@ fn what_nncase_and_rknn_quietly_leave_on_the_cpu_is_caught() {
 #[test]
 #[ignore = "slow"]
 fn ncnn_is_cross_built_and_times_and_scores_on_the_emulated_imx6ul() {
-    let rig = with_cache(Rig::new(&format!(
-        "{{kind: benchmark, name: imx6ul-emulated, extends: imx6ul-emulated, {MAY_SLOW_DOWN}}}
----
-{{kind: benchmark, name: here, extends: imx6ul-emulated, boards: [local], backends: [ncnn], simulate: true}}"
-    )));
+    let rig = with_cache(Rig::new(
+        "{kind: benchmark, name: here, extends: imx6ul-emulated, boards: [local], backends: [ncnn], simulate: true}",
+    ));
     let run = rig.json(&["run", "imx6ul-emulated", "here"], 0);
     for precision in ["fp32", "int8"] {
         let [cell, here] =

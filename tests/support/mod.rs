@@ -105,7 +105,7 @@ impl Rig {
         command.args(args).current_dir(self.root()).stdin(Stdio::null()).env_remove("SSH_AUTH_SOCK");
         command.env("XDG_CACHE_HOME", self.outside("cache")).env("HOME", self.outside("home"));
         command.envs(self.env.clone());
-        allow_any_load(&mut command);
+        allow_neighbours(&mut command);
         command
     }
 
@@ -148,11 +148,13 @@ impl Rig {
     }
 }
 
-/// Tests run side by side, and their boards are this machine. One that sets or removes the variable keeps its choice.
-fn allow_any_load(command: &mut Command) {
-    const LIMIT: &str = "BOARDRIG_MAX_IDLE_LOAD";
-    if command.get_envs().all(|(name, _)| name != LIMIT) {
-        command.env(LIMIT, "100%");
+/// Tests run side by side, and their boards are this machine. So a board may be busy, and may get slower as another test
+/// starts. A test that sets or removes one of the variables keeps its choice.
+fn allow_neighbours(command: &mut Command) {
+    for (variable, value) in [("BOARDRIG_MAX_IDLE_LOAD", "100%"), ("BOARDRIG_ALLOW_UNSTEADY", "1")] {
+        if command.get_envs().all(|(name, _)| name != variable) {
+            command.env(variable, value);
+        }
     }
 }
 
@@ -165,7 +167,7 @@ pub struct Running {
 
 impl Running {
     pub fn new(mut command: Command) -> Running {
-        allow_any_load(&mut command);
+        allow_neighbours(&mut command);
         let (stdout, stderr) = (tempfile::NamedTempFile::new().unwrap(), tempfile::NamedTempFile::new().unwrap());
         command.stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap()).process_group(0);
         Running { child: command.spawn().unwrap(), stdout, stderr }

@@ -57,6 +57,7 @@ fn two_lock_states_share_a_graph_and_every_build_whose_key_is_equal() {
     unsafe {
         std::env::set_var("XDG_CACHE_HOME", dir.join("cache"));
         std::env::set_var("BOARDRIG_MAX_IDLE_LOAD", "100%");
+        std::env::set_var("BOARDRIG_ALLOW_UNSTEADY", "1");
     }
     sh(dir, "mkdir -p project/recipes other; echo 'format: 1' > project/boardrig.yaml; git init -qb main repo");
     sh(dir, "cd repo; git config user.name t; git config user.email t@t; echo 11 > speed; git add .; git commit -qm a");

@@ -16,6 +16,10 @@ use indexmap::{IndexMap, IndexSet};
 use std::collections::{BTreeMap, HashMap};
 use std::time::Instant;
 
+/// Set to `1` on a machine whose speed changes with its other users. Allowing load does not imply it: a leak or hidden
+/// heat slows a busy board too.
+const ALLOW_UNSTEADY: &str = "BOARDRIG_ALLOW_UNSTEADY";
+
 /// The faults of one cell, and the readings that its result keeps.
 pub struct Validity {
     origin: Instant,
@@ -159,7 +163,7 @@ impl Validity {
         }
     }
 
-    /// Adds the faults that only show at the end, and turns those that the benchmark allows into notes of `result`.
+    /// Adds the faults that only show at the end, and turns those that are allowed into notes of `result`.
     pub fn check_metrics(&mut self, metrics: &Metrics, result: &mut Measurement) {
         self.fault(Flag::Implausible, samples::impossible(metrics));
         self.fault(Flag::Busy, self.contention.fault());
@@ -171,6 +175,10 @@ impl Validity {
         if self.thermal.allow_throttling {
             let allowed = [Flag::Throttled, Flag::Unsteady].into_iter().filter_map(|flag| self.faults.remove(&flag));
             result.add_notes(allowed.map(|reason| format!("{reason}, which this benchmark allows")));
+        }
+        if std::env::var(ALLOW_UNSTEADY).is_ok_and(|value| value == "1") {
+            let allowed = self.faults.remove(&Flag::Unsteady);
+            result.add_notes(allowed.map(|reason| format!("{reason}, which {ALLOW_UNSTEADY} allows")));
         }
     }
 
