@@ -11,7 +11,7 @@ prepare:
   run: python {{ inputs.scripts }}/prepare.py {{ model.inputs | tojson }} {{ dataset | tojson }} {{ out }} {{ inputs.dataset | default([]) }}
   parse: {failures: {the samples were refused: '^error: '}}
 simulate:
-  run: python {{ inputs.scripts }}/reference.py {{ inputs.model }} {{ inputs.samples }} {{ out }}
+  run: python {{ inputs.scripts }}/reference.py {{ inputs.model }} {{ inputs.samples }} {{ out }} {{ model.outputs | tojson }}
   parse: {failures: {the float model did not run: '^error: |^onnxruntime\S+: '}}
 ---
 kind: step

@@ -1,34 +1,50 @@
-"""reference.py MODEL SAMPLES OUT: the float model's outputs. As .npy files they also give the shapes."""
+"""reference.py MODEL SAMPLES OUT OUTPUTS_JSON: runs the float model, which conversions are scored against."""
 
+import json
 import sys
-from pathlib import Path
 
-import numpy as np
+import onnx
 import onnxruntime
 from interchange import Samples
+from outputs import write_reference
 
-# Scoring holds them in memory, twice.
-MOST_VALUES = 1 << 30
+# They hand on their first input's values, so they say nothing about what an output is.
+PASSING = {"Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"}
+PASSING |= {"QuantizeLinear", "DequantizeLinear"}
+SIZED_BY_DATA = {"NonZero", "NonMaxSuppression", "Unique", "Compress"}
+
+
+def last_operators(graph: onnx.GraphProto) -> dict[str, str]:
+    """The operator that computes each of a graph's values."""
+    operators: dict[str, str] = {}
+    for node in graph.node:
+        operator = operators.get(node.input[0], "") if node.op_type in PASSING else node.op_type
+        operators.update(dict.fromkeys(node.output, operator))
+    return operators
+
+
+def sized_by_data(graph: onnx.GraphProto) -> set[str]:
+    """The outputs that may have another size after a conversion, even if all of the float model's runs agree."""
+    behind: set[str] = set()
+    for node in graph.node:
+        if node.op_type in SIZED_BY_DATA or behind.intersection(node.input):
+            behind.update(node.output)
+    return behind.intersection(output.name for output in graph.output)
 
 
 def main() -> None:
-    model, folder, out = sys.argv[1:]
-    samples = Samples(folder)
+    model, folder, out, stated = sys.argv[1:]
+    graph = onnx.load(model, format="protobuf", load_external_data=False).graph
+    operators = last_operators(graph)
+    varying = sized_by_data(graph)
+    del graph
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    arrays = []
-    for row, feed in enumerate(samples.feeds()):
-        outputs = session.run(None, feed)
-        if len(samples) > (most := MOST_VALUES // max(1, sum(output.size for output in outputs))):
-            sys.exit(f"error: the outputs for {len(samples)} samples pass 4 GiB; give `accuracy` a `count` of {most}")
-        for index, output in enumerate(outputs):
-            if row == 0:
-                shape = (len(samples), *output.shape[1 if output.shape[:1] == (1,) else 0 :])
-                arrays.append(np.lib.format.open_memmap(Path(out, f"output{index}.npy"), "w+", np.float32, shape))
-            if output.size != arrays[index][row].size:
-                sys.exit(f"error: the shape of output {index} depends on the data; export the model without its NMS")
-            arrays[index][row] = output.reshape(arrays[index].shape[1:])
+    names = [output.name for output in session.get_outputs()]
+    samples = Samples(folder)
+    results = (session.run(None, feed) for feed in samples.feeds())
+    write_reference(samples, json.loads(stated), names, results, out, operators, varying)
 
 
 if __name__ == "__main__":

@@ -127,19 +127,41 @@ class Samples:
 
 
 def read_outputs(folder: str | Path, float_folder: str | Path) -> list[Array]:
-    """A converted model's outputs, in the shapes of the float model's. The first dimension counts the samples."""
+    """A converted model's outputs, in the shapes of the float model's. The first dimension counts the samples.
+
+    An output whose size depends on the data has zeros behind each sample's values.
+    """
     outputs: list[Array] = []
-    while (like := Path(float_folder, f"output{len(outputs)}.npy")).exists():
-        bare = Path(folder, like.stem + ".f32")
+    listed = Path(folder, "lengths.txt")
+    for index, described in enumerate(json.loads(Path(float_folder, "outputs.json").read_bytes())["outputs"]):
+        bare = Path(folder, f"output{index}.f32")
         values = np.fromfile(bare, "<f4") if bare.exists() else np.load(bare.with_suffix(".npy"))
-        wanted = np.load(like, mmap_mode="r")
-        outputs.append(values.ravel()[: wanted.size].reshape(wanted.shape))
+        wanted = np.load(Path(float_folder, f"output{index}.npy"), mmap_mode="r")
+        lengths = described["lengths"]
+        if lengths is not None and bare.exists():
+            if listed.exists():
+                lengths = [int(line.split()[index]) for line in listed.read_text().splitlines()]
+            outputs.append(_padded(values, lengths, wanted.shape[1:]))
+        else:
+            outputs.append(values.ravel()[: wanted.size].reshape(wanted.shape))
     return outputs
 
 
+def _padded(values: Array, lengths: list[int], shape: tuple[int, ...]) -> Array:
+    """A row for each length, in this shape. Its first dimension grows if a row needs that."""
+    inner = max(1, int(np.prod(shape[1:])))
+    first = max(shape[0] if shape else 1, -(-max(lengths) // inner))
+    rows = np.zeros((len(lengths), first * inner), np.float32)
+    for row, part in enumerate(np.split(values, np.cumsum(lengths)[:-1])):
+        rows[row, : len(part)] = part
+    return rows.reshape(len(lengths), first, *[max(1, size) for size in shape[1:]]) if shape else rows[:, 0]
+
+
 def write_outputs(folder: str | Path, results: Iterable[Sequence[Array]]) -> None:
-    """Appends each run's outputs to `output0.f32`, `output1.f32` and so on."""
+    """Appends each run's outputs to `output0.f32`, `output1.f32` and so on, and a line of their sizes to a list."""
     for outputs in results:
         for index, output in enumerate(outputs):
-            with (Path(folder) / f"output{index}.f32").open("ab") as file:
+            with Path(folder, f"output{index}.f32").open("ab") as file, np.errstate(over="ignore"):
                 file.write(np.asarray(output).astype("<f4").tobytes())
+        with Path(folder, "lengths.txt").open("a") as listed:
+            print(*(np.size(output) for output in outputs), file=listed)
