@@ -1,9 +1,10 @@
 //! Commands on a board: their status, their output, and their end.
 
-use crate::servers::{BOTH, BusyBox, Cable, Options, Server};
+use crate::servers::{BOTH, BusyBox, Cable, Daemon, Options, Server};
 use crate::support::{Rig, wait_for_file, wait_until};
 use crate::{noise, on_board, start_on_board};
 use std::fs;
+use std::time::Duration;
 
 /// Runs a check on the local board, OpenSSH and dropbear.
 fn everywhere(check: impl Fn(&Rig)) {
@@ -33,6 +34,22 @@ fn a_command_that_dies_of_a_signal_never_passes() {
         }
         on_board(rig, "kill -KILL $PPID").exits(4).says("ended before the command did");
     });
+}
+
+/// Dropbear then closes the new channel, and would give up the connection at the first byte that the login prints.
+#[test]
+fn a_command_starts_although_another_ends_while_its_channel_opens() {
+    let login = "echo welcome; touch ~/logged-in".to_owned();
+    let server = Server::with(Options { daemon: Daemon::Dropbear, login, ..Options::default() });
+    let cable = Cable::with_delay(server.port, Duration::from_millis(60));
+    let rig = Rig::new(&server.board_at("b", cable.port));
+    let mut running = start_on_board(&rig, "echo fine");
+    wait_until("the first login starts", || {
+        server.signal_end_of_command();
+        server.path("root/logged-in").exists() || running.child.try_wait().unwrap().is_some()
+    });
+    assert_eq!(running.wait().exits(0).stdout, "fine\n");
+    assert_eq!(cable.connections(), 1, "{}", server.log());
 }
 
 #[test]
@@ -136,7 +153,7 @@ fn a_connection_that_closes_is_a_lost_board_and_never_a_success() {
         let running = start_on_board(&rig, &format!("touch {}; sleep 600", rig.outside("started").display()));
         wait_for_file(&rig.outside("started"));
         cable.cut();
-        running.wait().exits(4).says("board b was lost");
+        running.wait().exits(4).says("board b was lost: the SSH server or the network ended the connection");
         assert_eq!(cable.connections(), 1);
     }
 }

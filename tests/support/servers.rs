@@ -236,6 +236,11 @@ impl Server {
         self.signal(rustix::process::Signal::CONT);
     }
 
+    /// Sends the signal that the server gets when one of its commands ends.
+    pub fn signal_end_of_command(&self) {
+        self.signal(rustix::process::Signal::CHILD);
+    }
+
     /// Cuts the power: nothing on the board gets to clean up. `start` brings it back on the same port.
     pub fn stop(&mut self) {
         self.freeze();
@@ -336,6 +341,7 @@ pub struct Cable {
 struct CableState {
     frozen: AtomicBool,
     gone: AtomicBool,
+    delay: Duration,
     sent: AtomicU64,
     connections: AtomicU64,
     sockets: Mutex<Vec<TcpStream>>,
@@ -343,8 +349,14 @@ struct CableState {
 
 impl Cable {
     pub fn to(port: u16) -> Cable {
+        Cable::with_delay(port, Duration::ZERO)
+    }
+
+    /// Holds back whatever it reads for that long, in both directions.
+    pub fn with_delay(port: u16, delay: Duration) -> Cable {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let cable = Cable { port: listener.local_addr().unwrap().port(), state: Arc::default() };
+        let state = Arc::new(CableState { delay, ..CableState::default() });
+        let cable = Cable { port: listener.local_addr().unwrap().port(), state };
         let state = cable.state.clone();
         std::thread::spawn(move || {
             for client in listener.incoming().flatten().take_while(|_| !state.gone.load(SeqCst)) {
@@ -390,6 +402,7 @@ impl CableState {
         let mut buffer = vec![0; 64 << 10];
         loop {
             let count = from.read(&mut buffer).unwrap_or(0);
+            std::thread::sleep(self.delay);
             while self.frozen.load(SeqCst) {
                 std::thread::sleep(Duration::from_millis(20));
             }

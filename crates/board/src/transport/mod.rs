@@ -56,7 +56,8 @@ pub trait Transport: Send + Sync {
 
 /// A login on a board, which can run several commands at once.
 pub trait Connection: Send + Sync {
-    /// Hands a command line to the board's login shell.
+    /// Hands a command line to the board's login shell. It may be started more than once, so it must do nothing that
+    /// matters until it has read some input.
     fn open(&self, command: &str, ctx: &TaskContext) -> Result<Channel>;
 
     /// Runs the account's shell on this machine's terminal until it ends, with `BOARDRIG_JOB` set to `tag`.

@@ -2,6 +2,10 @@
 //!
 //! A libssh2 session cannot be shared, so one thread owns it and never blocks in it. Its `EventLoop` moves bytes between
 //! the SSH channels and socket pairs. The [`Multiplexer`] asks it for new channels, and hands out the pairs' other ends.
+//!
+//! Dropbear 2022.83 to 2024.85 closes a channel that has no command yet whenever another channel's command ends. It still
+//! starts the command that was on its way, and aborts the whole connection when it reads that command's output. It reads
+//! none without a window, so its channels get theirs only once the command is confirmed, and a closed one is opened anew.
 
 use super::{Stream, login_shell};
 use crate::terminal;
@@ -9,7 +13,7 @@ use crate::transport::{Channel, Connection};
 use boardrig_core::{Cancel, Context, Error, Result, TaskContext, locked};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use rustix::termios::Winsize;
-use ssh2::BlockDirections;
+use ssh2::{BlockDirections, ErrorCode};
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::OwnedFd;
@@ -21,6 +25,15 @@ use std::time::{Duration, Instant};
 /// How long the server may take to open a channel.
 const OPEN_TIMEOUT: Duration = Duration::from_secs(20);
 const BUFFER_SIZE: usize = 128 << 10;
+/// How much the server may send ahead on a channel, in all and in one packet.
+const WINDOW: u32 = 2 << 20;
+const PACKET_SIZE: u32 = 32 << 10;
+/// The pauses before each attempt at a command. They grow, because the end of an abandoned one can spoil the next.
+const PAUSES_MS: [u64; 10] = [0, 10, 20, 40, 80, 160, 320, 640, 1280, 2560];
+
+const SEND_FAILURE: ErrorCode = ErrorCode::Session(-7);
+const DISCONNECT: ErrorCode = ErrorCode::Session(-13);
+const RECEIVE_FAILURE: ErrorCode = ErrorCode::Session(-43);
 
 /// A logged-in connection through libssh2.
 pub struct Multiplexer {
@@ -41,11 +54,18 @@ enum Purpose {
     Tunnel(String, u16),
 }
 
+#[derive(PartialEq)]
+enum Answer {
+    Ready,
+    /// The server closed the channel without confirming or refusing the command.
+    Closed,
+}
+
 struct Request {
     purpose: Purpose,
     /// The event loop's ends: the first carries stdin and stdout, and the second stderr.
     ends: Vec<UnixStream>,
-    reply: mpsc::Sender<io::Result<()>>,
+    reply: mpsc::Sender<io::Result<Answer>>,
     channel: Option<ssh2::Channel>,
     is_terminal: bool,
 }
@@ -65,18 +85,29 @@ impl Multiplexer {
     pub(super) fn tunnel(&self, host: &str, port: u16, ctx: &TaskContext) -> Result<UnixStream> {
         let (ours, theirs) = UnixStream::pair().context(|| "cannot make a socket")?;
         let opened = self.request(Purpose::Tunnel(host.to_owned(), port), vec![theirs], ctx);
-        opened.map(|()| ours).map_err(|error| error.during(format!("the jump host cannot reach {host}:{port}")))
+        opened.map(|_| ours).map_err(|error| error.during(format!("the jump host cannot reach {host}:{port}")))
     }
 
     fn exec(&self, command: &str, terminal: Option<Winsize>, ctx: &TaskContext) -> Result<Channel> {
-        let (io, their_io) = UnixStream::pair().context(|| "cannot make a socket")?;
-        let (errors, their_errors) = UnixStream::pair().context(|| "cannot make a socket")?;
-        self.request(Purpose::Exec(command.to_owned(), terminal), vec![their_io, their_errors], ctx)
-            .map_err(|error| self.failure().unwrap_or_else(|| error.during("the server starts no command")))?;
-        Channel::new(io.try_clone().context(|| "cannot make a socket")?.into(), io.into(), errors.into())
+        for pause in PAUSES_MS {
+            ctx.cancel.sleep(Duration::from_millis(pause))?;
+            let (io, their_io) = UnixStream::pair().context(|| "cannot make a socket")?;
+            let (errors, their_errors) = UnixStream::pair().context(|| "cannot make a socket")?;
+            let answer =
+                self.request(Purpose::Exec(command.to_owned(), terminal), vec![their_io, their_errors], ctx)
+                    .map_err(|error| self.failure().unwrap_or_else(|| error.during("the server starts no command")))?;
+            if answer == Answer::Ready {
+                return Channel::new(
+                    io.try_clone().context(|| "cannot make a socket")?.into(),
+                    io.into(),
+                    errors.into(),
+                );
+            }
+        }
+        Err(Error::lab("the server starts no command: it closes each channel without an answer"))
     }
 
-    fn request(&self, purpose: Purpose, ends: Vec<UnixStream>, ctx: &TaskContext) -> Result<()> {
+    fn request(&self, purpose: Purpose, ends: Vec<UnixStream>, ctx: &TaskContext) -> Result<Answer> {
         ends.iter().try_for_each(|end| end.set_nonblocking(true)).context(|| "cannot make a socket")?;
         let (reply, answer) = mpsc::channel();
         let _ = self.requests.send(Request { purpose, ends, reply, channel: None, is_terminal: false });
@@ -197,9 +228,21 @@ impl EventLoop {
         loop {
             if let Err(cause) = self.round(&mut buffer) {
                 // Before the sockets close, so that whoever sees them end finds the reason.
-                self.shared.fail(format!("the connection closed ({cause})"));
+                self.shared.fail(self.explain(&cause));
                 return;
             }
+        }
+    }
+
+    /// Why the connection ended. libssh2's text only says what it was doing, and its code what went wrong.
+    fn explain(&self, cause: &io::Error) -> String {
+        let is_from_libssh2 = cause.kind() == ErrorKind::Other;
+        match ssh2::Error::last_session_error(&self.session).filter(|_| is_from_libssh2).map(|error| error.code()) {
+            Some(DISCONNECT) => "the SSH server disconnected; its log may say why".to_owned(),
+            None | Some(SEND_FAILURE | RECEIVE_FAILURE) => {
+                "the SSH server or the network ended the connection; the server's log may say why".to_owned()
+            }
+            Some(code) => format!("the SSH connection failed: {} ({cause})", ssh2::Error::from_errno(code).message()),
         }
     }
 
@@ -266,7 +309,9 @@ impl Request {
         let result = round.call(|| {
             let channel = match (&mut self.channel, &self.purpose) {
                 (Some(channel), _) => channel,
-                (slot, Purpose::Exec(..)) => slot.insert(session.channel_session()?),
+                (slot, Purpose::Exec(..)) => {
+                    slot.insert(session.channel_open("session", first_window(session), PACKET_SIZE, None)?)
+                }
                 (slot, Purpose::Tunnel(host, port)) => slot.insert(session.channel_direct_tcpip(host, *port, None)?),
             };
             let Purpose::Exec(command, terminal) = &mut self.purpose else { return Ok(()) };
@@ -278,12 +323,17 @@ impl Request {
             }
             channel.exec(command)
         });
-        let Some(result) = result.transpose() else { return Some(self) };
+        let result = match result {
+            Ok(Some(())) => Ok(Answer::Ready),
+            Ok(None) if self.channel.as_ref().is_some_and(ssh2::Channel::eof) => Ok(Answer::Closed),
+            Ok(None) => return Some(self),
+            Err(cause) => Err(cause),
+        };
         round.moved = true;
         if let Some(channel) = self.channel {
             pipes.push(Pipe {
                 channel,
-                ends: if result.is_ok() { self.ends } else { Vec::new() },
+                ends: if matches!(result, Ok(Answer::Ready)) { self.ends } else { Vec::new() },
                 is_terminal: self.is_terminal,
                 up: VecDeque::new(),
                 input_ended: false,
@@ -295,6 +345,12 @@ impl Request {
         let _ = self.reply.send(result);
         None
     }
+}
+
+/// The window of a channel until its command is confirmed.
+fn first_window(session: &ssh2::Session) -> u32 {
+    let is_dropbear = session.banner().is_some_and(|banner| banner.contains("dropbear"));
+    if is_dropbear { 0 } else { WINDOW }
 }
 
 impl Pipe {
@@ -334,6 +390,11 @@ impl Pipe {
     }
 
     fn receive(&mut self, round: &mut Round, buffer: &mut [u8]) -> io::Result<()> {
+        // libssh2 itself only refills the window to its first size.
+        let window = self.channel.read_window().remaining;
+        if window < WINDOW / 4 * 3 {
+            round.call(|| self.channel.adjust_receive_window((WINDOW - window).into(), true))?;
+        }
         for (stream, (down, mut end)) in self.down.iter_mut().zip(&self.ends).enumerate() {
             if down.is_empty() {
                 let mut stream = self.channel.stream(stream as i32);
