@@ -96,7 +96,7 @@ impl Progress {
                 }
             }
             (_, Some(error)) => self.line(word, task, &format!(": {error}")),
-            (_, None) => self.line(word, task, &took),
+            (_, None) => self.line(word, task, &format!("{took}{}", headline(outcome).unwrap_or_default())),
         }
         for why in &outcome.unmet {
             self.line(style("unmet").red(), task, &format!(": {why}"));
@@ -140,6 +140,13 @@ impl Drop for Progress {
             bar.finish_and_clear();
         }
     }
+}
+
+/// A cell's main figure, so that a long run shows each as it comes.
+fn headline(outcome: &Outcome) -> Option<String> {
+    let cell = outcome.measurement.as_deref()?;
+    let metric = &cell.metrics[summary::main_metric(cell)?];
+    Some(format!(": {}", metric.notation().amount(metric.value)))
 }
 
 fn start_bar(tasks: usize) -> Option<ProgressBar> {

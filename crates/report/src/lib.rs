@@ -3,14 +3,17 @@
 //! `view` reads a run from the `Database` and decides what is said, as plain data. `chart` draws that data as SVG, and
 //! `template` lays it out with the files in `reports/files` or with a user's own. `render` writes the results under
 //! `out/reports/RUN` and moves the `latest` link. `alert` says the same verdict as a message for a webhook.
+//! `scores` and `standings` let the terminal show the same scores and ranks.
 
 mod alert;
 mod chart;
 pub mod latest;
+pub mod scores;
 mod template;
 mod view;
 
 pub use alert::alert;
+pub use view::{Standing, standings};
 
 use boardrig_core::{Context, Result, fs};
 use boardrig_recipe::{Kind, Project, Recipe, Report, ReportFormat, Typed};

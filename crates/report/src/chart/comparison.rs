@@ -106,7 +106,6 @@ pub fn distributions(subject: &str, cells: &[Distribution]) -> Chart {
 pub struct Tradeoff {
     pub label: String,
     pub cost: f64,
-    /// In percent.
     pub score: f64,
     pub interval: Option<(f64, f64)>,
     /// As for a `Bar`.
@@ -115,22 +114,31 @@ pub struct Tradeoff {
     pub front: Option<(usize, bool)>,
 }
 
-/// Accuracy against cost, with a line along each Pareto front. `cost` and `score` are the titles of the axes.
-pub fn pareto(subject: &str, cost: &str, score: &str, points: &[Tradeoff]) -> Chart {
+/// The horizontal axis of a Pareto chart.
+pub struct Cost<'a> {
+    pub title: &'a str,
+    pub is_higher_better: bool,
+}
+
+/// Accuracy against cost, with a line along each Pareto front.
+pub fn pareto(subject: &str, cost: &Cost, score: &ScoreAxis, points: &[Tradeoff]) -> Chart {
     Chart::draw("pareto", subject, PLOT_BOTTOM + 42, |canvas| {
         let x = Scale::of_costs(points.iter().map(|point| point.cost), (PLOT_LEFT, RIGHT));
         let intervals = points.iter().map(|point| point.interval.unwrap_or((point.score, point.score)));
         let y = Scale::around(intervals.flat_map(<[f64; 2]>::from), 0.02, (PLOT_BOTTOM, PLOT_TOP));
         canvas.columns(&x, (PLOT_TOP, PLOT_BOTTOM), tick);
-        canvas.rows(&y, PLOT_LEFT, |value| if value > 100.001 { String::new() } else { format!("{}%", tick(value)) });
-        canvas.text(&fitted(score, RIGHT - LEFT), (LEFT, 12), HPos::Left, INK);
-        canvas.footer(&x.title(cost));
+        canvas.rows(&y, PLOT_LEFT, |value| score.tick(value));
+        canvas.text(&fitted(&score.title, RIGHT - LEFT), (LEFT, 12), HPos::Left, INK);
+        canvas.footer(&x.title(cost.title));
         let mut placed = Vec::from_iter(points.iter().map(|point| (point, (x.at(point.cost), y.at(point.score)))));
         for key in points.iter().filter_map(|point| point.front).collect::<std::collections::BTreeSet<_>>() {
             let mut front = Vec::from_iter(placed.iter().filter(|one| one.0.front == Some(key)).map(|(_, at)| *at));
             front.sort_unstable();
-            // Cells that are on the front by a tie would make its line go down again.
-            front.dedup_by(|slower, faster| slower.1 >= faster.1);
+            // Cells that are on the front by a tie would make its line turn back.
+            if cost.is_higher_better {
+                front.reverse();
+            }
+            front.dedup_by(|slower, faster| (slower.1 >= faster.1) != score.is_lower_better);
             canvas.line(front, MUTED.mix(0.4).stroke_width(2));
         }
         for &(point, at) in &placed {

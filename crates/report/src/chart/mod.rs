@@ -1,9 +1,10 @@
-//! Charts, drawn by plotters as SVG. `comparison` and `time` lay them out, on this file's `Canvas` and `Scale`.
+//! Charts, drawn by plotters as SVG. `comparison`, `sweep` and `time` lay them out, on this file's `Canvas` and `Scale`.
 //!
 //! All are equally narrow, so that their text can be read on a phone. Colours are Okabe and Ito's, and never the only
 //! difference between two things; the page's style sheet swaps them by value for the dark theme.
 
 pub mod comparison;
+pub mod sweep;
 pub mod time;
 
 use super::template::printable;
@@ -34,6 +35,28 @@ pub struct Chart {
     pub title: String,
     pub file: String,
     pub svg: String,
+}
+
+/// How a score is written along an axis.
+pub struct ScoreAxis {
+    pub title: String,
+    pub is_percent: bool,
+    pub is_lower_better: bool,
+}
+
+impl ScoreAxis {
+    /// What the score's values are multiplied by.
+    pub fn scale(&self) -> f64 {
+        if self.is_percent { 100.0 } else { 1.0 }
+    }
+
+    /// The scale has room above the best score, where a share or a likeness has no values.
+    fn tick(&self, value: f64) -> String {
+        if value > self.scale() * 1.00001 && !self.is_lower_better {
+            return String::new();
+        }
+        format!("{}{}", tick(value), if self.is_percent { "%" } else { "" })
+    }
 }
 
 type Point = (i32, i32);

@@ -3,6 +3,7 @@
 
 use super::{Titles, anchor};
 use crate::chart::{Chart, time};
+use crate::scores;
 use boardrig_core::text;
 use boardrig_recipe::{Axes, Better};
 use boardrig_results::judge::tails;
@@ -12,11 +13,6 @@ use boardrig_results::{Category, Change, Flag, Measurement, Metric, Quantity, Ru
 use indexmap::IndexMap;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
-
-/// Whether a comparison may show this as the cells' accuracy.
-pub fn is_shown_score(role: Role) -> bool {
-    matches!(role, Role::MainScore | Role::Score)
-}
 
 /// One cell, valid or not.
 #[derive(Serialize)]
@@ -46,8 +42,10 @@ pub struct Cell {
     samples: Option<Samples>,
     /// The score less the float model's, in percentage points.
     loss: Option<f64>,
-    /// Its main accuracy.
+    /// Its score against labels, or else `worst`.
     score: Option<Figure>,
+    /// Its worst score against the float model.
+    worst: Option<Figure>,
     /// Whether it says where operators run.
     placed: bool,
     /// The names of its metrics that describe a soak.
@@ -126,6 +124,9 @@ pub fn sorted_samples(metric: &Metric) -> Vec<f64> {
 
 /// A value as a table shows it. Publications give their scores with no unit.
 fn table_text(cell: &Measurement, metric: &Metric, value: f64) -> String {
+    if let Some(text) = scores::rounding_error(metric, value) {
+        return text;
+    }
     match (metric.role, metric.unit.as_deref()) {
         (Role::Similarity, _) => format!("{value:.5}"),
         (_, Some("B")) => bytesize::ByteSize(value as u64).to_string(),
@@ -197,8 +198,8 @@ impl Sensors {
 impl Cell {
     pub(super) fn new(cell: &Measurement, run: &Run, titles: &Titles, wanted: &str) -> Cell {
         let main = cell.main_metric(wanted);
-        let mut scores = definitions::names(|role| is_shown_score(role) || role == Role::Similarity);
-        let score = scores.find_map(|name| cell.metrics.get_key_value(name));
+        let worst = scores::worst(cell);
+        let score = scores::against_labels(&[cell]).or(worst).and_then(|name| cell.metrics.get_key_value(name));
         let float = score.and_then(|(name, _)| cell.metrics.get(&definitions::in_float(name)));
         let is_soak = cell.with_role(Role::Sustained).is_some();
         let soak = cell.metrics.iter().filter(|(_, metric)| matches!(metric.role, Role::Sustained | Role::SoakDetail));
@@ -226,6 +227,7 @@ impl Cell {
             samples: main.and_then(|(_, metric)| Samples::new(metric)),
             loss: score.zip(float).map(|((_, score), float)| (score.value - float.value) * 100.0),
             score: score.and_then(|(name, _)| Figure::of(cell, name)),
+            worst: worst.and_then(|name| Figure::of(cell, name)),
             placed: cell.metrics.values().any(|metric| metric.role.is_placement()),
             soak: if is_soak { soak.map(|(name, _)| name.clone()).collect() } else { Vec::new() },
             sensors: Sensors::new(cell),

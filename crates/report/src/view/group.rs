@@ -2,13 +2,14 @@
 //!
 //! Within a group, a set is the valid, really measured cells that did the same work and were timed alike.
 
-use super::cell::{Figure, is_brief, is_shown_score};
+use super::cell::Figure;
 use super::group_charts::{self, Axis};
-use super::{anchor, axis_title, board_of, label, ranking};
+use super::{anchor, board_of, label, ranking, sweep};
 use crate::chart::Chart;
+use crate::scores;
 use boardrig_core::text;
 use boardrig_recipe::{Better, Report};
-use boardrig_results::metrics::definitions::{self, Role, heading};
+use boardrig_results::metrics::definitions::Role;
 use boardrig_results::metrics::units;
 use boardrig_results::{Category, Flag, Measurement, Metric};
 use indexmap::{IndexMap, IndexSet};
@@ -34,12 +35,16 @@ pub struct Group {
     pub rows: Vec<Row>,
     pub bars: Vec<Chart>,
     pub pareto: Option<Chart>,
+    /// The figures along each axis whose values are numbers.
+    pub sweeps: Vec<Chart>,
     pub distributions: Vec<Chart>,
 }
 
 /// One cell's line in a group's table.
 #[derive(Clone, Default, Serialize)]
 pub struct Row {
+    /// The cell's id.
+    pub id: String,
     pub label: String,
     pub anchor: Option<String>,
     pub board: String,
@@ -91,17 +96,39 @@ pub fn groups(measured: &[Measurement], published: &[Measurement], report: &Repo
     }
     let several = groups.keys().map(|(benchmark, _)| benchmark).collect::<BTreeSet<_>>().len() > 1;
     let mut all: Vec<Group> = groups.values().map(|cells| Group::new(cells, report, several)).collect();
-    all.sort_by_key(|group| group.bars.is_empty());
+    all.sort_by_key(|group| group.rows.iter().all(|row| row.figure.is_none()));
     all
 }
 
 /// How a figure was timed, in words. Figures that differ in this are never ranked together.
-fn timing(cell: &Measurement, name: &str, metric: &Metric) -> String {
-    let statistic = metric.statistic.as_ref().map_or("single runs".to_owned(), |kind| format!("the tool's {kind}"));
+fn timing(cell: &Measurement, name: &str, metric: &Metric, with_size: bool) -> String {
+    if !with_size {
+        return timing_method(name, metric);
+    }
     let input = cell.conditions.facts.get("input").map(|shape| format!("input {shape}"));
+    text::list([Some(timing_method(name, metric)), input].into_iter().flatten())
+}
+
+/// The same without the input's size, in which models differ anyway.
+pub fn timing_method(name: &str, metric: &Metric) -> String {
+    let statistic = metric.statistic.as_ref().map_or("single runs".to_owned(), |kind| format!("the tool's {kind}"));
     let unstated_unit = metric.unit.as_deref().filter(|unit| units::of_name(name) != Some(unit));
     let unit = unstated_unit.map(|unit| format!("in {unit}"));
-    text::list([metric.scope.clone(), Some(statistic), input, unit].into_iter().flatten())
+    text::list([metric.scope.clone(), Some(statistic), unit].into_iter().flatten())
+}
+
+/// The axes that change the work, in words.
+fn work(cell: &Measurement, report: &Report) -> String {
+    label(cell, |axis| axis != "model" && !report.rank_across.iter().any(|competing| competing == axis))
+}
+
+/// Whether cells that would compete had inputs of different sizes. An axis of sizes keeps its values apart already.
+fn rivals_differ_in_size(cells: &[&Measurement], report: &Report) -> bool {
+    let mut sizes = IndexMap::new();
+    cells.iter().filter(|cell| cell.is_valid()).any(|cell| {
+        let size = cell.conditions.facts.get("input");
+        *sizes.entry(work(cell, report)).or_insert(size) != size
+    })
 }
 
 /// Why a cell is not ranked by this metric, if it is not.
@@ -124,17 +151,18 @@ fn positive(cell: &Measurement, role: Role) -> Option<f64> {
 
 impl Row {
     /// `shown` are the axes that its label names.
-    fn new(cell: &Measurement, name: &str, score: Option<&str>, shown: &BTreeSet<&str>, report: &Report) -> Row {
+    pub fn new(cell: &Measurement, name: &str, score: Option<&str>, shown: &BTreeSet<&str>, report: &Report) -> Row {
         let rate = positive(cell, Role::Rate).or(positive(cell, Role::Latency).map(|ms| 1000.0 / ms));
         let fps = if cell.is_valid() { rate } else { None };
         let competing = BTreeSet::from_iter(report.rank_across.iter().map(String::as_str));
         let full = label(cell, |axis| shown.contains(axis));
         let rival = label(cell, |axis| shown.contains(axis) && competing.contains(axis));
         Row {
+            id: cell.id.clone(),
             label: if full.is_empty() { board_of(cell).to_owned() } else { full },
             anchor: if cell.flags.contains(&Flag::Published) { None } else { Some(anchor(cell)) },
             board: board_of(cell).to_owned(),
-            work: label(cell, |axis| axis != "model" && !competing.contains(axis)),
+            work: work(cell, report),
             rival: if rival.is_empty() { board_of(cell).to_owned() } else { rival },
             stack: label(cell, |axis| axis != "board" && competing.contains(axis)),
             figure: Figure::of(cell, name),
@@ -163,18 +191,24 @@ fn letter(timing: usize) -> char {
 }
 
 impl Group {
+    /// All its charts.
+    pub fn charts(&self) -> impl Iterator<Item = &Chart> {
+        self.sweeps.iter().chain(&self.bars).chain(&self.pareto).chain(&self.distributions)
+    }
+
     fn new(cells: &[&Measurement], report: &Report, name_benchmark: bool) -> Group {
         let main = cells.iter().find_map(|cell| cell.main_metric(&report.metric));
         let name = main.map_or(&report.metric, |(name, _)| name);
         let better = main.and_then(|(_, metric)| metric.better);
-        let mut scores = definitions::names(is_shown_score).filter(|score| score != name);
-        let score = scores.find(|score| cells.iter().any(|cell| cell.metrics.contains_key(*score)));
+        let mut scores = scores::against_labels(cells).into_iter().chain(scores::worst_of_each(cells));
+        let score = scores.find(|score| score != name);
         let mut shown = BTreeSet::from_iter(cells.iter().flat_map(|cell| cell.axes.keys()).map(String::as_str));
         shown
             .retain(|&axis| axis != "model" && cells.iter().any(|cell| cell.axes.get(axis) != cells[0].axes.get(axis)));
         shown.extend(["backend", "precision"]);
 
         let sign = better.map_or(0.0, |better| if better == Better::Lower { 1.0 } else { -1.0 });
+        let sizes_differ = rivals_differ_in_size(cells, report);
         let mut sets = IndexSet::new();
         let mut timings = IndexSet::new();
         let mut entries = Vec::new();
@@ -182,7 +216,7 @@ impl Group {
             let row = Row::new(cell, name, score, &shown, report);
             let metric = cell.metrics.get(name);
             let ranked = if row.mark.is_none() { metric } else { None };
-            let timing = ranked.map(|metric| timings.insert_full(timing(cell, name, metric)).0);
+            let timing = ranked.map(|metric| timings.insert_full(timing(cell, name, metric, sizes_differ)).0);
             let set = timing.map(|timing| sets.insert_full((row.work.clone(), timing)).0);
             let cost = metric.map_or(0.0, |metric| sign * metric.value);
             let score = score.and_then(|score| cell.metrics.get(score));
@@ -215,15 +249,16 @@ impl Group {
             Some(model) if name_benchmark => format!("{model} ({benchmark})"),
             model => model.as_ref().unwrap_or(&benchmark).clone(),
         };
-        let axis = if entries.iter().filter_map(|entry| entry.metric).all(is_brief) {
-            let quantity = heading(name).strip_suffix("_ms").unwrap_or(heading(name));
-            Axis { title: format!("{quantity} (µs)"), scale: 1e3 }
-        } else {
-            Axis { title: main.map_or(name.clone(), |(_, metric)| axis_title(name, metric)), scale: 1.0 }
-        };
+        let axis = Axis::of(name, &entries);
+        let numeric = sweep::numeric_axes(&entries);
+        let sweeps = numeric.iter().flat_map(|along| sweep::charts(&title, along, &shown, &axis, score, &entries));
+        // Bars would take a chart for each of the model's sizes.
+        let is_swept = model.is_some() && works.len() > 1 && !numeric.is_empty();
+        let pareto = score.and_then(|score| group_charts::pareto(&title, &axis, score, &entries, |entry| entry.timing));
         Group {
-            bars: group_charts::bars(&title, &axis, better, &entries),
-            pareto: score.and_then(|score| group_charts::pareto(&title, &axis, score, &entries)),
+            sweeps: sweeps.collect(),
+            bars: if is_swept { Vec::new() } else { group_charts::bars(&title, &axis, better, &entries) },
+            pareto: if is_swept { None } else { pareto },
             distributions: group_charts::distributions(&title, &entries),
             rows: entries.into_iter().map(|entry| entry.row).collect(),
             metric: name.to_owned(),

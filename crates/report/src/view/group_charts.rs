@@ -1,10 +1,12 @@
 //! A group's entries as the data of its charts: which cells appear, under what label, and how a long list is split.
 //! `chart::comparison` draws them.
 
-use super::cell::sorted_samples;
+use super::axis_title;
+use super::cell::{is_brief, sorted_samples};
 use super::group::Entry;
-use crate::chart::Chart;
-use crate::chart::comparison::{self, Bar, Distribution, Tradeoff};
+use crate::chart::comparison::{self, Bar, Cost, Distribution, Tradeoff};
+use crate::chart::{Chart, ScoreAxis};
+use crate::scores;
 use boardrig_recipe::Better;
 use boardrig_results::metrics::definitions::heading;
 
@@ -17,6 +19,29 @@ pub struct Axis {
     pub scale: f64,
 }
 
+impl Axis {
+    pub fn of(name: &str, entries: &[Entry]) -> Axis {
+        let metrics: Vec<_> = entries.iter().filter_map(|entry| entry.metric).collect();
+        match metrics.first() {
+            Some(first) if !metrics.iter().copied().all(is_brief) => {
+                Axis { title: axis_title(name, first), scale: 1.0 }
+            }
+            _ => {
+                let quantity = heading(name).strip_suffix("_ms").unwrap_or(heading(name));
+                Axis { title: format!("{quantity} (µs)"), scale: 1e3 }
+            }
+        }
+    }
+}
+
+/// The axis of a score. `None` if there is nothing to draw: no cell has the score, or all give the float model's outputs.
+pub fn score_axis(name: &str, entries: &[Entry]) -> Option<ScoreAxis> {
+    let score = entries.iter().filter_map(|entry| entry.score).find(|score| !scores::is_exact(score))?;
+    let is_lower_better = scores::is_lower_better(score);
+    let title = format!("{}{}", heading(name), if is_lower_better { ", lower is better" } else { "" });
+    Some(ScoreAxis { title, is_percent: score.role.is_accuracy(), is_lower_better })
+}
+
 /// The label, with why the entry is not ranked or how it was timed.
 fn marked(label: &str, entry: &Entry) -> String {
     let notes: Vec<String> = entry.row.mark.clone().into_iter().chain(entry.row.timing.map(String::from)).collect();
@@ -24,8 +49,8 @@ fn marked(label: &str, entry: &Entry) -> String {
 }
 
 /// The charts that a long list is split into, each with its subject.
-fn parts<'a, T>(title: &'a str, all: &'a [T]) -> impl Iterator<Item = (String, &'a [T])> {
-    let size = all.len().div_ceil(all.len().div_ceil(ROWS_PER_CHART).max(1)).max(1);
+pub fn parts<'a, T>(title: &'a str, all: &'a [T], most: usize) -> impl Iterator<Item = (String, &'a [T])> {
+    let size = all.len().div_ceil(all.len().div_ceil(most).max(1)).max(1);
     let subjects = (1..).map(move |part| if part == 1 { title.to_owned() } else { format!("{title}, part {part}") });
     subjects.zip(all.chunks(size))
 }
@@ -51,13 +76,23 @@ pub fn bars(title: &str, axis: &Axis, better: Option<Better>, entries: &[Entry])
             });
         }
         let title = work.map_or(title.to_owned(), |work| format!("{title} {work}"));
-        charts.extend(parts(&title, &all).map(|(subject, some)| comparison::bars(&subject, work, &footer, some, &all)));
+        for (subject, some) in parts(&title, &all, ROWS_PER_CHART) {
+            charts.push(comparison::bars(&subject, work, &footer, some, &all));
+        }
     }
     charts
 }
 
 /// Accuracy against the compared metric, if at least two valid cells have both.
-pub fn pareto(title: &str, axis: &Axis, score: &str, entries: &[Entry]) -> Option<Chart> {
+pub fn pareto(
+    title: &str,
+    axis: &Axis,
+    score: &str,
+    entries: &[Entry],
+    colour: impl Fn(&Entry) -> Option<usize>,
+) -> Option<Chart> {
+    let mut score_axis = score_axis(score, entries)?;
+    let scale = score_axis.scale();
     let mut points = Vec::new();
     for entry in entries.iter().filter(|entry| entry.cell.is_valid()) {
         let Some((metric, score)) = entry.metric.zip(entry.score) else { continue };
@@ -65,18 +100,20 @@ pub fn pareto(title: &str, axis: &Axis, score: &str, entries: &[Entry]) -> Optio
         points.push(Tradeoff {
             label: marked(&entry.row.label, entry) + if is_flagged { "*" } else { "" },
             cost: metric.value * axis.scale,
-            score: score.value * 100.0,
-            interval: score.low.zip(score.high).map(|(low, high)| (low * 100.0, high * 100.0)),
-            colour: if is_flagged { None } else { entry.timing },
+            score: score.value * scale,
+            interval: score.low.zip(score.high).map(|(low, high)| (low * scale, high * scale)),
+            colour: if is_flagged { None } else { colour(entry) },
             front: if entry.row.on_front { entry.set.map(|set| (set, is_flagged)) } else { None },
         });
     }
-    let mut caption = heading(score).to_owned();
+    let caption = &mut score_axis.title;
     if points.iter().any(|point| point.front.is_some()) {
-        caption += "; ringed: Pareto front";
+        *caption += "; ringed: Pareto front";
     }
     caption.extend(entries.iter().find_map(|entry| entry.score?.flag).map(|flag| format!("; * {} score", flag.name())));
-    if points.len() > 1 { Some(comparison::pareto(title, &axis.title, &caption, &points)) } else { None }
+    let is_higher_better = entries.iter().find_map(|entry| entry.metric?.better) == Some(Better::Higher);
+    let cost = Cost { title: &axis.title, is_higher_better };
+    if points.len() > 1 { Some(comparison::pareto(title, &cost, &score_axis, &points)) } else { None }
 }
 
 /// The histograms of the cells that have more than one sample.
@@ -88,5 +125,5 @@ pub fn distributions(title: &str, entries: &[Entry]) -> Vec<Chart> {
         all.push(Distribution { label: marked(&entry.row.label, entry), offsets: offsets.collect() });
     }
     all.retain(|distribution| distribution.offsets.len() > 1);
-    parts(title, &all).map(|(subject, some)| comparison::distributions(&subject, some)).collect()
+    parts(title, &all, ROWS_PER_CHART).map(|(subject, some)| comparison::distributions(&subject, some)).collect()
 }

@@ -1,10 +1,12 @@
 //! What a report says, as the data that templates are given. `docs/reports.md` lists it for users' own templates.
 //!
 //! A `Page` is the whole. `outcome` has the verdict, and `junit` the same as test cases. `cell` shows one measurement.
-//! `group` sets cells side by side, with `ranking`, `group_charts` and `overview`. `history` and `lab` look back over
-//! earlier runs. This file also names cells and axes for all of them.
+//! `group` sets cells side by side, with `ranking`, `group_charts`, `sweep` and `overview`, and `front` does so across
+//! models. `history` and `lab` look back over earlier runs.
+//! This file also names cells and axes for all of them.
 
 mod cell;
+mod front;
 mod group;
 mod group_charts;
 mod history;
@@ -13,6 +15,7 @@ mod lab;
 mod outcome;
 mod overview;
 mod ranking;
+mod sweep;
 
 pub use outcome::Outcome;
 
@@ -37,6 +40,7 @@ pub struct Page {
     cases: Vec<junit::Case>,
     cells: Vec<Cell>,
     groups: Vec<group::Group>,
+    fronts: Vec<front::Front>,
     overview: overview::Overview,
     trends: Vec<history::Trend>,
     /// How many runs the trends go back, this one included.
@@ -66,7 +70,7 @@ impl Page {
         let names = run.targets.iter().map(|target| target.split_once('/').map_or(target.as_str(), |(_, name)| name));
         let targets = text::list(names);
         let trends = history::trends(db, &past, &measured, &titles, &report.metric)?;
-        let scores = definitions::names(|role| role.is_accuracy() || role == Role::Similarity);
+        let scores = definitions::names(|role| role.is_scored() && role != Role::Loss);
         Ok(Page {
             title: report.title.clone().unwrap_or(if targets.is_empty() { run.id.clone() } else { targets }),
             sections: report.sections.clone(),
@@ -76,6 +80,7 @@ impl Page {
             cases: junit::cases(run, &measured, &outcome),
             outcome,
             cells: measured.iter().map(|one| Cell::new(one, run, &titles, &report.metric)).collect(),
+            fronts: front::fronts(&measured, &titles, report),
             overview: overview::Overview::new(&groups),
             groups,
             runs: trends.iter().map(|trend| trend.runs).max().unwrap_or(1),
@@ -87,10 +92,25 @@ impl Page {
 
     /// Every chart on the page.
     pub fn charts(&self) -> impl Iterator<Item = &Chart> {
-        let groups = self.groups.iter().flat_map(|one| one.bars.iter().chain(&one.pareto).chain(&one.distributions));
+        let fronts = self.fronts.iter().flat_map(|front| &front.chart);
+        let groups = self.groups.iter().flat_map(group::Group::charts);
         let thermal = self.cells.iter().flat_map(|cell| &cell.thermal);
-        groups.chain(thermal).chain(self.trends.iter().flat_map(|trend| &trend.chart))
+        fronts.chain(groups).chain(thermal).chain(self.trends.iter().flat_map(|trend| &trend.chart))
     }
+}
+
+/// Where a cell stands among those that it competes with.
+pub struct Standing {
+    pub id: String,
+    /// `None` for a cell that is not ranked, or has no rival.
+    pub rank: Option<usize>,
+    pub is_tied: bool,
+}
+
+/// The cells in the order, and with the ranks, that the standard report gives them.
+pub fn standings(cells: &[Measurement]) -> Vec<Standing> {
+    let rows = group::groups(cells, &[], &Report::default()).into_iter().flat_map(|group| group.rows);
+    rows.map(|row| Standing { id: row.id, rank: row.rank, is_tied: row.tied }).collect()
 }
 
 /// The id of a cell's place in the HTML report.

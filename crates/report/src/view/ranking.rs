@@ -3,6 +3,7 @@
 
 use super::cell::amount;
 use super::group::{Entry, Row};
+use crate::scores;
 use boardrig_core::text;
 use boardrig_recipe::Better;
 use boardrig_results::judge::paired;
@@ -29,7 +30,7 @@ fn overlap(a: &Metric, b: &Metric) -> bool {
 /// Whether the first cell is clearly better than the second in this metric.
 fn beats(first: &Entry, second: &Entry, name: &str) -> bool {
     let Some((a, b)) = first.cell.metrics.get(name).zip(second.cell.metrics.get(name)) else { return false };
-    let is_lower_better = a.better == Some(Better::Lower);
+    let is_lower_better = scores::is_lower_better(a);
     match paired::compare(first.cell, second.cell, name) {
         Some(paired) => paired.chance < SIGNIFICANCE && (paired.ratio > 1.0) == is_lower_better,
         None => !overlap(a, b) && (b.value > a.value) == is_lower_better,
@@ -105,28 +106,28 @@ fn tail(set: &[Entry]) -> Option<String> {
     (factor > WORSE_TAIL).then(|| format!(" The slowest tenth of the samples of {first}, against {second}."))
 }
 
-fn percent(score: &Metric) -> String {
-    format!("{:.1}%", score.value * 100.0)
+fn score_text(score: &Metric) -> String {
+    if score.role.is_accuracy() { format!("{:.1}%", score.value * 100.0) } else { amount(score, score.value) }
 }
 
 /// What the first cell's speed costs in accuracy, so that a model that quantisation has ruined does not simply win.
 fn accuracy(set: &[Entry], name: &str) -> Option<String> {
     let first = &set[0];
-    let own = first.score?;
+    let own = first.score.filter(|score| !scores::is_exact(score))?;
     let float = first.cell.metrics.get(&definitions::in_float(name));
     let mut notes = if own.n > 1 { format!(" on {}", text::count(own.n, "sample")) } else { String::new() };
     notes.extend(own.flag.map(|flag| format!(" ({})", flag.name())));
-    notes.extend(float.map(|float| format!(", against {} in float", percent(float))));
+    notes.extend(float.map(|float| format!(", against {} in float", score_text(float))));
     let others = set[1..].iter().filter_map(|entry| Some((entry, entry.score?)));
     let alike = Vec::from_iter(others.filter(|(_, score)| score.scope == own.scope && score.flag == own.flag));
     let better = alike.iter().filter(|(entry, _)| beats(entry, first, name));
-    if let Some((entry, best)) = better.max_by(|a, b| a.1.value.total_cmp(&b.1.value)) {
-        notes += &format!("; {} is more accurate, at {}", short_name(entry, set), percent(best));
+    if let Some((entry, best)) = better.max_by(|a, b| scores::quality(a.1).total_cmp(&scores::quality(b.1))) {
+        notes += &format!("; {} is more accurate, at {}", short_name(entry, set), score_text(best));
     } else if !alike.is_empty() {
         notes += "; none is clearly more accurate";
     }
     let who = if first.row.tied { format!(" of {}", short_name(first, set)) } else { String::new() };
-    Some(format!(" {}{who}: {}{notes}.", definitions::heading(name), percent(own)))
+    Some(format!(" {}{who}: {}{notes}.", definitions::heading(name), score_text(own)))
 }
 
 /// A board that is in the set only once needs no more than its name.
@@ -177,14 +178,18 @@ pub fn conditions(set: &[Entry]) -> Vec<String> {
 
 /// Whether `a` is as good as `b` in speed and in accuracy, and clearly better in one. `None` unless scored alike.
 fn dominates(a: &Entry, b: &Entry, name: &str, score: Option<&str>) -> Option<bool> {
-    let scores = a.score.zip(b.score).filter(|(a, b)| a.scope == b.scope && a.flag == b.flag)?;
+    let (own, other) = a.score.zip(b.score).filter(|(a, b)| a.scope == b.scope && a.flag == b.flag)?;
     let is_faster = beats(a, b, name);
     let is_as_fast = is_faster || a.cost <= b.cost && !beats(b, a, name);
-    Some(is_as_fast && scores.0.value >= scores.1.value && (is_faster || beats(a, b, score?)))
+    let lead = scores::quality(own) - scores::quality(other);
+    Some(is_as_fast && lead >= 0.0 && (is_faster || lead > 0.0 && beats(a, b, score?)))
 }
 
 /// Marks the cells that no other dominates, as the Pareto front. Scores from a simulator have a front of their own.
 pub fn mark_front(set: &mut [Entry], name: &str, score: Option<&str>) {
+    if set.iter().filter_map(|entry| entry.score).all(scores::is_exact) {
+        return;
+    }
     for at in 0..set.len() {
         let contests: Vec<bool> = set.iter().filter_map(|other| dominates(other, &set[at], name, score)).collect();
         set[at].row.on_front = contests.len() > 1 && !contests.contains(&true);

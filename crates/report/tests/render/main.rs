@@ -5,6 +5,7 @@ mod charts;
 mod escaping;
 mod formats;
 mod ranking;
+mod tradeoffs;
 mod verdicts;
 
 use boardrig_core::Result;

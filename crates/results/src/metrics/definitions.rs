@@ -23,9 +23,9 @@ pub enum Role {
     Power,
     /// The usual accuracy of its kind of model, as a share.
     MainScore,
-    /// An accuracy that stands in where there is no main one.
+    /// The share of answers that are the float model's.
     Score,
-    /// An accuracy that is only listed.
+    /// An accuracy against labels that stands in where there is no main one.
     ExtraScore,
     /// The float model's own accuracy, which no conversion changes.
     FloatScore,
@@ -33,6 +33,8 @@ pub enum Role {
     Loss,
     /// How close the outputs are to the float model's, at most 1.
     Similarity,
+    /// What it takes to have a model ready: its size, its memory and the time to load it.
+    Footprint,
     /// A count of the operators on the CPU or on the accelerator.
     Placement,
     /// The number of parts on the accelerator.
@@ -118,7 +120,7 @@ built_in! {
     TOP5 = "top5" { role: Role::ExtraScore, better: Some(Higher), title: Some("Top-5") }
     MAP = "map" { role: Role::MainScore, better: Some(Higher), title: Some("mAP") }
     FLOAT_MAP = "float_map" { role: Role::FloatScore, better: Some(Higher), title: Some("In float") }
-    MAP50 = "map50" { role: Role::Score, better: Some(Higher), title: Some("mAP50") }
+    MAP50 = "map50" { role: Role::ExtraScore, better: Some(Higher), title: Some("mAP50") }
     AGREEMENT = "agreement" { role: Role::Score, better: Some(Higher), title: Some("Agreement with float") }
     OUTPUT_COSINE = "output_cosine" {
         role: Role::Similarity, better: Some(Higher), statistic: Some("mean"), title: Some("Output cosine")
@@ -126,7 +128,7 @@ built_in! {
     // A share of a loss near zero means nothing, so it has no direction and gates go by the score itself.
     TOP1_LOSS = "top1_loss" { role: Role::Loss }
 
-    MODEL_BYTES = "model_bytes" { better: Some(Lower) }
+    MODEL_BYTES = "model_bytes" { role: Role::Footprint, better: Some(Lower) }
     CPU_OPS = "cpu_ops" { role: Role::Placement }
     NPU_OPS = "npu_ops" { role: Role::Placement }
     SUBGRAPHS = "subgraphs" { role: Role::Subgraphs }

@@ -1,17 +1,19 @@
 //! A finished run on stdout. `json` is the document that `--json` prints. `text` is the closing summary: a table for
 //! each benchmark, then the outputs, the problems and one line with the verdict.
 
-use super::context::table;
+mod cells;
+
+pub use cells::{CellTable, Row, main_metric};
+
 use super::diagnostic;
 use crate::run::Summary;
 use boardrig_core::text;
 use boardrig_engine::plan::{Plan, Task};
 use boardrig_engine::{Mode, Outcome};
 use boardrig_recipe::{Kind, Project};
-use boardrig_results::metrics::definitions::{self, LATENCY, Role};
-use boardrig_results::{Category, Finding, Measurement, Metric, Movement, Status, csv_export};
+use boardrig_results::{Category, Finding, Measurement, Metric, Movement, Status};
 use console::{StyledObject, style};
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexMap;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -77,16 +79,28 @@ fn metric_json(metric: &Metric) -> Value {
 
 /// The closing summary.
 pub fn text(project: &Project, plan: &Plan, summary: &Summary, mode: Mode) -> String {
+    let mut benchmarks: IndexMap<String, Vec<Row>> = IndexMap::new();
+    for (task, outcome) in cell_rows(plan, summary) {
+        benchmarks.entry(task.recipe.id()).or_default().push((task, outcome));
+    }
+    let tables = benchmarks.iter().map(|(id, rows)| CellTable::new(id, rows).render());
+    text_after(tables.collect(), project, plan, summary, mode)
+}
+
+/// The run's cells, each with how it ended.
+pub fn cell_rows<'a>(plan: &'a Plan, summary: &'a Summary) -> Vec<Row<'a>> {
+    let rows = summary.outcomes.iter().map(|(task, outcome)| (&plan.tasks[*task], outcome));
+    rows.filter(|(task, _)| task.is_cell()).collect()
+}
+
+/// The closing summary, with these `parts` in place of the tables.
+pub fn text_after(mut parts: Vec<String>, project: &Project, plan: &Plan, summary: &Summary, mode: Mode) -> String {
     let here = std::env::current_dir().unwrap_or_default();
-    let mut benchmarks: IndexMap<&str, Vec<(&Task, &Outcome)>> = IndexMap::new();
     let mut verified = Vec::new();
     let mut outputs = Vec::new();
     let mut drifts = Vec::new();
     let mut problems = Vec::new();
     for (task, outcome) in summary.outcomes.iter().map(|(task, outcome)| (&plan.tasks[*task], outcome)) {
-        if task.is_cell() {
-            benchmarks.entry(&task.recipe.name).or_default().push((task, outcome));
-        }
         match mode {
             Mode::Verify if task.is_build() && outcome.is_good() => {
                 verified.extend(outcome.reason.iter().map(|reason| format!("{}: {reason}", task.id)));
@@ -106,7 +120,6 @@ pub fn text(project: &Project, plan: &Plan, summary: &Summary, mode: Mode) -> St
             problems.push(format!("{} {}: {}", style("✗").red(), task.id, why.join("; ")));
         }
     }
-    let mut parts: Vec<String> = benchmarks.iter().map(|(name, cells)| cell_table(name, cells)).collect();
     parts.push(match mode {
         Mode::Lock if summary.lock_changes.is_empty() && summary.exit == 0 => "boardrig.lock is up to date\n".into(),
         Mode::Lock => summary.lock_changes.iter().map(|change| format!("{change}\n")).collect(),
@@ -159,67 +172,6 @@ fn tally(summary: &Summary) -> String {
     };
     let counts = if counts.is_empty() { "nothing to do" } else { &counts };
     format!("{} in {}: {counts}\n", verdict.bold(), seconds(summary.elapsed.as_secs_f64()))
-}
-
-fn cell_table(benchmark: &str, cells: &[(&Task, &Outcome)]) -> String {
-    let results = Vec::from_iter(cells.iter().filter_map(|(_, outcome)| outcome.measurement.as_deref()));
-    let mut axes: Vec<&str> = cells.iter().flat_map(|(task, _)| task.axes.keys().map(String::as_str)).collect();
-    axes.sort_by_key(|axis| (["model", "board", "backend"].iter().position(|first| first == axis).unwrap_or(3), *axis));
-    axes.dedup();
-    let mut metrics: IndexSet<&str> = results.iter().filter_map(|cell| main_metric(cell)).collect();
-    metrics.extend(score_columns().filter(|name| results.iter().any(|cell| cell.metrics.contains_key(*name))));
-    let gated = results.iter().flat_map(|cell| &cell.metrics).filter(|(_, metric)| metric.verdict.is_some());
-    metrics.extend(gated.map(|(name, _)| name.as_str()));
-    let is_scored = results.iter().any(|cell| samples_scored(cell).is_some());
-    let mut rows = Vec::new();
-    for (task, outcome) in cells {
-        let cell = outcome.measurement.as_deref();
-        let mut values = task.axes.clone();
-        values.extend(cell.and_then(|cell| cell.board.name.clone()).map(|name| ("board".to_owned(), name)));
-        let mut row = Vec::from_iter(axes.iter().map(|axis| values.remove(*axis).unwrap_or_default()));
-        let figures = metrics.iter().map(|name| Some(figure(cell?.metrics.get(*name)?, outcome)));
-        row.extend(figures.map(Option::unwrap_or_default));
-        if is_scored {
-            row.push(cell.and_then(samples_scored).map(|n| n.to_string()).unwrap_or_default());
-        }
-        let flags: String = outcome.flags.iter().map(|flag| format!(", {}", flag.name())).collect();
-        row.push(format!("{}{flags}{}", styled(outcome), if outcome.unmet.is_empty() { "" } else { ", gate failed" }));
-        rows.push(row);
-    }
-    let mut own_columns = Vec::from_iter(metrics);
-    own_columns.extend(if is_scored { &["samples", "status"][..] } else { &["status"] });
-    let titles = csv_export::axis_titles(&axes, &own_columns);
-    let header = Vec::from_iter(titles.iter().map(String::as_str).chain(own_columns));
-    format!("{}\n{}", style(format!("benchmark/{benchmark}")).bold().underlined(), table(&header, rows))
-}
-
-/// What the report compares the cell by, unless that is only something that its conversion said.
-fn main_metric(cell: &Measurement) -> Option<&str> {
-    let (name, metric) = cell.main_metric(LATENCY.name)?;
-    (metric.role == Role::Latency || !metric.invocations.is_empty()).then_some(name)
-}
-
-/// The scores that get a column when any cell has them.
-fn score_columns<'a>() -> impl Iterator<Item = &'a str> {
-    definitions::names(|role| matches!(role, Role::MainScore | Role::Similarity))
-}
-
-fn samples_scored(cell: &Measurement) -> Option<usize> {
-    let score = score_columns().filter_map(|name| cell.metrics.get(name)).find(|score| score.invocations.is_empty());
-    score.map(|score| score.n)
-}
-
-fn figure(metric: &Metric, outcome: &Outcome) -> String {
-    let notation = metric.notation();
-    let mut text = notation.digits(metric.value);
-    if let Some((low, high)) = metric.low.zip(metric.high) {
-        text += &style(format!(" [{}, {}]", notation.digits(low), notation.digits(high))).dim().to_string();
-    }
-    // The row's status has the flags of the whole cell.
-    text.extend(metric.flag.filter(|flag| !outcome.flags.contains(flag)).map(|flag| format!(" {}", flag.name())));
-    text.extend(metric.verdict.map(|verdict| format!(" {}", verdict.name())));
-    text.extend(metric.change.as_ref().map(|change| format!(" ({})", change.text)));
-    text
 }
 
 /// The status as a word in its colour.
