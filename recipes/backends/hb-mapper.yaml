@@ -23,7 +23,9 @@ description: The BPU of the D-Robotics RDK X5.
 precisions: [int8]
 calibrated: [int8]
 toolchain: openexplorer
-accepts: {max_opset: 11, max_ir: 9, static_shapes: true, standard_operators: true}
+accepts:
+  {max_opset: 11, max_ir: 9, static_shapes: true, standard_operators: true, max_inputs: 1, max_batch: 1,
+   input_types: [float32], one_file: true}
 needs: {runtime: ">=1.24"}
 expect: [npu_ops >= 1]
 budget: 1000

@@ -23,7 +23,7 @@ precisions: [int8]
 calibrated: [int8]
 toolchain: nncase
 # With a dynamic dimension nncase skips both quantisation and the KPU, and says nothing.
-accepts: {static_shapes: true, standard_operators: true}
+accepts: {static_shapes: true, standard_operators: true, max_inputs: 1, max_batch: 1, input_types: [float32], one_file: true}
 needs: {runtime: "2.11"}
 budget: 100
 options: {method: NoClip, activations: uint8, weights: uint8}

@@ -16,7 +16,7 @@ description: The NPU of an Axera AX650 or AX8850 card, through AXCL. Times leave
 precisions: [int8]
 calibrated: [int8]
 toolchain: pulsar2
-accepts: {static_shapes: true, standard_operators: true}
+accepts: {static_shapes: true, standard_operators: true, max_inputs: 1, max_batch: 1, input_types: [float32], one_file: true}
 expect: [subgraphs >= 1]
 budget: 100
 options: {target: AX650, cores: 3, method: MinMax, nodes: {}}

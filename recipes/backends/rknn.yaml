@@ -11,7 +11,7 @@ description: The NPU of Rockchip's RK3588.
 precisions: [int8, fp16]
 calibrated: [int8]
 toolchain: rknn
-accepts: {static_shapes: true, standard_operators: true}
+accepts: {static_shapes: true, standard_operators: true, max_inputs: 1, max_batch: 1, input_types: [float32], one_file: true}
 needs: {runtime: ">=2.5"}
 expect: [npu_ops >= 1]
 budget: 1000

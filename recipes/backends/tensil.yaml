@@ -9,7 +9,7 @@ name: tensil
 description: Tensil's accelerator in the FPGA of a PYNQ-Z1. It computes in fixed point, and needs no calibration.
 precisions: [fp16bp8]
 toolchain: tensil
-accepts: {static_shapes: true, standard_operators: true}
+accepts: {static_shapes: true, standard_operators: true, max_inputs: 1, max_batch: 1, input_types: [float32], one_file: true}
 budget: 50
 params: {architecture: ./files/tensil/pynqz1.tarch}
 inputs: {tools: model-tools, scripts: ./files/tensil, architecture: "{{ params.architecture }}"}

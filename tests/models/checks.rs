@@ -61,7 +61,8 @@ fn a_model_that_contradicts_its_recipe_fails_before_converting() {
     let targets = cases.map(|(name, ..)| format!("model/{name}[backend=picky,precision=fp32]"));
     let run = rig.json(&[&["run"], &targets.each_ref().map(String::as_str)[..]].concat(), 1).says("`/hue/Conv`");
     for ((name, _, cause), id) in cases.iter().zip(&targets) {
-        ends(&run.task(id), "failed", cause);
+        let failed = if *name == "node" { id.clone() } else { format!("model/{name}[stage=file]") };
+        ends(&run.task(&failed), "failed", cause);
         assert!(!rig.outside(&format!("converted-{name}")).exists());
     }
 }

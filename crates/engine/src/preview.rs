@@ -62,6 +62,12 @@ impl Previewer<'_> {
                     None => return would(at, "install", "not pinned, or not installed"),
                 }
             }
+            Work::Describe(work) => {
+                if let Err(error) = build::describe(work, &inputs, plan, products, workspace, &ctx.cancel, &mut product)
+                {
+                    return would(at, "unsupported", error.message);
+                }
+            }
             Work::Collect(bindings) => product.files = build::collect(bindings, inputs),
             _ => match (Builder::new(task, inputs, plan, products, workspace, ctx)?.lookup()?, task.board_to_ask()) {
                 (Lookup::Miss(reason), _) => return would(at, "build", reason),

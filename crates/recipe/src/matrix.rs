@@ -64,6 +64,12 @@ impl Cell {
         self
     }
 
+    /// The cell with a value that templates read as they would an unquoted one, so that `3` is a number.
+    pub fn with_unquoted(mut self, axis: &str, value: &str) -> Self {
+        self.0.insert(axis.to_owned(), AxisValue { text: value.to_owned(), plain: true });
+        self
+    }
+
     /// The values as plain text, as references and results hold them.
     pub fn axes(&self) -> Axes {
         self.0.iter().map(|(axis, value)| (axis.clone(), value.text.clone())).collect()
@@ -164,6 +170,34 @@ impl Matrix {
     /// The cells in the order written, for a recipe without reserved axes.
     pub fn cells(&self) -> Result<Vec<Cell>> {
         self.cells_within(vec![Cell::default()])
+    }
+
+    /// Each axis, with the place that names it.
+    pub fn names(&self) -> Vec<At<String>> {
+        let mut names: Vec<_> = self.axes.iter().map(|(name, _)| name.clone()).collect();
+        for (name, value) in self.include.iter().flat_map(|extra| extra.iter()) {
+            if !RESERVED_AXES.contains(&name.as_str()) && names.iter().all(|known| known.value != *name) {
+                names.push(value.with_value(name.clone()));
+            }
+        }
+        names
+    }
+
+    /// Every value that each axis has in some cell.
+    pub fn values(&self) -> BTreeMap<&str, Vec<&AxisValue>> {
+        let mut all = BTreeMap::<&str, Vec<&AxisValue>>::new();
+        for (axis, values) in &self.axes {
+            all.entry(axis).or_default().extend(values.iter().map(|value| &value.value));
+        }
+        for (axis, value) in self.include.iter().flat_map(|extra| extra.iter()) {
+            all.entry(axis).or_default().push(value);
+        }
+        all
+    }
+
+    /// Whether every cell has this axis, apart from those that `include` adds.
+    pub fn has_axis(&self, name: &str) -> bool {
+        self.axes.iter().any(|(axis, _)| axis.value == name)
     }
 
     /// How many cells it has before `exclude`, without making them. One that will be refused has none.

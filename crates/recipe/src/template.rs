@@ -186,6 +186,17 @@ pub fn is_template(text: &str) -> bool {
     text.as_bytes().windows(2).any(|pair| pair == b"{{" || pair == b"{%")
 }
 
+/// The dotted names that a template reads, such as `matrix.size`. One with a mistake reads none.
+pub fn names_in(template: &str) -> Vec<String> {
+    if !is_template(template) {
+        return Vec::new();
+    }
+    PLAIN
+        .template_from_str(template)
+        .map(|parsed| Vec::from_iter(parsed.undeclared_variables(true)))
+        .unwrap_or_default()
+}
+
 /// The result of `| raw`. minijinja's own safe strings will not do, since `tojson` and `escape` make them too.
 #[derive(Debug)]
 struct Raw(String);

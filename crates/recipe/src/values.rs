@@ -4,11 +4,13 @@
 
 use super::catalog;
 use super::decode::FromNode;
-use super::yaml::Node;
+use super::template::{Scope, is_template};
+use super::yaml::{Node, Value};
 use boardrig_core::{Context, Error, Log, Result, Span};
 use schemars::JsonSchema;
 use serde::de::{self, Deserializer};
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 /// Implements `Deserialize` for a `FromNode` type.
@@ -141,6 +143,64 @@ impl<S: de::DeserializeOwned, L: de::DeserializeOwned> FromNode for ShortOr<S, L
     }
 }
 deserialize_from_node!(ShortOr<S, L>);
+
+/// One value, or a list of them.
+#[derive(Clone, Debug)]
+pub struct OneOrMore<T>(pub Vec<T>);
+
+impl<T> Default for OneOrMore<T> {
+    fn default() -> Self {
+        OneOrMore(Vec::new())
+    }
+}
+
+impl<T: JsonSchema> JsonSchema for OneOrMore<T> {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "OneOrMore".into()
+    }
+
+    fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        ShortOr::<Vec<T>, T>::json_schema(generator)
+    }
+}
+
+impl<T: de::DeserializeOwned> FromNode for OneOrMore<T> {
+    fn from_node<'de, D: Deserializer<'de>>(node: Node, deserializer: D) -> Result<Self, D::Error> {
+        match node.value {
+            Value::List(_) => de::Deserialize::deserialize(deserializer).map(OneOrMore),
+            _ => Ok(OneOrMore(vec![T::deserialize(deserializer)?])),
+        }
+    }
+}
+deserialize_from_node!(OneOrMore<T>);
+
+/// A whole number from 1, or a template that gives one.
+#[derive(Clone, Debug, JsonSchema)]
+#[schemars(inline, description = "")]
+pub struct Count(pub Text);
+
+impl Count {
+    /// The number, with the template rendered in this scope.
+    pub fn value(&self, scope: &Scope) -> Result<NonZeroU32> {
+        let rendered = scope.text(&self.0)?;
+        rendered.trim().parse().map_err(|_| rendered.is_not("a whole number from 1").help("write it like `100`"))
+    }
+}
+
+impl FromNode for Count {
+    fn from_node<'de, D: Deserializer<'de>>(node: Node, deserializer: D) -> Result<Self, D::Error> {
+        let value = match node.text() {
+            Some(text) if is_template(text) => text.to_owned(),
+            _ => <NonZeroU32 as de::Deserialize>::deserialize(deserializer)?.to_string(),
+        };
+        Ok(Count(Text { value, span: node.span }))
+    }
+}
+deserialize_from_node!(Count);
 
 /// Where a secret comes from. The value is read when it is needed, and is never part of a recipe.
 #[derive(Clone, Debug, serde::Deserialize, JsonSchema)]

@@ -1,8 +1,9 @@
 //! What other programs give: logs and models.
 
-use super::{fuzz, mangled, scarred, written};
-use boardrig_recipe::{Accepts, At, Kind, Parser, Project, Typed};
-use boardrig_results::metrics::{self, onnx::Demands};
+use super::{fuzz, mangled, scarred};
+use boardrig_model::{Format, ModelFile, Stated};
+use boardrig_recipe::{Kind, Model, Parser, Project, Typed};
+use boardrig_results::metrics;
 use serde_json::json;
 
 #[test]
@@ -29,15 +30,12 @@ fn onnx_models() {
     let shape = [1, 3, 8, 8].map(|size| field(1, &[&[8, size]])).concat();
     let input = field(11, &[&field(1, &[b"x"]), &field(2, &[&field(1, &[&[8, 1], &field(2, &[&shape])])])]);
     let node = field(1, &[&field(3, &[b"first"]), &field(4, &[b"Conv"])]);
-    let sound =
-        [vec![8, 7], field(7, &[&node, &field(5, &[&field(8, &[b"w"])]), &input]), field(8, &[&[16, 11]])].concat();
-    let value = serde_json::from_value(json!({"name": "x", "shape": [1, 3, 8, 8]})).unwrap();
-    let demands = Demands {
-        backend: "npu".into(),
-        accepts: Accepts { max_opset: Some(11), static_shapes: true, standard_operators: true, ..Accepts::default() },
-        input: At { value, span: written("").span },
-        nodes: vec![written("first")],
-    };
-    assert_eq!(demands.refusal(&sound).unwrap(), None);
-    fuzz(3000, |random| demands.refusal(&scarred(&sound, random)).is_ok());
+    let output = field(12, &[&field(1, &[b"y"])]);
+    let graph = field(7, &[&node, &field(5, &[&field(8, &[b"w"])]), &input, &output]);
+    let sound = [vec![8, 7], graph, field(8, &[&[16, 11]])].concat();
+    let recipe: Model = serde_json::from_value(json!({})).unwrap();
+    let stated = Stated::new("m", &recipe, &Default::default()).unwrap();
+    let describe = |bytes: &[u8]| stated.with_file("onnx", ModelFile::parse(bytes, Format::Onnx)?, &[]);
+    assert_eq!(describe(&sound).unwrap().shapes(), "1x3x8x8");
+    fuzz(3000, |random| describe(&scarred(&sound, random)).is_ok());
 }

@@ -64,6 +64,7 @@ impl Gatherer<'_> {
             Input::Path { path, .. } => self.scan(path),
             Input::Inferred => Ok(Files::default()),
             Input::Outputs { task, file } => self.outputs(*task, file.as_deref()),
+            Input::Among { task, .. } => self.outputs(*task, None),
             Input::Gathered { cells, file } => {
                 let mut all = Files::default();
                 for (folder, task) in cells {

@@ -6,6 +6,7 @@
 //! Blobs are stored first and the index entry last, so a build that is cut short at any point is simply absent.
 
 mod compare;
+mod describe;
 mod implicit;
 mod inputs;
 mod key;
@@ -16,6 +17,7 @@ mod reason;
 mod scratch;
 mod workspace;
 
+pub use describe::describe;
 pub use inputs::{collect, gather, gather_for};
 pub use key::Keyed;
 pub use product::{Product, Products};
@@ -26,10 +28,11 @@ pub use workspace::{Activity, ReadAhead, Workspace};
 use crate::plan::{Build, Place, Plan, Task, Work};
 use boardrig_core::{Class, Digest, Error, Result, TaskContext, fs};
 use boardrig_exec::{BoardState, Executor, Job, Variation};
-use boardrig_recipe::has_pipeline;
+use boardrig_recipe::{Script, has_pipeline};
 use boardrig_results::metrics;
 use boardrig_store::{Action, Files, Inputs, shared::Shared};
 use implicit::Implicit;
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Instant;
@@ -40,6 +43,8 @@ pub struct Builder<'a> {
     pub inputs: Inputs,
     pub keyed: Keyed,
     pub implicit: Implicit,
+    /// `None` for an image.
+    script: Option<Cow<'a, Script>>,
     /// An error counts only once the script has to run.
     secrets: Result<BTreeMap<String, String>>,
     workspace: &'a Workspace,
@@ -72,9 +77,17 @@ impl<'a> Builder<'a> {
         let Work::Build(build) = &task.work else {
             let keyed = Keyed::of_image(task, &inputs)?;
             let secrets = Ok(BTreeMap::new());
-            return Ok(Builder { task, inputs, keyed, implicit: Implicit::default(), secrets, workspace });
+            return Ok(Builder {
+                task,
+                inputs,
+                keyed,
+                implicit: Implicit::default(),
+                script: None,
+                secrets,
+                workspace,
+            });
         };
-        let script = &build.command.script;
+        let script = products.script(&build.command)?;
         let rendered = script.render_for_key()?;
         let secrets = script.secrets.reveal(&ctx.log).map_err(|error| error.with_class(Class::Failed));
         let mut implicit = Implicit::of(build, &rendered, &inputs, plan, products, workspace, &ctx.cancel)?;
@@ -82,7 +95,7 @@ impl<'a> Builder<'a> {
             implicit.add_secret(&task.id, name, secrets.as_ref().ok().and_then(|secrets| secrets.get(name)));
         }
         let keyed = Keyed::of_script(&task.id, build, rendered, &inputs, plan, products)?;
-        Ok(Builder { task, inputs, keyed, implicit, secrets, workspace })
+        Ok(Builder { task, inputs, keyed, implicit, script: Some(script), secrets, workspace })
     }
 
     fn is_cached(&self) -> bool {
@@ -266,7 +279,7 @@ impl<'a> Builder<'a> {
     fn job<'j>(&'j self, build: &'j Build, dir: &'j Path, variation: Option<&'j Variation>) -> Result<Job<'j>> {
         Ok(Job {
             id: &self.task.id,
-            script: &build.command.script,
+            script: self.script.as_deref().unwrap_or(&build.command.script),
             inputs: &self.inputs,
             secrets: self.secrets.clone()?,
             dir,

@@ -1,11 +1,14 @@
 //! What a finished task hands to those that need it.
 
-use crate::plan::TaskIndex;
+use crate::plan::{Command, TaskIndex};
 use boardrig_core::{Digest, Error, Result};
 use boardrig_exec::Executor;
 use boardrig_lock::toolchain::Environment;
+use boardrig_model::Description;
+use boardrig_recipe::Script;
 use boardrig_results::Flag;
 use boardrig_store::{Action, Files};
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
@@ -19,6 +22,8 @@ pub struct Product {
     pub environment: Environment,
     /// A build's action, without what only the cache needs of it.
     pub action: Option<Action>,
+    /// Of the task that reads a model's file.
+    pub model: Option<Box<Description>>,
     /// What results record of a source or a toolchain. For anything else they record the digest of its files.
     pub summary: Option<String>,
     /// The digests of the project's files that went in, by input.
@@ -44,5 +49,21 @@ impl Products {
     /// The product of a task that has finished.
     pub fn get(&self, task: TaskIndex) -> Result<&Product> {
         self.0[task].get().ok_or_else(|| Error::failed("something that it needs has not been built"))
+    }
+
+    /// What the task that reads a model's file has found.
+    pub fn model(&self, task: TaskIndex) -> Result<&Description> {
+        self.get(task)?.model.as_deref().ok_or_else(|| Error::failed("its model has not been read"))
+    }
+
+    /// A command's script as it runs: with the model that its file describes, if it is about one.
+    pub fn script<'c>(&self, command: &'c Command) -> Result<Cow<'c, Script>> {
+        let Some(model) = &command.model else { return Ok(Cow::Borrowed(&command.script)) };
+        let scope = command.script.scope.clone().with("model", self.model(model.task)?);
+        let mut params = BTreeMap::new();
+        for (name, value) in &model.params {
+            params.insert(name, scope.tree(value)?);
+        }
+        Ok(Cow::Owned(Script { scope: scope.with("params", params), ..command.script.clone() }))
     }
 }

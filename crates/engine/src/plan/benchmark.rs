@@ -4,19 +4,19 @@
 //! script, or times a model, which `scoring` plans.
 
 use super::boards::BoardEntry;
-use super::model::{beside, refusal, variants};
+use super::model::{Variant, beside, distinct};
 use super::planner::{Planned, Planner, Reported, all};
 use super::scoring::Subject;
 use super::step::{Setting, written};
 use super::{Measure, Work};
 use boardrig_board::measure::Need;
 use boardrig_core::text;
-use boardrig_recipe::{Backend, Benchmark, Cell, Kind, Model, Recipe, Text, Typed};
+use boardrig_recipe::{Backend, Benchmark, Cell, Model, Recipe, Text};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 impl<'p> Planner<'p> {
-    pub(super) fn benchmark_cells(&mut self, recipe: &'p Recipe, benchmark: &Benchmark) -> Planned<Vec<Cell>> {
+    pub(super) fn benchmark_cells(&mut self, recipe: &'p Recipe, benchmark: &'p Benchmark) -> Planned<Vec<Cell>> {
         let models: Planned<Vec<_>> = all(benchmark.models.iter().map(|name| self.named::<Model>(name)));
         let entries = self.entries(recipe, benchmark);
         let models = models?;
@@ -28,17 +28,19 @@ impl<'p> Planner<'p> {
                 continue;
             }
             let backends = self.backends_for(recipe, benchmark, &entry)?;
-            for (model, _) in &models {
+            for (owner, model) in &models {
+                let matrix = self.model_axes(owner, model, benchmark)?;
                 for backend in &backends {
-                    outer.push(cell.clone().with("model", &model.name).with("backend", &backend.name));
+                    for mut own in matrix.iter().cloned() {
+                        own.0.extend(cell.0.clone());
+                        outer.push(own.with("model", &owner.name).with("backend", &backend.name));
+                    }
                 }
             }
         }
-        let mut seen = BTreeSet::new();
-        outer.retain(|cell| seen.insert(cell.axes()));
-        let mut cells = Vec::new();
-        for cell in self.note(benchmark.matrix.cells_within(outer))? {
-            cells.extend(self.with_defaults(cell));
+        let mut cells = self.note(benchmark.matrix.cells_within(distinct(outer)))?;
+        if !models.is_empty() {
+            cells = self.complete_model_cells(recipe, benchmark, cells)?;
         }
         self.check_limits(benchmark, &cells);
         if !self.only_boards.is_empty() {
@@ -97,26 +99,6 @@ impl<'p> Planner<'p> {
         Ok(offered)
     }
 
-    /// Adds the backend's default precision and the model's variants, where the matrix leaves them open.
-    fn with_defaults(&self, mut cell: Cell) -> Vec<Cell> {
-        let Some(model) = cell.get("model").and_then(|name| self.project.get(Kind::Model, name)) else {
-            return vec![cell];
-        };
-        let backend = cell.get("backend").and_then(|name| self.project.get(Kind::Backend, name));
-        let Some(backend) = backend else { return vec![cell] };
-        if cell.get("precision").is_none()
-            && let Some(default) = Backend::of(backend).and_then(|backend| backend.precisions.first())
-        {
-            cell = cell.with("precision", default);
-        }
-        if cell.get("variant").is_some() {
-            return vec![cell];
-        }
-        let names = Model::of(model).into_iter().flat_map(|model| variants(model, &backend.name));
-        let cells: Vec<Cell> = names.map(|name| cell.clone().with("variant", name)).collect();
-        if cells.is_empty() { vec![cell] } else { cells }
-    }
-
     /// A condition limited to a misspelt name would never be checked.
     fn check_limits(&mut self, benchmark: &Benchmark, cells: &[Cell]) {
         for (axis, names) in benchmark.require.iter().flat_map(|requirement| requirement.limits()) {
@@ -146,15 +128,20 @@ impl<'p> Planner<'p> {
             }
             Some(name) => {
                 let (owner, model) = self.named::<Model>(&beside(recipe, name))?;
-                let (backend, mut setting) = self.backend_setting(owner, model, cell)?;
-                if let Some(reason) = refusal(owner, model, backend, cell) {
+                let variant =
+                    Variant { recipe: owner, model, cell: cell.clone(), benchmark: Some((recipe, benchmark)) };
+                let (_, backend) = self.backend(&variant)?;
+                if let Some(reason) = self.refusal(&variant, backend) {
                     return Ok(Work::Unsupported(reason));
                 }
+                let is_calibrated = self.is_calibrated(&variant, backend);
+                let reads = variant.pairing(self.project, backend).cell(is_calibrated, benchmark.simulate);
+                let mut setting = self.backend_setting(&variant, &reads)?;
                 let toolchain =
                     backend.toolchain.as_ref().map(|name| format!(" (toolchain {})", name.value)).unwrap_or_default();
                 needs.extend(needs_of(&backend.needs, format!("backend {}{toolchain}", setting.recipe.name.value)));
                 setting.scope = entry.add_to(setting.scope);
-                let subject = Subject { benchmark, recipe: owner, model, backend, setting };
+                let subject = Subject { benchmark, variant, backend, setting };
                 if let Some(reason) = subject.refusal() {
                     return Ok(Work::Unsupported(reason));
                 }
@@ -162,9 +149,11 @@ impl<'p> Planner<'p> {
                 (time, backend.time.as_ref().and_then(|time| time.warmup), Some(scoring))
             }
         };
-        self.provision(&mut time, &entry, Some(benchmark), cell)?;
-        for script in [&benchmark.setup, &benchmark.teardown].into_iter().flatten() {
-            self.try_out(&time.script.sibling(script), recipe)?;
+        if !benchmark.simulate {
+            self.provision(&mut time, &entry, Some(benchmark), cell)?;
+            for script in [&benchmark.setup, &benchmark.teardown].into_iter().flatten() {
+                self.try_out(&time.script.sibling(script), recipe)?;
+            }
         }
         let warmup = benchmark.warmup.or(warmup).unwrap_or(0);
         let require = require?;

@@ -1,8 +1,9 @@
 //! Asks for everything that a project defines, including recipes that no target uses yet.
 
-use super::model::sample_axes;
+use super::model::{Reads, Variant, sample_axes};
 use super::planner::{Planned, Planner, Reported};
-use boardrig_recipe::{Backend, Body, Cell, Dataset, Model, Parser, Recipe, ShortOr, Text, Toolchain};
+use boardrig_model::Stated;
+use boardrig_recipe::{Backend, Body, Model, Parser, Recipe, ShortOr, Text, Toolchain};
 
 impl<'p> Planner<'p> {
     /// Asks for all of the project's own recipes, as `check` and `lock` do.
@@ -26,7 +27,7 @@ impl<'p> Planner<'p> {
                 self.check_names::<boardrig_recipe::Image>(&board_type.image);
             }
             Body::Backend(backend) => self.check_backend(backend),
-            Body::Model(model) => self.check_model(recipe, model),
+            Body::Model(model) => self.check_model(recipe, model)?,
             Body::Parser(_) | Body::Report(_) => {}
             _ => drop(self.whole(recipe)?),
         }
@@ -52,19 +53,37 @@ impl<'p> Planner<'p> {
         }));
     }
 
-    fn check_model(&mut self, recipe: &'p Recipe, model: &Model) {
-        for file in model.onnx.iter().chain(model.files.values()) {
-            let _ = self.bind(file, &Cell::default());
-        }
-        for samples in [&model.calibration, &model.accuracy].into_iter().flatten() {
-            if self.named::<Dataset>(&samples.dataset).is_ok() {
-                self.stage(recipe, "samples", &sample_axes(Some(&samples.dataset), samples.count), &Cell::default());
-            }
-        }
+    fn check_model(&mut self, recipe: &'p Recipe, model: &'p Model) -> Planned<()> {
         for (name, options) in model.variants.values().chain([&model.options]).flatten() {
             if let Ok((_, backend)) = self.named::<Backend>(&Text { value: name.clone(), span: options.span.clone() }) {
                 let _ = self.check_options(name, backend, options);
             }
         }
+        for cell in self.model_matrix(recipe, model)? {
+            let _ = self.check_variant(&Variant { recipe, model, cell, benchmark: None });
+        }
+        Ok(())
+    }
+
+    /// What reads an axis that the model leaves to its benchmarks is checked with each of those.
+    fn check_variant(&mut self, variant: &Variant<'p>) -> Planned<()> {
+        let model = variant.model;
+        if Reads::of_file(self.project, model).needs_more_than(&variant.cell) {
+            return Ok(());
+        }
+        for file in model.onnx.iter().chain(model.files.values()) {
+            let _ = self.note(variant.scope().text(file)).and_then(|file| self.bind(&file, &variant.cell));
+        }
+        self.note(
+            Stated::new(&variant.recipe.name, model, &variant.scope()).and_then(|stated| stated.without_file("")),
+        )?;
+        for samples in [&model.calibration, &model.accuracy].into_iter().flatten() {
+            if !Reads::of_samples(Some(samples)).needs_more_than(&variant.cell)
+                && let Ok((dataset, count)) = self.samples(variant, samples)
+            {
+                self.stage(variant, "samples", &sample_axes(Some(&dataset), count));
+            }
+        }
+        Ok(())
     }
 }

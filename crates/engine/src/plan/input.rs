@@ -26,6 +26,11 @@ pub enum Input {
         task: TaskIndex,
         file: Option<String>,
     },
+    /// All of a task's outputs, of which templates name one.
+    Among {
+        task: TaskIndex,
+        file: String,
+    },
     /// The same of several cells, each in a folder of its own.
     Gathered {
         cells: Vec<(String, TaskIndex)>,
@@ -49,7 +54,7 @@ impl Input {
     pub fn tasks(&self) -> Vec<TaskIndex> {
         match self {
             Input::Path { .. } | Input::Inferred => Vec::new(),
-            Input::Outputs { task, .. } => vec![*task],
+            Input::Outputs { task, .. } | Input::Among { task, .. } => vec![*task],
             Input::Gathered { cells, .. } => cells.iter().map(|(_, task)| *task).collect(),
         }
     }
@@ -61,7 +66,7 @@ impl Input {
                 Words::One(String::new())
             }
             Input::Path { path, .. } => Words::One(last_name(&path.to_string_lossy())),
-            Input::Outputs { file: Some(file), .. } => Words::One(last_name(file)),
+            Input::Outputs { file: Some(file), .. } | Input::Among { file, .. } => Words::One(last_name(file)),
             Input::Gathered { cells, file } => {
                 let inside = file.as_ref().map(|file| format!("/{}", last_name(file))).unwrap_or_default();
                 Words::Many(cells.iter().map(|(folder, _)| format!("{folder}{inside}")).collect())

@@ -9,6 +9,7 @@ mod check;
 mod gates;
 mod input;
 mod model;
+mod model_benchmark;
 mod order;
 mod out_path;
 mod planner;
@@ -23,8 +24,9 @@ pub use planner::Planner;
 
 use boardrig_board::measure::{Device, Need};
 use boardrig_exec::Limits;
-use boardrig_recipe::{Axes, Benchmark, Image, ModelInput, Parser, Pipeline, Recipe, Script, Source, Text, Toolchain};
-use boardrig_results::metrics::{Condition, onnx};
+use boardrig_model::{Demands, Format, Stated};
+use boardrig_recipe::{Axes, Benchmark, Image, Node, Parser, Pipeline, Recipe, Script, Source, Text, Toolchain};
+use boardrig_results::metrics::Condition;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -64,6 +66,7 @@ pub enum Work {
     Toolchain(Arc<Toolchain>, Bindings),
     /// Puts each input in a folder of its name, as a dataset does.
     Collect(Bindings),
+    Describe(Box<Describe>),
     Build(Box<Build>),
     Image(Arc<Image>, Bindings),
     Measure(Box<Measure>),
@@ -71,10 +74,39 @@ pub enum Work {
     Unsupported(String),
 }
 
+/// Reads a model's file, and gathers the weight files that it names.
+pub struct Describe {
+    pub format: Format,
+    pub stated: Stated,
+    /// The `model`, and the samples of those of its datasets that are arrays.
+    pub inputs: Bindings,
+    /// The names that all its datasets would have among the inputs.
+    pub datasets: Vec<&'static str>,
+    /// The task of another of the model's files, if that one says what the inputs and outputs are.
+    pub described_by: Option<TaskIndex>,
+}
+
+impl Describe {
+    /// What the model's file is called among the task's outputs.
+    pub fn file_name(format: Format) -> String {
+        format!("model.{}", format.name())
+    }
+}
+
+/// How a script gets its `model`, once that has been described.
+#[derive(Clone)]
+pub struct ModelScope {
+    pub task: TaskIndex,
+    /// They may refer to the model, so they are rendered again.
+    pub params: BTreeMap<String, Node>,
+}
+
 /// A script with its inputs, and how to read its output.
 #[derive(Clone)]
 pub struct Command {
+    /// With a `model`, that is only what was known when planning: run `Products::script`.
     pub script: Script,
+    pub model: Option<ModelScope>,
     pub inputs: Bindings,
     /// The image that each board must run, by the board's name.
     pub images: BTreeMap<String, TaskIndex>,
@@ -93,8 +125,8 @@ pub struct Build {
     pub limits: Limits,
     pub network: bool,
     pub reproducible: bool,
-    /// What must hold for the input `model`, if this converts or runs an ONNX model.
-    pub converts: Option<onnx::Demands>,
+    /// What must hold for the model, if this converts one whose file boardrig reads.
+    pub converts: Option<Demands>,
 }
 
 #[derive(Clone)]
@@ -119,7 +151,10 @@ pub struct Measure {
 /// A converted model, and what scores it.
 pub struct Scoring {
     pub conversion: TaskIndex,
-    pub input: ModelInput,
+    /// The task that describes the model, if it has a file that boardrig reads.
+    pub described_by: Option<TaskIndex>,
+    /// The shapes of its inputs as far as its recipe says, for a model that has no such file.
+    pub stated_shapes: String,
     /// `None` for a backend that only times.
     pub scored: Option<Scored>,
     /// The backends' conditions on the metrics that the benchmark leaves open.
@@ -151,6 +186,7 @@ impl Work {
         match self {
             Work::Fetch(_) | Work::Unsupported(_) => None,
             Work::Toolchain(_, inputs) | Work::Collect(inputs) | Work::Image(_, inputs) => Some(inputs),
+            Work::Describe(describe) => Some(&describe.inputs),
             Work::Build(build) => Some(&build.command.inputs),
             Work::Measure(measure) => Some(&measure.time.inputs),
         }
@@ -163,6 +199,9 @@ impl Work {
             Work::Toolchain(_, inputs) | Work::Collect(inputs) | Work::Image(_, inputs) => {
                 inputs.values().flat_map(Input::tasks).collect()
             }
+            Work::Describe(describe) => {
+                describe.inputs.values().flat_map(Input::tasks).chain(describe.described_by).collect()
+            }
             Work::Build(build) => build.needs(),
             Work::Measure(measure) => measure.needs(),
         };
@@ -174,7 +213,10 @@ impl Work {
 
 impl Command {
     fn needs(&self) -> Vec<TaskIndex> {
-        self.inputs.values().flat_map(Input::tasks).chain(self.images.values().copied()).collect()
+        let mut needs: Vec<_> = self.inputs.values().flat_map(Input::tasks).collect();
+        needs.extend(self.images.values());
+        needs.extend(self.model.iter().map(|model| model.task));
+        needs
     }
 }
 

@@ -5,9 +5,11 @@ use super::cells::Cells;
 use super::{PipelineRun, Plan, Task, TaskIndex, Work, gates, order};
 use boardrig_board::measure::Device;
 use boardrig_core::{Error, Result, Span, parallel, text};
+use boardrig_model::{Format, ModelFile};
 use boardrig_recipe::{Body, Cell, Kind, Project, Recipe, Text, Typed, task_id};
 use boardrig_store::are_nested;
 use std::collections::{HashMap, VecDeque};
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -28,13 +30,15 @@ pub struct Planner<'p> {
     pub(super) pipelines: Vec<PipelineRun<'p>>,
     pub(super) cells: HashMap<*const Recipe, Rc<Cells>>,
     pub(super) devices: HashMap<String, Arc<Device>>,
+    /// The user's own model files, as far as they could be read.
+    pub(super) model_files: HashMap<(PathBuf, Format), Option<Rc<ModelFile>>>,
     /// `NAME:FILE` references, to check once their tasks are lowered.
     pub(super) selections: Vec<(TaskIndex, String, Option<Span>)>,
     pub(super) warnings: Vec<String>,
     /// Set once a limit is passed, so that no further matrix is expanded.
     pub(super) is_too_large: bool,
     /// Where the project's `out/` really is.
-    pub(super) real_out: std::cell::OnceCell<std::path::PathBuf>,
+    pub(super) real_out: std::cell::OnceCell<PathBuf>,
     gathered: usize,
     by_id: HashMap<String, TaskIndex>,
     pending: VecDeque<(TaskIndex, Cell)>,
@@ -60,6 +64,7 @@ impl<'p> Planner<'p> {
             pipelines: Vec::new(),
             cells: HashMap::new(),
             devices: HashMap::new(),
+            model_files: HashMap::new(),
             selections: Vec::new(),
             warnings: Vec::new(),
             is_too_large: false,
@@ -236,6 +241,7 @@ fn unplanned() -> Work {
 fn matrix_size(recipe: &Recipe) -> usize {
     match &recipe.body {
         Some(Body::Step(step)) => step.matrix.size(),
+        Some(Body::Model(model)) => model.matrix.size(),
         Some(Body::Benchmark(benchmark)) => benchmark.matrix.size(),
         _ => 0,
     }

@@ -3,12 +3,13 @@
 //! `time` and `infer` are both planned by `on_board`, so the outputs that are scored come from the settings that were
 //! timed. Samples, the float model's outputs and a simulator's are stages of the model, which cells share.
 
-use super::model::{CONVERSION_AXES, FLOAT_BACKEND, beside, only, sample_axes, with_number};
+use super::model::{Reads, Variant, beside, sample_axes, with_number};
 use super::planner::{Planned, Planner, all};
 use super::step::{Setting, Written, written};
-use super::{Command, Inference, Input, Scored, Scoring};
+use super::{Command, Inference, Input, Scored, Scoring, TaskIndex};
 use boardrig_core::text;
-use boardrig_recipe::{Backend, Benchmark, Cell, Dataset, DatasetFormat, Model, Recipe, Runner, Shell, Text};
+use boardrig_model::Stated;
+use boardrig_recipe::{Backend, Benchmark, Cell, Dataset, DatasetFormat, Runner, Shell, Step, Text};
 use boardrig_results::metrics::Condition;
 use boardrig_results::metrics::accuracy::{BOXES, LABELLED, UNLABELLED};
 use std::collections::BTreeMap;
@@ -17,8 +18,7 @@ use std::num::NonZeroU32;
 /// One model, for one backend, in one benchmark.
 pub(super) struct Subject<'p> {
     pub benchmark: &'p Benchmark,
-    pub recipe: &'p Recipe,
-    pub model: &'p Model,
+    pub variant: Variant<'p>,
     pub backend: &'p Backend,
     pub setting: Setting<'p>,
 }
@@ -26,16 +26,6 @@ pub(super) struct Subject<'p> {
 impl Subject<'_> {
     fn metric(&self) -> Option<&Text> {
         self.benchmark.accuracy.as_ref()?.metric.as_ref()
-    }
-
-    fn dataset(&self) -> (Option<&Text>, Option<NonZeroU32>) {
-        let asked = self.benchmark.accuracy.as_ref();
-        let own = self.model.accuracy.as_ref();
-        let count = asked.and_then(|asked| asked.count);
-        match asked.and_then(|asked| asked.dataset.as_ref()) {
-            Some(dataset) => (Some(dataset), count),
-            None => (own.map(|own| &own.dataset), count.or(own.and_then(|own| own.count))),
-        }
     }
 
     /// Why the backend cannot give what the benchmark asks for, if it cannot.
@@ -55,49 +45,77 @@ impl<'p> Planner<'p> {
         subject: &Subject<'p>,
         require: &[Condition],
     ) -> Planned<(Command, Scoring)> {
-        let &Subject { benchmark, recipe, model, backend, ref setting } = subject;
+        let &Subject { benchmark, ref variant, backend, ref setting } = subject;
+        let scored = if backend.timing_only { None } else { Some(self.scored(subject)?) };
         let time = if benchmark.simulate {
-            let nothing = beside(recipe, ":");
-            self.command(&written!(benchmark, run: Some(&nothing), secrets: None), Setting::new(recipe, &setting.cell))?
+            let nothing = Step { run: Some(beside(variant.recipe, ":")), ..Step::default() };
+            let written = written!(nothing, run: nothing.run.as_ref(), secrets: None);
+            self.command(&written, Setting::new(variant.recipe, &setting.cell))?
         } else {
             let help = "add the command that times a model on the board";
             let time = backend.time.as_ref().ok_or_else(|| self.missing(setting.recipe, "time", help))?;
-            self.on_board(subject, time, &sample_axes(subject.dataset().0, Some(NonZeroU32::MIN)))?
+            let mut given = None;
+            if let Some(scored) = &scored {
+                let (dataset, _) = self.dataset(subject)?;
+                given = Some((sample_axes(dataset.as_ref(), Some(NonZeroU32::MIN)), scored.float));
+            }
+            self.on_board(subject, time, given)?
         };
-        let (_, float) = self.named::<Backend>(&beside(recipe, FLOAT_BACKEND))?;
+        let (_, float) = self.reference(variant)?;
         let mut expect: Vec<Condition> = Vec::new();
         for stated in [&backend.expect, &float.expect] {
             let mut stated: Vec<Condition> = all(stated.iter().map(|that| self.note(Condition::parse(that))))?;
             stated.retain(|new| require.iter().chain(&expect).all(|known| known.metric != new.metric));
             expect.append(&mut stated);
         }
-        let scored = if backend.timing_only { None } else { Some(self.scored(subject)?) };
-        let conversion = self.conversion(recipe, &setting.cell);
-        Ok((time, Scoring { conversion, input: model.input.value.clone(), scored, expect }))
+        let conversion = self.conversion(variant, backend);
+        let stated = self.note(Stated::new(&variant.recipe.name, variant.model, &variant.scope()))?;
+        let described_by = setting.described_by;
+        Ok((time, Scoring { conversion, described_by, stated_shapes: stated.shapes(), scored, expect }))
     }
 
-    fn on_board(&mut self, subject: &Subject<'p>, runner: &Runner, samples: &Cell) -> Planned<Command> {
-        let benchmark = subject.benchmark;
-        let cell = &subject.setting.cell;
+    /// `given` has the samples that the runner gets, and the task of the float model's outputs.
+    fn on_board(
+        &mut self,
+        subject: &Subject<'p>,
+        runner: &Runner,
+        given: Option<(Cell, TaskIndex)>,
+    ) -> Planned<Command> {
+        let &Subject { benchmark, ref variant, backend, .. } = subject;
         let mut setting = subject.setting.clone();
-        setting.inputs.insert("converted".to_owned(), Input::of(self.conversion(subject.recipe, cell)));
-        if !subject.backend.timing_only {
-            let samples = self.board_samples(subject.recipe, subject.backend, samples, cell);
-            setting.inputs.insert("samples".to_owned(), samples);
+        setting.inputs.insert("converted".to_owned(), Input::of(self.conversion(variant, backend)));
+        if let Some((samples, float)) = given {
+            setting.inputs.insert("samples".to_owned(), self.board_samples(variant, backend, &samples));
+            if variant.pairing(self.project, backend).runner(Some(runner)).has("inputs", "outputs") {
+                let kinds = Input::Outputs { task: float, file: Some("outputs.json".to_owned()) };
+                setting.inputs.insert("outputs".to_owned(), kinds);
+            }
         }
-        let params = overlaid(&runner.params, &benchmark.params);
         let env = overlaid(&runner.env, &benchmark.env);
         let inputs = overlaid(&runner.inputs, &benchmark.inputs);
         let templates = overlaid(&runner.templates, &benchmark.templates);
         let own = written!(runner, run: Some(&runner.run), secrets: Some(&benchmark.secrets));
-        let mut written = Written { params: &params, env: &env, inputs: &inputs, templates: &templates, ..own };
+        let mut written = Written { env: &env, inputs: &inputs, templates: &templates, ..own };
         written.shell = if benchmark.shell == Shell::Bash { Shell::Bash } else { runner.shell };
         written.timeout = benchmark.timeout.or(runner.timeout);
         self.command(&written, setting)
     }
 
+    /// The dataset to score on, and how many of its samples.
+    fn dataset(&mut self, subject: &Subject<'p>) -> Planned<(Option<Text>, Option<NonZeroU32>)> {
+        let asked = subject.benchmark.accuracy.as_ref();
+        let count = asked.and_then(|asked| asked.count);
+        match (asked.and_then(|asked| asked.dataset.as_ref()), &subject.variant.model.accuracy) {
+            (None, Some(own)) => {
+                let (dataset, own_count) = self.samples(&subject.variant, own)?;
+                Ok((Some(dataset), count.or(own_count)))
+            }
+            (dataset, _) => Ok((dataset.cloned(), count)),
+        }
+    }
+
     fn scored(&mut self, subject: &Subject<'p>) -> Planned<Scored> {
-        let &Subject { benchmark, recipe, model, backend, ref setting } = subject;
+        let &Subject { benchmark, ref variant, backend, ref setting } = subject;
         self.check_metric(subject)?;
         let infer = if benchmark.simulate { None } else { backend.infer.as_ref() };
         if infer.is_none() && backend.simulate.is_none() {
@@ -105,49 +123,58 @@ impl<'p> Planner<'p> {
                 "add `infer` or `simulate`, so that the converted model can be scored, or say `timing_only: true`";
             return Err(self.missing(setting.recipe, "infer", help));
         }
-        let mut cell = setting.cell.clone();
         let mut samples = self.held_out(subject)?;
         if infer.is_none() {
             let budget = benchmark.accuracy.as_ref().and_then(|accuracy| accuracy.budget).or(backend.budget);
-            let (_, count) = subject.dataset();
+            let (_, count) = self.dataset(subject)?;
             let limit = budget.filter(|budget| count.is_none_or(|count| count > *budget));
             samples = with_number(samples, "limit", limit);
-            cell = only(&cell, &CONVERSION_AXES);
         }
+        let float = self.stage(variant, "float", &samples);
+        let outputs = match infer {
+            Some(infer) => {
+                Inference::OnBoard(Box::new(self.on_board(subject, infer, Some((samples.clone(), float)))?))
+            }
+            None => Inference::Simulated(self.simulation(variant, backend, &samples)),
+        };
         Ok(Scored {
-            samples: self.stage(recipe, "samples", &samples, &cell),
-            float: self.stage(recipe, "float", &samples, &cell),
-            outputs: match infer {
-                Some(infer) => Inference::OnBoard(Box::new(self.on_board(subject, infer, &samples)?)),
-                None => Inference::Simulated(self.stage(recipe, "simulate", &samples, &cell)),
-            },
-            calibration: self.calibration(recipe, model, backend, &cell)?,
-            own_score: self.own_score(recipe, model, &samples, &cell)?,
+            samples: self.stage(variant, "samples", &samples),
+            float,
+            outputs,
+            calibration: self.calibration(variant, backend)?,
+            own_score: self.own_score(variant, &samples)?,
             dataset: samples.get("dataset").map(str::to_owned),
             metric: subject.metric().map(|name| name.value.clone()),
         })
     }
 
-    /// The samples to score. Those that calibrate the model are left out for every precision, so that all compare.
+    /// The samples to score. Those that calibrate the model in any cell are left out of every cell, so that all compare.
     fn held_out(&mut self, subject: &Subject<'p>) -> Planned<Cell> {
-        let (dataset, count) = subject.dataset();
-        let samples = sample_axes(dataset, count);
-        let calibration = subject.model.calibration.as_ref();
-        match calibration.filter(|used| sample_axes(Some(&used.dataset), None).get("dataset") == samples.get("dataset"))
-        {
-            Some(calibration) if calibration.count.is_none() => {
-                let error =
-                    calibration.dataset.error("calibration takes all of the dataset that the model is scored on");
-                Err(self.report(error.help("give it a `count`; the rest is then scored")))
+        let Subject { benchmark, variant, .. } = subject;
+        let (dataset, count) = self.dataset(subject)?;
+        let samples = sample_axes(dataset.as_ref(), count);
+        let Some(calibration) = &variant.model.calibration else { return Ok(samples) };
+        let reads = Reads::of_samples(Some(calibration));
+        let cells = self.values_of(variant, benchmark, &reads)?;
+        let mut skip = None;
+        for cell in cells {
+            let (used, count) = self.samples(&Variant { cell, ..variant.clone() }, calibration)?;
+            if sample_axes(Some(&used), None).get("dataset") != samples.get("dataset") {
+                continue;
             }
-            calibration => Ok(with_number(samples, "skip", calibration.and_then(|calibration| calibration.count))),
+            if count.is_none() {
+                let error = used.error("calibration takes all of the dataset that the model is scored on");
+                return Err(self.report(error.help("give it a `count`; the rest is then scored")));
+            }
+            skip = skip.max(count);
         }
+        Ok(with_number(samples, "skip", skip))
     }
 
     fn check_metric(&mut self, subject: &Subject<'p>) -> Planned<()> {
-        let dataset = subject.dataset().0.map(|name| self.named::<Dataset>(name)).transpose()?;
+        let dataset = self.dataset(subject)?.0.map(|name| self.named::<Dataset>(&name)).transpose()?;
         // A model's own step may give any metric, and only running it shows which.
-        if subject.model.score.is_some() {
+        if subject.variant.model.score.is_some() {
             return Ok(());
         }
         let Some(metric) = subject.metric() else { return Ok(()) };

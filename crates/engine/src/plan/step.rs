@@ -4,7 +4,7 @@
 //! Each script is rendered while planning, so that a mistake in it stops the run before anything has started.
 
 use super::planner::{Planned, Planner, Reported, all};
-use super::{Bindings, Build, Command, Input, Place, Work};
+use super::{Bindings, Build, Command, Input, ModelScope, Place, TaskIndex, Work};
 use boardrig_core::{Context, Result, SourceFile, Span};
 use boardrig_exec::Limits;
 use boardrig_recipe::units::Duration;
@@ -56,7 +56,11 @@ pub(super) struct Setting<'p> {
     pub recipe: &'p Recipe,
     pub cell: Cell,
     pub scope: Scope,
+    /// Parameters under the script's own, and over them.
     pub params: BTreeMap<String, Node>,
+    pub overrides: BTreeMap<String, Node>,
+    /// The task that gives the real `model`, in place of the one in the scope.
+    pub described_by: Option<TaskIndex>,
     pub inputs: Bindings,
     /// Inputs as written, and variables, under the script's own.
     pub shared_inputs: BTreeMap<String, Text>,
@@ -79,11 +83,18 @@ impl<'p> Setting<'p> {
             cell: cell.clone(),
             scope: Scope::default().with("matrix", cell),
             params: BTreeMap::new(),
+            overrides: BTreeMap::new(),
+            described_by: None,
             inputs: Bindings::new(),
             shared_inputs: BTreeMap::new(),
             env: BTreeMap::new(),
             toolchain: None,
         }
+    }
+
+    /// The parameters of a script in this setting.
+    fn params<'a>(&'a self, written: &Written<'a>) -> BTreeMap<&'a String, &'a Node> {
+        self.params.iter().chain(written.params).chain(&self.overrides).collect()
     }
 }
 
@@ -147,7 +158,7 @@ impl<'p> Planner<'p> {
     }
 
     fn with_params(&mut self, written: &Written, setting: &Setting) -> Planned<Scope> {
-        let params = setting.params.iter().chain(written.params);
+        let params = setting.params(written).into_iter();
         let params: BTreeMap<_, _> = all(params.map(|(name, node)| Ok((name, self.note(setting.scope.tree(node))?))))?;
         Ok(setting.scope.clone().with("params", params))
     }
@@ -159,6 +170,10 @@ impl<'p> Planner<'p> {
         setting: Setting<'p>,
         render: Render,
     ) -> Planned<Command> {
+        let model = setting.described_by.map(|task| {
+            let params = setting.params(written).into_iter().map(|(name, node)| (name.clone(), node.clone()));
+            ModelScope { task, params: params.collect() }
+        });
         let mut inputs = setting.inputs;
         let mut complete = true;
         let shared = setting.shared_inputs.iter().filter(|(name, _)| !written.inputs.contains_key(*name));
@@ -191,6 +206,7 @@ impl<'p> Planner<'p> {
         }
         let command = Command {
             script,
+            model,
             inputs,
             images: BTreeMap::new(),
             parser: parser?,
@@ -248,7 +264,7 @@ fn output_path(output: Text) -> Result<Text> {
     }
 }
 
-fn template_file(written: Text) -> Result<Text> {
+pub(super) fn template_file(written: Text) -> Result<Text> {
     let path = written.existing_path()?;
     if !path.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_TEMPLATE_SIZE) {
         return Err(written.error(format!(

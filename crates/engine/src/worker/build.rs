@@ -30,6 +30,13 @@ impl Worker<'_, '_> {
                 product.files = build::collect(bindings, inputs);
                 Outcome::done(None)
             }
+            Work::Describe(work) => {
+                let locked = &self.task.locked;
+                let workspace = &self.engine.backends.workspace;
+                let cancel = &self.ctx.cancel;
+                build::describe(work, &inputs, &locked.plan, &locked.products, workspace, cancel, &mut product)?;
+                Outcome::done(None)
+            }
             _ => self.build_and_export(inputs, &mut product)?,
         };
         self.publish(product, &mut outcome, only_pins)?;

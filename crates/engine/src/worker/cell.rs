@@ -10,6 +10,7 @@ use crate::outcome::Outcome;
 use crate::plan::{self, Build, Inference, Input, Measure, Scoring, Task, Work};
 use boardrig_board::measure::{self, Cell};
 use boardrig_core::{Digest, Error, Result, TaskContext, fs, locked};
+use boardrig_model::Description;
 use boardrig_results::{Finding, Flag, Measurement, Status};
 use boardrig_store::{self as store, Files, Inputs};
 use jiff::Timestamp;
@@ -112,13 +113,17 @@ impl Worker<'_, '_> {
                 known.provenance.pins.insert(format!("score input {name}"), pins::shown(&digest));
             }
         }
-        let rendered = measure.time.script.render_under("")?;
+        let products = &self.task.locked.products;
+        let rendered = products.script(&measure.time)?.render_under("")?;
         let protocol = (&measure.time.parser, measure.warmup, &measure.benchmark.setup);
         let command = Digest::of_json(&(rendered.script, rendered.env, rendered.files, protocol));
         known.provenance.pins.insert("command".to_owned(), pins::shown(&command));
         if let Some(model) = &measure.model {
-            let shape: Vec<_> = model.input.shape.iter().map(u32::to_string).collect();
-            known.conditions.facts.insert("input".to_owned(), shape.join("x"));
+            let described = model.described_by.map(|task| products.model(task)).transpose()?;
+            let shapes = described.map_or_else(|| model.stated_shapes.clone(), Description::shapes);
+            if !shapes.is_empty() {
+                known.conditions.facts.insert("input".to_owned(), shapes);
+            }
         }
         Ok(known)
     }
@@ -129,7 +134,7 @@ impl Worker<'_, '_> {
         if let Some(Inference::OnBoard(runner)) = measure.scored().map(|scored| &scored.outputs) {
             let folder = self.engine.backends.workspace.unused_path("inferred-");
             fs::create_dir(&folder)?;
-            infer = Some((board_command(runner, self.gather(runner)?), folder));
+            infer = Some((self.board_command(runner, self.gather(runner)?)?, folder));
         }
         let mut cell = Cell {
             id: self.task.id.clone(),
@@ -144,7 +149,7 @@ impl Worker<'_, '_> {
                 .map(Arc::from),
             needs: measure.needs.clone(),
             provisioning: provisioning::resolve(&self.task.locked, &measure.time, &inputs)?,
-            time: board_command(&measure.time, inputs),
+            time: self.board_command(&measure.time, inputs)?,
             warmup: measure.warmup,
             infer,
             ctx: self.ctx.clone(),
@@ -165,6 +170,11 @@ impl Worker<'_, '_> {
             cell.preferred.clone_from(&earlier.board.name);
         }
         Ok(cell)
+    }
+
+    fn board_command(&self, command: &plan::Command, inputs: Inputs) -> Result<measure::Command> {
+        let script = self.task.locked.products.script(command)?.into_owned();
+        Ok(measure::Command { script, inputs, parser: command.parser.clone(), timeout: command.timeout })
     }
 
     fn gather(&self, command: &plan::Command) -> Result<Inputs> {
@@ -268,15 +278,6 @@ impl Worker<'_, '_> {
         let Task { id, recipe, axes, .. } = &**self.task;
         let work = Work::Build(Box::new(step.clone()));
         Task { id: id.clone(), recipe, axes: axes.clone(), is_target: false, needs: Vec::new(), work }
-    }
-}
-
-fn board_command(command: &plan::Command, inputs: Inputs) -> measure::Command {
-    measure::Command {
-        script: command.script.clone(),
-        inputs,
-        parser: command.parser.clone(),
-        timeout: command.timeout,
     }
 }
 

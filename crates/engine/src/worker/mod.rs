@@ -142,11 +142,14 @@ impl<'a, 'p> Worker<'a, 'p> {
         if let Some(blocker) = blockers.min_by_key(|blocker| matches!(blocker, Blocker::Unsupported(_))) {
             return Ok(Start::Blocked(blocker.clone()));
         }
-        let workspace = &self.engine.backends.workspace;
-        let inputs = gather_for(self.task, &locked.plan, &locked.products, workspace, &self.ctx.cancel)?;
-        if let Some(reason) = scoring::refusal(&self.task.work, &inputs)? {
+        if let Work::Build(build) = &self.task.work
+            && let (Some(demands), Some(model)) = (&build.converts, &build.command.model)
+            && let Some(reason) = demands.refusal(locked.products.model(model.task)?)?
+        {
             return Ok(Start::Blocked(Blocker::Unsupported(reason)));
         }
+        let workspace = &self.engine.backends.workspace;
+        let inputs = gather_for(self.task, &locked.plan, &locked.products, workspace, &self.ctx.cancel)?;
         let mut product = Box::<Product>::default();
         product.local_inputs = pins::local_inputs(self.task.work.bindings(), &inputs);
         for need in &self.task.needs {

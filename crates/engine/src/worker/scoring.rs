@@ -8,14 +8,14 @@ use super::pins;
 use crate::LockedPlan;
 use crate::build::Products;
 use crate::plan::{Inference, Scoring, Work};
-use boardrig_core::{Context, Digest, Error, Result, text};
+use boardrig_core::{Digest, Error, Result, text};
 use boardrig_results::metrics::accuracy::{self, BOXES, Hits, Score, Tensor};
 use boardrig_results::metrics::definitions::{
     self, AGREEMENT, FLOAT_MAP, FLOAT_TOP1, MAP, MODEL_BYTES, Role, SUBGRAPHS,
 };
 use boardrig_results::metrics::detection;
 use boardrig_results::{Flag, Measurement, Metric};
-use boardrig_store::{Action, Files, Inputs};
+use boardrig_store::{Action, Files};
 use indexmap::IndexMap;
 use serde::Deserialize;
 use std::collections::HashSet;
@@ -24,8 +24,6 @@ use std::collections::HashSet;
 const MAX_SCALE_RATIO: f64 = 10.0;
 /// With fewer samples, a sound model's interval may reach down to chance too.
 const MIN_SAMPLES_FOR_CHANCE: usize = 50;
-/// Protocol buffers end there.
-const MAX_ONNX_SIZE: u64 = 1 << 31;
 
 /// What `prepare` says of its samples.
 #[derive(Deserialize)]
@@ -34,18 +32,6 @@ struct Summary {
     digests: Vec<String>,
     /// How many class names were numbered alphabetically, for want of a list.
     sorted_names: Option<usize>,
-}
-
-/// Why a build's backend cannot take its model, if it cannot.
-pub fn refusal(work: &Work, inputs: &Inputs) -> Result<Option<String>> {
-    let Work::Build(build) = work else { return Ok(None) };
-    let (Some(demands), Some(files)) = (&build.converts, inputs.get("model")) else { return Ok(None) };
-    match files.0.values().next() {
-        Some(item) if files.0.len() == 1 && files.size() < MAX_ONNX_SIZE => {
-            demands.refusal(&std::fs::read(&item.from).context(|| "cannot read the model")?)
-        }
-        _ => Err(Error::failed("`onnx` must be one file, under 2 GiB").help("name a step's file as `STEP:FILE`")),
-    }
 }
 
 /// An operator on the CPU costs little at the model's end, and much between two parts on the accelerator.
@@ -129,7 +115,8 @@ pub fn add_scores(
     // A model with its own step, or scored for something else, may have a head that is not YOLO's.
     let wants_boxes = scored.metric.as_ref().map_or(scored.own_score.is_none(), |name| BOXES.contains(&name.as_str()));
     if let Some(truth) = json(samples, "truth.json")?
-        && let Some(size) = model.input.size()
+        && let Some(task) = model.described_by
+        && let Some(size) = products.model(task)?.image_size()
         && wants_boxes
     {
         let of_float = detection::score(&float, size, &truth)?.into_iter().find(|(metric, _)| *metric == MAP);

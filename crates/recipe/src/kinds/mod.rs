@@ -3,13 +3,16 @@
 //! The doc comments on these structs' fields are the descriptions in `boardrig schema`, so they are written for users.
 //! A new kind needs its struct, its `check`, and a line in `kinds!` below.
 
+mod backend;
 mod benchmark;
 mod board;
 mod board_type;
+mod dataset;
 mod image;
 mod kernel_module;
 mod labgrid;
 mod model;
+mod model_io;
 mod parser;
 mod pipeline;
 mod qemu;
@@ -19,13 +22,16 @@ mod ssh;
 mod step;
 mod toolchain;
 
+pub use backend::*;
 pub use benchmark::*;
 pub use board::*;
 pub use board_type::*;
+pub use dataset::*;
 pub use image::*;
 pub use kernel_module::*;
 pub use labgrid::*;
 pub use model::*;
+pub use model_io::*;
 pub use parser::*;
 pub use pipeline::*;
 pub use qemu::*;

@@ -6,7 +6,6 @@ pub mod definitions;
 pub mod detection;
 mod masked;
 mod number;
-pub mod onnx;
 mod parse;
 pub mod shape;
 pub mod stats;

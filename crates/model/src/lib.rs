@@ -1,0 +1,17 @@
+//! What a model is, before any converter sees it.
+//!
+//! `file` reads a model's own account of its inputs, outputs and precision. `description` completes that with what the
+//! recipe states and what the `arrays` of its datasets show, and is what templates see as `model`. `demands` holds the
+//! result against what a backend accepts.
+
+pub mod arrays;
+mod demands;
+mod description;
+mod file;
+mod input;
+mod shape;
+
+pub use demands::Demands;
+pub use description::{Description, Stated};
+pub use file::{Dimension, Format, ModelFile, Tensor, is_quantised};
+pub use input::Input;

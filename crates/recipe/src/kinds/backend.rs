@@ -1,0 +1,114 @@
+//! `kind: backend`: the scripts that convert and run any model on one runtime.
+//!
+//! A benchmark's `models` brings models and backends together.
+
+use super::{ONNX, Runner, Step, check_env_names, check_input_names};
+use crate::{Node, OneOrMore, Text};
+use boardrig_core::{Error, text};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use std::collections::BTreeMap;
+
+/// How one runtime converts, times and runs models.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Backend {
+    /// The precisions that it can make. The first is the default.
+    pub precisions: Vec<String>,
+    /// The precisions that need the model's calibration set.
+    pub calibrated: Vec<Text>,
+    /// Whether it runs on any Linux board whose type lists no backends.
+    pub portable: bool,
+    /// Values for the templates of every stage. A stage's own win.
+    pub params: BTreeMap<String, Node>,
+    /// Paths and references for every stage. A stage's own win.
+    pub inputs: BTreeMap<String, Text>,
+    /// Environment variables for every stage. A stage's own win.
+    pub env: BTreeMap<String, Text>,
+    /// What a model may set, with the defaults. The keys of `nodes` must name nodes of the network.
+    pub options: Option<Node>,
+    /// The format that it converts: `onnx`, or an entry of a model's `files`. Of a list, the first that the model has.
+    pub takes: Option<OneOrMore<Text>>,
+    /// Whether it runs a file in the precision that the file has, even one that it cannot make.
+    pub as_given: bool,
+    /// Limits on the models that it can take.
+    pub accepts: Accepts,
+    /// Conditions for each metric that is there, unless the benchmark has its own on that metric.
+    pub expect: Vec<Text>,
+    /// The most samples that `simulate` is given.
+    pub budget: Option<std::num::NonZeroU32>,
+    /// Declares that its outputs cannot be scored.
+    pub timing_only: bool,
+    /// The toolchain of the stages that name none.
+    pub toolchain: Option<Text>,
+    /// Versions that a board's probes must report, such as `runtime: ">=1.24"`.
+    pub needs: BTreeMap<String, Text>,
+    /// Turns a dataset into the model's samples. Only the backends that give a reference, such as `float`, have it.
+    pub prepare: Option<Step>,
+    /// Converts a model into the files that the runtime loads.
+    pub convert: Option<Step>,
+    /// Runs the converted model on samples in the toolchain, and writes its outputs.
+    pub simulate: Option<Step>,
+    /// Turns samples into the files that `time` and `infer` get in their place.
+    pub pack: Option<Step>,
+    /// Times the converted model on a board.
+    pub time: Option<Runner>,
+    /// Runs the converted model on samples on a board, and writes its outputs.
+    pub infer: Option<Runner>,
+}
+
+/// The models that a backend can take.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Accepts {
+    /// The lowest opset version.
+    pub min_opset: Option<i64>,
+    /// The highest opset version.
+    pub max_opset: Option<i64>,
+    /// The highest IR version.
+    pub max_ir: Option<i64>,
+    /// Refuses a model with dynamic shapes.
+    pub static_shapes: bool,
+    /// Refuses operators from outside ONNX's own domain.
+    pub standard_operators: bool,
+    /// The precisions of the files that it converts from. By default any that is not quantised.
+    pub precisions: Vec<String>,
+    /// The most inputs.
+    pub max_inputs: Option<usize>,
+    /// The largest first dimension of an input.
+    pub max_batch: Option<u64>,
+    /// The types of input, such as `float32`. By default all.
+    pub input_types: Vec<String>,
+    /// Refuses a model that keeps its weights in other files.
+    pub one_file: bool,
+}
+
+impl Backend {
+    /// The formats that it converts, the preferred one first.
+    pub fn formats(&self) -> Vec<&str> {
+        match &self.takes {
+            Some(formats) => formats.0.iter().map(|format| format.as_str()).collect(),
+            None => vec![ONNX],
+        }
+    }
+
+    pub(super) fn check(&self, name: &Text, errors: &mut Vec<Error>) {
+        if self.precisions.is_empty() {
+            let error = name.error(format!("backend `{}` has no `precisions`", name.value));
+            errors.push(error.help("add `precisions: [int8]`"));
+        }
+        for precision in self.calibrated.iter().filter(|precision| !self.precisions.contains(precision)) {
+            let help = text::suggest(precision, &self.precisions);
+            errors.push(precision.error(format!("`{}` is not among the `precisions`", precision.value)).help(help));
+        }
+        errors.extend(self.needs.values().filter_map(|range| crate::VersionRange::parse(range).err()));
+        for stage in [&self.prepare, &self.convert, &self.simulate, &self.pack].into_iter().flatten() {
+            stage.check(name, errors);
+        }
+        check_input_names(&self.inputs, errors);
+        check_env_names(&self.env, errors);
+        for stage in self.time.iter().chain(&self.infer) {
+            stage.check(name, errors);
+        }
+    }
+}
