@@ -8,8 +8,10 @@ mod servers;
 mod support;
 
 mod accuracy;
+mod axes;
 mod checks;
 mod datasets;
+mod describing;
 mod guides;
 mod quickstart;
 mod silent;
