@@ -1,7 +1,7 @@
 kind: toolchain
 name: onnxruntime
 python:
-  packages: [numpy, onnx, onnxruntime, pillow, safetensors]
+  packages: [numpy, onnx, onnxruntime, pillow, pyyaml, safetensors]
 env: {OPENBLAS_NUM_THREADS: "1"}
 ---
 kind: step

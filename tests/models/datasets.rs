@@ -10,7 +10,7 @@ fn rows(row: impl Fn(&str, usize) -> String) -> String {
 }
 
 /// Prepares each dataset for the model `hues`, and gives their tasks in order.
-fn prepare(rig: &Rig, datasets: &[String], stage: &str, exit: i32) -> Vec<Value> {
+pub fn prepare(rig: &Rig, datasets: &[String], stage: &str, exit: i32) -> Vec<Value> {
     let recipes = datasets.iter().enumerate().map(|(n, keys)| format!("{{kind: dataset, name: d{n}, {keys}}}\n---\n"));
     rig.recipes(&recipes.collect::<String>());
     let targets: Vec<_> = (0..datasets.len()).map(|n| format!("model/hues[dataset=d{n},{stage}]")).collect();

@@ -13,6 +13,7 @@ mod checks;
 mod datasets;
 mod describing;
 mod guides;
+mod layouts;
 mod quickstart;
 mod silent;
 mod stacks;

@@ -37,7 +37,8 @@ class Source:
 
 def from_dataset(inputs: list[Input], dataset: Dataset) -> list[Source]:
     open_inputs = [one for one in inputs if one.fill is None]
-    if dataset.arrays is not None and len(dataset.arrays) > 1:
+    # A lone array feeds the lone input, whatever it is called.
+    if dataset.arrays is not None and (len(dataset.arrays) > 1 or len(open_inputs) > 1):
         given: dict[str, list[Path] | Array] = dict(dataset.arrays)
     elif len(open_inputs) == 1:
         given = {open_inputs[0].name: dataset.items}

@@ -29,14 +29,15 @@ def chosen(dataset: Dataset, wanted: dict[str, Any]) -> list[int]:
         groups = [list(group) for _, group in itertools.groupby(order, labels.__getitem__)]
         if len(groups) == len(set(labels)):
             order = [index for turn in itertools.zip_longest(*groups) for index in turn if index is not None]
-    skip, count = wanted["skip"] or 0, wanted["count"]
+    skip = 0 if dataset.is_held_out else wanted["skip"] or 0
+    count = wanted["count"]
     if len(order) < skip + (count or 1):
         besides = f", besides the {skip} for calibration" if skip else ""
         raise BadData(f"it has {len(order)} samples, and {count or 'some'} were asked for{besides}")
     return order[skip:][:count][: wanted["limit"]]
 
 
-def opened(path: Path, upright: bool) -> Image.Image:
+def opened(path: Path, dataset: Dataset) -> Image.Image:
     try:
         image = Image.open(path)
         image.load()
@@ -44,7 +45,12 @@ def opened(path: Path, upright: bool) -> Image.Image:
         raise BadData(f"{path.name} is damaged, too large or not an image") from None
     if image.mode.startswith(("I", "F")):
         raise BadData(f"{path.name} has more than 8 bits a channel")
-    return (ImageOps.exif_transpose(image) or image) if upright else image
+    upright = ImageOps.exif_transpose(image) or image
+    size = dataset.labelled_sizes.get(path)
+    for candidate in (upright, image) if dataset.upright else (image, upright):
+        if size is None or candidate.size == size:
+            return candidate
+    raise BadData(f"{path.name} has the size {image.size}, and its boxes were drawn on an image of {size}")
 
 
 def as_image(array: Array, model: Input) -> Image.Image:
@@ -71,7 +77,7 @@ class Written:
     places: list[dict[str, Any]] = field(default_factory=list)
 
 
-def write(source: Source, order: list[int], batch: int, path: Path, upright: bool) -> Written:
+def write(source: Source, order: list[int], batch: int, path: Path, dataset: Dataset) -> Written:
     one, runs = source.input, -(-len(order) // batch)
     stored_shape = (runs * one.shape[0], *one.shape[1:]) if one.shape else (runs,)
     stored = np.lib.format.open_memmap(path, "w+", source.stored_type, stored_shape)
@@ -83,7 +89,7 @@ def write(source: Source, order: list[int], batch: int, path: Path, upright: boo
     for row, index in enumerate(order):
         item = source.items[index]
         if one.is_image and not source.takes_whole_batch:
-            image = opened(item, upright) if isinstance(item, Path) else as_image(item, one)
+            image = opened(item, dataset) if isinstance(item, Path) else as_image(item, one)
             image = image.convert("L" if one.channels == 1 else "RGB")
             rows[row], placed = resized(image, one)
             written.places.append(placed)
@@ -115,20 +121,27 @@ def root_mean_square(samples: Array) -> float:
     return float(np.nan_to_num(np.sqrt(np.mean([values.mean() if values.size else 0 for values in squares]))))
 
 
+def in_pixels(box: dict[str, Any], image: dict[str, Any]) -> dict[str, Any]:
+    sides = [image["width"], image["height"]] * 2
+    return box | {"bbox": [share * side for share, side in zip(box["bbox"], sides, strict=True)]}
+
+
 def write_truth(dataset: Dataset, order: list[int], places: list[dict[str, Any]], out: Path) -> None:
     if dataset.labels:
         np.save(out / "labels.npy", np.array([dataset.labels[index] for index in order], np.int64))
     if dataset.coco:
         images = [{"id": dataset.coco["images"][index]["id"]} | at for index, at in zip(order, places, strict=True)]
-        ids = {image["id"] for image in images}
-        boxes = [box for box in dataset.coco["annotations"] if box["image_id"] in ids]
+        by_id = {image["id"]: image for image in images}
+        boxes = [box for box in dataset.coco["annotations"] if box["image_id"] in by_id]
+        if dataset.boxes_are_shares:
+            boxes = [in_pixels(box, by_id[box["image_id"]]) for box in boxes]
         (out / "truth.json").write_text(json.dumps(dataset.coco | {"images": images, "annotations": boxes}))
 
 
 def prepare(described: list[dict[str, Any]], wanted: dict[str, Any], out: Path, folder: Path | None) -> None:
     model = [Input(one) for one in described]
     if folder:
-        dataset = formats.read(wanted["format"], folder)
+        dataset = formats.read(wanted["format"], folder, [one.name for one in model], wanted["calibration"])
         sources = inputs.from_dataset(model, dataset)
     else:
         dataset = Dataset(np.arange(RANDOM_SAMPLES))
@@ -137,8 +150,7 @@ def prepare(described: list[dict[str, Any]], wanted: dict[str, Any], out: Path, 
     batch = inputs.batch_size(sources)
     fed = []
     for index, source in enumerate(sources):
-        # Annotated boxes refer to the pixels as they are stored.
-        written = write(source, order, batch, out / samples_file(index), upright=not dataset.coco)
+        written = write(source, order, batch, out / samples_file(index), dataset)
         if source.items is not None:
             fed.append(written)
     digests = []
