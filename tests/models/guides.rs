@@ -36,7 +36,7 @@ fn own_model_compares_three_backends() {
 
 #[test]
 #[ignore = "slow"]
-fn add_a_board_times_and_scores_a_stack_that_the_catalog_lacks() {
+fn add_a_board_times_and_scores_a_stack_that_replaces_the_catalogs() {
     let rig = Rig::empty();
     let guide = Guide::open("add-a-board").with("/opt/openvino", rig.outside("openvino").to_str().unwrap());
     guide.follow(&rig, "Run the vendor's tools by hand");

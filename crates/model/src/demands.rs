@@ -15,6 +15,8 @@ pub struct Demands {
     pub backend: String,
     /// The limits that the backend states.
     pub accepts: Accepts,
+    /// Whether it runs this file in the precision that the file has.
+    pub as_given: bool,
     /// The precision that is asked for.
     pub precision: String,
     /// The nodes that the options name. Compilers ignore a name that they do not find.
@@ -30,7 +32,8 @@ impl Demands {
             return Err(error.help(text::suggest(name, nodes.iter().map(|node| &node.name))));
         }
         if let Some(why) = self.precision_refusal(&model.precision) {
-            return Ok(Some(format!("{why}; to run it as it is, give the model `precision: {}`", model.precision)));
+            let help = format!("; to run it as it is, give the model `precision: {}`", model.precision);
+            return Ok(Some(if self.as_given { why + &help } else { why }));
         }
         let limit = self.passed_file_limit(model).or_else(|| self.passed_input_limit(model));
         Ok(limit.map(|limit| format!("backend {} takes {limit}", self.backend)))
@@ -38,8 +41,10 @@ impl Demands {
 
     /// Why a file of this precision cannot be brought to the one that is asked for, if it cannot.
     pub fn precision_refusal(&self, given: &str) -> Option<String> {
-        let Demands { backend, accepts, precision, .. } = self;
-        if given == precision {
+        let Demands { backend, accepts, as_given, precision, .. } = self;
+        if is_quantised(given) && !as_given {
+            Some(format!("the model's file is already quantised, to {given}, and backend {backend} converts floats"))
+        } else if given == precision {
             None
         } else if is_quantised(given) {
             Some(format!("the model's file is already quantised, to {given}, so it has no {precision} form"))

@@ -1,7 +1,7 @@
 //! A model as its file and its recipe describe it together. Templates see the result as `model`.
 
 use crate::arrays::Array;
-use crate::file::{FP32, ModelFile, Tensor};
+use crate::file::{Dimension, FP32, ModelFile, Tensor};
 use crate::input::Input;
 use crate::shape::Sizes;
 use boardrig_core::{Class, Error, Result, text};
@@ -38,6 +38,8 @@ pub struct Description {
     pub format: String,
     pub precision: String,
     pub weights: Vec<String>,
+    /// The format of the file that the inputs and outputs are those of.
+    described_by: String,
     /// The first of the inputs.
     input: Option<Input>,
     pub inputs: Vec<Input>,
@@ -51,6 +53,8 @@ struct Output {
     name: String,
     #[serde(rename = "type")]
     element: &'static str,
+    /// As the file states it, if it does. A dynamic size is `None`.
+    shape: Option<Vec<Option<u64>>>,
     kind: Option<OutputKind>,
     head: Option<boardrig_recipe::Head>,
     normalised: Option<bool>,
@@ -151,11 +155,12 @@ impl Stated {
 
     fn described(&self, format: &str, file: ModelFile, inputs: Vec<Input>) -> Description {
         let mut outputs = Vec::new();
-        for Tensor { name, element, .. } in &file.outputs {
+        for Tensor { name, element, shape, .. } in &file.outputs {
             let stated = self.outputs.get(name).map(At::stated);
             outputs.push(Output {
                 name: name.clone(),
                 element,
+                shape: shape.as_ref().map(|sizes| sizes.iter().map(Dimension::fixed).collect()),
                 kind: stated.as_ref().map(|stated| stated.kind),
                 head: stated.as_ref().and_then(|stated| stated.head),
                 normalised: stated.as_ref().and_then(|stated| stated.normalised),
@@ -167,6 +172,7 @@ impl Stated {
             format: format.to_owned(),
             precision: file.precision.clone(),
             weights: file.weights.keys().cloned().collect(),
+            described_by: format.to_owned(),
             input: inputs.first().cloned(),
             inputs,
             outputs,

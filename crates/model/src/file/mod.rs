@@ -105,6 +105,16 @@ pub enum Dimension {
     Dynamic(String),
 }
 
+impl Dimension {
+    /// Its size, unless that is dynamic.
+    pub fn fixed(&self) -> Option<u64> {
+        match self {
+            Dimension::Fixed(size) => Some(*size),
+            Dimension::Dynamic(_) => None,
+        }
+    }
+}
+
 /// One operation of a network.
 #[derive(Clone, Debug)]
 pub struct Node {

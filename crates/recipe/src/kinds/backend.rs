@@ -29,7 +29,7 @@ pub struct Backend {
     pub options: Option<Node>,
     /// The format that it converts: `onnx`, or an entry of a model's `files`. Of a list, the first that the model has.
     pub takes: Option<OneOrMore<Text>>,
-    /// Whether it runs a file in the precision that the file has, even one that it cannot make.
+    /// Whether it runs a file of its first format in the precision that the file has, even one that it cannot make.
     pub as_given: bool,
     /// Limits on the models that it can take.
     pub accepts: Accepts,

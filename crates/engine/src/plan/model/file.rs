@@ -29,6 +29,11 @@ pub(super) fn read_format(model: &Model, backend: &Backend) -> Option<Format> {
     Format::named(taken_format(model, backend)?).filter(|format| *format == Format::Onnx || backend.as_given)
 }
 
+/// Whether a backend runs the model's file as it is. It can only do so with its own format, the first that it takes.
+pub(super) fn runs_as_given(model: &Model, backend: &Backend) -> bool {
+    backend.as_given && taken_format(model, backend) == backend.formats().first().copied()
+}
+
 impl<'p> Planner<'p> {
     /// The task that reads the model's file of this format.
     pub(super) fn file_task(&mut self, variant: &Variant<'p>, format: Format) -> TaskIndex {
@@ -112,7 +117,7 @@ impl<'p> Planner<'p> {
 
     /// That precision, if the backend runs the file as it is.
     pub(in crate::plan) fn given_precision(&mut self, variant: &Variant<'p>, backend: &Backend) -> Option<String> {
-        if backend.as_given { self.known_precision(variant, backend) } else { None }
+        if runs_as_given(variant.model, backend) { self.known_precision(variant, backend) } else { None }
     }
 
     fn file_precision(&mut self, variant: &Variant<'p>, format: Format) -> Option<String> {

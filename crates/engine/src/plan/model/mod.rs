@@ -313,6 +313,7 @@ fn demands(variant: &Variant, backend: &Backend) -> Demands {
     Demands {
         backend: variant.cell.get("backend").unwrap_or(FLOAT_BACKEND).to_owned(),
         accepts: backend.accepts.clone(),
+        as_given: file::runs_as_given(variant.model, backend),
         precision: variant.cell.get("precision").unwrap_or_default().to_owned(),
         nodes: names.collect(),
     }

@@ -1,0 +1,47 @@
+"""convert.py MODEL INPUTS PRECISION OUT [CALIBRATION WEIGHT_BITS]: writes an ONNX model as OpenVINO's IR.
+
+INPUTS is the model's inputs as JSON, which fixes their sizes. With CALIBRATION, NNCF quantises the model to int8.
+"""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import graph
+from harness import explained
+from interchange import Input, Samples
+from runtime import compiled_for_cpu, openvino, port_of
+
+
+def read(path: str, inputs: list[Input]) -> Any:
+    model = openvino.Core().read_model(path)
+    names = {one.name for one in inputs}
+    for port in model.inputs:
+        if not names & port.get_names():
+            sys.exit(f"error: OpenVINO gave the model an input `{port.get_any_name()}` that the ONNX file lacks")
+    model.reshape({one.name: openvino.PartialShape(one.shape) for one in inputs if port_of(model, one.name)})
+    return model
+
+
+def main() -> None:
+    source, inputs, precision, out, *quantisation = sys.argv[1:]
+    with explained("OpenVINO cannot read the model"):
+        model = read(source, [Input(one) for one in json.loads(inputs)])
+    if quantisation:
+        # Only the toolchain `nncf` has what this imports.
+        from quantise import quantised
+
+        calibration, weight_bits = quantisation
+        with explained("NNCF cannot quantise the model"):
+            model = quantised(model, Samples(calibration), weight_bits)
+    path = Path(out, "model.xml")
+    openvino.save_model(model, path, compress_to_fp16=False)
+    with explained("OpenVINO cannot compile the model"):
+        compiled_for_cpu(path, threads=1)
+    if precision.startswith("int"):
+        print(f"quantised weights: {100 * graph.quantised_share(model):.1f}%")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,38 @@
+"""Static int8 quantisation of an OpenVINO model by NNCF."""
+
+import importlib
+from typing import Any
+
+import graph
+from interchange import Samples
+from runtime import port_of
+
+# After `runtime`, which keeps NNCF's telemetry from loading.
+nncf = importlib.import_module("nncf")
+ranges = importlib.import_module("nncf.quantization.range_estimator")
+# Without VNNI, x86 adds pairs of products in 16 bits. By default NNCF guards only the first layer against that.
+OVERFLOW_FIX = {"7": nncf.OverflowFix.ENABLE, "8": nncf.OverflowFix.DISABLE}
+
+
+def quantised(model: Any, samples: Samples, weight_bits: str) -> Any:
+    if weight_bits not in OVERFLOW_FIX:
+        raise SystemExit(f"error: the option `weight_bits` is 7 or 8, not `{weight_bits}`")
+    names = [one.name for one in samples.inputs if port_of(model, one.name)]
+    feeds = [{name: feed[name] for name in names} for feed in samples.feeds()]
+    tail = [node.get_friendly_name() for node in graph.tail_to_keep_in_float(model)]
+    if tail:
+        print(f"left in float: the {len(tail)} operators after the last weights, which join an output's parts")
+    advanced = nncf.AdvancedQuantizationParameters(
+        overflow_fix=OVERFLOW_FIX[weight_bits],
+        # The default is the mean of each sample's extremes, which clips whatever only a few samples reach.
+        activations_range_estimator_params=ranges.RangeEstimatorParametersSet.MINMAX,
+    )
+    return nncf.quantize(
+        model,
+        nncf.Dataset(feeds),
+        subset_size=len(feeds),
+        model_type=nncf.ModelType.TRANSFORMER if graph.is_transformer(model) else None,
+        # NNCF removes some operators before it looks for these names.
+        ignored_scope=nncf.IgnoredScope(names=tail, validate=False),
+        advanced_parameters=advanced,
+    )

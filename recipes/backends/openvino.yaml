@@ -1,0 +1,62 @@
+# Neither toolchain has the package openvino-telemetry, which both OpenVINO and NNCF ask for.
+kind: toolchain
+name: openvino
+python:
+  packages: [numpy, pillow]
+  no_deps: [openvino==2026.5.1]
+env: {OPENBLAS_NUM_THREADS: "1"}
+---
+kind: toolchain
+name: nncf
+python:
+  packages: [networkx, "numpy<2.5", packaging, psutil, pydot, rich, safetensors, scikit-learn, scipy, tabulate]
+  no_deps: [nncf==3.4.0, openvino==2026.5.1]
+env: {OPENBLAS_NUM_THREADS: "1"}
+---
+kind: step
+name: openvino-runtime
+description: OpenVINO for the CPU, NumPy and Pillow, as a folder to send to a board.
+toolchain: openvino
+inputs: {tools: model-tools}
+run: |
+  python {{ inputs.tools }}/bundle.py {{ out }} numpy openvino pillow
+  cd {{ out }}/packages/openvino/libs
+  rm -f cache.json *_intel_[gn]pu_*
+  find . -name '*_frontend.so*' ! -name '*_ir_frontend.so*' -delete
+---
+kind: backend
+name: openvino
+description: OpenVINO on the CPU, quantised by NNCF.
+portable: false
+precisions: [fp32, int8]
+calibrated: [int8]
+as_given: true
+toolchain: openvino
+options: {weight_bits: 7}
+params: {threads: "{{ matrix.threads | default(1) }}", runs: auto}
+inputs: {tools: model-tools, scripts: ./files/openvino}
+env: {PYTHONPATH: "{{ inputs.tools }}", OPENBLAS_NUM_THREADS: "1"}
+convert:
+  toolchain: "{{ 'nncf' if matrix.precision == 'int8' and model.precision != 'int8' else 'openvino' }}"
+  run: >-
+    python {{ inputs.scripts }}/convert.py {{ inputs.model }} {{ model.inputs | tojson }} {{ matrix.precision }} {{ out }}
+    {{ [inputs.calibration, options.weight_bits] if matrix.precision == 'int8' and model.precision != 'int8' }}
+  outputs: [model.xml, model.bin]
+  parse: model-conversion
+simulate:
+  run: python {{ inputs.scripts }}/run_openvino.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }}
+time:
+  inputs: &runtime
+    runtime: "{{ 'model-tools' if board.params.python is defined else 'openvino-runtime' }}"
+  env: &python
+    PYTHON: "{{ board.params.python | default('') }}"
+    RUNTIME: "{{ inputs.runtime }}"
+  run: >-
+    sh {{ inputs.tools }}/python.sh {{ inputs.scripts }}/run_openvino.py time {{ inputs.converted }} {{ inputs.samples }}
+    --threads {{ params.threads }} --runs {{ params.runs }} {{ ['--outputs', inputs.outputs] if inputs.outputs is defined }}
+  parse: model-runner
+  warmup: 3
+infer:
+  inputs: *runtime
+  env: *python
+  run: sh {{ inputs.tools }}/python.sh {{ inputs.scripts }}/run_openvino.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }} --threads {{ params.threads }}
