@@ -61,7 +61,7 @@ fn every_format_and_every_way_to_save_a_list_gives_the_same_samples() {
 #[test]
 fn names_of_only_some_of_the_classes_are_not_numbered_by_guessing() {
     let rig = project("");
-    let some = rows(|file, class| if class > 0 { format!("{file},{}\n", NAMES[class]) } else { String::new() });
+    let some = rows(|file, class| if class != 1 { format!("{file},{}\n", NAMES[class]) } else { String::new() });
     rig.write("recipes/files/classes.txt", NAMES.join("\n"));
     rig.recipes(&format!(
         "{{kind: dataset, name: some, {}}}
@@ -73,8 +73,8 @@ fn names_of_only_some_of_the_classes_are_not_numbered_by_guessing() {
 {{kind: benchmark, name: told, extends: bare, accuracy: {{dataset: listed}}}}",
         listed(&rig, "some.csv", some)
     ));
-    let run = rig.json(&["run", "bare", "told"], 0).says("they have 5 names, and the model has 6 classes");
-    assert!(run.find("benchmark/bare")["metrics"]["top1"].is_null());
+    let run = rig.json(&["run", "bare", "told"], 1);
+    ends(&run.find("benchmark/bare"), "failed", "they have 5 names, and output `scores` has 6 classes");
     assert_eq!(value(&run.find("benchmark/told"), "top1"), 1.0);
 }
 

@@ -14,6 +14,7 @@ mod datasets;
 mod describing;
 mod guides;
 mod layouts;
+mod outputs;
 mod quickstart;
 mod silent;
 mod stacks;

@@ -116,7 +116,7 @@ infer:
 ---
 {{kind: benchmark, name: all, models: [hues], boards: [sbc], invocations: 1, matrix: {{fault: [sound, swapped, zeros, few, stale, nan, nothing]}}}}
 ---
-{{kind: benchmark, name: lenient, extends: all, matrix: {{fault: [swapped]}}, require: [output_cosine > 0, agreement > 0, top1_loss <= 99%]}}",
+{{kind: benchmark, name: lenient, extends: all, matrix: {{fault: [swapped]}}, require: [output_cosine > 0, output_error < 9, agreement > 0, top1_loss <= 99%]}}",
         board("sbc-01", "sbc")
     ));
     rig.write("recipes/files/faulty.py", FAULTY);
@@ -124,7 +124,7 @@ infer:
     let cell = |fault: &str| run.find(&format!("benchmark/all fault={fault}"));
     passes(&cell("sound"));
     passes(&run.find("benchmark/lenient"));
-    for metric in ["output_cosine", "agreement", "top1_loss"] {
+    for metric in ["output_cosine", "output_error", "agreement", "top1_loss"] {
         ends(&cell("swapped"), "measured", &format!("{metric} is"));
     }
     assert_eq!(value(&cell("swapped"), "latency_ms"), 0.5);

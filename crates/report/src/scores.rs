@@ -44,7 +44,7 @@ pub fn rounding_error(metric: &Metric, value: f64) -> Option<String> {
 
 /// Whether this score measures an error or a loss, and not a likeness or a share that is right.
 pub(crate) fn is_lower_better(score: &Metric) -> bool {
-    score.better == Some(Better::Lower) || score.role == Role::Loss
+    score.better == Some(Better::Lower) || matches!(score.role, Role::Loss | Role::Deviation)
 }
 
 /// The score as a number that is higher where the score is better, and the same for all that are as good as float.

@@ -179,8 +179,10 @@ impl<'p> Planner<'p> {
         }
         let Some(metric) = subject.metric() else { return Ok(()) };
         let labelled: &[&str] = match dataset.map(|(_, dataset)| (dataset.format, dataset.labels.is_some())) {
-            Some((DatasetFormat::Coco, _)) => &BOXES,
-            Some((DatasetFormat::Images, _) | (_, true)) => &LABELLED,
+            Some((DatasetFormat::Coco | DatasetFormat::Yolo | DatasetFormat::Voc, _)) => &BOXES,
+            // Only reading the files shows which labels lie beside images.
+            Some((DatasetFormat::Images, _)) => &[LABELLED, BOXES].concat(),
+            Some((DatasetFormat::Npz, _) | (_, true)) => &LABELLED,
             _ => &[],
         };
         let help = match metric.as_str() {
@@ -188,7 +190,7 @@ impl<'p> Planner<'p> {
             name if LABELLED.contains(&name) => {
                 "name a dataset that has a class for each sample as `labels`".to_owned()
             }
-            name if BOXES.contains(&name) => "name a dataset with `format: coco`".to_owned(),
+            name if BOXES.contains(&name) => "name a dataset of boxes: `format: coco`, `yolo` or `voc`".to_owned(),
             name => text::suggest(name, LABELLED.iter().chain(&UNLABELLED).chain(&BOXES)),
         };
         Err(self.report(metric.error(format!("this dataset cannot give `{}`", metric.value)).help(help)))

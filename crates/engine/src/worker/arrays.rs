@@ -3,26 +3,52 @@
 //! Tensors are mapped rather than read, since a detector's outputs over a whole dataset can exceed the memory.
 
 use boardrig_core::{Context, Error, Result};
-use boardrig_results::metrics::accuracy::{Tensor, Values};
+use boardrig_results::metrics::accuracy::outputs::Outputs;
+use boardrig_results::metrics::accuracy::{Pair, Values};
 use boardrig_store::Files;
 use std::fs::File;
 use std::io::{self, BufReader, Seek};
 use std::path::Path;
 
-/// `output0.npy`, `output1.npy` and so on; or bare floats in `output0.f32`, which take the shapes of `like`.
-pub fn tensors(files: &Files, like: &[Tensor]) -> Result<Vec<Tensor>> {
-    let mut tensors = Vec::new();
+/// Each output's values, from the float model's files and the converted model's.
+pub fn pairs<'a>(described: &'a Outputs, float: &Files, converted: &Files) -> Result<Vec<Pair<'a>>> {
+    let float = outputs(float)?;
+    let values = outputs(converted)?;
+    if values.len() != float.len() {
+        let message = format!("the model gave {} outputs, and the float model {}", values.len(), float.len());
+        return Err(Error::failed(message));
+    }
+    let mut pairs = Vec::new();
+    for (index, ((output, float), values)) in described.outputs.iter().zip(float).zip(values).enumerate() {
+        let lengths = if output.lengths.is_some() { lengths(converted, index)? } else { None };
+        pairs.push(Pair::new(index, output, float, values, lengths)?);
+    }
+    Ok(pairs)
+}
+
+/// `output0.npy`, `output1.npy` and so on, or bare floats in `output0.f32`.
+fn outputs(files: &Files) -> Result<Vec<Values>> {
+    let mut outputs = Vec::new();
     loop {
-        let index = tensors.len();
-        let name = format!("output{index}.npy");
-        tensors.push(match (file(files, &format!("output{index}.f32")), file(files, &name)) {
-            (Some(path), _) => bare_tensor(path, index, like.get(index))?,
+        let bare = format!("output{}.f32", outputs.len());
+        let name = format!("output{}.npy", outputs.len());
+        outputs.push(match (file(files, &bare), file(files, &name)) {
+            (Some(path), _) => bare_values(path).context(|| format!("cannot read {bare}"))?,
             (None, Some(path)) => {
-                numpy_tensor(path).context(|| format!("cannot read {name} as a NumPy array of f32"))?
+                numpy_values(path).context(|| format!("cannot read {name} as a NumPy array of f32"))?
             }
-            (None, None) => return Ok(tensors),
+            (None, None) => return Ok(outputs),
         });
     }
+}
+
+/// How many values one output had in each run. `write_outputs` lists them, with a line for each run.
+fn lengths(files: &Files, output: usize) -> Result<Option<Vec<usize>>> {
+    let Some(path) = file(files, "lengths.txt") else { return Ok(None) };
+    let listed = std::fs::read_to_string(path).context(|| "cannot read lengths.txt")?;
+    let lengths = listed.lines().map(|line| line.split_whitespace().nth(output)?.parse().ok());
+    let lengths: Option<Vec<usize>> = lengths.collect();
+    lengths.map(Some).ok_or_else(|| Error::failed(format!("a line of lengths.txt has no size for output {output}")))
 }
 
 /// The class of each sample, if the dataset has labels.
@@ -51,32 +77,24 @@ fn numpy(reader: &mut BufReader<File>) -> io::Result<npyz::NpyFile<&mut BufReade
     Ok(file)
 }
 
-fn numpy_tensor(path: &Path) -> io::Result<Tensor> {
+fn numpy_values(path: &Path) -> io::Result<Values> {
     let mut reader = BufReader::new(File::open(path)?);
     let header = numpy(&mut reader)?;
     if header.dtype().descr() != "'<f4'" {
         return Err(io::Error::other(format!("its type is {}", header.dtype().descr())));
     }
-    let shape = header.shape().to_vec();
     let count = header.len();
     let start = reader.stream_position()?;
-    Ok(Tensor { shape, values: mapped(reader.get_ref(), start, count)? })
+    mapped(reader.get_ref(), start, count)
 }
 
-fn bare_tensor(path: &Path, index: usize, like: Option<&Tensor>) -> Result<Tensor> {
-    let reading = || format!("cannot read output{index}.f32");
-    let file = File::open(path).context(reading)?;
-    let size = file.metadata().context(reading)?.len();
-    if let Some(like) = like.filter(|like| size != 4 * like.values.len() as u64) {
-        return Err(Error::failed(format!(
-            "output {index} has {} values, and the float model's {}, in the shape {:?}",
-            size as f64 / 4.0,
-            like.values.len(),
-            like.shape
-        )));
+fn bare_values(path: &Path) -> io::Result<Values> {
+    let file = File::open(path)?;
+    let size = file.metadata()?.len();
+    if !size.is_multiple_of(4) {
+        return Err(io::Error::other(format!("its {size} bytes are no whole number of floats")));
     }
-    let shape = like.map_or(vec![1], |like| like.shape.clone());
-    Ok(Tensor { shape, values: mapped(&file, 0, size / 4).context(reading)? })
+    mapped(&file, 0, size / 4)
 }
 
 /// Maps `count` floats that begin at the byte `start`.
@@ -89,6 +107,9 @@ fn mapped(file: &File, start: u64, count: u64) -> io::Result<Values> {
     }
     if !start.is_multiple_of(4) || start + 4 * count > file.metadata()?.len() {
         return Err(io::Error::other("it is cut short, or its header has an odd length"));
+    }
+    if count == 0 {
+        return Ok(Values::new([]));
     }
     // SAFETY: the file is in the store or in this run's own folder, where nothing writes to it.
     let map = unsafe { memmap2::MmapOptions::new().offset(start).len(4 * count as usize).map(file)? };

@@ -3,12 +3,13 @@
 //! The lab's failures never count against a condition. Without a valid result, only what the conversion or a simulator
 //! gave is checked.
 
+use super::scoring::RANDOM_INPUTS;
 use crate::outcome::Outcome;
 use crate::plan::Measure;
 use boardrig_core::{Class, Error};
 use boardrig_results::metrics::Condition;
 use boardrig_results::metrics::definitions::Role;
-use boardrig_results::{Category, Failure, Finding, Measurement, Status, Unmet};
+use boardrig_results::{Category, Failure, Finding, Measurement, Metric, Status, Unmet};
 
 /// The outcome that a measurement amounts to, before any baseline is looked at.
 pub fn conclude(measure: &Measure, mut measurement: Measurement) -> Outcome {
@@ -28,6 +29,9 @@ pub fn conclude(measure: &Measure, mut measurement: Measurement) -> Outcome {
         if Role::of(&unmet.metric).is_placement() {
             unmet.cpu_ops = measurement.conditions.facts.get("cpu_op_names").cloned();
         }
+        if let Some(place) = measurement.metrics.get(&unmet.metric).and_then(where_it_deviates) {
+            unmet.detail += &place;
+        }
         outcome.fail_gate(Finding::Unmet(unmet));
     }
     for finding in measurement.judgement.findings.iter().filter(|finding| matches!(finding, Finding::ScoreUnmet(_))) {
@@ -37,6 +41,14 @@ pub fn conclude(measure: &Measure, mut measurement: Measurement) -> Outcome {
     measurement.judgement.findings.extend(outcome.unmet.clone());
     outcome.measurement = Some(Box::new(measurement));
     outcome
+}
+
+/// Such as " for the scores in `output0`".
+fn where_it_deviates(metric: &Metric) -> Option<String> {
+    let place = metric.worst_in.as_ref()?;
+    let is_on_noise = metric.scope.as_deref() == Some(RANDOM_INPUTS);
+    let advice = if is_on_noise { " on random inputs (a dataset under `accuracy` judges it more fairly)" } else { "" };
+    Some(format!(" for {place}{advice}"))
 }
 
 fn unmet(condition: &Condition, measurement: &Measurement) -> Option<Unmet> {
@@ -56,8 +68,11 @@ fn unmet(condition: &Condition, measurement: &Measurement) -> Option<Unmet> {
 /// A backend's default fails only by more than the metric's interval.
 fn clearly_unmet(condition: &Condition, measurement: &Measurement) -> Option<Unmet> {
     let metric = measurement.metrics.get(&condition.metric)?;
-    for end in metric.low.into_iter().chain(metric.high) {
-        condition.unmet(&[end], metric.unit.as_deref(), std::iter::empty())?;
+    // A few ruined samples widen an error's interval down to zero, so that would excuse the worst of them.
+    if metric.role != Role::Deviation {
+        for end in metric.low.into_iter().chain(metric.high) {
+            condition.unmet(&[end], metric.unit.as_deref(), std::iter::empty())?;
+        }
     }
     let unmet = condition.unmet(&[metric.value], metric.unit.as_deref(), std::iter::empty())?;
     Some(Unmet { is_default: true, ..unmet })

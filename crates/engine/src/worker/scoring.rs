@@ -3,17 +3,15 @@
 //! The scores themselves are pure functions in the results crate. This reads their inputs from the files that a model's
 //! stages exchange, through `arrays`, and checks that those files belong together.
 
-use super::arrays::{self, json, tensors};
+use super::arrays::{self, json};
 use super::pins;
 use crate::LockedPlan;
 use crate::build::Products;
-use crate::plan::{Inference, Scoring, Work};
+use crate::plan::{Inference, Scored, Scoring, Work};
 use boardrig_core::{Digest, Error, Result, text};
-use boardrig_results::metrics::accuracy::{self, BOXES, Hits, Score, Tensor};
-use boardrig_results::metrics::definitions::{
-    self, AGREEMENT, FLOAT_MAP, FLOAT_TOP1, MAP, MODEL_BYTES, Role, SUBGRAPHS,
-};
-use boardrig_results::metrics::detection;
+use boardrig_results::metrics::accuracy::outputs::{Outputs, UnusedLabels};
+use boardrig_results::metrics::accuracy::{self, BOXES, Hits, Samples, Score, Scores, UNLABELLED};
+use boardrig_results::metrics::definitions::{self, MODEL_BYTES, Role, SUBGRAPHS};
 use boardrig_results::{Flag, Measurement, Metric};
 use boardrig_store::{Action, Files};
 use indexmap::IndexMap;
@@ -22,16 +20,17 @@ use std::collections::HashSet;
 
 /// How many times larger or smaller than the scored samples the calibration samples may be.
 const MAX_SCALE_RATIO: f64 = 10.0;
-/// With fewer samples, a sound model's interval may reach down to chance too.
-const MIN_SAMPLES_FOR_CHANCE: usize = 50;
+/// The scope of scores that had no dataset.
+pub const RANDOM_INPUTS: &str = "random inputs";
 
 /// What `prepare` says of its samples.
 #[derive(Deserialize)]
 struct Summary {
     rms: f64,
     digests: Vec<String>,
-    /// How many class names were numbered alphabetically, for want of a list.
-    sorted_names: Option<usize>,
+    /// What the dataset's reader left out or assumed.
+    #[serde(default)]
+    notes: Vec<String>,
 }
 
 /// An operator on the CPU costs little at the model's end, and much between two parts on the accelerator.
@@ -101,40 +100,39 @@ pub fn add_scores(
 ) -> Result<()> {
     let Some(scored) = &model.scored else { return Ok(()) };
     let samples = &products.get(scored.samples)?.files;
+    let summary = json::<Summary>(samples, "summary.json")?;
+    measurement.add_notes(summary.iter().flat_map(|summary| summary.notes.clone()));
     if let Some(calibration) = scored.calibration
         && scored.dataset.is_some()
     {
         measurement.add_notes(compare_calibration(&products.get(calibration)?.files, samples)?);
     }
-    let float = tensors(&products.get(scored.float)?.files, &[])?;
-    let outputs = tensors(outputs, &float)?;
-    let labels = labels(samples, &float, measurement)?;
-    let mut scores = accuracy::score(&outputs, &float, labels.as_deref())?;
-    // On noise every class is about as likely, and any rounding changes the winner.
-    scores.retain(|score| scored.dataset.is_some() || score.metric != AGREEMENT);
-    // A model with its own step, or scored for something else, may have a head that is not YOLO's.
+    let float = &products.get(scored.float)?.files;
+    let described: Outputs =
+        json(float, "outputs.json")?.ok_or_else(|| Error::failed("the float model's stage left no outputs.json"))?;
+    measurement.add_notes(excuse_unused_labels(&described, scored)?);
+    let pairs = arrays::pairs(&described, float, outputs)?;
+    let labels = arrays::labels(samples)?;
+    // A model's own step may give a `map` of its own.
     let wants_boxes = scored.metric.as_ref().map_or(scored.own_score.is_none(), |name| BOXES.contains(&name.as_str()));
-    if let Some(truth) = json(samples, "truth.json")?
-        && let Some(task) = model.described_by
-        && let Some(size) = products.model(task)?.image_size()
-        && wants_boxes
-    {
-        let of_float = detection::score(&float, size, &truth)?.into_iter().find(|(metric, _)| *metric == MAP);
-        scores.extend(detection::score(&outputs, size, &truth)?.into_iter().map(|(def, map)| Score::new(def, map)));
-        scores.extend(of_float.map(|(_, map)| Score::new(FLOAT_MAP, map)));
-    }
+    let truth = if wants_boxes && described.unused_labels.is_none() { json(samples, "truth.json")? } else { None };
+    let known = Samples { are_random: scored.dataset.is_none(), labels: labels.as_deref(), truth: truth.as_ref() };
+    let Scores { scores, notes } = accuracy::score(&described, &pairs, known)?;
+    measurement.add_notes(notes);
+
     let flag = matches!(scored.outputs, Inference::Simulated(_)).then_some(Flag::Simulated);
-    let scope = Some(scored.dataset.clone().unwrap_or_else(|| "random inputs".to_owned()));
-    let digests = json::<Summary>(samples, "summary.json")?.map(|summary| summary.digests);
-    let same_samples = Digest::of_json(&(digests, &labels)).short();
-    for Score { metric, estimate, right } in scores {
+    let scope = Some(scored.dataset.clone().unwrap_or_else(|| RANDOM_INPUTS.to_owned()));
+    let digests = summary.map(|summary| summary.digests);
+    let same_samples = Digest::of_json(&(&digests, &labels)).short();
+    for Score { metric, estimate, right, place } in scores {
         let hits = right.map(|right| Hits::new(same_samples.clone(), &right));
         // The float model ran on this machine, whatever ran the converted one.
         let flag = if metric.role == Role::FloatScore { None } else { flag };
-        measurement.metrics.extend([metric.entry(Metric { scope: scope.clone(), flag, hits, ..estimate.into() })]);
+        let values = Metric { scope: scope.clone(), flag, hits, worst_in: place, ..estimate.into() };
+        measurement.metrics.extend([metric.entry(values)]);
     }
-    let n = float[0].shape[0] as usize;
     if let (Some(step), Some(action)) = (&scored.own_score, own) {
+        let n = digests.map_or(pairs[0].float.count, |digests| digests.len());
         let mut reported = pins::build_metrics(step, action);
         for metric in reported.values_mut() {
             *metric = Metric { scope: scope.clone(), flag, n, ..std::mem::take(metric) };
@@ -142,32 +140,34 @@ pub fn add_scores(
         let reported = rename_taken(reported, measurement);
         add_missing(measurement, reported, action);
     }
-    let chance = 1.0 / (float[0].values.len() / n) as f64;
-    let float_top1 = measurement.metrics.get(FLOAT_TOP1.name).and_then(|top1| top1.low);
-    if n >= MIN_SAMPLES_FOR_CHANCE && float_top1.is_some_and(|low| low <= chance) {
-        let note =
-            "the float model itself does no better than guessing: check the model's `input` and the labels' order";
-        measurement.add_notes([note.to_owned()]);
-    }
     match scored.metric.as_ref().filter(|wanted| !measurement.metrics.contains_key(*wanted)) {
-        Some(wanted) => Err(Error::failed(format!("these samples and outputs do not give {wanted}")).help(
-            "top1 and top5 need labels for the model's classes, and one output that is a list of enough class scores",
-        )),
+        Some(wanted) => Err(not_given(wanted, &described)),
         None => Ok(()),
     }
 }
 
-/// The samples' classes, unless they were numbered from only some of the model's.
-fn labels(samples: &Files, float: &[Tensor], measurement: &mut Measurement) -> Result<Option<Vec<i64>>> {
-    let names = json::<Summary>(samples, "summary.json")?.and_then(|summary| summary.sorted_names);
-    if let Some((names, classes)) = names.zip(accuracy::classes(float)).filter(|(names, classes)| names != classes) {
-        measurement.add_notes([format!(
-            "the labels were not used: they have {names} names, and the model has {classes} classes; \
-             list those in the dataset's `classes`"
-        )]);
-        return Ok(None);
+/// Labels that fit no output stop the run, unless something else was asked to judge it. Then this may give a note.
+fn excuse_unused_labels(described: &Outputs, scored: &Scored) -> Result<Option<String>> {
+    let Some(UnusedLabels { message, help }) = &described.unused_labels else { return Ok(None) };
+    if scored.own_score.is_some() {
+        Ok(None)
+    } else if scored.metric.as_deref().is_some_and(|metric| UNLABELLED.contains(&metric)) {
+        Ok(Some(message.clone()))
+    } else {
+        Err(Error::failed(message).help(help))
     }
-    arrays::labels(samples)
+}
+
+/// The error for a metric that the benchmark asks for in vain.
+fn not_given(wanted: &str, described: &Outputs) -> Error {
+    let error = Error::failed(format!("these samples and outputs do not give {wanted}"));
+    match &described.unused_labels {
+        Some(unused) if !UNLABELLED.contains(&wanted) => error.help(format!("{}; {}", unused.message, unused.help)),
+        _ => error.help(
+            "it needs a dataset, and an output of its kind: state that in the model, like `outputs: {NAME: classes}`; \
+             top5 also needs over five classes",
+        ),
+    }
 }
 
 /// Refuses calibration samples on another scale, and says if the scored ones are not held out.

@@ -87,7 +87,8 @@ impl Condition {
     fn wrong_scale(&self, value: f64, unit: Option<&str>) -> Option<String> {
         let metric = &self.metric;
         let [bound, shown] = [self.bound, value].map(text::number);
-        let is_score = Role::of(metric).is_scored();
+        let role = Role::of(metric);
+        let is_score = role.is_scored() && role != Role::Deviation;
         let [below_passes, _, above_passes] = self.passes;
         let is_floor_of_share = above_passes && !below_passes && self.bound > 0.0 && self.bound <= 1.0;
         let is_ceiling_of_percent = below_passes && !above_passes && self.bound >= 1.0;

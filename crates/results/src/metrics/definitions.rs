@@ -31,6 +31,8 @@ pub enum Role {
     FloatScore,
     /// What a conversion loses against the float model.
     Loss,
+    /// How far the outputs are from the float model's, from 0 upwards.
+    Deviation,
     /// How close the outputs are to the float model's, at most 1.
     Similarity,
     /// What it takes to have a model ready: its size, its memory and the time to load it.
@@ -65,7 +67,7 @@ impl Role {
 
     /// Whether scoring a model's outputs gives it.
     pub fn is_scored(self) -> bool {
-        self.is_accuracy() || matches!(self, Role::Loss | Role::Similarity)
+        self.is_accuracy() || matches!(self, Role::Loss | Role::Deviation | Role::Similarity)
     }
 
     /// Whether it says where a model's operators run.
@@ -122,11 +124,15 @@ built_in! {
     FLOAT_MAP = "float_map" { role: Role::FloatScore, better: Some(Higher), title: Some("In float") }
     MAP50 = "map50" { role: Role::ExtraScore, better: Some(Higher), title: Some("mAP50") }
     AGREEMENT = "agreement" { role: Role::Score, better: Some(Higher), title: Some("Agreement with float") }
+    BOX_IOU = "box_iou" { role: Role::Score, better: Some(Higher), title: Some("Box overlap with float") }
+    MASK_IOU = "mask_iou" { role: Role::Score, better: Some(Higher), title: Some("Mask overlap with float") }
     OUTPUT_COSINE = "output_cosine" {
         role: Role::Similarity, better: Some(Higher), statistic: Some("mean"), title: Some("Output cosine")
     }
     // A share of a loss near zero means nothing, so it has no direction and gates go by the score itself.
     TOP1_LOSS = "top1_loss" { role: Role::Loss }
+    MAP_LOSS = "map_loss" { role: Role::Loss }
+    OUTPUT_ERROR = "output_error" { role: Role::Deviation, title: Some("Output error") }
 
     MODEL_BYTES = "model_bytes" { role: Role::Footprint, better: Some(Lower) }
     CPU_OPS = "cpu_ops" { role: Role::Placement }

@@ -33,6 +33,9 @@ pub struct Metric {
     /// For a share of a dataset: which samples were right.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hits: Option<Hits>,
+    /// For the worst of several errors: where it was found, such as "the scores in `output0`".
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worst_in: Option<String>,
     #[serde(default)]
     pub invocations: Vec<Invocation>,
     /// Only for a gated metric.

@@ -13,13 +13,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from interchange import Array, Input
-from kinds import Apart, Output, Unreadable, are_class_numbers, are_probabilities
+from kinds import OWN_SCORE, Apart, Output, Unreadable, are_class_numbers, are_probabilities
 
 DISTANCE_BINS = 64
 # Those of the usual models, of the ones with a level more at either end, and of the tiny ones.
 STRIDES = [(8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32)]
 # Normalised boxes reach a little past the image, and boxes in pixels far past this.
 MAX_NORMALISED = 2
+
+
+@dataclass
+class Categories:
+    """Those of the samples' boxes. Numbered labels without a list leave it open whether the model has more."""
+
+    count: int
+    are_open: bool
 
 
 @dataclass
@@ -143,8 +151,8 @@ def readings(levels: list[Level], outputs: list[Output], image: Input, stated: s
         scale = (image.size[1], image.size[0])
     if stated in (None, "end-to-end") and lists_best_boxes(boxes, every_score[0], stated is not None):
         return [Head("end-to-end", levels, corners=True, scale=scale)]
-    # Neither a size nor a far corner is much below zero, and some of a detector's logits always are.
-    if boxes[..., 2:].min() < -0.05 * boxes.max() or (logits and every_score[0].min() >= 0):
+    # Neither a size nor a far corner is much below zero. Every class's logit is somewhere, unlike a key point.
+    if boxes[..., 2:].min() < -0.05 * boxes.max() or (logits and (every_score[0].min((0, 1)) >= 0).any()):
         return []
     # A centre in the image's far half is mostly larger than its box's size.
     corners = bool((boxes[..., 2:] > boxes[..., :2]).mean() > 0.99)
@@ -172,10 +180,12 @@ def is_certain(head: Head, outputs: list[Output], image: Input) -> bool:
     return has_usual_layout and bool(is_usual(head, outputs, image)) and are_probabilities(level.scores.of(outputs))
 
 
-def has_classes(head: Head, outputs: list[Output], classes: int) -> bool:
+def has_classes(head: Head, outputs: list[Output], categories: Categories | None) -> bool:
+    if categories is None:
+        return True
     if head.kind == "end-to-end":
-        return bool(head.levels[0].scores.of(outputs)[..., 1].max() < classes)
-    return head.classes == classes
+        return categories.are_open or bool(head.levels[0].scores.of(outputs)[..., 1].max() < categories.count)
+    return head.classes == categories.count or (categories.are_open and head.classes > categories.count)
 
 
 def candidates(outputs: list[Output], image: Input, stated: str | None) -> list[Head]:
@@ -197,14 +207,14 @@ def in_words(head: Head, outputs: list[Output]) -> str:
     return f"a {name} of {head.classes} classes"
 
 
-def refusal(heads: list[Head], outputs: list[Output], image: Input, classes: int | None) -> Unreadable:
+def refusal(heads: list[Head], outputs: list[Output], image: Input, categories: Categories | None) -> Unreadable:
     shapes = ", ".join(f"`{one.name}` {list(one.values.shape[1:])}" for one in outputs)
-    start = "the boxes cannot be read" if classes is None else f"the labels of {classes} categories cannot be used"
+    start = f"the labels of {categories.count} categories cannot be used" if categories else "the boxes cannot be read"
     if not heads:
         message = f"{start}: the outputs ({shapes}) are no YOLOv5, YOLOv8, YOLO11 or end-to-end head"
-        return Unreadable(message, "state them as `values`, and give the model a `score` of its own for its boxes")
+        return Unreadable(message, OWN_SCORE if categories else "state them as `values`")
     message = f"{start}: the outputs ({shapes}) read as {' or '.join(in_words(head, outputs) for head in heads)}"
-    fitting = [head for head in heads if classes is None or has_classes(head, outputs, classes)]
+    fitting = [head for head in heads if has_classes(head, outputs, categories)]
     if not fitting:
         return Unreadable(message, "list the model's classes, in its order, in the dataset's `classes`")
     line = outputs[fitting[0].levels[0].boxes.output].line(f"{{kind: boxes, head: {fitting[0].kind}}}")
@@ -228,31 +238,34 @@ def mark(head: Head, outputs: list[Output]) -> None:
             output.kind = "boxes"
 
 
-def find(outputs: list[Output], image: Input | None, classes: int | None) -> Head | None:
-    """The head, which there must be if the recipe states boxes or the samples have them in so many `classes`."""
+def find(outputs: list[Output], image: Input | None, categories: Categories | None) -> Head | None:
+    """The head, which there must be if the recipe states boxes or the samples have them."""
     named = [one.stated for one in outputs if one.stated.get("kind") == "boxes"]
-    is_needed = bool(named) or classes is not None
+    is_needed = bool(named) or categories is not None
     if image is None:
         if is_needed:
             raise Unreadable("the boxes cannot be read: the model takes no image", "state its outputs as `values`")
         return None
-    if classes is None and any(one.width == 0 and one.stated.get("kind") == "boxes" for one in outputs):
+    if categories is None and any(one.width == 0 and one.stated.get("kind") == "boxes" for one in outputs):
         # With NMS in the graph and nothing found, there is nothing to read.
         return None
     stated = next((one["head"] for one in named if one.get("head")), None)
     possible = candidates(outputs, image, stated)
     # Thousands of classes for a few anchors are the same table, read the wrong way round.
     upright = [head for head in possible if head.levels[0].scores.count <= head.levels[0].boxes.of(outputs).shape[1]]
-    heads = [head for head in possible if classes is None or has_classes(head, outputs, classes)]
+    heads = [head for head in possible if has_classes(head, outputs, categories)]
     if not stated:
         heads = [head for head in heads if is_usual(head, outputs, image) is not False]
     if not is_needed:
         heads = [head for head in heads if is_certain(head, outputs, image)]
+    elif categories and categories.are_open and not stated:
+        # The channels beyond the labels' classes may as well be an objectness, key points or a mask's weights.
+        heads = [head for head in heads if head.classes == categories.count or is_certain(head, outputs, image)]
     if len(heads) > 1:
         heads = [head for head in heads if head in upright]
     if len(heads) != 1:
         if is_needed:
-            raise refusal(upright or possible, outputs, image, classes)
+            raise refusal(upright or possible, outputs, image, categories)
         return None
     head = heads[0]
     for one in named:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from interchange import Array, Input
 
+OWN_SCORE = "give the model a `score` of its own, or the benchmark `accuracy: {metric: output_error}`"
 CLASS_SCORE_NAMES = {"logits", "probs", "probabilities"}
 # A shorter vector of length 1 is more likely a direction or a rotation.
 MIN_EMBEDDING = 16
@@ -96,6 +97,7 @@ class Output:
         return {
             "name": self.name,
             "kind": self.kind,
+            "rows": len(self.values),
             "shape": self.values.shape[1:],
             "filler": self.filler,
             "lengths": self.lengths,

@@ -6,10 +6,9 @@ from pathlib import Path
 import kinds
 import numpy as np
 from interchange import Array
-from kinds import Output, Unreadable
+from kinds import OWN_SCORE, Output, Unreadable
 
 CLASS_KINDS = ("classes", "class-numbers")
-OWN_SCORE = "give the model a `score` of its own, or the benchmark `accuracy: {metric: output_error}`"
 
 
 def holds_numbers(output: Output) -> bool:
@@ -73,27 +72,35 @@ def chosen(outputs: list[Output], labels: Array, names: int | None) -> Output:
     raise Unreadable(f"the labels cannot be used: outputs {listed} could each be the classes", advice)
 
 
-def clearly_more(hits: int, others: int) -> bool:
-    """A model that guesses is about as often right under either reading."""
-    return hits >= 5 + 3 * others
+def clearly_more(hits: Array, others: Array, labels: Array, in_every_class: bool) -> bool:
+    """Whether one reading of the classes gets these samples right, and another does not.
+
+    A model that guesses is about as often right under either. Names that only lack a class fit one reading up to the
+    gap and the other behind it.
+    """
+    if in_every_class and (np.bincount(labels, others) > np.bincount(labels, hits)).any():
+        return False
+    return bool(hits.sum() >= 5 + 3 * others.sum())
 
 
-def offset(output: Output, labels: Array, names: int | None) -> int:
+def offset(output: Output, labels: Array, names: int | None, are_listed: bool) -> int:
     """What to add to a label to get its class in this output: 1 behind a background class."""
     given = answers(output)
     classes = class_count(output)
-    right_if_first = int((given == labels + 1).sum())
-    right_if_last = int((given == labels).sum())
+    right_if_first = given == labels + 1
+    right_if_last = given == labels
+    is_first = clearly_more(right_if_first, right_if_last, labels, in_every_class=not are_listed)
+    is_last = clearly_more(right_if_last, right_if_first, labels, in_every_class=not are_listed)
     background = output.stated.get("background")
     has = f"has {classes} classes" if classes else f"gives classes up to {given.max()}"
-    line = output.line("{kind: classes, background: first}")
+    line = output.line(f"{{kind: {'classes' if classes else 'class-numbers'}, background: first}}")
     if names is None:
         shift = int(background == "first")
         if classes and labels.max() + shift >= classes:
             message = f"the labels cannot be used: they go up to {labels.max()}, and output `{output.name}` {has}"
             raise Unreadable(message, "number the labels from 0, in the order of the model's classes")
         has_room = classes is not None and labels.max() + 1 < classes
-        if has_room and not background and clearly_more(right_if_first, right_if_last):
+        if has_room and not background and is_first:
             message = f"the labels cannot be used: output `{output.name}` mostly gives the class after the label"
             raise Unreadable(message, f"if its first class is a background, add {line} to the model")
         return shift
@@ -104,22 +111,23 @@ def offset(output: Output, labels: Array, names: int | None) -> int:
     if background:
         # The names may list the background too.
         return int(background == "first" and (spare == 1 or classes is None))
-    if (spare == 1 or classes is None) and clearly_more(right_if_first, right_if_last):
+    if (spare == 1 or classes is None) and is_first:
         return 1
-    if spare == 0 or clearly_more(right_if_last, right_if_first):
+    if spare == 0 or is_last:
         return 0
     advice = "list all of the model's classes in the dataset's `classes`"
-    raise Unreadable(mismatch, f"if one is a background, add {line} or `last`; or {advice}" if classes else advice)
+    raise Unreadable(mismatch, f"if one is a background, add {line} or `last`; or {advice}")
 
 
 def match(outputs: list[Output], folder: Path) -> dict[str, int]:
     """Makes one output the classes of the samples in `folder`, and says which."""
     labels = np.load(folder / "labels.npy")
-    names = json.loads((folder / "summary.json").read_bytes()).get("class_count")
+    summary = json.loads((folder / "summary.json").read_bytes())
+    names = summary["class_count"]
     if labels.min() < 0:
         raise Unreadable(f"the labels cannot be used: one is {labels.min()}", "number the classes from 0")
     output = chosen(outputs, labels, names)
-    shift = offset(output, labels, names)
+    shift = offset(output, labels, names, are_listed=not summary["sorted_names"])
     if holds_numbers(output):
         output.kind = "class-numbers"
     else:

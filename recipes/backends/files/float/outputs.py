@@ -99,10 +99,11 @@ def describe(outputs: list[Output], samples: Samples) -> dict[str, Any]:
     """Labels that fit no output are left for scoring to refuse, since the model's own `score` may use them."""
     image = next((one for one in samples.inputs if one.is_image), None)
     head = labelled = unused_labels = None
-    truth = samples.folder / "truth.json"
-    if truth.exists():
+    if (samples.folder / "truth.json").exists():
+        truth = json.loads((samples.folder / "truth.json").read_bytes())
+        categories = heads.Categories(len(truth["categories"]), truth.get("open_categories", False))
         try:
-            head = heads.find(outputs, image, len(json.loads(truth.read_bytes())["categories"]))
+            head = heads.find(outputs, image, categories)
         except Unreadable as error:
             unused_labels = asdict(error)
     head = head or heads.find(outputs, image, None)

@@ -1,17 +1,21 @@
-//! Scores a detector: `yolo` turns its outputs into boxes, and `coco` scores those as pycocotools does.
+//! Scores a detector. `yolo` turns its outputs into boxes, `matching` compares those with the float model's, and `coco`
+//! scores them against annotations as pycocotools does.
 
 mod coco;
+mod matching;
 mod yolo;
 
-use super::accuracy::Tensor;
-use super::definitions::{MAP, MAP50, MetricDef};
-use super::stats::{self, Estimate};
+pub use yolo::Head;
+
+use super::accuracy::deviation::{self, Deviation, MIN_DETECTION};
+use super::accuracy::{Pair, Samples, Score, Scores, bootstrap, outputs, resamples};
+use super::definitions::{FLOAT_MAP, MAP, MAP_LOSS, MAP50};
 use boardrig_core::{Error, Result};
 use serde::Deserialize;
+use yolo::{Found, HeadKind};
 
-const RESAMPLES: usize = 200;
-/// With fewer images, resampling says little.
-const MIN_IMAGES: usize = 10;
+/// Below this, a trained detector is being misread or fed wrongly.
+const MIN_PLAUSIBLE_MAP: f64 = 0.01;
 
 /// COCO's annotations, cut down to the samples that were scored.
 #[derive(Deserialize)]
@@ -70,57 +74,90 @@ pub struct Detection {
     pub score: f64,
 }
 
-/// `map` (over overlaps from 0.5 to 0.95) and `map50` of a YOLOv8 or YOLO11 model whose input has this height and width.
-pub fn score(outputs: &[Tensor], input: (u32, u32), truth: &Truth) -> Result<Vec<(MetricDef, Estimate)>> {
-    let count = truth.images.len();
-    for (index, output) in outputs.iter().enumerate() {
-        let is_whole = output.shape.iter().product::<u64>() == output.values.len() as u64;
-        if output.shape.first() != Some(&(count as u64)) || !is_whole {
-            return Err(Error::failed(format!("output {index} has shape {:?}, for {count} images", output.shape)));
-        }
-        output.check_finite(index)?;
+/// Adds the scores of the outputs that make up this head.
+pub(super) fn add_scores(head: &Head, pairs: &[Pair], samples: Samples, scores: &mut Scores) -> Result<()> {
+    let float_outputs = Vec::from_iter(pairs.iter().map(|pair| &pair.float));
+    let converted_outputs = Vec::from_iter(pairs.iter().map(|pair| &pair.converted));
+    let float = head.boxes(&float_outputs)?;
+    let converted = head.boxes(&converted_outputs)?;
+    let sees_objects = !samples.are_random && float.iter().flatten().any(|found| found.score >= MIN_DETECTION);
+    if sees_objects {
+        matching::add_scores(&converted, &float, scores);
+    } else if !samples.are_random {
+        let note = "the float model finds no object in these images, so they hardly test the converted one's scores";
+        scores.notes.push(note.to_owned());
     }
-    let head = yolo::Head::new(outputs, input, truth.categories.len())?;
+    // The background's values are most of a head's, and matter only where there is nothing else to go by.
+    if head.kind == HeadKind::EndToEnd {
+        let [float_boxes, float_scores] = head.sorted_columns(&float_outputs);
+        let [boxes, own_scores] = head.sorted_columns(&converted_outputs);
+        scores.add(deviation::cosine(&own_scores, &float_scores));
+        if !sees_objects {
+            let mut of_scores = Deviation::new(&own_scores, &float_scores, samples.are_random);
+            of_scores.are_probabilities = true;
+            scores.add_error("the detections' scores".to_owned(), of_scores.error("the list of scores")?);
+            let of_boxes = Deviation::new(&boxes, &float_boxes, true);
+            scores.add_error("the detections' boxes".to_owned(), of_boxes.error("the list of boxes")?);
+        }
+    } else {
+        for pair in pairs.iter().filter(|pair| head.reads(pair.index)) {
+            scores.add(deviation::cosine(&pair.converted, &pair.float));
+            if !sees_objects {
+                deviation::add_errors(pair, samples.are_random, scores)?;
+            }
+        }
+    }
+    if let Some(truth) = samples.truth {
+        if truth.images.len() != float.len() {
+            return Err(outputs::mismatch());
+        }
+        scores.scores.extend(evaluate(&in_images(&converted, truth), &in_images(&float, truth), truth)?);
+        if scores.get(FLOAT_MAP).is_some_and(|map| map.value < MIN_PLAUSIBLE_MAP) {
+            let note = "the float model itself finds next to nothing: check the model's `input` and the classes' order";
+            scores.notes.push(note.to_owned());
+        }
+    }
+    Ok(())
+}
+
+/// Each image's boxes in its own pixels, with the dataset's categories.
+fn in_images(found: &[Vec<Found>], truth: &Truth) -> Vec<Detection> {
     let mut detections = Vec::new();
-    for (sample, image) in truth.images.iter().enumerate() {
-        for found in head.boxes(sample) {
+    for (boxes, image) in found.iter().zip(&truth.images) {
+        for found in boxes {
+            // Only a damaged end-to-end head names a class that there is not, and that finds no object.
+            let Some(category) = truth.categories.get(found.class) else { continue };
             let (left, width) = image.span(&found.bbox, 0);
             let (top, height) = image.span(&found.bbox, 1);
             let bbox = [left, top, width, height];
-            let category_id = truth.categories[found.class].id;
-            detections.push(Detection { image_id: image.id, category_id, bbox, score: f64::from(found.score) });
+            detections.push(Detection { image_id: image.id, category_id: category.id, bbox, score: found.score });
         }
     }
-    evaluate(&detections, truth)
+    detections
 }
 
-/// The same scores, of boxes that are decoded already. The intervals come from resampling the images.
-fn evaluate(detections: &[Detection], truth: &Truth) -> Result<Vec<(MetricDef, Estimate)>> {
-    let matches = coco::Matches::new(detections, truth);
+/// `map` (over overlaps from 0.5 to 0.95), `map50`, `float_map` and `map_loss`. The intervals come from resampling the
+/// images, the same ones for both models.
+fn evaluate(converted: &[Detection], float: &[Detection], truth: &Truth) -> Result<Vec<Score>> {
+    let converted = coco::Matches::new(converted, truth);
+    let float = coco::Matches::new(float, truth);
+    let scores_with = |weights: &[u32]| {
+        let [map, map50] = converted.precision(weights)?;
+        let [float_map, _] = float.precision(weights)?;
+        Some([map, map50, float_map, float_map - map])
+    };
     let n = truth.images.len();
-    let Some([map, map50]) = matches.precision(&vec![1; n]) else {
+    let Some(values) = scores_with(&vec![1; n]) else {
         return Err(Error::failed("mAP cannot be scored: these images have no annotated object"));
     };
-    let mut random = fastrand::Rng::with_seed(0);
-    let mut resampled = Vec::new();
-    for _ in 0..if n < MIN_IMAGES { 0 } else { RESAMPLES } {
-        let mut weights = vec![0; n];
-        for _ in 0..n {
-            weights[random.usize(..n)] += 1;
-        }
-        resampled.extend(matches.precision(&weights));
+    let resampled = Vec::from_iter(resamples(n).filter_map(|weights| scores_with(&weights)));
+    let mut scores = Vec::new();
+    for (at, metric) in [MAP, MAP50, FLOAT_MAP, MAP_LOSS].into_iter().enumerate() {
+        let others = Vec::from_iter(resampled.iter().map(|values| values[at]));
+        let lowest = if metric == MAP_LOSS { -1.0 } else { 0.0 };
+        scores.push(Score::new(metric, bootstrap(values[at], &others, n, lowest)));
     }
-    let (maps, map50s): (Vec<f64>, Vec<f64>) = resampled.into_iter().map(<(f64, f64)>::from).unzip();
-    Ok(vec![(MAP, bootstrap(map, &maps, n)), (MAP50, bootstrap(map50, &map50s, n))])
-}
-
-/// Repeated images raise a resample's score, so only the spread is taken from them.
-fn bootstrap(value: f64, resampled: &[f64], n: usize) -> Estimate {
-    let all = stats::sorted(resampled);
-    let tail = all.len() / 40;
-    let interval = stats::median(&all)
-        .map(|centre| ((value + all[tail] - centre).max(0.0), (value + all[all.len() - 1 - tail] - centre).min(1.0)));
-    Estimate { value, interval, n }
+    Ok(scores)
 }
 
 /// The area that two boxes share, as a share of their union; or of `a` alone, if `b` is a crowd.

@@ -1,6 +1,8 @@
 use super::*;
-use crate::metrics::accuracy::Values;
-use serde_json::json;
+use crate::metrics::accuracy::outputs::Outputs;
+use crate::metrics::accuracy::{self, Values};
+use crate::metrics::definitions::{AGREEMENT, BOX_IOU, MetricDef, OUTPUT_COSINE, OUTPUT_ERROR};
+use serde_json::{Value, json};
 
 /// `tests/parsers/coco.py` writes the file.
 #[test]
@@ -11,7 +13,10 @@ fn map_matches_pycocotools() {
     .unwrap();
     assert!(cases.len() >= 10);
     for (truth, detections, expected) in cases {
-        for ((name, estimate), expected) in evaluate(&detections, &truth).unwrap().into_iter().zip(expected) {
+        let scores = evaluate(&detections, &detections, &truth).unwrap();
+        assert_eq!(scores[3].estimate.value, 0.0);
+        assert!(scores[3].estimate.interval.is_none_or(|interval| interval == (0.0, 0.0)), "the resamples are paired");
+        for (Score { metric: name, estimate, .. }, expected) in scores.into_iter().zip(expected) {
             assert!((estimate.value - expected).abs() < 1e-9, "{name:?} is {}, and not {expected}", estimate.value);
             assert_eq!(estimate.interval.is_some(), truth.images.len() >= 10);
             assert!(estimate.interval.is_none_or(|(low, high)| low < expected && expected < high), "{estimate:?}");
@@ -29,68 +34,143 @@ fn truth() -> Truth {
     .unwrap()
 }
 
-/// A tensor of one sample, from each anchor's channels.
-fn tensor(map: &[u64], anchors: &[Vec<f32>], last: bool) -> Tensor {
-    let channels = [anchors[0].len() as u64];
-    let by_channel = (0..anchors[0].len()).flat_map(|channel| anchors.iter().map(move |anchor| anchor[channel]));
-    if last {
-        Tensor { shape: [&[1], map, &channels].concat(), values: Values::new(anchors.concat()) }
-    } else {
-        Tensor { shape: [&[1], &channels, map].concat(), values: Values::new(Vec::from_iter(by_channel)) }
-    }
+/// One sample's output: the channels of each anchor.
+type Anchors = Vec<Vec<f32>>;
+
+/// A head of one output with `count` channels, of which a box takes the first four.
+fn merged(kind: &str, count: usize, last: bool) -> Value {
+    let channels = |first: usize| json!({"output": 0, "count": count, "last": last, "first": first});
+    let levels = [json!({"boxes": channels(0), "scores": channels(4)})];
+    json!({"kind": kind, "levels": levels, "logits": false, "corners": kind == "end-to-end", "scale": [1, 1]})
 }
 
-fn map_of(outputs: &[Tensor]) -> f64 {
-    score(outputs, (64, 96), &truth()).unwrap()[0].1.value
+fn scored(head: &Value, converted: &Anchors, float: &Anchors, are_random: bool) -> Result<Scores> {
+    let scores = &head["levels"][0]["scores"];
+    let is_last = scores["last"] == true;
+    let count = float[0].len();
+    let channels = Vec::from_iter((0..count).map(|channel| channel as u64 >= scores["first"].as_u64().unwrap()));
+    let apart =
+        json!({"channels": channels, "stride": if is_last { 1 } else { float.len() }, "are_probabilities": true});
+    let output = json!({"name": "y", "kind": "boxes", "rows": 1, "shape": [count, float.len()], "apart": apart});
+    let outputs: Outputs = serde_json::from_value(json!({"outputs": [output], "head": head})).unwrap();
+    let [converted, float] = [converted, float].map(|anchors| {
+        let by_channel = (0..count).flat_map(|channel| anchors.iter().map(move |anchor| anchor[channel]));
+        Values::new(if is_last { anchors.concat() } else { by_channel.collect() })
+    });
+    let pair = Pair::new(0, &outputs.outputs[0], float, converted, None)?;
+    let truth = truth();
+    accuracy::score(&outputs, &[pair], Samples { are_random, labels: None, truth: (!are_random).then_some(&truth) })
+}
+
+fn value(head: &Value, converted: &Anchors, float: &Anchors, metric: MetricDef) -> f64 {
+    scored(head, converted, float, false).unwrap().get(metric).unwrap().value
+}
+
+/// A YOLOv8 head that sees the object of `truth` twice, the second time also as another class.
+fn seeing() -> Anchors {
+    let mut anchors = vec![vec![30.0, 30.0, 20.0, 20.0, 0.0, 0.0, 0.0]; 126];
+    anchors[9] = vec![40.0, 24.0, 40.0, 24.0, 0.0, 0.9, 0.0];
+    anchors[10] = vec![41.0, 24.0, 40.0, 24.0, 0.3, 0.8, 0.0];
+    anchors
+}
+
+fn changed(anchors: &Anchors, change: impl Fn(usize, f32) -> f32) -> Anchors {
+    let change_all = |anchor: &Vec<f32>| anchor.iter().enumerate().map(|(at, value)| change(at, *value)).collect();
+    anchors.iter().map(change_all).collect()
 }
 
 #[test]
 fn a_merged_head_is_decoded_and_its_duplicates_are_suppressed() {
-    let mut anchors = vec![vec![0.0; 7]; 126];
-    anchors[9] = vec![40.0, 24.0, 40.0, 24.0, 0.0, 0.9, 0.0];
-    anchors[10] = vec![41.0, 24.0, 40.0, 24.0, 0.3, 0.8, 0.0];
+    let float = seeing();
     for last in [false, true] {
-        let outputs = [tensor(&[126], &anchors, last)];
-        assert_eq!(map_of(&outputs), 1.0);
-        let kept = yolo::Head::new(&outputs, (64, 96), 3).unwrap().boxes(0);
-        assert_eq!(Vec::from_iter(kept.iter().map(|one| (one.class, one.score))), [(1, 0.9), (0, 0.3)]);
+        let scores = scored(&merged("yolov8", 7, last), &float, &float, false).unwrap();
+        assert_eq!(scores.get(MAP).unwrap().value, 1.0);
+        assert_eq!(scores.get(AGREEMENT).unwrap().n, 2);
     }
-    anchors[11] = vec![80.0, 50.0, 10.0, 10.0, 0.0, 0.95, 0.0];
-    assert_eq!(map_of(&[tensor(&[126], &anchors, false)]), 0.5);
+    let mut invented = seeing();
+    invented[11] = vec![80.0, 50.0, 10.0, 10.0, 0.0, 0.95, 0.0];
+    let head = merged("yolov8", 7, false);
+    let values = [MAP, FLOAT_MAP, MAP_LOSS, AGREEMENT].map(|metric| value(&head, &invented, &float, metric));
+    assert_eq!(values, [0.5, 1.0, 0.5, 2.0 / 3.0]);
+}
+
+#[test]
+fn every_kind_of_head_gives_the_same_box() {
+    let mut normalised = merged("yolov8", 7, false);
+    normalised["scale"] = json!([96, 64]);
+    let in_shares = changed(&seeing(), |at, value| if at < 4 { value / [96.0, 64.0][at % 2] } else { value });
+    // Without its objectness, the second row would be the better detection.
+    let v5 = vec![vec![40.0, 24.0, 40.0, 24.0, 0.9, 0.0, 0.9, 0.0], vec![80.0, 50.0, 9.0, 9.0, 0.01, 0.0, 1.0, 0.0]];
+    let listed = vec![vec![20.0, 12.0, 60.0, 36.0, 0.9, 1.0], vec![0.0, 0.0, 9.0, 9.0, 0.1, 2.0]];
+    for (head, anchors) in
+        [(normalised, in_shares), (merged("yolov5", 8, true), v5), (merged("end-to-end", 6, true), listed)]
+    {
+        assert_eq!(value(&head, &anchors, &anchors, MAP), 1.0, "{head}");
+    }
 }
 
 #[test]
 fn a_split_head_gives_the_same_box_in_every_layout() {
-    for (last, logits, joined) in (0..8).map(|bits| (bits & 1 > 0, bits & 2 > 0, bits & 4 > 0)) {
-        let mut outputs = Vec::new();
-        for map in [[8, 12], [4, 6], [2, 3]] {
-            let count = (map[0] * map[1]) as usize;
-            let mut boxes = vec![vec![0.0; 64]; count];
-            let mut scores = vec![vec![if logits { -12.0 } else { 0.0 }; 3]; count];
-            if map[0] == 4 {
-                // The cell centred on 40, 24, which is 1.25 strides from the sides and 0.75 from the top and bottom.
-                let across = [(1, 3f32), (2, 1.0)];
-                let down = [(0, 1f32), (1, 3.0)];
-                for (side, bins) in [across, down, across, down].into_iter().enumerate() {
-                    for (bin, odds) in bins {
-                        boxes[8][side * 16 + bin] = 30.0 + odds.ln();
-                    }
-                }
-                scores[8][1] = if logits { -1.0 } else { 0.3 };
+    for (last, logits) in [(false, false), (false, true), (true, false), (true, true)] {
+        let mut head = merged("yolov8", 67, last);
+        head["logits"] = json!(logits);
+        head["levels"][0]["scores"]["first"] = json!(64);
+        head["levels"][0]["grid"] = json!({"width": 6, "stride": 16});
+        let mut anchors = vec![[vec![0.0; 64], vec![if logits { -12.0 } else { 0.0 }; 3]].concat(); 24];
+        // The cell centred on 40, 24, which is 1.25 strides from the sides and 0.75 from the top and bottom.
+        let across = [(1, 3f32), (2, 1.0)];
+        let down = [(0, 1f32), (1, 3.0)];
+        for (side, bins) in [across, down, across, down].into_iter().enumerate() {
+            for (bin, odds) in bins {
+                anchors[8][side * 16 + bin] = 30.0 + odds.ln();
             }
-            let both: Vec<Vec<f32>> = boxes.iter().zip(&scores).map(|(a, b)| [&a[..], b].concat()).collect();
-            let parts = if joined { vec![both] } else { vec![scores, boxes, vec![vec![1.0]; count]] };
-            outputs.extend(parts.iter().map(|part| tensor(&map, part, last)));
         }
-        assert_eq!(map_of(&outputs), 1.0, "channels last {last}, logits {logits}, joined {joined}");
+        anchors[8][65] = if logits { -1.0 } else { 0.3 };
+        assert_eq!(value(&head, &anchors, &anchors, MAP), 1.0, "{head}");
     }
 }
 
 #[test]
-fn outputs_of_another_kind_are_refused() {
-    let refusal = |outputs: &[Tensor]| score(outputs, (64, 96), &truth()).unwrap_err().message;
-    assert!(refusal(&[tensor(&[126], &vec![vec![0.0; 84]; 126], false)]).contains("[84, 126] are not a YOLOv8"));
-    assert!(refusal(&[tensor(&[126], &vec![vec![f32::NAN; 7]; 126], false)]).contains("NaN"));
-    assert!(refusal(&[Tensor { shape: vec![2, 7, 1], values: Values::new([0.0; 14]) }]).contains("for 1 images"));
-    assert!(refusal(&[]).contains("not a YOLOv8"));
+fn lost_scores_show_although_the_boxes_keep_the_cosine_at_one() {
+    let head = merged("yolov8", 7, false);
+    let blind = changed(&seeing(), |at, value| if at < 4 { value } else { 0.0 });
+    let [cosine, error, agreement, loss] =
+        [OUTPUT_COSINE, OUTPUT_ERROR, AGREEMENT, MAP_LOSS].map(|metric| value(&head, &blind, &seeing(), metric));
+    assert!(cosine > 0.9999);
+    assert_eq!([error, agreement, loss], [1.0, 0.0, 1.0]);
+    // On noise the float model finds nothing either, and its faint scores are all that there is to lose.
+    let faint = changed(&seeing(), |at, value| if at < 4 { value } else { value / 100.0 });
+    let refusal = scored(&head, &blind, &faint, true).err().unwrap();
+    assert!(refusal.message.contains("its scores is all zeros"), "{refusal:?}");
+    let rounded = changed(&faint, |at, value| if at < 4 { value } else { value * 2.0 });
+    assert!(scored(&head, &rounded, &faint, true).unwrap().get(OUTPUT_ERROR).unwrap().value < 0.1);
+}
+
+#[test]
+fn moved_boxes_show_apart_from_the_scores_and_a_noisy_background_does_not() {
+    let head = merged("yolov8", 7, false);
+    let moved = changed(&seeing(), |at, value| if at == 0 { value + 10.0 } else { value });
+    assert_eq!([BOX_IOU, OUTPUT_ERROR].map(|metric| value(&head, &moved, &seeing(), metric)), [0.6, 0.0]);
+    let noisy = changed(&seeing(), |_, value| value.max(0.1));
+    assert_eq!([AGREEMENT, OUTPUT_ERROR].map(|metric| value(&head, &noisy, &seeing(), metric)), [1.0, 0.0]);
+}
+
+#[test]
+fn the_order_of_an_end_to_end_heads_rows_does_not_count() {
+    let head = merged("end-to-end", 6, true);
+    let float = vec![vec![20.0, 12.0, 60.0, 36.0, 0.9, 1.0], vec![70.0, 50.0, 90.0, 60.0, 0.89, 2.0]];
+    let swapped = Vec::from_iter(float.iter().rev().cloned());
+    for are_random in [false, true] {
+        let scores = scored(&head, &swapped, &float, are_random).unwrap();
+        assert_eq!([OUTPUT_COSINE, OUTPUT_ERROR].map(|metric| scores.get(metric).unwrap().value), [1.0, 0.0]);
+    }
+    let one_class = changed(&float, |at, value| if at == 5 { 0.0 } else { value });
+    assert_eq!(value(&head, &one_class, &float, AGREEMENT), 0.0);
+}
+
+#[test]
+fn a_head_that_the_outputs_do_not_hold_is_an_error() {
+    let mut head = merged("yolov8", 7, false);
+    head["levels"][0]["boxes"]["output"] = json!(1);
+    assert!(scored(&head, &seeing(), &seeing(), false).is_err());
 }
