@@ -18,8 +18,8 @@ from kinds import OWN_SCORE, Apart, Output, Unreadable, are_class_numbers, are_p
 DISTANCE_BINS = 64
 # Those of the usual models, of the ones with a level more at either end, and of the tiny ones.
 STRIDES = [(8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32)]
-# Normalised boxes reach a little past the image, and boxes in pixels far past this.
-MAX_NORMALISED = 2
+# A normalised box can be a few times as large as the image, and boxes in pixels reach far past this.
+MAX_NORMALISED = 8
 
 
 @dataclass
@@ -147,7 +147,7 @@ def readings(levels: list[Level], outputs: list[Output], image: Input, stated: s
         return [Head("yolov8", levels, logits)]
     boxes = levels[0].boxes.of(outputs)[..., :4]
     scale = (1, 1)
-    if boxes[..., :2].max() <= MAX_NORMALISED:
+    if boxes.max() <= MAX_NORMALISED:
         scale = (image.size[1], image.size[0])
     if stated in (None, "end-to-end") and lists_best_boxes(boxes, every_score[0], stated is not None):
         return [Head("end-to-end", levels, corners=True, scale=scale)]
