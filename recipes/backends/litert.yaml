@@ -56,6 +56,8 @@ params: {threads: "{{ matrix.threads | default(1) }}", runs: auto}
 inputs: {tools: model-tools, scripts: ./files/litert}
 env: {PYTHONPATH: "{{ inputs.tools }}", OPENBLAS_NUM_THREADS: "1"}
 convert:
+  # Progress bars would fill the log.
+  env: {TQDM_MININTERVAL: "60"}
   toolchain: >-
     {{ 'onnx2tf' if model.format == 'onnx' else 'litert' if matrix.precision == model.precision else 'litert-quantizer' }}
   run: |

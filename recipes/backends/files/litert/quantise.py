@@ -52,6 +52,16 @@ def named(name: str, tensor: int) -> Any:
     return entry
 
 
+def make_pad_values_scalar(model: Any) -> None:
+    """onnx2tf pads with a list of one value before a max pool, and the quantiser takes only a scalar."""
+    for subgraph in model.subgraphs:
+        for operator in subgraph.operators:
+            if graph.code_of(model, operator) == graph.CODES.PADV2:
+                value = subgraph.tensors[operator.inputs[2]]
+                value.shape = []
+                value.shapeSignature = None
+
+
 def static_recipe(model: Any) -> Any:
     rules = recipe_manager.RecipeManager()
     # A transformer's normalisations and its attention mask have ranges that 8 bits cannot hold.
@@ -109,6 +119,7 @@ def calibration_feeds(session: Session, samples: Samples, model: Any) -> list[di
 def quantised(path: Path, session: Session, calibration: list[str]) -> bytearray:
     model = flatbuffer_utils.read_model(path)
     key = signature_of(model).signatureKey.decode()
+    make_pad_values_scalar(model)
     for buffer in model.buffers:
         # Anything but an array is packed a byte at a time.
         if buffer.data is not None:
