@@ -92,7 +92,9 @@ def unchanged_input(folder: Path) -> bool:
     size = 10**9 if SMALL else 10**10
     with (folder / "data").open("wb") as data:
         data.truncate(size)
-    env = project(folder, f"{{archive: {write_archive(folder, 0)}}}", "inputs: {x: ../data}\nrun: test -s {{ inputs.x }}")
+    env = project(
+        folder, f"{{archive: {write_archive(folder, 0)}}}", "inputs: {x: ../data}\nrun: test -s {{ inputs.x }}"
+    )
     counted = ["sh", "-ec", '"$@"; grep rchar /proc/$$/io > read', "sh", *RUN]
     first, second = [(timed(counted, folder, env), int((folder / "read").read_text().split()[1])) for _ in range(2)]
     detail = f"in {second[0].seconds:.2f} s; the first run read {first[1] / 1e6:.0f} MB in {first[0].seconds:.1f} s"

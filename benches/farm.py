@@ -107,7 +107,9 @@ def ansible(lab: Lab, folder: Path) -> Timing:
     """`raw` is its quickest module, and the only one that needs no Python on the board."""
     play = {"hosts": "all", "gather_facts": False, "tasks": [{"raw": "echo took 1 ms"}] * 100}
     (folder / "play.json").write_text(json.dumps([play]))
-    options = f"-F /dev/null -p {lab.port} -o UserKnownHostsFile={lab.root}/known -o ControlMaster=auto -o ControlPersist=2"
+    options = (
+        f"-F /dev/null -p {lab.port} -o UserKnownHostsFile={lab.root}/known -o ControlMaster=auto -o ControlPersist=2"
+    )
     env = {"ANSIBLE_HOME": str(lab.root / "ansible"), "ANSIBLE_SSH_ARGS": options, "LC_ALL": "C.UTF-8"}
     env["ANSIBLE_SSH_CONTROL_PATH_DIR"] = str(lab.root)
     return timed(["ansible-playbook", "-i", "127.0.0.1,", "--private-key", f"{lab.root}/key", "play.json"], folder, env)
@@ -153,7 +155,9 @@ def scale(lab: Lab) -> bool:
     boards, gate = 10 if SMALL else 250, lab.root / "gate"
     gate.mkdir()
     wait = f"touch {gate}/{{{{ matrix.n }}}}; until set -- {gate}/*; [ $# -ge {boards} ]; do sleep 3; done"
-    benchmark = f"matrix: {{n: {list(range(boards + 5))}}}\nrun: {wait}; echo took 1 ms\n{PARSE}invocations: 3\ntimeout: 2m"
+    benchmark = (
+        f"matrix: {{n: {list(range(boards + 5))}}}\nrun: {wait}; echo took 1 ms\n{PARSE}invocations: 3\ntimeout: 2m"
+    )
     timing = lab.run(lab.project("scale", boards + 5, benchmark, "sample_every: 3s"))
     return goal(f"memory with {boards} boards at work", timing.peak_mb, 300, " MB", f"in {timing.seconds:.0f} s")
 

@@ -77,7 +77,16 @@ def on_gigabit() -> bool:
     unprivileged = ["--map-current-user", "--keep-caps"] if os.geteuid() else []
     shape = "ip link set lo up && tc qdisc add dev lo root tbf rate 1gbit burst 256kb latency 20ms"
     again = [sys.executable, "-B", *sys.argv, "--gigabit"]
-    command = ["unshare", "--net", *unprivileged, "sh", "-c", f'PATH=$PATH:/usr/sbin; {shape} && exec "$@"', "sh", *again]
+    command = [
+        "unshare",
+        "--net",
+        *unprivileged,
+        "sh",
+        "-c",
+        f'PATH=$PATH:/usr/sbin; {shape} && exec "$@"',
+        "sh",
+        *again,
+    ]
     return subprocess.run(command, check=False).returncode == 0
 
 
