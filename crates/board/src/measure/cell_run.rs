@@ -158,7 +158,7 @@ impl CellRun {
         }
         ctx.status(format!("{} on {}", self.repeats.describe(self.samples.count + 1), leased.device.name));
         let start = Instant::now();
-        let ran = leased.run(command, ctx);
+        let ran = leased.run_explained(command, time.parser.as_deref(), ctx);
         let end = Instant::now();
         self.repeats.add(start, end);
 

@@ -76,7 +76,7 @@ pub fn infer(cell: &Cell, leased: &mut LeasedBoard) -> Result<()> {
     let dir = RemoteDir::new(leased, &infer.inputs, ctx)?;
     let ran = prepare(&dir, infer, leased, ctx).and_then(|command| {
         ctx.status(format!("running the model's inputs through it on {}", leased.device.name));
-        let output = leased.run(&command, ctx)?;
+        let output = leased.run_explained(&command, infer.parser.as_deref(), ctx)?;
         if let Some(parser) = &infer.parser {
             metrics::parse_masked(parser, &output.text?, &ctx.log)?;
         }

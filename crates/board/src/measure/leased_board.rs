@@ -14,7 +14,8 @@ use crate::background::Background;
 use crate::{Command, Output, Session};
 use boardrig_core::text::shell_word;
 use boardrig_core::{Class, Error, Result, TaskContext};
-use boardrig_recipe::Text;
+use boardrig_recipe::{Parser, Text};
+use boardrig_results::metrics;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -156,6 +157,11 @@ impl LeasedBoard {
 
     /// Runs a user's script, which must succeed.
     pub fn run(&mut self, command: &Command, ctx: &TaskContext) -> Result<Output> {
+        self.run_explained(command, None, ctx)
+    }
+
+    /// The same. If it fails, the error has the cause that the parser finds in its output.
+    pub fn run_explained(&mut self, command: &Command, parser: Option<&Parser>, ctx: &TaskContext) -> Result<Output> {
         self.idle = IdleReadings::default();
         let output = self.session.run_script(command, ctx)?;
         if output.status == 0 {
@@ -170,6 +176,11 @@ impl LeasedBoard {
         if is_full(&self.session.ask(&format!("df -Pk {} 2>/dev/null || :", shell_word(workdir)), ctx)?) {
             return Err(Error::lab(format!("{ending}, and the disk of {workdir} on {} is full", self.device.name))
                 .help("free some space there, or change the board's `workdir`"));
+        }
+        if let (Some(parser), Ok(text)) = (parser, &output.text)
+            && let Some(cause) = metrics::failure_masked(parser, text, &ctx.log)
+        {
+            return Err(Error::failed(format!("{ending}; {}", cause.message)));
         }
         Err(Error::failed(ending))
     }
