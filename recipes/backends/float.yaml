@@ -24,8 +24,15 @@ inputs: {tools: ./files/tools}
 run: cp {{ inputs.tools }}/*.py {{ inputs.tools }}/*.sh {{ out }}
 ---
 kind: parser
-name: model-runner
+name: model-runner-failure
 extends: crash
+description: Why one of the catalog's own runners failed, for the stages that print no times.
+failures:
+  the runner failed: '^error: '
+---
+kind: parser
+name: model-runner
+extends: model-runner-failure
 description: The catalog's own runners, which print each run's time, and then a few whole passes.
 result: '^runtime: '
 metrics:
@@ -42,8 +49,6 @@ facts:
   runtime: '^runtime: (.+)'
   frame: '^frame: (.+)'
   arithmetic: '^arithmetic: (.+)'
-failures:
-  the runner failed: '^error: '
 ---
 kind: parser
 name: model-conversion

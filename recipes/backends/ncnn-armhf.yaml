@@ -68,6 +68,7 @@ name: ncnn-armhf
 extends: ncnn
 description: ncnn on a 32-bit Arm board that has no Python.
 portable: false
+accepts: {max_inputs: 1, max_batch: 1, input_types: [float32]}
 params: {runs: 20, type: "{{ 'float32' if model.input.color == 'none' else 'uint8' }}"}
 pack:
   run: python {{ inputs.tools }}/pack.py {{ inputs.samples }} {{ out }} --as {{ params.type }} --joined --name samples.bin
@@ -81,7 +82,7 @@ time:
     TYPE: "{{ params.type }}"
     MEAN: "{{ model.input.mean }}"
     STD: "{{ model.input.std }}"
-  run: "{{ inputs.runtime }} time {{ inputs.converted }} {{ inputs.samples }}/samples.bin {{ params.runs }}"
+  run: WARMUP={{ warmup | default(3) }} {{ inputs.runtime }} time {{ inputs.converted }} {{ inputs.samples }}/samples.bin {{ params.runs }}
 infer:
   inputs: *runner
   env: *described
@@ -92,6 +93,7 @@ name: benchncnn
 extends: ncnn
 description: The board's own `benchncnn`. It reads no weights, so the scores come from ncnn on this machine.
 portable: false
+accepts: {max_inputs: 1, max_batch: 1, input_types: [float32]}
 infer: null
 params: {program: benchncnn, runs: 8}
 time:

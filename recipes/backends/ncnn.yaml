@@ -16,10 +16,12 @@ run: python {{ inputs.tools }}/bundle.py {{ out }} numpy ncnn pillow
 ---
 kind: parser
 name: pnnx
-description: Operators that pnnx drops, after which it exits 0
-extends: ncnn
+description: What pnnx cannot convert, after which it often exits 0
+extends: model-conversion
 failures:
   pnnx cannot convert an operator: '^ignore \S+ |not supported yet'
+  pnnx cannot read or run the model: 'FATAL ERROR|^ort \w+ failed'
+  ncnn lacks a layer that the model needs: 'layer .* not exists or registered'
 ---
 kind: backend
 name: ncnn
@@ -28,25 +30,31 @@ portable: true
 precisions: [fp32, int8]
 calibrated: [int8]
 toolchain: ncnn
-# pnnx crashes on newer files.
-accepts: {max_opset: 26, max_ir: 13, standard_operators: true}
+# pnnx crashes on newer files, and does not know a convolution in fp16.
+accepts:
+  max_opset: 26
+  max_ir: 13
+  standard_operators: true
+  precisions: [fp32]
+  input_types: [float32, uint8, int8, int16, int32, int64, bool]
 params: {threads: "{{ matrix.threads | default(1) }}", runs: auto}
 inputs: {tools: model-tools, scripts: ./files/ncnn}
 env: {PYTHONPATH: "{{ inputs.tools }}:{{ inputs.scripts }}", OPENBLAS_NUM_THREADS: "1"}
 convert:
   run: |
-    cp {{ inputs.model }} model.onnx
-    pnnx model.onnx fp16=0 ncnnparam=model.param ncnnbin=model.bin inputshape={{ model.input.shape | tojson | replace(' ', '') }}
-    python -c 'import run_ncnn; run_ncnn.open_net(".", threads=1)'
+    sh {{ inputs.tools }}/copy_model.sh {{ inputs.model }} source {{ model.weights }}
+    python {{ inputs.scripts }}/convert_ncnn.py source {{ model.inputs | tojson }}
     {% if matrix.precision == 'int8' %}
     python {{ inputs.scripts }}/quantise_ncnn.py . {{ inputs.calibration }} {{ out }}
     {% else %}
     cp model.param model.bin {{ out }}
     {% endif %}
-  outputs: [model.param, model.bin]
+    cp blobs.json {{ out }}
+  outputs: [model.param, model.bin, blobs.json]
   parse: pnnx
 simulate:
   run: python {{ inputs.scripts }}/run_ncnn.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }}
+  parse: model-runner-failure
 time:
   inputs: &runtime
     runtime: "{{ 'model-tools' if board.params.python is defined else 'ncnn-runtime' }}"
@@ -55,10 +63,11 @@ time:
     RUNTIME: "{{ inputs.runtime }}"
   run: >-
     sh {{ inputs.tools }}/python.sh {{ inputs.scripts }}/run_ncnn.py time {{ inputs.converted }} {{ inputs.samples }}
-    --threads {{ params.threads }} --runs {{ params.runs }} {{ ['--outputs', inputs.outputs] if inputs.outputs is defined }}
+    --threads {{ params.threads }} --runs {{ params.runs }} --warmup {{ warmup | default(3) }} --outputs {{ inputs.outputs }}
   parse: model-runner
   warmup: 3
 infer:
   inputs: *runtime
   env: *python
   run: sh {{ inputs.tools }}/python.sh {{ inputs.scripts }}/run_ncnn.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }} --threads {{ params.threads }}
+  parse: model-runner-failure

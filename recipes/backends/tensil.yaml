@@ -29,7 +29,7 @@ time:
   params: {runs: auto}
   run: >-
     {{ board.params.python }} -B {{ inputs.scripts }}/run_pynq.py time {{ inputs.converted }} {{ inputs.samples }}
-    --runs {{ params.runs }} --warmup 1 {{ ['--outputs', inputs.outputs] if inputs.outputs is defined }}
+    --runs {{ params.runs }} --warmup {{ warmup | default(1) }} --outputs {{ inputs.outputs }}
   parse: model-runner
   warmup: 1
 infer:

@@ -10,6 +10,7 @@ mod support;
 mod accuracy;
 mod axes;
 mod checks;
+mod conversions;
 mod datasets;
 mod describing;
 mod guides;
@@ -19,6 +20,7 @@ mod quickstart;
 mod silent;
 mod stacks;
 mod telemetry;
+mod timing;
 mod vendors;
 
 use serde_json::Value;

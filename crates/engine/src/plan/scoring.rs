@@ -84,6 +84,7 @@ impl<'p> Planner<'p> {
         let &Subject { benchmark, ref variant, backend, .. } = subject;
         let mut setting = subject.setting.clone();
         setting.inputs.insert("converted".to_owned(), Input::of(self.conversion(variant, backend)));
+        setting.scope = setting.scope.with("warmup", benchmark.warmup.or(runner.warmup).unwrap_or(0));
         if let Some((samples, float)) = given {
             setting.inputs.insert("samples".to_owned(), self.board_samples(variant, backend, &samples));
             if variant.pairing(self.project, backend).runner(Some(runner)).has("inputs", "outputs") {

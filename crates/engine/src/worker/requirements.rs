@@ -26,6 +26,11 @@ pub fn conclude(measure: &Measure, mut measurement: Measurement) -> Outcome {
     let required = measure.require.iter().filter_map(|condition| unmet(condition, &measurement));
     let expect = measure.model.iter().flat_map(|model| &model.expect);
     for mut unmet in required.chain(expect.filter_map(|condition| clearly_unmet(condition, &measurement))) {
+        if Role::of(&unmet.metric) == Role::Quantised
+            && let Some(layers) = measurement.conditions.facts.get("left_in_float")
+        {
+            unmet.detail += &format!("; left in float: {layers}");
+        }
         if Role::of(&unmet.metric).is_placement() {
             unmet.cpu_ops = measurement.conditions.facts.get("cpu_op_names").cloned();
         }

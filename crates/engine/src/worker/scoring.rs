@@ -18,6 +18,9 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use std::collections::HashSet;
 
+/// The folders of a conversion that do not add to the model's size: the simulator's files, and the model again in a
+/// form that some boards load instead.
+const UNCOUNTED_FOLDERS: [&str; 2] = ["simulator", "alternative"];
 /// How many times larger or smaller than the scored samples the calibration samples may be.
 const MAX_SCALE_RATIO: f64 = 10.0;
 /// The scope of scores that had no dataset.
@@ -54,7 +57,8 @@ pub fn add_conversion(locked: &LockedPlan, model: &Scoring, measurement: &mut Me
         }
         add_missing(measurement, reported, action);
     }
-    let bytes = product.files.size() - product.files.select("simulator").map_or(0, |files| files.size());
+    let uncounted = UNCOUNTED_FOLDERS.iter().map(|name| product.files.select(name).map_or(0, |files| files.size()));
+    let bytes = product.files.size() - uncounted.sum::<u64>();
     let (name, size) = MODEL_BYTES.entry(Metric { value: bytes as f64, n: 1, ..Metric::default() });
     measurement.metrics.entry(name).or_insert(size);
     if model.scored.is_none() {

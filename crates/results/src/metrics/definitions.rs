@@ -37,6 +37,8 @@ pub enum Role {
     Similarity,
     /// What it takes to have a model ready: its size, its memory and the time to load it.
     Footprint,
+    /// The share of a model's weights that its conversion quantised.
+    Quantised,
     /// A count of the operators on the CPU or on the accelerator.
     Placement,
     /// The number of parts on the accelerator.
@@ -138,6 +140,7 @@ built_in! {
     CPU_OPS = "cpu_ops" { role: Role::Placement }
     NPU_OPS = "npu_ops" { role: Role::Placement }
     SUBGRAPHS = "subgraphs" { role: Role::Subgraphs }
+    QUANTISED = "quantised_pct" { role: Role::Quantised }
 }
 
 impl MetricDef {

@@ -2,7 +2,7 @@
 // runner infer MODEL_FOLDER SAMPLES OUT_FOLDER
 //
 // SAMPLES holds raw samples, one after another. The environment describes them: SHAPE (without the batch), LAYOUT,
-// TYPE (uint8 or float32), MEAN and STD.
+// TYPE (uint8 or float32), MEAN and STD. WARMUP runs come before the RUNS.
 //
 // `time` prints what the parser `model-runner` reads. It has no image decoder and no postprocessing, so of a whole pass
 // it times only the normalisation.
@@ -20,9 +20,6 @@
 #include "net.h"
 
 namespace {
-
-// The backend's `warmup`.
-constexpr int WARMUP_RUNS = 3;
 
 [[noreturn]] void fail(const std::string &message) {
     std::fprintf(stderr, "error: %s\n", message.c_str());
@@ -111,7 +108,7 @@ void measure(const ncnn::Net &net, const Input &input, const void *sample, const
     if (runs < 1 || std::to_string(runs) != count) fail("`runs` is a whole number from 1, not `" + count + "`");
     const std::vector<std::string> names = output_names(net);
     const ncnn::Mat prepared = input.normalised(sample);
-    std::vector<double> times(WARMUP_RUNS + runs);
+    std::vector<double> times(std::atoi(setting("WARMUP").c_str()) + runs);
     for (double &time : times) {
         const double start = now_ms();
         run(net, prepared, names);

@@ -15,6 +15,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import passes
 from interchange import Array, Input, Network, Samples, write_outputs
 
@@ -74,7 +75,7 @@ def infer(arguments: argparse.Namespace, load: Callable[..., Network], prepare: 
         network = load(arguments, *samples.inputs)
     with explained("the model did not run"):
         runs = (network(*map(prepare, samples.inputs, samples.of_run(run))) for run in range(len(samples)))
-        write_outputs(arguments.out, runs)
+        write_outputs(arguments.out, ([np.asarray(output) for output in outputs] for outputs in runs))
 
 
 def measure(

@@ -83,7 +83,10 @@ def decoded(frame: bytes, one: Input) -> Array:
     from PIL import Image
     from pixels import resized
 
-    return np.stack([resized(Image.open(io.BytesIO(frame)), one)[0] for _ in range(one.shape[0])])
+    batch = np.empty(one.shape, np.uint8)
+    for row in batch:
+        row[...], _ = resized(Image.open(io.BytesIO(frame)), one)
+    return batch
 
 
 def find_postprocessing(outputs: str | None, samples: Samples) -> Callable[[Sequence[Array]], object] | None:
@@ -91,5 +94,8 @@ def find_postprocessing(outputs: str | None, samples: Samples) -> Callable[[Sequ
         return None
     import postprocess
 
-    found: Callable[[Sequence[Array]], object] | None = postprocess.for_outputs(outputs, samples)
-    return found
+    work = postprocess.for_outputs(outputs, samples)
+    if work is None:
+        return None
+    # A runner may give its runtime's own kind of tensor, and leave any copy to here.
+    return lambda results: work([np.asarray(result) for result in results])

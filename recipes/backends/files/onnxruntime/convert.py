@@ -1,0 +1,142 @@
+"""convert.py FOLDER OUT PRECISION METHOD [CALIBRATION]: makes FOLDER/model.onnx int8, int8-dynamic or fp16.
+
+A conversion serves every board, so an int8 one has two files: with weights of 8 bits, and of 7 for the processors that
+overflow on those. The runner picks between them.
+"""
+
+import logging
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import calibrate
+import graphs
+import onnx
+import onnxruntime
+from harness import explained
+from interchange import Samples
+from onnxruntime import quantization
+from onnxruntime.quantization.onnx_model import ONNXModel
+from onnxruntime.quantization.quant_utils import load_model_with_shape_infer
+from onnxruntime.quantization.registry import QDQRegistry, QLinearOpsRegistry
+from onnxruntime.transformers.float16 import convert_float_to_float16
+from quantised import print_share
+from run_onnxruntime import MODEL, SEVEN_BIT_MODEL
+
+# One ONNX file ends at 2 GiB. Of a model that comes near, the weights go into a second one.
+MAX_SINGLE_FILE = 1800 << 20
+# The first with a scale for each channel. With an older one the quantiser writes a file that will not load.
+PER_CHANNEL_OPSET = 13
+# Those that `quantize_static` takes.
+ALL_OPERATORS = sorted({*QLinearOpsRegistry, *QDQRegistry})
+# Between a transformer's layers a few values are far larger than the rest, which 8 bits cannot hold together.
+LAYER_OPERATORS = ["Conv", "Gather", "Gemm", "MatMul"]
+QUANTISING_OPERATORS = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeLSTM"}
+
+
+def simplified(source: Path, min_opset: int) -> Path:
+    """Folds constants and batch normalisation. A quantiser leaves in float any weight that is not a plain tensor."""
+    model = onnx.load(source, load_external_data=False)
+    if any(opset.version < min_opset for opset in model.opset_import if opset.domain in graphs.STANDARD_DOMAINS):
+        model = onnx.version_converter.convert_version(model, min_opset)
+    graphs.fix_weights(model)
+    onnx.save(model, source)
+
+    target = Path("simplified", MODEL)
+    target.parent.mkdir()
+    options = onnxruntime.SessionOptions()
+    # Higher levels rewrite the graph for this machine's processor.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(target)
+    options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    # That fusion puts reshapes between the layers of a transformer, which hide them from later ones.
+    onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"], disabled_optimizers=["MatMulAddFusion"])
+
+    model = onnx.load(target, load_external_data=False)
+    graphs.name_nodes(model)
+    graphs.drop_unused_opsets(model)
+    onnx.save(model, target)
+    return target
+
+
+def static_quantiser(source: Path, samples: Samples, method: str, is_large: bool) -> Callable[[Path, bool], None]:
+    """Calibrates once, for both widths of weights."""
+    graph = onnx.shape_inference.infer_shapes(onnx.load(source, load_external_data=False)).graph
+    if graphs.is_transformer(graph):
+        operators = LAYER_OPERATORS
+        options = {"MatMulConstBOnly": True, "OpTypesToExcludeOutputQuantization": ["MatMul"]}
+    else:
+        operators = ALL_OPERATORS
+        options = {}
+    ranges, masks = calibrate.ranges(source, samples, method, operators)
+    masking = [node.name for node in graph.node if masks.intersection([*node.input, *node.output])]
+    kept_float = graphs.decoding_nodes(graph) + masking
+
+    def quantise(target: Path, reduce_range: bool) -> None:
+        quantiser = quantization.QDQQuantizer(
+            load_model_with_shape_infer(source),
+            per_channel=True,
+            reduce_range=reduce_range,
+            weight_qType=quantization.QuantType.QInt8,
+            activation_qType=quantization.QuantType.QUInt8,
+            tensors_range=ranges,
+            nodes_to_quantize=[],
+            nodes_to_exclude=kept_float,
+            op_types_to_quantize=operators,
+            extra_options=options,
+        )
+        quantiser.quantize_model()
+        quantiser.model.save_model_to_file(str(target), is_large)
+
+    return quantise
+
+
+def dynamic_quantiser(source: Path, is_large: bool) -> Callable[[Path, bool], None]:
+    def quantise(target: Path, reduce_range: bool) -> None:
+        quantization.quantize_dynamic(
+            source,
+            target,
+            per_channel=True,
+            reduce_range=reduce_range,
+            use_external_data_format=is_large,
+            extra_options={"EnableSubgraph": True},
+        )
+
+    return quantise
+
+
+def report_weights(converted: Path) -> None:
+    graph = onnx.load(converted, load_external_data=False).graph
+    print_share(graphs.weights(graph))
+    if QUANTISING_OPERATORS.isdisjoint(node.op_type for node in graphs.all_nodes(graph)):
+        sys.exit("error: ONNX Runtime can quantise no operator of this model")
+
+
+def main() -> None:
+    folder, out, precision, method, *calibration = sys.argv[1:]
+    # The quantiser advises a preprocessing that `simplified` does.
+    logging.disable(logging.WARNING)
+    with explained("ONNX Runtime cannot prepare the model"):
+        source = simplified(Path(folder, MODEL), 0 if precision == "fp16" else PER_CHANNEL_OPSET)
+    is_large = sum(file.stat().st_size for file in source.parent.iterdir()) > MAX_SINGLE_FILE
+    converted = Path(out, MODEL)
+    with explained(f"ONNX Runtime cannot make the model {precision}"):
+        if precision == "fp16":
+            halved = convert_float_to_float16(str(source), keep_io_types=True)
+            ONNXModel(halved).save_model_to_file(str(converted), is_large)
+        else:
+            if precision == "int8":
+                quantise = static_quantiser(source, Samples(calibration[0]), method, is_large)
+            else:
+                quantise = dynamic_quantiser(source, is_large)
+            Path(out, SEVEN_BIT_MODEL).parent.mkdir()
+            quantise(converted, False)
+            quantise(Path(out, SEVEN_BIT_MODEL), True)
+            report_weights(converted)
+    with explained(f"the {precision} model does not load"):
+        onnxruntime.InferenceSession(converted, providers=["CPUExecutionProvider"])
+
+
+if __name__ == "__main__":
+    main()
