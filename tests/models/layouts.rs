@@ -2,7 +2,7 @@
 
 use crate::datasets::prepare;
 use crate::support::Rig;
-use crate::{ends, project};
+use crate::{Find, ends, passes, project, value};
 use serde_json::Value;
 
 const LAYOUTS: &str = "
@@ -146,6 +146,44 @@ fn the_training_split_calibrates_and_all_of_the_held_out_one_is_scored() {
 }
 
 #[test]
+fn a_model_that_is_always_right_scores_1_in_each_format_even_with_more_classes_than_the_labels_use() {
+    let rig = with_layouts();
+    let benchmark = |name: &str, model: &str, metric: &str| {
+        format!(
+            "---\n{{kind: benchmark, name: {name}, models: [{model}], backends: [onnxruntime], simulate: true, \
+             accuracy: {{dataset: {name}, metric: {metric}}}}}\n"
+        )
+    };
+    let recipes = "
+{kind: model, name: three, onnx: 'laid:three.onnx', input: {resize: letterbox, std: [255]}, outputs: {output0: {kind: boxes, head: yolov8}}}
+---
+{kind: model, name: difference, onnx: 'laid:difference.onnx'}
+---
+{kind: dataset, name: unnamed, format: yolo, samples: 'laid:bare/images', labels: 'laid:bare/labels'}
+---
+{kind: dataset, name: named, format: voc, samples: 'laid:voc-colours', classes: 'laid:polygons/classes.txt'}
+---
+{kind: dataset, name: found, format: images, samples: 'laid:coco'}
+---
+{kind: dataset, name: two, format: npz, samples: 'laid:two.npz'}
+";
+    let cases = [
+        ("unnamed", "three", "map"),
+        ("named", "three", "map"),
+        ("found", "three", "map"),
+        ("two", "difference", "top1"),
+    ];
+    rig.recipes(&(recipes.to_owned() + &cases.map(|(name, model, metric)| benchmark(name, model, metric)).concat()));
+    let run = rig.json(&["run", "benchmark/unnamed", "benchmark/named", "benchmark/found", "benchmark/two"], 0);
+    for (name, _, metric) in cases {
+        let cell = run.find(&format!("benchmark/{name}"));
+        passes(&cell);
+        assert!(value(&cell, metric) > 0.9999, "{cell:#}");
+    }
+    run.says("only the images of valid/_annotations.coco.json are scored");
+}
+
+#[test]
 #[ignore = "slow"]
 fn labels_that_cannot_be_used_stop_the_run_with_their_cause() {
     let rig = with_layouts();
@@ -168,6 +206,9 @@ fn labels_that_cannot_be_used_stop_the_run_with_their_cause() {
         (folder("voc") + ", classes: 'laid:colours.txt'", "`apple` is not in the dataset's `classes`"),
         (folder("bare/images") + ", classes: 'laid:colours.txt'", "no labels were found"),
         (folder("darknet/obj") + ", labels: 'laid:bare/labels'", "no file of its `labels` is named as an image"),
+        ("format: yolo, samples: 'laid:bare/images'".to_owned(), "holds both images/ and labels/"),
+        ("format: voc, samples: 'laid:bare'".to_owned(), "no image has a label file, such as 00.xml"),
+        ("format: npz, samples: 'made:test.npy'".to_owned(), "is not an .npz file"),
         (archive("bad/pickle"), "holds Python objects"),
         (archive("bad/lengths"), "`image` has 60, `other` has 5"),
         (archive("bad/soft"), "are not one-hot"),

@@ -8,6 +8,8 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import onnx
+from onnx import helper, numpy_helper
 from PIL import Image
 
 made, out = map(Path, sys.argv[1:])
@@ -94,7 +96,7 @@ write("pose/pose.yaml", "kpt_shape: [2, 2]\nnames: [no, yes]")
 scenes("ultralytics/images/val/{:02}.png", "ultralytics/labels/val/{:02}.txt", yolo)
 others("ultralytics/images/train/{:02}.png", "ultralytics/labels/train/{:02}.txt", WRONG)
 others("ultralytics/images/test/{:02}.png")
-others("ultralytics/runs/plot{}.png")
+others("ultralytics/runs/predict/{}.png", "ultralytics/runs/predict/labels/{}.txt", WRONG)
 scenes("roboflow/holdout/images/{:02}.png", "roboflow/holdout/labels/{:02}.txt", yolo)
 others("roboflow/learn/images/{:02}.png", "roboflow/learn/labels/{:02}.txt", WRONG)
 write("roboflow/data.yaml", "train: ../learn/images\nval: D:\\sets\\holdout\\images\nnc: 2\nnames: ['red', 'green']\n")
@@ -139,6 +141,22 @@ np.savez(out / "named.npz", image=test, labels=labels)
 np.savez_compressed(out / "one-hot.npz", pixels=test, y=np.eye(6)[labels])
 np.savez(out / "keras.npz", x_train=train, y_train=labels[:, None], x_test=test, y_test=labels[:, None])
 np.savez(out / "words.npz", test, label=np.array(HUES)[labels])
+
+# The detector with a third class, blue, that no scene has.
+detector = onnx.load(made / "detector.onnx")
+kernel, shape, _ = detector.graph.initializer
+blue = np.tile(np.float32([-1, -1, 1]).reshape(1, 3, 1, 1) / 70, (8, 8))
+kernel.CopyFrom(numpy_helper.from_array(np.concatenate([numpy_helper.to_array(kernel), blue]), "kernel"))
+shape.CopyFrom(numpy_helper.from_array(np.array([1, 3, 16]), "shape"))
+detector.graph.output[0].type.tensor_type.shape.dim[1].dim_value = 7
+onnx.save(detector, out / "three.onnx")
+
+# A model with an input called `y`, whose array is thus no labels. Neither input alone tells the class.
+x, y, scores = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1, 6]) for name in ("x", "y", "scores"))
+graph = helper.make_graph([helper.make_node("Sub", ["x", "y"], ["scores"])], "difference", [x, y], [scores])
+onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 11)], ir_version=7), out / "difference.onnx")
+noise = np.random.RandomState(0).standard_normal((60, 6)) * 5
+np.savez(out / "two.npz", y=noise, labels=labels, x=noise + np.eye(6)[labels])
 
 BAD_FILES = {
     "pixels": {"0.txt": "0 8 8 16 16"},

@@ -63,7 +63,10 @@ def is_archive(path: Path) -> bool:
 
 
 def idx(path: Path) -> NDArray[Any]:
-    data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+    try:
+        data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise BadData(f"{path.name} is not a whole gzip file") from None
     types = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
     if len(data) < 8 or data[:2] != b"\0\0" or data[2] not in types or not 0 < 4 * data[3] <= len(data) - 4:
         raise BadData(f"{path.name} is not an IDX file")

@@ -24,9 +24,11 @@ class Pairs:
     def choose(self, description: Description | None) -> splits.Choice:
         samples = self.request.samples
         images = samples.images
-        # What lies outside images/ is a mask, a plot or a figure for the README.
+        # What lies outside images/ is a mask, a plot, or a prediction that the trainer saved with its labels.
+        outside = []
         if any(map(in_image_folder, self.files)):
-            images = [image for image in images if in_image_folder(image) or image in self.files]
+            images = [image for image in images if in_image_folder(image)]
+            outside = sorted(image for image in self.files if not in_image_folder(image))
         found = splits.by_description(description.splits, samples, images) if description else {}
         found = found or splits.by_folder(images)
         found = found or splits.by_lists(filter(None, (samples, self.request.labels)), images)
@@ -34,6 +36,8 @@ class Pairs:
         if not found and description and "val" in description.splits:
             stated = some(description.splits["val"])
             choice.split.notes.append(f"all images are scored, since the split `val` was not found at {stated}")
+        if outside and not found:
+            choice.split.notes.append(f"images outside its folder of images are left out: {some(outside)}")
         return choice
 
     def has_labels(self, split: splits.Split) -> bool:

@@ -21,10 +21,10 @@ def read(request: Request) -> Dataset:
         return voc.read(request, pairs)
     if dataset := coco.find(request):
         return dataset
-    if request.labels:
-        if len(request.labels.files) > 1:
-            raise BadData(f"no file of its `labels` is named as an image is, such as {samples.images[0].stem}.txt")
+    if request.labels and len(request.labels.files) == 1:
         return lists.read(samples.root, request.labels.only_file(), request.names)
+    if request.labels and not request.for_calibration:
+        raise BadData(f"no file of its `labels` is named as an image is, such as {samples.images[0].stem}.txt")
     dataset = class_folders.read(request)
     if dataset.labels:
         return dataset

@@ -110,8 +110,10 @@ def by_description(entries: dict[str, list[str]], samples: Folder, images: list[
     """From a data.yaml. Nothing, if the split to score on is not where that says."""
     splits: dict[str, Split] = {}
     for as_role, written in entries.items():
-        for entry in written:
-            split = described(entry, samples, images)
+        parts = [described(entry, samples, images) for entry in written if not is_image(entry)]
+        if names := [entry for entry in written if is_image(entry)]:
+            parts.append(named(as_role, names, images))
+        for split in parts:
             if split.images:
                 add(splits, as_role, split)
     if not held_out(splits) or held_out(splits)[0] != held_out(entries)[0]:
@@ -152,8 +154,6 @@ def described(entry: str, samples: Folder, images: list[Path]) -> Split:
     if entry.lower().endswith(".txt"):
         files = nearest(written, samples.with_suffix(".txt"))
         return listed(samples.root / files[0], images) if len(files) == 1 else Split(name, [])
-    if is_image(entry):
-        return Split(name, nearest(written, images))
     folders = nearest(written, folders_of(images))
     if len(folders) != 1:
         return Split(name, [])
@@ -161,6 +161,10 @@ def described(entry: str, samples: Folder, images: list[Path]) -> Split:
 
 
 def listed(listing: Path, images: list[Path]) -> Split:
+    return named(listing.name, text(listing).splitlines(), images)
+
+
+def named(name: str, lines: list[str], images: list[Path]) -> Split:
     """Each line is an image's path, or only its name without the suffix."""
     by_name: dict[str, list[Path]] = {}
     for image in images:
@@ -168,7 +172,7 @@ def listed(listing: Path, images: list[Path]) -> Split:
         by_name.setdefault(folded(image.stem), []).append(image)
     found: set[Path] = set()
     absent = []
-    for number, line in enumerate(text(listing).splitlines(), 1):
+    for line in lines:
         written = parts_of(line.strip())
         if not written or line.lstrip().startswith("#"):
             continue
@@ -176,12 +180,12 @@ def listed(listing: Path, images: list[Path]) -> Split:
         if len(written) > 1 and fitting:
             fitting = nearest([*written[:-1], folded(fitting[0].name)], fitting)
         if len(fitting) > 1:
-            raise BadData(f"{listing.name}, line {number}: `{line.strip()}` may be {fitting[0]} or {fitting[1]}")
+            raise BadData(f"`{line.strip()}` in the split `{name}` may be {fitting[0]} or {fitting[1]}")
         found.update(fitting)
         if not fitting:
             absent.append(line.strip())
-    notes = [f"images that {listing.name} lists are not there: {some(absent)}"] if absent else []
-    return Split(listing.name, sorted(found), notes=notes)
+    notes = [f"images of the split `{name}` are not there: {some(absent)}"] if absent else []
+    return Split(name, sorted(found), notes=notes)
 
 
 def only_training_has_labels(scored: str, training: str) -> BadData:
