@@ -95,7 +95,7 @@ impl Context {
         TaskContext::new(self.cancel(), Log::default(), |notice| match notice {
             Notice::Info(line) => diagnostic::say(&line),
             Notice::Warning(line) => diagnostic::say(&diagnostic::warning(&line)),
-            Notice::Status(_) | Notice::Transfer { .. } => {}
+            Notice::Status(_) | Notice::Transfer { .. } | Notice::FirstLatency(_) => {}
         })
     }
 

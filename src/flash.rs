@@ -167,6 +167,7 @@ fn progress(context: &Context) -> TaskContext {
         .with_style(style.expect("the template is fixed"))
         .with_finish(ProgressFinish::AndClear);
     TaskContext::new(context.cancel(), Log::default(), move |notice| match notice {
+        Notice::FirstLatency(_) => {}
         Notice::Status(doing) => {
             bar.set_message(doing);
             bar.reset();

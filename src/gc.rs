@@ -1,6 +1,7 @@
 //! `boardrig gc`: gives the limits to the engine's garbage collection, and says what it removed and kept.
 
 use super::{Context, diagnostic};
+use crate::bench::Workspace;
 use boardrig_core::{Log, Notice, Result, TaskContext, text};
 use boardrig_engine::gc::{self, Limits};
 use bytesize::ByteSize;
@@ -33,20 +34,25 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
     let has_limit = args.max_age.is_some() || args.max_size.is_some();
     let max_age = if has_limit { args.max_age } else { Some(Duration::from_hours(30 * 24)) };
     let limits = Limits { max_size: args.max_size.map(|size| size.0), max_age, dry_run: args.dry_run };
-    let root = context.root()?;
+    let bench = Workspace::locate(context).ok().map(|bench| bench.root).filter(|root| root.exists());
+    let root = context.root().or_else(|error| bench.clone().ok_or(error))?;
     let ctx = TaskContext::new(context.cancel(), Log::default(), |notice| match notice {
         Notice::Status(waiting) => diagnostic::say(&waiting),
         Notice::Warning(warning) => diagnostic::say(&diagnostic::warning(&warning)),
-        Notice::Info(_) | Notice::Transfer { .. } => {}
+        Notice::Info(_) | Notice::Transfer { .. } | Notice::FirstLatency(_) => {}
     });
     let store = gc::store(&root, &limits, &ctx)?;
+    let of_bench = bench.filter(|bench| *bench != root).map(|bench| gc::store(&bench, &limits, &ctx)).transpose()?;
     let cache = if args.downloads { Some(gc::user_cache(&root, &limits, &ctx)?) } else { None };
     let verb = if args.dry_run { "Would remove" } else { "Removed" };
     let mut text = summary(verb, &store, "build", "the store", "kept for baselines");
+    if let Some(swept) = &of_bench {
+        text += &summary(verb, swept, "build", "the store of `bench`", "kept for baselines");
+    }
     if let Some(cache) = &cache {
         text += &summary(verb, cache, "item", "the download cache", "pinned here or in use");
     }
-    context.output(|| json!({"dry_run": args.dry_run, "store": store, "downloads": cache}), || text);
+    context.output(|| json!({"dry_run": args.dry_run, "store": store, "bench": of_bench, "downloads": cache}), || text);
     Ok(0)
 }
 

@@ -3,10 +3,12 @@
 //! A task's id leads straight to its log. Any other target is planned, to find the ids that it stands for.
 
 use super::Context;
+use crate::bench::Workspace;
 use boardrig_core::{Context as _, Error, Result, text};
 use boardrig_engine::log_path;
 use boardrig_engine::plan::Planner;
 use serde_json::json;
+use std::path::PathBuf;
 
 /// Print what a task wrote when it last ran
 #[derive(clap::Args)]
@@ -17,7 +19,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<u8> {
-    let state_dir = context.root()?.join(boardrig_recipe::STATE_DIR);
+    let state_dir = state_dir(&args.target, context)?;
     // An id finds its log whatever has become of the recipe.
     let ids = if log_path(&state_dir, &args.target).is_file() {
         vec![args.target.clone()]
@@ -46,6 +48,16 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
     }
     context.output(|| json!({"logs": logs}), || text);
     Ok(0)
+}
+
+/// The project's, unless `bench` ran the task with this id more recently.
+fn state_dir(id: &str, context: &Context) -> Result<PathBuf> {
+    let own = context.root().map(|root| root.join(boardrig_recipe::STATE_DIR));
+    let written = |folder: &PathBuf| log_path(folder, id).metadata().and_then(|file| file.modified()).ok();
+    match Workspace::locate(context).map(|bench| bench.state_dir()) {
+        Ok(bench) if written(&bench) > own.as_ref().ok().and_then(written) => Ok(bench),
+        _ => own,
+    }
 }
 
 fn ids(target: &str, context: &Context) -> Result<Vec<String>> {

@@ -1,6 +1,7 @@
 //! Arguments, and everything that is printed. Results go to stdout; progress and errors go to stderr.
 
 mod baseline;
+mod bench;
 mod boards;
 mod check;
 mod ci;
@@ -31,7 +32,9 @@ use std::process::ExitCode;
 /// Reproducible builds and benchmarks for edge-AI boards.
 #[derive(Parser)]
 #[command(version, max_term_width = 110)]
-#[command(after_help = "Examples:\n  boardrig init lab\n  boardrig -C lab run\n  boardrig help run")]
+#[command(
+    after_help = "Examples:\n  boardrig bench model.onnx\n  boardrig init lab\n  boardrig -C lab run\n  boardrig help run"
+)]
 struct Arguments {
     /// Work in this folder
     #[arg(short = 'C', global = true, value_name = "DIR", default_value = ".", hide_default_value = true)]
@@ -45,6 +48,7 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    Bench(bench::Args),
     Init(init::Args),
     Check(check::Args),
     Plan(plan::Args),
@@ -98,6 +102,7 @@ fn grow_heap_in_large_steps() {
 
 fn dispatch(command: Command, context: &Context) -> Result<u8> {
     match command {
+        Command::Bench(args) => bench::run(args, context),
         Command::Init(args) => init::run(args, context),
         Command::Check(args) => check::run(args, context),
         Command::Plan(args) => plan::run(args, context),

@@ -18,8 +18,9 @@ const MAX_LIVE: usize = 10;
 /// The longest status word, `unsupported`.
 const WORD: usize = 11;
 
-#[derive(Default)]
 pub struct Progress {
+    /// Cells take turns, so their results all come at the end. Someone who waits for them wants an earlier sign.
+    shows_first_latencies: bool,
     /// Only on a terminal.
     bar: Option<ProgressBar>,
     /// What each running task is doing, and how far its transfer is, by the task's id.
@@ -27,6 +28,10 @@ pub struct Progress {
 }
 
 impl Progress {
+    pub fn new(shows_first_latencies: bool) -> Progress {
+        Progress { shows_first_latencies, bar: None, live: IndexMap::new() }
+    }
+
     pub fn show(&mut self, event: &Event) {
         match event {
             Event::Planned(tasks) => match &self.bar {
@@ -62,7 +67,10 @@ impl Progress {
                 let total = total.map(|total| format!(" of {}", ByteSize(total))).unwrap_or_default();
                 self.live.entry(task.id.clone()).or_default().1 = format!(" {}{total}", ByteSize(*done));
             }
-            (Notice::Status(_) | Notice::Transfer { .. }, None) => {}
+            (Notice::FirstLatency(ms), Some(task)) if self.shows_first_latencies => {
+                self.line(style("timing").cyan(), task, &format!(": about {} ms so far", text::number(*ms)));
+            }
+            (Notice::Status(_) | Notice::Transfer { .. } | Notice::FirstLatency(_), _) => {}
         }
     }
 

@@ -45,6 +45,13 @@ kind: backend
 name: litert
 description: LiteRT on the CPU, on the model's `files.tflite`, or else converted by onnx2tf.
 portable: false
+bench:
+  formats: [tflite]
+  send_if_same: uname -m; python3 -V | cut -d. -f1,2; getconf GNU_LIBC_VERSION | cut -c1-5
+  installed:
+    check: python3 -c 'from importlib.util import find_spec; assert find_spec("ai_edge_litert")'
+    params: {python: python3}
+    help: install it there with `python3 -m pip install numpy pillow ai-edge-litert`
 takes: [tflite, onnx]
 as_given: true
 precisions: [fp32, int8, int8-dynamic]

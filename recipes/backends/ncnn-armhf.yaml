@@ -69,6 +69,7 @@ extends: ncnn
 description: ncnn on a 32-bit Arm board that has no Python.
 portable: false
 accepts: {max_inputs: 1, max_batch: 1, input_types: [float32]}
+bench: {formats: []}
 params: {runs: 20, type: "{{ 'float32' if model.input.color == 'none' else 'uint8' }}"}
 pack:
   run: python {{ inputs.tools }}/pack.py {{ inputs.samples }} {{ out }} --as {{ params.type }} --joined --name samples.bin
@@ -94,6 +95,7 @@ extends: ncnn
 description: The board's own `benchncnn`. It reads no weights, so the scores come from ncnn on this machine.
 portable: false
 accepts: {max_inputs: 1, max_batch: 1, input_types: [float32]}
+bench: {formats: []}
 infer: null
 params: {program: benchncnn, runs: 8}
 time:

@@ -27,6 +27,13 @@ kind: backend
 name: ncnn
 description: ncnn on the CPU, converted by pnnx.
 portable: true
+bench:
+  formats: [onnx]
+  send_if_same: uname -m; python3 -V | cut -d. -f1,2; getconf GNU_LIBC_VERSION | cut -c1-5
+  installed:
+    check: python3 -c 'from importlib.util import find_spec; assert find_spec("ncnn")'
+    params: {python: python3}
+    help: install it there with `python3 -m pip install numpy pillow ncnn`
 precisions: [fp32, int8]
 calibrated: [int8]
 toolchain: ncnn

@@ -15,6 +15,13 @@ kind: backend
 name: onnxruntime
 description: ONNX Runtime on the CPU.
 portable: true
+bench:
+  formats: [onnx]
+  send_if_same: uname -m; python3 -V | cut -d. -f1,2; getconf GNU_LIBC_VERSION | cut -c1-5
+  installed:
+    check: python3 -c 'from importlib.util import find_spec; assert find_spec("onnxruntime")'
+    params: {python: python3}
+    help: install it there with `python3 -m pip install numpy pillow onnxruntime`
 precisions: [fp32, int8, int8-dynamic, fp16]
 calibrated: [int8]
 as_given: true

@@ -6,7 +6,10 @@ mod list;
 mod probe;
 mod shell;
 
+pub use probe::name_for_host;
+
 use super::Context;
+use crate::bench::Workspace;
 use boardrig_board::{Access, measure::Device};
 use boardrig_core::{Error, Result, TaskContext, text};
 use boardrig_recipe::{Board, Kind, Project, Recipe, Typed};
@@ -120,9 +123,21 @@ struct Done {
 
 type BoardAction = fn(Access, &TaskContext) -> Result<Done>;
 
+/// The user's project, unless these are hosts that only `bench` knows.
+fn project_with(names: &[String], context: &Context) -> Result<Project> {
+    let project = context.project();
+    let has_any = project.as_ref().is_ok_and(|project| names.iter().any(|name| find(project, name).is_ok()));
+    match Workspace::locate(context) {
+        Ok(bench) if !has_any && names.iter().any(|name| bench.board_file(name).exists()) => {
+            Context::new(bench.root, context.json).project()
+        }
+        _ => project,
+    }
+}
+
 /// Acts on every board, also after one has failed. `field` names each value in JSON.
 fn for_each_board(names: &[String], field: &str, context: &Context, act: BoardAction) -> Result<u8> {
-    let project = context.project()?;
+    let project = project_with(names, context)?;
     let boards: Vec<Access> = names.iter().map(|name| find(&project, name)).collect::<Result<_>>()?;
     let mut rows = Vec::new();
     let mut lines = String::new();

@@ -208,7 +208,8 @@ fn new_host(target: &str, args: &Args, project: Option<&Project>, context: &Cont
     Ok(0)
 }
 
-fn name_for_host(host: &str) -> String {
+/// A board's name that says which host it is.
+pub fn name_for_host(host: &str) -> String {
     let name = host.trim_end_matches(".local").replace(|c: char| !c.is_ascii_alphanumeric(), "-").to_ascii_lowercase();
     if name.starts_with(|c: char| c.is_ascii_alphabetic()) { name } else { format!("board-{}", name.trim_matches('-')) }
 }

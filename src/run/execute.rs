@@ -4,6 +4,7 @@
 //! `record` stores each cell as it ends and closes the run.
 
 use super::judging::Judging;
+use super::optional::{Excuses, Optional};
 use super::record::{Record, Summary};
 use crate::progress::Progress;
 use crate::{Context, diagnostic};
@@ -30,6 +31,11 @@ pub struct Options {
     pub accept: bool,
     /// Whether `--board` or `--only` left cells out.
     pub narrowed: bool,
+    /// The backends that `bench` has picked by itself.
+    pub optional: Option<Optional>,
+    /// What measures the same again, if the project has no recipes for it.
+    pub command: Option<String>,
+    pub shows_first_latencies: bool,
 }
 
 /// An `Err` means that nothing ran.
@@ -41,7 +47,7 @@ pub fn execute<'p>(
     store: Option<ReadAhead>,
 ) -> Result<Summary> {
     let interrupt = context.cancel();
-    let mut progress = Progress::default();
+    let mut progress = Progress::new(options.shows_first_latencies);
     let mode = options.settings.mode;
     let wanted = wanted(plan, mode);
     let (sender, notices) = mpsc::channel();
@@ -73,7 +79,13 @@ pub fn execute<'p>(
     let backends = Backends { workspace: workspace.clone(), shared, cluster };
     let engine = Engine::new(&record.run.id, options.settings, backends, &interrupt);
     let mut outcomes: Vec<Option<Outcome>> = plan.tasks.iter().map(|_| None).collect();
-    let mut confirm = Confirm::new(|task, outcome: &mut Outcome| judging.judge(task, outcome));
+    let mut excuses = Excuses::default();
+    let mut confirm = Confirm::new(|task, outcome: &mut Outcome| {
+        if let Some(optional) = &options.optional {
+            excuses.apply(optional, plan, task, outcome);
+        }
+        judging.judge(task, outcome)
+    });
     engine.drive(tasks, &mut confirm, &mut |event| {
         record.store(&event);
         progress.show(&event);

@@ -5,11 +5,14 @@
 mod coverage;
 mod execute;
 mod judging;
+mod optional;
 mod record;
 mod resume;
 mod webhook;
 
+pub use execute::{Options, execute};
 pub use judging::baseline_cells;
+pub use optional::Optional;
 pub use record::Summary;
 
 use super::{Context, diagnostic, summary};
@@ -19,7 +22,6 @@ use boardrig_engine::{Mode, ReadAhead, Settings, out_folder};
 use boardrig_lock::{Policy, Update};
 use boardrig_recipe::{Kind, Project, Reference};
 use boardrig_report::latest;
-use execute::{Options, execute};
 use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;

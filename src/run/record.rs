@@ -30,6 +30,14 @@ pub struct Summary {
     pub elapsed: Duration,
 }
 
+impl Summary {
+    /// Adds a failure that came after the run.
+    pub fn fail(&mut self, error: Error) {
+        self.exit = Class::of_exit(self.exit).map_or(error.class, |class| class.min(error.class)).exit_code();
+        self.errors.push(error);
+    }
+}
+
 pub struct Record<'a> {
     pub run: Run,
     start: Instant,
@@ -58,6 +66,7 @@ impl<'a> Record<'a> {
             id: new_run_id(started),
             started,
             targets: options.targets.clone(),
+            command: options.command.clone(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
             ..Run::default()
         };
@@ -155,7 +164,10 @@ impl<'a> Record<'a> {
         let shortfall = judging.shortfall(outcomes);
         self.errors.extend(shortfall.failed_gates.iter().map(|why| Error::new(Class::Gate, why)));
         self.run.failed_gates = shortfall.failed_gates;
-        let mut unjudged = coverage::unmeasured(self.plan, outcomes, self.options.narrowed);
+        let mut unjudged = match &self.options.optional {
+            Some(optional) => optional.shortfall(self.plan, outcomes),
+            None => coverage::unmeasured(self.plan, outcomes, self.options.narrowed),
+        };
         unjudged.extend(shortfall.unjudged.into_iter().map(Error::lab));
         self.run.unjudged = unjudged.iter().map(|error| error.message.clone()).collect();
         self.errors.append(&mut unjudged);

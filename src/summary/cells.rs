@@ -7,7 +7,7 @@ use crate::context::table;
 use boardrig_engine::Outcome;
 use boardrig_engine::plan::Task;
 use boardrig_report::{Standing, scores};
-use boardrig_results::metrics::definitions::{self, LATENCY, Role};
+use boardrig_results::metrics::definitions::{LATENCY, Role};
 use boardrig_results::{Measurement, Metric, Status, csv_export};
 use console::style;
 use indexmap::IndexSet;
@@ -71,17 +71,15 @@ impl CellTable {
         CellTable { title: title.to_owned(), shared: Vec::new(), columns }
     }
 
-    /// The rows in the report's order, with their ranks and with what else decides between them.
+    /// The rows by rank, with what else decides between them.
     pub fn ranked(title: &str, rows: &[Row]) -> CellTable {
-        let cells: Vec<Measurement> = measurements(rows).into_iter().cloned().collect();
-        let standings = boardrig_report::standings(&cells);
+        let standings = boardrig_report::standings(&measurements(rows));
         let in_order = standings.iter().filter_map(|standing| rows.iter().find(|(task, _)| task.id == standing.id));
         let rows: Vec<Row> = in_order.copied().collect();
         let mut table = CellTable::new(title, &rows);
         table.move_shared_axes(&["backend", "precision"]);
-        for name in definitions::names(|role| matches!(role, Role::Rate | Role::Footprint)) {
-            let is_new = table.columns.iter().all(|column| column.title != name);
-            if is_new && cells.iter().any(|cell| cell.metrics.contains_key(name)) {
+        for name in scores::details(&measurements(&rows)) {
+            if table.columns.iter().all(|column| column.title != name) {
                 let mut column = Column::of_metric(Part::Detail, name, &rows);
                 column.drop_intervals();
                 table.columns.insert(table.columns.len() - 1, column);
@@ -219,6 +217,9 @@ fn status(outcome: &Outcome) -> String {
 }
 
 fn digits(metric: &Metric, value: f64) -> String {
+    if metric.role == Role::Footprint && metric.unit.as_deref() == Some("B") {
+        return bytesize::ByteSize(value as u64).to_string();
+    }
     scores::rounding_error(metric, value).unwrap_or_else(|| metric.notation().digits(value))
 }
 

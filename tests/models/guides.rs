@@ -20,6 +20,11 @@ fn own_model_compares_three_backends() {
     assert!(sh.status().unwrap().success());
 
     let guide = Guide::open("own-model").with("224, 224", "8, 8").with("count: 100", "count: 24");
+    let timed = guide.follow(&rig, "Time it").says("bench-reports/").stdout;
+    let ranked = regex::Regex::new(r"(?m)^\d=? +(onnxruntime|ncnn|openvino) +fp32 +[\d.]+ \[").unwrap();
+    assert_eq!(ranked.find_iter(&timed).count(), 3, "{timed}");
+    let scored = guide.follow(&rig, "Score it").says("--resize crop --mean").stdout;
+    assert_eq!(scored.lines().filter(|line| line.contains("100.00% [")).count(), 6, "{scored}");
     guide.follow(&rig, "State the model");
     let table = guide.follow(&rig, "Compare two runtimes").says("report.html").stdout;
     let scored = regex::Regex::new(r"100\.00% \[9\d\.\d\d%, 100\.00%\] .* 36 +measured").unwrap();

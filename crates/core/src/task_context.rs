@@ -12,6 +12,8 @@ pub enum Notice {
     Status(String),
     /// Progress of a transfer, in bytes.
     Transfer { done: u64, total: Option<u64> },
+    /// A cell's latency in its first invocation, in ms. It is no result: nothing has checked it yet.
+    FirstLatency(f64),
     /// A line that stays.
     Info(String),
     /// A line that stays, about something that the user should look into.
@@ -50,6 +52,11 @@ impl TaskContext {
     /// Sends a [`Notice::Transfer`].
     pub fn transfer(&self, done: u64, total: Option<u64>) {
         (self.notify)(Notice::Transfer { done, total });
+    }
+
+    /// Sends a [`Notice::FirstLatency`].
+    pub fn first_latency(&self, ms: f64) {
+        (self.notify)(Notice::FirstLatency(ms));
     }
 
     /// Sends a [`Notice::Info`].

@@ -12,6 +12,8 @@ pub struct Array {
     pub name: String,
     /// NumPy's name for its type.
     pub element: String,
+    /// How many samples it has.
+    pub count: u64,
     /// The shape of one sample.
     pub sample: Vec<u64>,
 }
@@ -43,5 +45,6 @@ fn array(name: &str, reader: impl Read) -> Option<Array> {
         TypeChar::Float => format!("float{bits}"),
         _ => return None,
     };
-    Some(Array { name: name.to_owned(), element, sample: header.shape().get(1..)?.to_vec() })
+    let (&count, sample) = header.shape().split_first()?;
+    Some(Array { name: name.to_owned(), element, count, sample: sample.to_vec() })
 }

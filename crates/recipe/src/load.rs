@@ -38,15 +38,18 @@ impl Project {
     /// Loads all that can be loaded, and adds what is wrong to `errors`. Only unreadable settings give `None`.
     pub fn load(root: PathBuf, errors: &mut Vec<Error>) -> Option<Project> {
         let settings = read_settings(&root, errors).map_err(|error| errors.push(error)).ok()?;
-        let own = documents(&recipe_files(&root, errors), errors);
-        let decoded = parallel::map(&Vec::from_iter(own.values()), |document| {
-            let mut errors = Vec::new();
-            Ok((document.decode(&own, &mut errors), errors))
-        });
-        let (recipes, found): (Vec<_>, Vec<_>) =
-            decoded.expect("errors are collected, not returned").into_iter().unzip();
-        errors.extend(found.into_iter().flatten());
+        let recipes = decode_all(&documents(&recipe_files(&root, errors), errors), errors);
         Some(Project::new(root, settings?, recipes))
+    }
+
+    /// A project at `root` whose recipes a command has made: this YAML `text`, over those of the project at `base`.
+    /// It has none of that project's settings.
+    pub fn made_up(root: PathBuf, base: Option<&Path>, text: String, errors: &mut Vec<Error>) -> Option<Project> {
+        let mut own = base.map(|base| documents(&recipe_files(base, errors), errors)).unwrap_or_default();
+        let file = SourceFile { name: "the command's recipes".to_owned(), dir: root.clone(), catalog: false, text };
+        own.extend(documents(&[file.keep()], errors));
+        let settings = Project::of_catalog(root.clone(), errors)?.settings;
+        Some(Project::new(root, settings, decode_all(&own, errors)))
     }
 
     /// The catalog alone, for a command that needs no project.
@@ -56,6 +59,16 @@ impl Project {
         let settings = decode(yaml::parse(file.keep(), errors).first()?, &[], errors)?;
         Some(Project::new(root, settings, Vec::new()))
     }
+}
+
+fn decode_all(own: &Documents, errors: &mut Vec<Error>) -> Vec<Recipe> {
+    let decoded = parallel::map(&Vec::from_iter(own.values()), |document| {
+        let mut errors = Vec::new();
+        Ok((document.decode(own, &mut errors), errors))
+    });
+    let (recipes, found): (Vec<_>, Vec<_>) = decoded.expect("errors are collected, not returned").into_iter().unzip();
+    errors.extend(found.into_iter().flatten());
+    recipes
 }
 
 /// A recipe that is among `catalog::RECIPES`.

@@ -4,7 +4,7 @@
 //! what the conversion cost. Each of those is blind to some kind of damage, so the one shown is the worst.
 
 use boardrig_recipe::Better;
-use boardrig_results::metrics::definitions::{self, Role};
+use boardrig_results::metrics::definitions::{self, FPS, Role};
 use boardrig_results::{Finding, Measurement, Metric};
 
 /// Outputs that fall short of the float model's by less than this differ only by rounding.
@@ -34,6 +34,12 @@ pub fn worst_of_each(cells: &[&Measurement]) -> Vec<&'static str> {
         }
     }
     names
+}
+
+/// The metrics of these cells that decide between them beside speed and accuracy, such as their memory.
+pub fn details(cells: &[&Measurement]) -> Vec<&'static str> {
+    let names = definitions::names(|role| matches!(role, Role::Rate | Role::Footprint));
+    names.filter(|name| *name != FPS.name && cells.iter().any(|cell| cell.metrics.contains_key(*name))).collect()
 }
 
 /// A value of an error that is only rounding, in few digits. `None` for any other value or metric.

@@ -198,6 +198,9 @@ impl CellRun {
         }
         let end = self.validity.seconds(end);
         self.samples.add(end - output.elapsed.as_secs_f64(), end, parsed, power).map_err(in_invocation)?;
+        if let Some(ms) = self.samples.first_latency() {
+            ctx.first_latency(ms);
+        }
         if let Some(health) = self.health.as_mut().filter(|health| health.is_due()) {
             health.update(leased, &mut self.result, ctx)?;
         }

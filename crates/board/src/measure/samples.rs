@@ -141,6 +141,12 @@ impl Samples {
         main.into_iter().flatten().filter_map(|invocation| stats::median(&invocation.samples)).collect()
     }
 
+    /// The median latency, while there has been only one invocation.
+    pub fn first_latency(&self) -> Option<f64> {
+        let [first] = &self.timed.get(LATENCY.name)?[..] else { return None };
+        stats::median(&first.samples)
+    }
+
     /// The parser's metrics, and those that boardrig adds.
     pub fn into_metrics(mut self) -> Metrics {
         let mut metrics = IndexMap::new();

@@ -19,6 +19,8 @@ pub struct Backend {
     pub calibrated: Vec<Text>,
     /// Whether it runs on any Linux board whose type lists no backends.
     pub portable: bool,
+    /// When `boardrig bench` picks it by itself.
+    pub bench: Bench,
     /// Values for the templates of every stage. A stage's own win.
     pub params: BTreeMap<String, Node>,
     /// Paths and references for every stage. A stage's own win.
@@ -55,6 +57,30 @@ pub struct Backend {
     pub time: Option<Runner>,
     /// Runs the converted model on samples on a board, and writes its outputs.
     pub infer: Option<Runner>,
+}
+
+/// When `boardrig bench` picks a backend, for a board whose type lists none.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Bench {
+    /// The formats of the files that it is picked for, such as `onnx`.
+    pub formats: Vec<String>,
+    /// A script that must print the same on a new host as on this machine, for the runtime to be sent there.
+    pub send_if_same: Option<String>,
+    /// How to use a runtime that any other host has by itself.
+    pub installed: Option<InstalledRuntime>,
+}
+
+/// A runtime that is installed on a board.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct InstalledRuntime {
+    /// A script that succeeds if the board has it.
+    pub check: String,
+    /// The `params` that the board's type then gets.
+    pub params: BTreeMap<String, String>,
+    /// How to install it.
+    pub help: String,
 }
 
 /// The models that a backend can take.

@@ -251,6 +251,9 @@ fn attempts(cell: &Measurement) -> Option<String> {
 
 /// The command that measures the cell again. One that a pipeline judged is judged by it again.
 fn command(cell: &Measurement, run: &Run) -> String {
+    if let Some(command) = &run.command {
+        return command.clone();
+    }
     let mut words = vec!["boardrig run --locked".to_owned()];
     let is_ungated = cell.is_valid() && cell.verdict().is_none();
     if cell.judgement.baseline.is_some() && !is_ungated {

@@ -24,6 +24,8 @@ pub struct Group {
     model: Option<String>,
     metric: String,
     score: Option<&'static str>,
+    /// The other metrics that its rows have, by which to choose among them.
+    details: Vec<&'static str>,
     /// Who won, for each set with a contest.
     conclusions: Vec<String>,
     /// The same, each as the sentence that names the winner and the remarks after it.
@@ -54,6 +56,8 @@ pub struct Row {
     stack: String,
     pub figure: Option<Figure>,
     score: Option<Figure>,
+    /// By name, those of the group's `details` that it has.
+    details: IndexMap<&'static str, Figure>,
     pub rank: Option<usize>,
     pub tied: bool,
     /// A letter for the way it was timed, where a group has several.
@@ -122,12 +126,12 @@ fn work(cell: &Measurement, report: &Report) -> String {
     label(cell, |axis| axis != "model" && !report.rank_across.iter().any(|competing| competing == axis))
 }
 
-/// Whether cells that would compete had inputs of different sizes. An axis of sizes keeps its values apart already.
+/// Whether a model's cells that would compete had inputs of different sizes. An axis of sizes keeps its values apart already.
 fn rivals_differ_in_size(cells: &[&Measurement], report: &Report) -> bool {
     let mut sizes = IndexMap::new();
     cells.iter().filter(|cell| cell.is_valid()).any(|cell| {
         let size = cell.conditions.facts.get("input");
-        *sizes.entry(work(cell, report)).or_insert(size) != size
+        *sizes.entry((cell.axes.get("model"), work(cell, report))).or_insert(size) != size
     })
 }
 
@@ -167,6 +171,10 @@ impl Row {
             stack: label(cell, |axis| axis != "board" && competing.contains(axis)),
             figure: Figure::of(cell, name),
             score: score.and_then(|score| Figure::of(cell, score)),
+            details: scores::details(&[cell])
+                .into_iter()
+                .filter_map(|name| Some((name, Figure::of(cell, name)?)))
+                .collect(),
             mark: mark(cell, name),
             source: cell.conditions.facts.get("source").cloned(),
             fps,
@@ -196,7 +204,7 @@ impl Group {
         self.sweeps.iter().chain(&self.bars).chain(&self.pareto).chain(&self.distributions)
     }
 
-    fn new(cells: &[&Measurement], report: &Report, name_benchmark: bool) -> Group {
+    pub fn new(cells: &[&Measurement], report: &Report, name_benchmark: bool) -> Group {
         let main = cells.iter().find_map(|cell| cell.main_metric(&report.metric));
         let name = main.map_or(&report.metric, |(name, _)| name);
         let better = main.and_then(|(_, metric)| metric.better);
@@ -261,6 +269,7 @@ impl Group {
             pareto: if is_swept { None } else { pareto },
             distributions: group_charts::distributions(&title, &entries),
             rows: entries.into_iter().map(|entry| entry.row).collect(),
+            details: scores::details(cells).into_iter().filter(|detail| detail != name).collect(),
             metric: name.to_owned(),
             caveats: caveats.into_iter().collect(),
             title,

@@ -48,6 +48,8 @@ pub struct Page {
     boards: Vec<lab::Board>,
     /// The scores that a table may have a column for, each with whether it is the float model's own.
     scores: Vec<(&'static str, bool)>,
+    /// The times around the latency that a table may have a column for.
+    stages: Vec<&'static str>,
 }
 
 impl Page {
@@ -86,6 +88,7 @@ impl Page {
             runs: trends.iter().map(|trend| trend.runs).max().unwrap_or(1),
             trends,
             boards: lab::boards(&past, &measured),
+            stages: definitions::names(|role| role == Role::Stage).collect(),
             scores: scores.map(|name| (name, Role::of(name) == Role::FloatScore)).collect(),
         })
     }
@@ -107,9 +110,12 @@ pub struct Standing {
     pub is_tied: bool,
 }
 
-/// The cells in the order, and with the ranks, that the standard report gives them.
-pub fn standings(cells: &[Measurement]) -> Vec<Standing> {
-    let rows = group::groups(cells, &[], &Report::default()).into_iter().flat_map(|group| group.rows);
+/// The cells in the order of their ranks. The rules are the report's, but several models compete with each other.
+pub fn standings(cells: &[&Measurement]) -> Vec<Standing> {
+    if cells.is_empty() {
+        return Vec::new();
+    }
+    let rows = group::Group::new(cells, &Report::default(), false).rows.into_iter();
     rows.map(|row| Standing { id: row.id, rank: row.rank, is_tied: row.tied }).collect()
 }
 

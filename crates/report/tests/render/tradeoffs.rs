@@ -57,6 +57,15 @@ fn a_cell_that_is_not_ranked_stays_off_the_front_however_good() {
 }
 
 #[test]
+fn standings_rank_models_against_each_other_whatever_their_inputs() {
+    let mut cells = [model_cell("model=a", 9.0, &[]), model_cell("model=b", 3.0, &[])];
+    cells[0].conditions.facts.insert("input".to_owned(), "1x128".to_owned());
+    let standings = boardrig_report::standings(&Vec::from_iter(&cells));
+    let ranks = Vec::from_iter(standings.iter().map(|standing| (&standing.id, standing.rank)));
+    assert_eq!(ranks, [(&cells[1].id, Some(1)), (&cells[0].id, Some(2))]);
+}
+
+#[test]
 fn agreeing_with_its_own_float_form_does_not_put_one_model_above_another() {
     let cells = [model_cell("model=a", 1.0, &[(AGREEMENT, 0.99)]), model_cell("model=b", 2.0, &[(AGREEMENT, 0.9)])];
     assert_eq!(fronts(&cells).1, "");

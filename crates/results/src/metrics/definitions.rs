@@ -39,6 +39,8 @@ pub enum Role {
     Footprint,
     /// The share of a model's weights that its conversion quantised.
     Quantised,
+    /// The time of what comes before or after the work that the latency covers, or of all together.
+    Stage,
     /// A count of the operators on the CPU or on the accelerator.
     Placement,
     /// The number of parts on the accelerator.
@@ -136,7 +138,13 @@ built_in! {
     MAP_LOSS = "map_loss" { role: Role::Loss }
     OUTPUT_ERROR = "output_error" { role: Role::Deviation, title: Some("Output error") }
 
-    MODEL_BYTES = "model_bytes" { role: Role::Footprint, better: Some(Lower) }
+    PREPROCESS = "preprocess_ms" { role: Role::Stage, better: Some(Lower), title: Some("Before") }
+    NORMALISE = "normalise_ms" { role: Role::Stage, better: Some(Lower), title: Some("Normalising") }
+    POSTPROCESS = "postprocess_ms" { role: Role::Stage, better: Some(Lower), title: Some("After") }
+    END_TO_END = "end_to_end_ms" { role: Role::Stage, better: Some(Lower), title: Some("End to end") }
+    LOAD_TIME = "load_ms" { role: Role::Footprint, better: Some(Lower), title: Some("Load") }
+    PEAK_MEMORY = "peak_rss_mib" { role: Role::Footprint, better: Some(Lower), title: Some("Peak memory") }
+    MODEL_BYTES = "model_bytes" { role: Role::Footprint, better: Some(Lower), title: Some("Model size") }
     CPU_OPS = "cpu_ops" { role: Role::Placement }
     NPU_OPS = "npu_ops" { role: Role::Placement }
     SUBGRAPHS = "subgraphs" { role: Role::Subgraphs }

@@ -17,6 +17,9 @@ pub struct Run {
     pub exit: Option<u8>,
     /// As given on the command line, or the project's default.
     pub targets: Vec<String>,
+    /// The `bench` command that made its recipes, if one did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
     /// The version of boardrig.
     pub version: String,
     /// The `description` of the recipes involved, by id; a dataset's includes its licence.

@@ -1,0 +1,135 @@
+//! `--board`: a board or type that the project has, or else a host that is asked what it can run.
+//!
+//! A backend's `bench` key has the questions. Its runtime is sent to a host that is like this machine, and otherwise
+//! must be installed there.
+
+use super::recipes::{self, Names};
+use super::workspace::Workspace;
+use crate::Context;
+use crate::boards::{find as find_board, name_for_host};
+use boardrig_board::Access;
+use boardrig_core::{Error, Result, TaskContext, fs, process, text};
+use boardrig_recipe::{Backend, Bench, Board, BoardType, Kind, Project, Recipe, Ssh, Typed};
+use indexmap::{IndexMap, IndexSet};
+use serde_json::{Map, Value, json};
+use std::time::Duration;
+
+const LOCAL: &str = "local";
+const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// An entry of the benchmark's `boards`.
+pub struct Target {
+    pub name: String,
+    /// The backends that its type lists. With none, it takes any.
+    pub listed: Vec<String>,
+    /// Why a host cannot run a backend, by the backend's name.
+    pub lacking: IndexMap<String, String>,
+    /// The recipes of a host that the project does not have.
+    pub recipes: Vec<Value>,
+}
+
+/// The boards that were asked for. New hosts are asked about the `candidates` among the backends.
+pub fn find(
+    asked: &[String],
+    candidates: &[&Recipe],
+    project: &Project,
+    names: &Names,
+    workspace: &Workspace,
+    context: &Context,
+) -> Result<Vec<Target>> {
+    let mut asked: IndexSet<&str> = asked.iter().map(String::as_str).collect();
+    if asked.is_empty() {
+        asked.insert(LOCAL);
+    }
+    if asked.iter().any(|name| *name != LOCAL) {
+        workspace.share_host_keys()?;
+    }
+    let mut targets: Vec<Target> = Vec::new();
+    for written in asked {
+        if let Some(recipe) = project.named(written, &[Kind::Board, Kind::BoardType]).next() {
+            targets.push(known(recipe, project));
+            continue;
+        }
+        let (user, host, port) = Ssh::split_address(written).map_err(Error::usage)?;
+        let wanted = name_for_host(&host) + &port.map(|port| format!("-{port}")).unwrap_or_default();
+        let name = names.free(&[Kind::Board], &wanted, |name| targets.iter().any(|target| target.name == name));
+        let board = json!({"kind": "board", "name": name, "ssh": {"host": host, "port": port, "user": user}});
+        let examined = examine(board, candidates, names, workspace, context);
+        targets.push(examined.map_err(|error| with_nearest_board(error, written, project))?);
+    }
+    Ok(targets)
+}
+
+fn known(recipe: &Recipe, project: &Project) -> Target {
+    let of_board = Board::of(recipe).and_then(|board| project.get(Kind::BoardType, board.board_type.as_ref()?));
+    let backends = BoardType::of(of_board.unwrap_or(recipe)).into_iter().flat_map(|board_type| &board_type.backends);
+    let listed = backends.map(|name| name.value.clone()).collect();
+    Target { name: recipe.name.value.clone(), listed, lacking: IndexMap::new(), recipes: Vec::new() }
+}
+
+fn with_nearest_board(error: Error, written: &str, project: &Project) -> Error {
+    match text::nearest(written, project.of_kind(Kind::Board).map(|recipe| recipe.name.as_str())) {
+        Some(nearest) if error.help.is_none() => error.help(format!("did you mean the board `{nearest}`?")),
+        _ => error,
+    }
+}
+
+/// Connects to a new host, without taking its lease, and gives it a type that says how to run each backend there.
+fn examine(
+    mut board: Value,
+    candidates: &[&Recipe],
+    names: &Names,
+    workspace: &Workspace,
+    context: &Context,
+) -> Result<Target> {
+    let name = board["name"].as_str().unwrap_or_default().to_owned();
+    let recipe = recipes::document(board.clone())?;
+    let access: Access = find_board(&workspace.project(&recipe, context)?, &name)?;
+    fs::write_atomic(&workspace.board_file(&name), recipe)?;
+    let ctx = context.ctx();
+    let session = access.connect(&ctx)?;
+    let mut params = Map::new();
+    let mut lacking = IndexMap::new();
+    for recipe in candidates {
+        let Some(Bench { send_if_same: Some(question), installed, .. }) = Backend::of(recipe).map(|one| &one.bench)
+        else {
+            continue;
+        };
+        let there = session.ask(&quietly(question), &ctx)?;
+        let here = ask_this_machine(question, &ctx)?;
+        if there.trim() == here.trim() {
+            continue;
+        }
+        let difference = format!("it has {}, and this machine's copy is for {}", one_line(&there), one_line(&here));
+        let Some(installed) = installed else {
+            lacking.insert(recipe.name.value.clone(), difference);
+            continue;
+        };
+        let check = format!("if {{ {}\n}} >/dev/null 2>&1; then echo yes; fi", installed.check);
+        if session.ask(&check, &ctx)?.trim() == "yes" {
+            params.extend(installed.params.iter().map(|(name, value)| (name.clone(), json!(value))));
+        } else {
+            lacking.insert(recipe.name.value.clone(), format!("{difference}; {}", installed.help));
+        }
+    }
+    let type_name = names.free(&[Kind::BoardType], &format!("{name}-type"), |_| false);
+    let arch = session.ask("uname -m", &ctx)?;
+    let board_type = json!({"kind": "board-type", "name": type_name, "arch": arch.trim(), "params": params});
+    board["type"] = json!(type_name);
+    Ok(Target { name, listed: Vec::new(), lacking, recipes: vec![board_type, board] })
+}
+
+/// A script that prints what the question does, also where a program in it is missing.
+fn quietly(question: &str) -> String {
+    format!("(set +eu\n{question}\n) 2>/dev/null || :")
+}
+
+fn ask_this_machine(question: &str, ctx: &TaskContext) -> Result<String> {
+    let mut command = std::process::Command::new("sh");
+    command.args(["-c", &quietly(question)]).current_dir("/");
+    process::capture(command, Some(PROBE_TIMEOUT), ctx)
+}
+
+fn one_line(answer: &str) -> String {
+    text::list(answer.lines().map(|line| line.replace(char::is_control, "")).filter(|line| !line.is_empty()))
+}
