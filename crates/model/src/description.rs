@@ -198,11 +198,6 @@ impl Description {
         }
         shown.join(", ")
     }
-
-    /// The height and width of the first input that has them.
-    pub fn image_size(&self) -> Option<(u32, u32)> {
-        self.inputs.iter().find_map(|input| Some((input.height?.try_into().ok()?, input.width?.try_into().ok()?)))
-    }
 }
 
 fn stand_in(name: Option<&str>) -> Tensor {

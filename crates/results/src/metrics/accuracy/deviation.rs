@@ -1,7 +1,7 @@
 //! How far an output's numbers are from the float model's, whatever they mean.
 //!
-//! A cosine is blind to a wrong scale, and an offset or one large channel hides nearly anything from it. So the error is
-//! also set against how much the float model's own values vary: at 1, giving their mean every time would do as well.
+//! A cosine is blind to a wrong scale, and an offset or one large channel hides nearly anything from it. So the error
+//! is also set against how much the float model's own values vary: at 1, giving their mean every time would do as well.
 
 use super::tensor::{Pair, Tensor, Values, is_number};
 use super::{Score, Scores};

@@ -197,7 +197,7 @@ pub(super) fn resamples(n: usize) -> impl Iterator<Item = Vec<u32>> {
     })
 }
 
-/// A score from `lowest` to 1, with an interval. Repeated samples can raise a resample's, so only their spread is taken.
+/// A score from `lowest` to 1, with an interval. Repeats can raise a resample's, so only their spread is taken.
 pub(super) fn bootstrap(value: f64, resampled: &[f64], n: usize, lowest: f64) -> Estimate {
     let all = stats::sorted(resampled);
     let tail = all.len() / 40;

@@ -1,6 +1,6 @@
 //! Boxes from a YOLO model's outputs, with the thresholds that Ultralytics validates with.
 //!
-//! The reference stage has worked out the head from the float model's outputs, in `heads.py`, which describes each kind.
+//! The reference stage has worked out the head from the float model's outputs, in `heads.py`, which lists the kinds.
 //! The same reading is applied to the converted model's, whatever has become of their values.
 
 use super::overlap;
