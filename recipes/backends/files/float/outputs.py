@@ -38,9 +38,9 @@ class Recording:
 
     def add(self, tensor: object) -> None:
         if not isinstance(tensor, np.ndarray | np.generic) or tensor.dtype.kind not in "fiub":
-            what = "holds text" if isinstance(tensor, np.ndarray) else "is a sequence, a map or an optional value"
+            what = f"has the type {tensor.dtype}" if isinstance(tensor, np.ndarray) else "is a sequence or a map"
             raise Unreadable(
-                f"output `{self.name}` {what}, and only tensors of numbers can be compared",
+                f"output `{self.name}` {what}, and only tensors of common number types can be compared",
                 "export the model without it; skl2onnx takes `options={'zipmap': False}` and needs numbered classes",
             )
         self.is_integer = tensor.dtype.kind != "f"
