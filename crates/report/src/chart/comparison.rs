@@ -120,16 +120,21 @@ pub struct Cost<'a> {
     pub is_higher_better: bool,
 }
 
-/// Accuracy against cost, with a line along each Pareto front.
-pub fn pareto(subject: &str, cost: &Cost, score: &ScoreAxis, points: &[Tradeoff]) -> Chart {
-    Chart::draw("pareto", subject, PLOT_BOTTOM + 42, |canvas| {
+/// Accuracy against cost, with a line along each Pareto front. The `legend` names the colours.
+pub fn pareto(subject: &str, cost: &Cost, score: &ScoreAxis, points: &[Tradeoff], legend: &[&str]) -> Chart {
+    let legend_top = PLOT_BOTTOM + 50;
+    let height = legend_top - 8 + LEGEND_ROW * legend.len().div_ceil(2) as i32;
+    Chart::draw("pareto", subject, height, |canvas| {
         let x = Scale::of_costs(points.iter().map(|point| point.cost), (PLOT_LEFT, RIGHT));
         let intervals = points.iter().map(|point| point.interval.unwrap_or((point.score, point.score)));
         let y = Scale::around(intervals.flat_map(<[f64; 2]>::from), 0.02, (PLOT_BOTTOM, PLOT_TOP));
         canvas.columns(&x, (PLOT_TOP, PLOT_BOTTOM), tick);
         canvas.rows(&y, PLOT_LEFT, |value| score.tick(value));
         canvas.text(&fitted(&score.title, RIGHT - LEFT), (LEFT, 12), HPos::Left, INK);
-        canvas.footer(&x.title(cost.title));
+        canvas.text(&x.title(cost.title), (WIDTH / 2, PLOT_BOTTOM + 30), HPos::Center, MUTED);
+        for (index, name) in legend.iter().enumerate() {
+            canvas.dots(&[canvas.legend_entry(index, name, legend_top)], 4, paint(Some(index)));
+        }
         let mut placed = Vec::from_iter(points.iter().map(|point| (point, (x.at(point.cost), y.at(point.score)))));
         for key in points.iter().filter_map(|point| point.front).collect::<std::collections::BTreeSet<_>>() {
             let mut front = Vec::from_iter(placed.iter().filter(|one| one.0.front == Some(key)).map(|(_, at)| *at));
@@ -158,7 +163,7 @@ pub fn pareto(subject: &str, cost: &Cost, score: &ScoreAxis, points: &[Tradeoff]
 /// Labels the points in turn, each in the first free spot beside it. One with no room goes without: the table names it.
 fn label_points(canvas: &Canvas, placed: &[(&Tradeoff, Point)]) {
     let mut taken = Vec::from_iter(placed.iter().map(|(_, (x, y))| ((x - 5, y - 5), (x + 5, y + 5))));
-    for &(point, (x, y)) in placed {
+    for &(point, (x, y)) in placed.iter().filter(|(point, _)| !point.label.is_empty()) {
         let label = fitted(&point.label, 220);
         // A side of 1 is to the right, and a positive shift is down.
         for (side, shift) in [0, -17, 17, -32, 32, 47, 62].into_iter().flat_map(|shift| [(1, shift), (-1, shift)]) {

@@ -26,6 +26,9 @@ const BLUE: RGBColor = RGBColor(0x00, 0x72, 0xb2);
 const RED: RGBColor = RGBColor(0xc2, 0x4e, 0x00);
 const SERIES: [RGBColor; 4] =
     [BLUE, RGBColor(0xe6, 0x9f, 0x00), RGBColor(0x00, 0x9e, 0x73), RGBColor(0xcc, 0x79, 0xa7)];
+/// How many series differ in colour.
+pub const COLOURS: usize = SERIES.len();
+const LEGEND_ROW: i32 = 17;
 /// A generous width of one character; no font is at hand to measure with.
 const CHARACTER_WIDTH: f64 = 6.4;
 
@@ -115,6 +118,14 @@ impl Canvas<'_> {
     /// The title of the horizontal axis, at the foot of the chart.
     fn footer(&self, text: &str) {
         self.text(text, (WIDTH / 2, self.0.dim_in_pixel().1 as i32 - 12), HPos::Center, MUTED);
+    }
+
+    /// Writes one name of a legend in two columns, and returns the place for its mark.
+    fn legend_entry(&self, index: usize, name: &str, top: i32) -> Point {
+        let left = 20 + (index % 2) as i32 * (WIDTH / 2 - 10);
+        let middle = top + LEGEND_ROW * (index / 2) as i32;
+        self.text(&fitted(name, WIDTH / 2 - 34), (left + 10, middle), HPos::Left, INK);
+        (left, middle)
     }
 
     /// Vertical grid lines from `top` to `bottom`, with their labels below.

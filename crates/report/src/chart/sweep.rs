@@ -6,7 +6,6 @@ use super::*;
 pub const MAX_CURVES: usize = 2 * SERIES.len();
 const LEFT: i32 = 54;
 const PANEL: i32 = 150;
-const LEGEND_ROW: i32 = 17;
 
 /// The cells that differ only along the axis.
 #[derive(Default)]
@@ -60,10 +59,7 @@ pub fn draw(subject: &str, titles: &Titles, curves: &[Curve]) -> Chart {
             }
         }
         for (index, curve) in named.iter().enumerate() {
-            let left = 20 + (index % 2) as i32 * (WIDTH / 2 - 10);
-            let middle = legend_top + LEGEND_ROW * (index / 2) as i32;
-            draw_mark(canvas, index, (left, middle), true);
-            canvas.text(&fitted(&curve.label, WIDTH / 2 - 34), (left + 10, middle), HPos::Left, INK);
+            draw_mark(canvas, index, canvas.legend_entry(index, &curve.label, legend_top), true);
         }
     })
 }

@@ -6,7 +6,7 @@
 use super::group::{Entry, Row, timing_method};
 use super::group_charts::{self, Axis};
 use super::{Titles, anchor, ranking};
-use crate::chart::Chart;
+use crate::chart::{COLOURS, Chart};
 use crate::scores;
 use boardrig_core::text;
 use boardrig_recipe::{Better, Report};
@@ -138,16 +138,27 @@ impl Front {
     fn new(terms: Terms, mut entries: Vec<Entry>, left_out: Vec<LeftOut>) -> Front {
         entries.sort_by(|a, b| a.cost.total_cmp(&b.cost));
         ranking::mark_front(&mut entries, &terms.metric, Some(terms.score));
-        let models: IndexSet<&str> = entries.iter().map(model).collect();
+        let rows: Vec<Row> = entries.iter().map(|entry| entry.row.clone()).filter(|row| row.on_front).collect();
+        // The names are too long for the chart, which has each cell's number in the table instead.
+        for entry in &mut entries {
+            let position = rows.iter().position(|row| row.id == entry.row.id);
+            entry.row.label = position.map(|position| (position + 1).to_string()).unwrap_or_default();
+        }
+        let mut models = Vec::from_iter(entries.iter().map(model).collect::<IndexSet<_>>());
+        if !(2..=COLOURS).contains(&models.len()) {
+            models.clear();
+        }
         let subject = format!("all models, {} on {}, {} of {}", terms.score, terms.data, terms.metric, terms.timing);
         let axis = Axis::of(&terms.metric, &entries);
-        let chart = group_charts::pareto(&subject, &axis, terms.score, &entries, |one| models.get_index_of(model(one)));
+        let chart = group_charts::pareto(&subject, &axis, terms.score, &entries, &models, |entry| {
+            Some(models.iter().position(|name| *name == model(entry)).unwrap_or(0))
+        });
         Front {
             metric: terms.metric,
             score: terms.score,
             data: terms.data,
             rivals: entries.len(),
-            rows: entries.into_iter().map(|entry| entry.row).filter(|row| row.on_front).collect(),
+            rows,
             left_out,
             chart,
         }

@@ -262,7 +262,8 @@ impl Group {
         let sweeps = numeric.iter().flat_map(|along| sweep::charts(&title, along, &shown, &axis, score, &entries));
         // Bars would take a chart for each of the model's sizes.
         let is_swept = model.is_some() && works.len() > 1 && !numeric.is_empty();
-        let pareto = score.and_then(|score| group_charts::pareto(&title, &axis, score, &entries, |entry| entry.timing));
+        let pareto =
+            score.and_then(|score| group_charts::pareto(&title, &axis, score, &entries, &[], |entry| entry.timing));
         Group {
             sweeps: sweeps.collect(),
             bars: if is_swept { Vec::new() } else { group_charts::bars(&title, &axis, better, &entries) },

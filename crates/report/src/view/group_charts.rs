@@ -89,6 +89,7 @@ pub fn pareto(
     axis: &Axis,
     score: &str,
     entries: &[Entry],
+    legend: &[&str],
     colour: impl Fn(&Entry) -> Option<usize>,
 ) -> Option<Chart> {
     let mut score_axis = score_axis(score, entries)?;
@@ -113,7 +114,7 @@ pub fn pareto(
     caption.extend(entries.iter().find_map(|entry| entry.score?.flag).map(|flag| format!("; * {} score", flag.name())));
     let is_higher_better = entries.iter().find_map(|entry| entry.metric?.better) == Some(Better::Higher);
     let cost = Cost { title: &axis.title, is_higher_better };
-    if points.len() > 1 { Some(comparison::pareto(title, &cost, &score_axis, &points)) } else { None }
+    if points.len() > 1 { Some(comparison::pareto(title, &cost, &score_axis, &points, legend)) } else { None }
 }
 
 /// The histograms of the cells that have more than one sample.

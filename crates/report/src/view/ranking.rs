@@ -37,6 +37,21 @@ fn beats(first: &Entry, second: &Entry, name: &str) -> bool {
     }
 }
 
+/// Whether the first cell is clearly the more accurate. Two scores may overlap although their losses against one float
+/// model do not, since each loss is taken on the same samples.
+fn is_more_accurate(first: &Entry, second: &Entry, score: &str) -> bool {
+    if beats(first, second, score) {
+        return true;
+    }
+    let [own, other] = [first, second].map(|entry| {
+        let float = entry.cell.metrics.get(&definitions::in_float(score))?;
+        Some((entry.cell.axes.get("model"), float.value, entry.cell.with_role(Role::Loss)?))
+    });
+    own.zip(other).is_some_and(|((model, float, loss), (other_model, other_float, other_loss))| {
+        model == other_model && float == other_float && loss.value < other_loss.value && !overlap(loss, other_loss)
+    })
+}
+
 /// Ranks a set that is sorted by value, best first, and says who won.
 /// Returns the sentence that names the winner, and the remarks that follow it.
 pub fn conclude(set: &mut [Entry], name: &str, score: Option<&str>, settings_differ: bool) -> (String, String) {
@@ -120,7 +135,7 @@ fn accuracy(set: &[Entry], name: &str) -> Option<String> {
     notes.extend(float.map(|float| format!(", against {} in float", score_text(float))));
     let others = set[1..].iter().filter_map(|entry| Some((entry, entry.score?)));
     let alike = Vec::from_iter(others.filter(|(_, score)| score.scope == own.scope && score.flag == own.flag));
-    let better = alike.iter().filter(|(entry, _)| beats(entry, first, name));
+    let better = alike.iter().filter(|(entry, _)| is_more_accurate(entry, first, name));
     if let Some((entry, best)) = better.max_by(|a, b| scores::quality(a.1).total_cmp(&scores::quality(b.1))) {
         notes += &format!("; {} is more accurate, at {}", short_name(entry, set), score_text(best));
     } else if !alike.is_empty() {
@@ -182,7 +197,7 @@ fn dominates(a: &Entry, b: &Entry, name: &str, score: Option<&str>) -> Option<bo
     let is_faster = beats(a, b, name);
     let is_as_fast = is_faster || a.cost <= b.cost && !beats(b, a, name);
     let lead = scores::quality(own) - scores::quality(other);
-    Some(is_as_fast && lead >= 0.0 && (is_faster || lead > 0.0 && beats(a, b, score?)))
+    Some(is_as_fast && lead >= 0.0 && (is_faster || lead > 0.0 && is_more_accurate(a, b, score?)))
 }
 
 /// Marks the cells that no other dominates, as the Pareto front. Scores from a simulator have a front of their own.

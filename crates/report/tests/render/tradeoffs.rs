@@ -1,7 +1,7 @@
 //! Speed against accuracy: the front across models, the chart along a numeric axis, and which score is shown.
 
 use super::*;
-use boardrig_results::metrics::definitions::{AGREEMENT, MetricDef, OUTPUT_COSINE, TOP1};
+use boardrig_results::metrics::definitions::{AGREEMENT, FLOAT_MAP, MAP, MAP_LOSS, MetricDef, OUTPUT_COSINE, TOP1};
 use boardrig_results::{Finding, Flag, Unmet};
 
 const FRONTS: &str = "{% for front in fronts %}{{ front.rows|map(attribute='label')|join(', ') }}\
@@ -39,7 +39,8 @@ fn the_front_spans_models_and_sizes() {
     assert_eq!(found, "small · size=160, large · size=160, large · size=320");
     has(&lab.read("report.md"), "- large · size=160: 6 ms, 70.00%");
     has(&lab.read("report.html"), "The Pareto front has 3 of 4 cells");
-    assert!(lab.chart_texts("pareto-all-models").contains(&"small · size=320".to_owned()));
+    let texts = lab.chart_texts("pareto-all-models");
+    assert!(["small", "large", "3"].iter().all(|wanted| texts.iter().any(|text| text == wanted)), "{texts:?}");
 }
 
 #[test]
@@ -63,6 +64,19 @@ fn standings_rank_models_against_each_other_whatever_their_inputs() {
     let standings = boardrig_report::standings(&Vec::from_iter(&cells));
     let ranks = Vec::from_iter(standings.iter().map(|standing| (&standing.id, standing.rank)));
     assert_eq!(ranks, [(&cells[1].id, Some(1)), (&cells[0].id, Some(2))]);
+}
+
+#[test]
+fn a_clear_loss_of_map_is_said_although_the_scores_overlap() {
+    let mut cells = [("int8", 5.0, 0.02), ("fp32", 9.0, 0.0)].map(|(precision, latency, loss)| {
+        let scores = [(MAP, 0.4 - loss), (FLOAT_MAP, 0.4), (MAP_LOSS, loss)];
+        model_cell(&format!("model=m precision={precision}"), latency, &scores)
+    });
+    for cell in &mut cells {
+        cell.metrics[1].low = Some(0.3);
+        cell.metrics[1].high = Some(0.5);
+    }
+    has(&rendered(&night(0, 0), &cells).read("report.md"), "fp32 is more accurate, at 40.0%");
 }
 
 #[test]
