@@ -6,6 +6,7 @@ use super::{diagnostic, summary};
 use boardrig_core::{Notice, text};
 use boardrig_engine::plan::Task;
 use boardrig_engine::{Event, Outcome};
+use boardrig_recipe::Reference;
 use boardrig_results::Status;
 use bytesize::ByteSize;
 use console::style;
@@ -17,6 +18,8 @@ use std::time::Duration;
 const MAX_LIVE: usize = 10;
 /// The longest status word, `unsupported`.
 const WORD: usize = 11;
+/// How much of what a task is doing the live display keeps, by shortening its id.
+const MIN_STATUS: usize = 28;
 
 pub struct Progress {
     /// Cells take turns, so their results all come at the end. Someone who waits for them wants an earlier sign.
@@ -131,8 +134,9 @@ impl Progress {
         let shown = MAX_LIVE.min(usize::from(rows).saturating_sub(3));
         let mut message = String::new();
         for (id, (status, transfer)) in self.live.iter().take(shown) {
-            let status = style(format!("{}{transfer}", status.lines().next().unwrap_or_default())).dim().for_stderr();
-            let line = format!("{:WORD$} {id} {status}", "");
+            let status = format!("{}{transfer}", status.lines().next().unwrap_or_default());
+            let room = usize::from(columns).saturating_sub(WORD + 3 + status.len().min(MIN_STATUS));
+            let line = format!("{:WORD$} {} {}", "", shortened(id, room), style(status).dim().for_stderr());
             message += &format!("\n{}", console::truncate_str(&line, usize::from(columns).saturating_sub(1), "…"));
         }
         if self.live.len() > shown {
@@ -147,6 +151,17 @@ impl Drop for Progress {
         if let Some(bar) = &self.bar {
             bar.finish_and_clear();
         }
+    }
+}
+
+/// A task's id, or if that is wider than this, only the values of its axes.
+fn shortened(id: &str, width: usize) -> String {
+    match Reference::parse(id) {
+        Ok(task) if console::measure_text_width(id) > width && !task.axes.is_empty() => {
+            let values = Vec::from_iter(task.axes.into_values()).join(",");
+            console::truncate_str(&format!("{}[{values}]", task.name), width, "…").into_owned()
+        }
+        _ => id.to_owned(),
     }
 }
 
