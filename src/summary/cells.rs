@@ -80,7 +80,8 @@ impl CellTable {
         table.move_shared_axes(&["backend", "precision"]);
         for name in scores::details(&measurements(&rows)) {
             if table.columns.iter().all(|column| column.title != name) {
-                let mut column = Column::of_metric(Part::Detail, name, &rows);
+                let part = if Role::of(name) == Role::Rate { Part::Headline } else { Part::Detail };
+                let mut column = Column::of_metric(part, name, &rows);
                 column.drop_intervals();
                 table.columns.insert(table.columns.len() - 1, column);
             }

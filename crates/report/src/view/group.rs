@@ -30,7 +30,7 @@ pub struct Group {
     conclusions: Vec<String>,
     /// The same, each as the sentence that names the winner and the remarks after it.
     winners: Vec<(String, String)>,
-    /// Whether `metric` is a rate already, so that no column has to work one out.
+    /// Whether `metric` or a detail is a rate already, so that no column has to work one out.
     is_rate: bool,
     /// What makes the cells unlike.
     caveats: Vec<String>,
@@ -264,13 +264,13 @@ impl Group {
         let is_swept = model.is_some() && works.len() > 1 && !numeric.is_empty();
         let pareto =
             score.and_then(|score| group_charts::pareto(&title, &axis, score, &entries, &[], |entry| entry.timing));
+        let details: Vec<_> = scores::details(cells).into_iter().filter(|detail| detail != name).collect();
         Group {
             sweeps: sweeps.collect(),
             bars: if is_swept { Vec::new() } else { group_charts::bars(&title, &axis, better, &entries) },
             pareto: if is_swept { None } else { pareto },
             distributions: group_charts::distributions(&title, &entries),
             rows: entries.into_iter().map(|entry| entry.row).collect(),
-            details: scores::details(cells).into_iter().filter(|detail| detail != name).collect(),
             metric: name.to_owned(),
             caveats: caveats.into_iter().collect(),
             title,
@@ -279,7 +279,8 @@ impl Group {
             score,
             conclusions: winners.iter().map(|(winner, remarks)| format!("{winner}{remarks}")).collect(),
             winners,
-            is_rate: main.is_some_and(|(_, metric)| metric.role == Role::Rate),
+            is_rate: details.iter().copied().chain([name.as_str()]).any(|name| Role::of(name) == Role::Rate),
+            details,
         }
     }
 }
