@@ -226,7 +226,7 @@ fn digits(metric: &Metric, value: f64) -> String {
 
 fn interval(metric: &Metric) -> String {
     match metric.low.zip(metric.high) {
-        Some((low, high)) if scores::rounding_error(metric, high).is_none() => {
+        Some((low, high)) if high != 0.0 && scores::rounding_error(metric, high).is_none() => {
             style(format!(" [{}, {}]", digits(metric, low), digits(metric, high))).dim().to_string()
         }
         _ => String::new(),

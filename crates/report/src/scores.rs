@@ -5,6 +5,7 @@
 
 use boardrig_recipe::Better;
 use boardrig_results::metrics::definitions::{self, FPS, Role};
+use boardrig_results::wording::Notation;
 use boardrig_results::{Finding, Measurement, Metric};
 
 /// Outputs that fall short of the float model's by less than this differ only by rounding.
@@ -42,10 +43,12 @@ pub fn details(cells: &[&Measurement]) -> Vec<&'static str> {
     names.filter(|name| *name != FPS.name && cells.iter().any(|cell| cell.metrics.contains_key(*name))).collect()
 }
 
-/// A value of an error that is only rounding, in few digits. `None` for any other value or metric.
+/// A value of an error that is only rounding, as a bound. `None` for any other value or metric.
 pub fn rounding_error(metric: &Metric, value: f64) -> Option<String> {
     let is_error = metric.role.is_scored() && is_lower_better(metric);
-    (is_error && value != 0.0 && value.abs() < ROUNDING).then(|| format!("{value:.0e}"))
+    let bound =
+        if metric.notation() == Notation::Share { format!("{}%", ROUNDING * 100.0) } else { ROUNDING.to_string() };
+    (is_error && value > 0.0 && value < ROUNDING).then(|| format!("<{bound}"))
 }
 
 /// Whether this score measures an error or a loss, and not a likeness or a share that is right.
