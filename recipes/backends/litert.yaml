@@ -79,6 +79,7 @@ convert:
   parse: model-conversion
 simulate:
   run: python {{ inputs.scripts }}/run_litert.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }}
+  parse: model-runner-failure
 time:
   inputs: &runtime
     runtime: "{{ 'model-tools' if board.params.python is defined else 'litert-runtime' }}"
@@ -87,13 +88,14 @@ time:
     RUNTIME: "{{ inputs.runtime }}"
   run: >-
     sh {{ inputs.tools }}/python.sh {{ inputs.scripts }}/run_litert.py time {{ inputs.converted }} {{ inputs.samples }}
-    --threads {{ params.threads }} --runs {{ params.runs }} {{ ['--outputs', inputs.outputs] if inputs.outputs is defined }}
+    --threads {{ params.threads }} --runs {{ params.runs }} --warmup {{ warmup | default(3) }} --outputs {{ inputs.outputs }}
   parse: model-runner
   warmup: 3
 infer:
   inputs: *runtime
   env: *python
   run: sh {{ inputs.tools }}/python.sh {{ inputs.scripts }}/run_litert.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }} --threads {{ params.threads }}
+  parse: model-runner-failure
 ---
 kind: backend
 name: float-tflite

@@ -39,6 +39,7 @@ precisions: [fp32, int8]
 calibrated: [int8]
 as_given: true
 toolchain: openvino
+accepts: {precisions: [fp32]}
 options: {weight_bits: 7}
 params: {threads: "{{ matrix.threads | default(1) }}", runs: auto}
 inputs: {tools: model-tools, scripts: ./files/openvino}
@@ -52,6 +53,7 @@ convert:
   parse: model-conversion
 simulate:
   run: python {{ inputs.scripts }}/run_openvino.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }}
+  parse: model-runner-failure
 time:
   inputs: &runtime
     runtime: "{{ 'model-tools' if board.params.python is defined else 'openvino-runtime' }}"
@@ -60,10 +62,11 @@ time:
     RUNTIME: "{{ inputs.runtime }}"
   run: >-
     sh {{ inputs.tools }}/python.sh {{ inputs.scripts }}/run_openvino.py time {{ inputs.converted }} {{ inputs.samples }}
-    --threads {{ params.threads }} --runs {{ params.runs }} {{ ['--outputs', inputs.outputs] if inputs.outputs is defined }}
+    --threads {{ params.threads }} --runs {{ params.runs }} --warmup {{ warmup | default(3) }} --outputs {{ inputs.outputs }}
   parse: model-runner
   warmup: 3
 infer:
   inputs: *runtime
   env: *python
   run: sh {{ inputs.tools }}/python.sh {{ inputs.scripts }}/run_openvino.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }} --threads {{ params.threads }}
+  parse: model-runner-failure

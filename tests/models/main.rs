@@ -16,6 +16,8 @@ mod datasets;
 mod describing;
 mod guides;
 mod layouts;
+mod litert;
+mod openvino;
 mod outputs;
 mod quickstart;
 mod silent;

@@ -4,6 +4,7 @@ INPUTS is the model's inputs as JSON, which fixes their sizes. With CALIBRATION,
 """
 
 import json
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,13 @@ from runtime import compiled_for_cpu, openvino, port_of
 
 
 def read(path: str, inputs: list[Input]) -> Any:
-    model = openvino.Core().read_model(path)
+    try:
+        model = openvino.Core().read_model(path)
+    except RuntimeError as error:
+        # OpenVINO names them only after several lines of its own source positions.
+        if lacking := re.search(r"No conversion rule found for operations: (.+)", str(error)):
+            sys.exit(f"error: OpenVINO lacks the model's operators {lacking[1]}")
+        raise
     names = {one.name for one in inputs}
     for port in model.inputs:
         if not names & port.get_names():
