@@ -17,6 +17,7 @@ mod describing;
 mod guides;
 mod layouts;
 mod litert;
+mod llama;
 mod openvino;
 mod outputs;
 mod quickstart;

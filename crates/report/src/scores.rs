@@ -39,7 +39,7 @@ pub fn worst_of_each(cells: &[&Measurement]) -> Vec<&'static str> {
 
 /// The metrics of these cells that decide between them beside speed and accuracy, such as their memory.
 pub fn details(cells: &[&Measurement]) -> Vec<&'static str> {
-    let names = definitions::names(|role| matches!(role, Role::Rate | Role::Footprint));
+    let names = definitions::names(|role| matches!(role, Role::Rate | Role::Language | Role::Footprint));
     names.filter(|name| *name != FPS.name && cells.iter().any(|cell| cell.metrics.contains_key(*name))).collect()
 }
 

@@ -6,7 +6,7 @@ use super::remote_dir::RemoteDir;
 use super::validity::Validity;
 use super::{Cell, step, work};
 use crate::Command;
-use boardrig_core::{Class, Error, Result, TaskContext};
+use boardrig_core::{Class, Error, Result, TaskContext, locked};
 use boardrig_recipe::Text;
 use boardrig_results::metrics;
 
@@ -71,16 +71,16 @@ impl CellScripts {
 
 /// Runs the model's inputs through it once, and fetches the outputs.
 pub fn infer(cell: &Cell, leased: &mut LeasedBoard) -> Result<()> {
-    let Some((infer, folder)) = &cell.infer else { return Ok(()) };
+    let Some((infer, inferred)) = &cell.infer else { return Ok(()) };
     let ctx = &cell.ctx;
     let dir = RemoteDir::new(leased, &infer.inputs, ctx)?;
     let ran = prepare(&dir, infer, leased, ctx).and_then(|command| {
         ctx.status(format!("running the model's inputs through it on {}", leased.device.name));
         let output = leased.run_explained(&command, infer.parser.as_deref(), ctx)?;
         if let Some(parser) = &infer.parser {
-            metrics::parse_masked(parser, &output.text?, &ctx.log)?;
+            *locked(&inferred.parsed) = Some(metrics::parse_masked(parser, &output.text?, &ctx.log)?);
         }
-        step::fetch(&dir, folder, leased, ctx)
+        step::fetch(&dir, &inferred.folder, leased, ctx)
     });
     dir.clear(leased, ctx);
     ran.map_err(|error| during_script(error, "infer"))

@@ -42,4 +42,4 @@ pub use provisioning::{MODULES_INPUT, Provisioning};
 pub use request::{BoardClaim, Request};
 pub use samples::added_metrics;
 pub use step::{Purpose, Step};
-pub use work::{Cell, Command, Device, Need, Options};
+pub use work::{Cell, Command, Device, Inferred, Need, Options};

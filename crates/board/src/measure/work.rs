@@ -6,10 +6,11 @@ use boardrig_recipe::{
     Benchmark, Board, BoardType, Kind, Parser, Project, Recipe, Scope, Script, ShortOr, Text, Typed,
 };
 use boardrig_results::Measurement;
+use boardrig_results::metrics::Parsed;
 use boardrig_store::Inputs;
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 /// One physical board, with everything that its recipes say of it.
@@ -121,9 +122,17 @@ pub struct Cell {
     pub provisioning: super::Provisioning,
     pub time: Command,
     pub warmup: u32,
-    /// Run once, untimed; what it writes to `{{ out }}` is brought into the folder.
-    pub infer: Option<(Command, PathBuf)>,
+    /// Run once, untimed.
+    pub infer: Option<(Command, Arc<Inferred>)>,
     pub ctx: TaskContext,
+}
+
+/// Where the results of a cell's `infer` go.
+pub struct Inferred {
+    /// Gets what it writes to `{{ out }}`.
+    pub folder: PathBuf,
+    /// Gets what its parser reads.
+    pub parsed: Mutex<Option<Parsed>>,
 }
 
 /// What all boards' workers in one run have in common.

@@ -1,6 +1,6 @@
 //! Refuses a pipeline's gate that nothing in it could ever fail, before a night of board time is spent.
 
-use super::{Command, Measure, PipelineRun, Task, Work};
+use super::{Command, Inference, Measure, PipelineRun, Task, Work};
 use boardrig_board::measure;
 use boardrig_core::{Error, text};
 use boardrig_recipe::Gate;
@@ -47,6 +47,15 @@ fn metrics(measure: &Measure, tasks: &[Task]) -> Vec<String> {
     }
     if let Some(scored) = &model.scored {
         names.extend(definitions::names(Role::is_scored).map(str::to_owned));
+        match &scored.outputs {
+            _ if !scored.is_parsed => {}
+            Inference::OnBoard(infer) => names.extend(parsed_by(infer)),
+            Inference::Simulated(task) => {
+                if let Work::Build(simulation) = &tasks[*task].work {
+                    names.extend(parsed_by(&simulation.command));
+                }
+            }
+        }
         for name in scored.own_score.iter().flat_map(|step| parsed_by(&step.command)) {
             names.push(if names.contains(&name) { definitions::own(&name) } else { name });
         }

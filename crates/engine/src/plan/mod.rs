@@ -165,6 +165,8 @@ pub struct Scored {
     pub samples: TaskIndex,
     pub float: TaskIndex,
     pub outputs: Inference,
+    /// Whether that stage's parser gives the scores, in place of outputs to compare.
+    pub is_parsed: bool,
     pub calibration: Option<TaskIndex>,
     /// The model's own `score` step, which runs on the outputs of each attempt.
     pub own_score: Option<Build>,

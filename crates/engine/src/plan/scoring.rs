@@ -3,7 +3,7 @@
 //! `time` and `infer` are both planned by `on_board`, so the outputs that are scored come from the settings that were
 //! timed. Samples, the float model's outputs and a simulator's are stages of the model, which cells share.
 
-use super::model::{Reads, Variant, beside, sample_axes, with_number};
+use super::model::{Reads, Variant, beside, is_secondary_file, sample_axes, with_number};
 use super::planner::{Planned, Planner, all};
 use super::step::{Setting, Written, written};
 use super::{Command, Inference, Input, Scored, Scoring, TaskIndex};
@@ -33,6 +33,16 @@ impl Subject<'_> {
         let name = &self.setting.recipe.name.value;
         if self.benchmark.simulate && (self.backend.simulate.is_none() || self.backend.timing_only) {
             return Some(format!("backend {name} has no simulator"));
+        }
+        if self.backend.scores_itself && self.variant.model.score.is_some() {
+            return Some(format!("backend {name} scores itself, and gives no outputs for the model's own `score`"));
+        }
+        if self.backend.scores_itself && is_secondary_file(self.variant.model, self.backend) {
+            return Some(format!(
+                "backend {name} is scored against its own file, and the reference of {} is another; \
+                 give that file a model of its own",
+                self.variant.recipe.id()
+            ));
         }
         let metric = self.metric()?;
         self.backend.timing_only.then(|| format!("backend {name} only times, and cannot give {}", metric.value))
@@ -87,7 +97,11 @@ impl<'p> Planner<'p> {
         setting.scope = setting.scope.with("warmup", benchmark.warmup.or(runner.warmup).unwrap_or(0));
         if let Some((samples, float)) = given {
             setting.inputs.insert("samples".to_owned(), self.board_samples(variant, backend, &samples));
-            if variant.pairing(self.project, backend).runner(Some(runner)).has("inputs", "outputs") {
+            let reads = variant.pairing(self.project, backend).runner(Some(runner));
+            if backend.scores_itself && reads.has("inputs", "float") {
+                setting.inputs.insert("float".to_owned(), Input::of(float));
+            }
+            if reads.has("inputs", "outputs") {
                 let kinds = Input::Outputs { task: float, file: Some("outputs.json".to_owned()) };
                 setting.inputs.insert("outputs".to_owned(), kinds);
             }
@@ -142,6 +156,7 @@ impl<'p> Planner<'p> {
             samples: self.stage(variant, "samples", &samples),
             float,
             outputs,
+            is_parsed: backend.scores_itself,
             calibration: self.calibration(variant, backend)?,
             own_score: self.own_score(variant, &samples)?,
             dataset: samples.get("dataset").map(str::to_owned),
@@ -174,8 +189,8 @@ impl<'p> Planner<'p> {
 
     fn check_metric(&mut self, subject: &Subject<'p>) -> Planned<()> {
         let dataset = self.dataset(subject)?.0.map(|name| self.named::<Dataset>(&name)).transpose()?;
-        // A model's own step may give any metric, and only running it shows which.
-        if subject.variant.model.score.is_some() {
+        // A model's own step or a backend's parser may give any metric, and only running it shows which.
+        if subject.variant.model.score.is_some() || subject.backend.scores_itself {
             return Ok(());
         }
         let Some(metric) = subject.metric() else { return Ok(()) };

@@ -3,18 +3,17 @@
 //! The measuring node gathers the cell's inputs and pins, and passes it to the farm. The board's answer is left in a
 //! `Handover` for the scoring node, which adds what only this machine can work out, and checks `require`.
 
-use super::{Start, Worker, catch_panic, conclude, pins, provisioning, scoring};
+use super::{Start, Worker, catch_panic, conclude, parsed_scores, pins, provisioning, scoring};
 use crate::build::{self, Product};
 use crate::graph::{Attempt, BoardChoice, CellOptions};
 use crate::outcome::Outcome;
 use crate::plan::{self, Build, Inference, Input, Measure, Scoring, Task, Work};
-use boardrig_board::measure::{self, Cell};
+use boardrig_board::measure::{self, Cell, Inferred};
 use boardrig_core::{Digest, Error, Result, TaskContext, fs, locked};
 use boardrig_model::Description;
 use boardrig_results::{Finding, Flag, Measurement, Status};
 use boardrig_store::{self as store, Files, Inputs};
 use jiff::Timestamp;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 /// How many of a failed cell's last lines are stored with it.
@@ -34,7 +33,7 @@ pub struct Prepared {
     /// Holds the cell's log, and the secrets that it masks.
     ctx: TaskContext,
     /// Where the board's outputs for the scored samples go.
-    inferred: Option<PathBuf>,
+    inferred: Option<Arc<Inferred>>,
     /// When its result from before an interruption began, if it has one that may stand.
     resumed: Option<Timestamp>,
 }
@@ -72,7 +71,7 @@ impl Worker<'_, '_> {
         let prepared = Box::new(Prepared {
             known,
             ctx: self.ctx.clone(),
-            inferred: cell.infer.as_ref().map(|(_, folder)| folder.clone()),
+            inferred: cell.infer.as_ref().map(|(_, inferred)| inferred.clone()),
             resumed: cell.resumed.as_ref().map(|earlier| earlier.started),
         });
         let mut result = Box::new(Measurement { started: Timestamp::now(), ..Measurement::default() });
@@ -134,7 +133,8 @@ impl Worker<'_, '_> {
         if let Some(Inference::OnBoard(runner)) = measure.scored().map(|scored| &scored.outputs) {
             let folder = self.engine.backends.workspace.unused_path("inferred-");
             fs::create_dir(&folder)?;
-            infer = Some((self.board_command(runner, self.gather(runner)?)?, folder));
+            let inferred = Arc::new(Inferred { folder, parsed: Default::default() });
+            infer = Some((self.board_command(runner, self.gather(runner)?)?, inferred));
         }
         let mut cell = Cell {
             id: self.task.id.clone(),
@@ -215,15 +215,20 @@ impl Worker<'_, '_> {
         outcome
     }
 
-    fn score(&self, model: &Scoring, inferred: Option<PathBuf>, measurement: &mut Measurement) -> Result<()> {
+    fn score(&self, model: &Scoring, inferred: Option<Arc<Inferred>>, measurement: &mut Measurement) -> Result<()> {
         let locked = &self.task.locked;
         scoring::add_conversion(locked, model, measurement)?;
         let Some(scored) = &model.scored else { return Ok(()) };
+        if scored.is_parsed {
+            let parsed = inferred.and_then(|inferred| boardrig_core::locked(&inferred.parsed).take());
+            return self
+                .warning_of_notes(measurement, |measurement| parsed_scores::add(locked, scored, parsed, measurement));
+        }
         let _building = self.engine.backends.workspace.start_building(&self.ctx)?;
         let outputs = match (&scored.outputs, inferred) {
             (Inference::Simulated(task), _) => locked.products.get(*task)?.files.clone(),
             // Ctrl-C does not throw away what a board has finished.
-            (_, Some(folder)) => store::scan(&folder, None, &Default::default())?,
+            (_, Some(inferred)) => store::scan(&inferred.folder, None, &Default::default())?,
             (_, None) => Files::default(),
         };
         // A cell that the lab cut short never got to `infer`.
@@ -237,9 +242,19 @@ impl Worker<'_, '_> {
         if let Some(step) = &scored.own_score {
             own = self.run_own_score(step, &outputs, measurement).map_err(|error| error.during("score"))?.action;
         }
+        self.warning_of_notes(measurement, |measurement| {
+            scoring::add_scores(&locked.products, model, &outputs, own.as_ref(), measurement)
+        })
+    }
+
+    /// Adds scores, and shows the notes that come with them.
+    fn warning_of_notes(
+        &self,
+        measurement: &mut Measurement,
+        add_scores: impl FnOnce(&mut Measurement) -> Result<()>,
+    ) -> Result<()> {
         let known = measurement.judgement.findings.len();
-        scoring::add_scores(&locked.products, model, &outputs, own.as_ref(), measurement)
-            .map_err(|error| error.during("scoring"))?;
+        add_scores(measurement).map_err(|error| error.during("scoring"))?;
         for note in &measurement.judgement.findings[known..] {
             self.ctx.warn(note.to_string());
         }

@@ -7,6 +7,7 @@
 mod arrays;
 mod build;
 mod cell;
+mod parsed_scores;
 mod pins;
 mod provisioning;
 mod requirements;

@@ -41,6 +41,8 @@ pub enum Role {
     Quantised,
     /// The time of what comes before or after the work that the latency covers, or of all together.
     Stage,
+    /// A figure of a language model that is shown beside its rates.
+    Language,
     /// A count of the operators on the CPU or on the accelerator.
     Placement,
     /// The number of parts on the accelerator.
@@ -145,6 +147,16 @@ built_in! {
     LOAD_TIME = "load_ms" { role: Role::Footprint, better: Some(Lower), title: Some("Load") }
     PEAK_MEMORY = "peak_rss_mib" { role: Role::Footprint, better: Some(Lower), title: Some("Peak memory") }
     MODEL_BYTES = "model_bytes" { role: Role::Footprint, better: Some(Lower), title: Some("Model size") }
+
+    PREFILL_TPS = "prefill_tps" { role: Role::Rate, better: Some(Higher), title: Some("Prompt tokens a second") }
+    DECODE_TPS = "decode_tps" { role: Role::Rate, better: Some(Higher), title: Some("Generated tokens a second") }
+    TIME_TO_FIRST_TOKEN = "ttft_ms" { role: Role::Language, better: Some(Lower), title: Some("Time to first token") }
+    PERPLEXITY = "perplexity" { role: Role::Language, better: Some(Lower), title: Some("Perplexity") }
+    TOP_TOKEN_AGREEMENT = "top_token_agreement" {
+        role: Role::Score, better: Some(Higher), title: Some("Top token as in float")
+    }
+    KL_DIVERGENCE = "kl_divergence" { role: Role::Deviation, statistic: Some("mean"), title: Some("KL divergence") }
+
     CPU_OPS = "cpu_ops" { role: Role::Placement }
     NPU_OPS = "npu_ops" { role: Role::Placement }
     SUBGRAPHS = "subgraphs" { role: Role::Subgraphs }

@@ -34,6 +34,11 @@ pub(super) fn runs_as_given(model: &Model, backend: &Backend) -> bool {
     backend.as_given && taken_format(model, backend) == backend.formats().first().copied()
 }
 
+/// Whether a backend converts another of the model's files than the one that its reference runs.
+pub(in crate::plan) fn is_secondary_file(model: &Model, backend: &Backend) -> bool {
+    taken_format(model, backend).zip(describing_format(model)).is_some_and(|(taken, first)| taken != first.name())
+}
+
 impl<'p> Planner<'p> {
     /// The task that reads the model's file of this format.
     pub(super) fn file_task(&mut self, variant: &Variant<'p>, format: Format) -> TaskIndex {

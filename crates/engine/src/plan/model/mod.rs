@@ -14,6 +14,7 @@ mod file;
 mod reads;
 
 pub(super) use cells::{CONVERSION_AXES, distinct, only, sample_axes, with_number};
+pub(super) use file::is_secondary_file;
 pub(super) use reads::Reads;
 
 use super::planner::{Planned, Planner};
@@ -259,6 +260,9 @@ impl<'p> Planner<'p> {
         }
         if stage == Some("simulate") {
             setting.inputs.insert("converted".to_owned(), Input::of(self.conversion(variant, backend)));
+            if backend.scores_itself {
+                setting.inputs.insert("float".to_owned(), Input::of(self.stage(variant, "float", cell)));
+            }
         }
         let mut build = self.build(step, setting)?;
         if stage.is_none() && read_format(model, backend).is_some() {
