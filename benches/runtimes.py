@@ -54,11 +54,13 @@ thermal: {{allow_throttling: true}}
 """
 
 
-def write_project(project: Path) -> None:
+def write_project(project: Path, backends: list[str]) -> None:
     (project / "recipes/files").mkdir(parents=True)
     (project / "boardrig.yaml").write_text("format: 1\n")
-    shutil.copy(ROOT / "tests/models/files/smollm2_gguf.py", project / "recipes/files")
-    recipes = [LANGUAGE_MODEL]
+    recipes = []
+    if "llama-cpp" in backends:
+        shutil.copy(ROOT / "tests/models/files/smollm2_gguf.py", project / "recipes/files")
+        recipes.append(LANGUAGE_MODEL)
     for model, (_, runs) in MODELS.items():
         benchmark = {
             "kind": "benchmark",
@@ -134,11 +136,12 @@ def measure(project: Path, backend: str, model: str) -> bool:
 
 
 def main() -> None:
+    backends = sys.argv[1:] or BACKENDS
     holds = []
     with tempfile.TemporaryDirectory() as folder:
         project = Path(folder)
-        write_project(project)
-        for backend in sys.argv[1:] or BACKENDS:
+        write_project(project, backends)
+        for backend in backends:
             for model in ["smol"] if backend == "llama-cpp" else MODELS:
                 holds.append(measure(project, backend, model))
     sys.exit(not all(holds))
