@@ -83,7 +83,7 @@ time:
     TYPE: "{{ params.type }}"
     MEAN: "{{ model.input.mean }}"
     STD: "{{ model.input.std }}"
-  run: WARMUP={{ warmup | default(3) }} {{ inputs.runtime }} time {{ inputs.converted }} {{ inputs.samples }}/samples.bin {{ params.runs }}
+  run: WARMUP={{ warmup }} {{ inputs.runtime }} time {{ inputs.converted }} {{ inputs.samples }}/samples.bin {{ params.runs }}
 infer:
   inputs: *runner
   env: *described

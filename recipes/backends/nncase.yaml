@@ -40,7 +40,7 @@ time:
   params: {runs: auto}
   run: >-
     python3 -B {{ inputs.scripts }}/kmodel.py time {{ inputs.converted }} {{ inputs.samples }} --runs {{ params.runs }}
-    --warmup {{ warmup | default(3) }} --outputs {{ inputs.outputs }}
+    --warmup {{ warmup }} --outputs {{ inputs.outputs }}
   parse: model-runner
   warmup: 3
 infer:

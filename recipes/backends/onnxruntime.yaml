@@ -57,7 +57,7 @@ time:
     PRECISION: "{{ matrix.precision }}"
   run: >-
     sh {{ inputs.tools }}/python.sh {{ inputs.scripts }}/run_onnxruntime.py time {{ inputs.converted }} {{ inputs.samples }}
-    --threads {{ params.threads }} --runs {{ params.runs }} --warmup {{ warmup | default(3) }} --outputs {{ inputs.outputs }}
+    --threads {{ params.threads }} --runs {{ params.runs }} --warmup {{ warmup }} --outputs {{ inputs.outputs }}
   parse: model-runner
   warmup: 3
 infer:

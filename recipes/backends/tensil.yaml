@@ -29,7 +29,7 @@ time:
   params: {runs: auto}
   run: >-
     {{ board.params.python }} -B {{ inputs.scripts }}/run_pynq.py time {{ inputs.converted }} {{ inputs.samples }}
-    --runs {{ params.runs }} --warmup {{ warmup | default(1) }} --outputs {{ inputs.outputs }}
+    --runs {{ params.runs }} --warmup {{ warmup }} --outputs {{ inputs.outputs }}
   parse: model-runner
   warmup: 1
 infer:

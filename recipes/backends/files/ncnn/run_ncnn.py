@@ -62,11 +62,24 @@ class Model:
             for blob, batch_axis in outputs:
                 status, mat = extractor.extract(blob)
                 if status != 0:
-                    raise SystemExit(f"error: ncnn failed with {status} on the way to {blob}")
+                    raise failure(status, blob)
                 found.append(mat if batch_axis is None else mat.numpy(batch_index=batch_axis))
             return found
 
-        return run
+        def run_single(mat: Any) -> list[Any]:
+            """Without the loops, whose time a tiny model would show."""
+            extractor = create_extractor()
+            extractor.input("in0", mat)
+            status, found = extractor.extract("out0")
+            if status != 0:
+                raise failure(status, "out0")
+            return [found]
+
+        return run_single if len(inputs) == 1 and outputs == [("out0", None)] and not keep_all else run
+
+
+def failure(status: int, blob: str) -> SystemExit:
+    return SystemExit(f"error: ncnn failed with {status} on the way to {blob}")
 
 
 class Runner:
