@@ -34,6 +34,13 @@ kind: backend
 name: llama-cpp
 description: llama.cpp, on the model's `files.gguf`.
 portable: false
+bench:
+  formats: [gguf]
+  send_if_same: uname -m; getconf GNU_LIBC_VERSION | cut -c1-5
+  installed:
+    check: test -x /usr/local/bin/llama-bench && test -x /usr/local/bin/llama-perplexity
+    params: {llama_cpp: /usr/local/bin}
+    help: build llama.cpp there, and install it in /usr/local
 takes: gguf
 as_given: true
 precisions: [f16, bf16, f32, q8_0, q6_k, q5_k_m, q5_k_s, q5_1, q5_0, q4_k_m, q4_k_s, q4_1, q4_0, iq4_nl, iq4_xs, q3_k_l, q3_k_m, q3_k_s, q2_k]
