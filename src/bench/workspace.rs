@@ -4,8 +4,9 @@
 //! one. Its recipes are only ever in memory, so that several commands can use it at once.
 
 use crate::{Context, diagnostic};
-use boardrig_core::{Context as _, Digest, Error, Result, fs};
+use boardrig_core::{Context as _, Digest, Error, Log, Notice, Result, TaskContext, fs};
 use boardrig_recipe::{Project, STATE_DIR};
+use std::fs::File;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
@@ -27,6 +28,8 @@ pub struct Workspace {
     pub root: PathBuf,
     /// The user's project, if the command was given in one.
     pub home: Option<PathBuf>,
+    /// Held while a command works here, so that no other starts the lock afresh under it.
+    in_use: Option<File>,
 }
 
 impl Workspace {
@@ -34,16 +37,23 @@ impl Workspace {
     pub fn locate(context: &Context) -> Result<Workspace> {
         let home = context.root().ok();
         let name = home.as_ref().map_or("default".to_owned(), |home| Digest::of(&*home.to_string_lossy()).short());
-        Ok(Workspace { root: fs::user_cache()?.join("bench").join(name), home })
+        Ok(Workspace { root: fs::user_cache()?.join("bench").join(name), home, in_use: None })
     }
 
     pub(super) fn open(context: &Context) -> Result<Workspace> {
         if !context.dir.is_dir() {
             return Err(Error::usage(format!("{} is not a folder", context.dir.display())));
         }
-        let workspace = Workspace::locate(context)?;
+        let mut workspace = Workspace::locate(context)?;
         fs::write_atomic(&workspace.root.join(SETTINGS), EMPTY_SETTINGS)?;
-        workspace.renew_lock()?;
+        let guard = workspace.state_dir().join("locks/in-use");
+        let ctx = TaskContext::new(context.cancel(), Log::default(), |notice| {
+            if let Notice::Status(waiting) = notice {
+                diagnostic::say(&waiting);
+            }
+        });
+        workspace.renew_lock(&guard, &ctx)?;
+        workspace.in_use = Some(fs::lock_shared(&guard, "another `bench` to start", &ctx)?);
         if let Some(home) = &workspace.home {
             link(&home.join(SUPPLIED), &workspace.root.join(SUPPLIED))?;
         }
@@ -63,14 +73,17 @@ impl Workspace {
     }
 
     /// Starts the lock afresh, from the project's, whenever that or boardrig itself has changed.
-    fn renew_lock(&self) -> Result<()> {
+    fn renew_lock(&self, guard: &Path, ctx: &TaskContext) -> Result<()> {
         let theirs = self.home.as_ref().and_then(|home| std::fs::read_to_string(home.join(LOCK)).ok());
         let program = std::env::current_exe().and_then(|path| path.metadata()?.modified()).ok();
         let origin = Digest::of_json(&(&theirs, program)).to_string();
         let stamp = self.state_dir().join("lock-origin");
+        // Of two commands that start together, the second must find the first one's stamp, and not wait for it to end.
+        let _turn = fs::lock(&self.state_dir().join("locks/lock-origin"), "another `bench` to start", ctx)?;
         if std::fs::read_to_string(&stamp).is_ok_and(|known| known == origin) {
             return Ok(());
         }
+        let _alone = fs::lock(guard, "another `bench`, which has other pins, to end", ctx)?;
         let ours = self.root.join(LOCK);
         match theirs {
             Some(theirs) => fs::write_atomic(&ours, theirs)?,
