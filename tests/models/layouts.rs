@@ -97,6 +97,18 @@ fn every_layout_of_boxes_gives_the_same_pixels_and_boxes() {
 }
 
 #[test]
+fn labels_beside_the_folder_of_images_are_found() {
+    let rig = with_layouts();
+    rig.json(&["run", "laid"], 0);
+    rig.sh("cp -R out/laid/ultralytics out/laid/roboflow recipes/files");
+    let datasets = ["ultralytics/images/val", "roboflow/holdout/images"];
+    let datasets = datasets.map(|folder| format!("format: images, samples: ./files/{folder}"));
+    for task in prepare(&rig, &datasets, "stage=samples", 0) {
+        assert_eq!(boxes(&written(&rig, &task, "truth.json")), squares(12));
+    }
+}
+
+#[test]
 fn backgrounds_difficult_objects_and_a_listed_parent_keep_their_meaning() {
     let rig = with_layouts();
     let datasets = [folder("background"), folder("difficult"), folder("coco") + ", classes: 'laid:with-parent.txt'"];

@@ -6,6 +6,7 @@ mod benchmark;
 mod boards;
 mod cells;
 mod check;
+mod dataset;
 mod gates;
 mod input;
 mod model;

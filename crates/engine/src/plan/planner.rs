@@ -145,15 +145,7 @@ impl<'p> Planner<'p> {
                 Ok(Work::Toolchain(toolchain.clone(), self.bind_all(&toolchain.inputs(), cell)?))
             }
             Body::Image(image) => Ok(Work::Image(image.clone(), self.bind_all(&image.inputs(), cell)?)),
-            Body::Dataset(dataset) => {
-                let named = [
-                    ("samples", Some(&dataset.samples)),
-                    ("labels", dataset.labels.as_ref()),
-                    ("classes", dataset.classes.as_ref()),
-                ];
-                let inputs = named.into_iter().filter_map(|(name, written)| Some((name.to_owned(), written?.clone())));
-                Ok(Work::Collect(self.bind_all(&inputs.collect(), cell)?))
-            }
+            Body::Dataset(dataset) => self.lower_dataset(dataset, cell),
             Body::KernelModule(module) => self.lower_step(recipe, &module.step, cell),
             Body::Step(step) => self.lower_step(recipe, step, cell),
             Body::Model(model) => self.lower_model(recipe, model, cell),
