@@ -62,7 +62,7 @@ time:
     RUNTIME: "{{ inputs.runtime }}"
   run: >-
     sh {{ inputs.tools }}/python.sh {{ inputs.scripts }}/run_openvino.py time {{ inputs.converted }} {{ inputs.samples }}
-    --threads {{ params.threads }} --runs {{ params.runs }} --warmup {{ warmup | default(3) }} --outputs {{ inputs.outputs }}
+    --threads {{ params.threads }} --runs {{ params.runs }} --warmup {{ warmup }} --outputs {{ inputs.outputs }}
   parse: model-runner
   warmup: 3
 infer:

@@ -4,6 +4,7 @@
 `compare CASES RUN_JSON PROJECT` holds the outputs that boardrig got against those.
 """
 
+import contextlib
 import json
 import sys
 import warnings
@@ -28,10 +29,11 @@ def write(out):
             continue
         given = [numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for x in case.data_sets[0][0]]
         feed = {one.name: np.asarray(x) for one, x in zip(graph.input, given, strict=False)}
-        try:
-            session = onnxruntime.InferenceSession(case.model.SerializeToString())
-            results = session.run(None, feed)
-        except Exception:
+        results = None
+        # ONNX Runtime's errors have no common class.
+        with contextlib.suppress(Exception):
+            results = onnxruntime.InferenceSession(case.model.SerializeToString()).run(None, feed)
+        if results is None:
             continue
         name = f"case-{len(names)}"
         names.append(name)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, cast
 
 import ai_edge_litert
 import harness
 import mapping
+import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from interchange import Array, Input, Network
 from mapping import Mapping
@@ -60,6 +61,24 @@ class Session:
         interpreter.invoke()
         return Outputs(self, [interpreter.get_tensor(tensor) for tensor in self._read])
 
+    def timed_run(self) -> Callable[..., Outputs]:
+        """`run`, without its loops for a plain model. They take a microsecond, which a tiny one would show."""
+        if len(self.places.inputs) != 1 or len(self._fed) != 1 or len(self._read) != 1:
+            return self.run
+        interpreter = self.interpreter
+        source = self._fed[0][1]
+        result = self._read[0]
+        raw = [np.empty(0)]
+        outputs = Outputs(self, raw)
+
+        def run(tensor: Array) -> Outputs:
+            interpreter.set_tensor(source, tensor)
+            interpreter.invoke()
+            raw[0] = interpreter.get_tensor(result)
+            return outputs
+
+        return run
+
     def run_afresh(self, *prepared: Array) -> Outputs:
         """A recurrent layer keeps its state between runs, and a sample's outputs must not depend on the one before."""
         self.interpreter.reset_all_variables()
@@ -93,7 +112,7 @@ class Runner:
         print(f"runtime: litert {ai_edge_litert.__version__}")
         interpreter = open_file(Path(arguments.model, "model.tflite"), arguments.threads)
         self.session = Session(interpreter, Mapping.read(arguments.model, interpreter), inputs)
-        return cast(Network, self.session.run if arguments.action == "time" else self.session.run_afresh)
+        return cast(Network, self.session.timed_run() if arguments.action == "time" else self.session.run_afresh)
 
     def prepare(self, one: Input, sample: Array) -> Array:
         return self.session.prepare(one, sample)

@@ -107,7 +107,7 @@ class Samples:
         return self.inputs[0]
 
     def __len__(self) -> int:
-        return -(-self.count // self.batch)
+        return (self.count + self.batch - 1) // self.batch
 
     def __getitem__(self, run: int) -> Array:
         return np.array(self._arrays[0][run])
