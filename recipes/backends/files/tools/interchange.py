@@ -25,7 +25,7 @@ class Input:
     def __init__(self, described: dict[str, Any]) -> None:
         self.name: str = described["name"]
         self.shape: list[int] = described["shape"]
-        self.type = np.dtype(described["type"])
+        self.type: np.dtype[Any] = np.dtype(described["type"])
         self.layout: str = described["layout"]
         self.color: str = described["color"]
         self.resize: str = described["resize"]

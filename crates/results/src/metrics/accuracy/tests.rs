@@ -13,7 +13,7 @@ fn scored(stated: Value, width: usize, converted: &[f32], float: &[f32], samples
     let outputs: Outputs = serde_json::from_value(json!({"outputs": [output], "labelled": labelled})).unwrap();
     let lengths = serde_json::from_value(stated["converted_lengths"].clone()).unwrap();
     let pair =
-        Pair::new(0, &outputs.outputs[0], Values::new(float.to_vec()), Values::new(converted.to_vec()), lengths)?;
+        Pair::new(0, &outputs.outputs[0], Values::new(Vec::from(float)), Values::new(Vec::from(converted)), lengths)?;
     score(&outputs, &[pair], samples)
 }
 
