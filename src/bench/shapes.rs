@@ -5,11 +5,9 @@
 use super::data::Data;
 use super::models::Model;
 use boardrig_core::{Error, Result, text};
-use boardrig_model::arrays::Array;
-use boardrig_model::{Dimension, Tensor};
+use boardrig_model::{Dimension, Sizes, Tensor};
 use indexmap::{IndexMap, IndexSet};
 use serde_json::{Map, Value, json};
-use std::collections::HashMap;
 use std::num::NonZeroU32;
 
 const USUAL_TOKENS: u64 = 128;
@@ -81,31 +79,27 @@ impl Shapes {
         let inputs = &model.file.inputs;
         let mut stated = IndexMap::new();
         // The sizes of named dimensions, which other inputs follow.
-        let mut known = HashMap::new();
+        let mut known = Sizes::default();
+        let mut open = Vec::new();
         for input in inputs {
             let shapes = asked.iter().filter(|shape| shape.is_for(input, model)).map(|shape| shape.sizes.clone());
             let shapes: Vec<_> = shapes.collect();
-            if let Some(misfit) = shapes.iter().find(|shape| !fits(input, shape)) {
+            if let Some(misfit) = shapes.iter().find(|shape| !input.fits(shape)) {
                 let has = format!("input {} of {} has the shape {}", input.name, model.name, input.shape_text());
                 let help = "`--shape` can only set the sizes that the file leaves open; export it with dynamic axes";
                 return Err(Error::usage(format!("{has}, not {}", spelled(misfit))).help(help));
             }
-            if let Some(shape) = shapes.first().cloned().or_else(|| from_arrays(input, inputs.len(), data?)) {
-                learn(&mut known, input, &shape);
-            }
-            if !shapes.is_empty() {
+            if let Some(shape) = shapes.first() {
+                known.learn(input, shape);
                 stated.insert(input.name.clone(), shapes);
+            } else if from_arrays(&mut known, input, inputs.len(), data).is_none() && input.is_dynamic() {
+                open.push(input);
             }
         }
         let mut assumed = Vec::new();
-        for input in inputs.iter().filter(|input| input.is_dynamic()) {
-            if stated.contains_key(&input.name)
-                || data.is_some_and(|data| from_arrays(input, inputs.len(), data).is_some())
-            {
-                continue;
-            }
+        for input in open {
             if let Some(shape) = assume(input, &known)? {
-                learn(&mut known, input, &shape);
+                known.learn(input, &shape);
                 assumed.push(format!("--shape {}", shell_word(&format!("{}={}", input.name, spelled(&shape)))));
                 stated.insert(input.name.clone(), vec![shape]);
             }
@@ -120,7 +114,7 @@ impl Shapes {
         if let Some(shapes) = self.stated.get(&input.name) {
             return shapes[0].iter().copied().map(Some).collect();
         }
-        input.shape.iter().flatten().map(fixed).collect()
+        input.shape.iter().flatten().map(Dimension::fixed).collect()
     }
 
     /// The recipe's `matrix`, if there is an axis.
@@ -146,16 +140,6 @@ impl Shapes {
     }
 }
 
-fn fixed(dimension: &Dimension) -> Option<u64> {
-    if let Dimension::Fixed(size) = dimension { Some(*size) } else { None }
-}
-
-fn fits(input: &Tensor, shape: &[u64]) -> bool {
-    let Some(dimensions) = &input.shape else { return true };
-    let mut pairs = dimensions.iter().zip(shape);
-    dimensions.len() == shape.len() && pairs.all(|(dimension, size)| fixed(dimension).is_none_or(|own| own == *size))
-}
-
 fn spelled(shape: &[u64]) -> String {
     Vec::from_iter(shape.iter().map(u64::to_string)).join("x")
 }
@@ -165,55 +149,32 @@ fn shell_word(word: &str) -> String {
     if is_plain { word.to_owned() } else { text::shell_word(word) }
 }
 
-fn learn<'a>(known: &mut HashMap<&'a str, u64>, input: &'a Tensor, shape: &[u64]) {
-    for (dimension, size) in input.shape.iter().flatten().zip(shape) {
-        if let Dimension::Dynamic(name) = dimension
-            && !name.is_empty()
-        {
-            known.entry(name).or_insert(*size);
-        }
-    }
-}
-
-/// The shape of the data's samples for this input, with or without a batch, if they fit it.
-fn from_arrays(input: &Tensor, inputs: usize, data: &Data) -> Option<Vec<u64>> {
-    let batch = input.shape.iter().flatten().next().and_then(fixed).unwrap_or(1);
-    let arrays = data.arrays.iter().filter(|array| array.name == input.name || inputs == 1);
-    let mut shapes = arrays.flat_map(|Array { sample, .. }| [[&[batch], &sample[..]].concat(), sample.clone()]);
-    shapes.find(|shape| fits(input, shape))
+/// The shape of the data's samples for this input, if they fit it.
+fn from_arrays(known: &mut Sizes, input: &Tensor, inputs: usize, data: Option<&Data>) -> Option<Vec<u64>> {
+    let mut arrays = data?.arrays.iter().filter(|array| array.name == input.name || inputs == 1);
+    arrays.find_map(|array| known.of_samples(input, array))
 }
 
 /// A usual shape for the input. `None` if only its batch is open, or sizes that other inputs have settled.
-fn assume(input: &Tensor, known: &HashMap<&str, u64>) -> Result<Option<Vec<u64>>> {
+fn assume(input: &Tensor, known: &Sizes) -> Result<Option<Vec<u64>>> {
     let Some(dimensions) = &input.shape else {
         let error = Error::usage(format!("the file does not say what shape input {} has", input.name));
         return Err(error.help(format!("add it, like --shape {}", shell_word(&format!("{}=1x3x224x224", input.name)))));
     };
-    let names_batch = dimensions.iter().any(|dimension| is_named(dimension, "batch"));
-    let mut shape = Vec::new();
-    let mut has_assumed = false;
-    for (position, dimension) in dimensions.iter().enumerate() {
-        let is_batch = is_named(dimension, "batch") || (position == 0 && dimensions.len() > 1 && !names_batch);
-        let settled = match dimension {
-            Dimension::Fixed(size) => Some(*size),
-            Dimension::Dynamic(name) => known.get(name.as_str()).copied().or(is_batch.then_some(1)),
-        };
-        has_assumed |= settled.is_none();
-        shape.push(settled.unwrap_or_else(|| usual_size(input, dimensions, position)));
+    let settled = known.settled(dimensions);
+    if settled.iter().all(Option::is_some) {
+        return Ok(None);
     }
-    Ok(has_assumed.then_some(shape))
-}
-
-fn is_named(dimension: &Dimension, word: &str) -> bool {
-    matches!(dimension, Dimension::Dynamic(name) if name.to_lowercase().contains(word))
+    let sizes = settled.iter().enumerate();
+    Ok(Some(sizes.map(|(position, size)| size.unwrap_or_else(|| usual_size(input, dimensions, position))).collect()))
 }
 
 fn usual_size(input: &Tensor, dimensions: &[Dimension], position: usize) -> u64 {
-    let is_all_open = dimensions.iter().skip(1).all(|dimension| fixed(dimension).is_none());
-    let names_channels = dimensions.iter().any(|dimension| is_named(dimension, "channel"));
-    let is_channels = is_named(&dimensions[position], "channel") || (position == 1 && is_all_open && !names_channels);
+    let is_all_open = dimensions.iter().skip(1).all(|dimension| dimension.fixed().is_none());
+    let names_channels = dimensions.iter().any(|dimension| dimension.is_named("channel"));
+    let is_channels = dimensions[position].is_named("channel") || (position == 1 && is_all_open && !names_channels);
     match dimensions.len() {
-        _ if is_named(&dimensions[position], "seq") && !is_waveform(input, dimensions) => USUAL_TOKENS,
+        _ if dimensions[position].is_named("seq") && !is_waveform(input, dimensions) => USUAL_TOKENS,
         4 if is_channels => USUAL_CHANNELS,
         4 => USUAL_IMAGE_SIDE,
         _ if is_waveform(input, dimensions) => USUAL_WAVEFORM,

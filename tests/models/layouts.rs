@@ -158,6 +158,29 @@ fn the_training_split_calibrates_and_all_of_the_held_out_one_is_scored() {
 }
 
 #[test]
+fn an_alphabetical_order_that_the_float_model_contradicts_stops_the_run() {
+    let rig = with_layouts();
+    rig.recipes(
+        "{kind: dataset, name: apples, format: voc, samples: 'laid:voc'}
+---
+{kind: dataset, name: colours, format: voc, samples: 'laid:voc-colours'}
+---
+kind: model
+name: m
+onnx: made:detector.onnx
+matrix: {names: [apples, colours]}
+input: {resize: letterbox, std: [255]}
+outputs: {output0: {kind: boxes, head: yolov8}}
+accuracy: {dataset: '{{ matrix.names }}'}
+---
+{kind: benchmark, name: b, models: [m], backends: [onnxruntime], simulate: true}",
+    );
+    let run = rig.json(&["run", "b"], 1);
+    assert!(value(&run.find("benchmark/b names=apples"), "map") > 0.999);
+    ends(&run.find("benchmark/b names=colours"), "failed", "finds 6 of 6 objects of class 0 as class 1");
+}
+
+#[test]
 fn a_model_that_is_always_right_scores_1_in_each_format_even_with_more_classes_than_the_labels_use() {
     let rig = with_layouts();
     let benchmark = |name: &str, model: &str, metric: &str| {

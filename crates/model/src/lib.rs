@@ -15,3 +15,4 @@ pub use demands::Demands;
 pub use description::{Description, Stated};
 pub use file::{Dimension, Format, ModelFile, Tensor, is_quantised};
 pub use input::Input;
+pub use shape::Sizes;

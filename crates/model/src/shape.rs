@@ -10,12 +10,12 @@ use std::collections::HashMap;
 
 /// The sizes that the names of dynamic dimensions stand for.
 #[derive(Default)]
-pub(crate) struct Sizes(HashMap<String, u64>);
+pub struct Sizes(HashMap<String, u64>);
 
 impl Sizes {
     /// Takes the shape that a recipe states for an input.
-    pub fn state(&mut self, tensor: &Tensor, shape: &[u64]) -> Result<()> {
-        if !fits(tensor, shape) {
+    pub(crate) fn state(&mut self, tensor: &Tensor, shape: &[u64]) -> Result<()> {
+        if !tensor.fits(shape) {
             let message = format!("input {} has the shape {}, not {shape:?}", tensor.name, tensor.shape_text());
             return Err(Error::failed(message).help("state only the sizes that the file leaves open, or no `shape`"));
         }
@@ -31,12 +31,13 @@ impl Sizes {
             _ => 1,
         };
         let batched = [&[batch], &array.sample[..]].concat();
-        let shape = [batched, array.sample.clone()].into_iter().find(|shape| fits(tensor, shape))?;
+        let shape = [batched, array.sample.clone()].into_iter().find(|shape| tensor.fits(shape))?;
         self.learn(tensor, &shape);
         Some(shape)
     }
 
-    fn learn(&mut self, tensor: &Tensor, shape: &[u64]) {
+    /// Takes the sizes of the named dimensions from a shape that fits the input.
+    pub fn learn(&mut self, tensor: &Tensor, shape: &[u64]) {
         for (dimension, size) in tensor.shape.iter().flatten().zip(shape) {
             if let Dimension::Dynamic(name) = dimension
                 && !name.is_empty()
@@ -46,35 +47,31 @@ impl Sizes {
         }
     }
 
-    /// The shape of an input that nothing else has settled, or an error that shows the line to add.
-    pub fn complete(&self, tensor: &Tensor) -> Result<Vec<u64>> {
-        let Some(dimensions) = &tensor.shape else { return Err(open(tensor, "1, …")) };
-        let names_batch = dimensions.iter().any(is_named_batch);
-        let mut known = Vec::new();
-        let mut shown = Vec::new();
+    /// Each size of an input that is fixed, has a known name, or is its batch.
+    pub fn settled(&self, dimensions: &[Dimension]) -> Vec<Option<u64>> {
+        let names_batch = dimensions.iter().any(|dimension| dimension.is_named("batch"));
+        let mut sizes = Vec::new();
         for (position, dimension) in dimensions.iter().enumerate() {
-            let is_batch = is_named_batch(dimension) || (position == 0 && dimensions.len() > 1 && !names_batch);
-            let size = match dimension {
+            let is_batch = dimension.is_named("batch") || (position == 0 && dimensions.len() > 1 && !names_batch);
+            sizes.push(match dimension {
                 Dimension::Fixed(size) => Some(*size),
                 Dimension::Dynamic(name) if is_batch => Some(self.0.get(name).copied().unwrap_or(1)),
                 Dimension::Dynamic(name) => self.0.get(name).copied(),
-            };
-            known.extend(size);
+            });
+        }
+        sizes
+    }
+
+    /// The shape of an input that nothing else has settled, or an error that shows the line to add.
+    pub(crate) fn complete(&self, tensor: &Tensor) -> Result<Vec<u64>> {
+        let Some(dimensions) = &tensor.shape else { return Err(open(tensor, "1, …")) };
+        let sizes = self.settled(dimensions);
+        let mut shown = Vec::new();
+        for (size, dimension) in sizes.iter().zip(dimensions) {
             shown.push(size.map_or_else(|| dimension.to_string().to_uppercase(), |size| size.to_string()));
         }
-        if known.len() == dimensions.len() { Ok(known) } else { Err(open(tensor, &shown.join(", "))) }
+        sizes.into_iter().collect::<Option<_>>().ok_or_else(|| open(tensor, &shown.join(", ")))
     }
-}
-
-fn is_named_batch(dimension: &Dimension) -> bool {
-    matches!(dimension, Dimension::Dynamic(name) if name.to_lowercase().contains("batch"))
-}
-
-fn fits(tensor: &Tensor, shape: &[u64]) -> bool {
-    let Some(dimensions) = &tensor.shape else { return true };
-    let mut pairs = dimensions.iter().zip(shape);
-    dimensions.len() == shape.len()
-        && pairs.all(|(dimension, size)| !matches!(dimension, Dimension::Fixed(fixed) if fixed != size))
 }
 
 fn open(tensor: &Tensor, sizes: &str) -> Error {

@@ -106,6 +106,11 @@ pub enum Dimension {
 }
 
 impl Dimension {
+    /// Whether it is dynamic, with this lower-case word in its name.
+    pub fn is_named(&self, word: &str) -> bool {
+        matches!(self, Dimension::Dynamic(name) if name.to_lowercase().contains(word))
+    }
+
     /// Its size, unless that is dynamic.
     pub fn fixed(&self) -> Option<u64> {
         match self {
@@ -182,6 +187,14 @@ impl Tensor {
     /// Whether any size is left open.
     pub fn is_dynamic(&self) -> bool {
         self.shape.as_ref().is_none_or(|shape| shape.iter().any(|size| matches!(size, Dimension::Dynamic(_))))
+    }
+
+    /// Whether it can have this shape.
+    pub fn fits(&self, shape: &[u64]) -> bool {
+        let Some(dimensions) = &self.shape else { return true };
+        let mut pairs = dimensions.iter().zip(shape);
+        dimensions.len() == shape.len()
+            && pairs.all(|(dimension, size)| dimension.fixed().is_none_or(|own| own == *size))
     }
 
     /// Its shape as messages show it: `[batch, 3, 224, 224]`.

@@ -135,7 +135,8 @@ def write_truth(dataset: Dataset, order: list[int], places: list[dict[str, Any]]
         boxes = [box for box in dataset.coco["annotations"] if box["image_id"] in by_id]
         if dataset.boxes_are_shares:
             boxes = [in_pixels(box, by_id[box["image_id"]]) for box in boxes]
-        (out / "truth.json").write_text(json.dumps(dataset.coco | {"images": images, "annotations": boxes}))
+        truth = {"images": images, "annotations": boxes, "is_order_assumed": bool(dataset.sorted_names)}
+        (out / "truth.json").write_text(json.dumps(dataset.coco | truth))
 
 
 def prepare(described: list[dict[str, Any]], wanted: dict[str, Any], out: Path, folder: Path | None) -> None:

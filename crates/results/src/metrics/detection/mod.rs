@@ -3,6 +3,7 @@
 
 mod coco;
 mod matching;
+mod order;
 mod yolo;
 
 pub use yolo::Head;
@@ -25,6 +26,9 @@ pub struct Truth {
     pub annotations: Vec<Annotation>,
     /// In the order of the model's classes.
     pub categories: Vec<Category>,
+    /// Whether that order is only the alphabet's, for want of a list.
+    #[serde(default)]
+    pub is_order_assumed: bool,
 }
 
 /// One sample, and how it was fitted into the model's input.
@@ -111,7 +115,11 @@ pub(super) fn add_scores(head: &Head, pairs: &[Pair], samples: Samples, scores: 
         if truth.images.len() != float.len() {
             return Err(outputs::mismatch());
         }
-        scores.scores.extend(evaluate(&in_images(&converted, truth), &in_images(&float, truth), truth)?);
+        let of_float = in_images(&float, truth);
+        if truth.is_order_assumed {
+            order::check(&of_float, truth)?;
+        }
+        scores.scores.extend(evaluate(&in_images(&converted, truth), &of_float, truth)?);
         if scores.get(FLOAT_MAP).is_some_and(|map| map.value < MIN_PLAUSIBLE_MAP) {
             let note = "the float model itself finds next to nothing: check the model's `input` and the classes' order";
             scores.notes.push(note.to_owned());
