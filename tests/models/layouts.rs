@@ -109,6 +109,28 @@ fn labels_beside_the_folder_of_images_are_found() {
 }
 
 #[test]
+fn lists_among_the_images_go_before_the_names_of_their_folders() {
+    let rig = project("");
+    let pixel = |shade: u8| [&b"P6 1 1 255\n"[..], &[shade, 9, 200]].concat();
+    for folder in ["listed", "unheaded", "ordered"] {
+        for (shade, file) in [(10, "a/0.ppm"), (20, "a/1.pnm"), (30, "b/2.ppm"), (40, "b/3.ppm")] {
+            rig.write(&format!("recipes/files/{folder}/{file}"), pixel(shade));
+        }
+    }
+    let rows = "a/0.ppm,0\na/1.pnm,1\nb/2.ppm,0\nb/3.ppm,1\n";
+    rig.write("recipes/files/listed/labels.csv", format!("file,label\n{rows}"));
+    rig.write("recipes/files/unheaded/labels.csv", rows);
+    rig.write("recipes/files/ordered/labels.txt", "b\r\na\r\n");
+    let datasets = ["listed", "ordered", "unheaded"].map(|name| format!("format: images, samples: ./files/{name}"));
+    let tasks = prepare(&rig, &datasets, "stage=samples", 1);
+    for (task, expected) in tasks.iter().zip([[0, 1, 0, 1], [1, 0, 1, 0]]) {
+        let file = std::fs::read(rig.path(task["outputs"]["labels.npy"]["path"].as_str().unwrap())).unwrap();
+        assert_eq!(Vec::from_iter(file[file.len() - 32..].iter().copied().step_by(8)), expected, "{task:#}");
+    }
+    ends(&tasks[2], "failed", "its labels seem to be in labels.csv");
+}
+
+#[test]
 fn backgrounds_difficult_objects_and_a_listed_parent_keep_their_meaning() {
     let rig = with_layouts();
     let datasets = [folder("background"), folder("difficult"), folder("coco") + ", classes: 'laid:with-parent.txt'"];

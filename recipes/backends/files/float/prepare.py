@@ -126,7 +126,7 @@ def in_pixels(box: dict[str, Any], image: dict[str, Any]) -> dict[str, Any]:
     return box | {"bbox": [share * side for share, side in zip(box["bbox"], sides, strict=True)]}
 
 
-def write_truth(dataset: Dataset, order: list[int], places: list[dict[str, Any]], out: Path) -> None:
+def write_truth(dataset: Dataset, order: list[int], places: list[dict[str, Any]], out: Path, has_classes: bool) -> None:
     if dataset.labels:
         np.save(out / "labels.npy", np.array([dataset.labels[index] for index in order], np.int64))
     if dataset.coco:
@@ -135,7 +135,7 @@ def write_truth(dataset: Dataset, order: list[int], places: list[dict[str, Any]]
         boxes = [box for box in dataset.coco["annotations"] if box["image_id"] in by_id]
         if dataset.boxes_are_shares:
             boxes = [in_pixels(box, by_id[box["image_id"]]) for box in boxes]
-        truth = {"images": images, "annotations": boxes, "is_order_assumed": bool(dataset.sorted_names)}
+        truth = {"images": images, "annotations": boxes, "is_order_assumed": not has_classes}
         (out / "truth.json").write_text(json.dumps(dataset.coco | truth))
 
 
@@ -173,7 +173,7 @@ def prepare(described: list[dict[str, Any]], wanted: dict[str, Any], out: Path, 
     # The stage with one sample is the one that is timed.
     if wanted["count"] == 1 and any(one.is_image for one in model):
         frame.write(dataset.items[order[0]], out)
-    write_truth(dataset, order, fed[0].places if fed else [], out)
+    write_truth(dataset, order, fed[0].places if fed else [], out, bool(folder and (folder / "classes").exists()))
 
 
 def main() -> None:

@@ -91,7 +91,8 @@ pub(super) fn add_accuracy(pair: &Pair, labels: &[i64], offset: i64, scores: &mu
         scores.scores.push(Score::share(TOP5, right.collect()));
     }
     let float_interval = scores.get(FLOAT_TOP1).and_then(|top1| top1.interval);
-    if n >= MIN_SAMPLES_FOR_CHANCE && float_interval.is_some_and(|(low, _)| low <= 1.0 / count as f64) {
+    let chance = 1.0 / count as f64;
+    if float_interval.is_some_and(|(low, high)| high <= chance || (n >= MIN_SAMPLES_FOR_CHANCE && low <= chance)) {
         let note =
             "the float model itself does no better than guessing: check the model's `input` and the labels' order";
         scores.notes.push(note.to_owned());

@@ -26,7 +26,7 @@ pub struct Truth {
     pub annotations: Vec<Annotation>,
     /// In the order of the model's classes.
     pub categories: Vec<Category>,
-    /// Whether that order is only the alphabet's, for want of a list.
+    /// Whether that order is only the dataset's own, since its recipe lists none.
     #[serde(default)]
     pub is_order_assumed: bool,
 }

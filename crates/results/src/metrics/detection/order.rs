@@ -1,7 +1,7 @@
 //! Checks a class order that was only assumed against what the float model finds.
 //!
-//! Pascal VOC's labels are names, and without a list they are numbered alphabetically. A model that was trained in
-//! another order finds every object under a wrong number, and would get a low mAP that says nothing about it.
+//! Unless a recipe lists the classes, their order is the alphabet's or that of the tool that labelled the images. A model
+//! that was trained in another finds every object under a wrong number, and would get an mAP that says nothing about it.
 
 use super::{Detection, Truth, overlap};
 use crate::metrics::accuracy::deviation::MIN_DETECTION;
@@ -12,6 +12,8 @@ const MIN_OVERLAP: f64 = 0.5;
 /// A class is misnumbered if at least this many of its objects are found, and this share of them as one other class.
 const MIN_OBJECTS: usize = 3;
 const MIN_SHARE: f64 = 0.8;
+/// A sound model may mistake all few objects of a rare class, so such classes must have this share of those found.
+const MIN_SHARE_OF_ALL: f64 = 0.25;
 
 /// Fails if the float model's detections show that the classes are in another order.
 pub(super) fn check(float: &[Detection], truth: &Truth) -> Result<()> {
@@ -28,19 +30,25 @@ pub(super) fn check(float: &[Detection], truth: &Truth) -> Result<()> {
             *found_as.entry(object.category_id).or_default().entry(best.category_id).or_default() += 1;
         }
     }
-    for (labelled, counts) in found_as {
+    let mut misnumbered = Vec::new();
+    for (labelled, counts) in &found_as {
         let total: usize = counts.values().sum();
-        for (found, count) in counts {
+        for (found, &count) in counts {
             if found != labelled && count >= MIN_OBJECTS && count as f64 >= MIN_SHARE * total as f64 {
-                let message = format!(
-                    "the classes were numbered alphabetically, and the model has another order: it finds {count} of \
-                     {total} objects of class {labelled} as class {found}"
-                );
-                let help =
-                    "list them in the model's order, in a classes.txt among the labels or as the dataset's `classes`";
-                return Err(Error::failed(message).help(help));
+                misnumbered.push((count, total, labelled, found));
             }
         }
     }
-    Ok(())
+    let all: usize = found_as.values().flat_map(BTreeMap::values).sum();
+    let wrong: usize = misnumbered.iter().map(|(count, ..)| count).sum();
+    match misnumbered.first() {
+        Some((count, total, labelled, found)) if wrong as f64 >= MIN_SHARE_OF_ALL * all as f64 => {
+            let error = Error::failed(format!(
+                "the model has its classes in another order than the dataset: it finds {count} of {total} objects \
+                 of class {labelled} as class {found}"
+            ));
+            Err(error.help("list their names in the model's order, in a text file that the dataset names as `classes`"))
+        }
+        _ => Ok(()),
+    }
 }

@@ -8,10 +8,12 @@ from pathlib import Path
 
 from . import data_yaml
 from .dataset import BadData, Dataset, Request
-from .files import MAX_SMALL_FILE, folded, text
+from .files import MAX_SMALL_FILE, folded, is_image, start, text
 
 # As labelImg, Label Studio and Roboflow name them. Darknet's end in `.names`.
 CLASS_FILES = {"classes.txt", "_classes.txt", "_darknet.labels"}
+# These list either the classes, or each image with its label.
+MAYBE_CLASS_FILES = {"labels.txt", "label_list.txt"}
 
 
 @dataclass
@@ -32,6 +34,14 @@ def listed(path: Path) -> list[str]:
     return names
 
 
+def lists_classes(path: Path) -> bool:
+    if path.name.lower() in MAYBE_CLASS_FILES:
+        lines = [line.strip() for line in start(path).splitlines() if line.strip()]
+        names_images = any(map(is_image, re.split(r"""[\s,;|"']""", " ".join(lines))))
+        return bool(lines) and len(set(lines)) == len(lines) and not names_images
+    return path.name.lower() in CLASS_FILES or path.suffix.lower() == ".names"
+
+
 def kept_with_labels(request: Request, description: data_yaml.Description | None) -> list[str] | None:
     """The names that the dataset's own folders list."""
     if description and description.names:
@@ -39,7 +49,7 @@ def kept_with_labels(request: Request, description: data_yaml.Description | None
     found: dict[Path, list[str]] = {}
     for folder in filter(None, (request.labels, request.samples)):
         for file in folder.files:
-            if file.name.lower() in CLASS_FILES or file.suffix.lower() == ".names":
+            if lists_classes(folder.root / file):
                 found[file] = listed(folder.root / file)
     for first, second in itertools.pairwise(found):
         if found[first] != found[second]:

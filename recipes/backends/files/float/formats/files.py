@@ -8,7 +8,9 @@ from pathlib import Path
 
 from .dataset import BadData
 
-IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm"}
+IMAGE_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".pnm"}
+# Pillow cannot open HEIC, which then stops the run. Leaving such images out would change the score unseen.
+IMAGE_SUFFIXES |= {".gif", ".avif", ".jp2", ".heic", ".heif"}
 # Folders that hold a dataset's images beside one for its labels. They name no class.
 IMAGE_FOLDERS = {"images", "imgs", "jpegimages"}
 MIB = 1 << 20
