@@ -154,3 +154,27 @@ fn a_timing_loop_that_computes_nothing_is_implausible() {
     let cell = rig.json(&["run", "nightly"], 4).find("benchmark/all");
     assert!(cell["status"] == "invalid" && cell["flags"].as_array().unwrap().contains(&"implausible".into()));
 }
+
+#[test]
+fn a_loss_of_twice_the_default_fails_on_few_samples_and_one_that_may_be_chance_passes() {
+    let rig = project(
+        "kind: backend
+name: lossy
+extends: onnxruntime
+simulate:
+  inputs: {script: ./files/lossy.py}
+  run: python {{ inputs.script }} {{ inputs.converted }} {{ inputs.samples }} {{ out }} {{ matrix.lost }}
+---
+{kind: benchmark, name: b, models: [hues], backends: [lossy], simulate: true, matrix: {lost: [2, 6]}, require: [output_error < 9, output_cosine > 0]}",
+    );
+    let script = "import sys, onnxruntime
+from interchange import Samples, write_outputs
+model, folder, out, lost = sys.argv[1:]
+session = onnxruntime.InferenceSession(model + '/model.onnx')
+outputs = [session.run(None, feed)[0] for feed in Samples(folder).feeds()]
+write_outputs(out, ([-output if index < int(lost) else output] for index, output in enumerate(outputs)))";
+    rig.write("recipes/files/lossy.py", script);
+    let run = rig.json(&["run", "b"], 3);
+    passes(&run.find("benchmark/b lost=2"));
+    ends(&run.find("benchmark/b lost=6"), "measured", "top1_loss is");
+}

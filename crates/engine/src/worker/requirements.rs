@@ -70,11 +70,14 @@ fn unmet(condition: &Condition, measurement: &Measurement) -> Option<Unmet> {
     condition.unmet(&values, metric.and_then(|metric| metric.unit.as_deref()), measurement.metrics.keys())
 }
 
-/// A backend's default fails only by more than the metric's interval.
+/// A backend's default fails only by more than the metric's interval, unless its value alone is evidence enough.
 fn clearly_unmet(condition: &Condition, measurement: &Measurement) -> Option<Unmet> {
     let metric = measurement.metrics.get(&condition.metric)?;
     // A few ruined samples widen an error's interval down to zero, so that would excuse the worst of them.
-    if metric.role != Role::Deviation {
+    let is_error = metric.role == Role::Deviation;
+    // Few samples cannot prove how large a loss is, but they can prove that there is one.
+    let is_real_loss = metric.role == Role::Loss && metric.low.is_some_and(|low| low > 0.0);
+    if !is_error && !is_real_loss {
         for end in metric.low.into_iter().chain(metric.high) {
             condition.unmet(&[end], metric.unit.as_deref(), std::iter::empty())?;
         }

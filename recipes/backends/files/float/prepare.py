@@ -42,7 +42,7 @@ def opened(path: Path, dataset: Dataset) -> Image.Image:
         image = Image.open(path)
         image.load()
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
-        raise BadData(f"{path.name} is damaged, too large or not an image") from None
+        raise BadData(f"{path.parent.name}/{path.name} is damaged, too large or not an image") from None
     if image.mode.startswith(("I", "F")):
         raise BadData(f"{path.name} has more than 8 bits a channel")
     upright = ImageOps.exif_transpose(image) or image

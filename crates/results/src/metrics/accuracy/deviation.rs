@@ -17,6 +17,10 @@ const MIN_SHARE_OF_SIZE: f64 = 0.05;
 const ROUNDING: f64 = 1e-4;
 /// Five of int8's steps, as a share of the output's range. What moves that far cannot be rounded to a constant.
 const CLEAR_CHANGE: f64 = 0.02;
+/// In a short output each place is a quantity of its own, such as a joint's angle, and losing one ruins the model.
+const MAX_QUANTITIES: usize = 64;
+/// With fewer samples, a sound quantity may round to one value in all.
+const MIN_SAMPLES_FOR_QUANTITY: usize = 8;
 /// Scores below this are the background.
 pub const MIN_DETECTION: f64 = 0.25;
 /// Where all scores are the background, their errors count against this, and not against their own tiny spread.
@@ -79,6 +83,7 @@ pub fn add_errors(pair: &Pair, are_random: bool, scores: &mut Scores) -> Result<
         scores.add_error(format!("the large values in {name}"), error);
     } else {
         scores.add_error(name.clone(), whole.error(&format!("output {index}"))?);
+        whole.check_each_alive(index)?;
     }
     // Padding would hide a missing zero.
     if let Some((converted, float)) = pair.converted_lengths.as_ref().zip(pair.output.lengths.as_ref()) {
@@ -205,6 +210,23 @@ impl<'a> Deviation<'a> {
         } else {
             overall
         }
+    }
+
+    /// Fails if one quantity of a short output has become a constant. The error of the others would outweigh it.
+    fn check_each_alive(&self, output: usize) -> Result<()> {
+        if self.are_random || self.places.len() > MAX_QUANTITIES || self.float.count < MIN_SAMPLES_FOR_QUANTITY {
+            return Ok(());
+        }
+        let whole = self.variation();
+        let clear_change = (CLEAR_CHANGE * (whole.highest - whole.lowest)).max(ROUNDING * whole.size);
+        for &place in &self.places {
+            let one = Deviation { places: vec![place], ..*self };
+            let variation = one.variation();
+            if variation.between_samples > clear_change.max(whole.between_samples / 2.0) {
+                one.check_alive(&variation, &format!("value {place} of output {output}"))?;
+            }
+        }
+        Ok(())
     }
 
     fn check_alive(&self, variation: &Variation, what: &str) -> Result<()> {

@@ -47,6 +47,17 @@ fn scores_follow_their_definitions() {
 }
 
 #[test]
+fn one_dead_quantity_among_twenty_fails_although_the_whole_error_is_small() {
+    let mut random = fastrand::Rng::with_seed(0);
+    let float = Vec::from_iter((0..20 * 30).map(|_| random.f32() - 0.5));
+    let mut converted = float.clone();
+    converted.iter_mut().skip(19).step_by(20).for_each(|value| *value = 0.0);
+    assert!(error(20, &converted, &float, NOISE) < 0.3);
+    let refusal = scored(json!({}), 20, &converted, &float, DATASET).err().unwrap().message;
+    assert!(refusal.starts_with("value 19 of output 0 is all zeros"), "{refusal}");
+}
+
+#[test]
 fn a_scale_an_offset_and_a_lost_signal_show_where_the_cosine_is_near_one() {
     let float = [101.0, 99.0, 99.0, 101.0, 101.0, 101.0, 99.0, 99.0];
     for samples in [DATASET, NOISE] {
