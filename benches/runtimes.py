@@ -24,7 +24,7 @@ BACKENDS = ["onnxruntime", "ncnn", "litert", "openvino", "llama-cpp"]
 # Each model's input, and the runs of one invocation.
 MODELS = {"fashion-cnn": ([1, 1, 28, 28], 3000), "resnet18": ([1, 3, 224, 224], 12)}
 GENERATED_TOKENS = 32
-TURNS = int(os.environ.get("TURNS", "7"))
+TURNS = int(os.environ.get("TURNS", "21"))
 MAX_DIFFERENCE_PERCENT = 3
 ENV = os.environ | {"ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1", "GGML_DISABLE_VULKAN": "1"}
 

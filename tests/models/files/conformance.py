@@ -71,11 +71,14 @@ def compare(cases, run, project):
             print(f"{title}: {tasks.get((folder.name, True), cell).get('error') or cell['unmet']}")
             continue
         outputs = tasks[folder.name, False]["outputs"]
+        # A model without inputs has no dataset, and is run once for each of the eight random samples.
+        runs = 1 if (folder / "inputs.npz").exists() else 8
         is_same = True
         with np.load(folder / "results.npz") as results, np.errstate(over="ignore"):
             for index in range(len(results)):
                 got = np.fromfile(project / outputs[f"output{index}.f32"]["path"], "<f4")
-                is_same &= np.array_equal(got, results[f"arr_{index}"].astype("<f4").ravel(), equal_nan=True)
+                expected = np.tile(results[f"arr_{index}"].astype("<f4").ravel(), runs)
+                is_same &= np.array_equal(got, expected, equal_nan=True)
         if not is_same:
             print(f"{title}: passed with other outputs")
         same += is_same
