@@ -1,0 +1,14 @@
+kind: backend
+name: tflite
+description: TensorFlow Lite's `benchmark_model`, on the model's `files.tflite`.
+precisions: [as-given]
+takes: tflite
+timing_only: true
+params: {program: benchmark_model, threads: "{{ matrix.threads | default(1) }}", runs: 50}
+convert:
+  run: cp {{ inputs.model }} {{ out }}/model.tflite
+time:
+  run: >-
+    {{ params.program }} --graph={{ inputs.converted }}/model.tflite --num_threads={{ params.threads }} --warmup_runs=5
+    --num_runs={{ params.runs }} {{ '--external_delegate_path=' ~ board.params.delegate if board.params.delegate is defined }}
+  parse: tflite-benchmark-model
