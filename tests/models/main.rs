@@ -15,6 +15,7 @@ mod conversions;
 mod datasets;
 mod describing;
 mod guides;
+mod k230;
 mod layouts;
 mod litert;
 mod llama;

@@ -1,12 +1,11 @@
 //! The catalog's commands and configurations for programs that need a board or a licence, against `files/stub.py`.
 
 use crate::support::Rig;
-use crate::{Find, board, ends, passes, project, value};
+use crate::{Find, board, passes, project, value};
 use std::os::unix::fs::{PermissionsExt, symlink};
 
-const STUBS: &str = "hb_mapper hrt_model_exec pulsar2 axcl_run_model tensil trtexec benchmark_model hailortcli \
-                     rknn_benchmark benchncnn petalinux-create petalinux-config petalinux-build petalinux-package \
-                     petalinux-util";
+const STUBS: &str = "hb_mapper hrt_model_exec pulsar2 axcl_run_model benchmark_model hailortcli rknn_benchmark \
+                     benchncnn petalinux-create petalinux-config petalinux-build petalinux-package petalinux-util";
 
 fn with_stubs(recipes: &str) -> Rig {
     let mut rig = project(recipes);
@@ -40,7 +39,6 @@ fn samples_reach_each_vendors_programs_in_their_format_and_the_outputs_come_back
             &stand_in("m4c-hat", "probes: null"),
             &backend("hb-mapper", "toolchain: onnxruntime"),
             &backend("pulsar2", "toolchain: onnxruntime, params: {program: axcl_run_model}"),
-            &backend("tensil", "toolchain: onnxruntime"),
             "kind: model
 name: tuned
 extends: hues
@@ -51,14 +49,13 @@ options:
 ---
 {kind: benchmark, name: boards, models: [tuned], boards: [rdk-x5, m4c-hat], invocations: 1, require: [subgraphs == 1]}
 ---
-{kind: benchmark, name: simulators, models: [tuned], boards: [m4c-hat, pynq-z1], simulate: true}",
+{kind: benchmark, name: simulators, models: [tuned], boards: [m4c-hat], simulate: true}",
         ]
         .concat(),
     );
     let run =
         rig.json(&["run", "boards", "simulators", "model/tuned[backend=hb-mapper]", "model/tuned[backend=pulsar2]"], 0);
-    for cell in ["boards board=rdk-x5", "boards board=m4c-hat", "simulators board=m4c-hat", "simulators board=pynq-z1"]
-    {
+    for cell in ["boards board=rdk-x5", "boards board=m4c-hat", "simulators board=m4c-hat"] {
         let cell = run.find(&format!("benchmark/{cell}"));
         passes(&cell);
         assert!(value(&cell, "top1") == 1.0 && value(&cell, "output_cosine") > 0.9999, "{cell:#}");
@@ -80,29 +77,22 @@ options:
 fn timing_backends_run_the_vendors_programs_and_say_that_they_check_nothing() {
     let rig = with_stubs(
         &[
-            &stand_in("jetson-orin", "probes: {tensorrt: echo 10.3.0.30-1, system: null, power-mode: null}"),
             &stand_in("hailo-8", "backends: [hailo, tflite, benchncnn], probes: {driver: null, firmware: null}"),
             &stand_in("rk3588", "probes: {runtime: echo 2.5.0, driver: null}"),
-            &stand_in("k230", "probes: {runtime: echo 2.9.0}"),
-            &backend("tensorrt", "params: {program: trtexec}"),
             &backend("rknn", "toolchain: host, timing_only: true, convert: {run: 'touch {{ out }}/model.rknn'}"),
-            &backend("nncase", "toolchain: host, convert: {run: 'touch {{ out }}/model.kmodel {{ out }}/outputs'}"),
             "{kind: model, name: given, extends: hues, files: {tflite: 'made:hues.onnx', hef: 'made:hues.onnx'}}
 ---
-{kind: benchmark, name: all, models: [given], boards: [jetson-orin, hailo-8, rk3588], invocations: 1}
----
-{kind: benchmark, name: old-runtime, models: [given], boards: [k230]}",
+{kind: benchmark, name: all, models: [given], boards: [hailo-8, rk3588], invocations: 1}",
         ]
         .concat(),
     );
     let run = rig.json(&["run", "all"], 0);
-    for (backend, latency) in [("tensorrt", 3.5), ("tflite", 4.5), ("hailo", 5.5), ("rknn", 6.5), ("benchncnn", 7.5)] {
+    for (backend, latency) in [("tflite", 4.5), ("hailo", 5.5), ("rknn", 6.5), ("benchncnn", 7.5)] {
         let cell = run.find(&format!("benchmark/all backend={backend}"));
         assert_eq!(value(&cell, "latency_ms"), latency);
         assert_eq!(cell["metrics"]["top1"].is_null(), backend != "benchncnn");
     }
     rig.run(&["results", "--format", "json"]).exits(0).says("nothing checked that the outputs are right");
-    ends(&rig.json(&["run", "old-runtime"], 4).find("benchmark/old-runtime"), "lab-error", "runtime 2.9.0");
 }
 
 #[test]

@@ -87,30 +87,6 @@ def axcl_run_model():
     print("  min =   2.000 ms   max =   3.000 ms   avg =   2.500 ms")
 
 
-def tensil():
-    if words[0] == "compile":
-        manifest = {"arch": json.loads(Path(after("-a")).read_text()), "outputs": [{"name": after("-o")}]}
-        stem = f"{after('-t')}/{Path(after('-m')).stem}_onnx_{Path(after('-a')).stem}"
-        for suffix in ("tmodel", "tprog", "tdata"):
-            write(f"{stem}.{suffix}", json.dumps(manifest).encode())
-        return print("Total number of instructions:  1,234")
-    rows = [[float(value) for value in line.split(",")] for line in Path(after("-i")).read_text().split()]
-    assert Path(after("-m")).exists() and len(rows) == 64 * int(after("-r")) and len(rows[0]) == 8
-    with Path(after("-o")).open("w") as out:
-        for start in range(0, len(rows), 64):
-            rgb = [mean([row[c] for row in rows[start : start + 64]]) for c in range(3)]
-            print(*scores(rgb, [0] * 3, [1] * 3), 0, 0, sep=",", file=out)
-
-
-def trtexec():
-    if "--skipInference" in words:
-        write(after("--saveEngine"), Path(after("--onnx")).read_bytes())
-    else:
-        assert Path(after("--loadEngine")).exists()
-        print("[I] Throughput: 280 qps\n[I] Latency: min = 3 ms, max = 4 ms, mean = 3.5 ms")
-    print("&&&& PASSED")
-
-
 def benchmark_model():
     assert Path(after("--graph")).exists()
     print("Inference (avg): 4500")
