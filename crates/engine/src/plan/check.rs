@@ -46,7 +46,7 @@ impl<'p> Planner<'p> {
         self.check_names::<Toolchain>(
             builds.clone().filter_map(|stage| stage.toolchain.as_ref()).chain(&backend.toolchain),
         );
-        let runners = [&backend.time, &backend.infer].into_iter().flatten().map(|runner| &runner.parse);
+        let runners = [&backend.time, &backend.infer, &backend.check].into_iter().flatten().map(|runner| &runner.parse);
         self.check_names::<Parser>(builds.map(|stage| &stage.parse).chain(runners).filter_map(|parse| match parse {
             Some(ShortOr::Short(name)) => Some(name),
             _ => None,

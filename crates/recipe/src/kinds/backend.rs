@@ -59,6 +59,8 @@ pub struct Backend {
     pub time: Option<Runner>,
     /// Runs the converted model on samples on a board, and writes its outputs.
     pub infer: Option<Runner>,
+    /// Proves on a board, with no model, that the runtime is there. `boards check` runs it.
+    pub check: Option<Runner>,
 }
 
 /// When `boardrig bench` picks a backend, for a board whose type lists none.
@@ -135,7 +137,7 @@ impl Backend {
         }
         check_input_names(&self.inputs, errors);
         check_env_names(&self.env, errors);
-        for stage in self.time.iter().chain(&self.infer) {
+        for stage in self.time.iter().chain(&self.infer).chain(&self.check) {
             stage.check(name, errors);
         }
     }

@@ -113,7 +113,7 @@ pub struct Accuracy {
     pub metric: Option<Text>,
 }
 
-/// A backend's `time` or `infer`: a script that runs on the board.
+/// A backend's `time`, `infer` or `check`: a script that runs on the board.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Runner {
