@@ -1,6 +1,6 @@
 /* The native runner: loads a model once through a runtime's own library, times only the run call, and infers every sample.
  *
- * A runner is the files of this folder and one file of `runtimes/`, which defines the `runtime_` functions below. Nothing
+ * A runner is the files of this folder and one of `../runtimes`, which defines the `runtime_` functions below. Nothing
  * is linked against a runtime: its library is opened when the runner starts. Every failure goes through `fail`.
  */
 #ifndef RUNNER_H
