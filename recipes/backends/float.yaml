@@ -49,6 +49,7 @@ facts:
   runtime: '^runtime: (.+)'
   frame: '^frame: (.+)'
   arithmetic: '^arithmetic: (.+)'
+  runner_libc: '^libc: (.+)'
 ---
 kind: parser
 name: model-conversion

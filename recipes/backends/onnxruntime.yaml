@@ -6,10 +6,29 @@ env: {OPENBLAS_NUM_THREADS: "1"}
 ---
 kind: step
 name: onnxruntime-runtime
-description: ONNX Runtime, NumPy and Pillow, as a folder to send to a board.
+description: The toolchain's ONNX Runtime, with NumPy and Pillow for whole passes, to send to a board like this machine.
 toolchain: onnxruntime
 inputs: {tools: model-tools}
-run: python {{ inputs.tools }}/bundle.py {{ out }} numpy onnxruntime pillow
+run: |
+  set -- "$(python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')"/onnxruntime/capi/libonnxruntime.so*
+  if [ -f "$1" ]; then
+    cp "$1" {{ out }}
+    python {{ inputs.tools }}/bundle.py {{ out }} numpy pillow
+  else
+    python {{ inputs.tools }}/bundle.py {{ out }} numpy pillow onnxruntime
+  fi
+---
+kind: source
+name: onnxruntime-aarch64
+description: ONNX Runtime's library, by Microsoft, under the MIT licence, for an aarch64 board of another kind of machine.
+pypi: {package: onnxruntime, file: "*cp312-cp312-manylinux*aarch64.whl"}
+take: ["onnxruntime/capi/libonnxruntime.so*"]
+---
+kind: source
+name: onnxruntime-x86_64
+extends: onnxruntime-aarch64
+description: The same for an x86-64 board.
+pypi: {file: "*cp312-cp312-manylinux*x86_64.whl"}
 ---
 kind: backend
 name: onnxruntime
@@ -17,11 +36,19 @@ description: ONNX Runtime on the CPU.
 portable: true
 bench:
   formats: [onnx]
-  send_if_same: uname -m; python3 -V | cut -d. -f1,2; getconf GNU_LIBC_VERSION | cut -c1-5
+  send_to: [x86_64, aarch64]
+  params:
+    # The newest that a runtime of the catalog needs is that of Ubuntu 22.04.
+    send_libc: |
+      case $(getconf GNU_LIBC_VERSION)/$(getconf LONG_BIT) in 'glibc 2.3'[5-9]/64 | 'glibc 2.'[4-9]?/64)
+        for file in /usr/lib*/libstdc++.so.6 /usr/lib/*/libstdc++.so.6; do [ -e "$file" ] && echo false && exit; done
+      esac
+      echo true
+  send_if_same: uname -m
   installed:
     check: python3 -c 'from importlib.util import find_spec; assert find_spec("onnxruntime")'
-    params: {python: python3}
-    help: install it there with `python3 -m pip install numpy pillow onnxruntime`
+    params: {onnxruntime_python: python3}
+    help: install NumPy and a build of ONNX Runtime for its `python3`
 precisions: [fp32, int8, int8-dynamic, fp16]
 calibrated: [int8]
 as_given: true
@@ -45,23 +72,41 @@ convert:
     {% endif %}
   parse: model-conversion
 simulate:
-  env: {PRECISION: "{{ matrix.precision }}", SIMULATED: "1"}
-  run: python {{ inputs.scripts }}/run_onnxruntime.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }}
+  run: |
+    [ ! -f {{ inputs.converted }}/alternative/7-bit.onnx ] || export NO_OVERFLOW=1
+    python {{ inputs.scripts }}/run_onnxruntime.py infer {{ inputs.converted }}/model.onnx {{ inputs.samples }} {{ out }}
   parse: model-runner-failure
 time:
-  inputs: &runtime
-    runtime: "{{ 'model-tools' if board.params.python is defined else 'onnxruntime-runtime' }}"
-  env: &python
-    PYTHON: "{{ board.params.python | default('') }}"
-    RUNTIME: "{{ inputs.runtime }}"
-    PRECISION: "{{ matrix.precision }}"
+  params: &where
+    python: "{{ board.params.onnxruntime_python | default(board.params.python) | default('') }}"
+    library: "{{ board.params.onnxruntime_library | default('') }}"
+  inputs: &sent
+    runner: "{{ 'onnxruntime-runner[arch=' ~ board.machine ~ ']' if not params.python }}"
+    runtime: >-
+      {{ '' if params.python else 'onnxruntime-runtime' if not board.foreign
+         else 'onnxruntime-' ~ board.machine if board.machine in ['x86_64', 'aarch64'] and not params.library else '' }}
+    libc: "{{ 'libc-' ~ board.machine if not params.python and board.params.send_libc | default(board.foreign) }}"
+  env: &found
+    TOOLS: "{{ inputs.tools }}"
+    RUNNER: "{{ inputs.runner | default('') }}"
+    RUNTIME: "{{ inputs.runtime | default('') }}"
+    LIBC: "{{ inputs.libc | default('') }}"
+    LIBRARY: "{{ params.library }}"
+    PYTHON: "{{ params.python }}"
   run: >-
-    sh {{ inputs.tools }}/python.sh {{ inputs.scripts }}/run_onnxruntime.py time {{ inputs.converted }} {{ inputs.samples }}
+    PRECISION={{ matrix.precision }} sh {{ inputs.scripts }}/start.sh time {{ inputs.converted }} {{ inputs.samples }}
     --threads {{ params.threads }} --runs {{ params.runs }} --warmup {{ warmup }} --outputs {{ inputs.outputs }}
   parse: model-runner
   warmup: 3
 infer:
-  inputs: *runtime
-  env: *python
-  run: sh {{ inputs.tools }}/python.sh {{ inputs.scripts }}/run_onnxruntime.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }} --threads {{ params.threads }}
+  params: *where
+  inputs: *sent
+  env: *found
+  run: sh {{ inputs.scripts }}/start.sh infer {{ inputs.converted }} {{ inputs.samples }} {{ out }} --threads {{ params.threads }}
+  parse: model-runner-failure
+check:
+  params: *where
+  inputs: *sent
+  env: *found
+  run: sh {{ inputs.scripts }}/start.sh check
   parse: model-runner-failure

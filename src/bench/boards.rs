@@ -1,7 +1,7 @@
 //! `--board`: a board or type that the project has, or else a host that is asked what it can run.
 //!
-//! A backend's `bench` key has the questions. Its runtime is sent to a host that is like this machine, and otherwise
-//! must be installed there.
+//! A backend's `bench` key has the questions. Its runtime is sent to a host of an architecture that it names, or to
+//! one that is like this machine, and otherwise must be installed there.
 
 use super::recipes::{self, Names};
 use super::workspace::Workspace;
@@ -9,9 +9,10 @@ use crate::Context;
 use crate::boards::{find as find_board, name_for_host};
 use boardrig_board::Access;
 use boardrig_core::{Error, Result, TaskContext, fs, process, text};
-use boardrig_recipe::{Backend, Bench, Board, BoardType, Kind, Project, Recipe, Ssh, Typed};
+use boardrig_recipe::{Backend, Bench, Board, BoardType, Kind, Project, Recipe, Ssh, Typed, arch_family};
 use indexmap::{IndexMap, IndexSet};
 use serde_json::{Map, Value, json};
+use std::sync::Arc;
 use std::time::Duration;
 
 const LOCAL: &str = "local";
@@ -90,11 +91,17 @@ fn examine(
     let session = access.connect(&ctx)?;
     let mut params = Map::new();
     let mut lacking = IndexMap::new();
+    let arch = session.ask("uname -m", &ctx)?;
     for recipe in candidates {
-        let Some(Bench { send_if_same: Some(question), installed, .. }) = Backend::of(recipe).map(|one| &one.bench)
-        else {
+        let Some(Backend { bench, .. }) = Backend::of(recipe).map(Arc::as_ref) else { continue };
+        if bench.send_to.iter().any(|known| arch_family(known) == arch_family(arch.trim())) {
+            for (name, question) in &bench.params {
+                let answer = session.ask(&quietly(question), &ctx)?;
+                params.insert(name.clone(), serde_json::from_str(&answer).unwrap_or_else(|_| json!(answer.trim())));
+            }
             continue;
-        };
+        }
+        let Bench { send_if_same: Some(question), installed, .. } = bench else { continue };
         let there = session.ask(&quietly(question), &ctx)?;
         let here = ask_this_machine(question, &ctx)?;
         if there.trim() == here.trim() {
@@ -113,7 +120,6 @@ fn examine(
         }
     }
     let type_name = names.free(&[Kind::BoardType], &format!("{name}-type"), |_| false);
-    let arch = session.ask("uname -m", &ctx)?;
     let board_type = json!({"kind": "board-type", "name": type_name, "arch": arch.trim(), "params": params});
     board["type"] = json!(type_name);
     Ok(Target { name, listed: Vec::new(), lacking, recipes: vec![board_type, board] })

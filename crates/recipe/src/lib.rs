@@ -7,6 +7,7 @@
 //! A `Script` is rendered by `template`, with its values quoted by `shell`. `outline` finds the commands in the result,
 //! and `guard` rewrites it so that none can fail unseen.
 
+mod arch;
 mod catalog;
 mod decode;
 mod filters;
@@ -30,6 +31,7 @@ mod values;
 mod version;
 mod yaml;
 
+pub use arch::arch_family;
 pub use catalog::{CATALOG_LOCK, no_telemetry};
 pub use guard::{Jobs, guard, has_pipeline};
 pub use kinds::*;

@@ -50,7 +50,16 @@ impl Scope {
     pub fn with_board(self, name: &str, board_type: &BoardType) -> Self {
         let arch = Value::from(Serde(&board_type.arch));
         let params = Value::from(Serde(&board_type.params));
-        self.with("board", Value::from_pairs([("name", Value::from(name)), ("arch", arch), ("params", params)]))
+        let this_machine = std::env::consts::ARCH;
+        let machine = board_type.arch.as_ref().map_or(this_machine, |arch| crate::arch_family(arch));
+        let board = [
+            ("name", Value::from(name)),
+            ("arch", arch),
+            ("machine", Value::from(machine)),
+            ("foreign", Value::from(machine != this_machine)),
+            ("params", params),
+        ];
+        self.with("board", Value::from_pairs(board))
     }
 
     /// The value of a name, or null.

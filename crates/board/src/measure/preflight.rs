@@ -8,7 +8,7 @@ use super::{Device, Need, discovery};
 use crate::{Command, Kept, Session, Streams};
 use boardrig_core::text::{self, shell_word};
 use boardrig_core::{Class, Error, Result, TaskContext};
-use boardrig_recipe::{Shell, Text, VersionRange};
+use boardrig_recipe::{Shell, Text, VersionRange, arch_family};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -18,9 +18,6 @@ pub type Facts = BTreeMap<String, String>;
 pub type Answers = BTreeMap<String, Result<String, String>>;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
-
-/// Names that mean one architecture.
-const ARCHES: [&[&str]; 3] = [&["aarch64", "arm64"], &["x86_64", "amd64"], &["armv7l", "armv7", "armhf", "armv8l"]];
 
 /// What `inspect` found.
 pub struct Inspection {
@@ -70,10 +67,6 @@ pub fn check_platform(device: &Device, facts: &Facts) -> Result<()> {
         }
         _ => Err(mismatch(device, facts, "libc", wanted)),
     }
-}
-
-fn arch_family(name: &str) -> &str {
-    ARCHES.iter().find(|names| names.contains(&name)).map_or(name, |names| names[0])
 }
 
 fn mismatch(device: &Device, facts: &Facts, fact: &str, wanted: &Text) -> Error {

@@ -12,7 +12,7 @@ pub(super) struct BoardEntry {
 }
 
 impl BoardEntry {
-    /// Gives templates `board.name`, `board.arch` and `board.params`.
+    /// Gives templates `board`.
     pub(super) fn add_to(&self, scope: Scope) -> Scope {
         scope.with_board(&self.name, &self.board_type)
     }

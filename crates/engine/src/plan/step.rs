@@ -10,7 +10,7 @@ use boardrig_exec::Limits;
 use boardrig_recipe::units::Duration;
 use boardrig_recipe::{
     Cell, Mistake, Node, Parser, ParserChoice, Recipe, Requirement, Scope, Script, Secrets, Shell, ShortOr, Step, Text,
-    Toolchain, inner_path,
+    Toolchain, inner_path, is_template,
 };
 use boardrig_results::metrics::Condition;
 use std::collections::BTreeMap;
@@ -178,7 +178,12 @@ impl<'p> Planner<'p> {
         let mut complete = true;
         let shared = setting.shared_inputs.iter().filter(|(name, _)| !written.inputs.contains_key(*name));
         for (name, input) in shared.chain(written.inputs) {
-            let bound = self.note(scope.text(input)).and_then(|input| self.bind(&input, &setting.cell));
+            let rendered = self.note(scope.text(input));
+            // `{{ 'NAME' if CONDITION }}` is an input that only some cells or boards need.
+            if is_template(input) && rendered.as_ref().is_ok_and(|text| text.is_empty()) {
+                continue;
+            }
+            let bound = rendered.and_then(|input| self.bind(&input, &setting.cell));
             complete &= bound.is_ok();
             // A stand-in, so that the script's own mistakes are found in the same pass.
             inputs.insert(name.clone(), bound.unwrap_or(Input::Gathered { cells: Vec::new(), file: None }));

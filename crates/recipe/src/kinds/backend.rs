@@ -69,7 +69,11 @@ pub struct Backend {
 pub struct Bench {
     /// The formats of the files that it is picked for, such as `onnx`.
     pub formats: Vec<String>,
-    /// A script that must print the same on a new host as on this machine, for the runtime to be sent there.
+    /// The architectures of the new hosts to which its runtime is always sent.
+    pub send_to: Vec<String>,
+    /// Scripts for such a host. What each prints, as JSON, is that parameter of the board's type.
+    pub params: BTreeMap<String, String>,
+    /// A script that must print the same on any other new host as on this machine, for the runtime to be sent there.
     pub send_if_same: Option<String>,
     /// How to use a runtime that any other host has by itself.
     pub installed: Option<InstalledRuntime>,

@@ -12,9 +12,10 @@ import formats
 import frame
 import inputs
 import numpy as np
+import tensors
 from formats import BadData, Dataset
 from inputs import Source
-from interchange import Array, Input, samples_file
+from interchange import Array, Input, Samples, samples_file
 from PIL import Image, ImageOps
 from pixels import resized
 
@@ -161,6 +162,7 @@ def prepare(described: list[dict[str, Any]], wanted: dict[str, Any], out: Path, 
         check_calibration(fed[0], len(set(digests)))
     layout = {"format": 1, "count": len(order), "batch": batch, "inputs": described}
     (out / "preprocess.json").write_text(json.dumps((described[0] if described else {}) | layout))
+    tensors.describe(Samples(out))
     summary = {
         "format": 1,
         "rms": root_mean_square(fed[0].samples) if fed else 0,

@@ -21,8 +21,9 @@ from onnxruntime.quantization.quant_utils import load_model_with_shape_infer
 from onnxruntime.quantization.registry import QDQRegistry, QLinearOpsRegistry
 from onnxruntime.transformers.float16 import convert_float_to_float16
 from quantised import print_share
-from run_onnxruntime import MODEL, SEVEN_BIT_MODEL
 
+MODEL = "model.onnx"
+SEVEN_BIT_MODEL = "alternative/7-bit.onnx"
 # One ONNX file ends at 2 GiB. Of a model that comes near, the weights go into a second one.
 MAX_SINGLE_FILE = 1800 << 20
 # The first with a scale for each channel. With an older one the quantiser writes a file that will not load.

@@ -17,7 +17,7 @@ def main() -> None:
     for package in sys.argv[2:]:
         for file in distribution(package).files or []:
             outside = file.parts[0] == ".." or file.parts[0].endswith(".dist-info")
-            # libonnxruntime.so is for C programs; the Python module has its own copy.
+            # libonnxruntime.so is for the native runner; the Python module has its own copy.
             unused = file.suffix in UNUSED_SUFFIXES or file.name.startswith("libonnxruntime.so")
             if outside or unused or UNUSED_FOLDERS.intersection(file.parts):
                 continue

@@ -1,9 +1,13 @@
-"""Writes samples in the form that a vendor's tool reads: one file for each, and `list.txt` with their names."""
+"""Writes samples in the form that a vendor's tool reads: one file for each, and `list.txt` with their names.
+
+With `--for-runner` it writes them for the native runner instead.
+"""
 
 import argparse
 from pathlib import Path
 
 import numpy as np
+import tensors
 from interchange import Samples
 
 
@@ -15,18 +19,16 @@ def main() -> None:
     parser.add_argument("--layout", choices=["model", "nhwc"], default="model")
     parser.add_argument("--name", default="{index}.bin", help="a name that ends in .npy gives NumPy files")
     parser.add_argument("--joined", action="store_true", help="all samples in the one file `--name`")
+    parser.add_argument("--for-runner", action="store_true")
     arguments = parser.parse_args()
     samples = Samples(arguments.samples)
-    stated = samples.input
-    if arguments.form in ("uint8", "nv12") and not stated.is_image:
-        raise SystemExit(f"error: {arguments.form} is for images, and input {stated.name} is not one")
+    form = tensors.Form(arguments.form, arguments.layout)
+    if arguments.for_runner:
+        tensors.pack(samples, form, arguments.out)
+        return
     names = []
-    for index, sample in enumerate(samples):
-        if arguments.form == "nv12":
-            sample = stated.nv12(sample)
-        else:
-            sample = stated.normalised(sample) if arguments.form == "normalised" else sample.astype(arguments.form)
-            sample = stated.nhwc(sample) if arguments.layout == "nhwc" else sample
+    for index, stored in enumerate(samples):
+        sample = form.of(samples.input, stored)
         names.append(arguments.name.replace("{index}", f"{index:06}"))
         path = arguments.out / names[-1]
         path.parent.mkdir(parents=True, exist_ok=True)

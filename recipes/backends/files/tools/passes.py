@@ -2,18 +2,23 @@
 
 `prepare` puts the frame beside the one sample that `time` gets. Where a frame cannot be decoded, the normalisation is
 printed under its own name, and there is no end-to-end time.
+
+`passes.py SAMPLES RUN OUTPUTS_JSON` does so around a run that the native runner has made, and left in the folder RUN.
 """
 
 from __future__ import annotations
 
 import importlib.util
 import io
+import sys
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from interchange import Array, Input, Network, Samples
+from tensors import Form
 
 # The encoded image, and a line that says what it is.
 FRAME, FRAME_DESCRIPTION = "frame", "frame.txt"
@@ -23,6 +28,16 @@ MAX_SECONDS = 0.5
 
 
 def measure(network: Network, prepare: Callable[[Input, Array], Any], samples: Samples, outputs: str | None) -> None:
+    measure_around(lambda tensors: timed(network, *tensors), prepare, samples, outputs)
+
+
+def measure_around(
+    infer: Callable[[list[Any]], tuple[float, Any]],
+    prepare: Callable[[Input, Array], Any],
+    samples: Samples,
+    outputs: str | None,
+) -> None:
+    """`infer` gives a run's milliseconds and its outputs."""
     stored = samples.of_run(0)
     frame, description = find_frame(samples)
     print(f"frame: {description}")
@@ -41,7 +56,7 @@ def measure(network: Network, prepare: Callable[[Input, Array], Any], samples: S
     deadline = time.perf_counter() + MAX_SECONDS
     for index in range(MAX_PASSES):
         before, tensors = timed(preprocess)
-        inference, results = timed(network, *tensors)
+        inference, results = infer(tensors)
         parts = [f"{'preprocess' if is_whole else 'normalise'} {before:.6f} ms"]
         after = 0.0
         if postprocess is not None:
@@ -99,3 +114,15 @@ def find_postprocessing(outputs: str | None, samples: Samples) -> Callable[[Sequ
         return None
     # A runner may give its runtime's own kind of tensor, and leave any copy to here.
     return lambda results: work([np.asarray(result) for result in results])
+
+
+def main() -> None:
+    samples, run, outputs = sys.argv[1:]
+    milliseconds = float(Path(run, "milliseconds.txt").read_text())
+    count = len(Path(run, "lengths.txt").read_text().split())
+    results = [np.fromfile(Path(run, f"output{index}.f32"), "<f4") for index in range(count)]
+    measure_around(lambda _: (milliseconds, results), Form.read(samples).of, Samples(samples), outputs)
+
+
+if __name__ == "__main__":
+    main()

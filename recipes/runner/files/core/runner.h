@@ -50,7 +50,8 @@ typedef struct {
 
 /* Opens the library, finds its calls, and prints `runtime: NAME VERSION`. `check` ends after this. */
 void runtime_open(void);
-/* Loads the model. This is timed as `load_ms`. The job lives until the runner ends. */
+/* Loads the model. This is timed as `load_ms`. The job lives until the runner ends. A runtime that uses the job's
+ * threads prints `threads: N`. */
 void runtime_load(const Job *job);
 /* Hands over the job's inputs, which now hold the next sample. */
 void runtime_set_inputs(void);
