@@ -18,8 +18,10 @@ const SIGNED_FOR: Duration = Duration::from_secs(3600);
 const RETRY: Retry = Retry::new(3, 200);
 /// How long an answer, or its next piece, may take. An upload also gets the time that it needs at 50 kB/s.
 const TIMEOUT: Duration = Duration::from_secs(15);
-/// A part is held in memory. S3 takes 10,000 of them, so each thousand is twice as large as the last.
+/// A part is held in memory. Cloudflare's R2 wants all but the last to have one size.
 const PART: usize = 8 << 20;
+/// The most that S3 takes for one object.
+const MAX_PARTS: usize = 10_000;
 
 /// Where a bucket is. What is not given here comes from the usual AWS variables.
 pub struct Address<'a> {
@@ -224,6 +226,9 @@ struct Upload<'a> {
 
 impl Upload<'_> {
     fn send_part(&mut self) -> Result<()> {
+        if self.etags.len() == MAX_PARTS {
+            return Err(Error::failed(format!("it takes no object over {} GiB", (PART * MAX_PARTS) >> 30)));
+        }
         let Bucket { bucket, credentials, .. } = self.bucket;
         let key = self.bucket.key(self.name);
         let id = match &self.id {
@@ -261,17 +266,37 @@ impl Upload<'_> {
 
 impl Write for Upload<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        // Some services insist on parts of one size, and the last may not be empty.
-        let part = PART << (self.etags.len() / 1000);
-        if self.buffer.len() == part && !bytes.is_empty() {
+        // A full part waits for more bytes, since the last may not be empty.
+        if self.buffer.len() == PART && !bytes.is_empty() {
             self.send_part().map_err(io::Error::other)?;
         }
-        let taken = bytes.len().min(part - self.buffer.len());
+        let taken = bytes.len().min(PART - self.buffer.len());
         self.buffer.extend_from_slice(&bytes[..taken]);
         Ok(taken)
     }
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_part_is_as_large_as_the_first_and_none_follows_it() {
+        let address = Address { endpoint: Some("http://127.0.0.1:1"), bucket: "b", region: None, prefix: "" };
+        let mut upload = Upload {
+            bucket: &Bucket::new(&address).unwrap(),
+            name: "big",
+            buffer: Vec::new(),
+            id: Some("begun".to_owned()),
+            etags: vec![String::new(); MAX_PARTS - 1],
+            cancel: &Cancel::default(),
+        };
+        assert_eq!(upload.write(&vec![0; 2 * PART]).unwrap(), PART);
+        upload.etags.push(String::new());
+        assert_eq!(upload.finish().unwrap_err().message, "it takes no object over 78 GiB");
     }
 }
