@@ -3,6 +3,9 @@
 //! The CPU time of an invocation is split into the command's own and the rest. The rest also holds work that the
 //! command caused, in a driver or a daemon, so it only raises a suspicion: the load between two invocations,
 //! while nothing of ours runs, decides.
+//!
+//! Niced programs count like any others. `nice` only ranks programs within one autogroup or cgroup, and a command of
+//! ours has a session, and so an autogroup, of its own.
 
 use super::Device;
 use crate::Session;
@@ -30,8 +33,6 @@ const MICROSECONDS_PER_TICK: f64 = 1e4;
 #[derive(Clone, Copy, Debug)]
 pub struct CpuTime {
     busy: f64,
-    /// The part of `busy` that would give way to any other program.
-    nice: f64,
     total: f64,
 }
 
@@ -39,11 +40,7 @@ impl CpuTime {
     pub fn parse(line: &str) -> Option<CpuTime> {
         let ticks: Vec<f64> = line.split_whitespace().skip(1).take(8).map_while(|word| word.parse().ok()).collect();
         let total: f64 = ticks.iter().sum();
-        Some(CpuTime { busy: total - ticks.get(3)? - ticks.get(4).unwrap_or(&0.0), nice: ticks[1], total })
-    }
-
-    fn without_nice(self) -> CpuTime {
-        CpuTime { busy: self.busy - self.nice, ..self }
+        Some(CpuTime { busy: total - ticks.get(3)? - ticks.get(4).unwrap_or(&0.0), total })
     }
 
     /// The busy share of all CPUs, if enough ticks have passed to tell.
@@ -172,8 +169,8 @@ impl LoadWatch {
     pub fn excess(&mut self, session: &Session, ctx: &TaskContext) -> Result<Option<f64>> {
         let limit = self.limit();
         let mut found = None;
-        if limit < 1.0 && competing_load(session, SHORT_WINDOW, ctx)?.is_none_or(|load| load > limit) {
-            found = competing_load(session, LONG_WINDOW, ctx)?.filter(|load| *load > limit);
+        if limit < 1.0 && load_during(session, SHORT_WINDOW, ctx)?.is_none_or(|load| load > limit) {
+            found = load_during(session, LONG_WINDOW, ctx)?.filter(|load| *load > limit);
         }
         self.busy_since = found.map(|_| self.busy_since.unwrap_or_else(Instant::now));
         Ok(found)
@@ -195,8 +192,7 @@ impl LoadWatch {
         let Some(limit) = self.stated.filter(|limit| *limit < 1.0) else { return Ok(()) };
         let start = Instant::now();
         loop {
-            let load = cpu_time_around(session, STATED_LIMIT_WINDOW, ctx)?
-                .and_then(|(before, after)| after.load_since(before));
+            let load = load_during(session, STATED_LIMIT_WINDOW, ctx)?;
             if load.is_some_and(|load| load <= limit) {
                 return Ok(());
             }
@@ -214,18 +210,13 @@ impl LoadWatch {
     }
 }
 
-/// The board's CPU time before and after a pause.
-fn cpu_time_around(session: &Session, pause: Duration, ctx: &TaskContext) -> Result<Option<(CpuTime, CpuTime)>> {
+/// The busy share of all CPUs during a pause in which nothing of ours runs.
+fn load_during(session: &Session, pause: Duration, ctx: &TaskContext) -> Result<Option<f64>> {
     let script = "read -r line </proc/stat; echo \"$line\"";
     let before = CpuTime::parse(&session.ask(script, ctx)?);
     ctx.cancel.sleep(pause)?;
-    Ok(before.zip(CpuTime::parse(&session.ask(script, ctx)?)))
-}
-
-/// The share of all CPUs that programs of normal priority take.
-fn competing_load(session: &Session, pause: Duration, ctx: &TaskContext) -> Result<Option<f64>> {
-    let times = cpu_time_around(session, pause, ctx)?;
-    Ok(times.and_then(|(before, after)| after.without_nice().load_since(before.without_nice())))
+    let after = CpuTime::parse(&session.ask(script, ctx)?);
+    Ok(before.zip(after).and_then(|(before, after)| after.load_since(before)))
 }
 
 #[cfg(test)]
@@ -259,6 +250,13 @@ mod tests {
         for (cpus, own, others) in [(2.0, 0.66, 1.33), (8.0, 1.0, 7.0), (4.0, 3.3, 0.7), (1.0, 0.7, 0.3)] {
             assert!(is_suspect(cpus, own, others), "{cpus} {own} {others}");
         }
+    }
+
+    #[test]
+    fn niced_time_is_load_and_waiting_for_a_disk_is_not() {
+        let before = CpuTime::parse("cpu  100 100 100 100 100 0 0 0 0 0").unwrap();
+        let after = CpuTime::parse("cpu  100 175 100 110 115 0 0 0 0 0").unwrap();
+        assert_eq!(after.load_since(before), Some(0.75));
     }
 
     #[test]
