@@ -2,6 +2,7 @@ kind: board-type
 name: jetson-orin
 description: NVIDIA Jetson Orin with JetPack 5 or 6.
 arch: aarch64
+compatible: ["nvidia,tegra234"]
 backends: [tensorrt]
 # Every nvpmodel mode but MAXN caps some clocks. The `power-mode` probe records which mode it is.
 capped_clocks: true
@@ -11,3 +12,5 @@ probes:
   tensorrt: dpkg-query -W -f '${Version}' libnvinfer-bin
   system: head -n 1 /etc/nv_tegra_release
   power-mode: nvpmodel -q
+  # jetson_clocks raises these to the power mode's limits.
+  lowest-clocks: cat /sys/devices/system/cpu/cpufreq/policy0/scaling_min_freq /sys/class/devfreq/17000000.*/min_freq

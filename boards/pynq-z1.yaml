@@ -2,6 +2,9 @@ kind: board-type
 name: pynq-z1
 description: Digilent PYNQ-Z1 under PYNQ Linux, with Tensil's bitstream and driver. Loading a bitstream needs root.
 arch: armv7l
+compatible: ["xlnx,zynq-7000"]
+# Any Zynq-7000 has that entry, and only PYNQ Linux this one.
+devices: [/proc/device-tree/chosen/pynq_board]
 backends: [tensil]
 params:
   python: /usr/local/share/pynq-venv/bin/python3

@@ -2,12 +2,17 @@ kind: board-type
 name: raspberry-pi-5
 description: Raspberry Pi 5 on its CPU, with ONNX Runtime and ncnn installed for its `python3`.
 arch: aarch64
+compatible: ["brcm,bcm2712"]
 backends: [onnxruntime, ncnn, tflite]
 params: {python: python3}
 sensors:
   cpu: {file: /sys/class/thermal/thermal_zone0/temp, unit: millicelsius}
   cpu-clock: {file: /sys/devices/system/cpu/cpufreq/policy0/scaling_cur_freq, unit: kHz}
   firmware: {run: vcgencmd get_throttled, parse: vcgencmd}
+  # The firmware throttles from 80 °C. This tells an account that may not run vcgencmd, which needs the group `video`.
+  heat-limit:
+    file: /sys/class/thermal/thermal_zone0/temp
+    parse: {metrics: {throttled_now: {regex: '^(\d+)$', value: x >= 80000, take: any}}}
   # The sum of the rails behind the power chip. USB devices and HATs are fed before it.
   pmic:
     run: >-
@@ -25,6 +30,7 @@ name: m4c-hat
 extends: raspberry-pi-5
 description: Sipeed M4C-Hat (Axera AX650N), as a PCIe card of a Raspberry Pi 5.
 backends: [pulsar2]
+devices: [/dev/axcl_host]
 sensors:
   # The Pi's thermal zone says nothing of the card. Only a login shell has these tools on its PATH.
   card: {run: /usr/bin/axcl/axcl-smi, parse: axcl-smi}

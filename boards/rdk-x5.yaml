@@ -2,10 +2,11 @@ kind: board-type
 name: rdk-x5
 description: D-Robotics RDK X5, with eight Cortex-A55 cores and a BPU.
 arch: aarch64
+compatible: ["D-Robotics, x5", "Horizon, x5"]
 backends: [hb-mapper]
 devices: [/sys/devices/system/bpu/bpu0]
 sensors:
-  soc: {run: hrut_somstatus, parse: hrut-somstatus}
+  # Temperatures are discovered. hrut_somstatus reads the same files, and starts dozens of programs to do so.
   bpu-load: {file: /sys/devices/system/bpu/bpu0/ratio, unit: percent}
   bpu-clock: {file: /sys/class/devfreq/3a000000.bpu/cur_freq, unit: Hz}
   cpu-clock: {file: /sys/devices/system/cpu/cpufreq/policy0/scaling_cur_freq, unit: kHz}

@@ -275,3 +275,19 @@ fn power_that_was_read_only_after_the_work_is_an_estimate() {
     let energy = stored(&rig, CELL)["metrics"]["energy_j"].clone();
     assert_eq!((&energy["value"], &energy["flag"]), (&json!(0.01), &json!("estimated")));
 }
+
+#[test]
+fn a_k230_tells_its_runtime_however_the_image_packages_it() {
+    let mut rig = rig("extends: k230\narch: null", "run: 'true'\ninvocations: 1");
+    stub(&mut rig, "python3", "PYTHONPATH=@TMP@/site exec /usr/bin/python3 -S \"$@\"");
+    put(&rig, "site/k230_python-1.0.0.dist-info/METADATA", "Name: k230-python\nVersion: 1.0.0\n");
+    for (file, text, version) in [
+        ("other.py", "", "none"),
+        ("nncaseruntime_k230-2.9.0.dist-info/METADATA", "Name: nncaseruntime-k230\nVersion: 2.9.0\n", "2.9.0"),
+        ("nncaseruntime/_nncaseruntime_k230.py", "__version__ = '2.11.0'", "2.11.0"),
+    ] {
+        put(&rig, &format!("site/{file}"), text);
+        rig.json(&["run"], 0);
+        assert_eq!(stored(&rig, CELL)["facts"]["probe.runtime"], version);
+    }
+}

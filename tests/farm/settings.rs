@@ -118,3 +118,73 @@ fn a_setting_that_changes_while_measuring_makes_the_result_invalid() {
     assert_eq!(rig.json(&["run"], 4).says("changed from `fast` to `eco`").status(CELL), "invalid");
     assert_eq!(get(&rig, "mode"), "it's slow\n");
 }
+
+#[test]
+fn an_optional_setting_is_written_where_its_file_is_and_is_a_fact_either_way() {
+    let settings = "settings:\n  @TMP@/cpu*/disable: {value: 1, optional: true}\n  \
+        @TMP@/npu: {value: fast, fallback: @TMP@/devfreq0, optional: true}";
+    let rig = rig(settings, "run: cat @TMP@/cpu*/disable @TMP@/npu @TMP@/devfreq0 >@TMP@/seen || true\ninvocations: 1");
+    rig.json(&["run"], 0);
+    assert_eq!([fact(&rig, "cpu*/disable"), fact(&rig, "npu")], ["not applied", "not applied"]);
+    assert!(!rig.outside("npu").exists() && !rig.outside("devfreq0").exists());
+
+    put(&rig, "cpu0/disable", "0\n");
+    put(&rig, "cpu1/disable", "0\n");
+    put(&rig, "devfreq0", "slow\n");
+    rig.json(&["run"], 0);
+    assert_eq!(words(&rig, "seen"), ["1", "1", "fast"]);
+    assert_eq!([fact(&rig, "cpu*/disable"), fact(&rig, "npu"), fact(&rig, "devfreq0")], ["1", "fast", "fast"]);
+    assert_eq!([get(&rig, "cpu1/disable"), get(&rig, "devfreq0")], ["0\n", "slow\n"]);
+
+    put(&rig, "npu", "slow\n");
+    rig.json(&["run"], 0);
+    assert_eq!(words(&rig, "seen"), ["1", "1", "fast", "slow"]);
+}
+
+/// What the latest result says of the setting with this path beside the project.
+fn fact(rig: &Rig, path: &str) -> Value {
+    stored(rig, CELL)["facts"][format!("setting.{}", rig.outside(path).display())].clone()
+}
+
+#[test]
+fn only_a_missing_file_excuses_a_setting_and_only_an_optional_one() {
+    rig("settings: {/dev/null: {value: 'on', optional: true}}", "run: 'true'").json(&["run"], 4).says("after `on`");
+    rig("settings: {/none: {value: 'on', fallback: /nor}}", "run: 'true'").json(&["run"], 4).says("no readable /none");
+    rig("settings: {/none: {value: 'on', fallback: nor}}", "run: 'true'").json(&["run"], 2).says("not an absolute");
+}
+
+/// Runs a benchmark on a board of a catalog type, with `sys/` in the place of `/sys`.
+fn run_with_sysfs(board_type: &str, files: &[(&str, &str)], script: &str) -> Rig {
+    let rig = rig(&format!("extends: {board_type}\narch: null"), &format!("run: {script}\ninvocations: 1"));
+    files.iter().for_each(|(path, text)| put(&rig, &format!("sys/{path}"), text));
+    let run = rig.command(&["run"]);
+    let mut command = std::process::Command::new("unshare");
+    command.args(["--mount", "sh", "-ec", "mount --bind ../sys /sys; exec \"$0\" run"]).arg(run.get_program());
+    command.envs(run.get_envs().filter_map(|(name, value)| Some((name, value?)))).current_dir(rig.root());
+    support::Running::new(command).wait().exits(0);
+    for (path, text) in files {
+        assert_eq!(get(&rig, &format!("sys/{path}")), *text, "{path}");
+    }
+    rig
+}
+
+#[test]
+fn an_imx6ul_is_tuned_under_linux_4_1() {
+    let governor = "devices/system/cpu/cpu0/cpufreq/scaling_governor";
+    run_with_sysfs("imx6ul", &[(governor, "ondemand\n")], &format!("grep -x performance /sys/{governor}"));
+}
+
+#[test]
+fn an_rk3588_has_its_npu_memory_and_idle_states_fixed() {
+    let files = [
+        ("devices/system/cpu/cpufreq/policy4/scaling_governor", "schedutil\n"),
+        ("class/devfreq/devfreq0/governor", "rknpu_ondemand\n"),
+        ("class/devfreq/dmc/governor", "dmc_ondemand\n"),
+        ("devices/system/cpu/cpu7/cpuidle/state1/disable", "0\n"),
+        ("module/rknpu/version", "0.9.8\n"),
+    ];
+    let paths = files.map(|(path, _)| format!("/sys/{path}")).join(" ");
+    let rig = run_with_sysfs("rk3588", &files, &format!("cat {paths} >@TMP@/seen"));
+    assert_eq!(words(&rig, "seen"), ["performance", "performance", "performance", "1", "0.9.8"]);
+    assert_eq!(stored(&rig, CELL)["facts"]["probe.driver"], "RKNPU driver: v0.9.8");
+}

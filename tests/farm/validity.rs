@@ -28,8 +28,10 @@ fn watching_decline(lines: &str, exit: i32) -> Value {
 }
 
 #[test]
-fn a_board_that_stays_busy_gives_an_invalid_result() {
-    let rig = rig(HOGS, "run: 'true'\ninvocations: 2");
+fn a_board_that_stays_busy_even_with_niced_programs_gives_an_invalid_result() {
+    // They do not give way to a command in another session, where the kernel has autogroups.
+    let niced = HOGS.replace("sh -c", "nice -n 19 sh -c");
+    let rig = rig(&niced, "run: 'true'\ninvocations: 2");
     put(&rig, "hog", "");
     let task = watching_load(&rig, 4);
     assert_eq!((&task["status"], &task["flags"]), (&json!("invalid"), &json!(["busy"])));
@@ -100,6 +102,61 @@ fn a_clock_limit_is_throttling_unless_a_recipe_set_it() {
     power_mode.json(&["run"], 0);
     assert_eq!(stored(&power_mode, CELL)["facts"]["setting.clock limit of cpu0"], "1400 MHz");
     limited("capped_clocks: true", &format!("run: {lower}"), 2000).json(&["run"], 4).says("fell from 2000 to 1400 MHz");
+}
+
+#[test]
+fn clocks_and_their_limits_are_found_where_linux_4_1_has_them() {
+    let rig = rig("", "run: 'true'\ninvocations: 1");
+    let cpus = "sys/devices/system/cpu";
+    for (file, khz) in [("cpuinfo_max_freq", "528000"), ("scaling_max_freq", "396000"), ("scaling_cur_freq", "396000")]
+    {
+        put(&rig, &format!("{cpus}/cpu0/cpufreq/{file}"), khz);
+    }
+    put(&rig, &format!("{cpus}/cpu1/online"), "1");
+    std::os::unix::fs::symlink("../cpu0/cpufreq", rig.outside(&format!("{cpus}/cpu1/cpufreq"))).unwrap();
+    rig.json(&["run"], 4).says("limit of cpu0 was capped at 396 of 528 MHz");
+    let cell = stored(&rig, CELL);
+    let clocks = cell["telemetry"].as_array().unwrap().iter().filter(|series| series["quantity"] == "clock");
+    assert_eq!(Vec::from_iter(clocks.map(|series| series["name"].clone())), ["cpu0"]);
+}
+
+#[test]
+fn a_jetsons_over_current_events_are_throttling_where_they_cut_the_clocks() {
+    let chip = "sys/class/hwmon/hwmon3";
+    for (alarm, exit) in [("oc1", 0), ("oc3", 4)] {
+        let rig = rig("", &format!("run: echo 8 >@TMP@/{chip}/{alarm}_event_cnt\ninvocations: 1"));
+        put(&rig, &format!("{chip}/name"), "soctherm_oc");
+        for (alarm, throttles) in [("oc1", "0"), ("oc3", "1")] {
+            put(&rig, &format!("{chip}/{alarm}_event_cnt"), "7");
+            put(&rig, &format!("{chip}/{alarm}_throt_en"), throttles);
+        }
+        let run = rig.json(&["run"], exit);
+        if exit == 4 {
+            run.says("sensor over-current oc3 reported throttling");
+        }
+    }
+}
+
+#[test]
+fn a_raspberry_pi_5_without_vcgencmd_still_shows_heat_and_a_weak_supply() {
+    let here =
+        "extends: raspberry-pi-5\narch: null\nsettings: null\nprobes: null\nsensors: {heat-limit: {file: @TMP@/temp}}";
+    let mut rig = rig(here, "run: 'true'\ninvocations: 1");
+    stub(&mut rig, "vcgencmd", "echo \"Can't open device file: /dev/vcio\"; exit 255");
+    put(&rig, "sys/class/hwmon/hwmon2/name", "rpi_volt");
+    for (temp, alarm, flags) in [("79900\n", "0", json!([])), ("82600\n", "1", json!(["throttled", "undervoltage"]))] {
+        put(&rig, "temp", temp);
+        put(&rig, "sys/class/hwmon/hwmon2/in0_lcrit_alarm", alarm);
+        assert_eq!(rig.run(&["run", "--json"]).task(CELL)["flags"], flags);
+    }
+}
+
+#[test]
+fn throttling_that_only_the_benchmarks_output_tells_of_counts() {
+    let parse = "parse: {metrics: {latency_ms: {regex: 'took (.+) ms'}, throttled_now: {regex: 'hot=(.)', take: any}}}";
+    rig("", &format!("run: echo took 5 ms; echo hot=0\n{parse}")).json(&["run"], 0);
+    let task = rig("", &format!("run: echo took 5 ms; echo hot=1\n{parse}")).json(&["run"], 4).task(CELL);
+    assert_eq!(task["flags"], json!(["throttled"]));
 }
 
 #[test]

@@ -44,7 +44,7 @@ impl HealthCheck {
             Some(state) if state.at.elapsed() < MAX_AGE && leased.settings.drift_since(state.at).is_none() => state,
             _ => read(leased, ctx)?,
         };
-        result.conditions.facts.extend(settings::as_facts(&state.settings));
+        result.conditions.facts.extend(leased.settings.facts(&state.settings));
         if let Some(skew) = state.skew.filter(|skew| skew.unsigned_abs() > MAX_SKEW) {
             let offset = format!("{} {}", roughly(skew), if skew < 0 { "behind" } else { "ahead of" });
             result.conditions.facts.insert("clock_skew".to_owned(), format!("{skew} s"));

@@ -41,5 +41,6 @@ pub use preflight::{check_platform, check_present, inspect, probe};
 pub use provisioning::{MODULES_INPUT, Provisioning};
 pub use request::{BoardClaim, Request};
 pub use samples::added_metrics;
+pub use settings::{Obstacles as SettingObstacles, obstacles as setting_obstacles};
 pub use step::{Purpose, Step};
 pub use work::{Cell, Command, Device, Inferred, Need, Options};

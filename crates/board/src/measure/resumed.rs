@@ -1,7 +1,6 @@
 //! Whether a result from before an interruption still holds for the board as it is now.
 
 use super::leased_board::LeasedBoard;
-use super::settings;
 use boardrig_results::{Flag, Measurement, Setup};
 
 /// The earlier result, or what has changed since. `now` has the board's facts and the answers of its probes.
@@ -10,7 +9,7 @@ pub fn check(earlier: &Measurement, now: &Measurement, leased: &LeasedBoard) -> 
         return Err("another board has taken the cell".to_owned());
     }
     let mut facts = Setup::of(now).facts;
-    facts.extend(settings::as_facts(&leased.settings.values));
+    facts.extend(leased.settings.facts(&leased.settings.values));
     let probes = leased.device.board_type.probes.keys().map(|name| format!("probe.{name}"));
     for name in facts.keys().cloned().chain(probes) {
         let before = earlier.conditions.facts.get(&name);

@@ -1,16 +1,22 @@
 //! A board type's `settings`: journalled, written and read back.
 //!
-//! They are applied once in a lease, and again before a cell if something has changed them.
+//! They are applied once in a lease, and again before a cell if something has changed them. `obstacles` says
+//! beforehand, and without a lease, what would stand in the way.
 
+use super::Device;
 use super::journal::Part;
 use super::leased_board::LeasedBoard;
 use super::sections::{Sections, ask, code, pattern};
-use boardrig_core::text::shell_word;
+use crate::Session;
+use boardrig_core::text::{self, shell_word};
 use boardrig_core::{Error, Result, TaskContext};
 use boardrig_recipe::{BoardType, Text};
 use indexmap::IndexMap;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
+
+/// The fact for an optional setting whose file the board lacks.
+const NOT_APPLIED: &str = "not applied";
 
 /// The text of each file, by its path.
 pub type Values = BTreeMap<String, String>;
@@ -21,13 +27,26 @@ fn functions() -> String {
 
 /// A script that prints every setting, for `values`.
 pub fn showing(board_type: &BoardType) -> String {
-    let paths = board_type.settings.keys().enumerate();
-    let calls: String = paths.map(|(at, path)| format!("show setting-{at} {}\n", pattern(path))).collect();
+    let mut calls = String::new();
+    for (entry, (path, setting)) in board_type.settings.iter().enumerate() {
+        let path = pattern(path);
+        calls += &format!("show_present setting-{entry} {path} || ");
+        if let Some(fallback) = &setting.fallback {
+            calls += &format!("show_present setting-{entry} {} || ", pattern(fallback));
+        }
+        if setting.optional {
+            calls += ":\n";
+        } else {
+            calls += &format!("show setting-{entry} {path}\n");
+        }
+    }
     if calls.is_empty() { calls } else { functions() + &calls }
 }
 
 /// A file that `showing` read.
 struct Shown<'a> {
+    /// Which of the type's settings names it.
+    entry: usize,
     path: &'a str,
     value: &'a str,
     /// What the recipe wants there.
@@ -36,8 +55,10 @@ struct Shown<'a> {
 
 fn shown<'a>(board_type: &'a BoardType, found: &'a Sections) -> impl Iterator<Item = Shown<'a>> {
     found.0.iter().filter_map(|(header, text)| {
-        let (at, path) = header.strip_prefix("setting-")?.split_once(' ')?;
-        Some(Shown { path, value: chosen(text), wanted: board_type.settings.get_index(at.parse().ok()?)?.1 })
+        let (entry, path) = header.strip_prefix("setting-")?.split_once(' ')?;
+        let entry = entry.parse().ok()?;
+        let (_, setting) = board_type.settings.get_index(entry)?;
+        Some(Shown { entry, path, value: chosen(text), wanted: &setting.value })
     })
 }
 
@@ -46,9 +67,13 @@ pub fn values(board_type: &BoardType, found: &Sections) -> Values {
     shown(board_type, found).map(|file| (file.path.to_owned(), file.value.trim().to_owned())).collect()
 }
 
-/// The values as facts of a result.
-pub fn as_facts(values: &Values) -> impl Iterator<Item = (String, String)> {
-    values.iter().map(|(path, value)| (format!("setting.{path}"), value.clone()))
+/// Whether the script that printed `found` gave the file this mark.
+fn is_marked(found: &Sections, mark: &str, file: &Shown) -> bool {
+    found.all(mark).any(|(path, _)| path == file.path)
+}
+
+fn is_same(value: &str, other: &str) -> bool {
+    value.split_whitespace().eq(other.split_whitespace())
 }
 
 /// A file may list its choices, as `always [madvise] never`.
@@ -73,15 +98,70 @@ fn call(function: &str, path: &str, value: &str) -> String {
 pub struct Settings {
     /// As they read once they had been written.
     pub values: Values,
+    /// The files that stand for each setting that is optional or has a fallback, by its path in the recipe.
+    varying: BTreeMap<String, Vec<String>>,
     /// When one was last found changed and written again, and the change as a sentence.
     drift: Option<(Instant, String)>,
 }
 
 impl Settings {
+    /// The values as facts of a result. A setting whose files vary from board to board also has a fact under its path
+    /// in the recipe, so that there is one name by which all boards of the type can be compared.
+    pub fn facts(&self, values: &Values) -> BTreeMap<String, String> {
+        let mut facts = values.clone();
+        for (stated, files) in &self.varying {
+            let held: BTreeSet<&String> = files.iter().filter_map(|path| values.get(path)).collect();
+            facts.insert(stated.clone(), if held.is_empty() { NOT_APPLIED.to_owned() } else { text::list(held) });
+        }
+        facts.into_iter().map(|(path, value)| (format!("setting.{path}"), value)).collect()
+    }
+
     /// The change that `reapply` has undone since then, if any.
     pub fn drift_since(&self, since: Instant) -> Option<String> {
         self.drift.as_ref().filter(|(at, _)| *at > since).map(|(_, drift)| drift.clone())
     }
+}
+
+/// What stands between a board and its type's settings.
+#[derive(Default)]
+pub struct Obstacles {
+    /// The files that this account may not write, even if they hold the wanted value for now.
+    pub read_only: Vec<String>,
+    /// Why a run would refuse the board.
+    pub errors: Vec<Error>,
+}
+
+/// Needs no lease, and changes nothing.
+pub fn obstacles(session: &Session, device: &Device, ctx: &TaskContext) -> Result<Obstacles> {
+    let found = ask(session, &showing(&device.board_type), ctx)?;
+    // Where two entries name one file, the later wins.
+    let files: IndexMap<&str, Shown> = shown(&device.board_type, &found).map(|file| (file.path, file)).collect();
+    let mut obstacles = Obstacles::default();
+    let mut unchangeable = Vec::new();
+    for file in files.values() {
+        if is_marked(&found, "unreadable", file) {
+            obstacles.errors.push(unreadable(session, file));
+        } else if is_marked(&found, "read-only", file) {
+            obstacles.read_only.push(file.path.to_owned());
+            if !is_same(file.value, file.wanted) {
+                unchangeable.push(file);
+            }
+        }
+    }
+    if let [file, others @ ..] = &unchangeable[..] {
+        let mut message = format!("the account on board {} may not write {}", session.name(), file.path);
+        if !others.is_empty() {
+            message += &format!(", nor {}", text::count(others.len(), "more setting"));
+        }
+        obstacles.errors.push(Error::lab(message).help("log in as root, or add `sudo: true` to the board's recipe"));
+    }
+    Ok(obstacles)
+}
+
+fn unreadable(session: &Session, file: &Shown) -> Error {
+    Error::lab(format!("board {} has no readable {}", session.name(), file.path))
+        .help("only what can be read can be restored; correct the board type's `settings`, or make this one `optional`")
+        .at(&file.wanted.span)
 }
 
 /// Journals the present values, and writes those of the type.
@@ -90,13 +170,18 @@ pub fn apply(leased: &mut LeasedBoard, ctx: &TaskContext) -> Result<()> {
     if board_type.settings.is_empty() {
         return Ok(());
     }
-    let paths: Vec<String> = board_type.settings.keys().map(|path| pattern(path)).collect();
+    let fallbacks = board_type.settings.values().filter_map(|setting| Some(&setting.fallback.as_ref()?.value));
+    let paths: Vec<String> = board_type.settings.keys().chain(fallbacks).map(|path| pattern(path)).collect();
     let before = ask(&leased.session, &format!("{}show_tunables {}\n", showing(board_type), paths.join(" ")), ctx)?;
     let files: Vec<Shown> = shown(board_type, &before).collect();
-    if let Some(file) = files.iter().find(|file| before.all("unreadable").any(|(path, _)| path == file.path)) {
-        return Err(Error::lab(format!("board {} has no readable {}", leased.session.name(), file.path))
-            .help("correct the board type's `settings`; only what can be read can be restored")
-            .at(&file.wanted.span));
+    if let Some(file) = files.iter().find(|file| is_marked(&before, "unreadable", file)) {
+        return Err(unreadable(&leased.session, file));
+    }
+    for (entry, (stated, setting)) in board_type.settings.iter().enumerate() {
+        if setting.optional || setting.fallback.is_some() {
+            let paths = files.iter().filter(|file| file.entry == entry).map(|file| file.path.to_owned());
+            leased.settings.varying.insert(stated.clone(), paths.collect());
+        }
     }
     // Twice over, because one file may refuse a value until another has changed, as a lowest and a highest clock do.
     let restore: String = files.iter().rev().map(|file| call("put", file.path, file.value)).collect();
@@ -132,7 +217,7 @@ fn write(leased: &LeasedBoard, wanted: &IndexMap<&str, &str>, ctx: &TaskContext)
     let now = values(board_type, &after);
     for (path, wanted) in wanted {
         let found = now.get(*path).map_or("", String::as_str);
-        if !found.split_whitespace().eq(wanted.split_whitespace()) {
+        if !is_same(found, wanted) {
             let said = after.get(&format!("writing {path}")).and_then(|said| said.rsplit_once(": "));
             let cause = said.map(|(_, cause)| format!(" ({cause})")).unwrap_or_default();
             let board = leased.session.name();

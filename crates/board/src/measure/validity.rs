@@ -167,6 +167,13 @@ impl Validity {
     pub fn check_metrics(&mut self, metrics: &Metrics, result: &mut Measurement) {
         self.fault(Flag::Implausible, samples::impossible(metrics));
         self.fault(Flag::Busy, self.contention.fault());
+        // An accelerator that no sensor watches may tell only the program that uses it.
+        for (name, flag) in [("throttled_now", Flag::Throttled), ("undervoltage_now", Flag::Undervoltage)] {
+            let mut invocations = metrics.get(name).into_iter().flat_map(|metric| &metric.invocations);
+            if invocations.any(|invocation| invocation.samples.iter().any(|sample| *sample != 0.0)) {
+                self.fault(flag, format!("the benchmark's output reported {}", condition(flag)));
+            }
+        }
         // What a sensor has explained needs no second flag.
         if self.faults.is_empty() {
             self.fault(Flag::Unsteady, samples::steady_decline(metrics));

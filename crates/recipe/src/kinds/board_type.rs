@@ -2,7 +2,7 @@
 
 use super::{ParserChoice, check_parse, exactly_one};
 use crate::units::{Duration, Percent};
-use crate::{At, Node, Text, VersionRange};
+use crate::{At, Node, ShortOr, Text, VersionRange};
 use boardrig_core::{Error, text};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -23,6 +23,8 @@ pub struct BoardType {
     pub params: BTreeMap<String, Node>,
     /// What one board costs, in any one currency.
     pub price: Option<f64>,
+    /// Entries of the device tree's root `compatible`, by any of which `boards probe` knows a board of this type.
+    pub compatible: Vec<String>,
     /// Paths that must exist, such as the NPU's device node.
     pub devices: Vec<Text>,
     /// The share of all CPUs that other programs may keep busy.
@@ -34,7 +36,7 @@ pub struct BoardType {
     /// How often sensors are read. By default, files every 500 ms and commands every second.
     pub sample_every: Option<At<Duration>>,
     /// Values to write before measuring, by path. A path may hold `*`.
-    pub settings: IndexMap<String, Text>,
+    pub settings: IndexMap<String, Setting>,
     /// Commands whose output is recorded with each result.
     pub probes: IndexMap<String, Text>,
     /// The image that its boards must run.
@@ -51,6 +53,38 @@ pub struct BoardType {
     pub boot_id: Option<Text>,
     /// A command in place of `dmesg`.
     pub kernel_log: Option<Text>,
+}
+
+/// What to write to a file before measuring: a value, or a map for a file that not every board has.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(from = "ShortOr<Text, SettingKeys>")]
+pub struct Setting(SettingKeys);
+
+/// A setting's long form.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SettingKeys {
+    /// The text to write.
+    pub value: Text,
+    /// The path to write on a board that lacks the setting's own.
+    pub fallback: Option<Text>,
+    /// Whether a board that lacks the file is measured all the same.
+    #[serde(default)]
+    pub optional: bool,
+}
+
+impl From<ShortOr<Text, SettingKeys>> for Setting {
+    fn from(written: ShortOr<Text, SettingKeys>) -> Self {
+        Setting(written.into_long(|value| SettingKeys { value, fallback: None, optional: false }))
+    }
+}
+
+impl std::ops::Deref for Setting {
+    type Target = SettingKeys;
+
+    fn deref(&self) -> &SettingKeys {
+        &self.0
+    }
 }
 
 /// A file or a command that gives readings.
@@ -125,12 +159,21 @@ impl BoardType {
             }
             check_parse(&sensor.parse, name, errors);
         }
-        for (path, value) in self.settings.iter().filter(|(path, _)| !path.starts_with('/')) {
-            errors.push(value.error(format!("`{path}` is not an absolute path")).help("a setting is a file to write"));
+        for (path, setting) in &self.settings {
+            check_setting_path(path, &setting.value, errors);
+            if let Some(fallback) = &setting.fallback {
+                check_setting_path(fallback, fallback, errors);
+            }
         }
         errors.extend(self.libc.iter().filter_map(|libc| VersionRange::after_name(libc).err()));
         if let Some(every) = self.sample_every.as_ref().filter(|every| every.0.as_millis() < 10) {
             errors.push(every.error("`sample_every` must be at least 10ms"));
         }
+    }
+}
+
+fn check_setting_path(path: &str, place: &Text, errors: &mut Vec<Error>) {
+    if !path.starts_with('/') {
+        errors.push(place.error(format!("`{path}` is not an absolute path")).help("a setting is a file to write"));
     }
 }

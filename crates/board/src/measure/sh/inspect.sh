@@ -53,6 +53,19 @@ for chip in "$sys"/class/hwmon/hwmon*; do
 	name=$line
 	# These repeat a thermal zone, or wake a disk.
 	[ -e "$chip/device/temp" ] || [ "$name" = drivetemp ] || [ "$name" = nvme ] && continue
+	# A Jetson cuts its clocks for a moment when it draws too much current, and only counts that.
+	for count in "$chip"/oc[0-9]_event_cnt; do
+		first_line "${count%_event_cnt}_throt_en" || continue
+		[ "$line" != 0 ] || continue
+		alarm=${count##*/}
+		section sensor throttled-count "over-current ${alarm%%_*}"
+		printf %s "$count"
+	done
+	# Unlike vcgencmd, this is there for every account on a Raspberry Pi.
+	if [ "$name" = rpi_volt ] && [ -e "$chip/in0_lcrit_alarm" ]; then
+		section sensor undervoltage "$name"
+		printf %s "$chip/in0_lcrit_alarm"
+	fi
 	has_power=
 	for input in "$chip"/temp*_input "$chip"/power*_input "$chip"/power*_average; do
 		[ -e "$input" ] || continue
@@ -99,13 +112,17 @@ for input in "$sys"/bus/iio/devices/iio:device*/in_power[0-9]_input; do
 done
 
 # A clock's limit is announced as `limit UNIT NAME`, followed by its path and the clocks that the hardware offers.
-for policy in "$sys"/devices/system/cpu/cpufreq/policy*; do
+# Before Linux 4.4 a policy's folder is in that of its first CPU. Every other CPU has only a link.
+for policy in "$sys"/devices/system/cpu/cpufreq/policy* "$sys"/devices/system/cpu/cpu[0-9]*/cpufreq; do
+	[ ! -L "$policy" ] || continue
+	cpu=${policy%/cpufreq}
+	cpu=cpu${cpu##*[!0-9]}
 	if [ -e "$policy/scaling_cur_freq" ]; then
-		section sensor kHz "cpu${policy##*policy}"
+		section sensor kHz "$cpu"
 		printf %s "$policy/scaling_cur_freq"
 	fi
 	[ -e "$policy/scaling_max_freq" ] || continue
-	section limit kHz "cpu${policy##*policy}"
+	section limit kHz "$cpu"
 	# The last of these counts boost clocks, which a board may well have turned off.
 	first_line "$policy/scaling_available_frequencies" || first_line "$policy/base_frequency" ||
 		first_line "$policy/cpuinfo_max_freq"
@@ -129,4 +146,4 @@ for cooler in "$sys"/class/thermal/cooling_device*; do
 		;;
 	esac
 done
-if command -v vcgencmd >/dev/null; then section firmware; fi
+if type vcgencmd >/dev/null; then section firmware; fi

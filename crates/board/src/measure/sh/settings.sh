@@ -8,7 +8,14 @@ show() {
 	for path; do
 		section "$key" "$path"
 		cat "$path" 2>/dev/null || section unreadable "$path"
+		[ -w "$path" ] || section read-only "$path"
 	done
+}
+
+# The same, but it fails if there is no such file.
+show_present() {
+	[ -e "$2" ] || return 1
+	show "$@"
 }
 
 # The kernel resets a governor's tunables when the governor is switched.
