@@ -4,6 +4,7 @@
 
 mod list;
 mod probe;
+mod recognise;
 mod shell;
 
 pub use probe::name_for_host;

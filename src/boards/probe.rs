@@ -1,10 +1,11 @@
 //! `boardrig boards probe`: what a board is, and a recipe for a host that has none yet.
 
+use super::recognise;
 use crate::context::Context;
-use boardrig_board::Access;
-use boardrig_board::measure::{self, Device};
+use boardrig_board::measure::{self, Device, Need};
+use boardrig_board::{Access, Session};
 use boardrig_core::{Context as _, Error, Result, SourceFile, Span, TaskContext, parallel, text};
-use boardrig_recipe::{Board, BoardType, Kind, Project, Secret, ShortOr, Ssh, Text, Typed, is_name};
+use boardrig_recipe::{Backend, Board, BoardType, Kind, Project, Secret, Shell, ShortOr, Ssh, Text, Typed, is_name};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -47,8 +48,37 @@ struct Found {
     sensors: Vec<String>,
     probes: BTreeMap<String, Result<String, String>>,
     holder: Option<String>,
-    /// The known types whose architecture and device nodes it has.
-    types: Vec<String>,
+    sudo: Sudo,
+}
+
+/// Whether the account needs `sudo` to write the settings of the board's type.
+#[derive(Clone, Copy, PartialEq)]
+enum Sudo {
+    NotNeeded,
+    WithoutPassword,
+    /// It asks for a password, or the account may not use it, or there is none.
+    Unproven,
+}
+
+impl Sudo {
+    /// Tries `sudo` only if there are files that the account may not write, since the board logs each try.
+    fn find(read_only: &[String], session: &Session, ctx: &TaskContext) -> Result<Sudo> {
+        if read_only.is_empty() {
+            return Ok(Sudo::NotNeeded);
+        }
+        let said = session.ask("sudo -n sh -c 'echo works' 2>/dev/null || :", ctx)?;
+        Ok(if said.trim() == "works" { Sudo::WithoutPassword } else { Sudo::Unproven })
+    }
+
+    fn advice(self) -> Option<&'static str> {
+        match self {
+            Sudo::NotNeeded => None,
+            Sudo::WithoutPassword => Some("the type's settings need root, and `sudo: true` works for this account"),
+            Sudo::Unproven => Some(
+                "the type's settings need root: log in as root, or add `sudo: {password: {env: NAME}}` to the board",
+            ),
+        }
+    }
 }
 
 /// Probes the board with that name, or else takes the name for a new host.
@@ -64,26 +94,13 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
     }
 }
 
-/// `candidates` is the project among whose board types to look for those that fit.
-fn examine(access: &Access, device: &Device, candidates: Option<&Project>, ctx: &TaskContext) -> Result<Found> {
-    let session = access.connect(ctx)?;
+fn examine(session: &Session, device: &Device, ctx: &TaskContext) -> Result<Found> {
     let holder = session.holder(ctx)?;
-    let inspection = measure::inspect(&session, device, ctx)?;
+    let inspection = measure::inspect(session, device, ctx)?;
     // A type's probes may start a vendor's runtime, which would disturb the holder's measurement.
-    let probes = if holder.is_none() { measure::probe(&session, device, ctx)? } else { BTreeMap::new() };
-    let mut types = Vec::new();
-    for recipe in candidates.iter().flat_map(|project| project.of_kind(Kind::BoardType)) {
-        let Some(board_type) = BoardType::of(recipe).filter(|it| !it.devices.is_empty()) else { continue };
-        let type_name = Some(recipe.name.value.clone());
-        let supposed = Device { type_name, board_type: board_type.clone(), ..untyped_device(access) };
-        if measure::check_platform(&supposed, &inspection.facts).is_ok()
-            && measure::check_present(&session, &supposed, boardrig_recipe::Shell::Sh, ctx).is_ok()
-        {
-            types.push(recipe.name.value.clone());
-        }
-    }
+    let probes = if holder.is_none() { measure::probe(session, device, ctx)? } else { BTreeMap::new() };
     let sensors = inspection.sensors.iter().map(|sensor| sensor.name.clone()).collect();
-    Ok(Found { facts: inspection.facts, sensors, probes, holder, types })
+    Ok(Found { facts: inspection.facts, sensors, probes, holder, sudo: Sudo::NotNeeded })
 }
 
 fn untyped_device(access: &Access) -> Device {
@@ -94,7 +111,7 @@ fn untyped_device(access: &Access) -> Device {
 impl Found {
     fn json(&self, name: &str) -> Value {
         let probes: BTreeMap<_, _> = self.probes.iter().map(|(name, answer)| (name, answer.as_ref().ok())).collect();
-        json!({"name": name, "facts": self.facts, "sensors": self.sensors, "probes": probes, "holder": self.holder})
+        json!({"name": name, "facts": self.facts, "sensors": self.sensors, "probes": probes, "holder": self.holder, "sudo": self.sudo.advice()})
     }
 
     fn lines(&self) -> Vec<String> {
@@ -105,16 +122,42 @@ impl Found {
         });
         let facts = self.facts.iter().map(|(name, value)| format!("{name}: {value}"));
         let held = self.holder.iter().map(|holder| format!("held by: {holder}"));
-        facts.chain([format!("sensors: {sensors}")]).chain(probes).chain(held).collect()
+        let sudo = self.sudo.advice().map(|advice| format!("sudo: {advice}"));
+        facts.chain([format!("sensors: {sensors}")]).chain(probes).chain(held).chain(sudo).collect()
     }
 }
 
-/// Also returns why the board is not of its type, if it is not.
-fn examine_known(access: &Access, project: &Project, ctx: &TaskContext) -> Result<(Found, Option<Error>)> {
+/// Also returns each reason for which a run would refuse the board.
+fn examine_known(access: &Access, project: &Project, ctx: &TaskContext) -> Result<(Found, Vec<Error>)> {
     let device = super::device(project, access)?;
-    let found = examine(access, &device, None, ctx)?;
-    let misfit = measure::check_platform(&device, &found.facts).err();
-    Ok((found, misfit))
+    let session = access.connect(ctx)?;
+    let mut found = examine(&session, &device, ctx)?;
+    let mut misfits = Vec::from_iter(measure::check_platform(&device, &found.facts).err());
+    let obstacles = measure::setting_obstacles(&session, &device, ctx)?;
+    found.sudo = Sudo::find(&obstacles.read_only, &session, ctx)?;
+    // A run prepares such a board first, which may bring what it lacks now.
+    let board_type = &device.board_type;
+    let is_prepared = board_type.setup.is_some() || board_type.image.is_some() || !board_type.modules.is_empty();
+    if !is_prepared {
+        misfits.extend(measure::check_present(&session, &device, Shell::Sh, ctx).err());
+        misfits.extend(obstacles.errors);
+        if found.holder.is_none() {
+            misfits.extend(measure::check_needs(&device, &needs_of_backends(board_type, project), &found.probes).err());
+        }
+    }
+    Ok((found, misfits))
+}
+
+/// The versions that the type's backends need its probes to report.
+fn needs_of_backends(board_type: &BoardType, project: &Project) -> Vec<Need> {
+    let mut needs = Vec::new();
+    for name in &board_type.backends {
+        let Some(backend) = project.get(Kind::Backend, name).and_then(Backend::of) else { continue };
+        for (probe, version) in &backend.needs {
+            needs.push(Need { probe: probe.clone(), version: version.clone(), by: format!("backend {}", name.value) });
+        }
+    }
+    needs
 }
 
 fn known_boards(target: Option<&str>, project: &Project, context: &Context) -> Result<u8> {
@@ -130,16 +173,17 @@ fn known_boards(target: Option<&str>, project: &Project, context: &Context) -> R
     let mut shown = String::new();
     let mut errors = Vec::new();
     for (access, result) in boards.iter().zip(results) {
-        let (mut row, error) = match result {
-            Ok((found, misfit)) => {
+        let (mut row, misfits) = match result {
+            Ok((found, misfits)) => {
                 let _ = writeln!(shown, "{}\n  {}", access.name, found.lines().join("\n  "));
-                (found.json(&access.name), misfit)
+                (found.json(&access.name), misfits)
             }
-            Err(error) => (json!({"name": access.name}), Some(error)),
+            Err(error) => (json!({"name": access.name}), vec![error]),
         };
-        row["error"] = json!(error.as_ref().map(|error| &error.message));
+        let messages: Vec<&str> = misfits.iter().map(|error| error.message.as_str()).collect();
+        row["error"] = if messages.is_empty() { Value::Null } else { json!(messages.join("; ")) };
         rows.push(row);
-        errors.extend(error);
+        errors.extend(misfits);
     }
     let exit = errors.iter().map(|error| error.class).min().map_or(0, boardrig_core::Class::exit_code);
     context.output(|| json!({"exit": exit, "boards": rows}), || shown);
@@ -182,28 +226,44 @@ fn new_host(target: &str, args: &Args, project: Option<&Project>, context: &Cont
     let board = Arc::new(Board { ssh: Some(ssh.clone()), ..Board::default() });
     let access = Access::new(&name, board, keys.path());
     let quiet = TaskContext::quiet(&context.cancel());
-    let found = examine(&access, &untyped_device(&access), project, &quiet).map_err(|error| {
+    let session = access.connect(&quiet).map_err(|error| {
         let boards = project.iter().flat_map(|project| project.of_kind(Kind::Board)).map(|recipe| recipe.name.as_str());
         match text::nearest(target, boards) {
             Some(nearest) if error.help.is_none() => error.help(format!("did you mean the board `{nearest}`?")),
             _ => error,
         }
     })?;
-    let type_name = match (&args.board_type, &found.types[..]) {
-        (Some(name), _) | (None, [name]) => name.clone(),
-        _ => format!("{name}-type"),
+    let untyped = untyped_device(&access);
+    let mut found = examine(&session, &untyped, &quiet)?;
+    let catalog = Project::of_catalog(PathBuf::new(), &mut Vec::new());
+    let known = project.or(catalog.as_ref()).ok_or_else(|| Error::usage("the catalog cannot be read"))?;
+    let candidates = recognise::candidates(&session, &untyped, &found.facts, known, &quiet)?;
+    let type_name = match (&args.board_type, recognise::best(&candidates)) {
+        (Some(stated), _) => stated.clone(),
+        (None, Some(best)) => best.type_name.clone(),
+        (None, None) => format!("{name}-type"),
     };
-    let mut recipe = header(&found, &type_name, &access.host_keys.remembered().unwrap_or_default());
-    if project.is_none_or(|project| project.get(Kind::BoardType, &type_name).is_none()) {
+    let known_type = known.get(Kind::BoardType, &type_name);
+    if let Some(board_type) = known_type.and_then(BoardType::of) {
+        let typed = Device { board_type: board_type.clone(), ..untyped };
+        found.sudo = Sudo::find(&measure::setting_obstacles(&session, &typed, &quiet)?.read_only, &session, &quiet)?;
+    }
+    let types: Vec<&str> = candidates.iter().map(|candidate| candidate.type_name.as_str()).collect();
+    let mut recipe = header(&found, &types, &type_name, &access.host_keys.remembered().unwrap_or_default());
+    if known_type.is_none() {
         let arch = found.facts.get("arch");
         let libc = found.facts.get("libc").and_then(|libc| libc.split_whitespace().next());
         recipe += &document(json!({"kind": "board-type", "name": type_name, "arch": arch, "libc": libc}))?;
         recipe += "---\n";
     }
     let ssh = ssh_section(&ssh, key.as_deref(), args);
-    recipe += &document(json!({"kind": "board", "name": name, "type": type_name, "ssh": ssh}))?;
+    let mut board = json!({"kind": "board", "name": name, "type": type_name, "ssh": ssh});
+    if found.sudo == Sudo::WithoutPassword {
+        board["sudo"] = json!(true);
+    }
+    recipe += &document(board)?;
     let mut row = found.json(&name);
-    row["types"] = json!(found.types);
+    row["types"] = json!(types);
     context.output(|| json!({"boards": [row], "recipe": recipe}), || recipe.clone());
     Ok(0)
 }
@@ -225,11 +285,11 @@ fn document(mut recipe: Value) -> Result<String> {
 }
 
 /// What was found, as comments for the top of the recipe.
-fn header(found: &Found, type_name: &str, host_key: &str) -> String {
+fn header(found: &Found, types: &[&str], type_name: &str, host_key: &str) -> String {
     let mut lines = found.lines();
     lines.push(format!("host key: {host_key}"));
-    if found.types.iter().any(|other| other != type_name) {
-        lines.push(format!("It has the devices of these known types: {}", text::list(&found.types)));
+    if types.iter().any(|other| *other != type_name) {
+        lines.push(format!("It fits these known types: {}", text::list(types)));
     }
     lines.iter().map(|line| format!("# {line}\n")).collect()
 }

@@ -3,6 +3,7 @@
 use crate::on_board;
 use crate::servers::{BOTH, BusyBox, Options, Port, Server};
 use crate::support::{BINARY, Rig, Running, sh, wait_until};
+use std::fs;
 use std::io::Write;
 use std::process::{Command, Stdio};
 
@@ -31,6 +32,86 @@ fn a_new_host_is_matched_to_the_type_whose_devices_it_has() {
     let found =
         rig.json(&["boards", "probe", "127.0.0.1", "-p", &port, "-l", "lab", "-i", key.to_str().unwrap()], 0).json();
     assert!(found["recipe"].as_str().unwrap().contains("name: board-127-0-0-1\ntype: with-npu\n"), "{found}");
+}
+
+/// An aarch64 board whose `/sys` and `/dev` are those folders of the server's.
+fn single_board_computer() -> Server {
+    let boot = "mkdir -p bin dev sys/firmware/devicetree/base; printf '#!/bin/sh\\necho 6.6.0 aarch64' >bin/uname
+        chmod -R a+rx bin; mount --bind bin /usr/local/bin; mount --bind sys /sys
+        for node in null urandom zero; do touch dev/$node; mount --bind /dev/$node dev/$node; done; mount --rbind dev /dev";
+    Server::with(Options { boot: boot.to_owned(), ..Options::default() })
+}
+
+/// The recipe that is printed for the server's account `lab`.
+fn recipe_for(server: &Server, rig: &Rig) -> String {
+    let target = format!("lab@127.0.0.1:{}", server.port);
+    rig.run(&["boards", "probe", &target, "-i", server.key().to_str().unwrap(), "--name", "b"]).exits(0).stdout
+}
+
+#[test]
+fn the_catalogs_types_are_known_by_their_device_trees_and_devices() {
+    let server = single_board_computer();
+    let pi = "raspberrypi,5-model-b\0brcm,bcm2712\0";
+    let tree = server.path("sys/firmware/devicetree/base/compatible");
+    for (compatible, devices, board_type) in [
+        ("xunlong,orangepi-5\0rockchip,rk3588s\0", "", "rk3588"),
+        ("nvidia,p3767-0005\0nvidia,tegra234\0", "", "jetson-orin"),
+        (pi, "", "raspberry-pi-5"),
+        (pi, "hailo0", "hailo-8"),
+        (pi, "axcl_host", "m4c-hat"),
+        (pi, "hailo0 axcl_host", "b-type"),
+        ("raspberrypi,4-model-b\0brcm,bcm2711\0", "hailo0", "b-type"),
+    ] {
+        fs::write(&tree, compatible).unwrap();
+        sh(&server.path("dev"), &format!("rm -f hailo0 axcl_host; for node in {devices}; do touch $node; done"));
+        let recipe = recipe_for(&server, &Rig::empty());
+        assert!(recipe.contains(&format!("\ntype: {board_type}\n")), "{recipe}");
+        assert_eq!(recipe.contains("kind: board-type"), board_type == "b-type", "{recipe}");
+    }
+    fs::write(&tree, "rockchip,rk3588\0").unwrap();
+    let recipe = recipe_for(&server, &Rig::new("{kind: board-type, name: ours, extends: rk3588}"));
+    assert!(recipe.contains("\ntype: ours\n") && recipe.contains("fits these known types"), "{recipe}");
+}
+
+#[test]
+fn an_account_that_may_not_write_the_settings_is_told_of_sudo() {
+    let server = Server::openssh();
+    let governor = server.path("governor");
+    fs::write(&governor, "ondemand\n").unwrap();
+    let path = governor.display();
+    let rig =
+        Rig::new(&format!("{{kind: board-type, name: sbc, devices: [{path}], settings: {{{path}: performance}}}}"));
+    let recipe = recipe_for(&server, &rig);
+    assert!(recipe.contains("add `sudo: {password:") && !recipe.contains("\nsudo: true"), "{recipe}");
+    rig.write("boards/b.yaml", recipe);
+    rig.run(&["boards", "probe", "b"]).exits(4).says(&format!("may not write {path}"));
+    // A run writes nothing to a file that has the value.
+    fs::write(&governor, "performance\n").unwrap();
+    rig.run(&["boards", "probe", "b"]).exits(0).says("settings need root");
+
+    fs::write(&governor, "ondemand\n").unwrap();
+    fs::write(server.path("sudoers"), "Defaults !fqdn\nlab ALL=(ALL) NOPASSWD: ALL\n").unwrap();
+    let recipe = recipe_for(&server, &rig);
+    assert!(recipe.contains("\nsudo: true"), "{recipe}");
+    rig.write("boards/b.yaml", recipe);
+    assert!(!rig.run(&["boards", "probe", "b"]).exits(0).stdout.contains("settings need root"));
+    assert_eq!(fs::read_to_string(&governor).unwrap(), "ondemand\n");
+}
+
+#[test]
+fn a_known_board_that_a_run_would_refuse_fails_with_every_reason() {
+    let board = "{kind: board, name: b, type: sbc, local: {}, workdir: @TMP@/work}\n---\nkind: board-type\nname: sbc\n\
+        devices: [@TMP@/npu]\nsettings: {@TMP@/mode: fast}\nbackends: [hb-mapper]\nprobes: {runtime: cat @TMP@/npu}\n";
+    let rig = Rig::new(board);
+    let found = rig.json(&["boards", "probe", "b"], 4).json();
+    for reason in ["/npu;", "has no readable", "backend hb-mapper needs runtime"] {
+        assert!(found["boards"][0]["error"].as_str().unwrap().contains(reason), "{found}");
+    }
+    rig.recipes(&format!("{board}setup: modprobe npu"));
+    rig.run(&["boards", "probe", "b"]).exits(0);
+    rig.recipes(board);
+    rig.sh("echo 1.24.5 >../npu; echo slow >../mode");
+    rig.run(&["boards", "probe", "b"]).exits(0);
 }
 
 #[test]

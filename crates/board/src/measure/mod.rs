@@ -37,7 +37,7 @@ mod work;
 pub use board_slot::{BoardSlot, Next};
 pub use board_worker::BoardWorker;
 pub use journal::undo;
-pub use preflight::{check_platform, check_present, inspect, probe};
+pub use preflight::{check_needs, check_platform, check_present, inspect, probe};
 pub use provisioning::{MODULES_INPUT, Provisioning};
 pub use request::{BoardClaim, Request};
 pub use samples::added_metrics;
