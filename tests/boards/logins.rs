@@ -4,12 +4,36 @@ use crate::servers::{BOTH, Options, PASSWORD, Port, Server};
 use crate::support::{Rig, Running, sh, wait_for_file};
 use crate::{board_with, on_board};
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 const KEY: &str = "user: root, key: {file: @SERVER@/key}";
 
-fn whoami(rig: &Rig) -> String {
+pub fn whoami(rig: &Rig) -> String {
     on_board(rig, "id -u").exits(0).stdout.trim().to_owned()
+}
+
+/// An ssh-agent that a rig's commands find.
+pub struct Agent {
+    socket: String,
+    _process: Running,
+}
+
+impl Agent {
+    pub fn start(rig: &mut Rig) -> Agent {
+        let socket = rig.outside("agent");
+        let mut agent = Command::new("ssh-agent");
+        agent.args(["-D", "-a"]).arg(&socket);
+        let _process = Running::new(agent);
+        wait_for_file(&socket);
+        rig.set_env("SSH_AUTH_SOCK", socket.display());
+        Agent { socket: socket.display().to_string(), _process }
+    }
+
+    /// Runs `ssh-add` in that folder.
+    pub fn add(&self, dir: &Path, arguments: &str) {
+        sh(dir, &format!("SSH_AUTH_SOCK={} ssh-add -q {arguments}", self.socket));
+    }
 }
 
 #[test]
@@ -64,16 +88,9 @@ fn the_agent_and_the_default_key_files_are_tried() {
     let server = Server::openssh();
     let mut rig = Rig::new(&board_with(&server, "user: root"));
     on_board(&rig, "true").exits(4).says("there is no key to try");
-    let socket = rig.outside("agent");
-    let mut agent = Command::new("ssh-agent");
-    agent.args(["-D", "-a"]).arg(&socket);
-    let _agent = Running::new(agent);
-    wait_for_file(&socket);
-    sh(
-        server.dir.path(),
-        &format!("SSH_AUTH_SOCK={} ssh-add -q key; ssh-keygen -q -p -a 1 -N sesame -f key", socket.display()),
-    );
-    rig.set_env("SSH_AUTH_SOCK", socket.display());
+    let agent = Agent::start(&mut rig);
+    agent.add(server.dir.path(), "key");
+    sh(server.dir.path(), "ssh-keygen -q -p -a 1 -N sesame -f key");
     assert_eq!(whoami(&rig), "0");
     rig.recipes(&board_with(&server, KEY));
     assert_eq!(whoami(&rig), "0", "a locked key that the agent holds");
@@ -87,6 +104,35 @@ fn the_agent_and_the_default_key_files_are_tried() {
         ),
     );
     assert_eq!(whoami(&rig), "0");
+}
+
+#[test]
+fn a_configured_key_goes_before_the_agents_others_and_too_many_tries_are_named() {
+    let server = Server::openssh();
+    let dir = server.dir.path();
+    let mut rig = Rig::new(&board_with(&server, "user: root"));
+    let agent = Agent::start(&mut rig);
+    sh(dir, "for n in $(seq 7); do ssh-keygen -q -t ed25519 -N '' -C other$n -f other$n.key; done");
+    agent.add(dir, "other*.key key");
+    let refused = on_board(&rig, "true").exits(4).says("hung up after too many tries").says("IdentitiesOnly");
+    assert!(refused.stderr.contains("other6 was refused") && !refused.stderr.contains("other7"), "{refused:?}");
+
+    // Locked and with no `.pub`, so that only the agent can sign, and only the file's own header names the key.
+    sh(dir, "rm key.pub; ssh-keygen -q -p -a 1 -N sesame -f key");
+    rig.write("../home/.ssh/config", format!("IdentityFile {}\n", server.key().display()));
+    assert_eq!(whoami(&rig), "0");
+}
+
+#[test]
+fn an_expired_password_is_named() {
+    let boot = "mkdir -p pam; printf '%s required pam_unix.so\\n' auth account password session >pam/sshd
+        mount --bind pam /etc/pam.d; sed 's/:19000:/:0:/' shadow >expired; mount --bind expired /etc/shadow";
+    let config = "UsePAM yes\nPasswordAuthentication no\nKbdInteractiveAuthentication yes";
+    let server = Server::with(Options { config: config.to_owned(), boot: boot.to_owned(), ..Options::default() });
+    for login in ["key: {file: @SERVER@/key}", "password: {file: @SERVER@/password}"] {
+        let rig = Rig::new(&board_with(&server, &format!("user: lab, {login}")));
+        on_board(&rig, "true").exits(4).says("password has expired").says("choose a new password");
+    }
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod servers;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod certificates;
 mod commands;
 mod equipment;
 mod leases;

@@ -154,6 +154,11 @@ impl RemoteShell {
 fn no_shell(channel: &Channel, privilege: &Privilege) -> Error {
     let said = last_line(&channel.received.concat());
     match privilege {
+        // Only its words tell why sshd ended a login that it had accepted.
+        _ if said.contains("Password change required") => {
+            Error::usage(format!("the account's password has expired{said}"))
+                .help("log in once with `ssh`, and choose a new password")
+        }
         _ if !channel.has_ended() => {
             Error::lab(format!("the login gave no shell within {} s{said}", LOGIN_TIMEOUT.as_secs()))
                 .help("the account's start-up files must not wait for input")

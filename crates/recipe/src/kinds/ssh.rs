@@ -17,6 +17,8 @@ pub struct Ssh {
     pub user: Option<String>,
     /// The private key, as `{file: PATH}` or `{env: NAME}`.
     pub key: Option<Secret>,
+    /// The key's certificate, as `{file: PATH}` or `{env: NAME}`. By default, `KEY-cert.pub` beside the key's file.
+    pub certificate: Option<Secret>,
     /// The key's passphrase, as `{env: NAME}` or `{file: PATH}`.
     pub passphrase: Option<Secret>,
     /// The password, as `{env: NAME}` or `{file: PATH}`.
@@ -38,6 +40,9 @@ impl Ssh {
     pub(super) fn check(&self) -> Result<(), String> {
         if self.host.is_empty() {
             return Err("`ssh` needs a `host`".to_owned());
+        }
+        if self.certificate.is_some() && self.key.is_none() {
+            return Err("a `certificate` needs the `key` that it is for".to_owned());
         }
         Ssh::split_address(&self.host).and_then(|_| self.check_jump())
     }

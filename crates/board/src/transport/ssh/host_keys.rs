@@ -3,6 +3,7 @@
 //! The user's `known_hosts` is neither read nor written.
 
 use super::route::Hop;
+use super::wire::Fields;
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, Engine};
 use boardrig_core::{Context, Error, Result, TaskContext, fs};
 use boardrig_recipe::{HostKey, file_name};
@@ -105,10 +106,9 @@ fn read(file: &Path) -> Result<Option<HostKey>> {
     key.map(Some).ok_or_else(|| Error::usage(format!("{} is damaged, or from a newer boardrig", file.display())))
 }
 
-/// A key starts with the length and the name of its type.
+/// A key starts with the name of its type.
 fn key_type(blob: &[u8]) -> &str {
-    let name = blob.get(3).and_then(|&length| blob.get(4..4 + usize::from(length)));
-    name.and_then(|name| std::str::from_utf8(name).ok()).unwrap_or_default()
+    Fields(blob).text().unwrap_or_default()
 }
 
 fn fingerprint(blob: &[u8]) -> String {

@@ -1,17 +1,23 @@
 //! Boards over SSH, as a transport.
 //!
-//! `route` works out the jump hosts, `stream` opens the bytes to each server, `host_keys` checks it and `auth` logs in.
+//! `route` works out the jump hosts, `stream` opens the bytes to each server, `host_keys` checks it and `auth` logs in,
+//! with the `offers` that each `key_file`, `certificate` and the `agent` make.
 //! The result is a `multiplexer` over libssh2 or, for a `legacy` server, an `openssh_client`.
 //!
 //! libssh2 is used for the handshake, the login and plain channels only. Exit statuses, keep-alives and file transfer,
 //! where it reports success too readily, are done in `session`.
 
+mod agent;
 mod auth;
+mod certificate;
 mod host_keys;
+mod key_file;
 mod multiplexer;
+mod offers;
 mod openssh_client;
 mod route;
 mod stream;
+mod wire;
 
 pub use host_keys::HostKeys;
 
@@ -125,6 +131,12 @@ fn handshake(hop: &Hop, jump: &Jump, algorithms: &str, ctx: &TaskContext) -> Res
         retries -= 1;
         ctx.cancel.sleep(Duration::from_millis(fastrand::u64(100..400)))?;
     }
+}
+
+/// The error for a server that hung up over failed logins. `tried` lists them, as the end of a sentence.
+fn too_many_tries(hop: &Hop, tried: &str) -> Error {
+    Error::usage(format!("cannot log in to {} as {}: the server hung up after too many tries{tried}", hop.address(), hop.user))
+        .help("offer only the right key: state `key:` under `ssh:`, or `IdentityFile` and `IdentitiesOnly yes` in the SSH configuration")
 }
 
 /// The command line that starts the account's login shell for a person.

@@ -3,8 +3,9 @@
 //! libssh2 is built without those algorithms. So there is one `ssh` master process, and one more process for each
 //! channel. The way to the server and the check of its key are still ours.
 
-use super::auth::{normalize_key, public_in, reveal};
-use super::{Hop, HostKeys, Jump, STEP_TIMEOUT, Stream, host_keys, login_shell};
+use super::auth::reveal;
+use super::key_file::{KeyFile, public_in};
+use super::{Hop, HostKeys, Jump, STEP_TIMEOUT, Stream, host_keys, login_shell, too_many_tries};
 use crate::terminal;
 use crate::transport::channel::{Channel, last_line};
 use crate::transport::{Connection, local::Children};
@@ -21,7 +22,7 @@ use std::time::{Duration, Instant};
 
 const OPTIONS: [&str; 8] = [
     "KexAlgorithms=+diffie-hellman-group14-sha1,diffie-hellman-group-exchange-sha1,diffie-hellman-group1-sha1",
-    "PubkeyAcceptedKeyTypes=^ssh-rsa",
+    "PubkeyAcceptedKeyTypes=^ssh-rsa,ssh-rsa-cert-v01@openssh.com",
     "Ciphers=+aes128-cbc",
     "HostKeyAlias=board",
     "GlobalKnownHostsFile=/dev/null",
@@ -164,9 +165,21 @@ pub fn log_in(hop: &Hop, jump: &Jump, keys: &HostKeys, ctx: &TaskContext) -> Res
         None => master.arg("-oPreferredAuthentications=publickey"),
     };
     master.env("SSH_AUTH_SOCK", hop.agent.clone().unwrap_or_default());
-    if let Some(key) = reveal(&hop.stated.key, ctx)? {
-        write_private(&key_file, &normalize_key(&key), 0o600)?;
+    for path in &hop.certificates {
+        master.arg(format!("-oCertificateFile=\"{}\"", path.display()));
+    }
+    if hop.identities_only {
+        master.arg("-oIdentitiesOnly=yes");
+    }
+    if let Some(key) = KeyFile::stated(&hop.stated, ctx)? {
+        write_private(&key_file, &key.text, 0o600)?;
         master.arg("-oIdentitiesOnly=yes").arg("-i").arg(&key_file);
+        if let Some(certificate) = &key.certificate {
+            // By this name ssh pairs it with a key whose public half it cannot read.
+            let path = dir.path().join("key-cert.pub");
+            write_private(&path, &certificate.line(), 0o600)?;
+            master.arg(format!("-oCertificateFile=\"{}\"", path.display()));
+        }
     } else if hop.stated.password.is_some() {
         master.arg("-oPubkeyAuthentication=no");
     } else {
@@ -181,16 +194,20 @@ pub fn log_in(hop: &Hop, jump: &Jump, keys: &HostKeys, ctx: &TaskContext) -> Res
     master.wait(&ctx.cancel, || control.exists())?;
     let _ = std::fs::remove_file(&key_file);
     if !control.exists() {
-        return Err(login_failure(hop, &master.said()));
+        return Err(login_failure(hop, &std::fs::read(&master.errors).unwrap_or_default()));
     }
     Ok(OpenSshClient { master: Mutex::new(master), dir, channels: Children::default() })
 }
 
 /// `ssh` exits with 255 whatever went wrong, so only its own words tell a refusal from a broken connection.
-fn login_failure(hop: &Hop, ssh_said: &str) -> Error {
+fn login_failure(hop: &Hop, stderr: &[u8]) -> Error {
     let message = format!("cannot log in to {} as {}", hop.address(), hop.user);
+    let ssh_said = String::from_utf8_lossy(stderr);
+    if ssh_said.contains("Too many authentication failures") {
+        return too_many_tries(hop, "");
+    }
     if !ssh_said.contains("Permission denied") {
-        return Error::lab(format!("{message}{ssh_said}"));
+        return Error::lab(format!("{message}{}", last_line(stderr)));
     }
     Error::usage(format!("{message}: it was refused")).help("state `user:` and `key:` or `password:` under `ssh:`")
 }

@@ -1,7 +1,7 @@
 //! From a recipe and `~/.ssh/config` to the hosts to pass through. OpenSSH reads its own configuration, with `ssh -G`.
 
 use boardrig_core::{Error, Result, TaskContext, fs, process};
-use boardrig_recipe::{Secret, ShortOr, Ssh};
+use boardrig_recipe::{ShortOr, Ssh};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -16,14 +16,16 @@ pub struct Hop {
     pub port: u16,
     pub user: String,
     pub identities: Vec<PathBuf>,
+    /// Each `CertificateFile`.
+    pub certificates: Vec<PathBuf>,
     /// Whether to leave out the agent's keys that are not among `identities`.
     pub identities_only: bool,
     pub agent: Option<PathBuf>,
     /// A command whose stdin and stdout lead to the server.
     pub proxy: Option<String>,
     pub is_jump: bool,
-    /// One more key to try.
-    pub spare_key: Option<Secret>,
+    /// For a jump host: the board's login, whose key is one more to try.
+    pub on_behalf_of: Option<Ssh>,
 }
 
 impl Hop {
@@ -62,7 +64,7 @@ pub fn resolve(ssh: &Ssh, ctx: &TaskContext) -> Result<Vec<Hop>> {
     // A jump host that has no key of its own is also offered the board's, but never its password.
     for hop in hops.iter_mut().filter(|hop| hop.is_jump) {
         hop.stated.passphrase = hop.stated.passphrase.take().or_else(|| ssh.passphrase.clone());
-        hop.spare_key = ssh.key.clone();
+        hop.on_behalf_of = Some(ssh.clone());
     }
     Ok(hops)
 }
@@ -124,7 +126,7 @@ fn configure(stated: Ssh, ctx: &TaskContext) -> Result<Hop> {
     let path = |text: &str| home.join(expand(text.strip_prefix("~/").unwrap_or(text), &tokens));
     let mut identities: Vec<PathBuf> = config.all("identityfile").map(path).collect();
     if identities.is_empty() {
-        identities = ["id_ed25519", "id_ecdsa", "id_rsa"].map(|name| home.join(".ssh").join(name)).into();
+        identities = ["id_rsa", "id_ecdsa", "id_ed25519"].map(|name| home.join(".ssh").join(name)).into();
     }
     let agent = match config.get("identityagent").as_deref() {
         Some("none") => None,
@@ -138,11 +140,12 @@ fn configure(stated: Ssh, ctx: &TaskContext) -> Result<Hop> {
         port,
         user,
         identities,
+        certificates: config.all("certificatefile").map(path).collect(),
         identities_only: config.get("identitiesonly").as_deref() == Some("yes"),
         agent,
         proxy: config.get("proxycommand").map(|line| expand(&line, &tokens)),
         is_jump: false,
-        spare_key: None,
+        on_behalf_of: None,
     })
 }
 
