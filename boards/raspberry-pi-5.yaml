@@ -1,10 +1,10 @@
 kind: board-type
 name: raspberry-pi-5
-description: Raspberry Pi 5 on its CPU, with ONNX Runtime and ncnn installed for its `python3`.
+description: Raspberry Pi 5 on its CPU. Only ncnn must be installed there, for its `python3`.
 arch: aarch64
 compatible: ["brcm,bcm2712"]
 backends: [onnxruntime, ncnn, tflite]
-params: {python: python3}
+params: {ncnn_python: python3, openvino_python: python3, send_libc: false}
 sensors:
   cpu: {file: /sys/class/thermal/thermal_zone0/temp, unit: millicelsius}
   cpu-clock: {file: /sys/devices/system/cpu/cpufreq/policy0/scaling_cur_freq, unit: kHz}

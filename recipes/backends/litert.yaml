@@ -33,13 +33,32 @@ env: {OPENBLAS_NUM_THREADS: "1", TQDM_DISABLE: "1"}
 ---
 kind: step
 name: litert-runtime
-description: LiteRT for the CPU, NumPy and Pillow, as a folder to send to a board.
+description: The toolchain's LiteRT for the CPU, with NumPy and Pillow, to send to a board like this machine.
 toolchain: litert
 inputs: {tools: model-tools}
 run: |
   python {{ inputs.tools }}/bundle.py {{ out }} ai-edge-litert numpy pillow
+  python -c 'import importlib.metadata as m; print("Version:", m.version("ai-edge-litert"))' > {{ out }}/METADATA
   cd {{ out }}/packages/ai_edge_litert
   rm -rf vendors libLiteRt*Accelerator.so
+---
+kind: source
+name: litert-aarch64
+description: LiteRT's library, by Google, under the Apache 2.0 licence, for an aarch64 board of another kind of machine.
+pypi: {package: ai-edge-litert, file: "*cp312-cp312-manylinux*aarch64.whl"}
+take: [ai_edge_litert/libLiteRt.so, "*.dist-info/METADATA"]
+---
+kind: source
+name: litert-x86_64
+extends: litert-aarch64
+description: The same for an x86-64 board.
+pypi: {file: "*cp312-cp312-manylinux*x86_64.whl"}
+---
+kind: step
+name: litert-runner
+extends: onnxruntime-runner
+description: The native runner for LiteRT.
+inputs: {runtime: ../runner/files/runtimes/litert.c}
 ---
 kind: backend
 name: litert
@@ -47,11 +66,19 @@ description: LiteRT on the CPU, on the model's `files.tflite`, or else converted
 portable: false
 bench:
   formats: [tflite]
-  send_if_same: uname -m; python3 -V | cut -d. -f1,2; getconf GNU_LIBC_VERSION | cut -c1-5
+  send_to: [x86_64, aarch64]
+  params:
+    # Its library for aarch64 needs the libstdc++ of Ubuntu 22.04.
+    send_libc: |
+      case $(getconf GNU_LIBC_VERSION)/$(getconf LONG_BIT) in 'glibc 2.3'[5-9]/64 | 'glibc 2.'[4-9]?/64)
+        for file in /usr/lib*/libstdc++.so.6 /usr/lib/*/libstdc++.so.6; do [ -e "$file" ] && echo false && exit; done
+      esac
+      echo true
+  send_if_same: uname -m
   installed:
     check: python3 -c 'from importlib.util import find_spec; assert find_spec("ai_edge_litert")'
-    params: {python: python3}
-    help: install it there with `python3 -m pip install numpy pillow ai-edge-litert`
+    params: {litert_python: python3}
+    help: install NumPy and a build of `ai-edge-litert` for its `python3`
 takes: [tflite, onnx]
 as_given: true
 precisions: [fp32, int8, int8-dynamic]
@@ -81,20 +108,38 @@ simulate:
   run: python {{ inputs.scripts }}/run_litert.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }}
   parse: model-runner-failure
 time:
-  inputs: &runtime
-    runtime: "{{ 'model-tools' if board.params.python is defined else 'litert-runtime' }}"
-  env: &python
-    PYTHON: "{{ board.params.python | default('') }}"
-    RUNTIME: "{{ inputs.runtime }}"
+  params: &where
+    python: "{{ board.params.litert_python | default(board.params.python) | default('') }}"
+    library: "{{ board.params.litert_library | default('') }}"
+  inputs: &sent
+    runner: "{{ 'litert-runner[arch=' ~ board.machine ~ ']' if not params.python }}"
+    runtime: >-
+      {{ '' if params.python else 'litert-runtime' if not board.foreign
+         else 'litert-' ~ board.machine if board.machine in ['x86_64', 'aarch64'] and not params.library else '' }}
+    libc: "{{ 'libc-' ~ board.machine if not params.python and board.params.send_libc | default(board.foreign) }}"
+  env: &found
+    TOOLS: "{{ inputs.tools }}"
+    RUNNER: "{{ inputs.runner | default('') }}"
+    RUNTIME: "{{ inputs.runtime | default('') }}"
+    LIBC: "{{ inputs.libc | default('') }}"
+    LIBRARY: "{{ params.library }}"
+    PYTHON: "{{ params.python }}"
   run: >-
-    sh {{ inputs.tools }}/python.sh {{ inputs.scripts }}/run_litert.py time {{ inputs.converted }} {{ inputs.samples }}
+    sh {{ inputs.scripts }}/start.sh time {{ inputs.converted }} {{ inputs.samples }}
     --threads {{ params.threads }} --runs {{ params.runs }} --warmup {{ warmup }} --outputs {{ inputs.outputs }}
   parse: model-runner
   warmup: 3
 infer:
-  inputs: *runtime
-  env: *python
-  run: sh {{ inputs.tools }}/python.sh {{ inputs.scripts }}/run_litert.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }} --threads {{ params.threads }}
+  params: *where
+  inputs: *sent
+  env: *found
+  run: sh {{ inputs.scripts }}/start.sh infer {{ inputs.converted }} {{ inputs.samples }} {{ out }} --threads {{ params.threads }}
+  parse: model-runner-failure
+check:
+  params: *where
+  inputs: *sent
+  env: *found
+  run: sh {{ inputs.scripts }}/start.sh check
   parse: model-runner-failure
 ---
 kind: backend

@@ -32,7 +32,7 @@ bench:
   send_if_same: uname -m; python3 -V | cut -d. -f1,2; getconf GNU_LIBC_VERSION | cut -c1-5
   installed:
     check: python3 -c 'from importlib.util import find_spec; assert find_spec("ncnn")'
-    params: {python: python3}
+    params: {ncnn_python: python3}
     help: install it there with `python3 -m pip install numpy pillow ncnn`
 precisions: [fp32, int8]
 calibrated: [int8]
@@ -63,18 +63,25 @@ simulate:
   run: python {{ inputs.scripts }}/run_ncnn.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }}
   parse: model-runner-failure
 time:
-  inputs: &runtime
-    runtime: "{{ 'model-tools' if board.params.python is defined else 'ncnn-runtime' }}"
+  params: &where {python: "{{ board.params.ncnn_python | default(board.params.python) | default('') }}"}
+  inputs: &runtime {runtime: "{{ 'ncnn-runtime' if not params.python }}"}
   env: &python
-    PYTHON: "{{ board.params.python | default('') }}"
-    RUNTIME: "{{ inputs.runtime }}"
+    PYTHON: "{{ params.python }}"
+    RUNTIME: "{{ inputs.runtime | default('') }}"
   run: >-
     sh {{ inputs.tools }}/python.sh {{ inputs.scripts }}/run_ncnn.py time {{ inputs.converted }} {{ inputs.samples }}
     --threads {{ params.threads }} --runs {{ params.runs }} --warmup {{ warmup }} --outputs {{ inputs.outputs }}
   parse: model-runner
   warmup: 3
 infer:
+  params: *where
   inputs: *runtime
   env: *python
   run: sh {{ inputs.tools }}/python.sh {{ inputs.scripts }}/run_ncnn.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }} --threads {{ params.threads }}
+  parse: model-runner-failure
+check:
+  params: *where
+  inputs: *runtime
+  env: *python
+  run: sh {{ inputs.tools }}/python.sh -c 'import numpy, ncnn; print("runtime: ncnn", ncnn.__version__)'
   parse: model-runner-failure

@@ -38,7 +38,7 @@ bench:
   formats: [onnx]
   send_to: [x86_64, aarch64]
   params:
-    # The newest that a runtime of the catalog needs is that of Ubuntu 22.04.
+    # As for `litert`, which needs the most, since a host has one answer for all.
     send_libc: |
       case $(getconf GNU_LIBC_VERSION)/$(getconf LONG_BIT) in 'glibc 2.3'[5-9]/64 | 'glibc 2.'[4-9]?/64)
         for file in /usr/lib*/libstdc++.so.6 /usr/lib/*/libstdc++.so.6; do [ -e "$file" ] && echo false && exit; done

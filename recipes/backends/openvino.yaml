@@ -33,7 +33,7 @@ bench:
   send_if_same: uname -m; python3 -V | cut -d. -f1,2; getconf GNU_LIBC_VERSION | cut -c1-5
   installed:
     check: python3 -c 'from importlib.util import find_spec; assert find_spec("openvino")'
-    params: {python: python3}
+    params: {openvino_python: python3}
     help: install it there with `python3 -m pip install numpy pillow openvino`
 precisions: [fp32, int8]
 calibrated: [int8]
@@ -55,18 +55,27 @@ simulate:
   run: python {{ inputs.scripts }}/run_openvino.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }}
   parse: model-runner-failure
 time:
-  inputs: &runtime
-    runtime: "{{ 'model-tools' if board.params.python is defined else 'openvino-runtime' }}"
+  params: &where {python: "{{ board.params.openvino_python | default(board.params.python) | default('') }}"}
+  inputs: &runtime {runtime: "{{ 'openvino-runtime' if not params.python }}"}
   env: &python
-    PYTHON: "{{ board.params.python | default('') }}"
-    RUNTIME: "{{ inputs.runtime }}"
+    PYTHON: "{{ params.python }}"
+    RUNTIME: "{{ inputs.runtime | default('') }}"
   run: >-
     sh {{ inputs.tools }}/python.sh {{ inputs.scripts }}/run_openvino.py time {{ inputs.converted }} {{ inputs.samples }}
     --threads {{ params.threads }} --runs {{ params.runs }} --warmup {{ warmup }} --outputs {{ inputs.outputs }}
   parse: model-runner
   warmup: 3
 infer:
+  params: *where
   inputs: *runtime
   env: *python
   run: sh {{ inputs.tools }}/python.sh {{ inputs.scripts }}/run_openvino.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }} --threads {{ params.threads }}
+  parse: model-runner-failure
+check:
+  params: *where
+  inputs: *runtime
+  env: *python
+  run: |
+    export PYTHONPATH={{ inputs.scripts }}
+    sh {{ inputs.tools }}/python.sh -c 'import numpy, runtime; print("runtime: openvino", runtime.openvino.__version__)'
   parse: model-runner-failure

@@ -134,7 +134,8 @@ def main() -> None:
     with explained("LiteRT cannot run what onnx2tf made"):
         interpreter = open_file(path)
         check_input_shapes(interpreter, inputs, moved)
-        find_mapping(interpreter, inputs, moved, reference).write(out, interpreter)
+        places = find_mapping(interpreter, inputs, moved, reference)
+        places.write(out, Session(open_file(path), places, inputs).interpreter)
 
 
 if __name__ == "__main__":

@@ -1,19 +1,22 @@
 """Which of a .tflite file's tensors stands for each of the model's inputs and outputs, and in which layout.
 
-The conversion finds this out once and writes it beside the file, so that the runner guesses nothing.
+The conversion finds this out once and writes it beside the file, so that the runner guesses nothing. The first line
+has the counts of inputs and outputs. Then each has a line with its position, or -1, and 1 for channels last.
 """
 
 from __future__ import annotations
 
-import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 from interchange import Array, Input
 
-FILE = "mapping.json"
+FILE = "mapping.txt"
+# An empty file beside a model that LiteRT's C API may not take, for `start.sh`.
+NEEDS_PYTHON = "needs-python"
 
 
 @dataclass
@@ -42,13 +45,40 @@ class Mapping:
         path = Path(folder, FILE)
         if not path.exists():
             return Mapping.unchanged(interpreter)
-        stored = json.loads(path.read_bytes())
-        return Mapping([Place(**one) for one in stored["inputs"]], [Place(**one) for one in stored["outputs"]])
+        (input_count, _), *rows = [[int(word) for word in line.split()] for line in path.read_text().splitlines()]
+        places = [Place(None if position < 0 else position, bool(moved)) for position, moved in rows]
+        return Mapping(places[:input_count], places[input_count:])
 
     def write(self, folder: str | Path, interpreter: Any) -> None:
-        """Writes nothing where the file is the model itself, so that `model_bytes` is that file's size."""
-        if self != Mapping.unchanged(interpreter):
-            Path(folder, FILE).write_text(json.dumps(asdict(self)))
+        """Writes no byte where the file is the model itself, so that `model_bytes` is that file's size.
+
+        The interpreter has its tensors allocated for the model's inputs.
+        """
+        has_fixed_sizes = all(has_memory(interpreter, output) for output in interpreter.get_output_details())
+        if keeps_state(Path(folder, "model.tflite")) or not has_fixed_sizes:
+            Path(folder, NEEDS_PYTHON).touch()
+        if self == Mapping.unchanged(interpreter):
+            return
+        lines = [f"{len(self.inputs)} {len(self.outputs)}\n"]
+        for place in self.inputs + self.outputs:
+            lines.append(f"{-1 if place.position is None else place.position} {place.channels_last:d}\n")
+        Path(folder, FILE).write_text("".join(lines))
+
+
+def has_memory(interpreter: Any, output: dict[str, Any]) -> bool:
+    """An output whose size is known only during a run has none before."""
+    try:
+        interpreter.get_tensor(output["index"])
+    except ValueError:
+        return False
+    return True
+
+
+def keeps_state(path: Path) -> bool:
+    """A recurrent layer does, in a tensor that is marked as a variable."""
+    model = schema.Model.GetRootAs(np.memmap(path, mode="r"))
+    graphs = map(model.Subgraphs, range(model.SubgraphsLength()))
+    return any(graph.Tensors(index).IsVariable() for graph in graphs for index in range(graph.TensorsLength()))
 
 
 def moved_last(shape: list[int]) -> list[int]:
