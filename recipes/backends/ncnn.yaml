@@ -83,5 +83,6 @@ check:
   params: *where
   inputs: *runtime
   env: *python
-  run: sh {{ inputs.tools }}/python.sh -c 'import numpy, ncnn; print("runtime: ncnn", ncnn.__version__)'
+  run: |
+    sh {{ inputs.tools }}/python.sh -c 'import numpy, ncnn; print("runtime: ncnn", ncnn.__version__)'
   parse: model-runner-failure

@@ -140,7 +140,7 @@ time:
 infer:
   params: {mode: 0}
   run: |
-    sh {{ inputs.tools }}/python.sh {{ inputs.scripts }}/run_onnxruntime.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }}
+    sh {{ inputs.scripts }}/start.sh infer {{ inputs.converted }} {{ inputs.samples }} {{ out }}
     echo {{ params.mode }} > {{ out }}/mode
 ---
 {kind: board-type, name: pc, backends: [moded]}

@@ -170,12 +170,12 @@ fn a_host_without_the_runtime_is_told_what_to_install_and_its_key_is_remembered(
     let mut server = Server::with(Options { boot: boot.to_owned(), login: login.to_owned(), ..Options::default() });
     let alias = format!("sbc-{}", fastrand::u64(..));
     name_in_ssh_config(&rig, &alias, &server);
-    let line = format!("parts/hues.onnx --board {alias}");
-    bench(&rig, &line).exits(4).says("trusting the host key").says("Python 3.6").says("pip install numpy pillow onnx");
+    let line = format!("parts/hues.onnx --board {alias} --backend ncnn");
+    bench(&rig, &line).exits(4).says("trusting the host key").says("Python 3.6").says("pip install numpy pillow ncnn");
     server.change_host_key();
     bench(&rig, &line).exits(4).says(&format!("boardrig boards trust {alias}"));
     rig.run(&["boards", "trust", &alias]).exits(0);
-    bench(&rig, &line).exits(4).says("cannot run onnxruntime");
+    bench(&rig, &line).exits(4).says("cannot run ncnn");
 }
 
 #[test]

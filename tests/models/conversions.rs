@@ -92,28 +92,38 @@ fn an_int8_model_that_is_mostly_float_fails_and_names_the_layer() {
 fn a_merged_head_keeps_its_scores_and_only_the_second_file_has_7_bits() {
     let script = "
 import numpy as np, onnx, onnxruntime, sys
-_, original, int8, *folders = sys.argv
+_, original, int8 = sys.argv
 feed = {'x': np.random.RandomState(1).uniform(-2, 2, (1, 3, 16, 16)).astype('f')}
 def scores(path): return onnxruntime.InferenceSession(path).run(None, feed)[0][0, 4:]
 def largest(path): return max(abs(onnx.numpy_helper.to_array(t)).max() for t in onnx.load(path).graph.initializer if len(t.dims) == 4)
 narrow = int8 + '/alternative/7-bit.onnx'
 assert abs(scores(narrow) - scores(original)).max() < 0.05
-assert (largest(int8 + '/model.onnx'), largest(narrow)) == (127, 64)
-sys.dont_write_bytecode = True
-sys.path += folders
-from run_onnxruntime import overflows_on_8_bits as overflows
-assert overflows('x86_64', {'avx2', 'avx512f'})
-assert not overflows('x86_64', {'avx2', 'avx_vnni'}) and not overflows('x86_64', {'avx512_vnni'})
-assert not overflows('aarch64', {'asimd'})";
+assert (largest(int8 + '/model.onnx'), largest(narrow)) == (127, 64)";
     let int8 = "model/detector[backend=onnxruntime,precision=int8]";
-    let inputs = &["made:detector.onnx", int8, "model-tools", "./files/runner"];
+    let inputs = &["made:detector.onnx", int8];
     let rig = project(&format!(
         "{}{{kind: model, name: detector, extends: mixer, onnx: 'made:detector.onnx'}}",
         check(inputs, script)
     ));
-    let runner = include_str!("../../recipes/backends/files/onnxruntime/run_onnxruntime.py");
-    rig.write("recipes/files/runner/run_onnxruntime.py", runner);
     rig.json(&["run", "check"], 0);
+}
+
+#[test]
+fn only_x86_without_vnni_gets_the_weights_of_7_bits() {
+    let rig = Rig::empty();
+    rig.write("converted/alternative/7-bit.onnx", "");
+    rig.write("runner.sh", "echo $2");
+    let start = concat!(env!("CARGO_MANIFEST_DIR"), "/recipes/backends/files/onnxruntime/start.sh");
+    for (flags, file) in [
+        ("sse2 avx2 avx512f", "alternative/7-bit.onnx"),
+        ("sse2 avx2 avx_vnni", "model.onnx"),
+        ("sse2 avx512_vnni", "model.onnx"),
+        ("fp asimd", "model.onnx"),
+    ] {
+        rig.write("cpuinfo", format!("flags : {flags}\n"));
+        let said = rig.sh(&format!("TOOLS=. CPUINFO=cpuinfo sh {start} time converted"));
+        assert!(said.starts_with("arithmetic: ") && said.ends_with(&format!("\nconverted/{file}")), "{flags}: {said}");
+    }
 }
 
 #[test]

@@ -51,7 +51,7 @@ pub fn with_runtime_models(recipes: &str) -> Rig {
     rig
 }
 
-fn with_tflite_files(recipes: &str) -> Rig {
+pub fn with_tflite_files(recipes: &str) -> Rig {
     let rig = with_runtime_models(&format!("{TFLITE}{recipes}"));
     rig.write("recipes/files/tflite_models.py", include_str!("files/tflite_models.py"));
     // A file that is in the project names its own precision.

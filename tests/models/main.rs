@@ -22,6 +22,7 @@ mod llama;
 mod openvino;
 mod outputs;
 mod quickstart;
+mod runner;
 mod silent;
 mod stacks;
 mod telemetry;

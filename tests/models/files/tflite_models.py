@@ -1,6 +1,6 @@
 """tflite_models.py OUT: small .tflite files, written without a converter.
 
-Each is the network of `twin` in runtime_models.py: a 1 x 1 convolution that gives each colour its neighbour's value,
+All but `where` are the network of `twin` in runtime_models.py: a 1 x 1 convolution that gives each colour its neighbour's value,
 and the mean of each channel. Here the channels are last, the batch is dynamic, and the outputs are in the other order.
 """
 
@@ -59,7 +59,18 @@ def network(is_int8, first_code=CODES.CONV_2D):
     return filled(schema.ModelT(), version=3, operatorCodes=codes, subgraphs=[graph], buffers=buffers)
 
 
+def sized_by_data():
+    """Where its input is not zero."""
+    values = filled(schema.TensorT(), name="values", shape=[1, 6], type=TYPES.FLOAT32)
+    places = filled(schema.TensorT(), name="places", shape=[1, 2], shapeSignature=[-1, 2], type=TYPES.INT64)
+    operator = filled(schema.OperatorT(), opcodeIndex=0, inputs=[0], outputs=[1])
+    graph = filled(schema.SubGraphT(), tensors=[values, places], inputs=[0], outputs=[1], operators=[operator])
+    code = filled(schema.OperatorCodeT(), builtinCode=CODES.WHERE, deprecatedBuiltinCode=CODES.WHERE)
+    return filled(schema.ModelT(), version=3, operatorCodes=[code], subgraphs=[graph], buffers=[schema.BufferT()])
+
+
 out = Path(sys.argv[1])
 flatbuffer_utils.write_model(network(is_int8=True), out / "int8.tflite")
 flatbuffer_utils.write_model(network(is_int8=False), out / "float.tflite")
 flatbuffer_utils.write_model(network(is_int8=True, first_code=CODES.CUSTOM), out / "edgetpu.tflite")
+flatbuffer_utils.write_model(sized_by_data(), out / "where.tflite")
