@@ -4,6 +4,7 @@ use crate::servers::{Options, Server};
 use crate::support::{Outcome, Rig};
 use crate::{Find, ends, passes, project, value, with_cache};
 use serde_json::Value;
+use std::path::Path;
 
 /// Boards with made-up backends, which take no time. `sound` runs the float model, `slow` does so more slowly,
 /// `broken` cannot convert, and `ruinous` converts and gives nonsense.
@@ -60,13 +61,13 @@ fn lab() -> Rig {
 }
 
 /// A folder that is no project, with the same `parts/`.
-fn folder() -> Rig {
+pub fn folder() -> Rig {
     let rig = with_cache(Rig::empty());
     lab().sh(&format!("cp -R parts '{}'", rig.root().display()));
     rig
 }
 
-fn bench(rig: &Rig, line: &str) -> Outcome {
+pub fn bench(rig: &Rig, line: &str) -> Outcome {
     rig.run(&Vec::from_iter(["bench"].into_iter().chain(line.split(' '))))
 }
 
@@ -156,9 +157,9 @@ fn what_cannot_be_measured_is_refused_before_any_board_is_asked() {
 }
 
 /// Lets `alias` stand for the server, as the user's SSH configuration would.
-fn name_in_ssh_config(rig: &Rig, alias: &str, server: &Server) {
-    let login = format!("Host *\nUser root\nIdentityFile {}\n", server.key().display());
-    rig.write("../home/.ssh/config", format!("Host {alias}\nHostName 127.0.0.1\nPort {}\n{login}", server.port));
+pub fn name_in_ssh_config(rig: &Rig, alias: &str, port: u16, key: &Path) {
+    let login = format!("Host *\nUser root\nIdentityFile {}\n", key.display());
+    rig.write("../home/.ssh/config", format!("Host {alias}\nHostName 127.0.0.1\nPort {port}\n{login}"));
 }
 
 #[test]
@@ -169,7 +170,7 @@ fn a_host_without_the_runtime_is_told_what_to_install_and_its_key_is_remembered(
     let login = "PATH=$(dirname \"$0\")/bin:$PATH";
     let mut server = Server::with(Options { boot: boot.to_owned(), login: login.to_owned(), ..Options::default() });
     let alias = format!("sbc-{}", fastrand::u64(..));
-    name_in_ssh_config(&rig, &alias, &server);
+    name_in_ssh_config(&rig, &alias, server.port, &server.key());
     let line = format!("parts/hues.onnx --board {alias} --backend ncnn");
     bench(&rig, &line).exits(4).says("trusting the host key").says("Python 3.6").says("pip install numpy pillow ncnn");
     server.change_host_key();
@@ -184,7 +185,7 @@ fn a_new_host_runs_int8_calibrated_on_samples_that_are_not_scored() {
     let rig = folder();
     let server = Server::openssh();
     let alias = format!("sbc-{}", fastrand::u64(..));
-    name_in_ssh_config(&rig, &alias, &server);
+    name_in_ssh_config(&rig, &alias, server.port, &server.key());
     let board = format!("root@{alias}:{}", server.port);
     let line = "parts/hues.onnx --data parts/folders --precision fp32,int8 --mean 128 --std 64 --resize stretch";
     let run = bench(&rig, &format!("{line} --board {board} --json --save")).exits(0);

@@ -9,6 +9,7 @@ mod support;
 
 mod accuracy;
 mod axes;
+mod bare_board;
 mod bench;
 mod checks;
 mod conversions;

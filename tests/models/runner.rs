@@ -158,9 +158,14 @@ name: emulated
 extends: onnxruntime
 simulate:
   inputs: {runner: 'onnxruntime-runner[arch=aarch64]:runner', library: onnxruntime-aarch64, libc: libc-aarch64}
-  run: >-
-    qemu-aarch64-static {{ inputs.libc }}/ld-* --library-path {{ inputs.libc }} {{ inputs.runner }}
-    infer {{ inputs.converted }}/model.onnx {{ inputs.samples }} {{ out }} --library {{ inputs.library }}/libonnxruntime.so*
+  run: |
+    # The runtime crashes on the description of an x86 processor.
+    mkdir -p board/proc
+    for cpu in $(seq 0 $(($(nproc --all) - 1))); do
+      printf 'processor : %s\\nCPU implementer : 0x41\\nCPU architecture: 8\\nCPU variant : 0x0\\nCPU part : 0xd08\\nCPU revision : 3\\n\\n' $cpu
+    done > board/proc/cpuinfo
+    qemu-aarch64-static -cpu cortex-a72 -L $PWD/board {{ inputs.libc }}/ld-* --library-path {{ inputs.libc }} {{ inputs.runner }} \\
+      infer {{ inputs.converted }}/model.onnx {{ inputs.samples }} {{ out }} --library {{ inputs.library }}/libonnxruntime.so*
 ---
 {kind: benchmark, name: b, models: [hues], backends: [emulated], simulate: true, matrix: {precision: [fp32, int8]}}",
     );

@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import c_api
 import mapping
 import numpy as np
 import onnx
@@ -135,7 +136,8 @@ def main() -> None:
         interpreter = open_file(path)
         check_input_shapes(interpreter, inputs, moved)
         places = find_mapping(interpreter, inputs, moved, reference)
-        places.write(out, Session(open_file(path), places, inputs).interpreter)
+        places.write(out, interpreter)
+        c_api.mark_if_unfit(out, Session(open_file(path), places, inputs).interpreter)
 
 
 if __name__ == "__main__":

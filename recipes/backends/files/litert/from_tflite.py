@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
+import c_api
 import graph
 import mapping
 import numpy as np
@@ -147,6 +148,7 @@ def main() -> None:
             check_inputs(interpreter, inputs, places.inputs)
         Session(interpreter, places, inputs)
     places.write(out, interpreter)
+    c_api.mark_if_unfit(out, interpreter)
     if model["precision"].startswith("int"):
         graph.print_quantised_share(content)
 

@@ -11,12 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
 from interchange import Array, Input
 
 FILE = "mapping.txt"
-# An empty file beside a model that LiteRT's C API may not take, for `start.sh`.
-NEEDS_PYTHON = "needs-python"
 
 
 @dataclass
@@ -50,35 +47,13 @@ class Mapping:
         return Mapping(places[:input_count], places[input_count:])
 
     def write(self, folder: str | Path, interpreter: Any) -> None:
-        """Writes no byte where the file is the model itself, so that `model_bytes` is that file's size.
-
-        The interpreter has its tensors allocated for the model's inputs.
-        """
-        has_fixed_sizes = all(has_memory(interpreter, output) for output in interpreter.get_output_details())
-        if keeps_state(Path(folder, "model.tflite")) or not has_fixed_sizes:
-            Path(folder, NEEDS_PYTHON).touch()
+        """Writes nothing where the file is the model itself, so that `model_bytes` is that file's size."""
         if self == Mapping.unchanged(interpreter):
             return
         lines = [f"{len(self.inputs)} {len(self.outputs)}\n"]
         for place in self.inputs + self.outputs:
             lines.append(f"{-1 if place.position is None else place.position} {place.channels_last:d}\n")
         Path(folder, FILE).write_text("".join(lines))
-
-
-def has_memory(interpreter: Any, output: dict[str, Any]) -> bool:
-    """An output whose size is known only during a run has none before."""
-    try:
-        interpreter.get_tensor(output["index"])
-    except ValueError:
-        return False
-    return True
-
-
-def keeps_state(path: Path) -> bool:
-    """A recurrent layer does, in a tensor that is marked as a variable."""
-    model = schema.Model.GetRootAs(np.memmap(path, mode="r"))
-    graphs = map(model.Subgraphs, range(model.SubgraphsLength()))
-    return any(graph.Tensors(index).IsVariable() for graph in graphs for index in range(graph.TensorsLength()))
 
 
 def moved_last(shape: list[int]) -> list[int]:
