@@ -96,7 +96,7 @@ fn what_a_login_prints_reaches_neither_stream() {
 }
 
 /// Descendants that hide in every usual way: in the background, orphaned, in a new session, with no environment.
-const FAMILY: &str = "trap '' TERM HUP; sleep 601 & (sleep 602 &); (setsid sleep 603 &); (env -i sleep 604 &); \
+pub const FAMILY: &str = "trap '' TERM HUP; sleep 601 & (sleep 602 &); (setsid sleep 603 &); (env -i sleep 604 &); \
                       env -i setsid sleep 605 & wait";
 
 fn family(server: &Server) -> usize {

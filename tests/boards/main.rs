@@ -4,6 +4,8 @@
 mod servers;
 #[path = "../support/mod.rs"]
 mod support;
+#[path = "../support/userland.rs"]
+mod userland;
 
 mod certificates;
 mod commands;
@@ -11,7 +13,10 @@ mod equipment;
 mod leases;
 mod logins;
 mod probe;
+mod stock;
+mod tools;
 mod transfers;
+mod workdir;
 
 use support::{Outcome, Rig, Running};
 

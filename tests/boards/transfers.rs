@@ -6,7 +6,7 @@ use crate::support::{Outcome, Rig, sh, wait_until};
 use std::fs;
 
 /// A step that returns its input, and then runs `then`.
-fn echo(then: &str) -> String {
+pub fn echo(then: &str) -> String {
     format!(
         "---\nkind: step\nname: echo\nboard: b\ncache: false\ninputs: {{data: ./files/data}}\noutputs: [data]\n\
          run: |\n  cp -a {{{{ inputs.data }}}} {{{{ out }}}}/data\n  {then}\n"
@@ -18,14 +18,14 @@ fn run(rig: &Rig, exit: i32) -> Outcome {
 }
 
 /// Names, modes, link targets and content.
-fn tree(rig: &Rig, folder: &str) -> String {
+pub fn tree(rig: &Rig, folder: &str) -> String {
     sh(
         &rig.path(folder),
         "find . -mindepth 1 -printf '%p %y %l\\n' | sort; find . -type f -perm -100 | sort; find . -type f -exec sha256sum {} + | sort",
     )
 }
 
-fn awkward_files(rig: &Rig) {
+pub fn awkward_files(rig: &Rig) {
     let long = format!("{}/{}", "d".repeat(120), "n".repeat(200));
     for (seed, name) in
         ["a b'c", "-rf", "$(reboot)", "back\\slash", "new\nline", "größe \"*\"", &long].iter().enumerate()

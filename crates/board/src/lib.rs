@@ -3,7 +3,7 @@
 //! Start at [`Access`], which stands for one board's recipe. It has the board's `transport` (SSH, local, QEMU or labgrid)
 //! and the equipment around the board: `power`, `console` and `flashing`. Connecting gives a [`Session`], which runs
 //! commands, holds the lease and moves files. A session is the same over every transport, and needs only POSIX sh and
-//! BusyBox on the board. [`measure`] builds the farm and the measuring protocol on top of sessions.
+//! BusyBox or toybox on the board. [`measure`] builds the farm and the measuring protocol on top of sessions.
 
 mod access;
 mod background;
@@ -17,5 +17,5 @@ mod terminal;
 mod transport;
 
 pub use access::Access;
-pub use session::{Command, Kept, Output, Sent, Session, Streams, describe};
+pub use session::{Command, Kept, Output, REQUIRED_TOOLS, Sent, Session, Streams, describe};
 pub use terminal::read_stdin;

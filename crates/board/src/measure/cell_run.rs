@@ -70,6 +70,7 @@ impl CellRun {
             Some(id) => _ = result.conditions.facts.insert("boot_id".to_owned(), id.clone()),
             None => result.add_notes(["the board has no boot id, so a reboot could go unnoticed".to_owned()]),
         }
+        result.add_notes(leased.session.workdir_note());
         CellRun {
             phase: Phase::Starting,
             scripts: CellScripts::default(),

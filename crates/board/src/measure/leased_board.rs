@@ -12,7 +12,6 @@ use super::telemetry::{self, Snapshot, Telemetry};
 use super::{Device, health_check};
 use crate::background::Background;
 use crate::{Command, Output, Session};
-use boardrig_core::text::shell_word;
 use boardrig_core::{Class, Error, Result, TaskContext};
 use boardrig_recipe::{Parser, Text};
 use boardrig_results::metrics;
@@ -173,7 +172,7 @@ impl LeasedBoard {
             ctx.cancel.sleep(Duration::from_secs(2))?;
         }
         let workdir = self.session.workdir();
-        if is_full(&self.session.ask(&format!("df -Pk {} 2>/dev/null || :", shell_word(workdir)), ctx)?) {
+        if self.session.free_kib(ctx)?.is_some_and(|free| free < MIN_FREE_KIB) {
             return Err(Error::lab(format!("{ending}, and the disk of {workdir} on {} is full", self.device.name))
                 .help("free some space there, or change the board's `workdir`"));
         }
@@ -201,12 +200,4 @@ impl LeasedBoard {
         self.ctx.warn(format!("{error}; {}", error.help.as_deref().unwrap_or("look at the board")));
         Ok(())
     }
-}
-
-/// Reads the output of `df -Pk`. Names may hold blanks, so the columns are counted back from the percentage.
-fn is_full(df: &str) -> bool {
-    let columns: Vec<&str> = df.lines().skip(1).flat_map(str::split_whitespace).collect();
-    let percentage = columns.iter().position(|word| word.ends_with('%')).unwrap_or(0);
-    let [.., size, _used, free] = columns[..percentage] else { return false };
-    size.parse().is_ok_and(|size: u64| size > 0) && free.parse().is_ok_and(|free: u64| free < MIN_FREE_KIB)
 }

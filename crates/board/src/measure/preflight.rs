@@ -86,7 +86,7 @@ pub fn check_present(session: &Session, device: &Device, shell: Shell, ctx: &Tas
     }
     let program = shell.command()[0];
     if program != "sh" {
-        script += &format!("command -v {program} >/dev/null || echo shell\n");
+        script += &format!("type {program} >/dev/null 2>&1 || echo shell\n");
     }
     if script.is_empty() {
         return Ok(());

@@ -116,15 +116,20 @@ fn board_state(named: Option<Named>, leased: &LeasedBoard, ctx: &TaskContext) ->
 }
 
 /// A script that prints, for each word that names a program, a NUL, a line with the word, one with the program's
-/// digest, and the start of the program if that is a script.
+/// digest, and the text of a script, or the first line of a long one. The shell's built-in commands are left out.
 fn describe_programs(words: &[String]) -> String {
     let words = Vec::from_iter(words.iter().map(|word| text::shell_word(word))).join(" ");
     let length = programs::MAX_WRAPPER;
     format!(
         r#"for word in {words}; do
-            path=$(command -v "$word") && [ -f "$path" ] && [ -x "$path" ] && [ -r "$path" ] || continue
-            printf '\000%s\n%s\n' "$word" "$(sha256sum <"$path")"
-            [ "$(dd if="$path" bs=2 count=1 2>/dev/null)" != '#!' ] || dd if="$path" bs={length} count=1 2>/dev/null
+            find_program "$word" && [ -r "$program" ] || continue
+            case $word:$(type "$word" 2>&1) in */*) ;; *) continue ;; esac
+            sum=$(sha256sum <"$program")
+            printf '\000%s\n%s\n' "$word" "$sum"
+            IFS= read -r first <"$program" || :
+            case $first in '#!'*) ;; *) continue ;; esac
+            set -- $(ls -lnL -- "$program")
+            if [ "$5" -lt {length} ]; then cat <"$program"; else printf '%s\n' "$first"; fi
         done"#
     )
 }

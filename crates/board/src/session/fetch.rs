@@ -18,14 +18,18 @@ impl Session {
         let usage = self.ask(&format!("{enter}; du -sk ."), ctx)?;
         let kib: u64 = usage.split_whitespace().next().and_then(|kib| kib.parse().ok()).unwrap_or(0);
         let size = kib.saturating_mul(1024);
-        let expected = digests(&self.capture(&transfer_command(size, &format!("{enter}\nhashes .")), ctx)?);
+        let expected = digests(&self.shells.capture(&transfer_command(size, &format!("{enter}\nhashes .")), ctx)?);
         let storing = format!("cannot store the files of {board} in {}", local.display());
         fs::create_dir(local)?;
         let mut archive = tempfile::tempfile_in(local).context(|| &storing)?;
         let mut progress = Progress { to: &mut archive, done: &mut 0, total: size, ctx };
         let pack = transfer_command(size, &format!("{enter}\ntar -cf - ."));
-        self.exec_own(&pack, None, &mut progress, ctx)?.check(board)?;
-        if unpack(archive, local, &ctx.cancel).context(|| &storing)? != expected {
+        self.shells.exec_own(&pack, None, &mut progress, ctx)?.check(board)?;
+        let received = unpack(archive, local, &ctx.cancel).context(|| &storing)?;
+        if received.len() != expected.len() {
+            return Err(self.unhashed(received.len(), expected.len(), ""));
+        }
+        if received != expected {
             return Err(Error::lab(format!("the files in {remote} on {board} changed or were damaged on their way")));
         }
         Ok(())

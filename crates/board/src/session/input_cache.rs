@@ -3,9 +3,11 @@
 //! Inputs stay on the board under a name made from their content, so they are sent once. A cached input is hashed again
 //! the first time that a lease uses it, since a power cut may have damaged it, and after that only looked over for writes.
 
-use super::{Command, Feed, Kept, Session};
+use super::command::{Command, Feed, Kept};
+use super::{Session, workdir};
 use boardrig_core::stream::Progress;
-use boardrig_core::{Context, Digest, Error, Result, SOURCE_DATE_EPOCH, TaskContext, fs, locked, text::shell_word};
+use boardrig_core::text::{self, shell_word};
+use boardrig_core::{Context, Digest, Error, Result, SOURCE_DATE_EPOCH, TaskContext, fs, locked};
 use boardrig_store::{Entry, Files, Item};
 use bytesize::ByteSize;
 use std::collections::HashMap;
@@ -94,7 +96,8 @@ impl Session {
         if !self.has_intact(&name, files, checked.contains_key(&name), ctx)? {
             self.make_room(&name, footprint(files), &checked, ctx)?;
             if let Err(error) = self.upload(&name, files, ctx) {
-                let _ = self.capture(&self.inputs.command(&format!("discard {name}.part"), 0), &ctx.uncancellable());
+                let _ =
+                    self.shells.capture(&self.inputs.command(&format!("discard {name}.part"), 0), &ctx.uncancellable());
                 return Err(error);
             }
         }
@@ -106,19 +109,20 @@ impl Session {
 
     /// Whether the entry is on the board, unchanged. Its files are hashed unless that was done before.
     fn has_intact(&self, name: &str, files: &Files, was_hashed: bool, ctx: &TaskContext) -> Result<bool> {
-        let hash = if was_hashed { String::new() } else { format!("hashes {name};") };
+        // What cannot be hashed is sent again, and if that does not mend it, the upload has the cause.
+        let hash = if was_hashed { String::new() } else { format!("hashes {name} || :;") };
         let script = format!("if is_untouched {name}; then {hash} mark_used {name}; echo there; fi");
-        let answer = self.capture(&self.inputs.command(&script, if was_hashed { 0 } else { files.size() }), ctx)?;
+        let answer =
+            self.shells.capture(&self.inputs.command(&script, if was_hashed { 0 } else { files.size() }), ctx)?;
         Ok(answer.ends_with("there\n") && (was_hashed || digests(&answer) == expected_digests(files.0.values())))
     }
 
     /// Drops the entries that were used longest ago until the new one fits, both `cache_size` and the disk.
     fn make_room(&self, name: &str, needed: u64, checked: &Checked, ctx: &TaskContext) -> Result<()> {
-        let stock = self.capture(&self.inputs.command(&format!("discard {name}; inventory"), 0), ctx)?;
-        let (present, used) = stock.split_once("used\n").unwrap_or((&stock, ""));
-        // Some root file systems have no size to report.
-        let free = present.lines().next().and_then(|kib| kib.parse::<u64>().ok());
-        let mut free = free.map_or(u64::MAX, |kib| kib.saturating_mul(1024));
+        let stock = self.shells.capture(&self.inputs.command(&format!("discard {name}; inventory"), 0), ctx)?;
+        let (disk, stock) = stock.rsplit_once("entries\n").unwrap_or_default();
+        let (present, used) = stock.split_once("used\n").unwrap_or((stock, ""));
+        let mut free = workdir::free_kib(disk).map_or(u64::MAX, |kib| kib.saturating_mul(1024));
         let mut entries: Vec<(&str, u64)> =
             present.lines().filter_map(|name| Some((name, footprint_in(name)?))).collect();
         entries.sort_by_cached_key(|(name, _)| used.lines().position(|line| line == *name));
@@ -142,14 +146,21 @@ impl Session {
             return Err(error.help("raise `cache_size`"));
         }
         if !dropped.is_empty() {
-            self.capture(&self.inputs.command(&format!("discard {}", dropped.join(" ")), 0), ctx)?;
+            self.shells.capture(&self.inputs.command(&format!("discard {}", dropped.join(" ")), 0), ctx)?;
         }
         Ok(())
     }
 
     fn no_space(&self, detail: &str) -> Error {
-        let place = format!("the work folder {} on {}", self.workdir, self.name());
+        let place = format!("the work folder {} on {}", self.workdir(), self.name());
         Error::lab(format!("{place} is out of space: {detail}; free some, or change the board's `workdir`"))
+    }
+
+    /// The error for tools that end well and yet give too few or too many digests. No file is known to differ then.
+    pub(super) fn unhashed(&self, files: usize, digests: usize, last_line: &str) -> Error {
+        let counts = format!("{} for {}", text::count(digests, "digest"), text::count(files, "file"));
+        Error::lab(format!("a transfer cannot be checked, since {} gave {counts}{last_line}", self.name()))
+            .help("check that `tar`, `find -exec` and `sha256sum` work on the board")
     }
 
     /// Sends the small files as one archive and each large one by itself, and then gives the entry its name.
@@ -159,7 +170,7 @@ impl Session {
         let (large, small): (Vec<_>, Vec<_>) = files.0.iter().partition(|(_, item)| item.entry.size() >= LARGE_FILE);
         let done = &mut 0;
         if !small.is_empty() || large.is_empty() {
-            let unpack = if small.is_empty() { "cat >/dev/null" } else { "tar -xf -" };
+            let unpack = if small.is_empty() { "cat >/dev/null" } else { "tar -xof -" };
             let script = format!("mkdir {name}.part; cd {name}.part; {unpack}; hashes .");
             let items: Vec<&Item> = small.iter().map(|(_, item)| *item).collect();
             let feed: Feed = &mut |to| archive(&small, &mut Progress { to, done, total, ctx }, ctx);
@@ -177,12 +188,17 @@ impl Session {
     fn upload_step(&self, script: &str, items: &[&Item], feed: Option<Feed>, ctx: &TaskContext) -> Result<()> {
         let command = self.inputs.command(script, items.iter().map(|item| item.entry.size()).sum());
         let mut stdout = Kept::default();
-        let exit = self.exec_own(&command, feed, &mut stdout, ctx)?;
+        let exit = self.shells.exec_own(&command, feed, &mut stdout, ctx)?;
         if exit.is_disk_full() {
             return Err(self.no_space("it filled up during an upload"));
         }
         exit.check(self.name())?;
-        if digests(&stdout.text()?) != expected_digests(items.iter().copied()) {
+        let found = digests(&stdout.text()?);
+        let expected = expected_digests(items.iter().copied());
+        if found.len() != expected.len() {
+            return Err(self.unhashed(expected.len(), found.len(), &exit.last_line));
+        }
+        if found != expected {
             // The file may have changed here, which is not the board's fault.
             items.iter().try_for_each(|item| item.write_to(io::sink(), &ctx.cancel))?;
             return Err(Error::lab(format!("an input arrived damaged on {}: its SHA-256 differs", self.name()))

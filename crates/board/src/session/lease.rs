@@ -6,7 +6,8 @@
 use super::holder::{self, Holder, WaitNotice};
 use super::remote_shell::RemoteShell;
 use super::shell_pool::{STOP_SCRIPT, ShellPool};
-use super::{Session, heartbeat};
+use super::workdir::{FIRST_CHOICE, Workdir};
+use super::{Session, heartbeat, tools};
 use crate::transport::channel::{Channel, STDERR, last_line};
 use crate::{Access, background::Background};
 use boardrig_core::{Cancel, Digest, Error, Result, Span, TaskContext, text::shell_word};
@@ -25,19 +26,26 @@ pub struct Lease {
     heartbeat: Option<Background>,
     /// The shell that will hold the lease, between attempts to get it.
     claimant: Option<RemoteShell>,
-    /// The assignments that `sh/lease.sh` needs, but for `holder`.
+    /// The assignments that `sh/lease.sh` needs, but for `holder` and `missing`.
     variables: String,
     /// Where the recipe states `workdir`.
     workdir_span: Option<Span>,
 }
 
 impl Lease {
-    /// `port` is that of the board's SSH server, if it is reached through one.
-    pub fn new(access: &Access, workdir: &str, token: &str, port: Option<u16>) -> Lease {
+    /// Claims nothing yet.
+    pub fn new(access: &Access, workdir: &Workdir, shells: &ShellPool) -> Lease {
         // Projects may give one board different work folders, so there is a second claim in a place that they share.
-        let shared = port.map(|port| format!("/tmp/.boardrig-lease-{port}")).unwrap_or_default();
+        let port = shells.login.port.map(|port| port.to_string()).unwrap_or_default();
+        let server = shells.connection.server_name().unwrap_or(&port);
         let family = Digest::of(format!("{} {}", holder::host_name(), access.state_dir.display())).short();
-        let variables = [("workdir", workdir), ("shared", &shared), ("family", &family), ("token", token)];
+        let variables = [
+            ("workdir", workdir.path.as_str()),
+            ("server", server),
+            ("first_choice", if workdir.is_stated { "" } else { FIRST_CHOICE }),
+            ("family", &family),
+            ("token", &shells.token),
+        ];
         let variables = variables.map(|(name, value)| format!("{name}={}\n", shell_word(value))).concat();
         let workdir_span = access.board.workdir.as_ref().map(|stated| stated.span.clone());
         Lease { heartbeat: None, claimant: None, variables, workdir_span }
@@ -52,12 +60,12 @@ impl Lease {
 impl Session {
     /// An empty folder that goes away with the lease.
     pub fn scratch(&self) -> String {
-        format!("{}/boardrig-scratch", self.workdir)
+        format!("{}/boardrig-scratch", self.workdir())
     }
 
     /// A script that the board runs, if it exists, however the lease ends. It is deleted once it has succeeded.
     pub fn undo_file(&self) -> String {
-        format!("{}/boardrig-undo.sh", self.workdir)
+        format!("{}/boardrig-undo.sh", self.workdir())
     }
 
     /// Takes the lease, waiting for it at most `wait`.
@@ -81,7 +89,7 @@ impl Session {
             return self.lost().map_or(Ok(None), Err);
         }
         let mut claimant = self.lease.claimant.take().map_or_else(|| self.shells.start('k', ctx), Ok)?;
-        let script = format!("{{ {}\nkeep; }}\n", self.lease.script(&holder::record(run)));
+        let script = format!("{{ {}{}\nkeep; }}\n", tools::find_missing(), self.lease.script(&holder::record(run)));
         let start = Instant::now();
         loop {
             let answer = send_claim(&self.shells, &mut claimant.channel, script.as_bytes(), ctx)?;
@@ -121,7 +129,7 @@ impl Session {
     pub fn evict(&self, ctx: &TaskContext) -> Result<Option<String>> {
         let Some(record) = self.holder_record(ctx)? else { return Ok(None) };
         let holder = holder::describe(&record);
-        self.ask(&format!("{}\neach_rival end_rival", self.lease.script("")), ctx)
+        self.ask(&format!("set +e\n{}\nset -e\neach_rival end_rival", self.lease.script("")), ctx)
             .map_err(|error| error.help("only the holder's account on the board, or root, can end a lease"))?;
         let start = Instant::now();
         // A lease that is ending drops its record first.
@@ -140,12 +148,10 @@ impl Session {
         let problem = match verdict {
             "unwritable" => format!("cannot be written ({detail})"),
             "noexec" => "cannot run programs (it is mounted noexec)".to_owned(),
-            "lacks" => {
-                return Error::lab(format!("board {board} has no `{detail}`")).help("enable that BusyBox applet");
-            }
+            "lacks" => return tools::lacking(board, detail),
             _ => return Error::lab(format!("what an earlier run left on {board} cannot be stopped: {detail}")),
         };
-        let message = format!("the work folder {} on {board} {problem}; change the board's `workdir`", self.workdir);
+        let message = format!("the work folder {} on {board} {problem}; change the board's `workdir`", self.workdir());
         let error = Error::lab(message).help("choose a folder on a writable file system that allows programs");
         Error { span: self.lease.workdir_span.clone(), ..error }
     }

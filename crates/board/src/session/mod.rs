@@ -3,9 +3,10 @@
 //! A [`Session`] runs commands, and is made of parts with one job each:
 //!
 //! - `shell_pool` lends out the `remote_shell`s that commands run in, kills what they leave, and knows when the board is
-//!   lost;
+//!   lost; `own_scripts` runs boardrig's own scripts in them;
 //! - `lease` keeps other runs off the board, for as long as its `heartbeat` goes on, and tells who the `holder` is;
-//! - `input_cache` sends files to the board, and `fetch` brings them back.
+//! - `input_cache` sends files to the board, and `fetch` brings them back;
+//! - `workdir` chooses the folder for all that, and `tools` has the programs that it takes.
 
 mod command;
 mod fetch;
@@ -13,25 +14,28 @@ mod heartbeat;
 pub mod holder;
 mod input_cache;
 mod lease;
+mod own_scripts;
 mod remote_shell;
 mod shell_pool;
+mod tools;
+mod workdir;
 
 pub use command::{Command, Kept, Output, Streams, describe};
 pub use holder::{Holder, WaitNotice};
 pub use input_cache::Sent;
+pub use tools::REQUIRED_TOOLS;
 
 use crate::Access;
-use crate::transport::channel::last_line;
-use boardrig_core::{Cause, Error, Result, TaskContext, text};
+use boardrig_core::text::shell_word;
+use boardrig_core::{Error, Result, TaskContext};
 use boardrig_recipe::Jobs;
-use command::{Feed, INTERNAL_TIMEOUT};
 use input_cache::InputCache;
 use lease::Lease;
 use shell_pool::ShellPool;
-use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
+use workdir::Workdir;
 
 /// A connection to a board. Dropping it ends its lease, if it has one.
 pub struct Session {
@@ -39,43 +43,22 @@ pub struct Session {
     lease: Lease,
     shells: Arc<ShellPool>,
     inputs: InputCache,
-    workdir: String,
-}
-
-/// How one of boardrig's own scripts ended.
-struct Exit {
-    status: u8,
-    /// From its stderr, as the end of a message.
-    last_line: String,
-}
-
-impl Exit {
-    /// A board's tools exit with 1 for any failure, so only their words tell. Commands run with `LC_ALL=C`.
-    fn is_disk_full(&self) -> bool {
-        self.status != 0 && self.last_line.contains("No space left")
-    }
-
-    /// If the script failed, the board is to blame.
-    fn check(&self, board: &str) -> Result<()> {
-        match self.status {
-            0 => Ok(()),
-            status => Err(Error::lab(format!("a command on {board} {}{}", describe(status), self.last_line))),
-        }
-    }
+    workdir: Workdir,
 }
 
 impl Session {
-    /// Connects, and starts the first shell.
+    /// Connects, starts the first shell, and finds the work folder.
     pub(crate) fn open(access: &Access, ctx: &TaskContext) -> Result<Session> {
         let shells = ShellPool::open(access, ctx)?;
-        let workdir = access.transport.workdir(access, &shells.login.home)?;
-        let workdir: PathBuf = std::path::absolute(&workdir).unwrap_or(workdir).components().collect();
-        let workdir = workdir.to_str().ok_or_else(|| Error::usage("the work folder's path is not UTF-8"))?;
+        let home = &shells.login.home;
+        let stated = access.transport.workdir(access, home)?.map(absolute_text).transpose()?;
+        let answer = shells.ask(&Workdir::question(stated.as_deref(), home), ctx)?;
+        let workdir = Workdir::choose(stated.as_deref(), &answer);
         Ok(Session {
-            lease: Lease::new(access, workdir, &shells.token, shells.login.port),
+            lease: Lease::new(access, &workdir, &shells),
             shells: Arc::new(shells),
-            inputs: InputCache::new(workdir, access.board.cache_size.map(|size| size.0)),
-            workdir: workdir.to_owned(),
+            inputs: InputCache::new(&workdir.path, access.board.cache_size.map(|size| size.0)),
+            workdir,
         })
     }
 
@@ -86,7 +69,23 @@ impl Session {
 
     /// The absolute path of boardrig's folder on the board, which outlasts leases.
     pub fn workdir(&self) -> &str {
-        &self.workdir
+        &self.workdir.path
+    }
+
+    /// Whether that folder is in RAM, such as on a tmpfs.
+    pub fn is_workdir_in_ram(&self) -> bool {
+        self.workdir.is_in_ram
+    }
+
+    /// If it is, a sentence that says so, what it costs and what to do.
+    pub fn workdir_note(&self) -> Option<String> {
+        self.workdir.note()
+    }
+
+    /// The free KiB in that folder, unless its file system has no size to report.
+    pub fn free_kib(&self, ctx: &TaskContext) -> Result<Option<u64>> {
+        let df = self.ask(&format!("df -Pk {} 2>/dev/null || :", shell_word(self.workdir())), ctx)?;
+        Ok(workdir::free_kib(&df))
     }
 
     /// The home folder of the account that logged in.
@@ -123,27 +122,7 @@ impl Session {
 
     /// Runs one of boardrig's own scripts, and returns its stdout. If it fails, the board is to blame.
     pub fn ask(&self, script: &str, ctx: &TaskContext) -> Result<String> {
-        self.capture(&Command { inline: true, ..Command::new(format!("set -eu\n{script}"), INTERNAL_TIMEOUT) }, ctx)
-    }
-
-    /// The same, for a command with a timeout of its own.
-    fn capture(&self, command: &Command, ctx: &TaskContext) -> Result<String> {
-        let mut stdout = Kept::default();
-        self.exec_own(command, None, &mut stdout, ctx)?.check(self.name())?;
-        stdout.text()
-    }
-
-    /// Runs one of boardrig's own scripts. A timeout is the board's fault, since no user chose it.
-    fn exec_own(&self, command: &Command, stdin: Option<Feed>, out: &mut dyn Write, ctx: &TaskContext) -> Result<Exit> {
-        let mut stderr = Kept::default();
-        let streams = Streams { stdin: stdin.map(|feed| feed as Feed), stdout: out, stderr: Some(&mut stderr) };
-        match self.exec(command, streams, ctx) {
-            Ok(status) => Ok(Exit { status, last_line: last_line(&ctx.log.mask_bytes(&stderr.bytes)) }),
-            Err(error) if error.is(Cause::Timeout) => {
-                Err(Error::lab(format!("{} gave no answer within {}", self.name(), text::duration(command.timeout))))
-            }
-            Err(error) => Err(error),
-        }
+        self.shells.ask(script, ctx)
     }
 
     /// Kills what commands with `daemons` left running, but for the first `kept` of those commands.
@@ -156,4 +135,9 @@ impl Session {
         self.shells.connection.interact(&format!("{}-wt-", self.shells.token), ctx)?;
         self.lost().map_or(Ok(()), Err)
     }
+}
+
+fn absolute_text(folder: PathBuf) -> Result<String> {
+    let folder: PathBuf = std::path::absolute(&folder).unwrap_or(folder).components().collect();
+    folder.into_os_string().into_string().map_err(|_| Error::usage("the work folder's path is not UTF-8"))
 }

@@ -14,6 +14,8 @@ use std::io::{self, Write};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+const PRELUDE: &str = include_str!("sh/prelude.sh");
+
 /// How long a login may take.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
 /// Linux takes at most 128 KiB in one argument.
@@ -52,12 +54,14 @@ pub struct RemoteShell {
     /// The value of `BOARDRIG_JOB` in it and in all that it starts.
     pub tag: String,
     pub login: Login,
+    /// What is still to be sent in front of a command.
+    prelude: &'static str,
 }
 
 /// How a command ended.
 pub struct Ended {
     pub status: u8,
-    /// The command's process group, if something is still running in it.
+    /// The command's process, which leads its group, if something that it started is still running.
     pub leftovers: Option<u32>,
 }
 
@@ -84,8 +88,11 @@ impl RemoteShell {
         // login that echoes its command does not greet.
         let (head, tail) = greeting.split_at(4);
         let no_telemetry: String = no_telemetry().map(|(name, value)| format!("{name}={value} ")).collect();
+        // TMPDIR is kept only where /tmp cannot be used, as on Android, whose shell needs a file for a here-document.
         let start = format!(
-            "echo {head}\"{tail}\" >&2; echo {head}\"{tail}\" \"${{2##* }} $1\"; cd /; exec env -i LC_ALL=C \
+            "type env >/dev/null 2>&1 || {{ echo env: not found >&2; exit; }}; \
+             echo {head}\"{tail}\" >&2; echo {head}\"{tail}\" \"${{2##* }} $1\"; cd /; [ -w /tmp ] && unset TMPDIR; \
+             exec env -i LC_ALL=C ${{TMPDIR:+\"TMPDIR=$TMPDIR\"}} \
              {no_telemetry}BOARDRIG_JOB={tag} PATH=\"$PATH:/usr/local/sbin:/usr/sbin:/sbin\" sh"
         );
         let line = format!("exec {sudo}sh -c '{start}' sh \"$HOME\" \"$SSH_CONNECTION\"");
@@ -119,7 +126,8 @@ impl RemoteShell {
             }
         };
         let (port, home) = facts.get(1..).and_then(|facts| facts.split_once(' ')).unwrap_or_default();
-        Ok(RemoteShell { channel, tag, login: Login { home: home.to_owned(), port: port.parse().ok() } })
+        let login = Login { home: home.to_owned(), port: port.parse().ok() };
+        Ok(RemoteShell { channel, tag, login, prelude: PRELUDE })
     }
 
     /// Runs a command, unless its fence is gone. After a command with `stdin`, or an error, the shell is spent.
@@ -127,6 +135,7 @@ impl RemoteShell {
         let stdin = streams.stdin.take();
         let mark = mark();
         let text = framed(command, fence, &mark, stdin.is_some(), streams.stderr.is_none())?;
+        let text = [std::mem::take(&mut self.prelude), &text].concat();
         let mut exchange = Exchange { channel: &mut self.channel, mark: &mark, streams, wait, ends: [None, None] };
         exchange.send(text.as_bytes())?;
         if let Some(feed) = stdin {
@@ -166,14 +175,15 @@ fn no_shell(channel: &Channel, privilege: &Privilege) -> Error {
         Privilege::Sudo { .. } => Error::usage(format!("sudo gave no shell{said}"))
             .help("allow the account to use sudo, and give its password as `sudo: {password: {env: NAME}}`"),
         Privilege::User => Error::usage(format!("the login gave no shell{said}"))
-            .help("the account must be able to run `sh`: one that is limited to SFTP will not do"),
+            .help("the account must be able to run `sh` and `env`: one that is limited to SFTP will not do"),
     }
 }
 
 /// The text that makes the shell run a command and report its end.
 ///
 /// The command runs in the foreground, since `&` would make it ignore SIGINT, and in a session of its own, so that one
-/// `kill -0` tells whether it left anything running. Variables are set by the shell, and so reach no command line.
+/// `kill -0` tells whether it left anything running. A board without `setsid` has to search for the command's tag
+/// instead, which is the shell's with `job` behind it. Variables are set by the shell, and so reach no command line.
 fn framed(command: &Command, fence: Fence, mark: &str, has_input: bool, merged: bool) -> Result<String> {
     let mut text = String::from("{ ");
     if let Some(fence) = fence {
@@ -186,9 +196,10 @@ fn framed(command: &Command, fence: Fence, mark: &str, has_input: bool, merged: 
     // Data that the command left unread must never be taken for commands.
     let last = if has_input { "exit; " } else { "" };
     let errors = if merged { "2>&1" } else { "" };
-    text.push_str(": \"${_setsid=$(command -v setsid)}\"; ");
     // A subshell has no `$$` of its own, and `read` would take a system call for each byte of /proc/self/stat.
-    let _ = write!(text, "_job=$(cd -P /proc/self; echo \"${{PWD##*/}}\"; cd /; exec >&4 4>&- {errors} {input}; ");
+    // Only mksh needs that, since it does not follow this link.
+    text.push_str("_job=$(cd -P /proc/self; _job=${PWD##*/}; [ \"$_job\" != self ] || read -r _job _rest <stat; ");
+    let _ = write!(text, "echo \"$_job\"; cd /; exec >&4 4>&- {errors} {input}; ");
     if let Some(dir) = &command.dir {
         let _ = write!(text, "cd {} || exit 126; ", shell_word(dir));
     }
@@ -198,6 +209,11 @@ fn framed(command: &Command, fence: Fence, mark: &str, has_input: bool, merged: 
             return Err(Error::failed(format!("`{name}` cannot be the name of a variable on a board")));
         }
         let _ = write!(text, "export {name}={}; ", shell_word(value));
+    }
+    let mut has_leftovers = String::from("kill -0 \"-$_job\" 2>/dev/null");
+    if !command.inline {
+        text.push_str("BOARDRIG_JOB=${BOARDRIG_JOB}job; ");
+        has_leftovers += " || { [ -z \"$_setsid\" ] && grep -qs \"=${BOARDRIG_JOB}job\" /proc/[0-9]*/environ; }";
     }
     let shell = command.shell.command().join(" ");
     let script = shell_word(&command.script);
@@ -210,7 +226,7 @@ fn framed(command: &Command, fence: Fence, mark: &str, has_input: bool, merged: 
     };
     let _ = writeln!(
         text,
-        "); _status=$?; kill -0 \"-$_job\" 2>/dev/null || _job=; echo {mark} >&2; echo {mark} $_status $_job; {last}}} 4>&1"
+        "); _status=$?; {has_leftovers} || _job=; echo {mark} >&2; echo {mark} $_status $_job; {last}}} 4>&1"
     );
     if text.contains('\0') {
         return Err(Error::failed("a script or variable for a board cannot hold a NUL character"));

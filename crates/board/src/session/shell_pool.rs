@@ -168,7 +168,18 @@ impl ShellPool {
 
 /// Gives the processes that a script has left in its group a moment to end, and fails if one does not.
 fn await_leftovers(shell: &mut RemoteShell, group: u32, stdout: &mut dyn Write, wait: KeepWaiting) -> Result<()> {
-    let script = format!("{}\nawait_leftovers {group} 0; printf %s \"$leftover\" >&2", boardrig_exec::LEFTOVERS);
+    // Without `setsid` they are in the shell's own session, where only their tag tells them from other processes.
+    let script = format!(
+        r#"{}
+        if [ -n "$_setsid" ]; then
+            await_leftovers {group} 0
+        else
+            read -r stat </proc/$$/stat; set -- ${{stat##*\)}}
+            await_leftovers "$4" 0 "=${{BOARDRIG_JOB}}job"
+        fi
+        printf %s "$leftover" >&2"#,
+        boardrig_exec::LEFTOVERS
+    );
     let command = Command { inline: true, ..Command::new(script, INTERNAL_TIMEOUT) };
     let mut name = Vec::new();
     shell.run(&command, None, &mut Streams { stdin: None, stdout, stderr: Some(&mut name) }, wait)?;

@@ -20,10 +20,10 @@ impl Transport for Local {
         Ok(Box::new(Children::default()))
     }
 
-    fn workdir(&self, access: &Access, _home: &str) -> Result<PathBuf> {
+    fn workdir(&self, access: &Access, _home: &str) -> Result<Option<PathBuf>> {
         match &access.board.workdir {
-            Some(stated) => stated.path(),
-            None => Ok(fs::user_cache()?.join("boards").join(boardrig_recipe::file_name(access.name.clone()))),
+            Some(stated) => stated.path().map(Some),
+            None => Ok(Some(fs::user_cache()?.join("boards").join(boardrig_recipe::file_name(access.name.clone())))),
         }
     }
 }

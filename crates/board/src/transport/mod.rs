@@ -17,8 +17,6 @@ use channel::Channel;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-const DEFAULT_WORKDIR: &str = "/var/tmp/boardrig";
-
 /// The transport that a board's recipe asks for. A valid recipe names exactly one.
 pub fn choose(name: &str, board: &Board) -> Arc<dyn Transport> {
     match board {
@@ -37,10 +35,10 @@ pub trait Transport: Send + Sync {
     /// Connects and logs in. A failure that another try would not mend, such as a refused login, is a usage error.
     fn connect(&self, access: &Access, ctx: &TaskContext) -> Result<Box<dyn Connection>>;
 
-    /// boardrig's folder on the board. `home` is that of the account there.
-    fn workdir(&self, access: &Access, home: &str) -> Result<PathBuf> {
-        let Some(stated) = &access.board.workdir else { return Ok(DEFAULT_WORKDIR.into()) };
-        Ok(Path::new("/").join(home).join(stated.strip_prefix("~/").unwrap_or(stated)))
+    /// boardrig's folder on the board, unless the session is to choose one. `home` is that of the account there.
+    fn workdir(&self, access: &Access, home: &str) -> Result<Option<PathBuf>> {
+        let Some(stated) = &access.board.workdir else { return Ok(None) };
+        Ok(Some(Path::new("/").join(home).join(stated.strip_prefix("~/").unwrap_or(stated))))
     }
 
     /// For a board that is handed its image instead of being flashed.
@@ -62,6 +60,12 @@ pub trait Connection: Send + Sync {
 
     /// Runs the account's shell on this machine's terminal until it ends, with `BOARDRIG_JOB` set to `tag`.
     fn interact(&self, tag: &str, ctx: &TaskContext) -> Result<()>;
+
+    /// One word for the server on the board, under which all who come through it claim the board. An SSH server is
+    /// known by its port instead.
+    fn server_name(&self) -> Option<&'static str> {
+        None
+    }
 
     /// Why no command can be started any more.
     fn failure(&self) -> Option<Error> {

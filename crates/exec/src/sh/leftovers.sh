@@ -1,10 +1,12 @@
 # shellcheck shell=sh
-# Finds what a script has left running, in a container or on a board. It needs no program, though it uses `sleep`.
+# Finds what a script has left running, in a container or on a board. It needs no program, but uses `sleep`, and
+# `grep` for a TAG.
 
-# find_leftover SESSION FIRST: sets `leftover` to the name of a process in that session whose id is above FIRST. A bare
-# `sleep` does not count: it is what a stopped loop or timer leaves, and it writes nothing.
+# find_leftover SESSION FIRST [TAG]: sets `leftover` to the name of a process in that session whose id is above FIRST,
+# and that has TAG in its environment. A bare `sleep` does not count: it is what a stopped loop or timer leaves, and it
+# writes nothing.
 find_leftover() {
-    leftover='' session=$1 first=$2
+    leftover='' session=$1 first=$2 tag=${3-}
     for file in /proc/[0-9]*/stat; do
         { read -r stat <"$file"; } 2>/dev/null || continue
         name=${stat#*\(}
@@ -12,7 +14,7 @@ find_leftover() {
         # shellcheck disable=SC2086
         set -- ${stat##*\)}
         if [ "$1" != Z ] && [ "$4" = "$session" ] && [ "${stat%% *}" -gt "$first" ] && [ "$name" != sleep ]; then
-            leftover=$name
+            if [ -z "$tag" ] || grep -qs "$tag" "${file%stat}environ"; then leftover=$name; fi
         fi
     done
 }
@@ -20,8 +22,9 @@ find_leftover() {
 # The same, once it has had two seconds to end.
 await_leftovers() {
     ticks=20
-    while find_leftover "$1" "$2" && [ -n "$leftover" ] && [ "$ticks" != 0 ]; do
+    while find_leftover "$@" && [ -n "$leftover" ] && [ "$ticks" != 0 ]; do
         ticks=$((ticks - 1))
-        sleep 0.1 2>/dev/null || :
+        # A small BusyBox sleeps only whole seconds.
+        sleep 0.1 2>/dev/null || usleep 100000 2>/dev/null || :
     done
 }

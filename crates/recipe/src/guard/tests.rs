@@ -7,12 +7,15 @@ fn check(cases: &[(&str, i32, &str)]) {
     check_in(&[Shell::Sh, Shell::Bash], cases);
 }
 
-/// Runs each script in dash, BusyBox and bash, as far as they are `wanted`, and expects its status and its output.
+/// Runs each script in dash, BusyBox, mksh and bash, as far as they are `wanted`, and expects its status and its output.
 fn check_in(wanted: &[Shell], cases: &[(&str, i32, &str)]) {
-    let shells: [(Shell, &[&str]); 4] = [
+    let shells: [(Shell, &[&str]); 6] = [
         (Shell::Sh, &["dash", "-eu"]),
         (Shell::Sh, &["busybox", "sh", "-eu"]),
+        (Shell::Sh, &["mksh", "-eu"]),
         (Shell::Sh, &["bash", "--posix", "-eu"]),
+        // As a BusyBox that was built without `command`.
+        (Shell::Sh, &["bash", "--posix", "-euc", r#"enable -n command; script=$1; shift; eval "$script""#]),
         (Shell::Bash, Shell::Bash.command()),
     ];
     let mut wrong = Vec::new();

@@ -7,6 +7,26 @@
 _boardrig_prefix=_boardrig_ _boardrig_shell='' _boardrig_jobs=' ' _boardrig_on_exit='' _boardrig_excused=' '
 trap 'exit 1' USR2
 
+# _boardrig_builtin NAME ARGUMENT...: runs the shell's own `wait` or `kill`. In a BusyBox without `command`, our function
+# of that name has to make way meanwhile.
+_boardrig_builtin() {
+    if type command >/dev/null 2>&1; then command "$@"; return $?; fi
+    local _boardrig_result=0
+    unset -f "$1"
+    "$@" || _boardrig_result=$?
+    _boardrig_stand_in "$1"
+    return "$_boardrig_result"
+}
+
+_boardrig_stand_in() {
+    eval "$1() { _boardrig_$1 \"\$@\"; }"
+}
+_boardrig_stand_in wait
+_boardrig_stand_in kill
+
+# A tenth of a second. The script may have a function `sleep`, and a small BusyBox sleeps only whole seconds.
+_boardrig_pause() (unset -f sleep; sleep 0.1 || usleep 100000)
+
 # A subshell has neither the jobs nor the traps of its parent.
 _boardrig_enter() {
     local _boardrig_self=$$
@@ -69,14 +89,14 @@ _boardrig_judge() {
 
 # Ends a background process whose status reaches no `wait`.
 _boardrig_signal() {
-    _boardrig_judge "$1" || command kill -s USR2 $$
+    _boardrig_judge "$1" || _boardrig_builtin kill -s USR2 $$
 }
 
 # `wait -n` and `kill %1` do not say which process they saw to, so each excuses one job that has that status.
 _boardrig_collect() {
     local _boardrig_code=0
     _boardrig_forget "$1"
-    command wait "$1" || _boardrig_code=$?
+    _boardrig_builtin wait "$1" || _boardrig_code=$?
     case $_boardrig_excused in *" $_boardrig_code "*) ;; *) _boardrig_judge "$_boardrig_code"; return $? ;; esac
     _boardrig_excused="${_boardrig_excused%%" $_boardrig_code "*} ${_boardrig_excused#*" $_boardrig_code "}"
 }
@@ -84,18 +104,18 @@ _boardrig_collect() {
 # A shell that has dropped the job then answers 127 for it.
 _boardrig_wait_unnamed() {
     local _boardrig_code=0
-    command wait "$@" || _boardrig_code=$?
+    _boardrig_builtin wait "$@" || _boardrig_code=$?
     _boardrig_excused="$_boardrig_excused$_boardrig_code 127 "
     return "$_boardrig_code"
 }
 
-# Unlike the shell's own, it fails if any of the jobs has.
-wait() {
+# The script's `wait`. Unlike the shell's own, it fails if any of the jobs has.
+_boardrig_wait() {
     local _boardrig_job _boardrig_failed=0
     _boardrig_enter
     case ${1-} in -*) _boardrig_wait_unnamed "$@"; return $? ;; esac
     for _boardrig_job in "$@"; do
-        case $_boardrig_job in %*) _boardrig_wait_unnamed "$_boardrig_job" ;; *) command wait "$_boardrig_job" ;; esac || _boardrig_failed=$?
+        case $_boardrig_job in %*) _boardrig_wait_unnamed "$_boardrig_job" ;; *) _boardrig_builtin wait "$_boardrig_job" ;; esac || _boardrig_failed=$?
         _boardrig_forget "$_boardrig_job"
     done
     [ $# = 0 ] || return "$_boardrig_failed"
@@ -103,14 +123,14 @@ wait() {
     for _boardrig_job in "$@"; do
         { _boardrig_collect "$_boardrig_job" || _boardrig_failed=$?; } >&2 2>/dev/null
     done
-    command wait
+    _boardrig_builtin wait
     return "$_boardrig_failed"
 }
 
-# The status of a job that the script stops says nothing.
-kill() {
+# The script's `kill`. The status of a job that the script stops says nothing.
+_boardrig_kill() {
     local _boardrig_job
-    command kill "$@" || return $?
+    _boardrig_builtin kill "$@" || return $?
     case "${1-} ${2-}" in '-0 '* | '-s 0' | -STOP* | -CONT* | -USR*) return 0 ;; esac
     for _boardrig_job in "$@"; do
         case $_boardrig_job in %*) _boardrig_excused="${_boardrig_excused}137 " ;; *) _boardrig_forget "$_boardrig_job" ;; esac
@@ -139,7 +159,7 @@ _boardrig_reap() {
     for _boardrig_job in "$@"; do
         while _boardrig_look "$_boardrig_job" && [ "$_boardrig_state" = running ] && [ "$_boardrig_ticks" != 0 ]; do
             _boardrig_ticks=$((_boardrig_ticks - 1))
-            command sleep 0.1 2>/dev/null || :
+            _boardrig_pause 2>/dev/null || :
         done
         [ "$_boardrig_state" != ended ] || _boardrig_collect "$_boardrig_job" || return $?
         [ "$_boardrig_state" != running ] || _boardrig_left=$_boardrig_name

@@ -9,9 +9,10 @@ explain() {
     exit 1
 }
 
+# Without `lsmod` a loaded module must not pass for one that is not.
 loaded() {
     for name; do
-        if lsmod 2>/dev/null | grep -q "^$name "; then echo "$name"; fi
+        if { lsmod || cat /proc/modules; } 2>/dev/null | grep -q "^$name "; then echo "$name"; fi
     done
 }
 

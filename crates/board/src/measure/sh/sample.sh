@@ -11,7 +11,8 @@ begin() {
 }
 
 flush() {
-	printf %s "$found"
+	# In mksh `printf` is a program.
+	if [ -n "${KSH_VERSION-}" ]; then print -rn -- "$found"; else printf %s "$found"; fi
 	found=
 }
 

@@ -13,25 +13,27 @@ prefer_openssl() {
 # board's clock says.
 listing() (
     cd "$1" || exit
-    find . ! -type d -print0 | xargs -0 ls -lnd /dev/null | grep -v ' /dev/null$' | sort | sha256sum
-)
+    # A tool that fails must not leave a listing that never changes.
+    failed=$({ { find . ! -type d -exec ls -lnd {} + || echo find >&5; } | { sort || echo sort >&5; } |
+        sha256sum >&3; } 5>&1) && [ -z "$failed" ]
+) 3>&1
 
 # Prints the SHA-256 of each file in a folder, one a line.
 hashes() (
     cd "$1" || exit
-    # The extra file keeps the hasher from reading its input when there are no others.
     # shellcheck disable=SC2086
-    find . -type f -print0 | xargs -0 $hasher /dev/null | grep -v '^[0-9a-f]* ./dev/null$' || :
+    find . -type f -exec $hasher {} +
 )
 
 is_untouched() {
-    [ -d "$1" ] && [ -f "$1.list" ] && [ "$(listing "$1")" = "$(cat "$1.list")" ]
+    [ -d "$1" ] && [ -f "$1.list" ] && now=$(listing "$1") && [ "$now" = "$(cat "$1.list")" ]
 }
 
-# Prints the free KiB, the entries, the word `used`, and that file.
+# Prints what `df` says, the word `entries`, those, the word `used`, and that file.
 inventory() {
     discard ./*.part
-    df -Pk . | awk 'NR > 1 { for (i = 2; i <= NF; i++) if ($i ~ /%$/) free = $(i - 1) } END { print free }'
+    df -Pk . 2>/dev/null || :
+    echo entries
     for entry in *-*; do
         [ ! -d "$entry" ] || echo "$entry"
     done
@@ -50,11 +52,17 @@ mark_used() {
     { { grep -v "$1" used || :; echo "$1"; } | tail -n 2000 >used.new && mv used.new used; } 2>/dev/null || :
 }
 
-# receive_file PATH MODE: stores the input, and prints its SHA-256, which is worked out while the data arrives.
+# receive_file PATH MODE: stores the input, and prints its SHA-256. That is worked out while the data arrives, but not
+# with BusyBox's `tee`, which knows no --version and may write a byte at a time.
 receive_file() {
     mkdir -p "${1%/*}"
-    { tee "$1" || rm -f "$1"; } | $hasher
-    [ -f "$1" ]
+    if tee --version </dev/null >/dev/null 2>&1; then
+        { tee "$1" || rm -f "$1"; } | $hasher
+        [ -f "$1" ]
+    else
+        cat >"$1"
+        $hasher <"$1"
+    fi
     chmod "$2" "$1"
     TZ=UTC touch -t 202001010000 "$1"
 }

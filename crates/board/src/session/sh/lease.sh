@@ -1,14 +1,30 @@
 # shellcheck shell=sh
-# The lease. It follows stop.sh, and is given: workdir, shared (the start of a path in /tmp, or nothing), family, token
-# and holder.
+# The lease. It follows stop.sh, and is given: workdir, family, token, holder, missing (the tools that the board lacks),
+# and these two, each of which may be empty:
+#
+# - server: the name of the server that boardrig came through, for a claim that any work folder's user sees;
+# - first_choice: for a board that states no `workdir`, the folder that most boards get. Accounts may have got different
+#   ones, so they claim in that folder too, and in a place that all of them can write.
 #
 # A claim is an empty file, PLACE.FAMILY.BOOT.PID.START.TOKEN, that counts for as long as that process lives. Whoever
 # makes a claim and then sees no other one has the board, and says so in a second file, CLAIM.held. No clock is read, and
 # nobody ever removes a live claim but its own.
 # shellcheck disable=SC2154
 
-read -r boot </proc/sys/kernel/random/boot_id
+boot=
+{ read -r boot </proc/sys/kernel/random/boot_id; } 2>/dev/null
 boot=${boot%%-*}
+
+# The starts of the paths of further claims. They have no blanks.
+by_server='' by_default=''
+temporary=/tmp
+[ ! -d /data/local/tmp ] || [ "$server" != adb ] || temporary=/data/local/tmp
+[ -z "$server" ] || by_server=$temporary/.boardrig-lease-$server
+if [ -n "$first_choice" ]; then
+    [ ! -d /var/tmp ] || temporary=/var/tmp
+    by_default=$temporary/.boardrig-lease
+    [ "$workdir" = "$first_choice" ] || by_default="$by_default $first_choice/boardrig-lease"
+fi
 
 # Sets `started` to the time at which a running process began.
 start_of() {
@@ -35,12 +51,14 @@ is_live() {
     fi
 }
 
-# Runs a function on each claim that could stand in our way. A project that has several boards behind one SSH server
-# tells them apart by their work folders, so its own claims in /tmp do not count.
+# Runs a function on each claim that could stand in our way. A project that has several boards behind one server
+# tells them apart by their work folders, so its own claims by that server do not count.
 each_rival() {
-    for claim in "$workdir/boardrig-lease".* ${shared:+"$shared".*}; do
-        case $claim in *.held | *".$token" | "$shared.$family".*) continue ;; esac
-        [ ! -e "$claim" ] || "$1" "$claim"
+    for place in "$workdir/boardrig-lease" $by_server $by_default; do
+        for claim in "$place".*; do
+            case $claim in *.held | *".$token" | "$by_server.$family".*) continue ;; esac
+            [ ! -e "$claim" ] || "$1" "$claim"
+        done
     done
 }
 
@@ -59,7 +77,8 @@ drop_if_dead() {
 }
 
 end_rival() {
-    ! is_live "$1" || kill -TERM "$its_pid"
+    # A holder has several claims, and may be gone by the time that the next is looked at.
+    ! is_live "$1" || kill -TERM "$its_pid" || ! is_live "$1"
 }
 
 # Prints who holds the board, if anyone does.
@@ -70,7 +89,8 @@ look() {
 }
 
 withdraw() {
-    rm -f "$ours.held" "$ours" ${ours_shared:+"$ours_shared.held" "$ours_shared"} 2>/dev/null
+    # shellcheck disable=SC2086
+    rm -f "$ours.held" "$ours" $further_held $further 2>/dev/null
 }
 
 # The order matters: first no new command can start, then none runs, then the board is as it was, and then it is free.
@@ -101,17 +121,19 @@ refuse() {
     return 1
 }
 
-# Prints `held`, `busy WHO`, `contested`, `unwritable WHY`, `noexec`, `lacks TOOL` or `stuck WHY`.
+# Prints `held`, `busy WHO`, `contested`, `unwritable WHY`, `noexec`, `lacks TOOL...` or `stuck WHY`.
 claim() {
-    for tool in awk cat chmod df du find grep head ls mkdir mv rm sha256sum sleep sort tail tar tee touch xargs; do
-        command -v $tool >/dev/null || { echo "lacks $tool" && return 1; }
-    done
+    [ -z "$missing" ] || { echo "lacks$missing" && return 1; }
     start_of $$
-    ours=$workdir/boardrig-lease.$family.$boot.$$.$started.$token
-    ours_shared=${shared:+$shared.$family.$boot.$$.$started.$token}
+    name=$family.$boot.$$.$started.$token
+    ours=$workdir/boardrig-lease.$name further='' further_held=''
     scratch=$workdir/boardrig-scratch
     why=$({ mkdir -p "$workdir" && true >"$ours"; } 2>&1) || refuse "unwritable ${why##*: }" || return
-    { true >"$ours_shared"; } 2>/dev/null || ours_shared=''
+    [ -d "${first_choice:-/}" ] || mkdir "$first_choice" 2>/dev/null
+    for place in $by_server $by_default; do
+        { true >"$place.$name"; } 2>/dev/null || continue
+        further="$further $place.$name" further_held="$further_held $place.$name.held"
+    done
     look >/dev/null
     [ -z "$rival" ] || refuse "$rival" || return
     for gone in $dead; do
@@ -124,7 +146,7 @@ claim() {
     "$scratch/x" 2>/dev/null || refuse noexec || return
     rm -f "$scratch/x"
     # On a full disk the holder stays unnamed, and the lease still works.
-    for file in "$ours.held" ${ours_shared:+"$ours_shared.held"}; do
+    for file in "$ours.held" $further_held; do
         { printf '%s\n' "$holder" >"$file"; } 2>/dev/null
     done
     return 0

@@ -4,21 +4,28 @@
 # tagged PREFIX SESSION: prints the processes whose tag starts with PREFIX, those in SESSION, and whatever descends from
 # them or is in a session that one of them leads. So it finds what has cleared its environment, or left its parent.
 tagged() {
-    {
-        grep -ls "BOARDRIG_JOB=$1" /proc/[0-9]*/environ || :
-        cat /proc/[0-9]*/stat || :
-    } 2>/dev/null | awk -v session="$2" '
-        BEGIN { if (session > 1) found[session] = 1 }
-        /^\/proc\// { split($0, path, "/"); found[path[3]] = 1; next }
-        { pid = $1; sub(/.*\) /, ""); if ($1 != "Z" && $1 != "X") { parent[pid] = $2; leader[pid] = $4 } }
-        END {
-            do {
-                more = 0
-                for (pid in parent)
-                    if (!(pid in found) && ((parent[pid] in found) || (leader[pid] in found))) more = found[pid] = 1
-            } while (more)
-            for (pid in parent) if (pid in found) printf "%s ", pid
-        }'
+    found=' '
+    [ "$2" -le 1 ] || found=" $2 "
+    # shellcheck disable=SC2013 # These paths have no blanks.
+    for file in $(grep -ls "BOARDRIG_JOB=$1" /proc/[0-9]*/environ); do
+        file=${file#/proc/}
+        found="$found${file%/*} "
+    done
+    # PID:PARENT:SESSION of each process that has not ended.
+    table=$(cat /proc/[0-9]*/stat 2>/dev/null | sed -n 's/ (.*) [^ZX] \([0-9]*\) [0-9]* \([0-9]*\) [^)]*$/:\1:\2/p')
+    [ -n "$table" ] || { echo "the processes in /proc cannot be listed" >&2 && return 1; }
+    known=
+    until [ "$known" = "$found" ]; do
+        known=$found live=
+        for row in $table; do
+            pid=${row%%:*} row=${row#*:}
+            case $found in
+            *" $pid "*) live="$live$pid " ;;
+            *" ${row%:*} "* | *" ${row#*:} "*) found="$found$pid " ;;
+            esac
+        done
+    done
+    echo "$live"
 }
 
 # stop_tagged PREFIX SESSION: kills them one by one, since not every `kill` takes a group, and waits until they are gone.

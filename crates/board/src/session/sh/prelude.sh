@@ -1,0 +1,38 @@
+# shellcheck shell=sh
+# What a shell is told before its first command. Commands that run `inline` can use these functions.
+
+# find_program WORD: sets `program` to the file that the shell would start for this word, or fails. It stands in for
+# `command -v`, since a small BusyBox has no `command`.
+find_program() {
+    case $1 in
+    */*) _folders=: ;;
+    *) _folders=$PATH: ;;
+    esac
+    while [ -n "$_folders" ]; do
+        program=${_folders%%:*}
+        program=${program:+$program/}$1
+        _folders=${_folders#*:}
+        if [ -f "$program" ] && [ -x "$program" ]; then return 0; fi
+    done
+    return 1
+}
+
+# By its path, since a command may set another PATH. Some builds of BusyBox start their applets without one.
+if find_program setsid; then
+    _setsid=$program
+elif type setsid >/dev/null 2>&1; then
+    _setsid=setsid
+else
+    _setsid=
+fi
+
+# In mksh `printf` is a program, which would show its text to `ps` and take no more than 128 KiB of it.
+if [ -n "${KSH_VERSION-}" ]; then
+    printf() {
+        case $#:$1 in
+        2:%s) print -rn -- "$2" ;;
+        '2:%s\n') print -r -- "$2" ;;
+        *) env printf "$@" ;;
+        esac
+    }
+fi
