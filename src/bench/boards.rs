@@ -9,7 +9,7 @@ use crate::Context;
 use crate::boards::{find as find_board, name_for_host};
 use boardrig_board::Access;
 use boardrig_core::{Error, Result, TaskContext, fs, process, text};
-use boardrig_recipe::{Backend, Bench, Board, BoardType, Kind, Project, Recipe, Ssh, Typed, arch_family};
+use boardrig_recipe::{Adb, Backend, Bench, Board, BoardType, Kind, Project, Recipe, Ssh, Typed, arch_family};
 use indexmap::{IndexMap, IndexSet};
 use serde_json::{Map, Value, json};
 use std::sync::Arc;
@@ -51,14 +51,27 @@ pub fn find(
             targets.push(known(recipe, project));
             continue;
         }
-        let (user, host, port) = Ssh::split_address(written).map_err(Error::usage)?;
-        let wanted = name_for_host(&host) + &port.map(|port| format!("-{port}")).unwrap_or_default();
-        let name = names.free(&[Kind::Board], &wanted, |name| targets.iter().any(|target| target.name == name));
-        let board = json!({"kind": "board", "name": name, "ssh": {"host": host, "port": port, "user": user}});
+        let mut board = new_board(written)?;
+        let wanted = board["name"].as_str().unwrap_or_default();
+        let name = names.free(&[Kind::Board], wanted, |name| targets.iter().any(|target| target.name == name));
+        board["name"] = json!(name);
         let examined = examine(board, candidates, names, workspace, context);
         targets.push(examined.map_err(|error| with_nearest_board(error, written, project))?);
     }
     Ok(targets)
+}
+
+/// The recipe of the board at an address, with a name that may be taken.
+fn new_board(address: &str) -> Result<Value> {
+    Ok(match Adb::serial_in(address) {
+        Some("") => json!({"kind": "board", "name": "device", "adb": {}}),
+        Some(serial) => json!({"kind": "board", "name": name_for_host(serial), "adb": {"serial": serial}}),
+        None => {
+            let (user, host, port) = Ssh::split_address(address).map_err(Error::usage)?;
+            let name = name_for_host(&host) + &port.map(|port| format!("-{port}")).unwrap_or_default();
+            json!({"kind": "board", "name": name, "ssh": {"host": host, "port": port, "user": user}})
+        }
+    })
 }
 
 fn known(recipe: &Recipe, project: &Project) -> Target {

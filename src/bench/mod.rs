@@ -44,8 +44,8 @@ pub struct Args {
     /// An .onnx, .tflite or .gguf file, or one on Hugging Face as hf:OWNER/REPO/FILE
     #[arg(value_name = "MODEL", required = true)]
     models: Vec<PathBuf>,
-    /// A board or type of the project, or any host that SSH reaches [default: this machine]
-    #[arg(long = "board", value_name = "NAME|[USER@]HOST[:PORT]", value_delimiter = ',')]
+    /// A board or type of the project, any host that SSH reaches, or a device of adb [default: this machine]
+    #[arg(long = "board", value_name = "NAME|[USER@]HOST[:PORT]|adb:SERIAL", value_delimiter = ',')]
     boards: Vec<String>,
     /// The runtimes to use [default: those that suit the file and the board]
     #[arg(long = "backend", value_name = "A,B", value_delimiter = ',')]

@@ -197,7 +197,8 @@ fn prune(value: &mut Value) {
         Value::Array(items) => items.iter_mut().for_each(prune),
         Value::Object(map) => {
             map.values_mut().for_each(prune);
-            map.retain(|_, value| ![json!(null), json!(""), json!([]), json!({})].contains(value));
+            // `adb: {}` is the only device.
+            map.retain(|key, value| key == "adb" || ![json!(null), json!(""), json!([]), json!({})].contains(value));
         }
         _ => {}
     }

@@ -5,7 +5,9 @@ use crate::context::Context;
 use boardrig_board::measure::{self, Device, Need};
 use boardrig_board::{Access, Session};
 use boardrig_core::{Context as _, Error, Result, SourceFile, Span, TaskContext, parallel, text};
-use boardrig_recipe::{Backend, Board, BoardType, Kind, Project, Secret, Shell, ShortOr, Ssh, Text, Typed, is_name};
+use boardrig_recipe::{
+    Adb, Backend, Board, BoardType, Kind, Project, Secret, Shell, ShortOr, Ssh, Text, Typed, is_name,
+};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -15,7 +17,7 @@ use std::sync::Arc;
 /// The options of `boards probe`.
 #[derive(clap::Args)]
 pub struct Args {
-    /// A board's name, or a new host as [USER@]HOST[:PORT]; without it, every board
+    /// A board's name, or a new host as [USER@]HOST[:PORT] or adb:SERIAL; without it, every board
     target: Option<String>,
     /// The name for the new board
     #[arg(long, requires = "target", help_heading = NEW)]
@@ -49,6 +51,8 @@ struct Found {
     probes: BTreeMap<String, Result<String, String>>,
     holder: Option<String>,
     sudo: Sudo,
+    /// Only for a work folder in RAM.
+    workdir_note: Option<String>,
 }
 
 /// Whether the account needs `sudo` to write the settings of the board's type.
@@ -100,7 +104,14 @@ fn examine(session: &Session, device: &Device, ctx: &TaskContext) -> Result<Foun
     // A type's probes may start a vendor's runtime, which would disturb the holder's measurement.
     let probes = if holder.is_none() { measure::probe(session, device, ctx)? } else { BTreeMap::new() };
     let sensors = inspection.sensors.iter().map(|sensor| sensor.name.clone()).collect();
-    Ok(Found { facts: inspection.facts, sensors, probes, holder, sudo: Sudo::NotNeeded })
+    Ok(Found {
+        facts: inspection.facts,
+        sensors,
+        probes,
+        holder,
+        sudo: Sudo::NotNeeded,
+        workdir_note: session.workdir_note(),
+    })
 }
 
 fn untyped_device(access: &Access) -> Device {
@@ -111,7 +122,10 @@ fn untyped_device(access: &Access) -> Device {
 impl Found {
     fn json(&self, name: &str) -> Value {
         let probes: BTreeMap<_, _> = self.probes.iter().map(|(name, answer)| (name, answer.as_ref().ok())).collect();
-        json!({"name": name, "facts": self.facts, "sensors": self.sensors, "probes": probes, "holder": self.holder, "sudo": self.sudo.advice()})
+        json!({
+            "name": name, "facts": self.facts, "sensors": self.sensors, "probes": probes, "holder": self.holder,
+            "sudo": self.sudo.advice(), "note": self.workdir_note,
+        })
     }
 
     fn lines(&self) -> Vec<String> {
@@ -123,7 +137,8 @@ impl Found {
         let facts = self.facts.iter().map(|(name, value)| format!("{name}: {value}"));
         let held = self.holder.iter().map(|holder| format!("held by: {holder}"));
         let sudo = self.sudo.advice().map(|advice| format!("sudo: {advice}"));
-        facts.chain([format!("sensors: {sensors}")]).chain(probes).chain(held).chain(sudo).collect()
+        let note = self.workdir_note.iter().map(|note| format!("note: {note}"));
+        facts.chain([format!("sensors: {sensors}")]).chain(probes).chain(held).chain(sudo).chain(note).collect()
     }
 }
 
@@ -200,7 +215,17 @@ fn from_command_line(value: String) -> Text {
     Text { span: Span { range: 0..value.len(), file: file.keep() }, value }
 }
 
-fn new_host(target: &str, args: &Args, project: Option<&Project>, context: &Context) -> Result<u8> {
+/// The way to a new host.
+struct Route {
+    board: Board,
+    /// The same as a recipe's key and its value.
+    key: &'static str,
+    section: Value,
+    /// For a board that is given none.
+    name: String,
+}
+
+fn ssh_route(target: &str, args: &Args, context: &Context) -> Result<Route> {
     let (user, host, port) = Ssh::split_address(target).map_err(Error::usage)?;
     let key = args.key.as_ref().map(|key| std::path::absolute(context.path(key)));
     let key = key.transpose().context(|| "cannot find the key")?;
@@ -214,7 +239,35 @@ fn new_host(target: &str, args: &Args, project: Option<&Project>, context: &Cont
         legacy: args.legacy,
         ..Ssh::default()
     };
-    let name = args.name.clone().unwrap_or_else(|| name_for_host(&ssh.host));
+    let section = ssh_section(&ssh, key.as_deref(), args);
+    let name = name_for_host(&ssh.host);
+    Ok(Route { board: Board { ssh: Some(ssh), ..Board::default() }, key: "ssh", section, name })
+}
+
+/// An empty serial stands for the only device.
+fn adb_route(serial: &str, args: &Args) -> Result<Route> {
+    let has_login = args.user.is_some() || args.key.is_some() || args.password_env.is_some();
+    if has_login || args.port.is_some() || args.jump.is_some() || args.legacy {
+        return Err(Error::usage("a device behind adb takes none of the options for SSH")
+            .help("leave them out; a port is part of the serial, as in `adb:HOST:PORT`"));
+    }
+    let mut adb = Adb::default();
+    let mut section = json!({});
+    let mut name = "device".to_owned();
+    if !serial.is_empty() {
+        adb.serial = Some(from_command_line(serial.to_owned()));
+        section["serial"] = json!(serial);
+        name = name_for_host(serial);
+    }
+    Ok(Route { board: Board { adb: Some(adb), ..Board::default() }, key: "adb", section, name })
+}
+
+fn new_host(target: &str, args: &Args, project: Option<&Project>, context: &Context) -> Result<u8> {
+    let route = match Adb::serial_in(target) {
+        Some(serial) => adb_route(serial, args)?,
+        None => ssh_route(target, args, context)?,
+    };
+    let name = args.name.clone().unwrap_or(route.name);
     if !is_name(&name) {
         return Err(Error::usage(format!("`{name}` cannot be a board's name")).help("choose another with `--name`"));
     }
@@ -223,8 +276,7 @@ fn new_host(target: &str, args: &Args, project: Option<&Project>, context: &Cont
     }
     // The key is remembered when the board is first used by its recipe, not by this look at it.
     let keys = tempfile::tempdir().context(|| "cannot make a temporary folder")?;
-    let board = Arc::new(Board { ssh: Some(ssh.clone()), ..Board::default() });
-    let access = Access::new(&name, board, keys.path());
+    let access = Access::new(&name, Arc::new(route.board), keys.path());
     let quiet = TaskContext::quiet(&context.cancel());
     let session = access.connect(&quiet).map_err(|error| {
         let boards = project.iter().flat_map(|project| project.of_kind(Kind::Board)).map(|recipe| recipe.name.as_str());
@@ -249,15 +301,14 @@ fn new_host(target: &str, args: &Args, project: Option<&Project>, context: &Cont
         found.sudo = Sudo::find(&measure::setting_obstacles(&session, &typed, &quiet)?.read_only, &session, &quiet)?;
     }
     let types: Vec<&str> = candidates.iter().map(|candidate| candidate.type_name.as_str()).collect();
-    let mut recipe = header(&found, &types, &type_name, &access.host_keys.remembered().unwrap_or_default());
+    let mut recipe = header(&found, &types, &type_name, access.host_keys.remembered());
     if known_type.is_none() {
         let arch = found.facts.get("arch");
         let libc = found.facts.get("libc").and_then(|libc| libc.split_whitespace().next());
         recipe += &document(json!({"kind": "board-type", "name": type_name, "arch": arch, "libc": libc}))?;
         recipe += "---\n";
     }
-    let ssh = ssh_section(&ssh, key.as_deref(), args);
-    let mut board = json!({"kind": "board", "name": name, "type": type_name, "ssh": ssh});
+    let mut board = json!({"kind": "board", "name": name, "type": type_name, route.key: route.section});
     if found.sudo == Sudo::WithoutPassword {
         board["sudo"] = json!(true);
     }
@@ -285,9 +336,9 @@ fn document(mut recipe: Value) -> Result<String> {
 }
 
 /// What was found, as comments for the top of the recipe.
-fn header(found: &Found, types: &[&str], type_name: &str, host_key: &str) -> String {
+fn header(found: &Found, types: &[&str], type_name: &str, host_key: Option<String>) -> String {
     let mut lines = found.lines();
-    lines.push(format!("host key: {host_key}"));
+    lines.extend(host_key.map(|key| format!("host key: {key}")));
     if types.iter().any(|other| *other != type_name) {
         lines.push(format!("It fits these known types: {}", text::list(types)));
     }

@@ -1,5 +1,7 @@
-//! Reaching boards: logins, commands, leases, transfers, power and consoles, against real SSH servers.
+//! Reaching boards: logins, commands, leases, transfers, power and consoles, against real SSH servers and adbd.
 
+#[path = "../support/adb.rs"]
+mod adb;
 #[path = "../support/servers.rs"]
 mod servers;
 #[path = "../support/mod.rs"]
@@ -7,6 +9,7 @@ mod support;
 #[path = "../support/userland.rs"]
 mod userland;
 
+mod android;
 mod certificates;
 mod commands;
 mod equipment;
@@ -16,6 +19,7 @@ mod probe;
 mod stock;
 mod tools;
 mod transfers;
+mod vanishing;
 mod workdir;
 
 use support::{Outcome, Rig, Running};

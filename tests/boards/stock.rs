@@ -1,5 +1,6 @@
 //! Boards as they come out of the box: every check here runs on each of their shells, with no other program in reach.
 
+use crate::adb::Phone;
 use crate::commands::FAMILY;
 use crate::servers::{Daemon, Options, Server};
 use crate::support::{Rig, wait_until};
@@ -12,6 +13,7 @@ use std::fs;
 /// The board `b`, which states no work folder.
 enum Board {
     Dropbear(Server),
+    Android(Phone),
 }
 
 impl Board {
@@ -28,6 +30,7 @@ impl Board {
                 let recipe = board_with(server, "user: lab, key: {file: @SERVER@/key}");
                 Rig::new(&(recipe.replace("workdir: ~/work\n", "") + &more))
             }
+            Board::Android(phone) => phone.rig(&(phone.board("b") + &more)),
         }
     }
 
@@ -35,6 +38,7 @@ impl Board {
     fn folder(&self) -> String {
         match self {
             Board::Dropbear(server) => server.path("lab").display().to_string(),
+            Board::Android(_) => "/data/local/tmp".to_owned(),
         }
     }
 
@@ -42,6 +46,7 @@ impl Board {
     fn runs(&self, command: &str) -> bool {
         let processes = match self {
             Board::Dropbear(server) => server.processes(),
+            Board::Android(phone) => phone.processes(),
         };
         processes.iter().any(|(_, line)| line.trim_start_matches("env -i ").trim_start_matches("setsid ") == command)
     }
@@ -57,6 +62,7 @@ macro_rules! on_each_board {
         on_each_board!(@ yocto, Board::dropbear(Userland::Yocto), $($check)*);
         on_each_board!(@ yocto_2016, Board::dropbear(Userland::Yocto2016), $($check)*);
         on_each_board!(@ toybox, Board::dropbear(Userland::Toybox), $($check)*);
+        on_each_board!(@ adb, Board::Android(Phone::new()), $($check)*);
     };
     (@ $name:ident, $board:expr, $($check:ident)*) => {
         mod $name {
@@ -251,12 +257,13 @@ fn a_benchmark_is_measured_with_settings_and_sensors(board: &Board) {
     assert_eq!((&cell["status"], &cell["metrics"]["latency_ms"]["value"]), (&json!("measured"), &json!(7.0)));
     assert_eq!(cell["facts"]["arch"], std::env::consts::ARCH);
     let mut levels = Vec::new();
-    for series in cell["telemetry"].as_array().unwrap().iter().filter(|series| series["quantity"] != "memory") {
+    for quantity in ["power", "temperature"] {
+        let all = cell["telemetry"].as_array().unwrap();
+        let series = all.iter().find(|series| series["quantity"] == quantity).expect(quantity);
         let points = series["points"].as_array().unwrap();
         assert!(points.len() > 4 && points.iter().all(|point| point[1] == points[0][1]), "{series}");
         levels.push(points[0][1].as_f64().unwrap());
     }
-    levels.sort_by(f64::total_cmp);
     assert_eq!(levels, [1.5, 47.0]);
     let after = on_board(&rig, &format!("cd {folder}; cat governor; ls torn; test ! -e up")).exits(0);
     assert_eq!(after.stdout, "ondemand\ntorn\n");

@@ -57,6 +57,7 @@ fn ram_serves_with_a_note_where_it_is_stated_or_nothing_else_will_do() {
     let read_only = server(&format!("{IN_RAM}; mount --bind /tmp /tmp; mount -o remount,bind,ro /tmp"));
     let notes = notes_in("/var/tmp/boardrig", &recipe(&read_only, "lab", ""));
     assert!(notes.contains("/var/tmp/boardrig is in RAM"), "{notes}");
+    Rig::new(&recipe(&read_only, "lab", "")).run(&["boards", "probe", "b"]).exits(0).says("is in RAM");
 }
 
 /// Within one project, where the claim by the server's port does not count.

@@ -6,6 +6,7 @@ mod servers;
 mod support;
 
 mod lab;
+mod vanishing;
 
 use lab::Lab;
 use std::collections::BTreeSet;

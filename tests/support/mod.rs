@@ -44,6 +44,8 @@ pub fn conda_forge(packages: &[&str]) -> PathBuf {
 pub struct Rig {
     pub dir: tempfile::TempDir,
     pub env: Vec<(String, String)>,
+    /// A program that is given boardrig's command line, and runs that somewhere else.
+    pub launcher: Option<PathBuf>,
 }
 
 impl Rig {
@@ -56,7 +58,11 @@ impl Rig {
     }
 
     pub fn empty() -> Rig {
-        let rig = Rig { dir: tempfile::Builder::new().prefix("boardrig-test-").tempdir().unwrap(), env: Vec::new() };
+        let rig = Rig {
+            dir: tempfile::Builder::new().prefix("boardrig-test-").tempdir().unwrap(),
+            env: Vec::new(),
+            launcher: None,
+        };
         fs::create_dir(rig.root()).unwrap();
         fs::create_dir(rig.outside("home")).unwrap();
         rig
@@ -101,7 +107,10 @@ impl Rig {
     }
 
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(BINARY);
+        let mut command = Command::new(self.launcher.as_deref().unwrap_or(Path::new(BINARY)));
+        if self.launcher.is_some() {
+            command.arg(BINARY);
+        }
         command.args(args).current_dir(self.root()).stdin(Stdio::null()).env_remove("SSH_AUTH_SOCK");
         command.env("XDG_CACHE_HOME", self.outside("cache")).env("HOME", self.outside("home"));
         command.envs(self.env.clone());

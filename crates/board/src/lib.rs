@@ -1,7 +1,7 @@
 //! Everything that touches a board: reaching it, leasing it, running commands on it, and measuring there.
 //!
-//! Start at [`Access`], which stands for one board's recipe. It has the board's `transport` (SSH, local, QEMU or labgrid)
-//! and the equipment around the board: `power`, `console` and `flashing`. Connecting gives a [`Session`], which runs
+//! Start at [`Access`], which stands for one board's recipe. It has the board's `transport` (SSH, adb, local, QEMU or
+//! labgrid) and the equipment around the board: `power`, `console` and `flashing`. Connecting gives a [`Session`], which runs
 //! commands, holds the lease and moves files. A session is the same over every transport, and needs only POSIX sh and
 //! BusyBox or toybox on the board. [`measure`] builds the farm and the measuring protocol on top of sessions.
 

@@ -4,7 +4,7 @@
 //! swallows the signal and exits 0 cannot pass for finished. What leaves its group, as a daemon does, is found
 //! through `/proc`.
 
-use super::{Cancel, Cause, Context, Error, Log, Result, TaskContext, text};
+use super::{Cancel, Cause, Context, Error, Log, Result, TaskContext, locked, text};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, kill_process_group, pidfd_open};
 use std::io::{self, PipeReader, Read};
@@ -12,6 +12,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 /// How long what a script leaves running gets to end by itself, as it may be doing after a `kill`.
@@ -218,7 +219,31 @@ pub fn kill_tree(root: Pid) {
 
 /// Makes orphaned descendants children of this process, where `kill_orphans` finds them.
 pub fn adopt_orphans() {
-    let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
+    change_adoption(|adoption| adoption.is_wanted = true);
+}
+
+/// Runs work that may start a daemon for other programs to use, which `kill_orphans` must not find. It should be short,
+/// since no other orphan is adopted meanwhile either.
+pub fn without_adopting<T>(work: impl FnOnce() -> T) -> T {
+    change_adoption(|adoption| adoption.pauses += 1);
+    let result = work();
+    change_adoption(|adoption| adoption.pauses -= 1);
+    result
+}
+
+/// Whether this process adopts orphans.
+struct Adoption {
+    is_wanted: bool,
+    /// How many calls of `without_adopting` are under way.
+    pauses: usize,
+}
+
+fn change_adoption(change: impl FnOnce(&mut Adoption)) {
+    static ADOPTION: Mutex<Adoption> = Mutex::new(Adoption { is_wanted: false, pauses: 0 });
+    let mut adoption = locked(&ADOPTION);
+    change(&mut adoption);
+    let adopter = if adoption.is_wanted && adoption.pauses == 0 { Some(rustix::process::getpid()) } else { None };
+    let _ = rustix::process::set_child_subreaper(adopter);
 }
 
 /// False only if no process has outlived its parent since `adopt_orphans`. The kernel gives those to the main thread.

@@ -26,7 +26,7 @@ pub fn run(mut channel: Channel, shells: &ShellPool, released: &Cancel) {
             sent = Instant::now();
             unanswered.push_back(sent);
         }
-        let mut ended = channel.has_ended();
+        let mut ended = false;
         while let Some(line) = channel.line() {
             ended |= line == "ended";
             confirmed = unanswered.pop_front().unwrap_or(confirmed);
@@ -34,6 +34,10 @@ pub fn run(mut channel: Channel, shells: &ShellPool, released: &Cancel) {
         channel.received[STDERR].clear();
         shells.drain_parked();
         if shells.lost().is_some() {
+            return;
+        }
+        if channel.has_ended() && !ended {
+            shells.lose("the shell that held its lease was killed");
             return;
         }
         if ended || confirmed.elapsed() > MAX_SILENCE {

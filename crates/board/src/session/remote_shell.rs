@@ -88,11 +88,9 @@ impl RemoteShell {
         // login that echoes its command does not greet.
         let (head, tail) = greeting.split_at(4);
         let no_telemetry: String = no_telemetry().map(|(name, value)| format!("{name}={value} ")).collect();
-        // TMPDIR is kept only where /tmp cannot be used, as on Android, whose shell needs a file for a here-document.
         let start = format!(
             "type env >/dev/null 2>&1 || {{ echo env: not found >&2; exit; }}; \
-             echo {head}\"{tail}\" >&2; echo {head}\"{tail}\" \"${{2##* }} $1\"; cd /; [ -w /tmp ] && unset TMPDIR; \
-             exec env -i LC_ALL=C ${{TMPDIR:+\"TMPDIR=$TMPDIR\"}} \
+             echo {head}\"{tail}\" >&2; echo {head}\"{tail}\" \"${{2##* }} $1\"; cd /; exec env -i LC_ALL=C \
              {no_telemetry}BOARDRIG_JOB={tag} PATH=\"$PATH:/usr/local/sbin:/usr/sbin:/sbin\" sh"
         );
         let line = format!("exec {sudo}sh -c '{start}' sh \"$HOME\" \"$SSH_CONNECTION\"");
@@ -117,7 +115,8 @@ impl RemoteShell {
             }
             ctx.cancel.check()?;
             if channel.has_ended() || begun.elapsed() > LOGIN_TIMEOUT {
-                return Err(connection.failure().unwrap_or_else(|| no_shell(&channel, privilege)));
+                let cause = connection.failure().or_else(|| connection.diagnose());
+                return Err(cause.unwrap_or_else(|| no_shell(&channel, privilege)));
             }
             for noise in &mut channel.received {
                 if memmem::find(noise, greeting.as_bytes()).is_none() {

@@ -42,7 +42,7 @@ impl ShellPool {
     /// Connects, and starts the first shell.
     pub fn open(access: &Access, ctx: &TaskContext) -> Result<ShellPool> {
         let connection = access.transport.connect(access, ctx)?;
-        let privilege = Privilege::of(&access.board, ctx)?;
+        let privilege = if connection.is_root() { Privilege::User } else { Privilege::of(&access.board, ctx)? };
         let token = format!("{:016x}", fastrand::u64(..));
         let first = RemoteShell::start(connection.as_ref(), &privilege, format!("{token}-w0-"), ctx)?;
         Ok(ShellPool {
@@ -59,11 +59,14 @@ impl ShellPool {
         })
     }
 
-    /// Gives the board up. The first cause stands.
+    /// Gives the board up. The first cause stands, unless the transport knows a better one.
     pub fn lose(&self, cause: &str) -> Error {
-        let error = self.loss.get_or_init(|| Error::lab(format!("board {} was lost: {cause}", self.board))).clone();
+        let error = self.loss.get_or_init(|| {
+            let cause = self.connection.diagnose().map_or(cause.to_owned(), |found| found.message);
+            Error::lab(format!("board {} was lost: {cause}", self.board))
+        });
         self.connection.close();
-        error
+        error.clone()
     }
 
     /// Why the board was given up, or its connection failed.

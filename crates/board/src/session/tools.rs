@@ -28,7 +28,6 @@ pub const REQUIRED_TOOLS: &[&str] = &[
     "sort",
     "tail",
     "tar",
-   
     "touch",
     "uname",
 ];

@@ -57,6 +57,13 @@ impl Children {
         children.push(child);
         Channel::new(stdin.into(), stdout.into(), stderr.into())
     }
+
+    /// For processes that would otherwise wait for a board that is gone.
+    pub fn kill_all(&self) {
+        for child in locked(&self.0).iter_mut() {
+            let _ = child.kill();
+        }
+    }
 }
 
 impl Drop for Children {

@@ -4,6 +4,7 @@
 //! timeouts, leases and file transfer are built on that in `session`. To add a transport, implement the two traits in a
 //! file here, and add a line to [`choose`].
 
+mod adb;
 pub mod channel;
 mod labgrid;
 mod local;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 pub fn choose(name: &str, board: &Board) -> Arc<dyn Transport> {
     match board {
         Board { ssh: Some(server), .. } => Arc::new(server.clone()),
+        Board { adb: Some(adb), .. } => Arc::new(adb::Bridge::new(adb)),
         Board { qemu: Some(qemu), .. } => Arc::new(qemu::Emulator::new(qemu)),
         Board { labgrid: Some(labgrid), .. } => Arc::new(labgrid::Place::new(name, labgrid)),
         _ => Arc::new(local::Local),
@@ -61,6 +63,11 @@ pub trait Connection: Send + Sync {
     /// Runs the account's shell on this machine's terminal until it ends, with `BOARDRIG_JOB` set to `tag`.
     fn interact(&self, tag: &str, ctx: &TaskContext) -> Result<()>;
 
+    /// Whether commands are known to run as root already, so that `sudo: true` needs no sudo.
+    fn is_root(&self) -> bool {
+        false
+    }
+
     /// One word for the server on the board, under which all who come through it claim the board. An SSH server is
     /// known by its port instead.
     fn server_name(&self) -> Option<&'static str> {
@@ -69,6 +76,11 @@ pub trait Connection: Send + Sync {
 
     /// Why no command can be started any more.
     fn failure(&self) -> Option<Error> {
+        None
+    }
+
+    /// The same, for a transport that has to ask. It is called only once something has gone wrong.
+    fn diagnose(&self) -> Option<Error> {
         None
     }
 

@@ -1,8 +1,8 @@
 //! `kind: board`: one board of the farm, with its power switch and its serial console.
 //!
-//! It is reached in exactly one way: it is this machine, or it has the settings in `ssh`, `qemu` or `labgrid`.
+//! It is reached in exactly one way: it is this machine, or it has the settings in `ssh`, `adb`, `qemu` or `labgrid`.
 
-use super::{Flasher, Labgrid, Qemu, Ssh, exactly_one, is_http_url};
+use super::{Adb, Flasher, Labgrid, Qemu, Ssh, exactly_one, is_http_url};
 use crate::units::{Duration, Size};
 use crate::{At, Secret, ShortOr, Text};
 use boardrig_core::Error;
@@ -23,6 +23,8 @@ pub struct Board {
     pub local: Option<Local>,
     /// Reaches the board over SSH.
     pub ssh: Option<Ssh>,
+    /// Reaches the board through adb.
+    pub adb: Option<Adb>,
     /// Emulates the board with QEMU.
     pub qemu: Option<At<Qemu>>,
     /// How an image gets onto its card.
@@ -31,7 +33,7 @@ pub struct Board {
     pub labgrid: Option<At<Labgrid>>,
     /// Runs everything on the board as root: `true`, or `{password: SECRET}`.
     pub sudo: Option<ShortOr<bool, Sudo>>,
-    /// A folder on the board for the lease, the inputs and scratch files.
+    /// A folder on the board for the lease, the inputs and scratch files. By default, one on the board's storage.
     pub workdir: Option<Text>,
     /// The most that inputs may take up on the board, such as `2GiB`.
     pub cache_size: Option<Size>,
@@ -120,6 +122,7 @@ impl Board {
         let transports = [
             ("local", self.local.is_some()),
             ("ssh", self.ssh.is_some()),
+            ("adb", self.adb.is_some()),
             ("qemu", self.qemu.is_some()),
             ("labgrid", self.labgrid.is_some()),
         ];
@@ -129,6 +132,9 @@ impl Board {
             if self.flash.is_some() || self.power.is_some() || self.console.is_some() {
                 errors.push(qemu.error("an emulated board has no `flash`, `power` or `console`").help("remove them"));
             }
+        }
+        if let Some(adb) = &self.adb {
+            adb.check(errors);
         }
         if let Some(flasher) = &self.flash {
             flasher.check(errors);

@@ -3,6 +3,7 @@
 //! The doc comments on these structs' fields are the descriptions in `boardrig schema`, so they are written for users.
 //! A new kind needs its struct, its `check`, and a line in `kinds!` below.
 
+mod adb;
 mod backend;
 mod benchmark;
 mod board;
@@ -22,6 +23,7 @@ mod ssh;
 mod step;
 mod toolchain;
 
+pub use adb::*;
 pub use backend::*;
 pub use benchmark::*;
 pub use board::*;

@@ -2,10 +2,10 @@
 # What the pipelines that `guard` has rewritten call. Each line is one whole statement, since they are joined.
 
 # _boardrig_pipe COUNT: reads `:STATUS` from each stage and `last:STATUS` from the last, and returns the status of the
-# pipeline. It runs in a subshell.
+# pipeline. It runs in a subshell. It does not wait for the end of its input, which in mksh a stage's job can hold open.
 _boardrig_pipe() {
     _boardrig_missing=$1 _boardrig_worst=0
-    while read -r _boardrig_line; do
+    while [ "$_boardrig_missing" != 0 ] && read -r _boardrig_line; do
         _boardrig_missing=$((_boardrig_missing - 1))
         case $_boardrig_worst/$_boardrig_line in *:0) ;; */last:* | 0/*) _boardrig_worst=${_boardrig_line#*:} ;; esac
     done

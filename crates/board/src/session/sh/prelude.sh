@@ -26,6 +26,9 @@ else
     _setsid=
 fi
 
+# Android's shell needs a file for each here-document, and this is the one place where it may make one.
+[ ! -w /data/local/tmp ] || export TMPDIR=/data/local/tmp
+
 # In mksh `printf` is a program, which would show its text to `ps` and take no more than 128 KiB of it.
 if [ -n "${KSH_VERSION-}" ]; then
     printf() {
