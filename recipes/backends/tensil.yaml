@@ -4,24 +4,34 @@ description: Tensil's compiler and emulator, with a Python to convert their file
 container: {image: tensilai/tensil}
 conda: {packages: [python=3.11, numpy, onnx]}
 ---
+kind: parser
+name: tensil-convert
+description: The catalog's script for Tensil, and then `tensil compile`
+extends: tensil
+names:
+  cpu_op_names: '^left to the CPU: (.+)'
+failures:
+  the model cannot be rewritten for Tensil: '^error: '
+---
 kind: backend
 name: tensil
 description: Tensil's accelerator in the FPGA of a PYNQ-Z1. It computes in fixed point, and needs no calibration.
 precisions: [fp16bp8]
 toolchain: tensil
-accepts: {static_shapes: true, standard_operators: true, max_inputs: 1, max_batch: 1, input_types: [float32], one_file: true}
+# The compiler reads opsets 9 and 10 only, so `convert` rewrites the model in opset 10.
+accepts:
+  {min_opset: 7, static_shapes: true, standard_operators: true, max_inputs: 1, max_batch: 1, input_types: [float32], one_file: true}
 budget: 50
 params: {architecture: ./files/tensil/pynqz1.tarch}
 inputs: {tools: model-tools, scripts: ./files/tensil, architecture: "{{ params.architecture }}"}
 env: {PYTHONPATH: "{{ inputs.tools }}"}
 convert:
   run: |
-    cp {{ inputs.model }} net.onnx
     cp {{ inputs.architecture }} board.tarch
-    names=$(python3 {{ inputs.scripts }}/describe.py net.onnx {{ out }}/outputs.json)
-    tensil compile -a board.tarch -m net.onnx -o "$names" -s true -t {{ out }}
-  outputs: [net_onnx_board.tmodel, net_onnx_board.tprog, net_onnx_board.tdata, outputs.json]
-  parse: tensil
+    python3 {{ inputs.scripts }}/adapt.py {{ inputs.model }} board.tarch net.onnx {{ out }}
+    tensil compile -a board.tarch -m net.onnx -o "$(cat outputs.txt)" -s true -t {{ out }}
+  outputs: [net_onnx_board.tmodel, net_onnx_board.tprog, net_onnx_board.tdata, layout.json, places.npz]
+  parse: tensil-convert
 simulate:
   run: python3 {{ inputs.scripts }}/emulate.py {{ inputs.converted }} {{ inputs.samples }} {{ out }}
 time:
@@ -35,6 +45,11 @@ time:
 infer:
   env: *pynq
   run: "{{ board.params.python }} -B {{ inputs.scripts }}/run_pynq.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }}"
+  parse: model-runner-failure
+check:
+  env: *pynq
+  run: "{{ board.params.python }} -B {{ inputs.scripts }}/run_pynq.py check"
+  parse: model-runner-failure
 ---
 kind: step
 name: tensil-rtl

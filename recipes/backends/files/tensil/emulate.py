@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 from interchange import Array, Samples, write_outputs
-from vectors import Compiled, to_vectors
+from vectors import Compiled
 
 
 def main() -> None:
     model, samples = Compiled(sys.argv[1]), Samples(sys.argv[2])
     given = Path("input.csv").resolve()
     results = [Path(f"output{index}.csv").resolve() for index in range(len(model.pieces))]
-    vectors = np.concatenate([to_vectors(samples.input, sample, model.width) for sample in samples])
+    vectors = np.concatenate([model.input_vectors(samples.input.normalised(sample)) for sample in samples])
     np.savetxt(given, vectors, "%.7g", ",")
     files = ["-i", str(given), "-o", ",".join(map(str, results))]
     # The manifest names its program and weights relative to the working folder.
@@ -23,8 +23,9 @@ def main() -> None:
     for name, result in zip(model.pieces, results, strict=True):
         values = np.array(result.read_text().replace(",", " ").split(), np.float32)
         pieces.setdefault(name, []).append(values.reshape(len(samples), -1))
-    joined = {name: np.concatenate(pieces[name], axis=1) for name in model.shapes}
-    write_outputs(sys.argv[3], ([model.output(n, joined[n][row]) for n in joined] for row in range(len(samples))))
+    joined = [np.concatenate(pieces[name], axis=1) for name in model.output_names]
+    for run in range(len(samples)):
+        write_outputs(sys.argv[3], [[model.output(index, vectors[run]) for index, vectors in enumerate(joined)]])
 
 
 if __name__ == "__main__":
