@@ -2,20 +2,54 @@ kind: backend
 name: tensorrt
 description: TensorRT's `trtexec`. An engine fits one GPU and one version, so it is built on a board of the type `builder`.
 precisions: [fp16, fp32]
-timing_only: true
 accepts: {static_shapes: true}
-# Version 11 has no --fp16, and times less.
+# Version 11 has no --fp16.
 needs: {tensorrt: ">=8.5, <11"}
 options: {builder: jetson-orin}
 params: {program: /usr/src/tensorrt/bin/trtexec, seconds: 3}
 convert:
   board: "{{ options.builder }}"
+  # No flag skips the inference in every version, so it is made as short as can be.
   run: >-
     {{ params.program }} --onnx={{ inputs.model }} {{ '--fp16' if matrix.precision == 'fp16' else '--noTF32' }}
-    --saveEngine={{ out }}/model.engine --skipInference
+    --saveEngine={{ out }}/model.engine --warmUp=0 --duration=0 --iterations=1
   outputs: [model.engine]
-  parse: {fail_on: ['^&&&& FAILED']}
+  parse: trtexec-failure
   reproducible: false
+pack:
+  toolchain: onnxruntime
+  inputs: {tools: model-tools, script: ./files/tensorrt/pack.py}
+  env: {PYTHONPATH: "{{ inputs.tools }}"}
+  run: python {{ inputs.script }} {{ inputs.samples }} {{ out }} {{ model.outputs | tojson }}
+  parse: {failures: {the samples were refused: '^error: '}}
 time:
-  run: "{{ params.program }} --loadEngine={{ inputs.converted }}/model.engine --warmUp=500 --duration={{ params.seconds }}"
-  parse: trtexec
+  inputs: &scripts {scripts: ./files/tensorrt}
+  run: sh {{ inputs.scripts }}/run.sh time {{ params.program }} {{ inputs.converted }}/model.engine {{ inputs.samples }} {{ params.seconds }}
+  parse: tensorrt-time
+infer:
+  inputs: *scripts
+  run: sh {{ inputs.scripts }}/run.sh infer {{ params.program }} {{ inputs.converted }}/model.engine {{ inputs.samples }} {{ out }}
+  parse: tensorrt-infer
+check:
+  inputs: *scripts
+  run: sh {{ inputs.scripts }}/run.sh check {{ params.program }}
+  parse: model-runner-failure
+---
+kind: parser
+name: tensorrt-infer
+description: The catalog's script around `trtexec`, when it infers
+extends: trtexec-failure
+failures:
+  trtexec found no input of that name in the engine: 'Using random values for input'
+  the script failed: '^error: '
+---
+kind: parser
+name: tensorrt-time
+description: The catalog's script around `trtexec`, which times without the copies and prints single runs
+extends: trtexec
+metrics:
+  latency_ms: {same_as: null, statistic: null, regex: '^run: inference (\S+) ms', scope: inference}
+failures:
+  trtexec found no input of that name in the engine: 'Using random values for input'
+  the script failed: '^error: '
+  trtexec copied the inputs in every run: 'Data transfers: Enabled'

@@ -1,7 +1,17 @@
 kind: parser
+name: trtexec-failure
+description: Failures of `trtexec`, when it builds an engine or runs one
+extends: crash
+failures:
+  this version of trtexec does not know an option: '\[E\] Unknown option'
+  the GPU failed, or CUDA lost it: 'Cuda failure|\[E\] .*(?:Cuda (?:Runtime|Driver|Error)|Error occurred during inference)'
+  the DLA took no layer, so the GPU was timed: '--useDLACore=\d(?s:.*)Layers Running on DLA -+\n.*Layers Running on GPU'
+  trtexec failed: '^&&&& FAILED'
+---
+kind: parser
 name: trtexec
 description: "`trtexec`; its latency includes the copies to and from the GPU, and `compute_ms` does not"
-extends: crash
+extends: trtexec-failure
 metrics:
   latency_ms: {same_as: mean_ms, statistic: mean, scope: inference with copies}
   mean_ms: {regex: '\[I\] Latency: .*\bmean = *(\d[\d.e+-]*) *ms', statistic: mean, companion: true}
@@ -15,11 +25,6 @@ metrics:
   fps: {regex: '\[I\] Throughput: *(\d[\d.e+-]*) *qps', statistic: mean}
 facts:
   runtime: '\[TensorRT v(\d+)\]'
-failures:
-  this version of trtexec does not know an option: '\[E\] Unknown option'
-  the GPU failed, or CUDA lost it: 'Cuda failure|\[E\] .*(?:Cuda (?:Runtime|Driver|Error)|Error occurred during inference)'
-  the DLA took no layer, so the GPU was timed: '--useDLACore=\d(?s:.*)Layers Running on DLA -+\n.*Layers Running on GPU'
-  trtexec failed: '^&&&& FAILED'
 ---
 kind: parser
 name: tegrastats
