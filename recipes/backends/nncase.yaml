@@ -31,10 +31,11 @@ inputs: {tools: model-tools, scripts: ./files/nncase}
 env: {PYTHONPATH: "{{ inputs.tools }}"}
 convert:
   run: python3 {{ inputs.scripts }}/convert.py {{ inputs.model }} {{ inputs.calibration }} {{ out }} {{ options | tojson }}
-  outputs: [model.kmodel, outputs]
+  outputs: [model.kmodel]
   parse: nncase-convert
 simulate:
   parse: nncase
+  env: {SIMULATED: "1"}
   run: python3 {{ inputs.scripts }}/kmodel.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }}
 time:
   params: {runs: auto}
@@ -45,3 +46,32 @@ time:
   warmup: 3
 infer:
   run: python3 -B {{ inputs.scripts }}/kmodel.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }}
+  parse: model-runner-failure
+check:
+  run: python3 -B {{ inputs.scripts }}/kmodel.py check
+  parse: model-runner-failure
+---
+kind: backend
+name: nncase-native
+extends: nncase
+description: The same through the native runner, which is linked against your SDK's nncase. The board needs no Python.
+# The runtime is in the runner, whose build checks its version.
+needs: null
+pack:
+  run: >-
+    python3 {{ inputs.tools }}/pack.py {{ inputs.samples }} {{ out }} --for-runner
+    --as {{ 'normalised' if model.input.color == 'none' else 'uint8' }}
+time:
+  inputs: &runner {runner: k230-runner}
+  env: &found {RUNNER: "{{ inputs.runner }}"}
+  run: >-
+    sh {{ inputs.tools }}/runner.sh time {{ inputs.converted }}/model.kmodel {{ inputs.samples }} --runs {{ params.runs }}
+    --warmup {{ warmup }} --outputs {{ inputs.outputs }}
+infer:
+  inputs: *runner
+  env: *found
+  run: sh {{ inputs.tools }}/runner.sh infer {{ inputs.converted }}/model.kmodel {{ inputs.samples }} {{ out }}
+check:
+  inputs: *runner
+  env: *found
+  run: sh {{ inputs.tools }}/runner.sh check

@@ -11,6 +11,7 @@ mod accuracy;
 mod axes;
 mod bare_board;
 mod bench;
+mod benchncnn;
 mod checks;
 mod conversions;
 mod datasets;
@@ -26,7 +27,10 @@ mod quickstart;
 mod runner;
 mod silent;
 mod stacks;
+mod stand_ins;
 mod telemetry;
+mod tensil;
+mod tensorrt;
 mod timing;
 mod vendors;
 

@@ -34,9 +34,6 @@ def main() -> None:
     if b"k230".ljust(16, b"\0") not in code:
         sys.exit("error: the .kmodel has no KPU code: nncase left it all on the CPU, as it does with dynamic shapes")
     Path(out, "model.kmodel").write_bytes(code)
-    simulator = nncase.Simulator()
-    simulator.load_model(code)
-    Path(out, "outputs").write_text(f"{simulator.outputs_size}\n")
 
 
 if __name__ == "__main__":
