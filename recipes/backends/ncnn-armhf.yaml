@@ -101,9 +101,11 @@ params: {program: benchncnn, runs: 8}
 time:
   inputs: null
   env: null
+  # It computes in 16 bits wherever the processor can, unless a layer's `31=7` forbids that.
   # Loops, threads, all cores, no GPU, no pause; the shape is W,H,C.
-  run: >-
-    {{ params.program }} {{ params.runs }} {{ params.threads }} 0 -1 0 param={{ inputs.converted }}/model.param
-    shape={{ '[' ~ (model.input.shape[1:] | reverse | join(',')) ~ ']' }}
+  run: |
+    sed '3,$s/$/ 31=7/' {{ inputs.converted }}/model.param > model.param
+    {{ params.program }} {{ params.runs }} {{ params.threads }} 0 -1 0 param=model.param \
+      shape={{ '[' ~ (model.input.shape[1:] | reverse | join(',')) ~ ']' }}
   parse: benchncnn
   warmup: 0

@@ -12,3 +12,9 @@ time:
     {{ params.program }} --graph={{ inputs.converted }}/model.tflite --num_threads={{ params.threads }} --warmup_runs=5
     --num_runs={{ params.runs }} {{ '--external_delegate_path=' ~ board.params.delegate if board.params.delegate is defined }}
   parse: tflite-benchmark-model
+check:
+  env: {PROGRAM: "{{ params.program }}", DELEGATE: "{{ board.params.delegate | default('') }}"}
+  run: |
+    type "$PROGRAM" >/dev/null 2>&1 || echo "error: the board has no $PROGRAM; install it, or set the backend's params.program"
+    case $DELEGATE in /*) [ -f "$DELEGATE" ] || echo "error: the board has no delegate at $DELEGATE" ;; esac
+  parse: model-runner-failure

@@ -27,6 +27,9 @@ failures:
            | (?: (?:[^x]|[^e]x)Delegate\ delegate | Delegate | [^e]\ delegate ):\ 0\ nodes\ delegated )
     (?s:.*) (?: \bcount= | Inference\ \(avg\) )
   the delegate is not available, so the CPU was timed: 'Unable to load external delegate|Could not create \w+ delegate|acceleration is unsupported on this platform|delegate compile options are only supported'
+  # A release build says nothing of a library that does not load: only `EXTERNAL delegate` is missing before the runs.
+  the external delegate did not load, so the CPU was timed: 'External delegate path ?: \[[^\]](?:[^X]|X[^T]|XT[^E])*Running benchmark for'
+  this benchmark_model was built without that delegate, so the CPU was timed: 'Unconsumed cmdline flags:.*--(?:external_delegate_path|use_(?:gpu|nnapi|hexagon|coreml))'
   NNAPI has no accelerator, so the CPU was timed: 'NNAPI accelerators available: \[(?:nnapi-reference)?\]'
   a delegate or an operator failed: 'Restored (?:original|previous) execution plan after delegate application failure|Node number \d+ \(\w+\) failed to invoke'
   the benchmark failed: 'Benchmarking failed|Failed to (?:load|mmap) model'
