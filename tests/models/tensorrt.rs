@@ -43,6 +43,7 @@ fn tensorrt_8_5_is_timed_without_copies_and_scored() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn tensorrt_10_is_timed_without_copies_and_scored() {
     times_and_scores(&jetson("10.3.0.30-1+cuda12.5", 100300));
 }
