@@ -48,12 +48,18 @@ impl Progress {
             Event::Notice(task, notice) => self.notice(task.as_deref(), notice),
             Event::Attempted(..) => {}
             Event::Finished(task, outcome) => {
-                self.live.shift_remove(&task.id);
-                if let Some(bar) = &self.bar {
-                    bar.inc(1);
-                }
+                self.count(task);
                 self.finished(task, outcome);
             }
+        }
+        self.redraw();
+    }
+
+    /// Takes a task that has finished off the live display, without a line for it.
+    pub fn count(&mut self, task: &Task) {
+        self.live.shift_remove(&task.id);
+        if let Some(bar) = &self.bar {
+            bar.inc(1);
         }
         self.redraw();
     }

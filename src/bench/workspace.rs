@@ -40,7 +40,7 @@ impl Workspace {
         Ok(Workspace { root: fs::user_cache()?.join("bench").join(name), home, in_use: None })
     }
 
-    pub(super) fn open(context: &Context) -> Result<Workspace> {
+    pub fn open(context: &Context) -> Result<Workspace> {
         if !context.dir.is_dir() {
             return Err(Error::usage(format!("{} is not a folder", context.dir.display())));
         }

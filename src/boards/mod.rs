@@ -1,7 +1,8 @@
 //! `boardrig boards`: the commands that look at, enter, power and free boards outside a run.
 //!
-//! `list`, `probe` and `shell` have files of their own. The short commands are here, with the way from a name to a board.
+//! `list`, `probe`, `check` and `shell` have files of their own. The short commands are here, with the way from a name to a board.
 
+mod check;
 mod list;
 mod probe;
 mod recognise;
@@ -16,10 +17,11 @@ use boardrig_core::{Error, Result, TaskContext, text};
 use boardrig_recipe::{Board, Kind, Project, Recipe, Typed};
 use serde_json::json;
 
-/// See, enter, power and free the boards
+/// See, check, enter, power and free the boards
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   boardrig boards probe root@192.168.1.50 --name sbc-01
+  boardrig boards check sbc-01
   boardrig boards shell sbc-01 -- uname -a
   boardrig boards power sbc-01 cycle")]
 pub struct Args {
@@ -33,6 +35,8 @@ enum Action {
     List(list::Args),
     /// Say what a board is; for a new host, print a recipe for it
     Probe(probe::Args),
+    /// Prove on a board all that a run will rely on, and leave it as it was
+    Check(check::Args),
     /// Open a shell on a board, or run one command there, while holding its lease
     Shell(shell::Args),
     /// Attach to a board's serial console
@@ -63,6 +67,7 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
     match args.action.unwrap_or(Action::List(list::Args::default())) {
         Action::List(args) => list::run(args, context),
         Action::Probe(args) => probe::run(args, context),
+        Action::Check(args) => check::run(args, context),
         Action::Shell(args) => shell::run(args, context),
         Action::Console { board } => find(&context.project()?, &board)?.attach_console(&context.ctx()).map(|()| 0),
         Action::Power { board, action, force } => power(board, action, force, context),

@@ -82,6 +82,7 @@ on_each_board!(
     a_step_fails_with_any_part_of_its_script,
     a_step_runs_again_when_a_program_behind_its_wrapper_changes,
     a_benchmark_is_measured_with_settings_and_sensors,
+    the_board_passes_boards_check,
 );
 
 #[test]
@@ -268,4 +269,14 @@ fn a_benchmark_is_measured_with_settings_and_sensors(board: &Board) {
     let after = on_board(&rig, &format!("cd {folder}; cat governor; ls torn; test ! -e up")).exits(0);
     assert_eq!(after.stdout, "ondemand\ntorn\n");
     assert!(!board.runs("sleep 600"));
+}
+
+fn the_board_passes_boards_check(board: &Board) {
+    let rig = board.rig(
+        "type: t\n---\n{kind: board-type, name: t, backends: [n], settings: {'@DIR@/governor': performance}, fixed_clocks: true}
+---\n{kind: backend, name: n, precisions: [int8], check: {run: echo found}}",
+    );
+    on_board(&rig, &format!("echo ondemand >{}/governor", board.folder())).exits(0);
+    let checks = rig.json(&["boards", "check", "b", "--no-inference"], 0);
+    checks.says("ondemand → performance and back").says("arrived intact").says(r#""seen": "found""#);
 }

@@ -9,6 +9,9 @@ mod support;
 mod servers;
 
 mod chaos;
+mod check;
+#[path = "../support/checks.rs"]
+mod checks;
 mod faults;
 #[path = "../support/guide.rs"]
 mod guide;

@@ -50,4 +50,5 @@ fn add_a_board_times_and_scores_a_stack_that_replaces_the_catalogs() {
     let table = guide.follow(&rig, "Describe the board").says("2026.4.1").stdout;
     let row = regex::Regex::new(r"fashion-cnn +desk +openvino +fp32 +[\d.]+ \[.* 8[78]\.\d\d% .* 10000 +measured");
     assert!(row.unwrap().is_match(&table), "{table}");
+    guide.follow(&rig, "Check the board").says("devices: CPU").says("gives the float answer").says("desk is ready");
 }

@@ -1,5 +1,7 @@
 //! Models, datasets and backends. All tests share one user cache, so each toolchain is installed once.
 
+#[path = "../support/checks.rs"]
+mod board_checks;
 #[path = "../support/guide.rs"]
 mod guide;
 #[path = "../support/servers.rs"]
@@ -12,6 +14,7 @@ mod axes;
 mod bare_board;
 mod bench;
 mod benchncnn;
+mod board_check;
 mod checks;
 mod conversions;
 mod datasets;

@@ -18,6 +18,7 @@ pub fn sensors(device: &Device, found: &Sections) -> Vec<Sensor> {
     // A stated sensor knows better how to read its file.
     let mut others = discovered(found);
     others.retain(|other| !sensors.iter().any(|sensor| sensor.name == other.name || reads_the_same(sensor, other)));
+    others.retain(|other| !device.board_type.ignored_sensors.contains(&other.name));
     sensors.append(&mut others);
     sensors.push(Sensor::new("CPU load", Source::File("/proc/stat".to_owned()), Format::ProcStat));
     sensors.push(Sensor::new("memory in use", Source::File("/proc/meminfo".to_owned()), Format::ProcMeminfo));

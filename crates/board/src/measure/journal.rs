@@ -67,6 +67,18 @@ impl Journal {
         self.session.ask(&format!("rm -f {}", shell_word(&path(&self.session, part))), ctx).map(drop)
     }
 
+    /// Undoes one part now. Unlike at the end of a lease, a `teardown` that fails is an error.
+    pub fn undo_part(&self, part: Part, ctx: &TaskContext) -> Result<()> {
+        let file = shell_word(&path(&self.session, part));
+        let script = format!("[ -f {file} ] || exit 0\nsh {file} || exit 1\nrm -f {file}");
+        let output = self.session.run(&Command::new(script, SCRIPT_TIMEOUT * 2), &ctx.uncancellable())?;
+        let said = text::plain(&output.text?);
+        if output.status == 0 && !said.contains(FAILED_TEARDOWN) {
+            return Ok(());
+        }
+        Err(Error::lab(said.lines().last().unwrap_or("its journal fails")))
+    }
+
     /// Undoes what this lease has changed.
     pub fn close(&self, ctx: &TaskContext) -> Result<()> {
         if self.is_written { undo(&self.session, ctx).map(drop) } else { Ok(()) }

@@ -139,7 +139,7 @@ impl LoadWatch {
     }
 
     /// The share of the board that other programs may take.
-    fn limit(&self) -> f64 {
+    pub fn limit(&self) -> f64 {
         let spare = 1.0 - self.threads * (1.0 - MAX_TAKEN) / self.cpus;
         spare.min(MAX_OF_BOARD).max(self.stated.unwrap_or_default())
     }
@@ -211,7 +211,7 @@ impl LoadWatch {
 }
 
 /// The busy share of all CPUs during a pause in which nothing of ours runs.
-fn load_during(session: &Session, pause: Duration, ctx: &TaskContext) -> Result<Option<f64>> {
+pub fn load_during(session: &Session, pause: Duration, ctx: &TaskContext) -> Result<Option<f64>> {
     let script = "read -r line </proc/stat; echo \"$line\"";
     let before = CpuTime::parse(&session.ask(script, ctx)?);
     ctx.cancel.sleep(pause)?;

@@ -8,6 +8,7 @@ mod board_slot;
 mod board_worker;
 mod cell_run;
 mod cell_scripts;
+pub mod check;
 mod clock_limits;
 mod contention;
 mod discovery;

@@ -48,7 +48,7 @@ pub fn inspect(session: &Session, device: &Device, ctx: &TaskContext) -> Result<
     Ok(Inspection { facts, sensors: discovery::sensors(device, &found) })
 }
 
-fn one_line(output: &str) -> String {
+pub fn one_line(output: &str) -> String {
     text::plain(output.as_bytes()).split_whitespace().collect::<Vec<_>>().join(" ").chars().take(300).collect()
 }
 

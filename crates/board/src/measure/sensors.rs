@@ -10,6 +10,7 @@ use boardrig_recipe::{Parser, SensorUnit};
 use boardrig_results::metrics::{self, units};
 use boardrig_results::{Flag, Quantity};
 use indexmap::IndexSet;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -84,6 +85,8 @@ pub struct History {
     /// The sensors that have failed to give a reading, and have a note for it.
     unreliable: IndexSet<String>,
     pub notes: IndexSet<String>,
+    /// The latest value of each metric that was left out because it cannot be true.
+    pub impossible: BTreeMap<String, f64>,
 }
 
 impl Sensor {
@@ -188,8 +191,13 @@ impl Sensor {
                 values.extend(used.map(|kib| ("memory_mib", kib / 1024.0)));
             }
         }
-        let readings: Vec<Reading> =
-            values.into_iter().filter_map(|(metric, value)| self.reading(metric, value)).collect();
+        let mut readings = Vec::new();
+        for (metric, value) in values {
+            match self.reading(metric, value) {
+                Some(reading) => readings.push(reading),
+                None => _ = history.impossible.insert(metric.to_owned(), value),
+            }
+        }
         if readings.is_empty() && history.unreliable.insert(name.clone()) {
             let missing = format!("sensor {name} did not always give a usable reading");
             let line: String =

@@ -221,10 +221,11 @@ fn write(leased: &LeasedBoard, wanted: &IndexMap<&str, &str>, ctx: &TaskContext)
             let said = after.get(&format!("writing {path}")).and_then(|said| said.rsplit_once(": "));
             let cause = said.map(|(_, cause)| format!(" ({cause})")).unwrap_or_default();
             let board = leased.session.name();
-            return Err(Error::lab(format!(
-                "{path} on {board} reads `{found}` after `{wanted}` was written to it{cause}"
-            ))
-            .help("check that the board accepts the value; most settings need root or `sudo: true`"));
+            let error =
+                Error::lab(format!("{path} on {board} reads `{found}` after `{wanted}` was written to it{cause}"))
+                    .help("check that the board accepts the value; most settings need root or `sudo: true`");
+            let stated = shown(board_type, &after).filter(|file| file.path == *path).last();
+            return Err(Error { span: stated.map(|file| file.wanted.span.clone()), ..error });
         }
     }
     Ok(now)

@@ -10,7 +10,7 @@ use crate::{Command, Session, Streams};
 use boardrig_core::{Class, Error, Result, TaskContext, locked, process};
 use boardrig_recipe::BoardType;
 use boardrig_results::Quantity;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -73,6 +73,11 @@ impl Telemetry {
         locked(&self.state).history.notes.iter().cloned().collect()
     }
 
+    /// The values that were left out because they cannot be true, by metric.
+    pub fn impossible(&self) -> BTreeMap<String, f64> {
+        locked(&self.state).history.impossible.clone()
+    }
+
     /// Removes the background snapshots so far, and returns those that were taken in this stretch.
     pub fn between(&self, start: Instant, end: Instant) -> Vec<Snapshot> {
         let mut snapshots = std::mem::take(&mut locked(&self.state).background);
@@ -89,7 +94,7 @@ impl Telemetry {
     }
 
     /// The sensors of this machine or of the board that have not hung, with their ids.
-    fn working(&self, on_host: bool) -> Vec<(usize, &Sensor)> {
+    pub fn working(&self, on_host: bool) -> Vec<(usize, &Sensor)> {
         let state = locked(&self.state);
         let sensors = self.sensors.iter().enumerate();
         sensors.filter(|(id, sensor)| sensor.host.is_some() == on_host && !state.hung.contains(id)).collect()

@@ -8,7 +8,7 @@ use boardrig_recipe::{
 use boardrig_results::Measurement;
 use boardrig_results::metrics::Parsed;
 use boardrig_store::Inputs;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -102,6 +102,16 @@ pub struct Need {
     pub version: Text,
     /// Who asks, such as `backend hb-mapper (toolchain openexplorer)`.
     pub by: String,
+}
+
+impl Need {
+    /// A recipe's `needs`.
+    pub fn all(versions: &BTreeMap<String, Text>, by: &str) -> Vec<Need> {
+        let needs = versions.iter();
+        needs
+            .map(|(probe, version)| Need { probe: probe.clone(), version: version.clone(), by: by.to_owned() })
+            .collect()
+    }
 }
 
 /// One cell of a benchmark, with all its inputs built.

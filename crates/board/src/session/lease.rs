@@ -10,7 +10,7 @@ use super::workdir::{FIRST_CHOICE, Workdir};
 use super::{Session, heartbeat, tools};
 use crate::transport::channel::{Channel, STDERR, last_line};
 use crate::{Access, background::Background};
-use boardrig_core::{Cancel, Digest, Error, Result, Span, TaskContext, text::shell_word};
+use boardrig_core::{Cancel, Cause, Digest, Error, Result, Span, TaskContext, text::shell_word};
 use std::time::{Duration, Instant};
 
 const LEASE_SCRIPT: &str = include_str!("sh/lease.sh");
@@ -57,10 +57,15 @@ impl Lease {
     }
 }
 
+/// The folder that the end of a lease removes.
+pub fn scratch_in(workdir: &str) -> String {
+    format!("{workdir}/boardrig-scratch")
+}
+
 impl Session {
     /// An empty folder that goes away with the lease.
     pub fn scratch(&self) -> String {
-        format!("{}/boardrig-scratch", self.workdir())
+        scratch_in(self.workdir())
     }
 
     /// A script that the board runs, if it exists, however the lease ends. It is deleted once it has succeeded.
@@ -153,7 +158,7 @@ impl Session {
         };
         let message = format!("the work folder {} on {board} {problem}; change the board's `workdir`", self.workdir());
         let error = Error::lab(message).help("choose a folder on a writable file system that allows programs");
-        Error { span: self.lease.workdir_span.clone(), ..error }
+        Error { span: self.lease.workdir_span.clone(), ..error.because(Cause::Denied) }
     }
 }
 

@@ -23,7 +23,7 @@ mod workdir;
 pub use command::{Command, Kept, Output, Streams, describe};
 pub use holder::{Holder, WaitNotice};
 pub use input_cache::Sent;
-pub use tools::REQUIRED_TOOLS;
+pub use tools::{REQUIRED_TOOLS, lacking as lacking_tools};
 
 use crate::Access;
 use boardrig_core::text::shell_word;
@@ -54,10 +54,12 @@ impl Session {
         let stated = access.transport.workdir(access, home)?.map(absolute_text).transpose()?;
         let answer = shells.ask(&Workdir::question(stated.as_deref(), home), ctx)?;
         let workdir = Workdir::choose(stated.as_deref(), &answer);
+        let inputs_in =
+            if access.board.keeps_no_inputs { lease::scratch_in(&workdir.path) } else { workdir.path.clone() };
         Ok(Session {
             lease: Lease::new(access, &workdir, &shells),
             shells: Arc::new(shells),
-            inputs: InputCache::new(&workdir.path, access.board.cache_size.map(|size| size.0)),
+            inputs: InputCache::new(&inputs_in, access.board.cache_size.map(|size| size.0)),
             workdir,
         })
     }

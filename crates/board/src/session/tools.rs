@@ -39,7 +39,7 @@ pub(super) fn find_missing() -> String {
 }
 
 /// The error for a board that lacks these tools, which blanks separate.
-pub(super) fn lacking(board: &str, missing: &str) -> Error {
+pub fn lacking(board: &str, missing: &str) -> Error {
     let tools = text::list(missing.split_whitespace().map(|tool| format!("`{tool}`")));
     Error::lab(format!("board {board} has no {tools}"))
         .help("add what is missing to the board's image, or to the login's PATH; BusyBox and toybox have them all")

@@ -12,7 +12,7 @@ use super::{Measure, Work};
 use boardrig_board::measure::Need;
 use boardrig_core::text;
 use boardrig_recipe::{Backend, Benchmark, Cell, Model, Recipe, Text};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 impl<'p> Planner<'p> {
@@ -118,7 +118,7 @@ impl<'p> Planner<'p> {
     ) -> Planned<Work> {
         let entry = self.entry(&beside(recipe, cell.get("board").ok_or(Reported)?), benchmark, true)?;
         let require = self.conditions(&benchmark.require, cell);
-        let mut needs = needs_of(&benchmark.needs, recipe.id());
+        let mut needs = Need::all(&benchmark.needs, &recipe.id());
         let (mut time, warmup, model) = match cell.get("model") {
             None => {
                 let mut setting = Setting::new(recipe, cell);
@@ -139,7 +139,7 @@ impl<'p> Planner<'p> {
                 let mut setting = self.backend_setting(&variant, &reads)?;
                 let toolchain =
                     backend.toolchain.as_ref().map(|name| format!(" (toolchain {})", name.value)).unwrap_or_default();
-                needs.extend(needs_of(&backend.needs, format!("backend {}{toolchain}", setting.recipe.name.value)));
+                needs.extend(Need::all(&backend.needs, &format!("backend {}{toolchain}", setting.recipe.name.value)));
                 setting.scope = entry.add_to(setting.scope);
                 let subject = Subject { benchmark, variant, backend, setting };
                 if let Some(reason) = subject.refusal() {
@@ -161,11 +161,4 @@ impl<'p> Planner<'p> {
             Measure { benchmark: benchmark.clone(), boards: entry.devices, needs, time, warmup, require, model };
         Ok(Work::Measure(Box::new(measure)))
     }
-}
-
-fn needs_of(versions: &BTreeMap<String, Text>, by: String) -> Vec<Need> {
-    versions
-        .iter()
-        .map(|(probe, version)| Need { probe: probe.clone(), version: version.clone(), by: by.clone() })
-        .collect()
 }

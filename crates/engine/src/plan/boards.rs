@@ -52,7 +52,7 @@ impl<'p> Planner<'p> {
 
     /// Whether `--board` names this board or its type.
     pub(super) fn is_chosen(&self, device: &Device) -> bool {
-        self.only_boards.iter().any(|name| *name == device.name || Some(name) == device.type_name.as_ref())
+        self.only_boards.iter().any(|name| name == device.recipe_name() || Some(name) == device.type_name.as_ref())
     }
 
     pub(super) fn device(&mut self, recipe: &'p Recipe) -> Planned<Arc<Device>> {

@@ -3,6 +3,7 @@
 //! Planning reads no network and changes nothing, so `check` is planning everything.
 
 mod benchmark;
+mod board_check;
 mod boards;
 mod cells;
 mod check;

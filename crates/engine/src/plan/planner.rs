@@ -150,6 +150,8 @@ impl<'p> Planner<'p> {
             Body::Step(step) => self.lower_step(recipe, step, cell),
             Body::Model(model) => self.lower_model(recipe, model, cell),
             Body::Benchmark(benchmark) => self.lower_benchmark(recipe, benchmark, cell),
+            Body::Backend(backend) => self.lower_backend_check(recipe, backend, cell),
+            Body::Board(_) => self.lower_provisioning(recipe),
             _ => Err(self.report(recipe.name.error(format!("{} is not something to run", recipe.id())))),
         }
     }

@@ -20,7 +20,7 @@ impl<'p> Planner<'p> {
             if let Some(name) = benchmark.and_then(|benchmark| benchmark.image.as_ref()).or(device.image()) {
                 let name = self.note(scope.text(name))?;
                 let (recipe, _) = self.named::<Image>(&name)?;
-                command.images.insert(device.name.clone(), self.want(recipe, &Cell::default()));
+                command.images.insert(device.recipe_name().to_owned(), self.want(recipe, &Cell::default()));
             } else if let Some(qemu) = &device.board.qemu {
                 let error = qemu.error(format!("board {} has no image to boot", device.name));
                 return Err(self.report(error.help("add `image` under `qemu:`, or to its type or the benchmark")));

@@ -37,6 +37,9 @@ pub struct Board {
     pub workdir: Option<Text>,
     /// The most that inputs may take up on the board, such as `2GiB`.
     pub cache_size: Option<Size>,
+    /// Has inputs go with the lease, in place of staying in the board's cache.
+    #[serde(skip)]
+    pub keeps_no_inputs: bool,
     /// How to switch its power.
     pub power: Option<At<PowerSwitch>>,
     /// Its serial console.

@@ -31,6 +31,10 @@ pub struct BoardType {
     pub max_idle_load: Option<Percent>,
     /// Whether its power mode keeps clocks below the hardware's, so that only a limit that falls is throttling.
     pub capped_clocks: bool,
+    /// Says that it never lowers a clock, so that `boards check` asks for no sensor of throttling.
+    pub fixed_clocks: bool,
+    /// The names of discovered sensors that are not to be read.
+    pub ignored_sensors: Vec<String>,
     /// Sensors to read beside those that are discovered. `{}` turns telemetry off.
     pub sensors: Option<IndexMap<String, At<Sensor>>>,
     /// How often sensors are read. By default, files every 500 ms and commands every second.

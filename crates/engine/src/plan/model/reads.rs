@@ -108,6 +108,24 @@ impl Reads {
         reads
     }
 
+    /// What these templates of a backend's `check` read, also through the inputs and parameters that they name.
+    pub fn of_check<'a>(backend: &Backend, check: &Runner, templates: impl IntoIterator<Item = &'a Text>) -> Reads {
+        let mut reads = Reads::default();
+        reads.add(templates);
+        for (name, input) in backend.inputs.iter().filter(|(name, _)| !check.inputs.contains_key(*name)) {
+            if reads.has("inputs", name) {
+                reads.add([input]);
+            }
+        }
+        reads.follow_params(&[&backend.params, &check.params]);
+        reads
+    }
+
+    /// Whether it names anything that only a model's cell has.
+    pub fn needs_a_model(&self) -> bool {
+        self.0.iter().any(|name| matches!(name.split('.').next(), Some("model" | "options" | "matrix" | "warmup")))
+    }
+
     pub fn of_samples(samples: Option<&Samples>) -> Reads {
         let mut reads = Reads::default();
         if let Some(Samples { dataset, count }) = samples {
