@@ -88,6 +88,8 @@ infer:
   inputs: *runner
   env: *described
   run: "{{ inputs.runtime }} infer {{ inputs.converted }} {{ inputs.samples }}/samples.bin {{ out }}"
+# The runner is static, so it needs nothing of the board.
+check: null
 ---
 kind: backend
 name: benchncnn
@@ -109,3 +111,8 @@ time:
       shape={{ '[' ~ (model.input.shape[1:] | reverse | join(',')) ~ ']' }}
   parse: benchncnn
   warmup: 0
+check:
+  inputs: null
+  env: {PYTHON: null, RUNTIME: null, PROGRAM: "{{ params.program }}"}
+  run: |
+    type "$PROGRAM" >/dev/null 2>&1 || echo "error: the board has no $PROGRAM; install it, or set the backend's params.program"
