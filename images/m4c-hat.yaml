@@ -23,7 +23,8 @@ partitions:
   - name: bootfs
     number: 1
     files:
-      - {edit: /config.txt, append: ["[all]", "dtparam=pciex1_gen=3"]}
+      # Sipeed asks for the parameter. Axera asks for the overlay, without which a card may go unseen or lack interrupts.
+      - {edit: /config.txt, append: ["[all]", "dtparam=pciex1_gen=3", "dtoverlay=pciex1-compat-pi5,no-mip"]}
       - {text: "", to: /ssh}
   - name: rootfs
     number: 2

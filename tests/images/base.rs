@@ -124,6 +124,9 @@ fn the_catalogs_changes_to_vendors_images_apply_at_full_size() {
         check_card(&rig, &format!("out/{name}/{name}.img"));
         assert_eq!(debugfs(&rig, "p2", "cat /etc/hostname"), name);
     }
-    assert!(rig.sh("mtype -i p1 ::config.txt").ends_with("[all]\r\ndtparam=pciex1_gen=3"));
+    assert!(
+        rig.sh("mtype -i p1 ::config.txt")
+            .ends_with("[all]\r\ndtparam=pciex1_gen=3\r\ndtoverlay=pciex1-compat-pi5,no-mip")
+    );
     assert_eq!(debugfs(&rig, "p2", "cat /opt/axcl_host_aarch64.deb"), "axcl");
 }
