@@ -3,7 +3,7 @@
 //! `time` and `infer` are both planned by `on_board`, so the outputs that are scored come from the settings that were
 //! timed. Samples, the float model's outputs and a simulator's are stages of the model, which cells share.
 
-use super::model::{Reads, Variant, beside, is_secondary_file, sample_axes, with_number};
+use super::model::{Reads, Variant, beside, is_secondary_file, only_times, sample_axes, with_number};
 use super::planner::{Planned, Planner, all};
 use super::step::{Setting, Written, written};
 use super::{Command, Inference, Input, Scored, Scoring, TaskIndex};
@@ -45,7 +45,13 @@ impl Subject<'_> {
             ));
         }
         let metric = self.metric()?;
-        self.backend.timing_only.then(|| format!("backend {name} only times, and cannot give {}", metric.value))
+        if self.backend.timing_only {
+            return Some(format!("backend {name} only times, and cannot give {}", metric.value));
+        }
+        if only_times(self.variant.model, self.backend) {
+            return Some(format!("{} has no `onnx` to be scored against", self.variant.recipe.id()));
+        }
+        None
     }
 }
 
@@ -56,7 +62,7 @@ impl<'p> Planner<'p> {
         require: &[Condition],
     ) -> Planned<(Command, Scoring)> {
         let &Subject { benchmark, ref variant, backend, ref setting } = subject;
-        let scored = if backend.timing_only { None } else { Some(self.scored(subject)?) };
+        let scored = if only_times(variant.model, backend) { None } else { Some(self.scored(subject)?) };
         let time = if benchmark.simulate {
             let nothing = Step { run: Some(beside(variant.recipe, ":")), ..Step::default() };
             let written = written!(nothing, run: nothing.run.as_ref(), secrets: None);

@@ -41,6 +41,8 @@ pub struct Backend {
     pub budget: Option<std::num::NonZeroU32>,
     /// Declares that its outputs cannot be scored.
     pub timing_only: bool,
+    /// Only times a model that has no file to be scored against, in place of refusing it.
+    pub times_without_reference: bool,
     /// Takes the scores from the parser of `infer` or `simulate`, which get the reference's outputs as `inputs.float`.
     pub scores_itself: bool,
     /// The toolchain of the stages that name none.

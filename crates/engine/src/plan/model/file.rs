@@ -39,6 +39,11 @@ pub(in crate::plan) fn is_secondary_file(model: &Model, backend: &Backend) -> bo
     taken_format(model, backend).zip(describing_format(model)).is_some_and(|(taken, first)| taken != first.name())
 }
 
+/// Whether a backend times this model without scoring it.
+pub(in crate::plan) fn only_times(model: &Model, backend: &Backend) -> bool {
+    backend.timing_only || (backend.times_without_reference && describing_format(model).is_none())
+}
+
 impl<'p> Planner<'p> {
     /// The task that reads the model's file of this format.
     pub(super) fn file_task(&mut self, variant: &Variant<'p>, format: Format) -> TaskIndex {

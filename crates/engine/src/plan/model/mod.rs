@@ -14,7 +14,7 @@ mod file;
 mod reads;
 
 pub(super) use cells::{CONVERSION_AXES, distinct, only, sample_axes, with_number};
-pub(super) use file::is_secondary_file;
+pub(super) use file::{is_secondary_file, only_times};
 pub(super) use reads::Reads;
 
 use super::planner::{Planned, Planner};

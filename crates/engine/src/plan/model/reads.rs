@@ -188,12 +188,12 @@ impl Pairing<'_> {
 
     /// What the stages of a benchmark's cell read.
     pub fn cell(&self, is_calibrated: bool, is_simulated: bool) -> Reads {
-        let Backend { simulate, pack, time, infer, timing_only, .. } = self.backend;
+        let Backend { simulate, pack, time, infer, .. } = self.backend;
         let mut reads = self.conversion(is_calibrated);
         if !is_simulated {
             reads = reads.and(self.runner(time.as_ref())).and(self.step(pack.as_ref()));
         }
-        if *timing_only {
+        if super::only_times(self.model, self.backend) {
             return reads;
         }
         let is_inferred = infer.is_some() && !is_simulated;
