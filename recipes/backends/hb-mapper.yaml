@@ -58,17 +58,27 @@ simulate:
 pack:
   toolchain: onnxruntime
   run: |
-    python {{ inputs.tools }}/pack.py {{ inputs.samples }} {{ out }} --as {{ {'gray': 'uint8', 'nv12': 'nv12', 'featuremap': 'normalised'}[params.input] }}
+    python {{ inputs.tools }}/pack.py {{ inputs.samples }} {{ out }} --for-runner --as {{ {'gray': 'uint8', 'nv12': 'nv12', 'featuremap': 'normalised'}[params.input] }}
 time:
-  run: hrt_model_exec perf --model_file {{ inputs.converted }}/model.bin --core_id 0 --thread_num 1 --frame_count {{ params.runs }}
-  parse: hrt-model-exec
+  inputs: &runner {runner: "hb-dnn-runner[arch={{ board.machine }}]"}
+  env: &found {RUNNER: "{{ inputs.runner }}", LIBRARY: "{{ board.params.npu_library | default('') }}"}
+  params: &flags
+    order: "outputs={{ model.outputs | map(attribute='name') | join('\n') }}"
+  run: >-
+    sh {{ inputs.tools }}/runner.sh time {{ inputs.converted }}/model.bin {{ inputs.samples }} ${LIBRARY:+--library "$LIBRARY"}
+    --set {{ params.order }} --runs {{ params.runs }} --warmup {{ warmup }} --outputs {{ inputs.outputs }}
+  parse: model-runner
+  warmup: 5
 infer:
-  run: |
-    for sample in {{ inputs.samples }}/*.bin; do
-      rm -rf dump && mkdir dump
-      hrt_model_exec infer --model_file {{ inputs.converted }}/model.bin --input_file "$sample" --enable_dump=true --dump_format bin --dump_path dump
-      for file in dump/model_infer_output_*.bin; do
-        rest=${file#dump/model_infer_output_}
-        cat "$file" >> {{ out }}/output"${rest%%[_.]*}".f32
-      done
-    done
+  inputs: *runner
+  env: *found
+  params: *flags
+  run: >-
+    sh {{ inputs.tools }}/runner.sh infer {{ inputs.converted }}/model.bin {{ inputs.samples }} {{ out }} ${LIBRARY:+--library "$LIBRARY"}
+    --set {{ params.order }}
+  parse: model-runner-failure
+check:
+  inputs: *runner
+  env: *found
+  run: sh {{ inputs.tools }}/runner.sh check ${LIBRARY:+--library "$LIBRARY"}
+  parse: model-runner-failure

@@ -20,7 +20,7 @@ accepts: {static_shapes: true, standard_operators: true, max_inputs: 1, max_batc
 expect: [subgraphs >= 1]
 budget: 100
 options: {target: AX650, cores: 3, method: MinMax, nodes: {}}
-params: {runs: 100, program: /usr/bin/axcl/axcl_run_model}
+params: {runs: 100}
 inputs: {tools: model-tools, scripts: ./files/pulsar2}
 env: {PYTHONPATH: "{{ inputs.tools }}"}
 convert:
@@ -33,7 +33,9 @@ convert:
   parse: pulsar2
 pack:
   toolchain: onnxruntime
-  run: python {{ inputs.scripts }}/pack_axera.py {{ inputs.samples }} {{ out }}
+  run: >-
+    python {{ inputs.tools }}/pack.py {{ inputs.samples }} {{ out }} --for-runner
+    {{ ['--as', 'normalised'] if model.input.color == 'none' else ['--as', 'uint8', '--layout', 'nhwc'] }}
 simulate:
   run: |
     python3 {{ inputs.scripts }}/pack_axera.py {{ inputs.samples }} samples
@@ -41,13 +43,28 @@ simulate:
     pulsar2 run --model {{ inputs.converted }}/model.axmodel --input_dir samples --output_dir results --list samples/list.txt
     sh {{ inputs.scripts }}/join.sh samples/list.txt {{ inputs.converted }}/outputs results {{ out }}
 time:
-  run: "{{ params.program }} -m {{ inputs.converted }}/model.axmodel -w 10 -r {{ params.runs }}"
-  parse: axcl-run-model
+  inputs: &runner {runner: "axcl-runner[arch={{ board.machine }}]"}
+  env: &found {RUNNER: "{{ inputs.runner }}", LIBRARY: "{{ board.params.npu_library | default('') }}"}
+  params: &flags
+    order: "outputs={{ model.outputs | map(attribute='name') | join('\n') }}"
+  run: >-
+    sh {{ inputs.tools }}/runner.sh time {{ inputs.converted }}/model.axmodel {{ inputs.samples }} ${LIBRARY:+--library "$LIBRARY"}
+    --set {{ params.order }} --runs {{ params.runs }} --warmup {{ warmup }} --outputs {{ inputs.outputs }}
+  parse: model-runner
+  warmup: 10
 infer:
-  run: |
-    mkdir results
-    {{ params.program }} -m {{ inputs.converted }}/model.axmodel -i {{ inputs.samples }} -o results -l {{ inputs.samples }}/list.txt
-    sh {{ inputs.scripts }}/join.sh {{ inputs.samples }}/list.txt {{ inputs.converted }}/outputs results {{ out }}
+  inputs: *runner
+  env: *found
+  params: *flags
+  run: >-
+    sh {{ inputs.tools }}/runner.sh infer {{ inputs.converted }}/model.axmodel {{ inputs.samples }} {{ out }} ${LIBRARY:+--library "$LIBRARY"}
+    --set {{ params.order }}
+  parse: model-runner-failure
+check:
+  inputs: *runner
+  env: *found
+  run: sh {{ inputs.tools }}/runner.sh check ${LIBRARY:+--library "$LIBRARY"}
+  parse: model-runner-failure
 ---
 kind: step
 name: axcl-driver

@@ -33,8 +33,32 @@ simulate:
   run: >-
     python3 {{ inputs.scripts }}/build.py {{ inputs.model }} {{ model.input | tojson }} {{ options | tojson }} {{ out }}
     {{ ['--calibration', inputs.calibration] if inputs.calibration is defined }} --simulate {{ inputs.samples }}
+# An image's normalisation is in the converted model.
+pack:
+  toolchain: onnxruntime
+  run: >-
+    python {{ inputs.tools }}/pack.py {{ inputs.samples }} {{ out }} --for-runner
+    --as {{ 'normalised' if model.input.color == 'none' else 'uint8' }}
 time:
-  run: rknn_benchmark {{ inputs.converted }}/model.rknn "" {{ params.runs }} {{ params.cores }}
-  parse: rknn-benchmark
+  inputs: &runner {runner: "rknn-runner[arch={{ board.machine }}]"}
+  env: &found {RUNNER: "{{ inputs.runner }}", LIBRARY: "{{ board.params.npu_library | default('') }}"}
+  params: &flags
+    order: "outputs={{ model.outputs | map(attribute='name') | join('\n') }}"
+  run: >-
+    sh {{ inputs.tools }}/runner.sh time {{ inputs.converted }}/model.rknn {{ inputs.samples }} ${LIBRARY:+--library "$LIBRARY"}
+    --set {{ params.order }} --set cores={{ params.cores }} --runs {{ params.runs }} --warmup {{ warmup }} --outputs {{ inputs.outputs }}
+  parse: rknn-runner
+  warmup: 5
 infer:
-  run: python3 -B {{ inputs.scripts }}/run_rknn.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }}
+  inputs: *runner
+  env: *found
+  params: *flags
+  run: >-
+    sh {{ inputs.tools }}/runner.sh infer {{ inputs.converted }}/model.rknn {{ inputs.samples }} {{ out }} ${LIBRARY:+--library "$LIBRARY"}
+    --set {{ params.order }} --set cores={{ params.cores }}
+  parse: model-runner-failure
+check:
+  inputs: *runner
+  env: *found
+  run: sh {{ inputs.tools }}/runner.sh check ${LIBRARY:+--library "$LIBRARY"}
+  parse: model-runner-failure

@@ -52,4 +52,5 @@ name: hrut-somstatus
 description: "`hrut_somstatus`: temperature and BPU load of an RDK board"
 metrics:
   temp_c: {regex: ': *(-?[\d.]+) *\(C\)', take: max}
-  npu_util_pct: {regex: '\bbpu\d+:(?:[ \t]+\d+){3}[ \t]+(\d+)', take: max, optional: true}
+  # The X3 and the X5 print three clocks before the load, and the S100 none.
+  npu_util_pct: {regex: '\bbpu\d+:(?:(?:[ \t]+\d+){3})?[ \t]+(\d+)[ \t]*$', take: max, optional: true}

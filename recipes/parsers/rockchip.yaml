@@ -52,3 +52,10 @@ metrics:
 facts:
   runtime: 'rknnrt version: (\S+)'
   driver: 'driver version: (\S+)'
+---
+kind: parser
+name: rknn-runner
+description: The native runner on Rockchip's runtime library
+extends: model-runner
+failures:
+  the board's librknnrt.so is older than the toolkit that made the model: 'Invalid RKNN model version'

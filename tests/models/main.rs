@@ -24,6 +24,7 @@ mod k230;
 mod layouts;
 mod litert;
 mod llama;
+mod npus;
 mod openvino;
 mod outputs;
 mod quickstart;

@@ -1,13 +1,13 @@
 //! The catalog's commands and configurations for programs that need a board or a licence, against `files/stub.py`.
 
 use crate::support::Rig;
-use crate::{Find, board, passes, project, value};
+use crate::{Find, board, ends, passes, project, value};
 use std::os::unix::fs::{PermissionsExt, symlink};
 
-const STUBS: &str = "hb_mapper hrt_model_exec pulsar2 axcl_run_model benchmark_model hailortcli rknn_benchmark \
-                     benchncnn petalinux-create petalinux-config petalinux-build petalinux-package petalinux-util";
+const STUBS: &str = "hb_mapper hrt_model_exec pulsar2 benchmark_model hailortcli benchncnn \
+                     petalinux-create petalinux-config petalinux-build petalinux-package petalinux-util";
 
-fn with_stubs(recipes: &str) -> Rig {
+pub fn with_stubs(recipes: &str) -> Rig {
     let mut rig = project(recipes);
     let (folder, stub) = (rig.outside("bin"), rig.outside("bin/stub.py"));
     std::fs::create_dir(&folder).unwrap();
@@ -20,25 +20,23 @@ fn with_stubs(recipes: &str) -> Rig {
 }
 
 /// A catalog type on this machine, without its hardware.
-fn stand_in(board_type: &str, changes: &str) -> String {
+pub fn stand_in(board_type: &str, changes: &str) -> String {
     let bare = "arch: null, devices: null, settings: null, sensors: null";
     format!("{{kind: board-type, name: {board_type}, extends: {board_type}, {bare}, {changes}}}\n---\n")
         + &board(&format!("{board_type}-01"), board_type)
 }
 
-fn backend(name: &str, changes: &str) -> String {
+pub fn backend(name: &str, changes: &str) -> String {
     format!("{{kind: backend, name: {name}, extends: {name}, {changes}}}\n---\n")
 }
 
 #[test]
 #[ignore = "slow"]
-fn samples_reach_each_vendors_programs_in_their_format_and_the_outputs_come_back() {
+fn options_reach_each_vendors_compiler_and_samples_reach_its_simulator() {
     let rig = with_stubs(
         &[
-            &stand_in("rdk-x5", "probes: {system: null, boost: null}"),
-            &stand_in("m4c-hat", "probes: null"),
             &backend("hb-mapper", "toolchain: onnxruntime"),
-            &backend("pulsar2", "toolchain: onnxruntime, params: {program: axcl_run_model}"),
+            &backend("pulsar2", "toolchain: onnxruntime"),
             "kind: model
 name: tuned
 extends: hues
@@ -47,21 +45,14 @@ options:
   hb-mapper: {nodes: {/hue/Conv: {on: bpu, type: int16}}}
   pulsar2: {nodes: {/hue/Conv: {type: U16}}, cores: 1}
 ---
-{kind: benchmark, name: boards, models: [tuned], boards: [rdk-x5, m4c-hat], invocations: 1, require: [subgraphs == 1]}
----
-{kind: benchmark, name: simulators, models: [tuned], boards: [m4c-hat], simulate: true}",
+{kind: benchmark, name: simulator, models: [tuned], boards: [m4c-hat], simulate: true, require: [subgraphs == 1]}",
         ]
         .concat(),
     );
-    let run =
-        rig.json(&["run", "boards", "simulators", "model/tuned[backend=hb-mapper]", "model/tuned[backend=pulsar2]"], 0);
-    for cell in ["boards board=rdk-x5", "boards board=m4c-hat", "simulators board=m4c-hat"] {
-        let cell = run.find(&format!("benchmark/{cell}"));
-        passes(&cell);
-        assert!(value(&cell, "top1") == 1.0 && value(&cell, "output_cosine") > 0.9999, "{cell:#}");
-    }
-    assert_eq!(value(&run.find("benchmark/boards board=rdk-x5"), "latency_ms"), 1.5);
-    assert_eq!(value(&run.find("benchmark/boards board=m4c-hat"), "latency_ms"), 2.5);
+    let run = rig.json(&["run", "simulator", "model/tuned[backend=hb-mapper]", "model/tuned[backend=pulsar2]"], 0);
+    let cell = run.find("benchmark/simulator");
+    passes(&cell);
+    assert!(value(&cell, "top1") == 1.0 && value(&cell, "output_cosine") > 0.9999, "{cell:#}");
     let output = |backend: &str, file: &str| {
         rig.read(run.find(&format!("model/tuned backend={backend} !stage"))["outputs"][file]["path"].as_str().unwrap())
     };
@@ -77,21 +68,49 @@ options:
 fn timing_backends_run_the_vendors_programs_and_say_that_they_check_nothing() {
     let rig = with_stubs(
         &[
-            &stand_in("hailo-8", "backends: [hailo, tflite, benchncnn], probes: {driver: null, firmware: null}"),
-            &stand_in("rk3588", "probes: {runtime: echo 2.5.0, driver: null}"),
-            &backend("rknn", "toolchain: host, timing_only: true, convert: {run: 'touch {{ out }}/model.rknn'}"),
-            "{kind: model, name: given, extends: hues, files: {tflite: 'made:hues.onnx', hef: 'made:hues.onnx'}}
+            &stand_in("raspberry-pi-5", "backends: [tflite, benchncnn], probes: null"),
+            "{kind: model, name: given, extends: hues, files: {tflite: 'made:hues.onnx'}}
 ---
-{kind: benchmark, name: all, models: [given], boards: [hailo-8, rk3588], invocations: 1}",
+{kind: benchmark, name: all, models: [given], boards: [raspberry-pi-5], invocations: 1}",
         ]
         .concat(),
     );
     let run = rig.json(&["run", "all"], 0);
-    for (backend, latency) in [("tflite", 4.5), ("hailo", 5.5), ("rknn", 6.5), ("benchncnn", 7.5)] {
+    for (backend, latency) in [("tflite", 4.5), ("benchncnn", 7.5)] {
         let cell = run.find(&format!("benchmark/all backend={backend}"));
         assert_eq!(value(&cell, "latency_ms"), latency);
         assert_eq!(cell["metrics"]["top1"].is_null(), backend != "benchncnn");
     }
+    rig.run(&["results", "--format", "json"]).exits(0).says("nothing checked that the outputs are right");
+}
+
+#[test]
+fn a_backend_may_only_time_a_model_that_has_no_reference() {
+    let rig = project(&format!(
+        "{}{{kind: board-type, name: chip, backends: [given]}}
+---
+kind: backend
+name: given
+precisions: [as-given]
+takes: hef
+times_without_reference: true
+convert: {{run: 'cp {{{{ inputs.model }}}} {{{{ out }}}}'}}
+time: {{run: 'echo run: inference 2.5 ms', parse: model-runner}}
+infer: {{run: 'echo error: it was asked for outputs', parse: model-runner-failure}}
+---
+{{kind: model, name: alone, files: {{hef: ./files/fixtures.py}}}}
+---
+{{kind: model, name: both, extends: hues, files: {{hef: ./files/fixtures.py}}}}
+---
+{{kind: benchmark, name: timed, models: [alone, both], boards: [chip], invocations: 1}}
+---
+{{kind: benchmark, name: scored, models: [alone], boards: [chip], accuracy: {{metric: output_error}}}}",
+        board("chip-01", "chip")
+    ));
+    let run = rig.json(&["run", "timed", "scored"], 2);
+    assert_eq!(value(&run.find("benchmark/timed model=alone"), "latency_ms"), 2.5);
+    ends(&run.find("benchmark/timed model=both"), "failed", "it was asked for outputs");
+    assert!(run.find("benchmark/scored").to_string().contains("has no `onnx` to be scored against"));
     rig.run(&["results", "--format", "json"]).exits(0).says("nothing checked that the outputs are right");
 }
 

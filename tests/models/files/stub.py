@@ -1,12 +1,11 @@
 #!/usr/bin/env python3
 """Stands in for the vendors' programs that cannot run here, under the name that it is called by.
 
-Those that infer compute the model `hues` from the files and settings that they are given, so that a wrong layout,
+Those that simulate compute the model `hues` from the files and settings that they are given, so that a wrong layout,
 colour order or scale shows in the scores.
 """
 
 import json
-import re
 import struct
 import sys
 import tarfile
@@ -39,25 +38,17 @@ def write(path, content=b"stub"):
 
 def hb_mapper():
     config = Path(after("--config")).read_text()
-    assert [file.stat().st_size for file in Path("calibration").iterdir()] == [3 * 64 * 4] * 24
+    # The floats of `hues`, and of the colour and grey models of npus/maps.py.
+    sizes = [file.stat().st_size // 4 for file in Path("calibration").iterdir()]
+    assert sizes in ([3 * 8 * 8] * 24, [3 * 6 * 10] * 24, [6 * 10] * 24)
     write("work/model.bin", config.encode())
     write("work/model_quantized_model.onnx")
     print("Node ON Subgraph Type\n/hue/Conv BPU id(0) HzSQuantizedConv")
 
 
 def hrt_model_exec():
-    if words == ["--version"]:
-        return print("[BPU_PLAT]BPU Platform Version(1.3.6)!\n[DNN] Runtime version = 1.24.5_(3.15.55 HBRT)")
-    config = Path(after("--model_file")).read_text()
-    if words[0] == "perf":
-        return print("  Average    latency    is: 1.500000 ms")
-    assert "input_type_rt: nv12" in config and "input_type_train: rgb" in config
-    means, scales = (re.search(f'{key}: "(.*)"', config)[1].split() for key in ("mean_value", "scale_value"))
-    nv12 = Path(after("--input_file")).read_bytes()
-    y, u, v = mean(nv12[:64]), mean(nv12[64::2]) - 128, mean(nv12[65::2]) - 128
-    rgb = [y + 1.402 * v, y - 0.344 * u - 0.714 * v, y + 1.772 * u]
-    result = scores(rgb, map(float, means), [1 / float(scale) for scale in scales])
-    write(f"{after('--dump_path')}/model_infer_output_0_scores.bin", struct.pack("6f", *result))
+    assert words == ["--version"]
+    print("[BPU_PLAT]BPU Platform Version(1.3.6)!\n[DNN] Runtime version = 1.24.5_(3.15.55 HBRT)")
 
 
 def axera(model, inputs, outputs, listing):
@@ -81,12 +72,6 @@ def pulsar2():
     print("subgraph [0], group: 0, type: GraphType.NPU")
 
 
-def axcl_run_model():
-    if "-l" in words:
-        axera(*map(after, ["-m", "-i", "-o", "-l"]))
-    print("  min =   2.000 ms   max =   3.000 ms   avg =   2.500 ms")
-
-
 def benchmark_model():
     assert Path(after("--graph")).exists()
     print("Inference (avg): 4500")
@@ -97,11 +82,6 @@ def hailortcli():
         return print("HailoRT-CLI version 4.20.0")
     assert Path(words[1]).exists()
     print("Summary\nFPS     (hw_only) = 180.0\nLatency (hw) = 5.5 ms")
-
-
-def rknn_benchmark():
-    assert Path(words[0]).exists() and words[1] == ""
-    print("Begin perf ...\n   0: Elapse Time = 6.5ms, FPS = 153.8\nAvg Time 6.5ms, Avg FPS = 153.8")
 
 
 def benchncnn():

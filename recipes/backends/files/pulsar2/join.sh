@@ -1,5 +1,5 @@
 #!/bin/sh
-# join.sh LIST OUTPUT_NAMES RESULTS OUT: joins each output's files, which Axera's tools name after the tensor.
+# join.sh LIST OUTPUT_NAMES RESULTS OUT: joins each output's files, which `pulsar2 run` names after the tensor.
 set -eu
 index=0
 while read -r name; do

@@ -1,4 +1,4 @@
-"""pack_axera.py SAMPLES OUT: a folder for each sample and `list.txt`, as `pulsar2 run` and `axcl_run_model` read."""
+"""pack_axera.py SAMPLES OUT: a folder for each sample and `list.txt`, as `pulsar2 run` reads them."""
 
 from __future__ import annotations
 
