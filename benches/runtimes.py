@@ -3,6 +3,8 @@
 A turn is one invocation through boardrig and one of `direct.py`, or of `llama-bench`; they take turns in going first.
 The ratio is the median of the turns' ratios. The fashion CNN takes tens of microseconds, so it shows the cost of the
 harness's own call, and ResNet-18 stands for a real model. `runtimes.py BACKEND...` measures only those backends.
+
+The native runner spares the microseconds of a Python binding, so on the fashion CNN it need only be no slower.
 """
 
 import json
@@ -21,6 +23,7 @@ from common import BOARDRIG, goal
 
 ROOT = Path(__file__).resolve().parents[1]
 BACKENDS = ["onnxruntime", "ncnn", "litert", "openvino", "llama-cpp"]
+NATIVE = ["onnxruntime", "litert"]
 # Each model's input, and the runs of one invocation.
 MODELS = {"fashion-cnn": ([1, 1, 28, 28], 3000), "resnet18": ([1, 3, 224, 224], 12)}
 GENERATED_TOKENS = 32
@@ -28,6 +31,13 @@ TURNS = int(os.environ.get("TURNS", "21"))
 MAX_DIFFERENCE_PERCENT = 3
 ENV = os.environ | {"ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1", "GGML_DISABLE_VULKAN": "1"}
 
+# What boards get of ONNX Runtime has no Python module.
+ONNX_RUNTIME_PACKAGE = """
+kind: step
+name: onnxruntime-package
+extends: onnxruntime-runtime
+run: python {{ inputs.tools }}/bundle.py {{ out }} numpy onnxruntime
+"""
 LANGUAGE_MODEL = f"""
 kind: source
 name: smollm2
@@ -57,7 +67,7 @@ thermal: {{allow_throttling: true}}
 def write_project(project: Path, backends: list[str]) -> None:
     (project / "recipes/files").mkdir(parents=True)
     (project / "boardrig.yaml").write_text("format: 1\n")
-    recipes = []
+    recipes = [ONNX_RUNTIME_PACKAGE]
     if "llama-cpp" in backends:
         shutil.copy(ROOT / "tests/models/files/smollm2_gguf.py", project / "recipes/files")
         recipes.append(LANGUAGE_MODEL)
@@ -109,7 +119,7 @@ def through_llama_bench(runtime: Path, converted: Path) -> float:
     return 1000 / float(result["avg_ts"])
 
 
-def compare(name: str, ours: Callable[[], float], direct: Callable[[], float]) -> bool:
+def compare(name: str, ours: Callable[[], float], direct: Callable[[], float], may_be_faster: bool) -> bool:
     # This builds the samples and the reference, so that no turn follows a build.
     ours()
     times: dict[Callable[[], float], list[float]] = {ours: [], direct: []}
@@ -120,19 +130,23 @@ def compare(name: str, ours: Callable[[], float], direct: Callable[[], float]) -
     ratio = statistics.median(ratios)
     medians = f"{statistics.median(times[ours]):.4g} ms beside {statistics.median(times[direct]):.4g} ms"
     detail = f"ratio {ratio:.3f}, from {min(ratios):.3f} to {max(ratios):.3f} in {TURNS} turns; {medians}"
+    if may_be_faster:
+        return goal(f"{name}, slower by", (ratio - 1) * 100, MAX_DIFFERENCE_PERCENT, "%", detail)
     return goal(f"{name}, off by", abs(ratio - 1) * 100, MAX_DIFFERENCE_PERCENT, "%", detail)
 
 
 def measure(project: Path, backend: str, model: str) -> bool:
     precision = "q4_0" if backend == "llama-cpp" else "fp32"
-    boardrig(project, f"step/{backend}-runtime", f"model/{model}[backend={backend},precision={precision}]")
-    runtime = project / f"out/{backend}-runtime"
+    step = "onnxruntime-package" if backend == "onnxruntime" else f"{backend}-runtime"
+    boardrig(project, f"step/{step}", f"model/{model}[backend={backend},precision={precision}]")
+    runtime = project / "out" / step
     converted = project / f"out/{model}/backend={backend},precision={precision}"
     if backend == "llama-cpp":
         direct = partial(through_llama_bench, runtime, converted)
     else:
         direct = partial(through_python, runtime, converted, model, backend)
-    return compare(f"{model} on {backend}", partial(through_boardrig, project, model, backend), direct)
+    may_be_faster = backend in NATIVE and model == "fashion-cnn"
+    return compare(f"{model} on {backend}", partial(through_boardrig, project, model, backend), direct, may_be_faster)
 
 
 def main() -> None:

@@ -29,7 +29,7 @@ run: |
   chmod -R u+w root
   cd root
   mkdir -p proc sys dev tmp var/tmp root/.ssh etc/dropbear modules
-  for name in virtio_mmio failover net_failover virtio_net; do
+  for name in virtio virtio_ring virtio_mmio failover net_failover virtio_net; do
     find {{ inputs.kernel }}/lib/modules -name $name.ko -exec cp {} modules \;
   done
   echo root:x:0:0::/root:/bin/sh > etc/passwd
@@ -44,7 +44,7 @@ const INIT: &str = "#!/bin/busybox sh
 mount -t sysfs sys /sys
 mount -t devtmpfs dev /dev
 chmod 755 /
-for name in virtio_mmio failover net_failover virtio_net; do insmod /modules/$name.ko; done
+for name in virtio virtio_ring virtio_mmio failover net_failover virtio_net; do insmod /modules/$name.ko; done
 ip link set eth0 up
 ip address add 10.0.2.15/24 dev eth0
 dropbear -R -E
