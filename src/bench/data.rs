@@ -11,7 +11,11 @@ use std::path::{Path, PathBuf};
 const CALIBRATION: std::ops::RangeInclusive<u64> = 8..=100;
 /// Calibration takes one sample in this many, so that most are left to score on.
 const CALIBRATION_SHARE: u64 = 3;
-const IMAGE_EXTENSIONS: [&str; 9] = ["jpg", "jpeg", "png", "bmp", "webp", "tif", "tiff", "ppm", "pgm"];
+/// Those that the catalog's `formats/files.py` takes for images.
+const IMAGE_EXTENSIONS: &[&str] = &[
+    "jpg", "jpeg", "jpe", "jfif", "png", "bmp", "webp", "tif", "tiff", "ppm", "pgm", "pnm", "gif", "avif", "jp2",
+    "heic", "heif",
+];
 
 pub struct Data {
     pub path: PathBuf,

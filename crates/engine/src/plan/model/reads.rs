@@ -59,13 +59,16 @@ impl Reads {
             self.add([input]);
             let head = input.split(['[', ':']).next().unwrap_or_default();
             let name = head.rsplit('/').next().unwrap_or_default();
+            // It may still hold templates, so it cannot be parsed as a reference.
+            let pairs = input.split(['[', ',']).filter_map(|pair| pair.split_once('='));
+            let stated: Vec<&str> = pairs.map(|(axis, _)| axis.trim()).collect();
             for recipe in project.named(name, &[Kind::Step, Kind::Model]).filter(|_| !input.is_path()) {
                 let axes = match &recipe.body {
                     Some(Body::Step(step)) => step.matrix.names(),
                     Some(Body::Model(model)) => model.matrix.names(),
                     _ => Vec::new(),
                 };
-                let open = axes.iter().filter(|axis| !input.contains(&format!("{}=", axis.value)));
+                let open = axes.iter().filter(|axis| !stated.contains(&axis.as_str()));
                 self.0.extend(open.map(|axis| format!("matrix.{}", axis.value)));
             }
         }
