@@ -25,8 +25,10 @@ pub struct Target {
     pub listed: Vec<String>,
     /// Why a host cannot run a backend, by the backend's name.
     pub lacking: IndexMap<String, String>,
-    /// The recipes of a host that the project does not have.
+    /// The recipes that say what was found out about a host.
     pub recipes: Vec<Value>,
+    /// Whether they lie over a board of the project, beside which they cannot be saved.
+    pub is_overlay: bool,
 }
 
 /// The boards that were asked for. New hosts are asked about the `candidates` among the backends.
@@ -47,9 +49,17 @@ pub fn find(
     }
     let mut targets: Vec<Target> = Vec::new();
     for written in asked {
-        if let Some(recipe) = project.named(written, &[Kind::Board, Kind::BoardType]).next() {
-            targets.push(known(recipe, project));
-            continue;
+        match project.named(written, &[Kind::Board, Kind::BoardType]).next() {
+            Some(recipe) if is_remote_without_type(recipe) => {
+                let board = json!({"kind": "board", "name": written, "extends": written});
+                targets.push(examine(board, candidates, names, workspace, context)?);
+                continue;
+            }
+            Some(recipe) => {
+                targets.push(known(recipe, candidates, project));
+                continue;
+            }
+            None => {}
         }
         let mut board = new_board(written)?;
         let wanted = board["name"].as_str().unwrap_or_default();
@@ -74,11 +84,35 @@ fn new_board(address: &str) -> Result<Value> {
     })
 }
 
-fn known(recipe: &Recipe, project: &Project) -> Target {
+fn is_remote_without_type(recipe: &Recipe) -> bool {
+    Board::of(recipe).is_some_and(|board| board.board_type.is_none() && (board.ssh.is_some() || board.adb.is_some()))
+}
+
+fn known(recipe: &Recipe, candidates: &[&Recipe], project: &Project) -> Target {
     let of_board = Board::of(recipe).and_then(|board| project.get(Kind::BoardType, board.board_type.as_ref()?));
-    let backends = BoardType::of(of_board.unwrap_or(recipe)).into_iter().flat_map(|board_type| &board_type.backends);
-    let listed = backends.map(|name| name.value.clone()).collect();
-    Target { name: recipe.name.value.clone(), listed, lacking: IndexMap::new(), recipes: Vec::new() }
+    let board_type = BoardType::of(of_board.unwrap_or(recipe)).cloned().unwrap_or_default();
+    let listed = board_type.backends.iter().map(|name| name.value.clone()).collect();
+    let mut lacking = IndexMap::new();
+    for candidate in candidates {
+        if let Some(why) = Backend::of(candidate).and_then(|backend| unavailable(&backend.bench, &board_type)) {
+            lacking.insert(candidate.name.value.clone(), why);
+        }
+    }
+    Target { name: recipe.name.value.clone(), listed, lacking, recipes: Vec::new(), is_overlay: false }
+}
+
+/// Why a runtime can neither be sent to boards of another architecture nor be taken to be there.
+fn unavailable(bench: &Bench, board_type: &BoardType) -> Option<String> {
+    let arch = arch_family(board_type.arch.as_ref()?);
+    let installed = bench.installed.as_ref()?;
+    let is_sent = arch == std::env::consts::ARCH || bench.send_to.iter().any(|known| arch_family(known) == arch);
+    // `python` stands for `ncnn_python` and its like.
+    let is_named = board_type.params.keys().any(|stated| installed.params.keys().any(|name| name.ends_with(stated)));
+    if is_sent || is_named || !board_type.backends.is_empty() {
+        return None;
+    }
+    let params = text::list(installed.params.iter().map(|(name, value)| format!("`{name}: {value}`")));
+    Some(format!("this machine's copy is not for {arch}; {}, and add {params} to its type's `params`", installed.help))
 }
 
 fn with_nearest_board(error: Error, written: &str, project: &Project) -> Error {
@@ -88,7 +122,7 @@ fn with_nearest_board(error: Error, written: &str, project: &Project) -> Error {
     }
 }
 
-/// Connects to a new host, without taking its lease, and gives it a type that says how to run each backend there.
+/// Connects to a host, without taking its lease, and gives it a type that says how to run each backend there.
 fn examine(
     mut board: Value,
     candidates: &[&Recipe],
@@ -99,7 +133,10 @@ fn examine(
     let name = board["name"].as_str().unwrap_or_default().to_owned();
     let recipe = recipes::document(board.clone())?;
     let access: Access = find_board(&workspace.project(&recipe, context)?, &name)?;
-    fs::write_atomic(&workspace.board_file(&name), recipe)?;
+    let is_overlay = board.get("extends").is_some();
+    if !is_overlay {
+        fs::write_atomic(&workspace.board_file(&name), recipe)?;
+    }
     let ctx = context.ctx();
     let session = access.connect(&ctx)?;
     let mut params = Map::new();
@@ -135,7 +172,7 @@ fn examine(
     let type_name = names.free(&[Kind::BoardType], &format!("{name}-type"), |_| false);
     let board_type = json!({"kind": "board-type", "name": type_name, "arch": arch.trim(), "params": params});
     board["type"] = json!(type_name);
-    Ok(Target { name, listed: Vec::new(), lacking, recipes: vec![board_type, board] })
+    Ok(Target { name, listed: Vec::new(), lacking, recipes: vec![board_type, board], is_overlay })
 }
 
 /// A script that prints what the question does, also where a program in it is missing.

@@ -84,7 +84,8 @@ impl Recipes {
 
     /// One file of YAML. For the `recipes` folder of a `project`, paths within that project are relative.
     pub fn yaml(&self, project: Option<&Path>) -> Result<String> {
-        let mut documents: Vec<Value> = self.boards.iter().flat_map(|board| board.recipes.clone()).collect();
+        let boards = self.boards.iter().filter(|board| project.is_none() || !board.is_overlay);
+        let mut documents: Vec<Value> = boards.flat_map(|board| board.recipes.clone()).collect();
         if let Some(Samples { name, data, .. }) = &self.samples {
             let samples = written_path(&data.path, project);
             documents.push(json!({"kind": "dataset", "name": name, "format": data.format, "samples": samples}));

@@ -1,5 +1,6 @@
 //! `bench` on boards that have nothing installed.
 
+use crate::adb::Phone;
 use crate::bench::{bench, folder, name_in_ssh_config};
 use crate::litert::with_tflite_files;
 use crate::servers::Port;
@@ -109,4 +110,35 @@ fn an_emulated_aarch64_board_with_only_busybox_dropbear_and_libc_times_and_score
     let cell = run.exits(0).find("benchmark/bench backend=litert");
     passes(&cell);
     assert!(value(&cell, "latency_ms") > 0.0 && value(&cell, "output_cosine") > 0.99, "{cell:#}");
+}
+
+#[test]
+fn a_device_behind_adb_with_only_mksh_and_toybox_times_and_scores_a_model() {
+    // Nothing can be downloaded in the device's network.
+    with_cache(Rig::new("")).json(&["run", "source/libc-x86_64", "toolchain/zig"], 0);
+    let phone = Phone::new();
+    let mut rig = folder();
+    phone.network.admit(&mut rig);
+    let line = "parts/hues.onnx --data parts/folders --mean 128 --std 64 --resize stretch --json --save";
+    let run = bench(&rig, &format!("{line} --board adb:127.0.0.1:5555")).exits(0);
+    let cell = run.find("benchmark/bench backend=onnxruntime");
+    passes(&cell);
+    assert!(value(&cell, "latency_ms") > 0.0 && value(&cell, "top1") == 1.0, "{cell:#}");
+    assert_eq!(facts(&run)["frame"], "none: the board has no Python with NumPy");
+
+    // A board of the project is asked too if it has no type, and is not saved a second time.
+    rig.sh("rm recipes/bench.yaml");
+    rig.write("recipes/phone.yaml", phone.board("phone"));
+    let run = bench(&rig, &format!("{line} --board phone")).exits(0);
+    passes(&run.find("benchmark/bench backend=onnxruntime board=phone"));
+    assert!(run.json()["notes"].to_string().contains("cannot run ncnn"), "{}", run.stdout);
+    rig.run(&["check"]).exits(0);
+}
+
+#[test]
+fn a_runtime_that_cannot_be_sent_to_a_type_of_board_is_refused_with_the_parameter_to_add() {
+    let rig = folder();
+    rig.write("boardrig.yaml", "format: 1");
+    rig.recipes("{kind: board-type, name: sbc, arch: riscv64}\n---\n{kind: board, name: one, type: sbc, local: {}}");
+    bench(&rig, "parts/hues.onnx --board one --backend ncnn").exits(4).says("add `ncnn_python: python3` to its type");
 }

@@ -2,12 +2,16 @@
 
 #[path = "../support/checks.rs"]
 mod board_checks;
+#[path = "../support/adb.rs"]
+mod adb;
 #[path = "../support/guide.rs"]
 mod guide;
 #[path = "../support/servers.rs"]
 mod servers;
 #[path = "../support/mod.rs"]
 mod support;
+#[path = "../support/userland.rs"]
+mod userland;
 
 mod accuracy;
 mod axes;
