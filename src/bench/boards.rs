@@ -51,7 +51,7 @@ pub fn find(
     for written in asked {
         match project.named(written, &[Kind::Board, Kind::BoardType]).next() {
             Some(recipe) if is_remote_without_type(recipe) => {
-                let board = json!({"kind": "board", "name": written, "extends": written});
+                let board = json!({"kind": "board", "name": recipe.name.value});
                 targets.push(examine(board, candidates, names, workspace, context)?);
                 continue;
             }
@@ -133,7 +133,7 @@ fn examine(
     let name = board["name"].as_str().unwrap_or_default().to_owned();
     let recipe = recipes::document(board.clone())?;
     let access: Access = find_board(&workspace.project(&recipe, context)?, &name)?;
-    let is_overlay = board.get("extends").is_some();
+    let is_overlay = board.get("ssh").is_none() && board.get("adb").is_none();
     if !is_overlay {
         fs::write_atomic(&workspace.board_file(&name), recipe)?;
     }

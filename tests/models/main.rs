@@ -1,9 +1,9 @@
 //! Models, datasets and backends. All tests share one user cache, so each toolchain is installed once.
 
-#[path = "../support/checks.rs"]
-mod board_checks;
 #[path = "../support/adb.rs"]
 mod adb;
+#[path = "../support/checks.rs"]
+mod board_checks;
 #[path = "../support/guide.rs"]
 mod guide;
 #[path = "../support/servers.rs"]

@@ -43,11 +43,16 @@ impl Project {
     }
 
     /// A project at `root` whose recipes a command has made: this YAML `text`, over those of the project at `base`.
-    /// It has none of that project's settings.
+    /// A board keeps the keys that `text` does not state. The result has none of that project's settings.
     pub fn made_up(root: PathBuf, base: Option<&Path>, text: String, errors: &mut Vec<Error>) -> Option<Project> {
         let mut own = base.map(|base| documents(&recipe_files(base, errors), errors)).unwrap_or_default();
         let file = SourceFile { name: "the command's recipes".to_owned(), dir: root.clone(), catalog: false, text };
-        own.extend(documents(&[file.keep()], errors));
+        for (key, mut document) in documents(&[file.keep()], errors) {
+            if let Some(theirs) = own.get(&key).filter(|theirs| theirs.kind == Kind::Board) {
+                document.node = document.node.over(&theirs.node);
+            }
+            own.insert(key, document);
+        }
         let settings = Project::of_catalog(root.clone(), errors)?.settings;
         Some(Project::new(root, settings, decode_all(&own, errors)))
     }
