@@ -5,6 +5,8 @@ precisions: [fp16, fp32]
 accepts: {static_shapes: true}
 # Version 11 has no --fp16.
 needs: {tensorrt: ">=8.5, <11"}
+# Each sample costs a start of trtexec.
+budget: 200
 options: {builder: jetson-orin}
 params: {program: /usr/src/tensorrt/bin/trtexec, seconds: 3}
 convert:

@@ -53,6 +53,8 @@ fn tensorrt_10_is_timed_without_copies_and_scored() {
 fn tensorrt_8_6_is_scored_and_an_input_that_it_makes_up_fails() {
     let rig = jetson("8.6.2.3-1+cuda12.2", 8602);
     times_and_scores(&rig);
+    rig.write("recipes/few.yaml", "{kind: benchmark, name: few, extends: b, accuracy: {budget: 2}}");
+    assert_eq!(rig.json(&["run", "few"], 0).find("benchmark/few")["metrics"]["output_error"]["n"], 2);
     install_script(&rig, "real", "stub_trtexec.py", "TRTEXEC_VERSION=8602");
     let without_inputs =
         "#!/bin/sh\nfor word; do shift; case $word in --loadInputs=*) ;; *) set -- \"$@\" \"$word\" ;; esac; done";

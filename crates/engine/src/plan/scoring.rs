@@ -145,7 +145,8 @@ impl<'p> Planner<'p> {
             return Err(self.missing(setting.recipe, "infer", help));
         }
         let mut samples = self.held_out(subject)?;
-        if infer.is_none() {
+        // The `budget` of a backend without a simulator bounds its board.
+        if infer.is_none() || (backend.simulate.is_none() && backend.budget.is_some()) {
             let budget = benchmark.accuracy.as_ref().and_then(|accuracy| accuracy.budget).or(backend.budget);
             let (_, count) = self.dataset(subject)?;
             let limit = budget.filter(|budget| count.is_none_or(|count| count > *budget));
