@@ -158,3 +158,14 @@ fn probe_prints_a_recipe_that_works() {
     }
     rig.run(&["boards", "probe", "adb:", "-l", "root"]).exits(2).says("none of the options for SSH");
 }
+
+#[test]
+fn bench_takes_a_device_for_its_board() {
+    let network = Network::new();
+    let mut rig = Rig::empty();
+    network.admit(&mut rig);
+    rig.write("model.tflite", include_bytes!("../robustness/fuzz/int8.tflite"));
+    for (address, message) in [("adb:", "adb has no device\n"), ("adb:R5CT1", "adb has no device R5CT1")] {
+        rig.run(&["bench", "model.tflite", "--board", address]).exits(4).says(message);
+    }
+}

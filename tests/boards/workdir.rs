@@ -2,6 +2,7 @@
 
 use crate::servers::{Daemon, Options, Server};
 use crate::support::{Rig, wait_until};
+use crate::transfers::echo;
 use crate::{board_with, on_board, start_on_board};
 
 const ON_DISK: &str = "mkdir -m 1777 disk; mount --bind disk /var/tmp";
@@ -58,6 +59,20 @@ fn ram_serves_with_a_note_where_it_is_stated_or_nothing_else_will_do() {
     let notes = notes_in("/var/tmp/boardrig", &recipe(&read_only, "lab", ""));
     assert!(notes.contains("/var/tmp/boardrig is in RAM"), "{notes}");
     Rig::new(&recipe(&read_only, "lab", "")).run(&["boards", "probe", "b"]).exits(0).says("is in RAM");
+}
+
+#[test]
+fn old_inputs_are_not_hoarded_in_ram() {
+    for (boot, is_kept) in [(ON_DISK, true), (IN_RAM, false)] {
+        let server = server(boot);
+        let rig = Rig::new(&(recipe(&server, "root", "workdir: /var/tmp/mine\n") + &echo("")));
+        rig.write("recipes/files/data", "new");
+        // An entry's name has its size.
+        let old = format!("/var/tmp/mine/boardrig-inputs/{:032}-100000000", 0);
+        on_board(&rig, &format!("mkdir -p {old}")).exits(0);
+        rig.json(&["run", "echo"], 0);
+        on_board(&rig, &format!("test -d {old}")).exits(i32::from(!is_kept));
+    }
 }
 
 /// Within one project, where the claim by the server's port does not count.

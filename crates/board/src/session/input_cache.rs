@@ -19,6 +19,8 @@ const INPUTS_SCRIPT: &str = include_str!("sh/inputs.sh");
 
 /// Without `cache_size`, older inputs are dropped past this size, but none is refused for it.
 const DEFAULT_CACHE_SIZE: u64 = 4 << 30;
+/// The same in RAM, where inputs that are not in use take memory from the benchmark.
+const DEFAULT_CACHE_SIZE_IN_RAM: u64 = 64 << 20;
 /// A file of this size gets a channel to itself, and is hashed while it arrives.
 const LARGE_FILE: u64 = 4 << 20;
 /// Room that is left for scratch files and the file system's own needs.
@@ -37,6 +39,8 @@ pub struct InputCache {
     dir: String,
     /// The recipe's `cache_size`.
     max_size: Option<u64>,
+    /// Past this size, older inputs are dropped.
+    target_size: u64,
     checked: Mutex<Checked>,
 }
 
@@ -45,8 +49,10 @@ type Checked = HashMap<String, Weak<()>>;
 
 impl InputCache {
     /// Touches nothing yet.
-    pub fn new(workdir: &str, max_size: Option<u64>) -> InputCache {
-        InputCache { dir: format!("{workdir}/boardrig-inputs"), max_size, checked: Mutex::default() }
+    pub fn new(parent: &str, is_in_ram: bool, max_size: Option<u64>) -> InputCache {
+        let default_size = if is_in_ram { DEFAULT_CACHE_SIZE_IN_RAM } else { DEFAULT_CACHE_SIZE };
+        let target_size = max_size.unwrap_or(default_size);
+        InputCache { dir: format!("{parent}/boardrig-inputs"), max_size, target_size, checked: Mutex::default() }
     }
 
     /// A script that runs in the cache's folder, and goes through this many bytes.
@@ -129,7 +135,7 @@ impl Session {
         let mut total = entries.iter().fold(needed, |total, (_, size)| total.saturating_add(*size));
         let mut dropped = Vec::new();
         for (name, size) in entries {
-            let fits = total <= self.inputs.max_size.unwrap_or(DEFAULT_CACHE_SIZE) && needed + SPARE_BYTES <= free;
+            let fits = total <= self.inputs.target_size && needed + SPARE_BYTES <= free;
             if !fits && checked.get(name).is_none_or(|in_use| in_use.strong_count() == 0) {
                 dropped.push(name);
                 total = total.saturating_sub(size);

@@ -59,7 +59,7 @@ impl Session {
         Ok(Session {
             lease: Lease::new(access, &workdir, &shells),
             shells: Arc::new(shells),
-            inputs: InputCache::new(&inputs_in, access.board.cache_size.map(|size| size.0)),
+            inputs: InputCache::new(&inputs_in, workdir.is_in_ram, access.board.cache_size.map(|size| size.0)),
             workdir,
         })
     }

@@ -47,8 +47,10 @@ pub fn only(ctx: &TaskContext) -> Result<String> {
 pub fn make_ready(serial: &str, ctx: &TaskContext) -> Result<()> {
     let mut devices = list_when_settled(serial, ctx)?;
     if is_on_network(serial) && state_of(serial, &devices).is_none_or(|state| UNSETTLED.contains(&state)) {
-        // The server takes a connection from before a restart for a live one, until it has been told to drop it.
-        let _ = ask(&["disconnect", serial], ctx);
+        if state_of(serial, &devices).is_some() {
+            // The server takes a connection from before a restart for a live one, until it has been told to drop it.
+            let _ = ask(&["disconnect", serial], ctx);
+        }
         let said = ask(&["connect", serial], ctx)?;
         devices = list_when_settled(serial, ctx)?;
         if state_of(serial, &devices).is_none() {
