@@ -4,6 +4,7 @@ description: Kendryte K230 with a Linux-only image that has Python, NumPy and `n
 arch: riscv64
 compatible: ["canaan,kendryte-k230", "kendryte,k230"]
 backends: [nncase]
+fixed_clocks: true
 sensors:
   # The file holds a register's value, not millidegrees. The zone has no trip points, so the kernel never throttles.
   soc: {file: /sys/class/thermal/thermal_zone0/temp, parse: k230-thermal}

@@ -6,6 +6,7 @@ compatible: ["xlnx,zynq-7000"]
 # Any Zynq-7000 has that entry, and only PYNQ Linux this one.
 devices: [/proc/device-tree/chosen/pynq_board]
 backends: [tensil]
+fixed_clocks: true
 params:
   python: /usr/local/share/pynq-venv/bin/python3
   # Its .hwh must lie beside it.

@@ -1,6 +1,6 @@
 kind: board-type
 name: rk3588
-description: A Rockchip RK3588 board with `rknn_benchmark` and rknn-toolkit-lite2. Its sensors are discovered.
+description: A Rockchip RK3588 board with `librknnrt.so`. Its sensors are discovered.
 arch: aarch64
 compatible: ["rockchip,rk3588", "rockchip,rk3588s"]
 backends: [rknn]

@@ -16,6 +16,8 @@ metrics:
     optional: true
     companion: true
   temp_c: {regex: '^ +temperature: mean=\S+ min=\S+ max=(-?[\d.]+)', take: max, optional: true, companion: true}
+  # The chip lowers its clock from the orange zone on, and says so only in HailoRT's log.
+  throttled_now: {regex: 'temperature reached (?:orange|red) zone\. sensor id=(\d+)', value: x >= 0, take: any, optional: true, companion: true}
 failures:
   HailoRT reported an error: '\[HailoRT(?: CLI)?\] \[(?:error|critical)\]'
 ---
@@ -30,6 +32,7 @@ metrics:
   fps: {regex: '^FPS +\(hw_only\) += *(\d[\d.e+-]*)', statistic: mean, optional: true}
   streaming_fps: {regex: '^ +\(streaming\) += *(\d[\d.e+-]*)', statistic: mean, optional: true, companion: true}
   power_w: {regex: '^ *Power in streaming mode \(average\) += *(\d[\d.e+-]*) *W', take: sum, statistic: mean, optional: true, companion: true}
+  throttled_now: {regex: 'temperature reached (?:orange|red) zone\. sensor id=(\d+)', value: x >= 0, take: any, optional: true, companion: true}
 facts:
   hef_input: '^HEF input: (.+)'
 failures:
