@@ -215,3 +215,18 @@ fn the_catalogs_imx6ul_has_the_supplied_loader_where_the_boot_rom_looks() {
     check_copy(&rig, "imx6ul");
     assert_eq!(rig.sh("dd if=copied bs=1 skip=1024 count=6 status=none"), "loader");
 }
+
+#[test]
+#[ignore = "slow"]
+fn boards_check_boots_an_emulated_board_and_loads_its_modules() {
+    let rig = Rig::new(
+        "{kind: backend, name: n, precisions: [int8], check: {run: ls /dev/npu-demo}}
+---
+{kind: board-type, name: t, arch: armv7l, backends: [n], modules: [npu-demo], devices: [/dev/npu-demo]}
+---
+{kind: board, name: vm, extends: qemu-imx6ul, type: t, boot_timeout: 10m}",
+    );
+    let checked = rig.run(&["boards", "check", "vm", "--no-inference"]).exits(0);
+    checked.says("ok image").says("ok modules").says("ok runtime n").says("warning throttling");
+    support::wait_until("QEMU is gone", || emulators(&rig).is_empty());
+}

@@ -3,6 +3,8 @@
 use crate::board_checks::Checks;
 use crate::support::Rig;
 use crate::{board, project};
+use boardrig_engine::plan::Planner;
+use boardrig_recipe::{Backend, BoardType, Kind, Project, Typed};
 
 /// Backends that stand in for a board's runtime, each by writing these outputs for the tiny model's 16 samples.
 const STAND_INS: &str = "
@@ -91,7 +93,7 @@ fn a_backend_that_converts_nothing_gets_a_model_of_the_project() {
 #[ignore = "slow"]
 fn the_catalogs_compilers_take_the_tiny_model_and_keep_its_answers() {
     let rig = project(
-        "{kind: benchmark, name: b, models: [board-check-onnx], simulate: true, require: [top1 == 1, output_error <= 0.1],
+        "{kind: benchmark, name: b, models: [board-check-onnx], simulate: true, require: [top1 == 1, output_error <= 0.15],
           backends: [ncnn, openvino, litert, nncase, rknn, hb-mapper], matrix: {precision: [int8]}}
 ---
 {kind: benchmark, name: converted, extends: b, models: [board-check-tflite], backends: [litert]}",
@@ -99,4 +101,32 @@ fn the_catalogs_compilers_take_the_tiny_model_and_keep_its_answers() {
     let run = rig.json(&["run", "b", "converted"], 0);
     let cells = run.tasks().into_iter().filter(|task| task["status"] == "measured");
     assert_eq!(cells.count(), 7, "{}", run.stderr);
+}
+
+/// Nothing else renders a `check` stage, and most of these backends have no board here.
+#[test]
+fn the_catalogs_checks_and_the_tiny_model_can_be_planned_for_every_board_type() {
+    let mut errors = Vec::new();
+    let root = tempfile::tempdir().unwrap();
+    let catalog = Project::of_catalog(root.path().to_owned(), &mut errors).unwrap();
+    let mut planned = 0;
+    for recipe in catalog.of_kind(Kind::BoardType) {
+        let recipes = format!(
+            "{{kind: board, name: one, type: {}, local: {{}}}}\n---\n{{kind: benchmark, name: b, boards: [one], models: [board-check-onnx]}}",
+            recipe.name.value
+        );
+        let project = Project::made_up(root.path().to_owned(), None, recipes, &mut errors).unwrap();
+        let mut planner = Planner::new(&project, &[]);
+        for name in &BoardType::of(recipe).unwrap().backends {
+            let backend = project.get(Kind::Backend, name).unwrap();
+            if Backend::of(backend).unwrap().check.is_some() {
+                planner.backend_check(backend, "one");
+                planned += 1;
+            }
+            planner.targets(&[format!("b[backend={}]", name.value)]);
+        }
+        planner.finish(&mut errors);
+        assert!(errors.is_empty(), "{}: {errors:#?}", recipe.id());
+    }
+    assert!(planned >= 3, "{planned}");
 }

@@ -39,17 +39,16 @@ impl Checker<'_> {
         let help = "stop what else runs on the board; if that load is meant, allow it with `max_idle_load`";
         let mut watch = LoadWatch::new(&self.subject.device, self.facts.get("cpus"))?;
         watch.check_stated_limit(&session, self.ctx)?;
-        let excess = watch.await_quiet(&session, self.ctx)?;
-        let Some(load) = excess.or(load::load_during(&session, LOAD_WINDOW, self.ctx)?) else {
-            let error = Error::lab("the board does not tell its load, so other programs would go unnoticed");
-            return Err(error.help("mount /proc on the board").into());
-        };
         let limit = 100.0 * watch.limit();
-        let seen = format!("other programs take {:.0}% of the CPUs, and may take {limit:.0}%", 100.0 * load);
-        match excess {
-            Some(_) => Err(Error::lab(seen).help(help).into()),
-            None => Ok(Passed::new(seen)),
+        if let Some(load) = watch.await_quiet(&session, self.ctx)? {
+            let seen = format!("other programs take {:.0}% of the CPUs, and may take {limit:.0}%", 100.0 * load);
+            return Err(Error::lab(seen).help(help).into());
         }
+        if load::load_during(&session, LOAD_WINDOW, self.ctx)?.is_none() {
+            let error = Error::lab("the board does not tell its load, so other programs would go unnoticed");
+            return Err(error.help("see that /proc/stat can be read on the board").into());
+        }
+        Ok(Passed::new(format!("other programs stay within the {limit:.0}% of the CPUs that they may take")))
     }
 
     /// Reads each sensor by itself, so that whatever is odd is known to be that sensor's.
