@@ -297,6 +297,14 @@ fn missing_tools_are_all_named_and_broken_ones_fail_the_transfer_that_needs_them
 }
 
 #[test]
+fn a_foreign_board_whose_type_has_no_arch_is_told_to_state_it() {
+    let mut bench = Bench::new();
+    stub(&mut bench.rig, "uname", "echo 6.1.0 riscv64");
+    fs::remove_file(bench.rig.outside("library")).unwrap();
+    bench.check().expect("runtime npu", "failed", "a type with `arch: riscv64`");
+}
+
+#[test]
 fn the_work_folder_must_run_programs_have_room_and_not_be_in_ram() {
     let boot = "mkdir -p small noexec; mount -t tmpfs -o size=20m none small; mount -t tmpfs -o noexec none noexec";
     let server = Server::with(Options { boot: boot.to_owned(), ..Options::default() });

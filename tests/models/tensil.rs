@@ -74,3 +74,10 @@ fn the_catalogs_models_are_scored_on_tensil_and_what_it_lacks_is_named() {
     let run = rig.json(&["run", "model/hues[backend=tensil]"], 1);
     ends(&run.find("model/hues backend=tensil"), "failed", "driver has only FP16BP8");
 }
+
+#[test]
+#[ignore = "slow"]
+fn the_tiny_model_of_boards_check_keeps_its_answers_in_fixed_point() {
+    let checked = pynq("").run(&["boards", "check", "pynq-z1-01", "--json"]);
+    crate::board_checks::Checks::of(&checked).expect("inference tensil", "ok", "agreement 1");
+}

@@ -6,7 +6,7 @@ use boardrig_board::measure::{Device, Need};
 use boardrig_core::{Error, Result, text};
 use boardrig_engine::Outcome;
 use boardrig_engine::plan::{Inference, Plan, Planner, TaskIndex, Work};
-use boardrig_recipe::{Backend, Kind, Model, Project, Recipe, Text, Typed};
+use boardrig_recipe::{Backend, Kind, Model, Project, Recipe, Text, Typed, arch_family};
 use boardrig_results::Status;
 use boardrig_results::metrics::definitions::Role;
 use serde_json::json;
@@ -53,7 +53,9 @@ pub fn choose<'p>(project: &'p Project, device: &Device, models: &[String]) -> R
         let mut formats = backend.formats();
         formats.sort_by_key(|format| *format != boardrig_recipe::ONNX);
         let tiny = formats.iter().filter_map(|format| project.get(Kind::Model, &format!("{TINY_MODEL}{format}")));
-        let own = project.own_recipes().filter(|recipe| recipe.kind == Kind::Model);
+        let mut own = Vec::from_iter(project.own_recipes().filter(|recipe| recipe.kind == Kind::Model));
+        // Its ONNX file is what a compiled model is scored against.
+        own.sort_by_key(|recipe| Model::of(recipe).is_none_or(|model| model.onnx.is_none()));
         let model = named.iter().copied().chain(tiny).chain(own).find(|model| takes(backend, model));
         runtimes.push(Runtime { recipe, backend, model });
     }
@@ -126,6 +128,7 @@ pub fn check(lab: &Lab, device: &Device, runtimes: &[Runtime], checked: &Checked
     let with_stage = runtimes.iter().filter(|runtime| runtime.backend.check.is_some());
     let mut checks =
         bench.run(with_stage.map(|runtime| Trial { runtime, stage: Stage::Libraries, problem: None }).collect())?;
+    blame_unstated_arch(&mut checks, device, checked);
     if !infers {
         return Ok(checks);
     }
@@ -142,6 +145,20 @@ pub fn check(lab: &Lab, device: &Device, runtimes: &[Runtime], checked: &Checked
     }
     checks.extend(bench.run(trials)?);
     Ok(checks)
+}
+
+/// A board whose type states no `arch` is sent programs for this machine.
+fn blame_unstated_arch(checks: &mut [Check], device: &Device, checked: &Checked) {
+    let Some(arch) = checked.facts.get("arch") else { return };
+    if device.board_type.arch.is_some() || arch_family(arch) == std::env::consts::ARCH {
+        return;
+    }
+    for check in checks {
+        if let Err(Problem::Failed(error)) = &mut check.found {
+            let help = "so that it is not sent programs for this machine; `boardrig boards probe` suggests one";
+            error.help = Some(format!("give the board a type with `arch: {arch}`, {help}"));
+        }
+    }
 }
 
 /// One invocation shows that timing works. Throttling has a check of its own, and spoils no output.
@@ -233,7 +250,7 @@ fn judge(trial: &Trial, task: TaskIndex, outcome: &Outcome, finished: &Finished)
     }
     match trial.stage {
         Stage::Libraries => Ok(Passed::new(last_words(task, finished))),
-        Stage::Inference => scores(task, outcome, finished),
+        Stage::Inference => scores(trial.runtime.backend, task, outcome, finished),
     }
 }
 
@@ -244,7 +261,7 @@ fn last_words(task: TaskIndex, finished: &Finished) -> String {
     last.strip_prefix("runtime: ").unwrap_or(last).to_owned()
 }
 
-fn scores(task: TaskIndex, outcome: &Outcome, finished: &Finished) -> Found {
+fn scores(backend: &Backend, task: TaskIndex, outcome: &Outcome, finished: &Finished) -> Found {
     let task = &finished.locked.plan.tasks[task];
     let (Work::Measure(measure), Some(cell)) = (&task.work, &outcome.measurement) else {
         return Err(Error::crashed().into());
@@ -252,8 +269,9 @@ fn scores(task: TaskIndex, outcome: &Outcome, finished: &Finished) -> Found {
     let model = task.axes.get("model").map_or("", String::as_str);
     let ran = format!("{model} in {}", task.axes.get("precision").map_or("", String::as_str));
     let Some(scored) = measure.scored() else {
-        let caveat = "a wrong output would go unnoticed; give the backend an `infer`";
-        return Ok(Passed::with_caveat(format!("{ran} ran, but the backend only times"), caveat));
+        let remedy = if backend.timing_only { "give the backend an `infer`" } else { "give the model its `onnx` too" };
+        let caveat = format!("a wrong output would go unnoticed; {remedy}");
+        return Ok(Passed::with_caveat(format!("{ran} ran, but the backend only times it"), caveat));
     };
     let deviations = cell
         .metrics
