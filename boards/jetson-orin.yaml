@@ -6,6 +6,8 @@ compatible: ["nvidia,tegra234"]
 backends: [tensorrt]
 # Every nvpmodel mode but MAXN caps some clocks. The `power-mode` probe records which mode it is.
 capped_clocks: true
+# These read nothing, or -256 °C, while their part has no power. tegrastats gives them whenever it has.
+ignored_sensors: [cv0-thermal, cv1-thermal, cv2-thermal, gpu-thermal, CV0-therm, CV1-therm, CV2-therm, GPU-therm]
 sensors:
   module: {run: tegrastats --interval 100 | head -n 1, parse: tegrastats}
 probes:

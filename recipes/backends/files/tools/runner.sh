@@ -2,8 +2,8 @@
 # runner.sh ARGUMENT... [--outputs OUTPUTS_JSON]: starts the native runner in the folder $RUNNER on a board.
 #
 # $LIBC may be a folder with a C and a C++ library, for a board on whose own the runtime does not load. With `--outputs`,
-# `time` goes on to time whole passes if the board has a Python: one that fits the packages in
-# $RUNTIME, or one with NumPy.
+# `time` goes on to time whole passes if the board has a Python: one that fits the packages in $RUNTIME,
+# or one with NumPy.
 set -eu
 tools=${0%/*}
 # shellcheck source=recipes/backends/files/tools/find_python.sh
@@ -30,7 +30,7 @@ on_sent_libc() {
     done
 }
 
-# Says what keeps the runner from starting, where the runner itself cannot.
+# explain STATUS OUTPUT: says what keeps the runner from starting, where the runner itself cannot.
 explain() {
     read -r built_for <"$RUNNER/arch"
     machine=$(uname -m)
@@ -38,19 +38,22 @@ explain() {
     "$built_for:$built_for" | armv8l:armv7l) ;;
     *) fail "the runner was built for $built_for, and this board is $machine; give the board a type with \`arch: $machine\`" ;;
     esac
-    case $1 in
-    *libstdc++* | *libgcc_s* | *GLIBC*) cause="${1#*error: }" ;;
-    *'error: '*) fail "${1#*error: }" ;;
-    *) cause="the runner does not start, as on a board without glibc for $built_for: $1" ;;
+    [ "$1" -le 128 ] || fail "the runtime's library crashes as it loads, with signal $(($1 - 128)); is it for this processor? $2"
+    case $2 in
+    *libstdc++* | *libgcc_s* | *GLIBC*) cause="${2#*error: }" ;;
+    *'error: '*) fail "${2#*error: }" ;;
+    *) cause="the runner does not start, as on a board without glibc for $built_for: $2" ;;
     esac
     [ -z "${LIBC:-}" ] || fail "$cause"
     fail "$cause. To send a C and C++ library along, give the board's type \`params: {send_libc: true}\`"
 }
 
 start=on_own_libc
-if ! said=$(on_own_libc check ${library:+--library "$library"} 2>&1); then
-    [ -n "${LIBC:-}" ] || explain "$said"
-    said=$(on_sent_libc check ${library:+--library "$library"} 2>&1) || explain "$said"
+status=0
+said=$(on_own_libc check ${library:+--library "$library"} 2>&1) || status=$?
+if [ "$status" != 0 ]; then
+    [ -n "${LIBC:-}" ] || explain "$status" "$said"
+    said=$(on_sent_libc check ${library:+--library "$library"} 2>&1) || explain $? "$said"
     start=on_sent_libc
     echo "libc: sent with the runner"
 fi
