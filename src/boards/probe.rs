@@ -296,8 +296,10 @@ fn new_host(target: &str, args: &Args, project: Option<&Project>, context: &Cont
         (None, None) => format!("{name}-type"),
     };
     let known_type = known.get(Kind::BoardType, &type_name);
+    let mut misfit = None;
     if let Some(board_type) = known_type.and_then(BoardType::of) {
-        let typed = Device { board_type: board_type.clone(), ..untyped };
+        let typed = Device { board_type: board_type.clone(), type_name: Some(type_name.clone()), ..untyped };
+        misfit = measure::check_platform(&typed, &found.facts).err();
         found.sudo = Sudo::find(&measure::setting_obstacles(&session, &typed, &quiet)?.read_only, &session, &quiet)?;
     }
     let types: Vec<&str> = candidates.iter().map(|candidate| candidate.type_name.as_str()).collect();
@@ -315,8 +317,14 @@ fn new_host(target: &str, args: &Args, project: Option<&Project>, context: &Cont
     recipe += &document(board)?;
     let mut row = found.json(&name);
     row["types"] = json!(types);
-    context.output(|| json!({"boards": [row], "recipe": recipe}), || recipe.clone());
-    Ok(0)
+    row["error"] = json!(misfit.as_ref().map(|error| &error.message));
+    let exit = misfit.as_ref().map_or(0, |error| error.class.exit_code());
+    context.output(|| json!({"exit": exit, "boards": [row], "recipe": recipe}), || recipe.clone());
+    if let Some(error) = misfit {
+        let error = error.help("check the host's address, or leave out `--type` to get a type that fits");
+        crate::diagnostic::say(&crate::diagnostic::render(&error));
+    }
+    Ok(exit)
 }
 
 /// A board's name that says which host it is.

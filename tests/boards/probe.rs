@@ -34,6 +34,21 @@ fn a_new_host_is_matched_to_the_type_whose_devices_it_has() {
     assert!(found["recipe"].as_str().unwrap().contains("name: board-127-0-0-1\ntype: with-npu\n"), "{found}");
 }
 
+#[test]
+fn a_new_host_of_another_architecture_than_the_stated_type_fails_with_its_recipe() {
+    let server = Server::openssh();
+    let arch = std::env::consts::ARCH;
+    let rig = Rig::new(&format!(
+        "{{kind: board-type, name: foreign, arch: sparc}}\n---\n{{kind: board-type, name: native, arch: {arch}}}"
+    ));
+    let (target, key) = (format!("lab@127.0.0.1:{}", server.port), server.key());
+    let probe = ["boards", "probe", &target, "-i", key.to_str().unwrap(), "--type"];
+    let refused = rig.run(&[&probe[..], &["foreign"]].concat()).exits(4);
+    assert!(refused.stdout.contains("\ntype: foreign\n"), "{}", refused.stdout);
+    refused.says(&format!("has arch {arch}, but its type foreign has sparc"));
+    rig.run(&[&probe[..], &["native"]].concat()).exits(0);
+}
+
 /// An aarch64 board whose `/sys` and `/dev` are those folders of the server's.
 fn single_board_computer() -> Server {
     let boot = "mkdir -p bin dev sys/firmware/devicetree/base; printf '#!/bin/sh\\necho 6.6.0 aarch64' >bin/uname

@@ -238,6 +238,86 @@ fn a_setting_that_does_not_go_back_fails_and_stays_in_the_journal() {
 }
 
 #[test]
+fn a_setting_that_something_resets_or_contradicts_or_leaves_changed_fails() {
+    let bench = Bench::new();
+    let settings = "settings: {@TMP@/governor: performance}";
+    let daemon = "(until grep -q performance @TMP@/governor; do sleep 0.1; done; sleep 0.3; echo eco >@TMP@/governor)";
+    bench.describe(&format!("{settings}\nsetup: {daemon} >/dev/null 2>&1 &"), "");
+    bench.check().expect("setting *governor", "failed", "from `performance` to `eco`").expect("restoring", "ok", "");
+
+    bench.describe("settings: {@TMP@/governor: performance, @TMP@/none: {value: eco, fallback: @TMP@/governor}}", "");
+    let checks = bench.check();
+    checks.expect("setting *none", "failed", "different values").expect("setting *governor", "ok", "→ performance");
+
+    let scripts = "setup: echo eco >@TMP@/governor\nteardown: echo ondemand >@TMP@/governor";
+    bench.describe(&format!("{settings}\n{scripts}"), "");
+    bench.check().expect("restoring", "ok", "as it was");
+    bench.describe(&format!("{settings}\nteardown: echo eco >@TMP@/governor"), "");
+    bench.check().expect("restoring", "failed", "was `ondemand`, and is left at `eco`").expect("runtime npu", "ok", "");
+}
+
+#[test]
+fn a_setting_behind_a_closed_folder_is_not_taken_for_absent() {
+    let server = Server::openssh();
+    let bench = Bench::new();
+    let made =
+        "mkdir -m 700 closed; mkdir -m 711 unlisted; mkdir -m 755 open; echo slow | tee closed/a unlisted/b spare
+        chmod 666 spare; ln -s closed/a link; ln -s open/none dangling; mkdir work-one; chown 4242 work-one";
+    sh(&server.path(""), made);
+    let mut settings = "settings:\n".to_owned();
+    for path in ["closed/a", "closed/deep/c", "unlisted/b*", "link", "unlisted/none", "open/gone*", "dangling"] {
+        settings += &format!("  {}: {{value: fast, optional: true}}\n", server.path(path).display());
+    }
+    let (first, spare) = (server.path("closed/first"), server.path("spare"));
+    settings += &format!("  {}: {{value: fast, fallback: {}}}", first.display(), spare.display());
+    let board = server.board("one").replace("user: root", "user: lab");
+    bench.describe_at(&(board + &benchmark("run: 'true'")), &settings);
+    let checks = bench.check();
+    for name in ["closed/a", "deep/c", "unlisted/b*", "link", "first"] {
+        checks.expect(&format!("setting *{name}"), "failed", "`sudo: true`");
+    }
+    for name in ["unlisted/none", "gone*", "dangling"] {
+        checks.expect(&format!("setting *{name}"), "ok", "no such file");
+    }
+    bench.rig.json(&["run", "b"], 4).says("may not read").says("`sudo: true`");
+}
+
+#[test]
+fn a_threshold_that_throttling_cannot_reach_does_not_count_as_watching() {
+    let bench = Bench::new();
+    bench.rig.sh("rm -r ../sys/class/thermal/cooling_device0 ../sys/devices");
+    let sensors = "sensors:
+  warm: {run: echo 40, unit: C, throttled_below: 5}
+  zero: {run: echo 3, unit: number, throttled_below: 0}
+  in-mhz: {run: echo 900000000, unit: Hz, throttled_below: 900}";
+    bench.describe(sensors, "");
+    let checks = bench.check();
+    for name in ["sensor warm", "sensor zero", "sensor in-mhz"] {
+        checks.expect(name, "failed", "would never show throttling");
+    }
+    checks.expect("throttling", "failed", "pass as valid");
+    bench.describe("sensors: {npu: {run: echo 900000, unit: kHz, throttled_below: 900000}}", "");
+    bench.check().expect("throttling", "ok", "npu");
+}
+
+#[test]
+fn secrets_in_a_types_params_and_in_power_requests_are_not_printed() {
+    let bench = Bench::new();
+    let secrets = ["hunter2", "4711", "nested-one", "in query", "whole-body", "in-json", "colon123"];
+    put(&bench.rig, "told", &format!("{} PASSWORD:{} on visible", secrets[..6].join(" "), secrets[6]));
+    let board_type = "params: {wifi_password: hunter2, door_key: 4711, cloud: {token: nested-one, region: visible}}
+probes: {told: cat @TMP@/told}";
+    let closed = Port::reserve();
+    let url = format!("http://127.0.0.1:{}/relay?turn=on&id=in+query", closed.number);
+    let power = format!(
+        r#"power: {{http: {{on: {{url: '{url}', body: whole-body}}, off: {{url: '{url}', body: '{{"id": "in-json"}}'}}}}}}"#
+    );
+    bench.describe(board_type, &power);
+    let outcome = bench.rig.run(&CHECK);
+    Checks::of(&outcome).expect("probe told", "ok", "*** *** *** *** *** *** PASSWORD:*** on visible");
+}
+
+#[test]
 fn ctrl_c_leaves_no_setting_file_or_lease_whenever_it_comes() {
     let bench = Bench::new();
     let rig = &bench.rig;

@@ -133,12 +133,28 @@ fn an_optional_setting_is_written_where_its_file_is_and_is_a_fact_either_way() {
     put(&rig, "devfreq0", "slow\n");
     rig.json(&["run"], 0);
     assert_eq!(words(&rig, "seen"), ["1", "1", "fast"]);
-    assert_eq!([fact(&rig, "cpu*/disable"), fact(&rig, "npu"), fact(&rig, "devfreq0")], ["1", "fast", "fast"]);
+    assert_eq!([fact(&rig, "cpu*/disable"), fact(&rig, "devfreq0")], ["1", "fast"]);
+    assert_eq!(fact(&rig, "npu"), format!("fast in {}", rig.outside("devfreq0").display()));
     assert_eq!([get(&rig, "cpu1/disable"), get(&rig, "devfreq0")], ["0\n", "slow\n"]);
 
     put(&rig, "npu", "slow\n");
     rig.json(&["run"], 0);
     assert_eq!(words(&rig, "seen"), ["1", "1", "fast", "slow"]);
+    assert_eq!([fact(&rig, "npu"), fact(&rig, "devfreq0")], ["fast".into(), Value::Null]);
+}
+
+#[test]
+fn two_settings_may_share_a_file_only_if_they_agree() {
+    for (value, exit) in [("eco", 4), ("fast", 0)] {
+        let settings = format!("settings: {{@TMP@/mode: fast, @TMP@/none: {{value: {value}, fallback: @TMP@/mode}}}}");
+        let rig = rig(&settings, "run: touch @TMP@/ran\ninvocations: 1");
+        put(&rig, "mode", "slow");
+        let run = rig.json(&["run"], exit);
+        assert_eq!((rig.outside("ran").exists(), get(&rig, "mode").as_str()), (exit == 0, "slow"));
+        if exit != 0 {
+            run.says("different values: `fast` from");
+        }
+    }
 }
 
 /// What the latest result says of the setting with this path beside the project.

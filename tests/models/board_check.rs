@@ -49,8 +49,12 @@ fn check(rig: &Rig, more: &[&str]) -> Checks {
 
 #[test]
 fn a_board_whose_type_lists_no_backend_infers_on_onnx_runtime_and_keeps_nothing() {
-    let rig = lab("", "");
-    check(&rig, &[]).expect("inference onnxruntime", "ok", "board-check-onnx in fp32 gives the float answer");
+    let rig = lab("", "{kind: backend, name: everywhere, extends: absent, portable: true}");
+    let checks = check(&rig, &[]);
+    checks.expect("inference onnxruntime", "ok", "board-check-onnx in fp32 gives the float answer");
+    // A benchmark that names no backends gets these too.
+    checks.expect("runtime ncnn", "ok", "ncnn").expect("runtime everywhere", "warning", "list `backends:`");
+    assert!(checks.names("failed").is_empty() && checks.names("not-checked").is_empty(), "{:#?}", checks.0);
     assert_eq!(rig.sh("ls; ls -A ../one; find .boardrig -name 'results.db*'"), "boardrig.yaml\nrecipes");
 }
 

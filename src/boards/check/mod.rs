@@ -46,7 +46,8 @@ fn check_board(args: &Args, secrets: &mut Secrets, context: &Context) -> Result<
     let backends = runtimes::choose(&lab.project, &device, &args.models)?;
 
     let provisioning = lab.provision(&device)?;
-    let needs = backends.iter().map(|backend| (backend.name().to_owned(), backend.needs())).collect();
+    let required = backends.iter().filter(|backend| !backend.is_extra);
+    let needs = required.map(|backend| (backend.name().to_owned(), backend.needs())).collect();
     let subject = Subject { access, device: device.clone(), provisioning, needs, run: lab.run.clone(), wait: lab.wait };
     let mut output = Output::new(secrets, context);
     let checked = check::run(&subject, &output.ctx(), &mut |check| output.add(check));

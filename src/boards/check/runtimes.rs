@@ -22,6 +22,8 @@ pub struct Runtime<'p> {
     recipe: &'p Recipe,
     backend: &'p Backend,
     model: Option<&'p Recipe>,
+    /// A portable backend that a benchmark gets only because the type lists none. It has no inference, and only warns.
+    pub is_extra: bool,
 }
 
 /// One check for the engine, or why it cannot be made.
@@ -57,13 +59,20 @@ pub fn choose<'p>(project: &'p Project, device: &Device, models: &[String]) -> R
         // Its ONNX file is what a compiled model is scored against.
         own.sort_by_key(|recipe| Model::of(recipe).is_none_or(|model| model.onnx.is_none()));
         let model = named.iter().copied().chain(tiny).chain(own).find(|model| takes(backend, model));
-        runtimes.push(Runtime { recipe, backend, model });
+        runtimes.push(Runtime { recipe, backend, model, is_extra: false });
     }
     for model in named {
         if !runtimes.iter().any(|runtime| runtime.model.is_some_and(|chosen| std::ptr::eq(chosen, model))) {
             let backends = text::list(runtimes.iter().map(Runtime::name));
             let error = Error::usage(format!("no backend of board {} would run {}", device.name, model.id()));
             return Err(error.help(format!("each of {backends} gets the first model that has a file in its format")));
+        }
+    }
+    if listed.is_empty() {
+        for recipe in project.of_kind(Kind::Backend).filter(|recipe| recipe.name.value != DEFAULT_BACKEND) {
+            if let Some(backend) = Backend::of(recipe).filter(|backend| backend.portable) {
+                runtimes.push(Runtime { recipe, backend, model: None, is_extra: true });
+            }
         }
     }
     Ok(runtimes)
@@ -84,6 +93,19 @@ impl Runtime<'_> {
 
     fn benchmark(&self) -> String {
         format!("{TINY_MODEL}{}", self.name())
+    }
+
+    /// What the failure of an extra backend comes to.
+    fn warning(&self, error: &Error) -> Passed {
+        let mut caveat = format!(
+            "a benchmark that names no backends also gets {}, and would fail; list `backends:` without it in the \
+             board's type or in the benchmark",
+            self.name()
+        );
+        if let Some(help) = &error.help {
+            caveat += &format!(", or {help}");
+        }
+        Passed::with_caveat(&error.message, caveat)
     }
 
     fn lacks_model(&self) -> Error {
@@ -125,15 +147,22 @@ pub fn check(lab: &Lab, device: &Device, runtimes: &[Runtime], checked: &Checked
     let project = lab.project_with(benchmarks(runtimes, &board))?;
     let bench = Bench { lab, project: &project, board, device: checked.usable.clone().map(Arc::new) };
 
-    let with_stage = runtimes.iter().filter(|runtime| runtime.backend.check.is_some());
-    let mut checks =
-        bench.run(with_stage.map(|runtime| Trial { runtime, stage: Stage::Libraries, problem: None }).collect())?;
+    let with_stage = Vec::from_iter(runtimes.iter().filter(|runtime| runtime.backend.check.is_some()));
+    let mut checks = bench
+        .run(with_stage.iter().map(|runtime| Trial { runtime, stage: Stage::Libraries, problem: None }).collect())?;
     blame_unstated_arch(&mut checks, device, checked);
+    for (check, runtime) in checks.iter_mut().zip(with_stage) {
+        if runtime.is_extra
+            && let Err(Problem::Failed(error) | Problem::Untried(error)) = &check.found
+        {
+            check.found = Ok(runtime.warning(error));
+        }
+    }
     if !infers {
         return Ok(checks);
     }
     let mut trials = Vec::new();
-    for runtime in runtimes {
+    for runtime in runtimes.iter().filter(|runtime| !runtime.is_extra) {
         let libraries = Trial { runtime, stage: Stage::Libraries, problem: None }.name();
         let problem = match checks.iter().find(|check| check.name == libraries).map(|check| &check.found) {
             Some(Err(Problem::Blocked(by))) => Some(Problem::Blocked(by.clone())),

@@ -4,14 +4,22 @@
 
 use crate::Context;
 use boardrig_core::{Error, Log};
-use boardrig_recipe::{Body, Project, Secret, ShortOr, Ssh};
+use boardrig_recipe::{Body, PowerRequest, Project, Secret, ShortOr, Ssh, Text};
 use regex::Regex;
+use serde_json::Value;
 use std::sync::LazyLock;
 
 /// The end of the name of a variable, an option or a field that holds a secret.
 const NAMED: &str = r"(?:passw(?:or)?d|passphrase|secret|token|credentials?|psk|(?:api|access|private|secret)[-_]?key)";
 /// A variable that is only named like a secret may hold `1` or `true`, which must stay readable.
 const MIN_GUESSED: usize = 6;
+/// The same for a recipe's field that is named like one, which may be a PIN.
+const MIN_NAMED: usize = 4;
+
+/// The name of a parameter, or of a field of a request, that holds a secret.
+static SECRET_FIELD: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(&format!(r"(?i)(?:{NAMED}|key|(?:^|[-_.])(?:pass|pwd?|auth))\d*$")).expect("a valid pattern")
+});
 
 /// A secret stands between the first group of each and the second, if there is one.
 static SHAPES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
@@ -20,7 +28,7 @@ static SHAPES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
         r"(?s)()-----BEGIN [A-Z ]*PRIVATE KEY.*?(?:-----END [A-Z ]*-----|\z)".to_owned(),
         r"(://[^/\s:@]*:)[^/\s]+(@)".to_owned(),
         r"(?i)(\bBearer +|\bAuthorization: *\w+ +)[\w.~+/=-]{8,}".to_owned(),
-        format!(r#"(?i)({NAMED}(?:["']? *= *|["']: *|: +)|--[\w-]*{NAMED} +){value}"#),
+        format!(r#"(?i)({NAMED}(?:["']? *= *|["']?: *)|--[\w-]*{NAMED} +){value}"#),
         r"()\b(?:gh[pousr]_|github_pat_|glpat-|hf_|xox[abp]-|AKIA|eyJ)[\w.-]{16,}".to_owned(),
     ];
     shapes.iter().map(|shape| Regex::new(shape).expect("a valid pattern")).collect()
@@ -29,6 +37,13 @@ static SHAPES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
 pub struct Secrets {
     /// It masks them, also in what a check reads before cutting it short.
     pub log: Log,
+}
+
+/// Where a field stands. In a request to a power switch, a secret may have any name.
+#[derive(Clone, Copy, PartialEq)]
+enum Source {
+    Params,
+    Request,
 }
 
 impl Secrets {
@@ -51,7 +66,16 @@ impl Secrets {
             match body {
                 Body::Step(step) => all.extend(step.secrets.0.values()),
                 Body::Benchmark(benchmark) => all.extend(benchmark.secrets.0.values()),
+                Body::BoardType(board_type) => {
+                    for (name, value) in &board_type.params {
+                        self.add_fields(name, &serde_json::to_value(value).unwrap_or_default(), Source::Params);
+                    }
+                }
                 Body::Board(board) => {
+                    for http in board.power.iter().flat_map(|power| &power.http) {
+                        self.add_request(&http.on);
+                        self.add_request(&http.off);
+                    }
                     let logins = board.ssh.iter().chain(board.labgrid.iter().flat_map(|labgrid| &labgrid.ssh));
                     all.extend(logins.flat_map(of_login));
                     if let Some(ShortOr::Long(sudo)) = &board.sudo {
@@ -70,6 +94,60 @@ impl Secrets {
         }
         for secret in all {
             let _ = secret.reveal(&self.log);
+        }
+    }
+
+    fn add_request(&self, request: &ShortOr<Text, PowerRequest>) {
+        let (url, body) = match request {
+            ShortOr::Short(url) => (url, None),
+            ShortOr::Long(request) => (&request.url, request.body.as_deref()),
+        };
+        if let Ok(url) = url::Url::parse(url) {
+            self.add_form(url.query().unwrap_or_default());
+            let password = percent_encoding::percent_decode_str(url.password().unwrap_or_default());
+            self.add_field("password", &password.decode_utf8_lossy(), Source::Request);
+        }
+        let Some(body) = body else { return };
+        self.add_field("body", body, Source::Request);
+        match serde_json::from_str(body) {
+            Ok(fields) => self.add_fields("body", &fields, Source::Request),
+            Err(_) => self.add_form(body),
+        }
+    }
+
+    /// The values of `a=1&b=2`, as they are written and as they are meant.
+    fn add_form(&self, form: &str) {
+        for pair in form.split('&') {
+            let (name, written) = pair.split_once('=').unwrap_or(("", pair));
+            self.add_field(name, written, Source::Request);
+            for (_, meant) in url::form_urlencoded::parse(pair.as_bytes()) {
+                self.add_field(name, &meant, Source::Request);
+            }
+        }
+    }
+
+    fn add_fields(&self, name: &str, value: &Value, source: Source) {
+        match value {
+            Value::String(text) => self.add_field(name, text, source),
+            Value::Number(number) => self.add_field(name, &number.to_string(), source),
+            Value::Array(items) => items.iter().for_each(|item| self.add_fields(name, item, source)),
+            Value::Object(fields) => {
+                for (inner, value) in fields {
+                    self.add_fields(if SECRET_FIELD.is_match(name) { name } else { inner }, value, source);
+                }
+            }
+            Value::Bool(_) | Value::Null => {}
+        }
+    }
+
+    fn add_field(&self, name: &str, value: &str, source: Source) {
+        let is_secret = if SECRET_FIELD.is_match(name) {
+            value.len() >= MIN_NAMED
+        } else {
+            source == Source::Request && value.len() >= MIN_GUESSED
+        };
+        if is_secret {
+            self.log.hide(value);
         }
     }
 
@@ -111,6 +189,7 @@ mod tests {
         for (printed, shown) in [
             ("WIFI_PSK=\"two words\" v1.2", "WIFI_PSK=*** v1.2"),
             (r#"{"api_key": "abc", "n": 1}"#, r#"{"api_key": ***, "n": 1}"#),
+            ("PASSWORD:colon123 v1", "PASSWORD:*** v1"),
             ("login --password hunter2 now", "login --password *** now"),
             ("from https://me:p@ss@example.com/x", "from https://me:***@example.com/x"),
             ("Authorization: Bearer abcdef123456", "Authorization: Bearer ***"),

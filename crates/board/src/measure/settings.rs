@@ -15,6 +15,7 @@ use indexmap::IndexMap;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
+const NEEDS_ROOT: &str = "log in as root, or add `sudo: true` to the board's recipe";
 /// The fact for an optional setting whose file the board lacks.
 const NOT_APPLIED: &str = "not applied";
 
@@ -29,18 +30,34 @@ fn functions() -> String {
 pub fn showing(board_type: &BoardType) -> String {
     let mut calls = String::new();
     for (entry, (path, setting)) in board_type.settings.iter().enumerate() {
-        let path = pattern(path);
-        calls += &format!("show_present setting-{entry} {path} || ");
+        calls += &format!("{} || ", showing_unless_absent(entry, path));
         if let Some(fallback) = &setting.fallback {
-            calls += &format!("show_present setting-{entry} {} || ", pattern(fallback));
+            calls += &format!("{{ section fallback-{entry}; {}; }} || ", showing_unless_absent(entry, fallback));
         }
         if setting.optional {
             calls += ":\n";
         } else {
-            calls += &format!("show setting-{entry} {path}\n");
+            calls += &format!("show setting-{entry} {}\n", pattern(path));
         }
     }
     if calls.is_empty() { calls } else { functions() + &calls }
+}
+
+/// A command that fails only if the path is known not to exist. Behind a folder that is closed to the account, it may.
+fn showing_unless_absent(entry: usize, path: &str) -> String {
+    let mut tests = Vec::new();
+    for (at, _) in path.match_indices('/') {
+        let folder = if at == 0 { "/" } else { &path[..at] };
+        let child = path[at + 1..].split('/').next().unwrap_or_default();
+        let need = if child.contains('*') { "list" } else { "enter" };
+        tests.push(format!("any_closed {need} {}", pattern(folder)));
+    }
+    format!(
+        "if {}; then show_closed setting-{entry} {}; else show_present setting-{entry} {}; fi",
+        tests.join(" || "),
+        shell_word(path),
+        pattern(path)
+    )
 }
 
 /// A file that `showing` read.
@@ -65,6 +82,15 @@ fn shown<'a>(board_type: &'a BoardType, found: &'a Sections) -> impl Iterator<It
 /// The values in the output of `showing`.
 pub fn values(board_type: &BoardType, found: &Sections) -> Values {
     shown(board_type, found).map(|file| (file.path.to_owned(), file.value.trim().to_owned())).collect()
+}
+
+/// The same, without the files that could not be read.
+pub fn readable_values(board_type: &BoardType, found: &Sections) -> Values {
+    let mut values = values(board_type, found);
+    for (path, _) in found.all("unreadable") {
+        values.remove(path);
+    }
+    values
 }
 
 /// Whether the script that printed `found` gave the file this mark.
@@ -99,19 +125,33 @@ pub struct Settings {
     /// As they read once they had been written.
     pub values: Values,
     /// The files that stand for each setting that is optional or has a fallback, by its path in the recipe.
-    varying: BTreeMap<String, Vec<String>>,
+    varying: BTreeMap<String, Files>,
     /// When one was last found changed and written again, and the change as a sentence.
     drift: Option<(Instant, String)>,
 }
 
+/// Where a board has one setting.
+struct Files {
+    paths: Vec<String>,
+    are_fallback: bool,
+}
+
 impl Settings {
     /// The values as facts of a result. A setting whose files vary from board to board also has a fact under its path
-    /// in the recipe, so that there is one name by which all boards of the type can be compared.
+    /// in the recipe, so that there is one name by which all boards of the type can be compared. If a fallback was
+    /// written in its place, that fact says so.
     pub fn facts(&self, values: &Values) -> BTreeMap<String, String> {
         let mut facts = values.clone();
         for (stated, files) in &self.varying {
-            let held: BTreeSet<&String> = files.iter().filter_map(|path| values.get(path)).collect();
-            facts.insert(stated.clone(), if held.is_empty() { NOT_APPLIED.to_owned() } else { text::list(held) });
+            let held: BTreeSet<&String> = files.paths.iter().filter_map(|path| values.get(path)).collect();
+            let fact = if held.is_empty() {
+                NOT_APPLIED.to_owned()
+            } else if files.are_fallback {
+                format!("{} in {}", text::list(held), text::list(&files.paths))
+            } else {
+                text::list(held)
+            };
+            facts.insert(stated.clone(), fact);
         }
         facts.into_iter().map(|(path, value)| (format!("setting.{path}"), value)).collect()
     }
@@ -134,13 +174,17 @@ pub struct Obstacles {
 /// Needs no lease, and changes nothing.
 pub fn obstacles(session: &Session, device: &Device, ctx: &TaskContext) -> Result<Obstacles> {
     let found = ask(session, &showing(&device.board_type), ctx)?;
-    // Where two entries name one file, the later wins.
-    let files: IndexMap<&str, Shown> = shown(&device.board_type, &found).map(|file| (file.path, file)).collect();
+    let all = Vec::from_iter(shown(&device.board_type, &found));
+    let files: IndexMap<&str, &Shown> = all.iter().map(|file| (file.path, file)).collect();
     let mut obstacles = Obstacles::default();
+    obstacles.errors.extend(conflict(session, &device.board_type, &all));
     let mut unchangeable = Vec::new();
     for file in files.values() {
         if is_marked(&found, "unreadable", file) {
-            obstacles.errors.push(unreadable(session, file));
+            obstacles.errors.push(unreadable(session, &found, file));
+            if is_marked(&found, "denied-setting", file) {
+                obstacles.read_only.push(file.path.to_owned());
+            }
         } else if is_marked(&found, "read-only", file) {
             obstacles.read_only.push(file.path.to_owned());
             if !is_same(file.value, file.wanted) {
@@ -153,12 +197,39 @@ pub fn obstacles(session: &Session, device: &Device, ctx: &TaskContext) -> Resul
         if !others.is_empty() {
             message += &format!(", nor {}", text::count(others.len(), "more setting"));
         }
-        obstacles.errors.push(Error::lab(message).help("log in as root, or add `sudo: true` to the board's recipe"));
+        obstacles.errors.push(Error::lab(message).help(NEEDS_ROOT));
     }
     Ok(obstacles)
 }
 
-fn unreadable(session: &Session, file: &Shown) -> Error {
+/// The first file to which two settings give different values. Only the board tells, since paths have `*` and fallbacks.
+fn conflict(session: &Session, board_type: &BoardType, files: &[Shown]) -> Option<Error> {
+    files.iter().enumerate().find_map(|(at, file)| {
+        let earlier =
+            files[..at].iter().find(|other| other.path == file.path && !is_same(other.wanted, file.wanted))?;
+        let (first, _) = board_type.settings.get_index(earlier.entry)?;
+        let (second, _) = board_type.settings.get_index(file.entry)?;
+        let message = format!(
+            "two settings give {} on board {} different values: `{}` from {first}, and `{}` from {second}",
+            file.path,
+            session.name(),
+            earlier.wanted.trim(),
+            file.wanted.trim()
+        );
+        Some(
+            Error::lab(message)
+                .help("change a path or `fallback`, so that each file gets one value")
+                .at(&file.wanted.span),
+        )
+    })
+}
+
+fn unreadable(session: &Session, found: &Sections, file: &Shown) -> Error {
+    if is_marked(found, "denied-setting", file) {
+        let message =
+            format!("the account on board {} may not read {}, or a folder on the way", session.name(), file.path);
+        return Error::lab(message).help(NEEDS_ROOT).at(&file.wanted.span);
+    }
     Error::lab(format!("board {} has no readable {}", session.name(), file.path))
         .help("only what can be read can be restored; correct the board type's `settings`, or make this one `optional`")
         .at(&file.wanted.span)
@@ -175,12 +246,16 @@ pub fn apply(leased: &mut LeasedBoard, ctx: &TaskContext) -> Result<()> {
     let before = ask(&leased.session, &format!("{}show_tunables {}\n", showing(board_type), paths.join(" ")), ctx)?;
     let files: Vec<Shown> = shown(board_type, &before).collect();
     if let Some(file) = files.iter().find(|file| is_marked(&before, "unreadable", file)) {
-        return Err(unreadable(&leased.session, file));
+        return Err(unreadable(&leased.session, &before, file));
+    }
+    if let Some(error) = conflict(&leased.session, board_type, &files) {
+        return Err(error);
     }
     for (entry, (stated, setting)) in board_type.settings.iter().enumerate() {
         if setting.optional || setting.fallback.is_some() {
             let paths = files.iter().filter(|file| file.entry == entry).map(|file| file.path.to_owned());
-            leased.settings.varying.insert(stated.clone(), paths.collect());
+            let are_fallback = before.get(&format!("fallback-{entry}")).is_some();
+            leased.settings.varying.insert(stated.clone(), Files { paths: paths.collect(), are_fallback });
         }
     }
     // Twice over, because one file may refuse a value until another has changed, as a lowest and a highest clock do.
@@ -189,7 +264,6 @@ pub fn apply(leased: &mut LeasedBoard, ctx: &TaskContext) -> Result<()> {
     let verify: String = files.iter().map(|file| call("must_hold", file.path, file.value)).collect();
     leased.journal.write(Part::Settings, &format!("{}{restore}{restore}{tunables}{verify}", functions()), ctx)?;
 
-    // Where two entries name one file, the later wins.
     let wanted = files.iter().map(|file| (file.path, file.wanted.trim())).collect();
     leased.settings.values = write(leased, &wanted, ctx)?;
     Ok(())

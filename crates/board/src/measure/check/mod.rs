@@ -12,6 +12,7 @@ mod settings;
 
 use super::leased_board::LeasedBoard;
 use super::preflight::Facts;
+use super::settings::Values;
 use super::{Device, Need, Provisioning};
 use crate::{Access, Session};
 use boardrig_core::{Class, Error, Result, TaskContext};
@@ -20,7 +21,7 @@ use boardrig_recipe::{Board, BoardType};
 use indexmap::IndexMap;
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// How many of a failed script's last lines are kept.
 const LOG_TAIL: usize = 8;
@@ -100,19 +101,25 @@ pub fn run(subject: &Subject, ctx: &TaskContext, report: &mut dyn FnMut(Check)) 
         unprepared: None,
         unusable: None,
         working_type: (*subject.device.board_type).clone(),
+        original_settings: Values::new(),
         facts: Facts::new(),
         refused: BTreeMap::new(),
     };
     checker.reach()?;
     checker.check_files()?;
     checker.check_platform()?;
+    checker.note_original_settings();
     checker.prepare()?;
     checker.check_idle()?;
-    let applied = checker.apply_settings()?;
+    checker.note_original_settings();
+    let mut applied = checker.apply_settings()?;
+    let applied_at = Instant::now();
     let readings = checker.read_sensors();
+    let answers = checker.run_probes();
+    checker.hold_settings(&mut applied, applied_at)?;
     checker.restore_settings(applied)?;
     checker.report_sensors(readings)?;
-    checker.check_probes()?;
+    checker.report_probes(answers)?;
     checker.put_back()?;
     Ok(checker.finish())
 }
@@ -133,6 +140,8 @@ struct Checker<'a> {
     unusable: Option<Problem>,
     /// The board's type, less what has failed.
     working_type: BoardType,
+    /// The files of the type's settings, as each first read. Some only come with the modules or `setup`.
+    original_settings: Values,
     facts: Facts,
     refused: BTreeMap<String, Problem>,
 }

@@ -99,10 +99,14 @@ impl Checker<'_> {
         Ok(Passed::new("it succeeded"))
     }
 
-    pub(super) fn check_probes(&mut self) -> Result<()> {
-        let device = self.subject.device.clone();
+    pub(super) fn run_probes(&self) -> Result<Answers, Problem> {
+        let device = &self.subject.device;
         self.ctx.status(format!("probing {}", device.name));
-        let answers = self.prepared_session().and_then(|session| Ok(preflight::probe(&session, &device, self.ctx)?));
+        Ok(preflight::probe(&*self.prepared_session()?, device, self.ctx)?)
+    }
+
+    pub(super) fn report_probes(&mut self, answers: Result<Answers, Problem>) -> Result<()> {
+        let device = self.subject.device.clone();
         for (name, script) in &device.board_type.probes {
             let found = answers.clone().and_then(|answers| self.read_answer(name, script, &answers));
             self.record(&format!("probe {name}"), found)?;

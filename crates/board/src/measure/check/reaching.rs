@@ -162,10 +162,9 @@ impl Checker<'_> {
                 self.working_type.teardown = None;
             }
         }
-        let found = self.leased().and_then(|leased| {
-            journal::undo(&leased.session, ctx)?;
-            Ok(Passed::new("the board is as it was"))
-        });
-        self.record_essential("restoring", found).map(drop)
+        match self.leased().and_then(|leased| Ok(journal::undo(&leased.session, ctx)?)) {
+            Ok(_) => self.record("restoring", self.compare_with_original_settings()).map(drop),
+            Err(problem) => self.record_essential("restoring", Err(problem)).map(drop),
+        }
     }
 }

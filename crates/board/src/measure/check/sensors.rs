@@ -10,6 +10,7 @@ use crate::Session;
 use boardrig_core::text::{self, shell_word};
 use boardrig_core::{Error, Result};
 use boardrig_recipe::Thermal;
+use boardrig_results::metrics::units;
 use boardrig_results::{Flag, Quantity};
 use std::time::Duration;
 
@@ -17,6 +18,7 @@ use std::time::Duration;
 const TRIES: usize = 3;
 const PAUSE: Duration = Duration::from_millis(150);
 const LOAD_WINDOW: Duration = Duration::from_millis(200);
+const REAL_MHZ: std::ops::Range<f64> = 5.0..10_000.0;
 const THROTTLING: &str = "throttling";
 
 /// The sensors, read while the settings are in effect.
@@ -62,7 +64,8 @@ impl Checker<'_> {
             let telemetry = Telemetry::new(vec![sensor.clone()], &device.board_type);
             let readings = self.first_readings(&telemetry, &session)?;
             let found = self.judge_sensor(&sensor, &readings, &telemetry, &session);
-            let found = found.map_err(|error| self.with_remedy(error, &sensor).into());
+            let found = found.map_err(|error| self.with_remedy(error, &sensor));
+            let found = found.and_then(|passed| self.check_threshold(&sensor).map(|()| passed)).map_err(Problem::from);
             if found.is_ok() {
                 snapshot.readings.extend(readings);
             } else if let Some(stated) = &mut self.working_type.sensors {
@@ -129,6 +132,26 @@ impl Checker<'_> {
         };
         let printed = session.ask(&format!("{script} 2>&1 || :"), self.ctx)?;
         Ok(preflight::one_line(&self.ctx.log.mask(&printed)))
+    }
+
+    /// A `throttled_below` that throttling cannot reach would only seem to watch for it.
+    fn check_threshold(&self, sensor: &Sensor) -> Result<()> {
+        let stated = self.subject.device.board_type.sensors.as_ref().and_then(|stated| stated.get(&sensor.name));
+        let Some(stated) = stated else { return Ok(()) };
+        let Some((floor, unit)) = stated.throttled_below.zip(stated.unit) else { return Ok(()) };
+        let cause = match units::of_name(unit.metric) {
+            Some("°C") => "a temperature does not fall below a limit when the board throttles".to_owned(),
+            Some("MiB") => "memory in use says nothing of it".to_owned(),
+            Some("MHz") if floor / unit.per_unit <= REAL_MHZ.start => {
+                format!("no clock falls below {} MHz", floor / unit.per_unit)
+            }
+            _ if floor <= 0.0 => format!("no reading falls below {floor}"),
+            _ => return Ok(()),
+        };
+        let help = "put it on a clock, with that clock's full speed in the sensor's `unit`; or remove it";
+        Err(Error::lab(format!("its `throttled_below` would never show throttling: {cause}"))
+            .help(help)
+            .at(&stated.span))
     }
 
     fn with_remedy(&self, error: Error, sensor: &Sensor) -> Error {
@@ -239,7 +262,7 @@ fn source(sensor: &Sensor) -> String {
 /// These bounds catch a wrong `unit`, which is off by a factor of 1,000.
 fn is_plausible(reading: &Reading) -> bool {
     match reading.meaning {
-        Meaning::Level(Quantity::Clock) | Meaning::ClockLimit { .. } => (5.0..10_000.0).contains(&reading.value),
+        Meaning::Level(Quantity::Clock) | Meaning::ClockLimit { .. } => REAL_MHZ.contains(&reading.value),
         Meaning::Level(Quantity::Power) => reading.value < 2_000.0,
         Meaning::Level(Quantity::Load) => (0.0..=100.0).contains(&reading.value),
         _ => true,
