@@ -31,13 +31,6 @@ TURNS = int(os.environ.get("TURNS", "21"))
 MAX_DIFFERENCE_PERCENT = 3
 ENV = os.environ | {"ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1", "GGML_DISABLE_VULKAN": "1"}
 
-# What boards get of ONNX Runtime has no Python module.
-ONNX_RUNTIME_PACKAGE = """
-kind: step
-name: onnxruntime-package
-extends: onnxruntime-runtime
-run: python {{ inputs.tools }}/bundle.py {{ out }} numpy onnxruntime
-"""
 LANGUAGE_MODEL = f"""
 kind: source
 name: smollm2
@@ -67,7 +60,7 @@ thermal: {{allow_throttling: true}}
 def write_project(project: Path, backends: list[str]) -> None:
     (project / "recipes/files").mkdir(parents=True)
     (project / "boardrig.yaml").write_text("format: 1\n")
-    recipes = [ONNX_RUNTIME_PACKAGE]
+    recipes = []
     if "llama-cpp" in backends:
         shutil.copy(ROOT / "tests/models/files/smollm2_gguf.py", project / "recipes/files")
         recipes.append(LANGUAGE_MODEL)
@@ -137,9 +130,8 @@ def compare(name: str, ours: Callable[[], float], direct: Callable[[], float], m
 
 def measure(project: Path, backend: str, model: str) -> bool:
     precision = "q4_0" if backend == "llama-cpp" else "fp32"
-    step = "onnxruntime-package" if backend == "onnxruntime" else f"{backend}-runtime"
-    boardrig(project, f"step/{step}", f"model/{model}[backend={backend},precision={precision}]")
-    runtime = project / "out" / step
+    boardrig(project, f"step/{backend}-runtime", f"model/{model}[backend={backend},precision={precision}]")
+    runtime = project / f"out/{backend}-runtime"
     converted = project / f"out/{model}/backend={backend},precision={precision}"
     if backend == "llama-cpp":
         direct = partial(through_llama_bench, runtime, converted)

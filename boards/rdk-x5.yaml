@@ -15,6 +15,8 @@ settings:
   /sys/class/devfreq/3a000000.bpu/governor: performance
 probes:
   # Other libraries announce their versions first.
-  runtime: hrt_model_exec --version 2>&1 | grep -v -e BPU_PLAT -e '\[HBRT\]'
+  # No source says with what status it ends, so only a failure to start counts.
+  runtime: >-
+    { hrt_model_exec --version 2>&1 || case $? in 126 | 127) false ;; esac; } | grep -v -e BPU_PLAT -e '\[HBRT\]'
   system: cat /etc/version
   boost: cat /sys/devices/system/cpu/cpufreq/boost

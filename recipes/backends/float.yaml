@@ -5,8 +5,9 @@ precisions: [fp32]
 toolchain: onnxruntime
 inputs: {tools: model-tools, scripts: ./files/float}
 env: {PYTHONPATH: "{{ inputs.tools }}"}
-# These hold for every backend.
-expect: ["output_error <= 0.4", "output_cosine >= 0.95", "agreement >= 0.8", "box_iou >= 0.8", "mask_iou >= 0.7",
+# These hold for every backend. In fp32 only the order of operations may differ.
+expect: ["output_error <= {{ 0.05 if matrix.precision == 'fp32' else 0.4 }}",
+         "output_cosine >= 0.95", "agreement >= 0.8", "box_iou >= 0.8", "mask_iou >= 0.7",
          "top1_loss <= 0.05", "map_loss <= 0.05", "quantised_pct >= 50"]
 prepare:
   run: python {{ inputs.scripts }}/prepare.py {{ model.inputs | tojson }} {{ dataset | tojson }} {{ out }} {{ inputs.dataset | default([]) }}
@@ -49,6 +50,7 @@ facts:
   runtime: '^runtime: (.+)'
   frame: '^frame: (.+)'
   arithmetic: '^arithmetic: (.+)'
+  timed_by: '^timed by: (.+)'
   runner_libc: '^libc: (.+)'
 ---
 kind: parser

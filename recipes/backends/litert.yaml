@@ -109,7 +109,9 @@ simulate:
   parse: model-runner-failure
 time:
   params: &where
-    python: "{{ board.params.litert_python | default(board.params.python) | default('') }}"
+    python: >-
+      {{ '' if board.params.litert_library is defined
+         else board.params.litert_python | default(board.params.python) | default('') }}
     library: "{{ board.params.litert_library | default('') }}"
   inputs: &sent
     runner: "{{ 'litert-runner[arch=' ~ board.machine ~ ']' if not params.python }}"

@@ -6,17 +6,15 @@ env: {OPENBLAS_NUM_THREADS: "1"}
 ---
 kind: step
 name: onnxruntime-runtime
-description: The toolchain's ONNX Runtime, with NumPy and Pillow for whole passes, to send to a board like this machine.
+description: The toolchain's ONNX Runtime, NumPy and Pillow, to send to a board like this machine.
 toolchain: onnxruntime
 inputs: {tools: model-tools}
 run: |
-  set -- "$(python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')"/onnxruntime/capi/libonnxruntime.so*
-  if [ -f "$1" ]; then
-    cp "$1" {{ out }}
-    python {{ inputs.tools }}/bundle.py {{ out }} numpy pillow
-  else
-    python {{ inputs.tools }}/bundle.py {{ out }} numpy pillow onnxruntime
-  fi
+  python {{ inputs.tools }}/bundle.py {{ out }} numpy onnxruntime pillow
+  # Old versions have no library for the native runner.
+  for library in "$(python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')"/onnxruntime/capi/libonnxruntime.so*; do
+    [ ! -f "$library" ] || cp "$library" {{ out }}
+  done
 ---
 kind: source
 name: onnxruntime-aarch64
@@ -78,7 +76,9 @@ simulate:
   parse: model-runner-failure
 time:
   params: &where
-    python: "{{ board.params.onnxruntime_python | default(board.params.python) | default('') }}"
+    python: >-
+      {{ '' if board.params.onnxruntime_library is defined
+         else board.params.onnxruntime_python | default(board.params.python) | default('') }}
     library: "{{ board.params.onnxruntime_library | default('') }}"
   inputs: &sent
     runner: "{{ 'onnxruntime-runner[arch=' ~ board.machine ~ ']' if not params.python }}"

@@ -27,6 +27,13 @@ fn an_old_runtime_stops_the_cell_before_upload_naming_every_version() {
 }
 
 #[test]
+fn a_tool_that_fails_in_a_probes_pipe_gives_no_version() {
+    let probes = "probes: {runtime: '{ echo libcv.so.3.4: not found; exit 127; } | head -n 1'}";
+    assert_refused(probes, "needs: {runtime: '>=1.24'}", &["does not tell its runtime", "status 127", "libcv.so.3.4"]);
+    rig("probes: {runtime: yes 1.25 | head -n 1}", "run: 'true'\nneeds: {runtime: '>=1.24'}").json(&["run"], 0);
+}
+
+#[test]
 fn versions_compare_by_number_and_probes_are_recorded() {
     let probes = "probes: {runtime: echo 1.23.10, driver: echo 2.3.1}";
     assert_refused(probes, "needs: {runtime: '>=1.24'}", &["has runtime 1.23.10"]);

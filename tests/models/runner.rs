@@ -70,21 +70,15 @@ fn beside_python(backend: &str, model: &str) -> String {
     format!(
         "{runner}{{kind: board-type, name: pc, sensors: {{}}}}
 ---
-{}kind: step
-name: package
-toolchain: {backend}
-inputs: {{tools: model-tools}}
-run: python {{{{ inputs.tools }}}}/bundle.py {{{{ out }}}} numpy {}
----
-kind: backend
+{}kind: backend
 name: {backend}
 extends: {backend}
 infer:
-  inputs: {{runner: {backend}-sanitized, package: package}}
+  inputs: {{runner: {backend}-sanitized}}
   run: |
     sh {{{{ inputs.scripts }}}}/start.sh infer {{{{ inputs.converted }}}} {{{{ inputs.samples }}}} {{{{ out }}}} | tee said
     mkdir python
-    RUNTIME={{{{ inputs.package }}}} sh {{{{ inputs.tools }}}}/python.sh {{{{ inputs.scripts }}}}/run_{backend}.py \\
+    sh {{{{ inputs.tools }}}}/python.sh {{{{ inputs.scripts }}}}/run_{backend}.py \\
       infer {{{{ inputs.converted }}}}{model} {{{{ inputs.samples }}}} python
     diff -r python {{{{ out }}}}
     # Only the native runner says this as it infers.
@@ -92,7 +86,6 @@ infer:
 ---
 ",
         board("desk", "pc"),
-        if backend == "litert" { "ai-edge-litert" } else { backend },
     )
 }
 
@@ -207,4 +200,18 @@ fn each_call_of_onnx_runtime_has_the_place_that_its_header_gives() {
     );
     std::fs::write(folder.path().join("places.c"), program).unwrap();
     sh(folder.path(), &format!("cc -c -I '{}' places.c", include.display()));
+}
+
+#[test]
+fn a_boards_own_library_is_never_passed_over_in_silence() {
+    let rig = project("");
+    let recipes = format!(
+        "{}{{kind: benchmark, name: b, models: [hues], boards: [desk], backends: [onnxruntime], invocations: 1}}\n---\n",
+        board("desk", "pc")
+    );
+    rig.recipes(&format!("{recipes}{{kind: board-type, name: pc, params: {{onnxruntime_libary: /absent.so}}}}"));
+    rig.run(&["check"]).exits(2).says("did you mean `onnxruntime_library`?");
+    let params = "{python: python3, ncnn_python: python3, onnxruntime_library: /absent.so}";
+    rig.recipes(&format!("{recipes}{{kind: board-type, name: pc, sensors: {{}}, params: {params}}}"));
+    ends(&rig.json(&["run", "b"], 1).find("benchmark/b"), "failed", "does not load: /absent.so");
 }

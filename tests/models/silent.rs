@@ -98,7 +98,7 @@ samples, session = Samples(folder), onnxruntime.InferenceSession(model + '/model
 given = {'swapped': [s[:, ::-1] for s in samples], 'few': list(samples)[:-1], 'stale': [samples[0]] * len(samples)}
 outputs = [session.run(None, {'image': samples.input.normalised(s)})[0] for s in given.get(fault, samples)]
 if fault != 'nothing':
-    write_outputs(out, ([output * {'zeros': 0, 'nan': np.nan}.get(fault, 1)] for output in outputs))
+    write_outputs(out, ([output * {'zeros': 0, 'nan': np.nan, 'larger': 1.15}.get(fault, 1)] for output in outputs))
 ";
 
 #[test]
@@ -114,7 +114,7 @@ infer:
   inputs: {{faulty: ./files/faulty.py}}
   run: sh {{{{ inputs.tools }}}}/python.sh {{{{ inputs.faulty }}}} {{{{ matrix.fault }}}} {{{{ inputs.converted }}}} {{{{ inputs.samples }}}} {{{{ out }}}}
 ---
-{{kind: benchmark, name: all, models: [hues], boards: [sbc], invocations: 1, matrix: {{fault: [sound, swapped, zeros, few, stale, nan, nothing]}}}}
+{{kind: benchmark, name: all, models: [hues], boards: [sbc], invocations: 1, matrix: {{fault: [sound, swapped, zeros, few, stale, nan, nothing, larger]}}}}
 ---
 {{kind: benchmark, name: lenient, extends: all, matrix: {{fault: [swapped]}}, require: [output_cosine > 0, output_error < 9, agreement > 0, top1_loss <= 99%]}}",
         board("sbc-01", "sbc")
@@ -128,6 +128,9 @@ infer:
         ends(&cell("swapped"), "measured", &format!("{metric} is"));
     }
     assert_eq!(value(&cell("swapped"), "latency_ms"), 0.5);
+    // An int8 conversion may be this far off, and one in fp32 may not.
+    assert!(value(&cell("larger"), "output_error") < 0.4);
+    ends(&cell("larger"), "measured", "output_error is");
     ends(&cell("zeros"), "failed", "output 0 is all zeros for all 60 samples");
     ends(&cell("stale"), "failed", "output 0 is the same for all 60 samples");
     ends(&cell("few"), "failed", "output 0 has 354 values, and the float model's 360");

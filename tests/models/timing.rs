@@ -39,6 +39,8 @@ run: python -c \"import sys, PIL.Image; PIL.Image.new('RGB', (64, 48), 'red').sa
     ));
     let run = rig.json(&["run", "counted", "own-frame", "no-pillow", "none"], 1);
     ends(&run.find("benchmark/none"), "failed", "`runs` is a whole number from 1");
+    assert_eq!(stored(&rig, "counted")["facts"]["timed_by"], "the native runner");
+    assert_eq!(stored(&rig, "own-frame")["facts"]["timed_by"], "Python");
     for (name, warmup, runs, threads, frame) in
         [("counted", 3, 250, 1.0, "1920x1080 JPEG"), ("own-frame", 7, 2, 2.0, "64x48 PNG")]
     {

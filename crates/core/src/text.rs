@@ -15,6 +15,11 @@ pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
         .map(|(_, candidate)| candidate)
 }
 
+/// Whether two different words are so alike that one must be a slip for the other.
+pub fn is_misspelling(word: &str, known: &str) -> bool {
+    word != known && strsim::normalized_damerau_levenshtein(&word.to_lowercase(), &known.to_lowercase()) >= 0.8
+}
+
 /// Help for an unknown word: the nearest candidate, or else the choice.
 pub fn suggest<S: AsRef<str>>(word: &str, candidates: impl IntoIterator<Item = S>) -> String {
     let candidates: Vec<S> = candidates.into_iter().collect();

@@ -102,12 +102,19 @@ impl Input {
         }
         if let Some(fill) = self.fill
             && !is_float
-            && (fill.fract() != 0.0 || (fill < 0.0 && !self.element.starts_with("int")))
+            && (fill.fract() != 0.0 || !integer_range(self.element).contains(&fill))
         {
             return Err(Error::failed(format!("input {} is {}, and cannot hold {fill}", self.name, self.element)));
         }
         Ok(())
     }
+}
+
+/// The values of a type such as `int8`, `uint16` or `bool`.
+fn integer_range(element: &str) -> std::ops::Range<f64> {
+    let bits = element.trim_start_matches(char::is_alphabetic).parse().unwrap_or(1);
+    let count = 2f64.powi(bits);
+    if element.starts_with("int") { -count / 2.0..count / 2.0 } else { 0.0..count }
 }
 
 /// Whether samples have the input's own shape, and a type that pixels do not have.
@@ -126,4 +133,16 @@ fn per_channel(values: &[f64], channels: u64, default: f64) -> Result<Vec<f64>> 
         return Err(error.help(CHECK_SHAPE));
     }
     Ok(values.to_vec())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fill_must_lie_within_its_type() {
+        assert_eq!(integer_range("uint8"), 0.0..256.0);
+        assert_eq!(integer_range("int16"), -32768.0..32768.0);
+        assert_eq!(integer_range("bool"), 0.0..2.0);
+    }
 }

@@ -8,7 +8,7 @@ use super::{Device, Need, discovery};
 use crate::{Command, Kept, Session, Streams};
 use boardrig_core::text::{self, shell_word};
 use boardrig_core::{Class, Error, Result, TaskContext};
-use boardrig_recipe::{Shell, Text, VersionRange, arch_family};
+use boardrig_recipe::{Jobs, Shell, Text, VersionRange, arch_family, guard};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -107,7 +107,9 @@ pub fn probe(session: &Session, device: &Device, ctx: &TaskContext) -> Result<An
     for (name, script) in &device.board_type.probes {
         let mut output = Kept::default();
         let streams = Streams { stdin: None, stdout: &mut output, stderr: None };
-        let ended = session.exec(&Command::new(script.as_str(), PROBE_TIMEOUT), streams, ctx);
+        // Otherwise `tool | head` would make an answer of the tool's error, and a version of any number in that.
+        let guarded = guard(script, Shell::default(), Jobs::MayStay);
+        let ended = guarded.and_then(|script| session.exec(&Command::new(script, PROBE_TIMEOUT), streams, ctx));
         let said = one_line(&ctx.log.mask(&String::from_utf8_lossy(&output.bytes)));
         let answer = match ended {
             Ok(0) if said.is_empty() => Err("printed nothing".to_owned()),
@@ -125,6 +127,10 @@ pub fn probe(session: &Session, device: &Device, ctx: &TaskContext) -> Result<An
 pub fn check_needs(device: &Device, needs: &[Need], answers: &Answers) -> Result<()> {
     for Need { probe, version, by } in needs {
         let range = VersionRange::parse(version)?;
+        let help = match answers.get(probe) {
+            Some(Err(_)) => "install what the probe runs, or correct it in the type's `probes`",
+            _ => "update the board, or pin a toolchain that matches it",
+        };
         let has = match answers.get(probe) {
             Some(Ok(found)) if range.admits(found) == Some(true) => continue,
             Some(Ok(found)) => format!("has {probe} {found}"),
@@ -135,7 +141,7 @@ pub fn check_needs(device: &Device, needs: &[Need], answers: &Answers) -> Result
         let others = text::list(others.filter_map(|(name, answer)| Some(format!("{name} {}", answer.as_ref().ok()?))));
         let also = if others.is_empty() { others } else { format!(" (it also has {others})") };
         let message = format!("board {} {has}, but {by} needs {probe} {}{also}", device.name, version.value);
-        return Err(Error::lab(message).help("update the board, or pin a toolchain that matches it").at(&version.span));
+        return Err(Error::lab(message).help(help).at(&version.span));
     }
     Ok(())
 }

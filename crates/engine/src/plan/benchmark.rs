@@ -28,6 +28,7 @@ impl<'p> Planner<'p> {
                 continue;
             }
             let backends = self.backends_for(recipe, benchmark, &entry)?;
+            self.check_params(&entry, &backends);
             for (owner, model) in &models {
                 let matrix = self.model_axes(owner, model, benchmark)?;
                 for backend in &backends {

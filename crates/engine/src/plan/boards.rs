@@ -2,7 +2,9 @@
 
 use super::planner::{Planned, Planner, Reported, all};
 use boardrig_board::measure::Device;
-use boardrig_recipe::{Board, BoardType, Kind, Parser, Recipe, Scope, ShortOr, Text, Typed};
+use boardrig_core::{Error, text};
+use boardrig_recipe::{Board, BoardType, Kind, Node, Parser, Recipe, Scope, ShortOr, Text, Typed};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub(super) struct BoardEntry {
@@ -50,6 +52,22 @@ impl<'p> Planner<'p> {
         Ok(BoardEntry { name: name.value.clone(), board_type, devices })
     }
 
+    /// A misspelt `onnxruntime_library` would have another library measured, without a word.
+    pub(super) fn check_params(&mut self, entry: &BoardEntry, backends: &[&Recipe]) {
+        if entry.board_type.params.is_empty() {
+            return;
+        }
+        let read = board_params_in(backends.iter().copied());
+        for (name, value) in &entry.board_type.params {
+            if let Some(meant) = read.iter().find(|known| text::is_misspelling(name, known))
+                && !board_params_in(self.project.recipes()).contains(name.as_str())
+            {
+                let error = Error::usage(format!("nothing reads the parameter `{name}` of this board type"));
+                self.report(error.at(&value.span).help(format!("did you mean `{meant}`?")));
+            }
+        }
+    }
+
     /// Whether `--board` names this board or its type.
     pub(super) fn is_chosen(&self, device: &Device) -> bool {
         self.only_boards.iter().any(|name| name == device.recipe_name() || Some(name) == device.type_name.as_ref())
@@ -76,4 +94,11 @@ impl<'p> Planner<'p> {
         self.devices.insert(device.name.clone(), device.clone());
         Ok(device)
     }
+}
+
+/// The NAME of every `board.params.NAME` in these recipes.
+fn board_params_in<'a>(recipes: impl Iterator<Item = &'a Recipe>) -> BTreeSet<&'a str> {
+    let texts = recipes.flat_map(|recipe| recipe.node.scalars()).filter_map(Node::text);
+    let rests = texts.flat_map(|text| text.split("board.params.").skip(1));
+    rests.filter_map(|rest| rest.split(|c: char| !c.is_alphanumeric() && c != '_').next()).collect()
 }

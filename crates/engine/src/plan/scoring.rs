@@ -80,7 +80,8 @@ impl<'p> Planner<'p> {
         let (_, float) = self.reference(variant)?;
         let mut expect: Vec<Condition> = Vec::new();
         for stated in [&backend.expect, &float.expect] {
-            let mut stated: Vec<Condition> = all(stated.iter().map(|that| self.note(Condition::parse(that))))?;
+            let conditions = stated.iter().map(|that| Condition::parse(&variant.scope().text(that)?));
+            let mut stated: Vec<Condition> = all(conditions.map(|condition| self.note(condition)))?;
             stated.retain(|new| require.iter().chain(&expect).all(|known| known.metric != new.metric));
             expect.append(&mut stated);
         }

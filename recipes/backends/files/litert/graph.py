@@ -68,7 +68,8 @@ def print_quantised_share(model: Any) -> None:
             tensors.update({tensor.buffer: tensor for tensor in weights})
     total = sum(math.prod(shape_of(tensor)) for tensor in tensors.values())
     narrow = sum(math.prod(shape_of(tensor)) for tensor in tensors.values() if tensor.type in NARROW_TYPES)
-    print(f"quantised weights: {100 * narrow / max(1, total):.1f}%")
+    if total:
+        print(f"quantised weights: {100 * narrow / total:.1f}%")
 
 
 def is_transformer(model: Any) -> bool:

@@ -36,7 +36,7 @@ def last_operators(model: Any) -> list[str]:
     for operator in main.operators or []:
         code = graph.code_of(model, operator)
         name = operators.get(operator.inputs[0], "") if code in PASSING else TELLING.get(code, "")
-        operators.update(dict.fromkeys(operator.outputs, name))
+        operators.update(dict.fromkeys([] if operator.outputs is None else operator.outputs, name))
     return [operators.get(tensor, "") for tensor in main.outputs]
 
 

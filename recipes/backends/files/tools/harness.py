@@ -87,6 +87,7 @@ def measure(
         network = load(arguments, *inputs)
         print(f"load: {(time.perf_counter_ns() - start) / 1e6:.6f} ms")
     print(f"threads: {arguments.threads}")
+    print("timed by: Python")
     gc.disable()
     with explained("the model did not run"):
         tensors = list(map(prepare, inputs, sample))

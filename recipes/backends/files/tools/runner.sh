@@ -44,7 +44,8 @@ explain() {
     *'error: '*) fail "${2#*error: }" ;;
     *) cause="the runner does not start, as on a board without glibc for $built_for: $2" ;;
     esac
-    [ -z "${LIBC:-}" ] || fail "$cause"
+    # Only a backend that can send one sets this, to nothing if it has not.
+    [ "${LIBC-none}" = '' ] || fail "$cause"
     fail "$cause. To send a C and C++ library along, give the board's type \`params: {send_libc: true}\`"
 }
 
@@ -53,6 +54,7 @@ status=0
 said=$(on_own_libc check ${library:+--library "$library"} 2>&1) || status=$?
 if [ "$status" != 0 ]; then
     [ -n "${LIBC:-}" ] || explain "$status" "$said"
+    case $LIBC in *:*) fail "a C library cannot be sent to a \`workdir\` that has a colon in its path" ;; esac
     said=$(on_sent_libc check ${library:+--library "$library"} 2>&1) || explain $? "$said"
     start=on_sent_libc
     echo "libc: sent with the runner"

@@ -84,6 +84,7 @@ static void measure(void) {
     while (count < arguments.warmup) times[count++] = timed_run();
     struct timespec began = now();
     while (!is_enough(count - arguments.warmup, began)) times[count++] = timed_run();
+    puts("timed by: the native runner");
     /* Printing between the runs would wake the board's SSH server beside them. */
     for (int index = 0; index < count; index++) printf("run: inference %.6f ms\n", times[index]);
     free(times);
