@@ -26,7 +26,7 @@ static SERVER: LazyLock<(String, Child)> = LazyLock::new(|| {
     std::fs::write(dir.join("s3.json"), json!({"identities": identities}).to_string()).unwrap();
     let options =
         ["s3", "master", "volume", "filer"].map(|part| [".port", ".port.grpc"].map(|port| format!("-{part}{port}")));
-    let free = options.as_flattened().iter().map(|option| (option, TcpListener::bind("127.0.0.1:0").unwrap()));
+    let free = options.as_flattened().iter().map(|option| (option, free_port()));
     let ports: Vec<_> = free
         .collect::<Vec<_>>()
         .into_iter()
@@ -47,6 +47,12 @@ static SERVER: LazyLock<(String, Child)> = LazyLock::new(|| {
         command.current_dir(dir).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     (format!("http://{ip}:{}", ports[0].1), child)
 });
+
+/// It is below those that the kernel hands out, so no other test's connection takes it before the server has started.
+fn free_port() -> TcpListener {
+    let attempts = std::iter::repeat_with(|| TcpListener::bind(("127.0.0.1", fastrand::u16(11_000..21_000))));
+    attempts.flatten().next().unwrap()
+}
 
 pub struct Bucket {
     pub endpoint: String,

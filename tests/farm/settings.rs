@@ -144,7 +144,11 @@ fn an_optional_setting_is_written_where_its_file_is_and_is_a_fact_either_way() {
 }
 
 #[test]
-fn two_settings_may_share_a_file_only_if_they_agree() {
+fn a_later_path_wins_and_a_fallback_may_share_a_file_only_if_it_agrees() {
+    let overridden =
+        rig("settings: {@TMP@/mod*: fast, @TMP@/mode: eco}", "run: grep -qx eco @TMP@/mode\ninvocations: 1");
+    put(&overridden, "mode", "slow");
+    overridden.json(&["run"], 0);
     for (value, exit) in [("eco", 4), ("fast", 0)] {
         let settings = format!("settings: {{@TMP@/mode: fast, @TMP@/none: {{value: {value}, fallback: @TMP@/mode}}}}");
         let rig = rig(&settings, "run: touch @TMP@/ran\ninvocations: 1");

@@ -68,6 +68,7 @@ struct Shown<'a> {
     value: &'a str,
     /// What the recipe wants there.
     wanted: &'a Text,
+    is_fallback: bool,
 }
 
 fn shown<'a>(board_type: &'a BoardType, found: &'a Sections) -> impl Iterator<Item = Shown<'a>> {
@@ -75,7 +76,8 @@ fn shown<'a>(board_type: &'a BoardType, found: &'a Sections) -> impl Iterator<It
         let (entry, path) = header.strip_prefix("setting-")?.split_once(' ')?;
         let entry = entry.parse().ok()?;
         let (_, setting) = board_type.settings.get_index(entry)?;
-        Some(Shown { entry, path, value: chosen(text), wanted: &setting.value })
+        let is_fallback = found.get(&format!("fallback-{entry}")).is_some();
+        Some(Shown { entry, path, value: chosen(text), wanted: &setting.value, is_fallback })
     })
 }
 
@@ -202,11 +204,12 @@ pub fn obstacles(session: &Session, device: &Device, ctx: &TaskContext) -> Resul
     Ok(obstacles)
 }
 
-/// The first file to which two settings give different values. Only the board tells, since paths have `*` and fallbacks.
+/// The first file on which a fallback meets another setting's value. Of two paths that a recipe states, the later wins.
 fn conflict(session: &Session, board_type: &BoardType, files: &[Shown]) -> Option<Error> {
     files.iter().enumerate().find_map(|(at, file)| {
-        let earlier =
-            files[..at].iter().find(|other| other.path == file.path && !is_same(other.wanted, file.wanted))?;
+        let mut rivals =
+            files[..at].iter().filter(|other| other.path == file.path && !is_same(other.wanted, file.wanted));
+        let earlier = rivals.find(|other| other.is_fallback || file.is_fallback)?;
         let (first, _) = board_type.settings.get_index(earlier.entry)?;
         let (second, _) = board_type.settings.get_index(file.entry)?;
         let message = format!(
