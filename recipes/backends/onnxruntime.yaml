@@ -70,9 +70,7 @@ convert:
     {% endif %}
   parse: model-conversion
 simulate:
-  run: |
-    [ ! -f {{ inputs.converted }}/alternative/7-bit.onnx ] || export NO_OVERFLOW=1
-    python {{ inputs.scripts }}/run_onnxruntime.py infer {{ inputs.converted }}/model.onnx {{ inputs.samples }} {{ out }}
+  run: python {{ inputs.scripts }}/run_onnxruntime.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }}
   parse: model-runner-failure
 time:
   params: &where

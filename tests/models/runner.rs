@@ -65,7 +65,7 @@ fn the_core_does_the_same_on_every_architecture_and_needs_only_an_old_glibc() {
 }
 
 /// Makes a backend's `infer` use the sanitized runner, and then fail unless the Python package gives the same bytes.
-fn beside_python(backend: &str, model: &str) -> String {
+fn beside_python(backend: &str) -> String {
     let runner = sanitized(backend, &format!("{FILES}/runtimes/{backend}.c"));
     format!(
         "{runner}{{kind: board-type, name: pc, sensors: {{}}}}
@@ -79,7 +79,7 @@ infer:
     sh {{{{ inputs.scripts }}}}/start.sh infer {{{{ inputs.converted }}}} {{{{ inputs.samples }}}} {{{{ out }}}} | tee said
     mkdir python
     sh {{{{ inputs.tools }}}}/python.sh {{{{ inputs.scripts }}}}/run_{backend}.py \\
-      infer {{{{ inputs.converted }}}}{model} {{{{ inputs.samples }}}} python
+      infer {{{{ inputs.converted }}}} {{{{ inputs.samples }}}} python
     diff -r python {{{{ out }}}}
     # Only the native runner says this as it infers.
     grep -q '^load: ' said
@@ -94,7 +94,7 @@ fn onnx_runtime_gives_the_bytes_of_its_python_package() {
     let rig = with_runtime_models(&format!(
         "{}{{kind: benchmark, name: b, models: [cube, tokens, camera, detector, quantised], boards: [desk],
            backends: [onnxruntime], invocations: 1, params: {{runs: 1}}}}",
-        beside_python("onnxruntime", "/model.onnx")
+        beside_python("onnxruntime")
     ));
     let run = rig.json(&["run", "b"], 0);
     for model in ["cube", "tokens", "camera", "detector", "quantised"] {
@@ -109,7 +109,7 @@ fn litert_gives_the_bytes_of_its_python_package() {
     let rig = with_tflite_files(&format!(
         "{}{{kind: benchmark, name: b, models: [alone, float], boards: [desk], backends: [litert], invocations: 1}}\n---\n\
          {{kind: benchmark, name: mapped, extends: b, models: [twins], matrix: {{variant: [right]}}}}",
-        beside_python("litert", "")
+        beside_python("litert")
     ));
     let run = rig.json(&["run", "b", "mapped"], 0);
     for cell in ["benchmark/b model=alone", "benchmark/b model=float", "benchmark/mapped"] {
@@ -123,7 +123,7 @@ fn litert_gives_those_bytes_for_conversions_from_onnx() {
     let rig = with_runtime_models(&format!(
         "{}{{kind: benchmark, name: b, models: [cube, tokens, camera, detector], boards: [desk], backends: [litert],
            invocations: 1, params: {{runs: 1}}, matrix: {{precision: [fp32, int8]}}}}",
-        beside_python("litert", "")
+        beside_python("litert")
     ));
     let run = rig.json(&["run", "b"], 0);
     assert_eq!(run.tasks().iter().filter(|task| task["status"] == "measured").count(), 8);
@@ -214,4 +214,21 @@ fn a_boards_own_library_is_never_passed_over_in_silence() {
     let params = "{python: python3, ncnn_python: python3, onnxruntime_library: /absent.so}";
     rig.recipes(&format!("{recipes}{{kind: board-type, name: pc, sensors: {{}}, params: {params}}}"));
     ends(&rig.json(&["run", "b"], 1).find("benchmark/b"), "failed", "does not load: /absent.so");
+}
+
+#[test]
+fn a_type_that_names_a_python_has_its_package_timed_and_the_result_says_so() {
+    let rig = project(&format!(
+        "{{kind: board-type, name: pc, sensors: {{}}, params: {{python: '@TMP@/python'}}}}\n---\n{}\
+         {{kind: step, name: which, toolchain: onnxruntime, run: 'command -v python > {{{{ out }}}}/path'}}\n---\n\
+         {{kind: benchmark, name: b, models: [hues], boards: [desk], backends: [onnxruntime], invocations: 1,
+           matrix: {{precision: [int8]}}}}",
+        board("desk", "pc")
+    ));
+    ends(&rig.json(&["run", "b", "which"], 1).find("benchmark/b"), "failed", "the board has no `");
+    rig.sh(r#"printf '#!/bin/sh\nexec %s "$@"\n' "$(cat out/which/path)" > ../python; chmod +x ../python"#);
+    let run = rig.json(&["run", "b"], 0);
+    assert_eq!(value(&run.find("benchmark/b"), "top1"), 1.0);
+    assert!(rig.read("out/reports/latest/report.json").contains(r#""Python""#));
+    assert!(run.tasks().iter().all(|task| task["id"] != "toolchain/zig"));
 }

@@ -1,12 +1,13 @@
-"""Times or runs an ONNX file with ONNX Runtime's Python package, on the CPU.
+"""Times or runs a converted model with ONNX Runtime's Python package, on the CPU.
 
-$NO_OVERFLOW asks for int8 kernels that give the same on every processor, for when this machine stands in for a board.
+$MODEL_FILE is the file that `start.sh` chose for the board's processor. Without it, the processor must not matter.
 """
 
 from __future__ import annotations
 
 import os
 from argparse import Namespace
+from pathlib import Path
 
 import harness
 import onnxruntime
@@ -17,9 +18,11 @@ def load(arguments: Namespace, *inputs: Input) -> Network:
     print(f"runtime: onnxruntime {onnxruntime.__version__}")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = arguments.threads
-    if os.environ.get("NO_OVERFLOW"):
+    model = os.environ.get("MODEL_FILE", str(Path(arguments.model, "model.onnx")))
+    if "MODEL_FILE" not in os.environ and Path(arguments.model, "alternative/7-bit.onnx").exists():
+        # Slower kernels that cannot overflow, on the processors that need them.
         options.add_session_config_entry("session.x64quantprecision", "1")
-    session = onnxruntime.InferenceSession(arguments.model, options, ["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
     names = [one.name for one in inputs]
     outputs = [output.name for output in session.get_outputs()]
     if len(names) == 1:

@@ -25,19 +25,19 @@ choose_model() {
     fi
 }
 
-action=$1
+action=$1 model=''
 shift
 if [ "$action" != check ]; then
-    choose_model "$1"
+    converted=$1
     shift
-    set -- "$model" "$@"
+    choose_model "$converted"
 fi
 for sent in "${RUNTIME:-/nonexistent}"/libonnxruntime.so*; do
     [ ! -f "$sent" ] || : "${LIBRARY:=$sent}"
 done
 if [ -z "${PYTHON:-}" ] && { [ -n "${LIBRARY:-}" ] || [ ! -d "${RUNTIME:-/nonexistent}/packages/onnxruntime" ]; }; then
-    exec sh "$TOOLS/runner.sh" "$action" "$@" ${LIBRARY:+--library "$LIBRARY"}
+    exec sh "$TOOLS/runner.sh" "$action" ${model:+"$model"} "$@" ${LIBRARY:+--library "$LIBRARY"}
 elif [ "$action" = check ]; then
     exec sh "$TOOLS/python.sh" -c 'import numpy, onnxruntime; print("runtime: onnxruntime", onnxruntime.__version__)'
 fi
-exec sh "$TOOLS/python.sh" "$here/run_onnxruntime.py" "$action" "$@"
+MODEL_FILE=$model exec sh "$TOOLS/python.sh" "$here/run_onnxruntime.py" "$action" "$converted" "$@"
