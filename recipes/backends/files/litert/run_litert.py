@@ -10,7 +10,6 @@ from typing import Any, cast
 import ai_edge_litert
 import harness
 import mapping
-import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from interchange import Array, Input, Network
 from mapping import Mapping
