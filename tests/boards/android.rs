@@ -30,7 +30,11 @@ fn a_device_is_connected_listed_and_given_a_folder_in_data() {
 
 #[test]
 fn a_person_gets_a_terminal() {
-    let phone = Phone::new();
+    assert_gives_a_terminal(&Phone::new());
+    assert_gives_a_terminal(&Phone::legacy());
+}
+
+fn assert_gives_a_terminal(phone: &Phone) {
     let rig = phone.rig(&phone.board("b"));
     let mut command = phone.network.command("socat");
     command.args(["-", &format!("EXEC:{} boards shell b,pty", crate::support::BINARY)]);
@@ -42,6 +46,41 @@ fn a_person_gets_a_terminal() {
     wait_until("the shell answers", || rig.read("../shown").contains("on a terminal"));
     socat.kill().unwrap();
     socat.wait().unwrap();
+}
+
+#[test]
+fn a_legacy_adbd_gives_commands_pipes_that_carry_any_byte() {
+    let board = Phone::legacy();
+    let rig = board.rig(&board.board("b"));
+    on_board(&rig, "! test -t 0 && ! test -t 1 && ! test -t 2 && ! (true </dev/tty)").exits(0);
+    assert!(!board.network.adb(&["features"]).exits(0).stdout.contains("shell_v2"));
+
+    // Each key of a terminal at the start and the end of the input, and in a line that is longer than a terminal's.
+    let runs_of_each: Vec<u8> = (0..=u8::MAX).flat_map(|byte| [byte; 5000]).collect();
+    for input in [&runs_of_each[..], b"", b"\x04", b"\x16", b"\n", b"\0", b"\n~.\r\n\x03\x13\x7f\x04"] {
+        fs::write(rig.outside("input"), input).unwrap();
+        let mut command = rig.command(&["boards", "shell", "b", "cat >/data/local/tmp/got; cat /data/local/tmp/got"]);
+        let output = command.stdin(fs::File::open(rig.outside("input")).unwrap()).output().unwrap();
+        assert!(output.status.success() && output.stdout == input, "{} of {} bytes", output.stdout.len(), input.len());
+    }
+}
+
+#[test]
+fn a_legacy_adbd_keeps_no_shell_of_a_boardrig_that_was_killed() {
+    let board = Phone::legacy();
+    let rig = board.rig(&board.board("b"));
+    let at_first = board.processes().len();
+    let holder = start_on_board(&rig, "sleep 600");
+    wait_until("the command runs", || board.runs("sleep 600"));
+    holder.signal("KILL");
+    wait_until("only adbd is left", || board.processes().len() == at_first);
+}
+
+#[test]
+fn a_legacy_adbd_names_the_tool_that_it_lacks() {
+    let board = Phone::legacy();
+    fs::remove_file(board.path("/system/bin/stty")).unwrap();
+    on_board(&board.rig(&board.board("b")), "true").exits(4).says("has no `stty`");
 }
 
 #[test]
@@ -69,11 +108,7 @@ fn a_serial_that_is_no_address_is_used_as_it_is() {
 
 #[test]
 fn a_device_that_cannot_give_a_shell_says_why() {
-    let cases = [
-        ("old", "has no `shell_v2`"),
-        ("locked", "has not authorized this machine"),
-        ("mute", "adb lists device 127.0.0.1:5601 as offline"),
-    ];
+    let cases = [("locked", "has not authorized this machine"), ("mute", "adb lists device 127.0.0.1:5601 as offline")];
     std::thread::scope(|scope| {
         for (mood, message) in cases {
             scope.spawn(move || {

@@ -63,6 +63,7 @@ macro_rules! on_each_board {
         on_each_board!(@ yocto_2016, Board::dropbear(Userland::Yocto2016), $($check)*);
         on_each_board!(@ toybox, Board::dropbear(Userland::Toybox), $($check)*);
         on_each_board!(@ adb, Board::Android(Phone::new()), $($check)*);
+        on_each_board!(@ legacy_adb, Board::Android(Phone::legacy()), $($check)*);
     };
     (@ $name:ident, $board:expr, $($check:ident)*) => {
         mod $name {

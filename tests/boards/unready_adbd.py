@@ -1,4 +1,4 @@
-"""unready_adbd.py PORT MOOD: answers the adb server's greeting as a device does that is `old`, `locked` or `mute`."""
+"""unready_adbd.py PORT MOOD: answers the adb server's greeting as a device does that is `locked` or `mute`."""
 
 import socket
 import struct
@@ -11,7 +11,6 @@ def packet(command, first, second, payload):
 
 
 ANSWERS = {
-    "old": packet(b"CNXN", 0x01000000, 4096, b"device::ro.product.name=old;\0"),
     "locked": packet(b"AUTH", 1, 0, bytes(20)),
     "mute": b"",
 }

@@ -48,9 +48,10 @@ fn over_ssh_it_is_a_lab_error() {
 
 #[test]
 fn over_adb_it_is_a_lab_error_although_adb_exits_with_0() {
-    let mut phone = Phone::new();
-    let rig = phone.rig(&(phone.board("b") + &benchmark(HANG)));
-    assert_lab_error(run_until(&rig, |_| phone.stop()), "board b was lost: adb ");
+    for mut phone in [Phone::new(), Phone::legacy()] {
+        let rig = phone.rig(&(phone.board("b") + &benchmark(HANG)));
+        assert_lab_error(run_until(&rig, |_| phone.stop()), "board b was lost: adb ");
+    }
 }
 
 #[test]

@@ -146,6 +146,8 @@ pub struct Phone {
     pub uid: u32,
     port: u16,
     running: Option<Running>,
+    /// What makes its adbd pass for an old one.
+    proxy: Option<Running>,
     pub network: Arc<Network>,
     dir: tempfile::TempDir,
 }
@@ -157,10 +159,26 @@ impl Phone {
     }
 
     pub fn on(network: Arc<Network>, port: u16) -> Phone {
+        Phone::with(Userland::Toybox, network, port)
+    }
+
+    /// A Linux board with BusyBox, whose adbd does not offer `shell_v2`. So each shell gets a terminal, as before Android 7.
+    pub fn legacy() -> Phone {
+        let mut board = Phone::with(Userland::Yocto, Network::new(), 5601);
+        let mut proxy = board.network.command("python3");
+        proxy.args(["-c", include_str!("legacy_adbd.py"), "5555", "5601"]);
+        board.proxy = Some(Running::new(proxy));
+        board.serial = "127.0.0.1:5555".to_owned();
+        wait_until("the proxy listens", || board.network.has_listener(5555));
+        board
+    }
+
+    fn with(userland: Userland, network: Arc<Network>, port: u16) -> Phone {
         let dir = tempfile::Builder::new().prefix("boardrig-phone-").tempdir().unwrap();
-        sh(dir.path(), &Userland::Toybox.install("root/system/bin"));
+        sh(dir.path(), &userland.install("root/system/bin"));
         fs::write(dir.path().join("boot"), include_str!("android.sh")).unwrap();
-        let mut phone = Phone { serial: format!("127.0.0.1:{port}"), uid: SHELL, port, running: None, network, dir };
+        let serial = format!("127.0.0.1:{port}");
+        let mut phone = Phone { serial, uid: SHELL, port, running: None, proxy: None, network, dir };
         phone.start();
         phone
     }

@@ -63,6 +63,11 @@ impl Channel {
         }
     }
 
+    /// Whether more may still come on `STDOUT` or `STDERR`.
+    pub fn is_open(&self, stream: usize) -> bool {
+        self.outputs[stream].is_some()
+    }
+
     /// Whether both stdout and stderr are closed.
     pub fn has_ended(&self) -> bool {
         self.outputs.iter().all(Option::is_none)

@@ -46,16 +46,24 @@ pub(super) struct Children(Mutex<Vec<Child>>);
 impl Children {
     /// Starts a process, and returns its streams.
     pub fn start(&self, command: &mut Command) -> Result<Channel> {
-        // Its own group, so that Ctrl-C reaches boardrig alone and the clean-up has a shell to run in.
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
-        let mut child = command.spawn().context(|| format!("cannot start {}", command.get_program().display()))?;
+        let mut child = spawn_apart(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()))?;
         let stdin = child.stdin.take().expect("it is piped");
         let stdout = child.stdout.take().expect("it is piped");
         let stderr = child.stderr.take().expect("it is piped");
+        self.keep(child);
+        Channel::new(stdin.into(), stdout.into(), stderr.into())
+    }
+
+    /// Starts a process whose streams the caller has set.
+    pub fn spawn(&self, command: &mut Command) -> Result<()> {
+        self.keep(spawn_apart(command)?);
+        Ok(())
+    }
+
+    fn keep(&self, child: Child) {
         let mut children = locked(&self.0);
         children.retain_mut(|child| matches!(child.try_wait(), Ok(None)));
         children.push(child);
-        Channel::new(stdin.into(), stdout.into(), stderr.into())
     }
 
     /// For processes that would otherwise wait for a board that is gone.
@@ -64,6 +72,11 @@ impl Children {
             let _ = child.kill();
         }
     }
+}
+
+/// In a group of its own, so that Ctrl-C reaches boardrig alone and the clean-up has a shell to run in.
+fn spawn_apart(command: &mut Command) -> Result<Child> {
+    command.process_group(0).spawn().context(|| format!("cannot start {}", command.get_program().display()))
 }
 
 impl Drop for Children {

@@ -1,9 +1,10 @@
-//! A device behind the Android Debug Bridge, as a transport. Each channel is one `adb shell`.
+//! A device behind the Android Debug Bridge, as a transport. Each channel is one `adb shell`, or two on a `legacy` device.
 //!
 //! Little that `adb` exits with can be believed: `connect` gives 0 for a closed port, and `shell` gives 0 when the device
 //! dies. So a command's end is read from its output, as on every transport, and a device's state from `devices`.
 
 mod devices;
+mod legacy;
 
 use super::local::Children;
 use super::{Channel, Connection, Transport};
@@ -27,6 +28,8 @@ pub struct Bridge {
 struct Device {
     serial: String,
     is_root: bool,
+    /// Whether its adbd keeps stdout and stderr apart, and passes on the end of input. That came with Android 7.
+    has_shell_v2: bool,
     shells: Children,
 }
 
@@ -50,23 +53,11 @@ impl Transport for Bridge {
             }
         };
         devices::make_ready(serial, ctx)?;
-        check_shell_protocol(serial, ctx)?;
+        let has_shell_v2 = ask(&["-s", serial, "features"], ctx)?.lines().any(|feature| feature.trim() == "shell_v2");
         let wants_root = !matches!(access.board.sudo, None | Some(ShortOr::Short(false)));
         let is_root = wants_root && is_root_without_sudo(serial, ctx)?;
-        Ok(Box::new(Device { serial: serial.clone(), is_root, shells: Children::default() }))
+        Ok(Box::new(Device { serial: serial.clone(), is_root, has_shell_v2, shells: Children::default() }))
     }
-}
-
-/// Before `shell_v2`, a shell had one stream for stdout and stderr, often through a terminal, and its input had no end.
-fn check_shell_protocol(serial: &str, ctx: &TaskContext) -> Result<()> {
-    if ask(&["-s", serial, "features"], ctx)?.lines().any(|feature| feature.trim() == "shell_v2") {
-        return Ok(());
-    }
-    Err(Error::usage(format!("the adbd of {serial} is too old: it has no `shell_v2`, which came with Android 7")).help(
-        format!(
-            "use its SSH server instead; over USB, `adb -s {serial} forward tcp:2222 tcp:22` puts that on port 2222"
-        ),
-    ))
 }
 
 /// Whether adbd runs as root. If it does not, the device must have `sudo`. `adb root` is left to the user, since it
@@ -74,7 +65,7 @@ fn check_shell_protocol(serial: &str, ctx: &TaskContext) -> Result<()> {
 fn is_root_without_sudo(serial: &str, ctx: &TaskContext) -> Result<bool> {
     let question =
         r#"if [ "$(id -u)" = 0 ]; then echo root; elif type sudo >/dev/null 2>&1; then echo sudo; else echo user; fi"#;
-    match ask(&["-s", serial, "shell", "-T", question], ctx)?.lines().last() {
+    match ask(&["-s", serial, "shell", question], ctx)?.lines().last() {
         Some("root") => Ok(true),
         Some("sudo") => Ok(false),
         Some("user") => Err(Error::usage(format!("`sudo` is set, but {serial} has no sudo, and its adbd is not root"))
@@ -109,13 +100,20 @@ impl Device {
 }
 
 impl Connection for Device {
-    fn open(&self, line: &str, _: &TaskContext) -> Result<Channel> {
+    fn open(&self, line: &str, ctx: &TaskContext) -> Result<Channel> {
         // Android's adbd has a umask of 0.
-        self.shells.start(self.shell().args(["-T", &format!("umask 022; {line}")]))
+        let line = format!("umask 022; {line}");
+        if !self.has_shell_v2 {
+            return legacy::open(self, &line, ctx);
+        }
+        self.shells.start(self.shell().args(["-T", &line]))
     }
 
-    fn interact(&self, tag: &str, _: &TaskContext) -> Result<()> {
+    fn interact(&self, tag: &str, ctx: &TaskContext) -> Result<()> {
         let line = format!("BOARDRIG_JOB={tag} exec \"${{SHELL:-sh}}\" -l");
+        if !self.has_shell_v2 {
+            return legacy::interact(self, &line, ctx);
+        }
         self.shell().args(["-t", &line]).status().map(drop).context(|| "cannot start adb")
     }
 
