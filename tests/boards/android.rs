@@ -44,8 +44,11 @@ fn assert_gives_a_terminal(phone: &Phone) {
     wait_until("the shell prompts", || rig.read("../shown").contains("$ "));
     writeln!(socat.stdin.as_ref().unwrap(), "test -t 0 && echo on a $(echo terminal)").unwrap();
     wait_until("the shell answers", || rig.read("../shown").contains("on a terminal"));
-    socat.kill().unwrap();
-    socat.wait().unwrap();
+    writeln!(socat.stdin.as_ref().unwrap(), "sleep 600 &").unwrap();
+    wait_until("the job runs", || phone.runs("sleep 600"));
+    // mksh warns of the job at the first.
+    writeln!(socat.stdin.as_ref().unwrap(), "exit\nexit").unwrap();
+    wait_until("the job does not keep the terminal", || socat.try_wait().unwrap().is_some());
 }
 
 #[test]

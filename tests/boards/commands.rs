@@ -132,6 +132,27 @@ fn nothing_outlives_an_interrupted_or_killed_boardrig() {
 }
 
 #[test]
+fn a_daemon_without_an_environment_ends_with_its_benchmark_and_with_a_killed_boardrig() {
+    for daemon in BOTH {
+        let server = Server::of(daemon);
+        let rig_for = |run: &str| {
+            Rig::new(&format!(
+                "{}---\nkind: benchmark\nname: w\nboards: [b]\ninvocations: 1\nsetup: (env -i sleep 601 &); wait\nrun: {run}\n",
+                server.board("b")
+            ))
+        };
+        rig_for("sleep 1").json(&["run"], 0);
+        assert!(!server.runs("sleep 601"), "{daemon:?}");
+
+        let rig = rig_for("sleep 602");
+        let running = rig.start(&["run"]);
+        wait_until("both have started", || family(&server) == 2);
+        running.signal("KILL");
+        wait_until("only the server is left", || server.processes().len() == 1);
+    }
+}
+
+#[test]
 fn a_board_with_only_busybox_runs_and_stops_commands() {
     let board = BusyBox::start("");
     let rig = Rig::new(&board.board("b", "/var/tmp/boardrig"));

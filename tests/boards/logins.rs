@@ -1,7 +1,7 @@
 //! Getting in: keys, the agent, passwords, sudo, ssh_config, jump hosts and host keys.
 
 use crate::servers::{BOTH, Options, PASSWORD, Port, Server};
-use crate::support::{Rig, Running, sh, wait_for_file};
+use crate::support::{Rig, Running, sh, wait_for_file, wait_until};
 use crate::{board_with, on_board};
 use std::fs;
 use std::path::Path;
@@ -166,6 +166,7 @@ fn sudo_runs_as_root_with_or_without_a_password() {
     assert_eq!(whoami(&asked), "0");
     asked.run(&["boards", "shell", "b", "--timeout", "1s", "sleep 600 & wait"]).exits(1);
     assert!(!server.runs("sleep 600"));
+    wait_until("no sudo is left", || server.processes().len() == 1);
     // A password that sudo does not ask for must not reach the shell as a command.
     asked.set_env("PW", format!("touch {}", server.path("lab/leaked").display()));
     on_board(&asked, "true").exits(4).says("sudo refused the password");

@@ -269,7 +269,7 @@ fn a_benchmark_is_measured_with_settings_and_sensors(board: &Board) {
     assert_eq!(levels, [1.5, 47.0]);
     let after = on_board(&rig, &format!("cd {folder}; cat governor; ls torn; test ! -e up")).exits(0);
     assert_eq!(after.stdout, "ondemand\ntorn\n");
-    assert!(!board.runs("sleep 600"));
+    assert!(!board.runs("sleep 600") && !board.runs("sleep 2000000000"));
 }
 
 fn the_board_passes_boards_check(board: &Board) {

@@ -19,8 +19,6 @@ const DEFAULT_BAUD: u32 = 115_200;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A console that never stops talking must not fill the disk.
 const MAX_RECORDED_BYTES: usize = 32 << 20;
-/// Ctrl-], as in telnet.
-const ESCAPE: u8 = 0x1d;
 
 impl Access {
     /// The file that the console's output goes to.
@@ -45,7 +43,7 @@ impl Access {
         })?;
         let channel = open(stated)?;
         ctx.info(format!("the console of {}; Ctrl-] leaves it", self.name));
-        terminal::relay(channel, Some(ESCAPE), &ctx.cancel, || ())
+        terminal::relay(channel, Some(terminal::ESCAPE), &ctx.cancel, || ())
     }
 }
 

@@ -7,6 +7,9 @@ use rustix::termios::{OptionalActions, Termios, Winsize, tcgetattr, tcgetwinsize
 use std::io::{self, Write};
 use std::time::Duration;
 
+/// Ctrl-], which leaves a terminal that has no other way out.
+pub const ESCAPE: u8 = 0x1d;
+
 /// Keeps this machine's terminal in raw mode, if there is one.
 struct RawMode(Option<Termios>);
 

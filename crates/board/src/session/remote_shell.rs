@@ -79,10 +79,11 @@ impl RemoteShell {
     pub fn start(connection: &dyn Connection, privilege: &Privilege, tag: String, ctx: &TaskContext) -> Result<Self> {
         let greeting = mark();
         let prompt = mark();
+        // sudo has the tag too, to be killed with its shell: it stops itself when the shell is stopped, and would stay so.
         let sudo = match privilege {
             Privilege::User => String::new(),
-            Privilege::Sudo { password: None } => "sudo -n ".to_owned(),
-            Privilege::Sudo { .. } => format!("sudo -S -p {prompt} "),
+            Privilege::Sudo { password: None } => format!("env BOARDRIG_JOB={tag} sudo -n "),
+            Privilege::Sudo { .. } => format!("env BOARDRIG_JOB={tag} sudo -S -p {prompt} "),
         };
         // One line with plain quoting, which fish and csh read as sh does. The greeting is in two pieces, so that a
         // login that echoes its command does not greet.
@@ -214,7 +215,10 @@ fn framed(command: &Command, fence: Fence, mark: &str, has_input: bool, merged: 
         text.push_str("BOARDRIG_JOB=${BOARDRIG_JOB}job; ");
         has_leftovers += " || { [ -z \"$_setsid\" ] && grep -qs \"=${BOARDRIG_JOB}job\" /proc/[0-9]*/environ; }";
     }
-    let shell = command.shell.command().join(" ");
+    let mut shell = command.shell.command().join(" ");
+    if command.daemons {
+        shell = format!("${{_setsid:+sh -c \"$_anchor\" sh}} {shell}");
+    }
     let script = shell_word(&command.script);
     let _ = if command.inline {
         write!(text, "eval {script}")

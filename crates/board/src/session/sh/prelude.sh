@@ -26,6 +26,11 @@ else
     _setsid=
 fi
 
+# For `sh -c`: leaves a process in this session, and becomes its arguments. By that anchor `stop.sh` finds the session
+# of daemons whose script has ended, and meanwhile no other process can get the session's number.
+# shellcheck disable=SC2016
+_anchor='(BOARDRIG_ANCHOR=1 sleep 2000000000 </dev/null >/dev/null 2>&1 &); exec "$@"'
+
 # Android's shell needs a file for each here-document, and this is the one place where it may make one.
 [ ! -w /data/local/tmp ] || export TMPDIR=/data/local/tmp
 

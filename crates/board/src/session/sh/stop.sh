@@ -2,14 +2,20 @@
 # Finds and kills processes by the BOARDRIG_JOB in their environment.
 
 # tagged PREFIX SESSION: prints the processes whose tag starts with PREFIX, those in SESSION, and whatever descends from
-# them or is in a session that one of them leads. So it finds what has cleared its environment, or left its parent.
+# them or is in a session that one of them leads or anchors. So it finds what has cleared its environment, or left its parent.
 tagged() {
     found=' '
     [ "$2" -le 1 ] || found=" $2 "
-    # shellcheck disable=SC2013 # These paths have no blanks.
-    for file in $(grep -ls "BOARDRIG_JOB=$1" /proc/[0-9]*/environ); do
+    files=$(grep -ls "BOARDRIG_JOB=$1" /proc/[0-9]*/environ) || :
+    for file in $files; do
         file=${file#/proc/}
         found="$found${file%/*} "
+    done
+    # shellcheck disable=SC2013,SC2086 # These paths have no blanks.
+    for file in $(grep -ls BOARDRIG_ANCHOR= /dev/null $files); do
+        { read -r row <"${file%environ}stat"; } 2>/dev/null || continue
+        set -- ${row##*\)}
+        found="$found$4 "
     done
     # PID:PARENT:SESSION of each process that has not ended.
     table=$(cat /proc/[0-9]*/stat 2>/dev/null | sed -n 's/ (.*) [^ZX] \([0-9]*\) [0-9]* \([0-9]*\) [^)]*$/:\1:\2/p')

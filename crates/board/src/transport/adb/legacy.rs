@@ -7,6 +7,7 @@
 use super::Device;
 use crate::terminal;
 use crate::transport::channel::{Channel, STDERR, last_line};
+use crate::transport::local::Children;
 use boardrig_core::text::{shell_line, shell_word};
 use boardrig_core::{Cancel, Context, Error, Result, TaskContext};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
@@ -105,5 +106,9 @@ fn type_all(mut input: PipeReader, mut keyboard: PipeWriter) -> io::Result<()> {
 pub fn interact(device: &Device, line: &str, ctx: &TaskContext) -> Result<()> {
     let size = terminal::size();
     let line = format!("stty sane rows {} cols {}; {line}", size.ws_row, size.ws_col);
-    terminal::relay(device.shells.start(device.shell().args(["-e", "none", &line]))?, None, &ctx.cancel, || ())
+    let client = Children::default();
+    let channel = client.start(device.shell().args(["-e", "none", &line]))?;
+    let relayed = terminal::relay(channel, Some(terminal::ESCAPE), &ctx.cancel, || ());
+    client.kill_all();
+    relayed
 }

@@ -18,6 +18,10 @@ use std::time::Duration;
 /// For a call that asks the adb server, or has it connect.
 const TIMEOUT: Duration = Duration::from_secs(30);
 
+/// Sends SIGHUP to the jobs that a shell has left on its terminal. adbd would wait for them.
+const HANG_UP: &str = r#"trap '' HUP; for fd in /proc/[0-9]*/fd/[012]; do pid=${fd#/proc/}; \
+    [ ! "$fd" -ef /proc/$$/fd/0 ] || kill -HUP "${pid%%/*}"; done 2>/dev/null"#;
+
 /// A board's `adb:`.
 pub struct Bridge {
     /// The recipe's, or else that of the only device, from when there was one. So a board stays the same device.
@@ -110,7 +114,7 @@ impl Connection for Device {
     }
 
     fn interact(&self, tag: &str, ctx: &TaskContext) -> Result<()> {
-        let line = format!("BOARDRIG_JOB={tag} exec \"${{SHELL:-sh}}\" -l");
+        let line = format!("trap : INT; BOARDRIG_JOB={tag} \"${{SHELL:-sh}}\" -l; {HANG_UP}");
         if !self.has_shell_v2 {
             return legacy::interact(self, &line, ctx);
         }
