@@ -1,5 +1,6 @@
 # shellcheck shell=sh
-# The device's side of `legacy.rs`. It is sent as one line of at most 4 KiB, and each function has a terminal of its own.
+# The device's side of `legacy.rs`. It is sent as one line of at most 4 KiB. Each of the first two functions is run in a
+# terminal of its own.
 #
 # adbd hangs a terminal up when its shell has ended, and finds it by a number that the next terminal may get. So a shell
 # stays a second for its last output to be read, and its terminal stays open a second longer than the shell.
@@ -17,7 +18,7 @@ show_errors() {
     (sleep 1 &)
 }
 
-# run_between_pipes PID LINE. BusyBox's `cat` cannot stand in for `dd`: it keeps a pipe locked while it waits for a terminal.
+# run_between_pipes PID LINE. `dd` only reads and writes, where BusyBox's `cat` may try sendfile on the terminal.
 run_between_pipes() {
     stty sane -echo -opost -isig -ixon || exit
     exec 2>/dev/null
