@@ -3,12 +3,11 @@
 //! `assemble` has the steps in order: lay out the card, fill each partition's tree, install kernel modules, add the
 //! manifest, write the partitions, loaders and table, and then the files that go beside the image.
 
-use super::disk::Placed;
 use super::inputs::Inputs;
-use super::layout::{Card, Part};
+use super::layout::{Draft, Part};
 use super::manifest::{MANIFEST_PATH, Manifest};
-use super::tree::{Node, Tree};
-use super::{accounts, entries, ext4, fat, first_boot, kernel, outputs};
+use super::tree::Node;
+use super::{accounts, entries, first_boot, kernel, outputs};
 use boardrig_core::{Class, Digest, Error, Result, TaskContext, fs, text};
 use boardrig_recipe::{Image, Words};
 use boardrig_store::{self as store, Files};
@@ -46,41 +45,19 @@ fn assemble(request: &Request, ctx: &TaskContext) -> Result<Files> {
     fs::create_dir(request.out)?;
     fs::create_dir(request.scratch)?;
     let mut inputs = Inputs::new(request, ctx)?;
-    let loaders = recipe.raw.iter().map(|raw| inputs.content(&raw.from)).collect::<Result<Vec<_>>>()?;
-    let sizes: Vec<_> = loaders.iter().map(|loader| Some(loader.size)).collect();
-    let path = request.out.join(format!("{}.img", request.name));
-    let Card { mut disk, mut table, mut parts } = match &recipe.base {
-        Some(base) => Card::from_base(base, &path, &sizes, &inputs)?,
-        None => Card::new(&path, &sizes, &inputs)?,
-    };
+    let mut draft = Draft::open(&inputs)?;
+    let parts = &mut draft.parts;
 
-    let root = populate(&mut parts, &mut inputs)?;
+    let root = populate(parts, &mut inputs)?;
     let modules = root.map(|root| kernel::install(&recipe.modules, parts[root].tree(), &inputs)).transpose()?;
-    check_no_baked_identity(&parts, recipe, ctx)?;
-    let manifest = Manifest::new(request, table.kind(), &parts, modules.unwrap_or_default())?;
+    check_no_baked_identity(parts, recipe, ctx)?;
+    let manifest = Manifest::new(request, draft.table.kind(), parts, modules.unwrap_or_default())?;
     if let Some(root) = root {
         parts[root].tree().put(MANIFEST_PATH, Node::file(manifest.to_json(), 0o644))?;
     }
 
-    for part in &parts {
-        ctx.status(format!("writing partition {}", part.name));
-        let range = &part.slot.range;
-        if let (true, Some(volume)) = (part.rewrite, &part.volume) {
-            let write = if volume.is_ext4() { ext4::write } else { fat::write };
-            write(volume, &mut disk, range, &ctx.cancel).map_err(|error| part.blame(error))?;
-            continue;
-        }
-        if let Some(origin) = &part.origin {
-            disk.copy(origin, range.start, &ctx.cancel)?;
-        }
-        // Nothing says which of its bytes matter.
-        disk.map(range.clone());
-    }
-    for (raw, loader) in recipe.raw.iter().zip(&loaders) {
-        disk.place(&[Placed::at(raw.offset.0, loader)], 1, &ctx.cancel)?;
-    }
-    table.write(&mut disk)?;
-    outputs::write(request, &Card { disk, table, parts }, manifest, ctx)
+    let card = draft.write(&inputs)?;
+    outputs::write(request, &card, manifest, ctx)
 }
 
 /// Adds the files, users and hostname, and returns the index of the root filesystem.
@@ -152,19 +129,4 @@ fn check_no_baked_identity(parts: &[Part], recipe: &Image, ctx: &TaskContext) ->
         "set `first_boot: true` to have each board make its own, `remove` the files, \
          or keep them with `allow: [machine-id, ssh-host-keys]`",
     ))
-}
-
-impl Part<'_> {
-    fn tree(&mut self) -> &mut Tree {
-        &mut self.volume.as_mut().expect("a partition that is written has a filesystem").tree
-    }
-
-    /// Names this partition in an error, and points at it in the recipe.
-    fn blame(&self, error: Error) -> Error {
-        let error = error.during(format!("partition `{}`", self.name));
-        match self.recipe {
-            Some(partition) => error.at(&partition.name.span),
-            None => error,
-        }
-    }
 }

@@ -121,12 +121,14 @@ pub fn push_run(runs: &mut Vec<Run>, run: Run) {
 }
 
 /// A regular file's bytes, wherever they are.
+#[derive(Clone)]
 pub struct Content {
     pub size: u64,
     sha256: Option<Digest>,
     source: Source,
 }
 
+#[derive(Clone)]
 enum Source {
     Input(Item),
     Memory(Vec<u8>),

@@ -3,11 +3,12 @@
 //! A base's partition that changes is read into a tree and written anew with its label and UUID, which needs no mount
 //! and leaves no trace of removed files. Every other byte of the base is copied.
 
-use super::content::{Slice, gaps};
-use super::disk::Disk;
+use super::content::{Content, Slice, gaps};
+use super::disk::{Disk, Placed};
 use super::inputs::Inputs;
 use super::kernel;
 use super::partition_table::{Slot, Table};
+use super::tree::Tree;
 use super::volume::Volume;
 use boardrig_core::{Cancel, Digest, Error, Result, text};
 use boardrig_recipe::{
@@ -20,6 +21,71 @@ pub struct Card<'a> {
     pub disk: Disk,
     pub table: Table,
     pub parts: Vec<Part<'a>>,
+}
+
+/// The image while its partitions are filled.
+pub struct Draft<'a> {
+    disk: Disk,
+    loaders: Vec<Content>,
+    pub table: Table,
+    pub parts: Vec<Part<'a>>,
+}
+
+impl<'a> Draft<'a> {
+    /// The partitions of the recipe and of its base, before any file is added.
+    pub fn open(inputs: &Inputs<'a>) -> Result<Draft<'a>> {
+        let request = inputs.request;
+        let recipe = request.recipe;
+        let loaders = recipe.raw.iter().map(|raw| inputs.content(&raw.from)).collect::<Result<Vec<_>>>()?;
+        let sizes: Vec<_> = loaders.iter().map(|loader| Some(loader.size)).collect();
+        let path = request.out.join(format!("{}.img", request.name));
+        let Card { disk, table, parts } = match &recipe.base {
+            Some(base) => Card::from_base(base, &path, &sizes, inputs)?,
+            None => Card::new(&path, &sizes, inputs)?,
+        };
+        Ok(Draft { disk, loaders, table, parts })
+    }
+
+    /// Writes the partitions, the loaders and the table.
+    pub fn write(self, inputs: &Inputs) -> Result<Card<'a>> {
+        let Draft { mut disk, loaders, mut table, parts } = self;
+        let recipe = inputs.request.recipe;
+        let ctx = inputs.ctx;
+        for part in &parts {
+            ctx.status(format!("writing partition {}", part.name));
+            let range = &part.slot.range;
+            if let (true, Some(volume)) = (part.rewrite, &part.volume) {
+                volume.write(&mut disk, range, &ctx.cancel).map_err(|error| part.blame(error))?;
+                continue;
+            }
+            if let Some(origin) = &part.origin {
+                disk.copy(origin, range.start, &ctx.cancel)?;
+            }
+            // Nothing says which of its bytes matter.
+            disk.map(range.clone());
+        }
+        for (raw, loader) in recipe.raw.iter().zip(&loaders) {
+            disk.place(&[Placed::at(raw.offset.0, loader)], 1, &ctx.cancel)?;
+        }
+        table.write(&mut disk)?;
+        Ok(Card { disk, table, parts })
+    }
+}
+
+impl Part<'_> {
+    /// The files of a partition that has a filesystem.
+    pub fn tree(&mut self) -> &mut Tree {
+        &mut self.volume.as_mut().expect("a partition that is written has a filesystem").tree
+    }
+
+    /// Names this partition in an error, and points at it in the recipe.
+    pub fn blame(&self, error: Error) -> Error {
+        let error = error.during(format!("partition `{}`", self.name));
+        match self.recipe {
+            Some(partition) => error.at(&partition.name.span),
+            None => error,
+        }
+    }
 }
 
 /// One partition of an image.

@@ -32,6 +32,7 @@ mod inputs;
 pub mod kernel;
 mod layout;
 mod manifest;
+mod meta;
 mod outputs;
 mod packages;
 mod partition_table;
@@ -46,4 +47,4 @@ pub use manifest::{Identity, MANIFEST_PATH};
 pub use reader::Reader;
 
 /// Part of an image's cache key. Raise it whenever the same recipe and inputs give other bytes.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;

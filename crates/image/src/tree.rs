@@ -4,7 +4,8 @@
 //! the board would follow them, so `/lib/modules` lands in `/usr/lib/modules`, and no path can leave the tree.
 
 use super::content::Content;
-use boardrig_core::{Error, Result, SOURCE_DATE_EPOCH};
+pub use super::meta::{Meta, OwnerIds};
+use boardrig_core::{Error, Result};
 use mkext4::SpecialKind;
 use std::collections::BTreeMap;
 
@@ -14,31 +15,8 @@ pub type Id = usize;
 pub const ROOT: Id = 0;
 const PATH_MAX: usize = 4095;
 
-/// A user and a group. The default is root.
-#[derive(Clone, Copy, Default)]
-pub struct OwnerIds {
-    pub uid: u32,
-    pub gid: u32,
-}
-
-/// What a filesystem records of a node, apart from its content.
-#[derive(Clone)]
-pub struct Meta {
-    pub mode: u16,
-    pub owner: OwnerIds,
-    pub mtime: i64,
-    /// Values are in ext4's own encoding.
-    pub xattrs: BTreeMap<String, Vec<u8>>,
-}
-
-impl Meta {
-    /// Owned by root, with the fixed date of every build.
-    pub fn new(mode: u16) -> Meta {
-        Meta { mode, owner: OwnerIds::default(), mtime: SOURCE_DATE_EPOCH as i64, xattrs: BTreeMap::new() }
-    }
-}
-
 /// A node's type, with its content.
+#[derive(Clone)]
 pub enum Kind {
     /// Names and nodes, by the name in the form that the filesystem compares.
     Folder(BTreeMap<String, (String, Id)>),
@@ -48,6 +26,7 @@ pub enum Kind {
 }
 
 /// An inode: a file, folder, link or device, apart from its names.
+#[derive(Clone)]
 pub struct Node {
     pub kind: Kind,
     pub meta: Meta,
@@ -71,6 +50,7 @@ impl Node {
 }
 
 /// The nodes of one filesystem. One that has lost its last name stays in `nodes`, but no walk reaches it.
+#[derive(Clone)]
 pub struct Tree {
     pub nodes: Vec<Node>,
     ignores_case: bool,

@@ -3,6 +3,7 @@
 //! A `Volume` is a tree with a label and a UUID. It is what `ext4` and `fat` read and write.
 
 use super::content::Slice;
+use super::disk::Disk;
 use super::tree::Tree;
 use super::{ext4, fat};
 use boardrig_core::{Cancel, Error, Result};
@@ -44,6 +45,12 @@ impl Volume {
         } else {
             Ok(None)
         }
+    }
+
+    /// Writes the filesystem into this range of the disk.
+    pub fn write(&self, disk: &mut Disk, range: &Range<u64>, cancel: &Cancel) -> Result<()> {
+        let write = if self.is_ext4() { ext4::write } else { fat::write };
+        write(self, disk, range, cancel)
     }
 
     /// Whether it is ext4, and not one of the FATs.
