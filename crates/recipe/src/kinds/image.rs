@@ -7,11 +7,13 @@ mod entry;
 mod ids;
 mod layout;
 mod partition;
+mod read_only;
 
 pub use entry::{ImageEntry, Owner};
 pub use ids::{HexId, PartitionType};
 pub use layout::{ImageLayout, SECTOR, exact_size};
 pub use partition::{Filesystem, Partition, PartitionTable, RawLoader};
+pub use read_only::Compression;
 
 use crate::units::Size;
 use crate::{At, Text};
@@ -152,6 +154,7 @@ impl Image {
             user.check(login, name, errors);
         }
         self.check_layout(name, errors);
+        self.check_read_only(errors);
     }
 }
 

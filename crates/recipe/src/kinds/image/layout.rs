@@ -146,7 +146,7 @@ impl Partition {
             self.name.error(format!("partition `{name}` has no size")).help(help)
         })?;
         let (min, max) = match self.filesystem() {
-            None => (SECTOR, MAX_SIZE),
+            None | Some(Filesystem::Squashfs | Filesystem::Erofs) => (SECTOR, MAX_SIZE),
             Some(Filesystem::Fat) => (64 << 10, MAX_SIZE),
             Some(Filesystem::Fat16) => (3 * MIB, 2047 * MIB),
             Some(Filesystem::Fat32) => (33 * MIB, MAX_SIZE),

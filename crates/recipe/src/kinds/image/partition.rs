@@ -1,6 +1,6 @@
 //! An image's table, loaders and partitions as the recipe states them, and what can be checked of them before a build.
 
-use super::{HexId, Image, ImageEntry, PartitionType};
+use super::{Compression, HexId, Image, ImageEntry, PartitionType};
 use crate::units::Size;
 use crate::{At, Text, is_name};
 use boardrig_core::{Error, Span};
@@ -35,6 +35,10 @@ pub struct Partition {
     pub number: Option<At<u32>>,
     /// The filesystem to make.
     pub filesystem: Option<At<Filesystem>>,
+    /// How a squashfs or erofs is compressed. By default `gzip` for squashfs, and `lz4` for erofs.
+    pub compression: Option<At<Compression>>,
+    /// Puts a dm-verity hash tree behind a squashfs or erofs.
+    pub verity: Option<At<bool>>,
     /// A file with the partition's bytes. With `filesystem`, its files are the starting point instead.
     pub from: Option<Text>,
     /// Where it starts. By default, at the next whole MiB.
@@ -73,6 +77,10 @@ pub enum Filesystem {
     Fat16,
     Fat32,
     Ext4,
+    /// Read-only and compressed.
+    Squashfs,
+    /// Read-only and compressed, and faster to read at random than squashfs.
+    Erofs,
 }
 
 impl Image {
@@ -131,8 +139,8 @@ impl Image {
         for partition in &self.partitions {
             partition.check_new(gpt, errors);
         }
-        let has_ext4 = self.partitions.iter().any(|partition| partition.filesystem() == Some(Filesystem::Ext4));
-        if !has_ext4 && self.needs_root() {
+        let can_be_root = self.partitions.iter().any(Partition::has_unix_filesystem);
+        if !can_be_root && self.needs_root() {
             let error = name.error("`hostname`, `users`, `modules` and `first_boot` need a root filesystem");
             errors.push(error.help("add a partition with `filesystem: ext4`"));
         }
@@ -151,6 +159,11 @@ impl Partition {
         self.filesystem.as_ref().map(|filesystem| filesystem.value)
     }
 
+    /// Whether it states a filesystem with owners and links, which FAT has not.
+    pub fn has_unix_filesystem(&self) -> bool {
+        matches!(self.filesystem(), Some(Filesystem::Ext4 | Filesystem::Squashfs | Filesystem::Erofs))
+    }
+
     fn check_new(&self, gpt: bool, errors: &mut Vec<Error>) {
         if let Some(number) = &self.number {
             errors.push(number.error("`number` picks a partition of a `base` image").help("list partitions in order"));
@@ -161,7 +174,7 @@ impl Partition {
         if !gpt && let Some(partuuid) = &self.partuuid {
             errors.push(partuuid.error("an MBR has no partition UUIDs").help("set the image's `id`"));
         }
-        let ext4 = self.filesystem() == Some(Filesystem::Ext4);
+        let ext4 = self.has_unix_filesystem();
         if self.filesystem.is_none() {
             let first_entry = self.files.first().map(|entry| &entry.span);
             let needs_one = first_entry.or(span(&self.label)).or(span(&self.uuid));
