@@ -4,9 +4,9 @@
 //! whose bytes differ has its files listed.
 
 use super::content::{Slice, gaps};
+use super::inventory;
 use super::layout::Part;
 use super::manifest::{FileInfo, Listing, listing};
-use super::packages;
 use super::reader::Reader;
 use boardrig_core::{Cancel, Result};
 use boardrig_recipe::exact_size;
@@ -114,7 +114,7 @@ fn first_difference(a: &Slice, b: &Slice, cancel: &Cancel) -> Result<Option<u64>
 fn versions(image: &Reader) -> Result<BTreeMap<String, String>> {
     let mut versions = BTreeMap::new();
     for volume in image.partitions.iter().flat_map(|part| &part.volume) {
-        for package in packages::installed(&volume.tree)? {
+        for package in inventory::installed(&volume.tree)? {
             let repeated = versions.contains_key(&package.name);
             let name = if repeated { format!("{}:{}", package.name, package.architecture) } else { package.name };
             versions.insert(name, package.version);

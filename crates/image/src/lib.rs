@@ -29,6 +29,7 @@ mod first_boot;
 pub mod flash;
 mod image_file;
 mod inputs;
+mod inventory;
 pub mod kernel;
 mod layout;
 mod manifest;
@@ -37,6 +38,7 @@ mod outputs;
 mod packages;
 mod partition_table;
 mod reader;
+mod sbom;
 mod tree;
 mod volume;
 

@@ -1,20 +1,18 @@
-//! What an image says about itself: its manifest and a CycloneDX SBOM.
+//! What an image says about itself: its manifest.
 //!
 //! One `Manifest` is written twice. The copy inside the image lets a running board tell which image it has. The copy
 //! beside it adds what the image cannot hold: its own hash, and a list of every file.
 
 use super::Request;
+use super::inventory::Inventory;
 use super::kernel::Installed;
-use super::layout::{Part, identifier};
-use super::packages::{self, Package};
+use super::layout::Part;
 use super::tree::{Kind, Node, ROOT, Tree};
-use super::volume::uuid_text;
 use boardrig_core::{Cancel, Context, Digest, Error, Result};
 use boardrig_store::{Entry, Item};
 use mkext4::SpecialKind;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 use std::collections::BTreeMap;
 
 /// Where a running board tells which image it has.
@@ -50,26 +48,26 @@ impl Identity {
 #[derive(Serialize)]
 pub struct Manifest {
     format: u32,
-    name: String,
-    identity: Digest,
+    pub name: String,
+    pub identity: Digest,
     /// The image's size and hash. Only beside the image, which cannot hold its own hash.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<Value>,
     table: &'static str,
     partitions: Vec<Partition>,
     /// A file's hash, or one that stands for a whole folder.
-    inputs: BTreeMap<String, Input>,
+    pub inputs: BTreeMap<String, Input>,
     modules: Vec<Installed>,
-    packages: Vec<Package>,
-    #[serde(skip)]
-    distribution: Option<String>,
+    #[serde(flatten)]
+    pub inventory: Inventory,
 }
 
+/// Something that the image was made from.
 #[derive(Serialize)]
-struct Input {
+pub struct Input {
     #[serde(skip_serializing_if = "Option::is_none")]
-    file: Option<String>,
-    sha256: Digest,
+    pub file: Option<String>,
+    pub sha256: Digest,
 }
 
 #[derive(Serialize)]
@@ -159,8 +157,6 @@ impl Manifest {
             _ => (place.clone(), Input { file: None, sha256: files.digest() }),
         });
         let trees = parts.iter().filter_map(|part| Some(&part.volume.as_ref()?.tree));
-        let release = trees.clone().find_map(|tree| tree.text("/etc/os-release").ok().flatten()).unwrap_or_default();
-        let distribution = release.lines().find_map(|line| line.strip_prefix("ID="));
         Ok(Manifest {
             format: FORMAT,
             name: request.name.to_owned(),
@@ -170,8 +166,7 @@ impl Manifest {
             partitions: partitions.collect(),
             inputs: inputs.collect(),
             modules,
-            packages: trees.map(packages::installed).collect::<Result<Vec<_>>>()?.concat(),
-            distribution: distribution.map(|id| id.trim_matches(['"', '\'']).to_owned()),
+            inventory: Inventory::read(trees)?,
         })
     }
 
@@ -187,46 +182,4 @@ impl Manifest {
         }
         Ok(())
     }
-
-    /// The packages, and the inputs that the image was made from.
-    pub fn sbom(&self, image: Digest) -> String {
-        const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_').remove(b'~').remove(b':');
-        let vendor = utf8_percent_encode(self.distribution.as_deref().unwrap_or("debian"), ESCAPED);
-        let mut components = BTreeMap::new();
-        for package in &self.packages {
-            let [name, version, architecture] =
-                [&package.name, &package.version, &package.architecture].map(|part| utf8_percent_encode(part, ESCAPED));
-            let space = if package.format == "deb" { format!("deb/{vendor}") } else { "generic".to_owned() };
-            let purl = format!("pkg:{space}/{name}@{version}?arch={architecture}");
-            let component = json!({"type": "library", "bom-ref": purl, "name": package.name, "version": package.version,
-                "purl": purl, "hashes": hashes(package.sha256)});
-            components.insert(purl, component);
-        }
-        for (place, input) in &self.inputs {
-            let reference = format!("input:{place}");
-            let name = input.file.as_ref().unwrap_or(place);
-            let file =
-                json!({"type": "file", "bom-ref": reference, "name": name, "hashes": hashes(Some(input.sha256))});
-            components.insert(reference, file);
-        }
-        let sbom = json!({
-            "bomFormat": "CycloneDX",
-            "specVersion": "1.5",
-            "serialNumber": format!("urn:uuid:{}", uuid_text(&identifier(&None, self.identity, "sbom"))),
-            "version": 1,
-            "metadata": {
-                "tools": {"components": [{"type": "application", "name": "boardrig"}]},
-                "component": {"type": "operating-system", "bom-ref": "image", "name": self.name,
-                    "version": self.identity.short(), "hashes": hashes(Some(image))},
-            },
-            "components": components.values().collect::<Vec<_>>(),
-            "dependencies": [{"ref": "image", "dependsOn": components.keys().collect::<Vec<_>>()}],
-        });
-        format!("{sbom:#}\n")
-    }
-}
-
-/// A component's hashes, as CycloneDX writes them.
-fn hashes(sha256: Option<Digest>) -> Vec<Value> {
-    Vec::from_iter(sha256.map(|sha256| json!({"alg": "SHA-256", "content": sha256})))
 }

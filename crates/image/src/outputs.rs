@@ -42,7 +42,10 @@ pub fn write(request: &Request, card: &Card, mut manifest: Manifest, ctx: &TaskC
         files.0.extend(compressed.map(joined).transpose()?);
         joined(whole)
     })?;
-    files.0.extend([output(request, "img", sha256, size), save_text(request, "cdx.json", manifest.sbom(sha256))?]);
+    files.0.extend([
+        output(request, "img", sha256, size),
+        save_text(request, "cdx.json", super::sbom::document(&manifest, sha256, ctx))?,
+    ]);
     manifest.image = Some(serde_json::json!({"size": size, "sha256": sha256}));
     files.0.extend([save_text(request, "manifest.json", manifest.to_json())?]);
     let sums = files.0.iter().filter_map(|(name, item)| Some(format!("{}  {name}\n", item.entry.sha256()?))).collect();

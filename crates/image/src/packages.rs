@@ -1,4 +1,4 @@
-//! Debian packages: unpacking them as dpkg does, and listing those that a root filesystem has.
+//! Debian packages: unpacking them as dpkg does.
 //!
 //! No code of the board's architecture runs, so neither do maintainer scripts. dpkg's database says so: a package is
 //! recorded as `unpacked`, and `dpkg --configure -a` on the board can finish the work.
@@ -6,29 +6,13 @@
 use super::archive::{self, Member, MemberKind};
 use super::inputs::{Inputs, read_checked};
 use super::tree::{Kind, Node, Tree};
-use boardrig_core::{Context, Digest, Error, Result, text};
+use boardrig_core::{Context, Error, Result, text};
 use boardrig_recipe::Text;
 use boardrig_store::{Entry, Item};
-use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 
 const STATUS: &str = "/var/lib/dpkg/status";
 const INFO: &str = "/var/lib/dpkg/info";
-/// Yocto's and OpenWrt's opkg keeps the same format.
-const DATABASES: [(&str, &str); 3] =
-    [(STATUS, "deb"), ("/var/lib/opkg/status", "opkg"), ("/usr/lib/opkg/status", "opkg")];
-
-/// An installed package, as the manifest lists it.
-#[derive(Clone, Debug, Serialize)]
-pub struct Package {
-    pub name: String,
-    pub version: String,
-    pub architecture: String,
-    pub format: &'static str,
-    /// Of the `.deb` file, where the database has it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub sha256: Option<Digest>,
-}
 
 /// One package's lines in a control or status file.
 struct Stanza(String);
@@ -53,25 +37,6 @@ impl Stanza {
             _ => self.field("Package").to_owned(),
         }
     }
-}
-
-/// The packages that dpkg's or opkg's database lists, sorted by name.
-pub fn installed(tree: &Tree) -> Result<Vec<Package>> {
-    let mut packages = Vec::new();
-    for (path, format) in DATABASES {
-        for stanza in Stanza::all(tree, path)? {
-            let status = stanza.field("Status");
-            if !status.ends_with("not-installed") && !status.ends_with("config-files") {
-                let [name, version, architecture] =
-                    ["Package", "Version", "Architecture"].map(|key| stanza.field(key).to_owned());
-                let sha256 = stanza.field("SHA256").parse().ok();
-                packages.push(Package { name, version, architecture, format, sha256 });
-            }
-        }
-    }
-    packages.sort_by(|a, b| (&a.name, &a.architecture).cmp(&(&b.name, &b.architecture)));
-    packages.dedup_by(|a, b| (&a.name, &a.architecture) == (&b.name, &b.architecture));
-    Ok(packages)
 }
 
 struct Deb {
