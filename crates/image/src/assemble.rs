@@ -29,6 +29,8 @@ pub struct Request<'a> {
     pub identity: Digest,
     pub out: &'a Path,
     pub scratch: &'a Path,
+    /// Knows which inputs are unchanged since they were hashed.
+    pub store: &'a store::Store,
 }
 
 /// Writes `Image::outputs` into `out`, and returns them hashed.
@@ -57,7 +59,9 @@ fn assemble(request: &Request, ctx: &TaskContext) -> Result<Files> {
     }
 
     let card = draft.write(&inputs)?;
-    outputs::write(request, &card, manifest, ctx)
+    let files = outputs::write(request, &card, manifest, ctx)?;
+    inputs.finish()?;
+    Ok(files)
 }
 
 /// Adds the files, users and hostname, and returns the index of the root filesystem.

@@ -6,6 +6,7 @@
 use super::Request;
 use super::content::{Content, Slice, Spool};
 use super::image_file::{ImageFile, pick_image};
+use super::in_place::InPlace;
 use boardrig_core::parallel::joined;
 use boardrig_core::{Cancel, Context, Error, Result, TaskContext, text};
 use boardrig_recipe::{Text, Words};
@@ -19,6 +20,7 @@ pub struct Inputs<'a> {
     pub ctx: &'a TaskContext,
     pub spool: Spool,
     names: BTreeMap<String, Text>,
+    in_place: InPlace,
 }
 
 /// What a path or reference stands for.
@@ -32,7 +34,13 @@ pub enum Input<'a> {
 impl<'a> Inputs<'a> {
     /// Makes the spool in the request's scratch folder.
     pub fn new(request: &'a Request<'a>, ctx: &'a TaskContext) -> Result<Self> {
-        Ok(Inputs { request, ctx, spool: Spool::new(request.scratch)?, names: request.recipe.inputs() })
+        Ok(Inputs {
+            request,
+            ctx,
+            spool: Spool::new(request.scratch)?,
+            names: request.recipe.inputs(),
+            in_place: InPlace::default(),
+        })
     }
 
     fn name(&self, written: &Text) -> &str {
@@ -88,10 +96,8 @@ impl<'a> Inputs<'a> {
 
     /// A file's bytes as they are: a compressed kernel in a partition of its own must stay compressed.
     pub fn verbatim(&self, written: &Text) -> Result<Slice> {
-        let spool = Spool::new(self.request.scratch)?;
-        read_checked(self.file(written)?, &self.ctx.cancel, |from| {
-            spool.into_image(from, &self.ctx.cancel).context(|| format!("cannot read {}", written.value))
-        })
+        let item = self.file(written)?;
+        self.in_place.add(item, ImageFile::open(&item.from)?.file)
     }
 
     /// The image of a card or a partition, decompressed.
@@ -103,10 +109,17 @@ impl<'a> Inputs<'a> {
         self.ctx.status(format!("reading {name}"));
         let mut file = ImageFile::open(&item.from)?;
         file.name = written.value.clone();
+        if file.plain_size.is_some() {
+            return self.in_place.add(item, file.file);
+        }
         let image = file.unpack(self.request.scratch, &self.ctx.cancel);
-        // A zip archive cannot be read as a stream, so the check comes afterwards.
-        item.write_to(io::sink(), &self.ctx.cancel)?;
+        self.in_place.add(item, file.file)?;
         image.map_err(|error| error.at(&written.span))
+    }
+
+    /// Fails if an image that was read in place has changed. A build calls it when it has read everything.
+    pub fn finish(&self) -> Result<()> {
+        self.in_place.check(self.request.store, &self.ctx.cancel)
     }
 }
 

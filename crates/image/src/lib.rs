@@ -28,6 +28,7 @@ mod fat;
 mod first_boot;
 pub mod flash;
 mod image_file;
+mod in_place;
 mod inputs;
 mod inventory;
 pub mod kernel;

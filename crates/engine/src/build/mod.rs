@@ -237,6 +237,7 @@ impl<'a> Builder<'a> {
                     identity: self.keyed.key,
                     out: &out,
                     scratch: &scratch,
+                    store: &self.workspace.store,
                 };
                 (boardrig_image::build(request, ctx)?, Default::default())
             }
