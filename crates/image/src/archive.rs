@@ -74,6 +74,8 @@ fn member(entry: &mut tar::Entry<impl Read>, inputs: &mut Inputs) -> Result<Memb
     let target = entry.link_name_bytes().unwrap_or_default().into_owned();
     let header = entry.header().clone();
     let meta = Meta {
+        mtime_nanos: 0,
+        flags: 0,
         mode: (header.mode().context(|| CANNOT_READ)? & 0o7777) as u16,
         owner: OwnerIds {
             uid: u32::try_from(header.uid().context(|| CANNOT_READ)?).context(|| "cannot store its owner")?,

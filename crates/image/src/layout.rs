@@ -207,7 +207,7 @@ impl<'a> Part<'a> {
             let uuid = identifier(&partition.uuid, inputs.request.identity, &format!("filesystem {name}"));
             part.rewrite = true;
             let volume = part.volume.get_or_insert_with(|| Volume::empty(filesystem, name, uuid));
-            volume.filesystem = filesystem;
+            volume.convert_to(filesystem);
             if partition.uuid.is_some() {
                 volume.uuid = uuid;
             }

@@ -40,6 +40,7 @@ mod packages;
 mod partition_table;
 mod reader;
 mod sbom;
+mod signature;
 mod tree;
 mod volume;
 

@@ -16,6 +16,10 @@ pub struct Meta {
     pub mode: u16,
     pub owner: OwnerIds,
     pub mtime: i64,
+    /// The fraction of a second that belongs to `mtime`.
+    pub mtime_nanos: u32,
+    /// What `chattr` sets, such as immutable and append-only.
+    pub flags: u32,
     /// Values are in ext4's own encoding.
     pub xattrs: BTreeMap<String, Vec<u8>>,
 }
@@ -23,6 +27,7 @@ pub struct Meta {
 impl Meta {
     /// Owned by root, with the fixed date of every build.
     pub fn new(mode: u16) -> Meta {
-        Meta { mode, owner: OwnerIds::default(), mtime: SOURCE_DATE_EPOCH as i64, xattrs: BTreeMap::new() }
+        let mtime = SOURCE_DATE_EPOCH as i64;
+        Meta { mode, owner: OwnerIds::default(), mtime, mtime_nanos: 0, flags: 0, xattrs: BTreeMap::new() }
     }
 }

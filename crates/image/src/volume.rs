@@ -1,71 +1,114 @@
-//! A filesystem of either kind, between being read and being written.
+//! A filesystem of any kind, between being read and being written.
 //!
-//! A `Volume` is a tree with a label and a UUID. It is what `ext4` and `fat` read and write.
+//! A `Volume` is a tree with a label, a UUID and the `Format` that it is written in. One that was read keeps the
+//! settings that it was made with, so that whatever could read it before can read it afterwards.
 
 use super::content::Slice;
 use super::disk::Disk;
 use super::tree::Tree;
-use super::{ext4, fat};
+use super::{ext4, fat, signature};
 use boardrig_core::{Cancel, Error, Result};
 use boardrig_recipe::{Filesystem, exact_size};
 use std::ops::Range;
 
 /// One partition's filesystem.
+#[derive(Clone)]
 pub struct Volume {
-    pub filesystem: Filesystem,
+    pub format: Format,
     pub label: String,
     /// FAT uses the first four bytes.
     pub uuid: [u8; 16],
     pub tree: Tree,
 }
 
+/// The kind of a filesystem, with its settings.
+#[derive(Clone)]
+pub enum Format {
+    /// ext2, ext3 or ext4.
+    Ext(ext4::Settings),
+    Fat(fat::Settings),
+}
+
 impl Volume {
     /// An empty filesystem, whose label is as much of the partition's name as it can store.
     pub fn empty(filesystem: Filesystem, name: &str, uuid: [u8; 16]) -> Volume {
-        let is_ext4 = filesystem == Filesystem::Ext4;
-        let label = if is_ext4 {
-            name[..name.floor_char_boundary(16)].to_owned()
-        } else {
-            let plain = name.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
-            plain.chars().take(11).collect()
-        };
-        Volume { filesystem, label, uuid, tree: Tree::new(!is_ext4) }
+        match filesystem {
+            Filesystem::Ext4 | Filesystem::Squashfs | Filesystem::Erofs => {
+                let label = name[..name.floor_char_boundary(16)].to_owned();
+                Volume { format: Format::Ext(ext4::Settings::default()), label, uuid, tree: Tree::new(false) }
+            }
+            Filesystem::Fat | Filesystem::Fat16 | Filesystem::Fat32 => {
+                let plain = name.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+                let label = plain.chars().take(11).collect();
+                Volume { format: Format::Fat(fat::Settings::new(filesystem)), label, uuid, tree: Tree::new(true) }
+            }
+        }
     }
 
-    /// Nothing, if the bytes hold neither ext2, ext3, ext4 nor FAT.
+    /// What the bytes hold, by magic numbers alone: `ext4` (also for ext2 and ext3), `fat`, `squashfs`, `erofs`,
+    /// `swap`, or the name of a filesystem or container that boardrig cannot read.
+    pub fn detect(from: &Slice) -> Option<&'static str> {
+        signature::detect(from)
+    }
+
+    /// Nothing, if the bytes hold no files: a loader, swap, or zeros. A filesystem that cannot be read is an error.
     pub fn read(from: &Slice, cancel: &Cancel) -> Result<Option<Volume>> {
-        if from.len < 2048 {
-            return Ok(None);
+        match Volume::detect(from) {
+            None | Some("swap") => Ok(None),
+            Some("ext4") => ext4::read(from, cancel).map(Some),
+            Some("fat") => fat::read(from, cancel).map(Some),
+            Some(other) => Err(Error::failed(format!("it holds {other}, which boardrig cannot read"))),
         }
-        let head = from.read(0, 2048)?;
-        if fat::recognises(&head) {
-            fat::read(from, cancel).map(Some)
-        } else if ext4::recognises(&head) {
-            ext4::read(from, cancel).map(Some)
-        } else {
-            Ok(None)
+    }
+
+    /// Makes it the filesystem that a recipe states. Its settings stay if it is that already.
+    pub fn convert_to(&mut self, filesystem: Filesystem) {
+        let is_already = match &self.format {
+            Format::Ext(settings) => filesystem == Filesystem::Ext4 && settings.is_ext4(),
+            Format::Fat(settings) => settings.is(filesystem),
+        };
+        if !is_already {
+            self.format = Volume::empty(filesystem, "", self.uuid).format;
+        }
+    }
+
+    /// The size in bytes of the smallest partition that `write` is sure to fit the files into.
+    pub fn min_size(&self, cancel: &Cancel) -> Result<u64> {
+        match &self.format {
+            Format::Ext(settings) => ext4::min_size(self, settings, cancel),
+            Format::Fat(settings) => fat::min_size(self, settings),
         }
     }
 
     /// Writes the filesystem into this range of the disk.
     pub fn write(&self, disk: &mut Disk, range: &Range<u64>, cancel: &Cancel) -> Result<()> {
-        let write = if self.is_ext4() { ext4::write } else { fat::write };
-        write(self, disk, range, cancel)
+        match &self.format {
+            Format::Ext(settings) => ext4::write(self, settings, disk, range, cancel),
+            Format::Fat(settings) => fat::write(self, settings, disk, range, cancel),
+        }
     }
 
-    /// Whether it is ext4, and not one of the FATs.
+    /// Whether it is ext2, ext3 or ext4.
     pub fn is_ext4(&self) -> bool {
-        self.filesystem == Filesystem::Ext4
+        matches!(self.format, Format::Ext(_))
     }
 
-    /// `ext4` or `fat`.
+    /// Whether it has owners, modes and links, as everything but FAT has.
+    pub fn is_posix(&self) -> bool {
+        !matches!(self.format, Format::Fat(_))
+    }
+
+    /// Its name, as `detect` gives it.
     pub fn kind(&self) -> &'static str {
-        if self.is_ext4() { "ext4" } else { "fat" }
+        match self.format {
+            Format::Ext(_) => "ext4",
+            Format::Fat(_) => "fat",
+        }
     }
 
     /// As `blkid` prints it.
     pub fn uuid_text(&self) -> String {
-        if self.is_ext4() {
+        if self.is_posix() {
             return uuid_text(&self.uuid);
         }
         format!("{}-{}", hex::encode_upper(&self.uuid[..2]), hex::encode_upper(&self.uuid[2..4]))

@@ -8,7 +8,18 @@ mod small;
 mod write;
 
 pub use read::{read, recognises};
-pub use write::write;
+pub use write::{min_size, write};
+
+/// What a filesystem is made with.
+#[derive(Clone, Default)]
+pub struct Settings {}
+
+impl Settings {
+    /// Whether it is written as ext4.
+    pub fn is_ext4(&self) -> bool {
+        true
+    }
+}
 
 /// The block size of the filesystems that boardrig writes.
 const BLOCK: u64 = 4096;

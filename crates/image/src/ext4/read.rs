@@ -5,9 +5,8 @@
 
 use crate::content::{Content, Run, Slice, push_run};
 use crate::tree::{Id, Kind, Meta, Node, OwnerIds, ROOT, Tree};
-use crate::volume::Volume;
+use crate::volume::{Format, Volume};
 use boardrig_core::{Cancel, Context, Error, Result};
-use boardrig_recipe::Filesystem;
 use mkext4::SpecialKind;
 use mkext4::spec::inode::FileType;
 use mkext4::spec::{self, DirentIter, Extent, ExtentHeader, ExtentIdx, GroupDesc, Inode, Superblock, incompat};
@@ -72,7 +71,7 @@ pub fn read(from: &Slice, cancel: &Cancel) -> Result<Volume> {
     }
     let label = reader.superblock.volume_name.split(|byte| *byte == 0).next().unwrap_or_default();
     let label = String::from_utf8_lossy(label).into_owned();
-    Ok(Volume { filesystem: Filesystem::Ext4, label, uuid: reader.superblock.uuid, tree })
+    Ok(Volume { format: Format::Ext(super::Settings::default()), label, uuid: reader.superblock.uuid, tree })
 }
 
 impl<'a> Reader<'a> {

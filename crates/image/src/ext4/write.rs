@@ -25,8 +25,17 @@ struct Declared<'a> {
     stored: Vec<Range<u64>>,
 }
 
+/// A size that holds the files.
+pub fn min_size(volume: &Volume, _: &super::Settings, _: &Cancel) -> Result<u64> {
+    let sizes = volume.tree.walk(ROOT).into_iter().map(|visit| match &volume.tree.nodes[visit.id].kind {
+        Kind::File(content) => content.size + 2 * BLOCK,
+        _ => 2 * BLOCK,
+    });
+    Ok((sizes.sum::<u64>() * 5 / 4 + (8 << 20)).next_multiple_of(BLOCK))
+}
+
 /// Writes the volume into this range of the disk.
-pub fn write(volume: &Volume, disk: &mut Disk, range: &Range<u64>, cancel: &Cancel) -> Result<()> {
+pub fn write(volume: &Volume, _: &super::Settings, disk: &mut Disk, range: &Range<u64>, cancel: &Cancel) -> Result<()> {
     let blocks = usable_blocks((range.end - range.start) / BLOCK);
     let mut options = Options::new(blocks.max(small::MIN_BLOCKS) * BLOCK, volume.uuid, SOURCE_DATE_EPOCH as i64);
     options.label = Some(volume.label.clone());

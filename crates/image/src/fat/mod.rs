@@ -8,7 +8,27 @@ mod read;
 mod write;
 
 pub use read::{read, recognises};
-pub use write::write;
+pub use write::{min_size, write};
+
+use boardrig_recipe::Filesystem;
+
+/// What a filesystem is made with.
+#[derive(Clone)]
+pub struct Settings {
+    filesystem: Filesystem,
+}
+
+impl Settings {
+    /// The settings of a new filesystem.
+    pub fn new(filesystem: Filesystem) -> Settings {
+        Settings { filesystem }
+    }
+
+    /// Whether it is the filesystem that a recipe states.
+    pub fn is(&self, filesystem: Filesystem) -> bool {
+        self.filesystem == filesystem
+    }
+}
 
 /// The size of a folder entry.
 const SLOT: usize = 32;

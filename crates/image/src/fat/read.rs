@@ -5,7 +5,7 @@
 use super::{FOLDER, LABEL, LONG_NAME, SLOT, UNITS, bits, checksum};
 use crate::content::{Content, Run, Slice, push_run};
 use crate::tree::{Kind, Meta, Node, ROOT, Tree};
-use crate::volume::Volume;
+use crate::volume::{Format, Volume};
 use boardrig_core::{Cancel, Error, Result};
 use boardrig_recipe::Filesystem;
 use std::collections::HashSet;
@@ -64,7 +64,8 @@ pub fn read(from: &Slice, cancel: &Cancel) -> Result<Volume> {
         _ => Filesystem::Fat,
     };
     let label = Some(latin1(&boot[extension + 7..][..11])).filter(|label| label != "NO NAME").unwrap_or_default();
-    let mut volume = Volume { filesystem, label, uuid, tree: Tree::new(true) };
+    let mut volume =
+        Volume { format: Format::Fat(super::Settings::new(filesystem)), label, uuid, tree: Tree::new(true) };
     let root = if is_fat32 { reader.chain(number(&boot, 44, 4), None)?.bytes()? } else { from.read(root, root_len)? };
     reader.walk(root, &mut volume, cancel)?;
     Ok(volume)

@@ -79,12 +79,25 @@ struct Object {
     clusters: Range<u64>,
 }
 
+/// A size that holds the files.
+pub fn min_size(volume: &Volume, settings: &super::Settings) -> Result<u64> {
+    let files: u64 = objects(&volume.tree)?.iter().map(|object| object.size.next_multiple_of(32 << 10)).sum();
+    let least = if settings.filesystem == Filesystem::Fat32 { 34 << 20 } else { 3 << 20 };
+    Ok((files + files / 32 + (1 << 20)).next_multiple_of(SECTOR).max(least))
+}
+
 /// Writes the volume into this range of the disk.
-pub fn write(volume: &Volume, disk: &mut Disk, range: &Range<u64>, cancel: &Cancel) -> Result<()> {
+pub fn write(
+    volume: &Volume,
+    settings: &super::Settings,
+    disk: &mut Disk,
+    range: &Range<u64>,
+    cancel: &Cancel,
+) -> Result<()> {
     let tree = &volume.tree;
     let size = range.end - range.start;
     let mut objects = objects(tree)?;
-    let geometry = Geometry::choose(volume.filesystem, size, objects[0].size as usize / SLOT).ok_or_else(|| {
+    let geometry = Geometry::choose(settings.filesystem, size, objects[0].size as usize / SLOT).ok_or_else(|| {
         Error::failed(format!("this kind of FAT cannot have {}", exact_size(size))).help("change its `size`")
     })?;
     let mut next = 2;
