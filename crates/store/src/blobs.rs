@@ -30,9 +30,9 @@ impl Blobs {
         self.dir.join(sha256.to_string())
     }
 
-    /// Whether the blob is there and untouched. Any write would have moved its fixed time.
+    /// Whether the blob is there with its right content.
     pub fn holds(&self, sha256: &Digest, size: u64) -> bool {
-        is_intact(&self.path(sha256), size)
+        is_intact(&self.path(sha256), sha256, size)
     }
 
     /// The files of a tree, if all of them are here.
@@ -40,10 +40,10 @@ impl Blobs {
         let mut files = Files::default();
         let items = &mut *files.0;
         for (path, entry) in tree {
-            let from = entry.sha256().map(|sha256| self.path(&sha256));
-            if from.as_ref().is_some_and(|blob| !is_intact(blob, entry.size())) {
+            if entry.sha256().is_some_and(|sha256| !self.holds(&sha256, entry.size())) {
                 return None;
             }
+            let from = entry.sha256().map(|sha256| self.path(&sha256));
             items.insert(path.clone(), Item { entry: entry.clone(), from: from.unwrap_or_default() });
         }
         Some(files)
@@ -60,7 +60,7 @@ impl Blobs {
             if let Entry::File { sha256, size, .. } = &item.entry {
                 let mode = fs::user_mode(0o444, private.contains(path));
                 let blob = self.path(sha256);
-                if !is_intact(&blob, *size) {
+                if !is_untouched(&blob, *size) {
                     self.publish(item, &blob, mode, cancel)?;
                 } else if private.contains(path) && *size > 0 {
                     fs::set_mode(&blob, mode)?;
@@ -84,7 +84,25 @@ impl Blobs {
     }
 }
 
-fn is_intact(blob: &Path, size: u64) -> bool {
+/// A blob that has lost its fixed time, as in a copy of its folder, is hashed. If it is whole, it gets that time back.
+fn is_intact(blob: &Path, sha256: &Digest, size: u64) -> bool {
+    if is_untouched(blob, size) {
+        return true;
+    }
+    if !blob.metadata().is_ok_and(|found| found.is_file() && found.len() == size) {
+        return false;
+    }
+    let Ok(file) = File::open(blob) else { return false };
+    let is_whole = fs::copy_hashing(&file, std::io::sink(), &Cancel::default()).is_ok_and(|found| found.0 == *sha256);
+    if is_whole {
+        // Only its owner can. For anyone else it is hashed each time.
+        let _ = file.set_modified(fixed_time());
+    }
+    is_whole
+}
+
+/// Any write would have moved a blob's fixed time.
+fn is_untouched(blob: &Path, size: u64) -> bool {
     blob.metadata().is_ok_and(|found| found.len() == size && found.modified().ok() == Some(fixed_time()))
 }
 
