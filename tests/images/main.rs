@@ -14,6 +14,7 @@ mod servers;
 #[path = "../support/mod.rs"]
 mod support;
 mod system;
+mod tar;
 mod vanishing;
 
 use serde_json::Value;

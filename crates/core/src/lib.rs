@@ -4,8 +4,8 @@
 //! user. It fails with an [`Error`], whose [`Class`] gives the exit code. Content is named by its [`Digest`].
 //!
 //! The modules wrap the outside world so that every wait can be cancelled and a crash leaves nothing half done:
-//! [`fs`] for files and locks, [`process`] for child processes, [`stream`] for archives, and [`http`] with [`Retry`]
-//! for servers.
+//! [`fs`] for files and locks, [`process`] for child processes, [`stream`] and [`untar`] for archives, and [`http`]
+//! with [`Retry`] for servers.
 
 mod cancel;
 mod digest;
@@ -22,6 +22,7 @@ pub mod stream;
 mod task_context;
 pub mod text;
 pub mod units;
+pub mod untar;
 mod wait;
 
 pub use cancel::Cancel;

@@ -1,14 +1,10 @@
-//! Readers and writers that several modules need: decompression, tar members, chunks and progress.
+//! Readers and writers that several modules need: decompression, chunks and progress.
 //!
 //! All of them stream, so that neither a large image nor a hostile archive has to fit in memory.
 
-use super::{Context, Result, TaskContext};
+use super::{Result, TaskContext};
 use bytes::Bytes;
-use std::cell::Cell;
 use std::io::{self, BufReader, Read, Write};
-
-/// The most that a tar member's names and attributes may take, since those are read into memory.
-const MAX_HEADER: u64 = 16 << 20;
 
 /// The compression formats that boardrig reads.
 #[derive(Clone, Copy)]
@@ -50,55 +46,6 @@ pub fn decompressed<'a>(mut from: impl Read + 'a) -> io::Result<Box<dyn Read + '
         Some(Compression::Bzip2) => Box::new(bzip2::bufread::MultiBzDecoder::new(from)),
         None => Box::new(from),
     })
-}
-
-/// A stream that gives no more than it has been allowed.
-pub struct LimitedReader<'a> {
-    from: Box<dyn Read + 'a>,
-    left: &'a Cell<u64>,
-}
-
-impl Read for LimitedReader<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.from.read(buffer)?;
-        let Some(left) = self.left.get().checked_sub(count as u64) else {
-            return Err(io::Error::other(format!("a member's header is over {} MiB", MAX_HEADER >> 20)));
-        };
-        self.left.set(left);
-        Ok(count)
-    }
-}
-
-/// A member of the archive that `each_tar_member` reads.
-pub type TarMember<'a, 'b> = tar::Entry<'a, LimitedReader<'b>>;
-
-/// Visits the members of a tar archive, which may be compressed. `damaged` says what a fault in the archive means.
-pub fn each_tar_member(
-    from: impl Read,
-    damaged: &str,
-    mut visit: impl FnMut(&mut TarMember) -> Result<()>,
-) -> Result<()> {
-    // The cause may quote raw bytes of the file.
-    let fault = |cause: io::Error| super::Error::failed(format!("{damaged}: {}", cause.to_string().escape_debug()));
-    let left = Cell::new(MAX_HEADER);
-    let mut archive = tar::Archive::new(LimitedReader { from: decompressed(from).map_err(fault)?, left: &left });
-    for member in archive.entries().map_err(fault)? {
-        let mut member = member.map_err(fault)?;
-        let kind = member.header().entry_type();
-        left.set(u64::MAX);
-        if kind != tar::EntryType::XGlobalHeader {
-            visit(&mut member)?;
-        }
-        // Reading a sparse member would make all its zeros, so what it stores is allowed for instead.
-        if kind == tar::EntryType::GNUSparse {
-            left.set(member.header().entry_size().map_err(fault)?.saturating_add(MAX_HEADER));
-        } else {
-            io::copy(&mut member, &mut io::sink()).context(|| damaged)?;
-            left.set(MAX_HEADER);
-        }
-    }
-    // A compressed stream's checksum comes after the archive's end.
-    io::copy(&mut archive.into_inner().from, &mut io::sink()).context(|| damaged).map(drop)
 }
 
 /// Reads from a function that gives one chunk after another.

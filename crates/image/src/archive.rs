@@ -1,17 +1,17 @@
-//! Reads tar archives, with owners, modes, links, devices, xattrs and holes.
+//! Reads tar archives, with owners, modes, links, devices, xattrs, ACLs and holes.
 //!
 //! Unpacking on the host would need root. Instead each `Member` keeps its metadata in memory and its content in the
 //! spool, until it is put into a `Tree`.
 
+use super::acl::{self, Names};
 use super::content::{Content, check_holes};
 use super::inputs::Inputs;
 use super::tree::{Id, Kind, Meta, Node, OwnerIds, Tree, join};
-use boardrig_core::stream::each_tar_member;
+use boardrig_core::untar::{EntryType, Owner, TarMember, each_tar_member};
 use boardrig_core::{Context, Error, Result};
 use mkext4::SpecialKind;
 use std::collections::BTreeMap;
-use std::io::{self, BufRead, BufReader, Read};
-use tar::EntryType;
+use std::io::Read;
 
 const CANNOT_READ: &str = "cannot read it";
 
@@ -49,55 +49,64 @@ impl Member {
     }
 }
 
+/// An ACL given as text, which waits until all the names in the archive are known.
+struct TextAcl {
+    /// The member's index.
+    member: usize,
+    attribute: &'static str,
+    text: String,
+}
+
 /// The members of an archive, which may be compressed.
 pub fn members(from: impl Read, inputs: &mut Inputs) -> Result<Vec<Member>> {
     let mut members = Vec::new();
+    let mut acls = Vec::new();
+    let mut owners = Names::default();
     let mut is_tar = false;
     let read = each_tar_member(from, "cannot read the archive", |entry| {
         is_tar = true;
         inputs.ctx.cancel.check()?;
-        let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
+        note_name(&entry.user, &mut owners.users);
+        note_name(&entry.group, &mut owners.groups);
+        acls.extend(text_acls(entry, members.len()));
+        let name = String::from_utf8_lossy(&entry.path).into_owned();
         members.push(member(entry, inputs).map_err(|error| error.during(format!("member {name}")))?);
         Ok(())
     });
     if !is_tar {
-        let error = Error::failed("it is not a tar archive, or it is empty");
+        let cause = read.err().map_or("it is empty".to_owned(), |error| error.message);
+        let error = Error::failed(format!("it is not a tar archive, or it is damaged: {cause}"));
         return Err(error.help("give a tar archive, plain or compressed with gzip, xz, zstd or bzip2"));
     }
-    read.map(|()| members)
+    read?;
+    if !acls.is_empty() {
+        set_acls(&mut members, acls, owners)?;
+    }
+    Ok(members)
 }
 
-fn member(entry: &mut tar::Entry<impl Read>, inputs: &mut Inputs) -> Result<Member> {
-    let pax = pax_records(entry).context(|| CANNOT_READ)?;
-    let written = pax.get("GNU.sparse.name").cloned().unwrap_or_else(|| entry.path_bytes().into_owned());
-    let path = relative_path(&written)?;
-    let target = entry.link_name_bytes().unwrap_or_default().into_owned();
-    let header = entry.header().clone();
+fn member(entry: &mut TarMember, inputs: &mut Inputs) -> Result<Member> {
+    let path = relative_path(&entry.path)?;
     let meta = Meta {
-        mtime_nanos: 0,
-        flags: 0,
-        mode: (header.mode().context(|| CANNOT_READ)? & 0o7777) as u16,
         owner: OwnerIds {
-            uid: u32::try_from(header.uid().context(|| CANNOT_READ)?).context(|| "cannot store its owner")?,
-            gid: u32::try_from(header.gid().context(|| CANNOT_READ)?).context(|| "cannot store its owner")?,
+            uid: u32::try_from(entry.user.id).context(|| "cannot store its owner")?,
+            gid: u32::try_from(entry.group.id).context(|| "cannot store its owner")?,
         },
-        mtime: header.mtime().context(|| CANNOT_READ)?.min(u32::MAX.into()) as i64,
-        xattrs: xattrs(&pax)?,
+        mtime: entry.mtime.as_secs().min(u32::MAX.into()) as i64,
+        xattrs: xattrs(entry)?,
+        ..Meta::new(entry.mode)
     };
-    let has_acl = pax.keys().any(|key| key.starts_with("SCHILY.acl."));
-    if has_acl && !meta.xattrs.keys().any(|key| key.contains("posix_acl")) {
-        inputs.ctx.warn(format!("the ACL of {path} is left out; archive it with `tar --xattrs --xattrs-include='*'`"));
+    if entry.records().any(|(key, _)| key == "SCHILY.acl.ace") {
+        inputs.ctx.warn(format!("{path} has an NFSv4 ACL, which is left out: Linux's filesystems cannot store it"));
     }
-    let kind = match header.entry_type() {
-        EntryType::Link => return Ok(Member { path, kind: MemberKind::HardLink(relative_path(&target)?) }),
+    let kind = match entry.kind {
+        EntryType::Link => return Ok(Member { path, kind: MemberKind::HardLink(relative_path(&entry.link)?) }),
         EntryType::Directory => Kind::Folder(BTreeMap::new()),
-        EntryType::Regular if written.ends_with(b"/") => Kind::Folder(BTreeMap::new()),
-        EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => Kind::File(content(entry, &pax, inputs)?),
-        EntryType::Symlink => Kind::Link(utf8(&target)?.to_owned()),
-        kind @ (EntryType::Char | EntryType::Block) => {
-            let major = header.device_major().context(|| CANNOT_READ)?.unwrap_or(0);
-            let minor = header.device_minor().context(|| CANNOT_READ)?.unwrap_or(0);
-            match kind {
+        EntryType::Regular => Kind::File(content(entry, inputs)?),
+        EntryType::Symlink => Kind::Link(utf8(&entry.link)?.to_owned()),
+        EntryType::Char | EntryType::Block => {
+            let (major, minor) = entry.device().context(|| CANNOT_READ)?;
+            match entry.kind {
                 EntryType::Char => Kind::Special(SpecialKind::Char { major, minor }),
                 _ => Kind::Special(SpecialKind::Block { major, minor }),
             }
@@ -106,15 +115,6 @@ fn member(entry: &mut tar::Entry<impl Read>, inputs: &mut Inputs) -> Result<Memb
         other => return Err(Error::failed(format!("it has the unknown type `{}`", other.as_byte().escape_ascii()))),
     };
     Ok(Member { path, kind: MemberKind::Node(Node { kind, meta }) })
-}
-
-fn pax_records(entry: &mut tar::Entry<impl Read>) -> io::Result<BTreeMap<String, Vec<u8>>> {
-    let mut pax = BTreeMap::new();
-    for record in entry.pax_extensions()?.into_iter().flatten() {
-        let record = record?;
-        pax.insert(record.key().map_err(io::Error::other)?.to_owned(), record.value_bytes().to_vec());
-    }
-    Ok(pax)
 }
 
 fn utf8(name: &[u8]) -> Result<&str> {
@@ -131,88 +131,70 @@ fn relative_path(path: &[u8]) -> Result<String> {
 }
 
 /// Copies a regular file's bytes to the spool.
-fn content(entry: &mut tar::Entry<impl Read>, pax: &BTreeMap<String, Vec<u8>>, inputs: &mut Inputs) -> Result<Content> {
-    let mut size = entry.size();
-    let content = if let Some(real_size) = pax.get("GNU.sparse.realsize") {
-        size = utf8(real_size)?.parse().context(|| CANNOT_READ)?;
-        check_holes(size, entry.size())?;
-        let expanded = Sparse::new(BufReader::new(entry), size).context(|| CANNOT_READ)?;
-        inputs.spool.add_file(expanded, &inputs.ctx.cancel).context(|| CANNOT_READ)?
-    } else if pax.keys().any(|key| key.starts_with("GNU.sparse.")) {
-        return Err(Error::failed("it is sparse in an obsolete format").help("archive it with `--sparse-version=1.0`"));
-    } else {
-        if entry.header().entry_type() == EntryType::GNUSparse {
-            check_holes(size, entry.header().entry_size().context(|| CANNOT_READ)?)?;
-        }
-        inputs.spool.add_file(entry, &inputs.ctx.cancel).context(|| CANNOT_READ)?
-    };
-    if content.size != size {
-        return Err(Error::failed("the archive ends in the middle of it").help("make or download the archive again"));
-    }
-    Ok(content)
+fn content(entry: &mut TarMember, inputs: &mut Inputs) -> Result<Content> {
+    check_holes(entry.size, entry.stored)?;
+    inputs.spool.add_file(entry, &inputs.ctx.cancel).context(|| CANNOT_READ)
 }
 
-/// A sparse member of a POSIX archive: a count, then offsets and lengths, a line each; then the data.
-struct Sparse<R> {
-    data: R,
-    /// The parts that are not holes, last first.
-    parts: Vec<std::ops::Range<u64>>,
-    at: u64,
-    size: u64,
-}
-
-impl<R: BufRead> Sparse<R> {
-    fn new(mut data: R, size: u64) -> io::Result<Self> {
-        let mut used = 0;
-        let mut number = || {
-            let mut line = String::new();
-            used += data.by_ref().take(32).read_line(&mut line)? as u64;
-            line.trim().parse::<u64>().map_err(io::Error::other)
-        };
-        let count = number()?;
-        let parts = (0..count).map(|_| number().and_then(|start| Ok(start..start.saturating_add(number()?))));
-        let mut parts = parts.collect::<io::Result<Vec<_>>>()?;
-        if parts.iter().any(|part| part.end > size) {
-            return Err(io::Error::other("a part lies past the file's end"));
-        }
-        parts.reverse();
-        io::copy(&mut data.by_ref().take(used.next_multiple_of(512) - used), &mut io::sink())?;
-        Ok(Sparse { data, parts, at: 0, size })
-    }
-}
-
-impl<R: Read> Read for Sparse<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.parts.pop_if(|part| part.end <= self.at).is_some() {}
-        let count = match self.parts.last() {
-            Some(part) if part.start <= self.at => self.data.by_ref().take(part.end - self.at).read(buffer),
-            next => io::repeat(0).take(next.map_or(self.size, |part| part.start).saturating_sub(self.at)).read(buffer),
-        }?;
-        self.at += count as u64;
-        Ok(count)
-    }
-}
-
-fn xattrs(pax: &BTreeMap<String, Vec<u8>>) -> Result<BTreeMap<String, Vec<u8>>> {
+fn xattrs(entry: &TarMember) -> Result<BTreeMap<String, Vec<u8>>> {
     let mut xattrs = BTreeMap::new();
-    for (key, value) in pax {
+    for (key, value) in entry.records() {
         // `tar --selinux` has a record of its own.
         let name = key.strip_prefix("SCHILY.xattr.").or(key.strip_prefix("RHT."));
         let Some(name) = name.map(|name| name.replace("%3D", "=").replace("%25", "%")) else { continue };
         if name.starts_with("system.posix_acl_") {
-            xattrs.insert(name, acl_on_disk(value).ok_or_else(|| Error::failed("its ACL is damaged"))?);
+            xattrs.insert(name, acl::on_disk(value).ok_or_else(|| Error::failed("its ACL is damaged"))?);
         } else if ["user.", "trusted.", "security.", "system."].iter().any(|space| name.starts_with(space)) {
             // Other names, such as macOS's, cannot exist on Linux.
-            xattrs.insert(name, value.clone());
+            xattrs.insert(name, value.to_vec());
         }
     }
     Ok(xattrs)
 }
 
-/// System calls pass an ACL as version 2, with an id in every entry. ext4 stores version 1, with ids only for named
-/// users and groups.
-fn acl_on_disk(value: &[u8]) -> Option<Vec<u8>> {
-    let (entries, []) = value.strip_prefix(&[2, 0, 0, 0])?.as_chunks::<8>() else { return None };
-    let entries = entries.iter().flat_map(|entry| &entry[..if matches!(entry[0], 0x02 | 0x08) { 8 } else { 4 }]);
-    Some([1, 0, 0, 0].iter().chain(entries).copied().collect())
+fn text_acls(entry: &TarMember, member: usize) -> impl Iterator<Item = TextAcl> {
+    entry.records().filter_map(move |(key, value)| {
+        let attribute = match key {
+            "SCHILY.acl.access" => acl::ACCESS,
+            "SCHILY.acl.default" => acl::DEFAULT,
+            _ => return None,
+        };
+        Some(TextAcl { member, attribute, text: String::from_utf8_lossy(value).into_owned() })
+    })
+}
+
+fn note_name(owner: &Owner, known: &mut BTreeMap<String, u32>) {
+    if let (Ok(name), Ok(id)) = (std::str::from_utf8(&owner.name), owner.id.try_into())
+        && !known.contains_key(name)
+    {
+        known.insert(name.to_owned(), id);
+    }
+}
+
+/// A name means what it means as a member's owner, or else in the archive's own /etc/passwd and /etc/group.
+fn set_acls(members: &mut [Member], acls: Vec<TextAcl>, owners: Names) -> Result<()> {
+    let names = Names {
+        users: acl::accounts(&text_of(members, "etc/passwd")?).chain(owners.users).collect(),
+        groups: acl::accounts(&text_of(members, "etc/group")?).chain(owners.groups).collect(),
+    };
+    for TextAcl { member, attribute, text } in acls {
+        // An ACL that is also there as an attribute has its ids.
+        if let Member { path, kind: MemberKind::Node(node) } = &mut members[member]
+            && !node.meta.xattrs.contains_key(attribute)
+        {
+            let set = acl::set_from_text(&mut node.meta, attribute, &text, &names);
+            set.map_err(|error| error.during(format!("member {path}")))?;
+        }
+    }
+    Ok(())
+}
+
+/// The text of the file at this path, or none.
+fn text_of(members: &[Member], path: &str) -> Result<String> {
+    match members.iter().rfind(|member| member.path == path).map(|member| &member.kind) {
+        Some(MemberKind::Node(Node { kind: Kind::File(content), .. })) => {
+            Ok(String::from_utf8_lossy(&content.bytes()?).into_owned())
+        }
+        _ => Ok(String::new()),
+    }
 }

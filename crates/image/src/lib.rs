@@ -15,6 +15,7 @@
 //! - `reader`, `compare`, `built` and `flash` work on finished images.
 
 mod accounts;
+mod acl;
 mod archive;
 mod assemble;
 mod bmap;

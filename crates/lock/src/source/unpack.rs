@@ -5,7 +5,7 @@
 
 use super::Cache;
 use super::cache::{insert, without_bytes};
-use boardrig_core::{Context, Error, Result, TaskContext, stream, text};
+use boardrig_core::{Context, Error, Result, TaskContext, stream, text, untar};
 use boardrig_recipe::{Source, decompressed_name};
 use boardrig_store::{Entry, Files, Item};
 use globset::GlobMatcher;
@@ -200,19 +200,16 @@ impl<'a> Reader<'a> {
     }
 
     fn tar(&mut self, archive: impl Read) -> Result<()> {
-        use tar::EntryType::{Continuous, Directory, GNUSparse, Link, Regular, Symlink};
+        use untar::EntryType::{Directory, Link, Regular, Symlink};
         let damaged = "it is damaged, or not an archive";
         let mut unread = BTreeSet::new();
-        stream::each_tar_member(archive, damaged, |member| {
-            let kind = member.header().entry_type();
-            let Some(path) = self.wanted(&member.path_bytes())? else { return Ok(()) };
-            let target = member.link_name_bytes().unwrap_or_default().into_owned();
-            let item = match kind {
+        untar::each_tar_member(archive, damaged, |member| {
+            let Some(path) = self.wanted(&member.path)? else { return Ok(()) };
+            let item = match member.kind {
                 Directory => without_bytes(Entry::Folder),
-                Regular if member.path_bytes().ends_with(b"/") => without_bytes(Entry::Folder),
-                Symlink => without_bytes(Entry::Link { target: utf8(&target)?.to_owned() }),
+                Symlink => without_bytes(Entry::Link { target: utf8(&member.link)?.to_owned() }),
                 Link => {
-                    let target = member_path(&target)?;
+                    let target = member_path(&member.link)?;
                     match self.files.0.get(&target) {
                         Some(item) => item.clone(),
                         None if !self.linked.contains(&target) => {
@@ -224,9 +221,9 @@ impl<'a> Reader<'a> {
                         }
                     }
                 }
-                Regular | Continuous | GNUSparse => {
-                    let size = member.size();
-                    let mode = member.header().mode().context(|| damaged)?;
+                Regular => {
+                    let size = member.size;
+                    let mode = member.mode.into();
                     self.file(&path, member, size, mode)?
                 }
                 _ => {
