@@ -136,7 +136,7 @@ fn overlaps_and_overflows_are_errors_that_give_the_sizes() {
         1,
         &["overlaps", "3145728 bytes"],
     );
-    refused("table: gpt\nraw: [{from: ./files/big, offset: 1KiB}]", 2, &["overlaps the partition table"]);
+    refused("table: gpt\nraw: [{from: ./files/big, offset: 512B}]", 1, &["overlaps the partition table"]);
     refused("max_size: 16GB\npartitions: [{name: a, size: 15GiB}]", 2, &["16107175936 bytes", "16000000000 bytes"]);
     for filesystem in ["fat", "ext4"] {
         let body = format!(

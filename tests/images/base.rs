@@ -78,7 +78,6 @@ fn a_change_that_misses_or_a_broken_base_is_an_error() {
         ("name: rootfs", "name: root", "2 `rootfs`"),
         ("/usr/share/doc/*", "/etc/hostnme", "did you mean `hostname`"),
         ("#(dtparam=spi)", "nothing", "no line of /config.txt matches"),
-        ("name: bootfs", "name: bootfs\n    grow: 1MiB", "only the base's last partition"),
         ("first_boot: true", "", "ssh_host_rsa_key"),
         ("v.img", "cut.img", "cut short"),
         ("v.img", "cut.img.xz", "cannot read"),

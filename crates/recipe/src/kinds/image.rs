@@ -6,14 +6,18 @@
 mod entry;
 mod ids;
 mod layout;
+mod overlap;
 mod partition;
 mod read_only;
+mod table;
 
 pub use entry::{ImageEntry, Owner};
-pub use ids::{HexId, PartitionType};
+pub use ids::{GptAttribute, HexId, PartitionType};
 pub use layout::{ImageLayout, SECTOR, exact_size};
-pub use partition::{Filesystem, Partition, PartitionTable, RawLoader};
+pub use overlap::ranges_overlap;
+pub use partition::{Filesystem, Partition};
 pub use read_only::Compression;
+pub use table::{FIRST_LOGICAL, GPT_ENTRIES, GptOptions, Hole, MAX_MBR_NUMBER, PartitionTable, RawLoader};
 
 use crate::units::Size;
 use crate::{At, Text};
@@ -30,6 +34,10 @@ pub struct Image {
     pub base: Option<Text>,
     /// The kind of partition table. By default `mbr`.
     pub table: Option<At<PartitionTable>>,
+    /// Where a GPT keeps its entries, and whether it has a backup.
+    pub gpt: Option<At<GptOptions>>,
+    /// What offsets and sizes that are not stated are rounded up to. By default 1MiB.
+    pub align: Option<At<Size>>,
     /// The MBR's signature or the GPT's GUID.
     pub id: Option<At<HexId>>,
     /// The size of the whole image. By default it ends with the last partition.
@@ -106,7 +114,7 @@ impl Image {
         let mut inputs = BTreeMap::new();
         inputs.extend(self.base.clone().map(|base| ("base".to_owned(), base)));
         for (number, raw) in (1..).zip(&self.raw) {
-            inputs.insert(format!("raw.{number}"), raw.from.clone());
+            inputs.extend(raw.from.clone().map(|from| (format!("raw.{number}"), from)));
         }
         for partition in &self.partitions {
             inputs.extend(partition.from.clone().map(|from| (format!("{}.from", partition.name.value), from)));

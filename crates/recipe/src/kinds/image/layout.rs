@@ -1,7 +1,12 @@
-//! Where each part of an image lies. `check` calls this without the loaders' sizes, and the build with them.
+//! Where each partition of a new image lies.
+//!
+//! `check` calls this before any file is known, and the build again with the sizes of loaders and contents. A partition
+//! that fits its content counts with its least size until then, and it and those that follow it have no certain place.
 
-use super::{Filesystem, Image, Partition, PartitionTable};
-use boardrig_core::{Error, Span};
+use super::{Filesystem, GPT_ENTRIES, Image, Partition, PartitionTable};
+use crate::At;
+use crate::units::Size;
+use boardrig_core::Error;
 use std::ops::Range;
 
 /// The size of a sector, in bytes.
@@ -17,6 +22,7 @@ pub struct ImageLayout {
     pub size: u64,
     /// Bytes that belong to the table. The first 440 bytes of the card are left to boot code.
     pub table: Vec<Range<u64>>,
+    /// A range is empty while it depends on content that is not known.
     pub partitions: Vec<(String, Range<u64>)>,
 }
 
@@ -29,36 +35,113 @@ pub fn exact_size(bytes: u64) -> String {
 }
 
 impl Image {
-    /// The layout of an image without a base. `loaders` has the size of each `raw` entry, where it is known.
-    pub fn layout(&self, loaders: &[Option<u64>]) -> Result<ImageLayout, Vec<Error>> {
-        let gpt = self.table() == PartitionTable::Gpt;
-        let tail = if gpt { MIB } else { 0 };
+    /// The layout of an image without a base. `contents` has the size that each partition's content needs, and
+    /// `loaders` the length of each `raw` entry, where these are known.
+    pub fn layout(&self, contents: &[Option<u64>], loaders: &[Option<u64>]) -> Result<ImageLayout, Vec<Error>> {
+        let logical = self.logical_partitions();
+        let mut partitions = Vec::new();
         let mut errors = Vec::new();
-        let mut partitions: Vec<(String, Range<u64>)> = Vec::new();
+        let mut previous_end = self.head();
+        let mut end = previous_end.min(SECTOR);
+        let mut is_certain = true;
         for (index, partition) in self.partitions.iter().enumerate() {
-            let after = partitions.last().map_or(MIB, |(_, range)| range.end.next_multiple_of(MIB));
-            let limit = match self.partitions.get(index + 1) {
-                Some(next) => next.offset.as_ref().map(|offset| offset.0),
-                None => self.size.as_ref().map(|size| size.0.saturating_sub(tail)),
+            let align = self.alignment(Some(partition));
+            let record = if logical[index] { SECTOR } else { 0 };
+            let next_free = (previous_end + record).next_multiple_of(align);
+            let start = partition.offset.as_ref().map_or(next_free, |offset| offset.0);
+            is_certain |= partition.offset.is_some();
+            let size = match (&partition.size, self.limit(index, &logical)) {
+                (Some(size), _) => size.0,
+                (None, Some(limit)) if limit <= start || !is_certain => partition.size_limits().start,
+                (None, Some(limit)) => limit - start,
+                (None, None) => {
+                    is_certain &= contents[index].is_some();
+                    contents[index].unwrap_or(0).max(partition.size_limits().start).next_multiple_of(align)
+                }
             };
-            match partition.place(after, limit) {
-                Ok(range) => partitions.push((partition.name.value.clone(), range)),
+            match partition.checked_range(start, size) {
+                Ok(range) => {
+                    previous_end = range.end;
+                    end = end.max(range.end);
+                    partitions.push((partition.name.value.clone(), if is_certain { range } else { 0..0 }));
+                }
                 Err(error) => errors.push(error),
             }
         }
         if !errors.is_empty() {
             return Err(errors);
         }
-        let loader_ends = self.raw.iter().zip(loaders).map(|(raw, size)| raw.offset.0 + size.unwrap_or(1));
-        let end = partitions.iter().map(|(_, range)| range.end).chain(loader_ends).fold(SECTOR, u64::max);
-        let needed = if gpt { end + GPT_BYTES } else { end };
-        let natural = if gpt { end.next_multiple_of(MIB) + tail } else { end.next_multiple_of(SECTOR) };
-        let size = self.final_size(needed, natural).map_err(|error| vec![error])?;
-        let mbr = 440..SECTOR;
-        let table = if gpt { vec![mbr.start..mbr.end + GPT_BYTES, size - GPT_BYTES..size] } else { vec![mbr] };
-        let layout = ImageLayout { size, table, partitions };
+        for (raw, len) in self.raw.iter().zip(loaders) {
+            end = end.max(raw.offset.0 + len.or(raw.size.as_ref().map(|size| size.0)).unwrap_or(1));
+        }
+        let size = if self.table().has_gpt() {
+            let end = end.max(self.head());
+            self.final_size(end + GPT_BYTES, end.next_multiple_of(self.alignment(None)) + self.tail())
+        } else {
+            self.final_size(end, end.next_multiple_of(SECTOR))
+        };
+        let size = size.map_err(|error| vec![error])?;
+        let table_end = match self.table() {
+            PartitionTable::None => 440,
+            PartitionTable::Mbr => SECTOR,
+            PartitionTable::Gpt | PartitionTable::Hybrid => 2 * SECTOR,
+        };
+        let layout = ImageLayout { size, table: std::iter::once(440..table_end).collect(), partitions };
         let overlaps = self.overlaps(&layout, loaders);
         if overlaps.is_empty() { Ok(layout) } else { Err(overlaps) }
+    }
+
+    /// Whether a partition of an image without a base takes its size from its content.
+    pub fn fits_content(&self, index: usize) -> bool {
+        self.partitions[index].size.is_none() && self.limit(index, &self.logical_partitions()).is_none()
+    }
+
+    /// Whether this is the last partition that is added to a base, and reaches to the image's stated `size`.
+    pub fn takes_the_rest(&self, partition: &Partition) -> bool {
+        let is_last = self.partitions.iter().rfind(|other| other.add).is_some_and(|last| std::ptr::eq(last, partition));
+        is_last && self.size.is_some() && partition.size.is_none() && partition.free.is_none()
+    }
+
+    /// What offsets and sizes that the recipe leaves open are rounded up to.
+    pub fn alignment(&self, partition: Option<&Partition>) -> u64 {
+        let stated = partition.and_then(|partition| partition.align.as_ref()).or(self.align.as_ref());
+        stated.map_or(MIB, |align| align.0.max(SECTOR))
+    }
+
+    /// Where a partition without a `size` ends: at the next one's `offset`, or else with the image.
+    fn limit(&self, index: usize, logical: &[bool]) -> Option<u64> {
+        let partition = &self.partitions[index];
+        if partition.free.is_some() {
+            return None;
+        }
+        let Some(next) = self.partitions.get(index + 1) else {
+            return self.size.as_ref().map(|size| size.0.saturating_sub(self.tail()));
+        };
+        let limit = next.offset.as_ref()?.0;
+        // A list need not be in the order of the card.
+        let earlier_offsets = self.partitions[..=index].iter().flat_map(|earlier| &earlier.offset);
+        if earlier_offsets.last().is_some_and(|offset| offset.0 > limit) {
+            return None;
+        }
+        Some(if logical[index + 1] { limit.saturating_sub(self.alignment(Some(next))) } else { limit })
+    }
+
+    /// Where the table ends, if no loader is in its way.
+    fn head(&self) -> u64 {
+        match self.table() {
+            PartitionTable::None => 0,
+            PartitionTable::Mbr => SECTOR,
+            PartitionTable::Gpt | PartitionTable::Hybrid => {
+                let gpt = self.gpt.as_deref().cloned().unwrap_or_default();
+                let entries = gpt.entries.map_or(GPT_ENTRIES, |entries| entries.value);
+                gpt.offset.map_or(2 * SECTOR, |offset| offset.0) + (u64::from(entries) * 128).next_multiple_of(SECTOR)
+            }
+        }
+    }
+
+    /// The space that is kept for a GPT's backup.
+    fn tail(&self) -> u64 {
+        if self.table().has_gpt() { GPT_BYTES.next_multiple_of(self.alignment(None)) } else { 0 }
     }
 
     /// The image's size: the stated one if it holds `needed`, or else `natural`; and never above `max_size`.
@@ -80,78 +163,42 @@ impl Image {
                 max.error(format!("the image has {}, but `max_size` is {}", exact_size(size), exact_size(max.0)));
             return Err(error.help(format!("make it smaller by {}", exact_size(size - max.0))));
         }
+        if size > MAX_SIZE {
+            let error = Error::usage(format!("an image cannot have {}", exact_size(size)));
+            return Err(error.help("keep every partition and loader below 2TiB"));
+        }
         Ok(size)
     }
-
-    /// An error for each pair of the table, the partitions and the loaders that share a byte.
-    pub fn overlaps(&self, layout: &ImageLayout, loaders: &[Option<u64>]) -> Vec<Error> {
-        let mut regions: Vec<_> =
-            layout.table.iter().map(|range| Region::new("the partition table", range, None)).collect();
-        for (name, range) in &layout.partitions {
-            let written = self.partitions.iter().find(|partition| partition.name.value == *name);
-            let span = written.map(|partition| partition.offset.as_ref().map_or(&partition.name.span, |at| &at.span));
-            regions.push(Region::new(&format!("partition `{name}`"), range, span));
-        }
-        for (raw, size) in self.raw.iter().zip(loaders) {
-            let name = format!("loader {}", raw.from.value);
-            let start = raw.offset.0;
-            let span = Some(&raw.offset.span);
-            regions.push(match size {
-                Some(size) => Region::new(&name, &(start..start + size), span),
-                None => Region { description: format!("{name} (at offset {start})"), bytes: start..start + 1, span },
-            });
-        }
-        let mut errors = Vec::new();
-        for (index, region) in regions.iter().enumerate() {
-            let Some(span) = region.span else { continue };
-            if let Some(other) = regions[..index].iter().find(|other| region.overlaps(other)) {
-                let error = Error::usage(format!("{} overlaps {}", region.description, other.description));
-                errors.push(error.at(span).help("move one with `offset`, or make the first smaller"));
-            }
-        }
-        errors
-    }
 }
 
-/// The bytes of the table, a partition or a loader, and where the recipe places them.
-struct Region<'a> {
-    description: String,
-    bytes: Range<u64>,
-    span: Option<&'a Span>,
-}
-
-impl<'a> Region<'a> {
-    fn new(name: &str, bytes: &Range<u64>, span: Option<&'a Span>) -> Self {
-        let description = format!("{name} ({} from offset {})", exact_size(bytes.end - bytes.start), bytes.start);
-        Region { description, bytes: bytes.clone(), span }
-    }
-
-    fn overlaps(&self, other: &Region) -> bool {
-        self.bytes.start.max(other.bytes.start) < self.bytes.end.min(other.bytes.end)
+/// Checks the `align` of an image or a partition.
+pub(super) fn check_alignment(align: &Option<At<Size>>, errors: &mut Vec<Error>) {
+    if let Some(align) = align.as_ref().filter(|align| align.0 == 0 || align.0 % SECTOR != 0 || align.0 > 1 << 30) {
+        let error = align.error(format!("partitions cannot be aligned to {}", exact_size(align.0)));
+        errors.push(error.help("use a multiple of 512 bytes, up to 1GiB"));
     }
 }
 
 impl Partition {
-    /// `after` is the default offset, and a partition without a size reaches up to `limit`.
-    fn place(&self, after: u64, limit: Option<u64>) -> Result<Range<u64>, Error> {
+    /// The least and the greatest size that its stated filesystem can have.
+    pub fn size_limits(&self) -> Range<u64> {
+        match self.filesystem() {
+            None | Some(Filesystem::Squashfs | Filesystem::Erofs) => SECTOR..MAX_SIZE,
+            Some(Filesystem::Fat) => 64 << 10..MAX_SIZE,
+            Some(Filesystem::Fat16) => 3 * MIB..2047 * MIB,
+            Some(Filesystem::Fat32) => 33 * MIB..MAX_SIZE,
+            Some(Filesystem::Ext4) => MIB..MAX_SIZE,
+        }
+    }
+
+    /// Its range in whole sectors, if it can have this place.
+    pub fn checked_range(&self, start: u64, size: u64) -> Result<Range<u64>, Error> {
         let name = &self.name.value;
         if let Some(offset) = self.offset.as_ref().filter(|offset| offset.0 % SECTOR != 0) {
             let error = offset.error(format!("partition `{name}` cannot start at {}", exact_size(offset.0)));
             return Err(error.help("use a multiple of 512 bytes, such as a number of MiB"));
         }
-        let start = self.offset.as_ref().map_or(after, |offset| offset.0);
-        let size = self.size.as_ref().map(|size| size.0).or(limit.map(|limit| limit.saturating_sub(start)));
-        let size = size.ok_or_else(|| {
-            let help = "add `size`; without one, a partition reaches to the next `offset` or the image's `size`";
-            self.name.error(format!("partition `{name}` has no size")).help(help)
-        })?;
-        let (min, max) = match self.filesystem() {
-            None | Some(Filesystem::Squashfs | Filesystem::Erofs) => (SECTOR, MAX_SIZE),
-            Some(Filesystem::Fat) => (64 << 10, MAX_SIZE),
-            Some(Filesystem::Fat16) => (3 * MIB, 2047 * MIB),
-            Some(Filesystem::Fat32) => (33 * MIB, MAX_SIZE),
-            Some(Filesystem::Ext4) => (MIB, MAX_SIZE),
-        };
+        let Range { start: min, end: max } = self.size_limits();
         let help = if size < min {
             format!("it needs at least {}", exact_size(min))
         } else if size > max || start + size > MAX_SIZE {

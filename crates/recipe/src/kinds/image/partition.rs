@@ -1,29 +1,12 @@
-//! An image's table, loaders and partitions as the recipe states them, and what can be checked of them before a build.
+//! An image's partitions as the recipe states them, and what can be checked of them before a build.
 
-use super::{Compression, HexId, Image, ImageEntry, PartitionType};
+use super::layout::check_alignment;
+use super::{Compression, GptAttribute, HexId, Image, ImageEntry, PartitionTable, PartitionType};
 use crate::units::Size;
 use crate::{At, Text, is_name};
 use boardrig_core::{Error, Span};
 use schemars::JsonSchema;
 use serde::Deserialize;
-
-/// The kind of a partition table.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum PartitionTable {
-    Mbr,
-    Gpt,
-}
-
-/// A file at a fixed offset of the image.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct RawLoader {
-    /// The file, as a path or a reference.
-    pub from: Text,
-    /// Where it starts, such as `1KiB`.
-    pub offset: At<Size>,
-}
 
 /// A new partition, or the changes to one of the base image.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -33,6 +16,15 @@ pub struct Partition {
     pub name: Text,
     /// Which of the base's partitions this is, where the name is neither its label nor its GPT name.
     pub number: Option<At<u32>>,
+    /// Adds the partition to the base, after its last one.
+    #[serde(default)]
+    pub add: bool,
+    /// Removes the partition from the base.
+    #[serde(default)]
+    pub remove: bool,
+    /// Lets it cover bytes that the base has outside its partitions.
+    #[serde(default)]
+    pub overwrite: bool,
     /// The filesystem to make.
     pub filesystem: Option<At<Filesystem>>,
     /// How a squashfs or erofs is compressed. By default `gzip` for squashfs, and `lz4` for erofs.
@@ -41,15 +33,25 @@ pub struct Partition {
     pub verity: Option<At<bool>>,
     /// A file with the partition's bytes. With `filesystem`, its files are the starting point instead.
     pub from: Option<Text>,
-    /// Where it starts. By default, at the next whole MiB.
+    /// Where it starts. By default, at the next multiple of `align`.
     pub offset: Option<At<Size>>,
-    /// Its size. By default it reaches to the next `offset`, or to the image's `size`.
+    /// Its size. By default it reaches to the next `offset` or the image's `size`, or else fits its content.
     pub size: Option<At<Size>>,
-    /// How much to add to the base's last partition.
+    /// How much to add to a partition of the base.
     pub grow: Option<At<Size>>,
-    /// `linux`, `fat`, `efi`, `swap`, an MBR code such as `0x0c`, or a GUID.
+    /// Makes it fit its content, with this much to spare.
+    pub free: Option<At<Size>>,
+    /// What its offset and size are rounded up to, where they are not stated. By default the image's `align`.
+    pub align: Option<At<Size>>,
+    /// Whether it is one of an MBR's logical partitions. With more than four, by default those from the fourth on are.
+    pub logical: Option<At<bool>>,
+    /// A name such as `linux`, `fat`, `efi` or `swap`, an MBR code such as `0x0c`, or a GUID.
     #[serde(rename = "type")]
     pub kind: Option<At<PartitionType>>,
+    /// Lists it in a hybrid table's MBR too, with this type.
+    pub mbr_type: Option<At<PartitionType>>,
+    /// Its flags in a GPT: `required`, `read-only`, `hidden`, `no-automount`, `grow-fs`, or the number of a bit.
+    pub attributes: Option<At<Vec<GptAttribute>>>,
     /// The boot flag. By default it is set on an MBR's first partition, if that is FAT.
     pub bootable: Option<At<bool>>,
     /// The filesystem's label. By default the partition's name.
@@ -85,72 +87,79 @@ pub enum Filesystem {
 
 impl Image {
     pub(super) fn check_layout(&self, name: &Text, errors: &mut Vec<Error>) {
+        let known_errors = errors.len();
+        check_alignment(&self.align, errors);
+        for raw in &self.raw {
+            raw.check(errors);
+        }
         for (index, partition) in self.partitions.iter().enumerate() {
             let name = &partition.name;
-            let earlier = &self.partitions[..index];
-            if !is_name(name) || name.encode_utf16().count() > 36 {
-                let error = name.error(format!("`{}` cannot name a partition", name.value));
-                errors.push(error.help("use at most 36 letters, digits, `-` and `_`"));
-            }
-            if earlier.iter().any(|other| other.name.value == name.value) {
+            // A base's partition may be removed, and another added in its name.
+            let mut earlier = self.partitions[..index].iter().filter(|other| other.remove == partition.remove);
+            if earlier.any(|other| other.name.value == name.value) {
                 errors.push(name.error(format!("two partitions are named `{}`", name.value)).help("rename one"));
             }
+            partition.check(errors);
         }
-        match self.base {
-            Some(_) => self.check_changes(errors),
-            None => self.check_new(name, errors),
+        if self.base.is_some() {
+            return self.check_changes(errors);
+        }
+        self.check_new(name, errors);
+        if errors.len() == known_errors {
+            // A loader's size is known only when it is built; its first byte can already be in the wrong place.
+            let layout = self.layout(&vec![None; self.partitions.len()], &vec![None; self.raw.len()]);
+            errors.extend(layout.err().unwrap_or_default());
         }
     }
 
-    /// With `base`, the layout is the vendor's.
+    /// What depends on the base's table and filesystems is checked by the build.
     fn check_changes(&self, errors: &mut Vec<Error>) {
-        let mut fixed = vec![("table", span(&self.table)), ("id", span(&self.id))];
+        refuse_keys(&[("table", span(&self.table)), ("gpt", span(&self.gpt))], "the base image decides", errors);
         for partition in &self.partitions {
-            fixed.extend([
-                ("filesystem", span(&partition.filesystem)),
-                ("from", span(&partition.from)),
-                ("offset", span(&partition.offset)),
-                ("type", span(&partition.kind)),
-                ("bootable", span(&partition.bootable)),
-                ("label", span(&partition.label)),
-                ("uuid", span(&partition.uuid)),
-                ("partuuid", span(&partition.partuuid)),
-            ]);
-            if let (Some(_), Some(grow)) = (&partition.size, &partition.grow) {
-                errors.push(grow.error("`size` and `grow` exclude each other").help("keep one"));
+            if partition.remove {
+                partition.check_removed(errors);
+            } else if partition.add {
+                partition.check_added(self.takes_the_rest(partition), errors);
+            } else {
+                refuse_keys(&[("logical", span(&partition.logical))], "the base image decides", errors);
             }
-        }
-        for (key, span) in fixed.into_iter().filter_map(|(key, span)| Some((key, span?))) {
-            errors.push(Error::usage(format!("the base image decides `{key}`")).at(span).help("remove this key"));
         }
     }
 
     fn check_new(&self, name: &Text, errors: &mut Vec<Error>) {
-        let gpt = self.table() == PartitionTable::Gpt;
-        let max = if gpt { 128 } else { 4 };
         if self.partitions.is_empty() && self.raw.is_empty() {
             errors.push(name.error(format!("image `{}` is empty", name.value)).help("add `partitions` or `base`"));
         }
-        if let Some(extra) = self.partitions.get(max) {
-            let error = extra.name.error(format!("this table holds at most {max} partitions"));
-            errors.push(error.help(if gpt { "remove some" } else { "use `table: gpt`" }));
+        self.check_table(errors);
+        for (index, partition) in self.partitions.iter().enumerate() {
+            if let Some(number) = &partition.number {
+                let error = number.error("`number` picks a partition of a `base` image");
+                errors.push(error.help("list partitions in order"));
+            }
+            if partition.add || partition.remove || partition.overwrite {
+                let error = partition.name.error("`add`, `remove` and `overwrite` change a `base` image");
+                errors.push(error.help("remove the key"));
+            }
+            partition.check_added(!self.fits_content(index), errors);
+            partition.check_against_table(self.table(), errors);
         }
-        HexId::check(&self.id, gpt, errors);
-        for partition in &self.partitions {
-            partition.check_new(gpt, errors);
-        }
-        let can_be_root = self.partitions.iter().any(Partition::has_unix_filesystem);
+        let can_be_root = self.partitions.iter().any(|other| other.has_unix_filesystem() || other.from.is_some());
         if !can_be_root && self.needs_root() {
             let error = name.error("`hostname`, `users`, `modules` and `first_boot` need a root filesystem");
             errors.push(error.help("add a partition with `filesystem: ext4`"));
         }
-        // A loader's size is known only when it is built; its first byte can already be in the wrong place.
-        errors.extend(self.layout(&vec![None; self.raw.len()]).err().unwrap_or_default());
     }
 }
 
 fn span<T>(value: &Option<At<T>>) -> Option<&Span> {
     value.as_ref().map(|value| &value.span)
+}
+
+/// An error for each of these keys that is stated. `why` is the start of a sentence that ends with the key.
+fn refuse_keys(keys: &[(&str, Option<&Span>)], why: &str, errors: &mut Vec<Error>) {
+    for (key, span) in keys {
+        errors.extend(span.map(|span| Error::usage(format!("{why} `{key}`")).at(span).help("remove this key")));
+    }
 }
 
 impl Partition {
@@ -164,42 +173,98 @@ impl Partition {
         matches!(self.filesystem(), Some(Filesystem::Ext4 | Filesystem::Squashfs | Filesystem::Erofs))
     }
 
-    fn check_new(&self, gpt: bool, errors: &mut Vec<Error>) {
-        if let Some(number) = &self.number {
-            errors.push(number.error("`number` picks a partition of a `base` image").help("list partitions in order"));
+    fn check(&self, errors: &mut Vec<Error>) {
+        if !is_name(&self.name) || self.name.encode_utf16().count() > 36 {
+            let error = self.name.error(format!("`{}` cannot name a partition", self.name.value));
+            errors.push(error.help("use at most 36 letters, digits, `-` and `_`"));
         }
+        let sizes = [("size", &self.size), ("grow", &self.grow), ("free", &self.free)];
+        let stated = Vec::from_iter(sizes.iter().filter_map(|(key, size)| Some((key, size.as_ref()?))));
+        if let [(first, _), (second, size), ..] = stated[..] {
+            errors.push(size.error(format!("`{first}` and `{second}` exclude each other")).help("keep one"));
+        }
+        check_alignment(&self.align, errors);
+        HexId::check(&self.partuuid, true, errors);
+        if let Some(kind) = self.mbr_type.as_ref().filter(|kind| kind.mbr.is_none()) {
+            errors.push(kind.error("this type is a GPT's").help("write it like `0x83`"));
+        }
+        if self.filesystem.is_some() {
+            self.check_against_filesystem(self.has_unix_filesystem(), errors);
+        }
+    }
+
+    /// Checks a partition that no base has. `has_limit` says that it has something to reach to.
+    fn check_added(&self, has_limit: bool, errors: &mut Vec<Error>) {
+        let name = &self.name.value;
         if let Some(grow) = &self.grow {
             errors.push(grow.error("`grow` changes a partition of a `base` image").help("state `size`"));
         }
-        if !gpt && let Some(partuuid) = &self.partuuid {
-            errors.push(partuuid.error("an MBR has no partition UUIDs").help("set the image's `id`"));
+        if self.filesystem.is_some() {
+            return;
         }
-        let ext4 = self.has_unix_filesystem();
-        if self.filesystem.is_none() {
-            let first_entry = self.files.first().map(|entry| &entry.span);
-            let needs_one = first_entry.or(span(&self.label)).or(span(&self.uuid));
-            if needs_one.is_some() || self.root {
-                let error = Error::usage(format!("partition `{}` has no filesystem", self.name.value));
-                let help = "add `filesystem: ext4` or `filesystem: fat`";
-                errors.push(error.at(needs_one.unwrap_or(&self.name.span)).help(help));
-            }
-        } else if let Some(label) = &self.label {
-            let error = label.error(format!("`{}` cannot be the label", label.value));
-            let fits_fat = label.len() <= 11 && label.chars().all(|c| c.is_ascii_alphanumeric() || " -_".contains(c));
-            if ext4 && label.len() > 16 {
-                errors.push(error.help("an ext4 label has at most 16 bytes"));
-            } else if !ext4 && !fits_fat {
-                errors.push(error.help("a FAT label has at most 11 letters, digits, spaces, `-` and `_`"));
+        let first_entry = self.files.first().map(|entry| &entry.span);
+        let needs_one = first_entry.or(span(&self.label)).or(span(&self.uuid));
+        if needs_one.is_some() || (self.root && self.from.is_none()) {
+            let error = Error::usage(format!("partition `{name}` has no filesystem"));
+            let help = "add `filesystem: ext4` or `filesystem: fat`";
+            errors.push(error.at(needs_one.unwrap_or(&self.name.span)).help(help));
+        } else if self.from.is_none() && self.size.is_none() && !has_limit {
+            let help = "add `size`, or content for it to fit: `from` or `filesystem`";
+            errors.push(self.name.error(format!("partition `{name}` has no size")).help(help));
+        }
+    }
+
+    fn check_removed(&self, errors: &mut Vec<Error>) {
+        let keys = [
+            ("add", self.add.then_some(&self.name.span)),
+            ("root", self.root.then_some(&self.name.span)),
+            ("files", self.files.first().map(|entry| &entry.span)),
+            ("filesystem", span(&self.filesystem)),
+            ("from", span(&self.from)),
+            ("offset", span(&self.offset)),
+            ("size", span(&self.size)),
+            ("grow", span(&self.grow)),
+            ("free", span(&self.free)),
+        ];
+        refuse_keys(&keys, "a partition that is removed has no", errors);
+    }
+
+    /// Checks the keys that only some kinds of table can store.
+    pub fn check_against_table(&self, table: PartitionTable, errors: &mut Vec<Error>) {
+        if table != PartitionTable::Mbr {
+            refuse_keys(&[("logical", span(&self.logical))], "only an MBR has", errors);
+        }
+        if table != PartitionTable::Hybrid {
+            refuse_keys(&[("mbr_type", span(&self.mbr_type))], "only a `hybrid` table has", errors);
+        }
+        if !table.has_gpt() {
+            refuse_keys(&[("attributes", span(&self.attributes))], "only a GPT has", errors);
+            if let Some(partuuid) = &self.partuuid {
+                errors.push(partuuid.error("only a GPT has partition UUIDs").help("in an MBR, set the image's `id`"));
             }
         }
-        HexId::check(&self.uuid, ext4, errors);
-        HexId::check(&self.partuuid, true, errors);
-        if let Some(kind) = &self.kind {
-            if gpt && kind.gpt.is_none() {
+        if table == PartitionTable::None {
+            refuse_keys(&[("type", span(&self.kind)), ("bootable", span(&self.bootable))], "only a table has", errors);
+        } else if let Some(kind) = &self.kind {
+            if table.has_gpt() && kind.gpt.is_none() {
                 errors.push(kind.error("this type is an MBR's").help("a GPT takes a GUID"));
-            } else if !gpt && kind.mbr.is_none() {
+            } else if !table.has_gpt() && kind.mbr.is_none() {
                 errors.push(kind.error("this type is a GPT's").help("write it like `0x83`"));
             }
         }
+    }
+
+    /// Checks `label` and `uuid` for FAT, or for a filesystem that `is_unix`.
+    pub fn check_against_filesystem(&self, is_unix: bool, errors: &mut Vec<Error>) {
+        if let Some(label) = &self.label {
+            let error = label.error(format!("`{}` cannot be the label", label.value));
+            let fits_fat = label.len() <= 11 && label.chars().all(|c| c.is_ascii_alphanumeric() || " -_".contains(c));
+            if is_unix && label.len() > 16 {
+                errors.push(error.help("an ext4 label has at most 16 bytes"));
+            } else if !is_unix && !fits_fat {
+                errors.push(error.help("a FAT label has at most 11 letters, digits, spaces, `-` and `_`"));
+            }
+        }
+        HexId::check(&self.uuid, is_unix, errors);
     }
 }
