@@ -40,6 +40,7 @@ mod outputs;
 mod packages;
 mod partition_table;
 mod reader;
+mod roots;
 mod sbom;
 mod signature;
 mod tree;
