@@ -124,8 +124,8 @@ fn image_file(written: &str, context: &Context) -> Result<(PathBuf, Option<Ident
     if path.is_file() {
         return Ok((path, None));
     }
-    let is_recipe =
-        boardrig_recipe::is_name(written.strip_prefix("image/").unwrap_or(written)) && !written.contains(".img");
+    let reference = boardrig_recipe::Reference::parse(written);
+    let is_recipe = reference.is_ok_and(|reference| reference.file.is_none() && !reference.name.contains(".img"));
     if !is_recipe {
         return Err(Error::usage(format!("there is no file {written}")).help("name an image's file or its recipe"));
     }
@@ -136,7 +136,7 @@ fn image_file(written: &str, context: &Context) -> Result<(PathBuf, Option<Ident
 pub(super) fn build(name: &str, context: &Context) -> Result<Built> {
     let name = name.strip_prefix("image/").unwrap_or(name);
     let folder = super::run::build_target(context, &format!("image/{name}"))?;
-    Built::find(name, |output| folder.join(output))
+    Built::find(&boardrig_recipe::Reference::parse(name)?.name, |output| folder.join(output))
 }
 
 fn confirm(what: &str, args: &Args, context: &Context) -> Result<()> {

@@ -6,7 +6,7 @@ use super::Context;
 use super::context::table;
 use boardrig_core::{Context as _, Result};
 use boardrig_engine::plan::{Plan, Planner, Task, Work};
-use boardrig_recipe::{Kind, Project, Recipe, Reference};
+use boardrig_recipe::{Image, Kind, Project, Recipe, Reference, Typed};
 use serde_json::{Value, json};
 
 /// Print a recipe after `extends`, with the script of each of its cells; or list the recipes
@@ -30,7 +30,9 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
         found => found?,
     };
     let mut planner = Planner::new(&project, &[]);
-    if matches!(recipe.kind, Kind::Step | Kind::KernelModule | Kind::Benchmark) || !reference.axes.is_empty() {
+    let has_scripts = matches!(recipe.kind, Kind::Step | Kind::KernelModule | Kind::Benchmark);
+    let is_image_matrix = Image::of(recipe).is_some_and(|image| image.rendered.is_some());
+    if has_scripts || is_image_matrix || !reference.axes.is_empty() {
         planner.targets(&[boardrig_recipe::task_id(recipe.kind, &recipe.name, &reference.axes)]);
     }
     let plan = context.plan(planner, Vec::new())?;
@@ -52,6 +54,10 @@ fn cell(plan: &Plan, task: &Task) -> Result<Value> {
     let script = match &task.work {
         Work::Build(build) => &build.command.script,
         Work::Measure(measure) => &measure.time.script,
+        Work::Image(image, _) => {
+            cell["image"] = json!(image.content(task.recipe));
+            return Ok(cell);
+        }
         Work::Unsupported(why) => return Ok(json!({"id": task.id, "unsupported": why})),
         _ => return Ok(cell),
     };

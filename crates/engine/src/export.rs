@@ -175,7 +175,7 @@ fn entries(folder: &Path) -> impl Iterator<Item = (String, std::fs::DirEntry)> +
 struct Tasks<'a> {
     project: &'a Project,
     planned: HashMap<&'a str, &'a Task<'a>>,
-    /// Of each step that has been asked about, by its name.
+    /// Of each step or image that has been asked about, by its id.
     cells: HashMap<String, Option<HashSet<Axes>>>,
 }
 
@@ -188,13 +188,16 @@ impl Tasks<'_> {
         let Reference { kind, name, axes, .. } = Reference::parse(id).ok()?;
         let recipe = self.project.get(kind?, &name)?;
         let folder = with_cell(recipe_folder(self.project, recipe.kind, &name), &axes);
-        if let Some(Body::Step(step)) = &recipe.body {
-            let cells = self.cells.entry(name);
-            let cells =
-                cells.or_insert_with(|| Some(step.matrix.cells().ok()?.iter().map(|cell| cell.axes()).collect()));
-            if cells.as_ref().is_some_and(|cells| !cells.contains(&axes)) {
-                return None;
-            }
+        let cells = self.cells.entry(recipe.id()).or_insert_with(|| {
+            let cells = match &recipe.body {
+                Some(Body::Step(step)) => step.matrix.cells(),
+                Some(Body::Image(image)) => image.matrix.image_cells(),
+                _ => return None,
+            };
+            Some(cells.ok()?.iter().map(|cell| cell.axes()).collect())
+        });
+        if cells.as_ref().is_some_and(|cells| !cells.contains(&axes)) {
+            return None;
         }
         if recipe.kind == Kind::Model {
             // Its cells follow from its backends, which only the planner works out.

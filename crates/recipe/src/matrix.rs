@@ -124,7 +124,16 @@ impl<'de> Deserialize<'de> for Matrix {
 impl Matrix {
     /// The cells in the order written, for each of `outer`, which carry the reserved axes.
     pub fn cells_within(&self, outer: Vec<Cell>) -> Result<Vec<Cell>> {
-        self.check_axes(&outer)?;
+        self.expand(outer, &RESERVED_AXES)
+    }
+
+    /// The cells of an image. It may have the axis `board`, which then follows the board of the benchmark that names it.
+    pub fn image_cells(&self) -> Result<Vec<Cell>> {
+        self.expand(vec![Cell::default()], &RESERVED_AXES[1..])
+    }
+
+    fn expand(&self, outer: Vec<Cell>, reserved_axes: &[&str]) -> Result<Vec<Cell>> {
+        self.check_axes(&outer, reserved_axes)?;
         let mut cells = if self.axes.is_empty() && !self.include.is_empty() { Vec::new() } else { outer.clone() };
         for (axis, values) in &self.axes {
             let mut product = Vec::with_capacity(cells.len() * values.len());
@@ -142,7 +151,7 @@ impl Matrix {
             cells.retain(|cell| !pattern.iter().all(|(axis, value)| cell.get(axis) == Some(&value.text)));
         }
         for extra in &self.include {
-            let reserved = extra.iter().filter(|(axis, _)| RESERVED_AXES.contains(&axis.as_str()));
+            let reserved = extra.iter().filter(|(axis, _)| reserved_axes.contains(&axis.as_str()));
             let reserved: Axes = reserved.map(|(axis, value)| (axis.clone(), value.text.clone())).collect();
             let before = cells.len();
             for mut cell in outer.iter().filter(|cell| cell.has(&reserved)).cloned() {
@@ -206,14 +215,14 @@ impl Matrix {
         if product > MAX_CELLS { 0 } else { product + self.include.len() }
     }
 
-    fn check_axes(&self, outer: &[Cell]) -> Result<()> {
+    fn check_axes(&self, outer: &[Cell], reserved_axes: &[&str]) -> Result<()> {
         if let Some((axis, _)) = self.axes.get(MAX_AXES) {
             return Err(axis.error(format!("the matrix has more than {MAX_AXES} axes")).help("move some to `params`"));
         }
         let mut size = outer.len();
         let mut text_per_cell = 0;
         for (axis, values) in &self.axes {
-            if RESERVED_AXES.contains(&axis.as_str()) {
+            if reserved_axes.contains(&axis.as_str()) {
                 let help = format!("a benchmark lists these under `{}s:`; elsewhere, choose another name", axis.value);
                 return Err(axis.error(format!("`{}` is a reserved axis", axis.value)).help(help));
             }

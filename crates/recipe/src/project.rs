@@ -89,7 +89,7 @@ impl Recipe {
     }
 }
 
-fn content(node: &Node) -> BTreeMap<&str, serde_json::Value> {
+pub(super) fn content(node: &Node) -> BTreeMap<&str, serde_json::Value> {
     let mut content = BTreeMap::new();
     for (key, value) in node.entries().unwrap_or_default() {
         if let Some(key) = key.text().filter(|key| !matches!(*key, "description" | "extends")) {

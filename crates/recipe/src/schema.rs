@@ -19,6 +19,9 @@ pub fn of_recipes() -> Value {
     for kind in Kind::ALL {
         let mut schema = kind.schema(&mut generator);
         relax(&mut schema);
+        if *kind == Kind::Image {
+            allow_templates(&mut schema);
+        }
         let mut schema = schema.to_value();
         for key in super::load::COMMON_KEYS {
             schema["properties"][key] = json!({});
@@ -90,6 +93,20 @@ fn relax(schema: &mut Schema) {
         Some(other) => json!([other, "null"]),
     };
     schema.insert("type".into(), types);
+}
+
+/// In an image with a matrix, a template may stand for a choice, a number or a flag too.
+fn allow_templates(schema: &mut Schema) {
+    let kind = schema.get("type").and_then(main_type);
+    let is_choice = schema.get("enum").is_some() || schema.get("anyOf").is_some();
+    if !is_choice && !matches!(kind, Some("boolean" | "integer")) {
+        return transform_subschemas(&mut allow_templates, schema);
+    }
+    let description = schema.remove("description");
+    *schema = schemars::json_schema!({"if": {"type": "string", "pattern": "[{][{%]"}, "else": schema.clone()});
+    if let Some(description) = description {
+        schema.insert("description".into(), description);
+    }
 }
 
 /// The value of `type` is one name, or for an `Option` a list that starts with it.

@@ -84,12 +84,12 @@ impl Keyed {
 
     /// The key of a task that builds an image.
     pub(super) fn of_image(task: &Task, inputs: &Inputs) -> Result<Keyed> {
-        let Work::Image(_, bindings) = &task.work else {
+        let Work::Image(image, bindings) = &task.work else {
             return Err(Error::failed(format!("{} is not a build", task.id)));
         };
         let mut document = Document::new(FORMAT_OF_IMAGES, &task.id, bindings, inputs);
         document.public("boardrig's image format", boardrig_image::FORMAT);
-        for (key, value) in task.recipe.content() {
+        for (key, value) in image.content(task.recipe) {
             document.private(format!("`{key}`"), value);
         }
         Ok(document.into_keyed(None))

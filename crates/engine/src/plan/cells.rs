@@ -64,6 +64,7 @@ impl<'p> Planner<'p> {
         }
         let cells = Rc::new(Cells::from(match recipe.body.as_ref().ok_or(Reported)? {
             Body::Step(step) => self.note(step.matrix.cells())?,
+            Body::Image(image) => self.note(image.matrix.image_cells())?,
             Body::Benchmark(benchmark) => self.benchmark_cells(recipe, benchmark)?,
             _ => vec![Cell::default()],
         }));

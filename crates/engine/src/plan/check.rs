@@ -20,11 +20,11 @@ impl<'p> Planner<'p> {
         match recipe.body.as_ref().ok_or(Reported)? {
             Body::Board(_) => {
                 let device = self.device(recipe)?;
-                self.check_names::<boardrig_recipe::Image>(device.image());
+                self.check_image(device.image())?;
             }
             Body::BoardType(board_type) => {
                 self.check_names::<Backend>(&board_type.backends);
-                self.check_names::<boardrig_recipe::Image>(&board_type.image);
+                self.check_image(board_type.image.as_ref())?;
             }
             Body::Backend(backend) => self.check_backend(backend),
             Body::Model(model) => self.check_model(recipe, model)?,

@@ -9,6 +9,7 @@ mod cells;
 mod check;
 mod dataset;
 mod gates;
+mod image;
 mod input;
 mod model;
 mod model_benchmark;

@@ -60,6 +60,7 @@ impl<'p> Planner<'p> {
             Some(Body::Step(step)) => {
                 step.matrix.cells().is_ok_and(|cells| cells.iter().any(|cell| !cell.0.is_empty()))
             }
+            Some(Body::Image(image)) => image.matrix.image_cells().is_ok_and(|cells| !cells[0].0.is_empty()),
             _ => recipe.kind == Kind::Model,
         };
         if has_cells {

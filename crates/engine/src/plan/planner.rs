@@ -144,7 +144,7 @@ impl<'p> Planner<'p> {
             Body::Toolchain(toolchain) => {
                 Ok(Work::Toolchain(toolchain.clone(), self.bind_all(&toolchain.inputs(), cell)?))
             }
-            Body::Image(image) => Ok(Work::Image(image.clone(), self.bind_all(&image.inputs(), cell)?)),
+            Body::Image(image) => self.lower_image(recipe, image, cell),
             Body::Dataset(dataset) => self.lower_dataset(dataset, cell),
             Body::KernelModule(module) => self.lower_step(recipe, &module.step, cell),
             Body::Step(step) => self.lower_step(recipe, step, cell),
@@ -235,6 +235,7 @@ fn unplanned() -> Work {
 fn matrix_size(recipe: &Recipe) -> usize {
     match &recipe.body {
         Some(Body::Step(step)) => step.matrix.size(),
+        Some(Body::Image(image)) => image.matrix.size(),
         Some(Body::Model(model)) => model.matrix.size(),
         Some(Body::Benchmark(benchmark)) => benchmark.matrix.size(),
         _ => 0,

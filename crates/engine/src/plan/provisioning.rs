@@ -4,7 +4,7 @@ use super::Command;
 use super::boards::BoardEntry;
 use super::planner::{Planned, Planner};
 use boardrig_board::measure::MODULES_INPUT;
-use boardrig_recipe::{Benchmark, Cell, Image};
+use boardrig_recipe::{Benchmark, Cell};
 
 impl<'p> Planner<'p> {
     /// A benchmark's image goes before the board's own, and its modules come after those of the type.
@@ -19,8 +19,7 @@ impl<'p> Planner<'p> {
         for device in &entry.devices {
             if let Some(name) = benchmark.and_then(|benchmark| benchmark.image.as_ref()).or(device.image()) {
                 let name = self.note(scope.text(name))?;
-                let (recipe, _) = self.named::<Image>(&name)?;
-                command.images.insert(device.recipe_name().to_owned(), self.want(recipe, &Cell::default()));
+                command.images.insert(device.recipe_name().to_owned(), self.want_image(&name, cell)?);
             } else if let Some(qemu) = &device.board.qemu {
                 let error = qemu.error(format!("board {} has no image to boot", device.name));
                 return Err(self.report(error.help("add `image` under `qemu:`, or to its type or the benchmark")));

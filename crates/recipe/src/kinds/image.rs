@@ -3,6 +3,7 @@
 //! `entry` has the items of a partition's `files`, `ids` the identifiers and type codes, and `layout` works out where each
 //! part lies. The `image` crate does the building.
 
+mod cells;
 mod entry;
 mod ids;
 mod layout;
@@ -20,7 +21,7 @@ pub use read_only::Compression;
 pub use table::{FIRST_LOGICAL, GPT_ENTRIES, GptOptions, Hole, MAX_MBR_NUMBER, PartitionTable, RawLoader};
 
 use crate::units::Size;
-use crate::{At, Text};
+use crate::{At, Matrix, Node, Text};
 use boardrig_core::Error;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -30,6 +31,11 @@ use std::collections::BTreeMap;
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Image {
+    /// Builds one image for each combination of these axes. Every value in the recipe is then a template.
+    pub matrix: Matrix,
+    /// The recipe as it is rendered for this cell, if it has a matrix.
+    #[serde(skip)]
+    pub rendered: Option<Node>,
     /// A vendor's image to start from. `partitions` then names those of its partitions that change.
     pub base: Option<Text>,
     /// The kind of partition table. By default `mbr`.

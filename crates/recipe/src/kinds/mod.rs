@@ -94,6 +94,7 @@ macro_rules! kinds {
         impl Body {
             pub(super) fn decode(kind: Kind, node: &Node, common: &[&'static str], errors: &mut Vec<Error>) -> Option<Body> {
                 match kind {
+                    Kind::Image if Image::has_matrix(node) => Image::first_cell(node, errors).map(Arc::new).map(Body::Image),
                     $(Kind::$kind => decode(node, common, errors).map(Body::$kind),)*
                 }
             }

@@ -62,9 +62,10 @@ impl Reads {
             // It may still hold templates, so it cannot be parsed as a reference.
             let pairs = input.split(['[', ',']).filter_map(|pair| pair.split_once('='));
             let stated: Vec<&str> = pairs.map(|(axis, _)| axis.trim()).collect();
-            for recipe in project.named(name, &[Kind::Step, Kind::Model]).filter(|_| !input.is_path()) {
+            for recipe in project.named(name, &[Kind::Step, Kind::Image, Kind::Model]).filter(|_| !input.is_path()) {
                 let axes = match &recipe.body {
                     Some(Body::Step(step)) => step.matrix.names(),
+                    Some(Body::Image(image)) => image.matrix.names(),
                     Some(Body::Model(model)) => model.matrix.names(),
                     _ => Vec::new(),
                 };
@@ -182,8 +183,8 @@ impl Pairing<'_> {
         reads.add_script(self.project, &written);
         if let Some(benchmark) = self.benchmark {
             reads.add_script(self.project, &written!(benchmark, run: None, secrets: None));
-            reads.add(benchmark.setup.iter().chain(&benchmark.teardown).chain(&benchmark.image));
-            reads.add_inputs(self.project, &benchmark.modules);
+            reads.add(benchmark.setup.iter().chain(&benchmark.teardown));
+            reads.add_inputs(self.project, benchmark.modules.iter().chain(&benchmark.image));
         }
         self.add_shared(&mut reads, &written);
         reads
