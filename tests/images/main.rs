@@ -7,8 +7,11 @@ mod farm;
 mod flash;
 #[path = "../support/guide.rs"]
 mod guide;
+mod layouts;
+mod matrix;
 mod modules;
 mod random;
+mod rearranging;
 #[path = "../support/servers.rs"]
 mod servers;
 #[path = "../support/mod.rs"]

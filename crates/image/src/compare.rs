@@ -71,6 +71,8 @@ pub fn compare(a: &Path, b: &Path, cancel: &Cancel) -> Result<Differences> {
             let of = format!("of partition `{}`:", new.name);
             note(&mut found.layout, &format!("the name {of}"), &old.name, &new.name);
             note(&mut found.layout, &format!("the offset {of}"), old.slot.range.start, new.slot.range.start);
+            note(&mut found.layout, &format!("the PARTUUID {of}"), &old.slot.partuuid, &new.slot.partuuid);
+            note(&mut found.layout, &format!("the type {of}"), old.slot.type_text(), new.slot.type_text());
             let [before, after] = [old, new].map(|part| exact_size(part.slot.size()));
             note(&mut found.layout, &format!("the size {of}"), before, after);
             let old_bytes = a.whole.clipped(&old.slot.range);

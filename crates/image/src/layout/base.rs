@@ -90,11 +90,11 @@ fn check_soundness(table: &Table, image: &Slice) -> Result<()> {
 fn check_recipe(table: &Table, inputs: &Inputs) -> Result<()> {
     let recipe = inputs.request.recipe;
     let mut errors = Vec::new();
-    HexId::check(&recipe.id, table.stated_kind().has_gpt(), &mut errors);
+    HexId::check_of_table(&recipe.id, table.stated_kind(), &mut errors);
     for partition in &recipe.partitions {
         partition.check_against_table(table.stated_kind(), &mut errors);
         if let Scheme::None = table.scheme
-            && (partition.add || partition.remove || partition.offset.is_some() || recipe.id.is_some())
+            && (partition.add || partition.remove || partition.offset.is_some())
         {
             let error = partition.name.error("the base is a bare filesystem, and has no partition table to change");
             errors.push(error.help("to make a card of it, drop `base` and give it to a partition as `from`"));
@@ -177,6 +177,8 @@ fn replace(part: &mut Part, partition: &Partition, table: &Table, inputs: &Input
     let new_type = part.usual_type();
     if old.is_some() && part.volume.is_some() && new_type != old_type {
         table.set_type(&mut part.slot, new_type);
+        // A hybrid MBR follows.
+        part.slot.kind.mbr = part.slot.kind.mbr.and(new_type.mbr);
     }
     Ok(())
 }

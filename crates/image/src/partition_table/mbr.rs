@@ -126,8 +126,22 @@ impl Mbr {
             }
             set_range(&mut header[number], &extended, 0)?;
             self.write_chain(&logical, &extended, disk)?;
+        } else if let Some(number) = self.empty_extended(&primary, disk.whole.len) {
+            header[number] = self.header[number].clone();
+            for (at, record) in &self.records {
+                disk.write(*at, &encode(record)?).context(|| CANNOT_WRITE)?;
+            }
         }
         write_table(&header, disk)
+    }
+
+    /// An extended partition that came empty, for the board to fill, stays unless its space is taken.
+    fn empty_extended(&self, primary: &[&Slot], size: u64) -> Option<usize> {
+        let number = self.extended()? as usize;
+        let space = range(&self.header[number], 0);
+        let came_empty = self.records.iter().all(|(at, record)| space.contains(at) && !is_used(&record.partition_1));
+        let is_free = space.end <= size && primary.iter().all(|slot| !ranges_overlap(&slot.range, &space));
+        (came_empty && is_free).then_some(number)
     }
 
     /// The extended partition holds all logical ones, and keeps the free space that it had after them.

@@ -60,6 +60,19 @@ impl Slot {
         self.range.end - self.range.start
     }
 
+    /// Its type and flags, for people.
+    pub fn type_text(&self) -> String {
+        let mut words = Vec::from_iter(self.kind.gpt.map(|guid| uuid_text(&guid.to_be_bytes())));
+        words.extend(self.kind.mbr.map(|code| format!("{code:#04x}")));
+        if self.kind.mbr.is_some() && self.active {
+            words.push("bootable".to_owned());
+        }
+        if self.attributes != 0 {
+            words.push(format!("attributes {:#x}", self.attributes));
+        }
+        words.join(", ")
+    }
+
     /// Sets or clears the boot flag of either kind of table.
     pub fn set_bootable(&mut self, bootable: bool) {
         self.active = bootable;

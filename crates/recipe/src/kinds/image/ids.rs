@@ -1,5 +1,6 @@
 //! Identifiers and type codes in partition tables and filesystems.
 
+use super::PartitionTable;
 use crate::At;
 use boardrig_core::{Error, text};
 use schemars::JsonSchema;
@@ -11,8 +12,17 @@ use serde::Deserialize;
 pub struct HexId(pub Vec<u8>);
 
 impl HexId {
-    /// Checks that a stated identifier is a UUID, or else a serial number.
-    pub fn check(id: &Option<At<HexId>>, is_uuid: bool, errors: &mut Vec<Error>) {
+    /// Checks an image's `id` for this kind of table.
+    pub fn check_of_table(id: &Option<At<HexId>>, table: PartitionTable, errors: &mut Vec<Error>) {
+        match id {
+            Some(id) if table == PartitionTable::None => {
+                errors.push(id.error("an image without a table has no `id`").help("remove this key"));
+            }
+            _ => HexId::check(id, table.has_gpt(), errors),
+        }
+    }
+
+    pub(super) fn check(id: &Option<At<HexId>>, is_uuid: bool, errors: &mut Vec<Error>) {
         let (bytes, example) = if is_uuid { (16, "3f0c1d52-8a41-4e7b-9c06-5d2e7a90b1c4") } else { (4, "1a2b3c4d") };
         if let Some(id) = id.as_ref().filter(|id| id.0.len() != bytes) {
             let error = id.error(format!("this identifier must have {} hexadecimal digits", bytes * 2));

@@ -181,12 +181,7 @@ impl Image {
                 errors.push(error.help("use a multiple of 512 bytes, from 1KiB on"));
             }
         }
-        match &self.id {
-            Some(id) if table == PartitionTable::None => {
-                errors.push(id.error("an image without a table has no `id`").help("remove this key"));
-            }
-            _ => HexId::check(&self.id, table.has_gpt(), errors),
-        }
+        HexId::check_of_table(&self.id, table, errors);
         let mirrored = Vec::from_iter(self.partitions.iter().flat_map(|partition| &partition.mbr_type));
         if let Some(extra) = mirrored.get(SPARE_MBR_ENTRIES) {
             errors.push(extra.error("a hybrid MBR lists at most 3 partitions").help("remove an `mbr_type`"));
