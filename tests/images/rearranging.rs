@@ -119,7 +119,7 @@ fn a_change_that_would_lose_something_is_refused() {
         ("{name: tee, number: 6, size: 512KiB}", "cannot shrink partition `tee`"),
         ("{name: boot, remove: true}", "would get another number"),
         ("{name: tee, number: 6, grow: 1MiB}", "outside its partitions, at offset 8912896"),
-        ("{name: data, grow: 2MiB}", "outside its partitions, at offset 8912896"),
+        ("{name: data, grow: 1MiB}", "outside its partitions, at offset 8912896"),
         ("{name: data, offset: 512KiB}", "outside its partitions, at offset 524288"),
         ("{name: data, attributes: [hidden]}", "only a GPT has"),
     ] {

@@ -267,7 +267,9 @@ fn read_primary(image: &Slice) -> Option<(GPTHeader, Vec<GPTPartitionEntry>)> {
     if !has_usual_entries || header.primary_lba != 1 || !(2..image.len / SECTOR).contains(&header.partition_entry_lba) {
         return None;
     }
-    let bytes = image.read(header.partition_entry_lba * SECTOR, u64::from(count) * ENTRY_SIZE).ok()?;
+    let mut bytes = image.read(header.partition_entry_lba * SECTOR, u64::from(count) * ENTRY_SIZE).ok()?;
+    // `gptman` reads past the end of each entry.
+    bytes.extend([0; SECTOR as usize]);
     let at_start = GPTHeader { partition_entry_lba: 0, ..header.clone() };
     let entries = at_start.read_partitions(&mut Cursor::new(bytes), SECTOR).ok()?;
     let mut used = entries.iter().filter(|entry| entry.is_used());
