@@ -4,6 +4,7 @@ mod assembly;
 mod base;
 mod boot;
 mod farm;
+mod filesystems;
 mod flash;
 #[path = "../support/guide.rs"]
 mod guide;

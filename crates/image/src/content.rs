@@ -207,6 +207,21 @@ impl Content {
         Ok(bytes)
     }
 
+    /// Its first `len` bytes, or all if it has fewer.
+    pub fn head(&self, len: u64) -> Result<Vec<u8>> {
+        let len = len.min(self.size);
+        match &self.source {
+            Source::Runs { within, runs, .. } => Content::of_runs(within, len, runs.clone(), Vec::new())?.bytes(),
+            Source::Memory(bytes) => Ok(bytes[..len as usize].to_vec()),
+            Source::Input(item) => {
+                let mut bytes = Vec::new();
+                let read = File::open(&item.from).and_then(|file| file.take(len).read_to_end(&mut bytes));
+                read.context(|| format!("cannot read {}", item.from.display()))?;
+                Ok(bytes)
+            }
+        }
+    }
+
     /// The hash of every byte, holes included.
     pub fn sha256(&self, cancel: &Cancel) -> Result<Digest> {
         if let Some(known) = self.sha256 {

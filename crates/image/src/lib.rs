@@ -26,6 +26,7 @@ mod disk;
 mod entries;
 mod ext4;
 mod fat;
+mod field;
 mod first_boot;
 pub mod flash;
 mod image_file;
@@ -53,4 +54,4 @@ pub use manifest::{Identity, MANIFEST_PATH};
 pub use reader::Reader;
 
 /// Part of an image's cache key. Raise it whenever the same recipe and inputs give other bytes.
-pub const FORMAT: u32 = 2;
+pub const FORMAT: u32 = 3;

@@ -1,241 +1,220 @@
-//! Reads ext2, ext3 and ext4 as vendors make them.
+//! Reads ext2, ext3 and ext4 as vendors make them, into a tree and the settings to write it with again.
 //!
-//! `mkext4` decodes the structures. Its own reader takes only 4 KiB blocks and extents, while Buildroot and mke2fs
-//! give small filesystems 1 KiB blocks, and ext2 has block lists; so the walk is ours.
+//! More can be read than written, since every partition of a base is searched for secrets. What stands in the way of
+//! writing is kept, and becomes an error only if the filesystem is changed.
 
-use crate::content::{Content, Run, Slice, push_run};
+use super::features::{self, Support};
+use super::reader::{Found, INLINE_DATA, Reader, needs_repair};
+use super::superblock::{self, field};
+use super::system_files::{JOURNAL_FAST_COMMIT_BLOCKS, JOURNAL_START};
+use super::{Base, Settings, USER_FLAGS};
+use crate::content::Slice;
 use crate::tree::{Id, Kind, Meta, Node, OwnerIds, ROOT, Tree};
 use crate::volume::{Format, Volume};
 use boardrig_core::{Cancel, Context, Error, Result};
 use mkext4::SpecialKind;
 use mkext4::spec::inode::FileType;
-use mkext4::spec::{self, DirentIter, Extent, ExtentHeader, ExtentIdx, GroupDesc, Inode, Superblock, incompat};
-use std::collections::HashMap;
-use std::ops::Range;
+use mkext4::spec::{Inode, JBD2_MAGIC, ROOT_INO};
+use std::collections::{HashMap, HashSet};
 
-const NEEDS_RECOVERY: u32 = 0x4;
-/// Multiple-mount protection and large folders change nothing for a reader.
-const READABLE: u32 = incompat::READER | 0x100 | 0x4000;
-const BIGALLOC: u32 = 0x200;
+const ENCRYPTED: u32 = 0x800;
+/// The inode flags that can be read past but not written, with their features.
+const UNWRITABLE_FLAGS: [(u32, &str); 2] = [(0x10_0000, "verity"), (0x4000_0000, "casefold")];
+const MAX_PATH: usize = 4095;
 
-/// Whether a partition's first 2 KiB have ext's magic number.
+/// Whether a partition's first 2 KiB have ext's magic number, and a block size that goes with it.
 pub fn recognises(head: &[u8]) -> bool {
-    head[1080..1082] == [0x53, 0xEF]
-}
-
-struct Reader<'a> {
-    from: &'a Slice,
-    superblock: Superblock,
-    block: u64,
-}
-
-/// A file's blocks: those with data, and those that are allocated but read as zeros.
-#[derive(Default)]
-struct Blocks {
-    runs: Vec<Run>,
-    reserved: Vec<Range<u64>>,
-    /// Index blocks read so far, which bounds the walk of a damaged tree.
-    visited: u64,
-}
-
-fn damaged(what: impl std::fmt::Display) -> Error {
-    Error::failed(format!("the ext4 filesystem is damaged: {what}")).help("repair it with `e2fsck -f`")
+    let superblock = &head[superblock::SIZE as usize..];
+    // One loader in 65,536 has the magic number by chance.
+    field::MAGIC.get(superblock) == 0xEF53
+        && (field::LOG_BLOCK_SIZE.get(superblock) <= 6 || field::REV_LEVEL.get(superblock) <= 1)
 }
 
 /// Reads every name and inode. File contents stay in `from`.
 pub fn read(from: &Slice, cancel: &Cancel) -> Result<Volume> {
-    let reader = Reader::open(from)?;
-    let mut tree = Tree::new(false);
-    let (root, raw) = reader.inode(spec::ROOT_INO)?;
-    tree.nodes[ROOT].meta = reader.meta(&root, &raw)?;
-    let mut seen: HashMap<u32, Id> = HashMap::from([(spec::ROOT_INO, ROOT)]);
-    let mut folders = vec![(ROOT, root, String::new())];
-    while let Some((folder, inode, path)) = folders.pop() {
-        cancel.check()?;
-        for (name, number) in reader.names(&inode).map_err(|error| error.during(format!("{path}/")))? {
-            let path = format!("{path}/{name}");
-            match seen.get(&number) {
-                Some(id) if tree.is_folder(*id) => return Err(damaged(format!("the folder {path} has two names"))),
-                Some(id) => _ = tree.attach(folder, &name, *id)?,
-                None => {
-                    let (inode, raw) = reader.inode(number)?;
-                    let node = reader.node(&inode, &raw).map_err(|error| error.during(&path))?;
-                    let id = tree.add(folder, &name, node)?;
-                    seen.insert(number, id);
-                    if tree.is_folder(id) {
-                        folders.push((id, inode, path));
-                    }
-                }
-            }
-        }
-    }
-    let label = reader.superblock.volume_name.split(|byte| *byte == 0).next().unwrap_or_default();
-    let label = String::from_utf8_lossy(label).into_owned();
-    Ok(Volume { format: Format::Ext(super::Settings::default()), label, uuid: reader.superblock.uuid, tree })
+    let mut walk = Walk { reader: Reader::open(from)?, tree: Tree::new(false), ids: HashMap::new(), refusal: None };
+    walk.run(cancel)?;
+    walk.reader.check_no_shared_blocks()?;
+    let mut base = Base {
+        superblock: walk.reader.superblock.clone(),
+        boot_area: from.read(0, superblock::SIZE)?,
+        partition_size: from.len,
+        journal_blocks: 0,
+        fast_commit_blocks: 0,
+        orphan_file_blocks: 0,
+        refusal: None,
+    };
+    base.refusal = walk.check_writable(from).and_then(|()| read_system_files(&mut walk.reader, &mut base)).err();
+    let label = base.superblock.label();
+    let uuid = base.superblock.0[superblock::UUID].try_into().expect("a UUID has 16 bytes");
+    Ok(Volume { format: Format::Ext(Settings { base: Some(Box::new(base)) }), label, uuid, tree: walk.tree })
 }
 
-impl<'a> Reader<'a> {
-    fn open(from: &'a Slice) -> Result<Self> {
-        let superblock = Superblock::decode(&from.read(1024, 1024)?).map_err(damaged)?;
-        if superblock.feature_incompat & NEEDS_RECOVERY != 0 {
-            let error = Error::failed("the ext4 filesystem was not unmounted, and its journal holds changes");
-            return Err(error.help("replay the journal with `e2fsck -f`"));
-        }
-        let unknown = superblock.feature_incompat & !READABLE;
-        if unknown != 0 || superblock.feature_ro_compat & BIGALLOC != 0 {
-            let known = [(0x10, "meta_bg"), (0x400, "ea_inode"), (0x8000, "inline_data"), (0x10000, "encrypt")];
-            let name = known.iter().find(|(bit, _)| unknown & bit != 0).map(|(_, name)| (*name).to_owned());
-            let name = name.unwrap_or(if unknown == 0 { "bigalloc".to_owned() } else { format!("{unknown:#x}") });
-            let message = format!("the ext4 filesystem has the feature {name}, which boardrig cannot read");
-            return Err(Error::failed(message).help("give its files as a tar archive instead"));
-        }
-        let sane = superblock.log_block_size <= 6
-            && superblock.inodes_per_group > 0
-            && (128..=4096).contains(&superblock.inode_size)
-            && (32..=1024).contains(&superblock.desc_size());
-        if !sane {
-            return Err(damaged("its superblock makes no sense"));
-        }
-        Ok(Reader { from, block: superblock.block_size(), superblock })
-    }
+struct Walk<'a> {
+    reader: Reader<'a>,
+    tree: Tree,
+    /// The node of each inode that was met.
+    ids: HashMap<u32, Id>,
+    /// The first file that could not be written again.
+    refusal: Option<Error>,
+}
 
-    fn read_block(&self, number: u64) -> Result<Vec<u8>> {
-        self.from.read(number.saturating_mul(self.block), self.block)
-    }
-
-    fn inode(&self, number: u32) -> Result<(Inode, Vec<u8>)> {
-        let superblock = &self.superblock;
-        if !(1..=superblock.inodes_count).contains(&number) {
-            return Err(damaged(format!("there is no inode {number}")));
+impl Walk<'_> {
+    fn run(&mut self, cancel: &Cancel) -> Result<()> {
+        let root = self.reader.inode(ROOT_INO)?;
+        self.tree.nodes[ROOT] = self.node(&root, "/")?;
+        if !self.tree.is_folder(ROOT) {
+            return Err(self.reader.damaged("its root is no folder"));
         }
-        let group = u64::from((number - 1) / superblock.inodes_per_group);
-        let index = u64::from((number - 1) % superblock.inodes_per_group);
-        let descriptor_size = superblock.desc_size() as u64;
-        let descriptors = (u64::from(superblock.first_data_block) + 1) * self.block;
-        let descriptor = self.from.read(descriptors + group * descriptor_size, descriptor_size)?;
-        let table = GroupDesc::decode(&descriptor).map_err(damaged)?.inode_table.saturating_mul(self.block);
-        let size = u64::from(superblock.inode_size);
-        let raw = self.from.read(table.saturating_add(index * size), size)?;
-        Ok((Inode::decode(&raw).map_err(damaged)?, raw))
-    }
-
-    fn meta(&self, inode: &Inode, raw: &[u8]) -> Result<Meta> {
-        let mut entries = spec::ibody_entries(raw, inode.extra_isize).map_err(damaged)?;
-        if inode.file_acl != 0 {
-            entries.extend(spec::XattrBlockView::parse(&self.read_block(inode.file_acl)?).map_err(damaged)?.entries);
-        }
-        let mut meta = Meta::new(inode.mode & 0o7777);
-        meta.owner = OwnerIds { uid: inode.uid, gid: inode.gid };
-        meta.mtime = Inode::timestamp(inode.mtime, inode.mtime_extra).0;
-        for entry in entries {
-            let name = entry.full_name().and_then(|name| String::from_utf8(name).ok());
-            meta.xattrs.insert(name.ok_or_else(|| damaged("an extended attribute has no readable name"))?, entry.value);
-        }
-        Ok(meta)
-    }
-
-    fn node(&self, inode: &Inode, raw: &[u8]) -> Result<Node> {
-        let meta = self.meta(inode, raw)?;
-        let (major, minor) = inode.dev_numbers().unwrap_or_default();
-        let kind = match inode.file_type() {
-            FileType::Dir => return Ok(Node::folder(meta)),
-            FileType::Regular => Kind::File(self.content(inode)?),
-            FileType::Symlink => {
-                let target = match inode.size {
-                    ..60 if !inode.uses_extents() => inode.block[..inode.size as usize].to_vec(),
-                    size if size > self.block => return Err(damaged("a link is longer than a block")),
-                    _ => self.content(inode)?.bytes()?,
-                };
-                Kind::Link(String::from_utf8(target).context(|| "cannot read the link")?)
-            }
-            FileType::CharDev => Kind::Special(SpecialKind::Char { major, minor }),
-            FileType::BlockDev => Kind::Special(SpecialKind::Block { major, minor }),
-            FileType::Fifo => Kind::Special(SpecialKind::Fifo),
-            FileType::Socket => Kind::Special(SpecialKind::Socket),
-            FileType::Unknown => return Err(damaged("a file has no type")),
-        };
-        Ok(Node { kind, meta })
-    }
-
-    /// A folder's names with their inode numbers. A hashed folder's index is in entries that a plain reading skips.
-    fn names(&self, inode: &Inode) -> Result<Vec<(String, u32)>> {
-        if inode.size > self.from.len {
-            return Err(damaged("a folder is larger than the filesystem"));
-        }
-        let mut names = Vec::new();
-        for block in self.content(inode)?.bytes()?.chunks_exact(self.block as usize) {
-            for entry in DirentIter::new(block) {
-                let entry = entry.map_err(damaged)?;
-                let name = std::str::from_utf8(entry.name)
-                    .map_err(|_| Error::failed(format!("the name `{}` is not UTF-8", entry.name.escape_ascii())))?;
-                if !matches!(name, "." | "..") {
-                    names.push((name.to_owned(), entry.inode));
+        self.ids.insert(ROOT_INO, ROOT);
+        let mut folders = vec![(ROOT, root, String::new())];
+        while let Some((folder, found, path)) = folders.pop() {
+            cancel.check()?;
+            for (name, number) in self.names(&found).map_err(|error| error.during(format!("{path}/")))? {
+                let path = format!("{path}/{name}");
+                if path.len() > MAX_PATH {
+                    let start = &path[..path.floor_char_boundary(80)];
+                    return Err(Error::failed(format!("the path {start}… is longer than {MAX_PATH} bytes")));
+                }
+                if let Some(&id) = self.ids.get(&number) {
+                    if self.tree.is_folder(id) {
+                        return Err(self.reader.damaged(format!("the folder {path} has two names")));
+                    }
+                    self.tree.attach(folder, &name, id)?;
+                    continue;
+                }
+                let found = self.reader.inode(number).map_err(|error| error.during(&path))?;
+                let node = self.node(&found, &path).map_err(|error| error.during(&path))?;
+                let id = self.tree.add(folder, &name, node)?;
+                self.ids.insert(number, id);
+                if self.tree.is_folder(id) {
+                    folders.push((id, found, path));
                 }
             }
+        }
+        Ok(())
+    }
+
+    /// A folder's names, with their inode numbers.
+    fn names(&mut self, folder: &Found) -> Result<Vec<(String, u32)>> {
+        let mut names = Vec::new();
+        let mut seen = HashSet::new();
+        for (bytes, number) in self.reader.names(folder)? {
+            let shown = bytes.escape_ascii();
+            if bytes == b"." || bytes == b".." {
+                continue;
+            } else if bytes.is_empty() || bytes.contains(&0) || bytes.contains(&b'/') || !seen.insert(bytes.clone()) {
+                return Err(self.reader.damaged(format!("the name `{shown}` is invalid, or is there twice")));
+            } else if number < self.reader.superblock.first_inode() && number != ROOT_INO {
+                return Err(self.reader.damaged(format!("`{shown}` is one of the filesystem's own inodes")));
+            }
+            let name = str::from_utf8(&bytes).map_err(|_| Error::failed(format!("the name `{shown}` is not UTF-8")))?;
+            names.push((name.to_owned(), number));
         }
         Ok(names)
     }
 
-    fn content(&self, inode: &Inode) -> Result<Content> {
-        let mut blocks = Blocks::default();
-        if inode.size > self.block << 32 {
-            return Err(damaged("a file is larger than ext4 allows"));
-        } else if inode.uses_extents() {
-            self.extents(&inode.block, 5, &mut blocks)?;
+    fn node(&mut self, found: &Found, path: &str) -> Result<Node> {
+        let inode = &found.inode;
+        if inode.flags & ENCRYPTED != 0 {
+            return Err(Error::failed("it uses the feature encrypt, so boardrig cannot read it"));
+        } else if let Some((_, feature)) = UNWRITABLE_FLAGS.iter().find(|(flag, _)| inode.flags & flag != 0) {
+            self.refusal.get_or_insert_with(|| cannot_write(&format!("{feature}, for {path}")));
+        }
+        let (mtime, nanos) = Inode::timestamp(inode.mtime, inode.mtime_extra);
+        let meta = Meta {
+            owner: OwnerIds { uid: inode.uid, gid: inode.gid },
+            mtime,
+            mtime_nanos: nanos.min(999_999_999),
+            flags: inode.flags & USER_FLAGS,
+            xattrs: found.xattrs.clone(),
+            ..Meta::new(inode.mode & 0o7777)
+        };
+        let (major, minor) = inode.dev_numbers().unwrap_or_default();
+        let kind = match inode.file_type() {
+            FileType::Dir => return Ok(Node::folder(meta)),
+            FileType::Regular => Kind::File(self.reader.content(found)?),
+            FileType::Symlink => Kind::Link(self.target(found)?),
+            FileType::CharDev => Kind::Special(SpecialKind::Char { major, minor }),
+            FileType::BlockDev => Kind::Special(SpecialKind::Block { major, minor }),
+            FileType::Fifo => Kind::Special(SpecialKind::Fifo),
+            FileType::Socket => Kind::Special(SpecialKind::Socket),
+            FileType::Unknown => return Err(self.reader.damaged("a file has no type")),
+        };
+        Ok(Node { kind, meta })
+    }
+
+    fn target(&mut self, link: &Found) -> Result<String> {
+        let inode = &link.inode;
+        let bytes = match inode.size {
+            1..60 if !inode.uses_extents() || inode.flags & INLINE_DATA != 0 => {
+                inode.block[..inode.size as usize].to_vec()
+            }
+            size if (1..self.reader.superblock.block_size()).contains(&size) => self.reader.content(link)?.bytes()?,
+            _ => return Err(self.reader.damaged("a link is empty, or longer than a block")),
+        };
+        if bytes.contains(&0) {
+            return Err(self.reader.damaged("a link is shorter than its size"));
+        }
+        String::from_utf8(bytes).context(|| "cannot read the link")
+    }
+
+    /// Fails if writing it anew would lose something, or would hide damage from e2fsck.
+    fn check_writable(&mut self, from: &Slice) -> Result<()> {
+        let superblock = &self.reader.superblock;
+        let state = superblock.get(field::STATE);
+        let used = superblock.get(field::INODES_COUNT).saturating_sub(self.reader.free_inodes);
+        let own = u64::from(superblock.first_inode()) - 2 + u64::from(superblock.has(features::ORPHAN_FILE));
+        let nameless = used.saturating_sub(own + self.ids.len() as u64);
+        if let Some(feature) = superblock.feature_below(Support::Write) {
+            Err(cannot_write(&feature))
+        } else if let Some(refusal) = self.refusal.take() {
+            Err(refusal)
+        } else if self.reader.met_ea_inode {
+            Err(cannot_write("ea_inode"))
+        } else if superblock.has(features::JOURNAL) && superblock.get(field::JOURNAL_INUM) == 0 {
+            Err(cannot_write("has_journal, with a journal on another device"))
+        } else if superblock.has(features::META_BG) && superblock.has(features::RESIZE_INODE) {
+            Err(self.reader.damaged("it has both meta_bg and resize_inode"))
+        } else if state & 2 != 0 {
+            Err(needs_repair(from, "the ext4 filesystem is marked as having errors"))
+        } else if state != 1 || superblock.get(field::LAST_ORPHAN) != 0 || superblock.has(features::ORPHAN_PRESENT) {
+            Err(needs_repair(from, "the ext4 filesystem was not unmounted, and may hold unfinished changes"))
+        } else if nameless > 0 {
+            Err(self.reader.damaged(format!("{nameless} of its files are in no folder")))
         } else {
-            let mut at = 0;
-            for (index, pointer) in pointers(&inode.block).enumerate() {
-                self.block_list(pointer, (index as u32).saturating_sub(11), &mut at, &mut blocks)?;
-            }
+            Ok(())
         }
-        Content::of_runs(self.from, inode.size, blocks.runs, blocks.reserved).map_err(damaged)
-    }
-
-    fn index_block(&self, number: u64, blocks: &mut Blocks) -> Result<Vec<u8>> {
-        blocks.visited += 1;
-        if blocks.visited.max(blocks.runs.len() as u64) > self.from.len / self.block {
-            return Err(damaged("a file has more blocks than the filesystem"));
-        }
-        self.read_block(number)
-    }
-
-    fn extents(&self, node: &[u8], deepest: u16, blocks: &mut Blocks) -> Result<()> {
-        let header = ExtentHeader::decode(node).map_err(damaged)?;
-        if header.depth > deepest {
-            return Err(damaged("an extent tree is too deep"));
-        }
-        for entry in node[ExtentHeader::LEN..].chunks_exact(ExtentHeader::ENTRY_LEN).take(header.entries.into()) {
-            if header.depth > 0 {
-                let child = self.index_block(ExtentIdx::decode(entry).leaf, blocks)?;
-                self.extents(&child, header.depth - 1, blocks)?;
-                continue;
-            }
-            let extent = Extent::decode(entry);
-            let at = u64::from(extent.logical) * self.block;
-            let len = u64::from(extent.len()) * self.block;
-            if extent.is_unwritten() {
-                blocks.reserved.push(at..at + len);
-            } else {
-                blocks.runs.push(Run { at, on_disk: extent.start.saturating_mul(self.block), len });
-            }
-        }
-        Ok(())
-    }
-
-    /// Follows one pointer of a block list through `depth` levels of indirection.
-    fn block_list(&self, pointer: u64, depth: u32, at: &mut u64, blocks: &mut Blocks) -> Result<()> {
-        if pointer != 0 && depth > 0 {
-            let list = self.index_block(pointer, blocks)?;
-            return pointers(&list).try_for_each(|pointer| self.block_list(pointer, depth - 1, at, blocks));
-        }
-        if pointer != 0 {
-            push_run(&mut blocks.runs, Run { at: *at, on_disk: pointer * self.block, len: self.block });
-        }
-        *at += self.block * (self.block / 4).pow(depth);
-        Ok(())
     }
 }
 
-fn pointers(bytes: &[u8]) -> impl Iterator<Item = u64> {
-    bytes.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word).into())
+fn cannot_write(feature: &str) -> Error {
+    let error = Error::failed(format!("the ext4 filesystem uses the feature {feature}, which boardrig cannot write"));
+    error.help("leave the partition as it is, or give its files as a tar archive for a new filesystem")
+}
+
+/// Notes the sizes of the journal and the orphan file.
+fn read_system_files(reader: &mut Reader, base: &mut Base) -> Result<()> {
+    let superblock = &base.superblock;
+    if superblock.has(features::ORPHAN_FILE) {
+        let file = reader.inode(superblock.get(field::ORPHAN_FILE_INUM) as u32)?;
+        base.orphan_file_blocks = file.inode.size / superblock.block_size();
+        if !(1..superblock.blocks().min(1 << 16)).contains(&base.orphan_file_blocks) {
+            return Err(reader.damaged("its orphan file has an impossible size"));
+        }
+    }
+    if superblock.has(features::JOURNAL) {
+        let journal = reader.inode(superblock.get(field::JOURNAL_INUM) as u32)?;
+        base.journal_blocks = journal.inode.size / superblock.block_size();
+        let header = reader.content(&journal)?.head(1024)?;
+        let word =
+            |at: usize| header.get(at..).and_then(|rest| rest.first_chunk()).map(|word| u32::from_be_bytes(*word));
+        if word(0) != Some(JBD2_MAGIC) || !(1..superblock.blocks()).contains(&base.journal_blocks) {
+            return Err(reader.damaged("its journal makes no sense"));
+        } else if word(JOURNAL_START) != Some(0) {
+            return Err(reader.damaged("its journal holds changes"));
+        }
+        base.fast_commit_blocks = word(JOURNAL_FAST_COMMIT_BLOCKS).unwrap_or(0);
+    }
+    reader.check_no_shared_blocks()
 }

@@ -1,211 +1,263 @@
-//! Writes a tree as an ext4 filesystem.
+//! Writes a tree as an ext filesystem.
 //!
-//! Every node is declared to `mkext4`, which lays the filesystem out and writes its metadata. File contents do not
-//! pass through it: they go straight to the blocks that it chose, several at a time.
+//! The whole filesystem is planned in memory first, so a plan also tells whether a size is enough. File contents are no
+//! part of it: they go straight to their blocks, several at a time.
 
-use super::{BLOCK, small};
-use crate::content::{Content, Run, Slice};
+use super::geometry::{self, Geometry, JOURNAL_STEPS};
+use super::groups::Groups;
+use super::records::{self, Data, Record};
+use super::space::Space;
+use super::superblock::{self, Superblock, field};
+use super::{Base, Settings, block_map, checksum, features, system_files, xattr};
+use crate::content::Run;
 use crate::disk::{Disk, Placed};
-use crate::tree::{Kind, Meta, ROOT, Tree, Visit};
 use crate::volume::{Volume, overflow};
-use boardrig_core::{Cancel, Context, Error, Result, SOURCE_DATE_EPOCH};
-use mkext4::{FsBuilder, InodeCount, InodeHandle, Options, SparseSeg};
-use std::io;
+use boardrig_core::{Cancel, Context, Error, Result};
+use boardrig_recipe::exact_size;
+use mkext4::csum;
+use mkext4::spec::{Extent, Inode, JOURNAL_INO};
+use std::collections::BTreeMap;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 
-/// The blocks in a block group.
-const GROUP: u64 = 32768;
-const CANNOT_FORMAT: &str = "cannot make the filesystem";
-
-/// A regular file that `mkext4` knows of, with the ranges of it that need blocks.
-struct Declared<'a> {
-    handle: InodeHandle,
-    content: &'a Content,
-    stored: Vec<Range<u64>>,
-}
-
-/// A size that holds the files.
-pub fn min_size(volume: &Volume, _: &super::Settings, _: &Cancel) -> Result<u64> {
-    let sizes = volume.tree.walk(ROOT).into_iter().map(|visit| match &volume.tree.nodes[visit.id].kind {
-        Kind::File(content) => content.size + 2 * BLOCK,
-        _ => 2 * BLOCK,
-    });
-    Ok((sizes.sum::<u64>() * 5 / 4 + (8 << 20)).next_multiple_of(BLOCK))
-}
+/// How many inodes Linux lets share a block of extended attributes.
+const MAX_XATTR_REFERENCES: u64 = 1024;
 
 /// Writes the volume into this range of the disk.
-pub fn write(volume: &Volume, _: &super::Settings, disk: &mut Disk, range: &Range<u64>, cancel: &Cancel) -> Result<()> {
-    let blocks = usable_blocks((range.end - range.start) / BLOCK);
-    let mut options = Options::new(blocks.max(small::MIN_BLOCKS) * BLOCK, volume.uuid, SOURCE_DATE_EPOCH as i64);
-    options.label = Some(volume.label.clone());
-    // One inode for 16 KiB, as mke2fs gives, unless the files need more.
-    let inodes = (blocks / 4).max(volume.tree.walk(ROOT).len() as u64 * 5 / 4 + 64);
-    options.inodes = InodeCount::Exact(u32::try_from(inodes).unwrap_or(u32::MAX));
-    options.journal_blocks = if blocks < small::MIN_BLOCKS_WITH_JOURNAL { Some(1) } else { None };
-
-    let mut builder = FsBuilder::new(options).context(|| CANNOT_FORMAT)?;
-    let files = declare(&volume.tree, &mut builder, cancel)?;
-    let layout = builder.seal().map_err(|cause| explain(cause, &files, range))?;
-    let within = range.start..range.start + blocks * BLOCK;
-    let mut placed = Vec::new();
-    for file in &files {
-        let runs = runs_in_extents(&file.stored, layout.extents(file.handle), range.start);
-        if runs.iter().any(|run| run.on_disk + run.len > within.end) {
-            return Err(too_full(&files, range));
-        }
-        placed.push(Placed { content: file.content, runs });
+pub fn write(volume: &Volume, settings: &Settings, disk: &mut Disk, range: &Range<u64>, cancel: &Cancel) -> Result<()> {
+    let planner = Planner::new(volume, settings, cancel)?;
+    let Plan { space, mut files } = planner.plan_for(range)?;
+    let block_size = planner.superblock.block_size();
+    let boot_area = planner.base.map_or(&[0; superblock::SIZE as usize][..], |base| &base.boot_area);
+    disk.write(range.start, boot_area).context(|| "cannot write the image")?;
+    for (offset, bytes) in space.metadata {
+        disk.write(range.start + offset, &bytes).context(|| "cannot write the image")?;
     }
-    layout.writer(Metadata { disk, within }).map_err(|cause| explain(cause, &files, range))?;
-    map_tables(disk, range).context(|| CANNOT_FORMAT)?;
-    if blocks < small::MIN_BLOCKS_WITH_JOURNAL {
-        small::trim(disk, range.start, blocks).context(|| CANNOT_FORMAT)?;
+    for blocks in space.zeroed {
+        disk.map(range.start + blocks.start * block_size..range.start + blocks.end * block_size);
     }
-    disk.place(&placed, BLOCK, cancel)
+    for run in files.iter_mut().flat_map(|file| &mut file.runs) {
+        run.on_disk += range.start;
+    }
+    disk.place(&files, block_size, cancel)
 }
 
-/// Tells a full partition from `mkext4`'s other errors. The library has no error kind for it, only these words.
-fn explain(cause: mkext4::Error, files: &[Declared], range: &Range<u64>) -> Error {
-    let is_full = matches!(&cause, mkext4::Error::Io(cause) if cause.kind() == io::ErrorKind::WriteZero)
-        || matches!(&cause, mkext4::Error::Invalid(why) if why.contains("too small") || why.contains("inodes needed"));
-    if is_full { too_full(files, range) } else { Error::of(&cause).during(CANNOT_FORMAT) }
-}
-
-fn too_full(files: &[Declared], range: &Range<u64>) -> Error {
-    let lengths = files.iter().flat_map(|file| &file.stored).map(|part| part.end - part.start);
-    overflow(lengths.clone().sum(), lengths.map(|len| len.next_multiple_of(BLOCK)).sum(), range)
-}
-
-/// Leaves out a last group that is too short for the metadata it would have to hold.
-fn usable_blocks(blocks: u64) -> u64 {
-    let groups = blocks / GROUP;
-    let min_rest = if groups.is_multiple_of(16) { 2400 } else { 200 };
-    if groups > 0 && blocks % GROUP < min_rest { groups * GROUP } else { blocks }
-}
-
-/// Tells `mkext4` of every node, and returns the regular files.
-fn declare<'a>(tree: &'a Tree, builder: &mut FsBuilder, cancel: &Cancel) -> Result<Vec<Declared<'a>>> {
-    let mut handles: Vec<Option<InodeHandle>> = vec![None; tree.nodes.len()];
-    handles[ROOT] = Some(mkext4::ROOT);
-    let root = &tree.nodes[ROOT].meta;
-    builder.set_meta(mkext4::ROOT, inode(root)).context(|| "cannot store /")?;
-    set_xattrs(builder, mkext4::ROOT, root).context(|| "cannot store /")?;
-    let mut files = Vec::new();
-    for Visit { path, name, parent, id } in tree.walk(ROOT) {
-        // The filesystem brings its own.
-        if path == "/lost+found" {
-            if tree.children(id).next().is_some() {
-                return Err(Error::failed("/lost+found is not empty").help("add `{remove: /lost+found}` to `files`"));
-            }
-            continue;
-        }
-        let node = &tree.nodes[id];
-        let parent = handles[parent].expect("a folder comes before its content");
-        if let Some(first) = handles[id] {
-            builder.hardlink(parent, name, first).context(|| format!("cannot store {path}"))?;
-            continue;
-        }
-        let meta = inode(&node.meta);
-        let handle = match &node.kind {
-            Kind::Folder(_) => builder.mkdir(parent, name, meta),
-            Kind::Link(target) => builder.symlink(parent, name, target, meta),
-            Kind::Special(kind) => builder.mknod(parent, name, meta, *kind),
-            Kind::File(content) => {
-                let stored = content.stored(BLOCK, cancel)?;
-                let handle = match segments(&stored, content.size)[..] {
-                    [] | [SparseSeg::Data(_)] => builder.file(parent, name, meta, content.size),
-                    ref sparse => builder.file_sparse(parent, name, meta, sparse),
-                };
-                files.extend(handle.as_ref().map(|&handle| Declared { handle, content, stored }));
-                handle
+/// A size from which on the files fit. It is about 1% more than they need, since tables grow in steps.
+pub fn min_size(volume: &Volume, settings: &Settings, cancel: &Cancel) -> Result<u64> {
+    let planner = Planner::new(volume, settings, cancel)?;
+    let block_size = planner.superblock.block_size();
+    let data_blocks = planner.data_blocks();
+    let mut blocks = data_blocks;
+    loop {
+        cancel.check()?;
+        planner.check_not_too_large(blocks)?;
+        if planner.has_room(blocks, data_blocks) && planner.plan(blocks).is_some() {
+            let enough = blocks + blocks / 128 + 16;
+            // A new filesystem that is a little larger may have a much larger journal.
+            match JOURNAL_STEPS.iter().find(|(from, _)| *from > blocks) {
+                Some((step, _)) if planner.base.is_none() && planner.plan(*step).is_none() => blocks = *step,
+                _ => return Ok((enough * block_size).next_multiple_of(4096)),
             }
         }
-        .context(|| format!("cannot store {path}"))?;
-        set_xattrs(builder, handle, &node.meta).context(|| format!("cannot store {path}"))?;
-        handles[id] = Some(handle);
+        blocks += blocks / 256 + 1;
     }
-    Ok(files)
 }
 
-fn inode(meta: &Meta) -> mkext4::Meta {
-    mkext4::Meta::new(meta.mode, meta.owner.uid, meta.owner.gid, (meta.mtime, 0))
+/// A filesystem that only needs to be written. Offsets are from its start.
+struct Plan<'a> {
+    space: Space,
+    files: Vec<Placed<'a>>,
 }
 
-fn set_xattrs(builder: &mut FsBuilder, handle: InodeHandle, meta: &Meta) -> mkext4::Result<()> {
-    meta.xattrs.iter().try_for_each(|(name, value)| builder.set_xattr(handle, name, value))
+/// A filesystem's settings and inodes, before it has a size.
+struct Planner<'a> {
+    superblock: Superblock,
+    base: Option<&'a Base>,
+    records: Vec<Record<'a>>,
 }
 
-fn segments(stored: &[Range<u64>], size: u64) -> Vec<SparseSeg> {
-    let mut segments = Vec::new();
-    let mut end = 0;
-    for part in stored {
-        segments.extend([SparseSeg::Hole(part.start - end), SparseSeg::Data(part.end - part.start)]);
-        end = part.end;
+impl<'a> Planner<'a> {
+    fn new(volume: &'a Volume, settings: &'a Settings, cancel: &Cancel) -> Result<Self> {
+        let base = settings.base.as_deref();
+        if let Some(refusal) = base.and_then(|base| base.refusal.clone()) {
+            return Err(refusal);
+        }
+        let mut superblock = base.map_or_else(|| Superblock::usual(&volume.uuid), |base| base.superblock.clone());
+        superblock.0[superblock::UUID].copy_from_slice(&volume.uuid);
+        // A base's label stays as it is, also if it is not UTF-8.
+        if superblock.label() != volume.label {
+            let mut label = volume.label.clone().into_bytes();
+            if label.len() > superblock::LABEL.len() {
+                return Err(Error::failed(format!("the label `{}` has more than 16 bytes", volume.label)));
+            }
+            label.resize(superblock::LABEL.len(), 0);
+            superblock.0[superblock::LABEL].copy_from_slice(&label);
+        }
+        superblock.set(field::MNT_COUNT, 0);
+        let records = records::of_tree(&superblock, &volume.tree, cancel)?;
+        Ok(Planner { superblock, base, records })
     }
-    segments.push(SparseSeg::Hole(size - end));
-    segments.retain(|segment| *segment != SparseSeg::Hole(0));
-    segments
+
+    /// A base keeps its size if its partition does and the files fit. Otherwise it fills the partition.
+    fn plan_for(&self, range: &Range<u64>) -> Result<Plan<'a>> {
+        let size = range.end - range.start;
+        let block_size = self.superblock.block_size();
+        let blocks = size / block_size;
+        if self.base.is_some_and(|base| base.partition_size == size)
+            && self.superblock.blocks() < blocks
+            && let Some(plan) = self.plan(self.superblock.blocks())
+        {
+            return Ok(plan);
+        }
+        self.check_not_too_large(blocks)?;
+        self.plan(blocks).ok_or_else(|| {
+            let stored = self.records.iter().flat_map(|record| match &record.data {
+                Data::File(_, stored) => &stored[..],
+                _ => &[],
+            });
+            let lengths = stored.map(|part| part.end - part.start);
+            overflow(lengths.clone().sum(), lengths.map(|len| len.next_multiple_of(block_size)).sum(), range)
+        })
+    }
+
+    fn check_not_too_large(&self, blocks: u64) -> Result<()> {
+        let most = geometry::max_blocks(&self.superblock).max(self.superblock.blocks());
+        if blocks <= most {
+            return Ok(());
+        }
+        let size = exact_size(most * self.superblock.block_size());
+        let message = format!("with its block size and features, the filesystem can have at most {size}");
+        Err(Error::failed(message).help("lower its `size`"))
+    }
+
+    /// The blocks that folders, files and links take, without the blocks that lead to them.
+    fn data_blocks(&self) -> u64 {
+        let ranges = self.records.iter().flat_map(|record| self.wanted(&record.data));
+        ranges.map(|blocks| blocks.end - blocks.start).sum()
+    }
+
+    /// The ranges of an inode's blocks that need space.
+    fn wanted(&self, data: &Data) -> Vec<Range<u64>> {
+        let block = self.superblock.block_size();
+        match data {
+            Data::None => Vec::new(),
+            Data::Bytes(bytes) => std::iter::once(0..(bytes.len() as u64).div_ceil(block)).collect(),
+            Data::File(_, stored) => stored.iter().map(|part| part.start / block..part.end.div_ceil(block)).collect(),
+        }
+    }
+
+    /// The highest inode number, which is the orphan file's if there is one.
+    fn last_inode(&self) -> u32 {
+        let last = self.records.last().expect("there is a lost+found").number;
+        last + u32::from(self.superblock.has(features::ORPHAN_FILE))
+    }
+
+    /// A quick test that every size passes for which there is a plan.
+    fn has_room(&self, blocks: u64, data_blocks: u64) -> bool {
+        let Some(geometry) = Geometry::new(&self.superblock, self.base, blocks, self.last_inode().into()) else {
+            return false;
+        };
+        geometry.overhead() + data_blocks <= geometry.superblock.blocks()
+    }
+
+    /// Nothing, if the files do not fit into so many blocks.
+    fn plan(&self, blocks: u64) -> Option<Plan<'a>> {
+        let geometry = Geometry::new(&self.superblock, self.base, blocks, self.last_inode().into())?;
+        let overhead = geometry.overhead();
+        let Geometry { mut superblock, journal_blocks } = geometry;
+        if self.base.is_none() || superblock.get(field::OVERHEAD_CLUSTERS) != 0 {
+            superblock.set(field::OVERHEAD_CLUSTERS, overhead);
+        }
+        let mut space = Space::new(&superblock)?;
+        let mut groups = Groups::place(&superblock, &mut space)?;
+        for number in 1..superblock.first_inode() {
+            groups.add_inode(&superblock, number, &Inode::default(), &[]);
+        }
+        if superblock.has(features::RESIZE_INODE) {
+            let inode = system_files::resize_inode(&superblock, &mut space)?;
+            groups.add_inode(&superblock, system_files::RESIZE_INO, &inode, &[]);
+        }
+        if journal_blocks > 0 {
+            let fast_commit_blocks = self.base.map_or(0, |base| base.fast_commit_blocks);
+            let inode = system_files::journal(&mut superblock, &mut space, journal_blocks, fast_commit_blocks)?;
+            groups.add_inode(&superblock, JOURNAL_INO, &inode, &[]);
+        }
+        if superblock.has(features::ORPHAN_FILE) {
+            let blocks = self.base?.orphan_file_blocks;
+            let inode = system_files::orphan_file(&mut superblock, &mut space, self.last_inode(), blocks)?;
+            groups.add_inode(&superblock, self.last_inode(), &inode, &[]);
+        }
+        let files = self.plan_records(&superblock, &mut space, &mut groups)?;
+        groups.finish(superblock, &mut space);
+        Some(Plan { space, files })
+    }
+
+    /// Gives every record its blocks: the folders first, so that a search reads few places of a slow card.
+    fn plan_records(&self, superblock: &Superblock, space: &mut Space, groups: &mut Groups) -> Option<Vec<Placed<'a>>> {
+        let block_size = superblock.block_size();
+        let xattr_blocks = self.plan_xattr_blocks(superblock, space)?;
+        let mut records: Vec<_> = self.records.iter().zip(xattr_blocks).collect();
+        records.sort_by_key(|(record, _)| matches!(record.data, Data::File(..)));
+        let mut files = Vec::new();
+        for (record, xattr_block) in records {
+            let blocks = if xattr_block == 0 { 0 } else { block_size / 512 };
+            let mut inode = Inode { file_acl: xattr_block, blocks, ..record.inode.clone() };
+            if !matches!(record.data, Data::None) {
+                let wanted = self.wanted(&record.data);
+                let extents = block_map::allocate(superblock, space, record.number, &mut inode, wanted)?;
+                let runs = runs(&extents, block_size, inode.size);
+                match &record.data {
+                    Data::File(content, _) => files.push(Placed { content, runs }),
+                    Data::Bytes(bytes) => plan_bytes(space, bytes, &runs, block_size),
+                    Data::None => {}
+                }
+            }
+            groups.add_inode(superblock, record.number, &inode, &record.xattrs.in_inode);
+        }
+        Some(files)
+    }
+
+    /// Each record's block of extended attributes, or 0. Equal ones are shared, as SELinux labels mostly are.
+    fn plan_xattr_blocks(&self, superblock: &Superblock, space: &mut Space) -> Option<Vec<u64>> {
+        let mut users: BTreeMap<&[u8], Vec<usize>> = BTreeMap::new();
+        for (index, record) in self.records.iter().enumerate().filter(|(_, record)| !record.xattrs.block.is_empty()) {
+            users.entry(&record.xattrs.block).or_default().push(index);
+        }
+        let mut blocks = vec![0; self.records.len()];
+        for (bytes, users) in users {
+            for sharing in users.chunks(MAX_XATTR_REFERENCES as usize) {
+                let block = space.take_one()?;
+                let mut bytes = bytes.to_vec();
+                xattr::REFERENCES.set(&mut bytes, sharing.len() as u64);
+                if let Some(seed) = checksum::seed(superblock) {
+                    let checksum = csum::xattr_block(seed, block, &bytes);
+                    xattr::CHECKSUM.set(&mut bytes, checksum.into());
+                }
+                space.write(block, &bytes);
+                sharing.iter().for_each(|index| blocks[*index] = block);
+            }
+        }
+        Some(blocks)
+    }
 }
 
-/// Matches a file's stored ranges with the extents that hold them one after another.
-fn runs_in_extents(stored: &[Range<u64>], extents: Vec<(u64, u64)>, start: u64) -> Vec<Run> {
+/// Where the bytes of a file of this size lie.
+fn runs(extents: &[Extent], block_size: u64, size: u64) -> Vec<Run> {
     let mut runs = Vec::new();
-    let mut extents = extents.into_iter().map(|(offset, len)| start + offset..start + offset + len);
-    let mut free = 0..0;
-    for mut part in stored.iter().cloned() {
-        while !part.is_empty() {
-            if free.is_empty() {
-                free = extents.next().expect("every declared byte has a block");
-            }
-            let len = (free.end - free.start).min(part.end - part.start);
-            runs.push(Run { at: part.start, on_disk: free.start, len });
-            part.start += len;
-            free.start += len;
-        }
+    for extent in extents {
+        let at = u64::from(extent.logical) * block_size;
+        runs.push(Run {
+            at,
+            on_disk: extent.start * block_size,
+            len: (u64::from(extent.len()) * block_size).min(size - at),
+        });
     }
     runs
 }
 
-/// Maps the journal, bitmaps and inode tables, which `mkext4` reports as zeros no different from free space.
-fn map_tables(disk: &mut Disk, range: &Range<u64>) -> mkext4::Result<()> {
-    let written = mkext4::reader::Fs::open(Slice { start: range.start, ..disk.whole.clone() })?;
-    let mut map = |block: u64, count: u64| disk.map(range.start + block * BLOCK..range.start + (block + count) * BLOCK);
-    let superblock = written.superblock();
-    let table = (u64::from(superblock.inodes_per_group) * u64::from(superblock.inode_size)).div_ceil(BLOCK);
-    for group in 0..superblock.group_count() {
-        let group = written.group_desc(group)?;
-        map(group.block_bitmap, 1);
-        map(group.inode_bitmap, 1);
-        map(group.inode_table, table);
-    }
-    let journal = superblock.journal_inum;
-    for extent in written.extents(journal, &written.inode(journal)?)? {
-        map(extent.physical, extent.len.into());
-    }
-    Ok(())
-}
-
-impl mkext4::reader::ReadAt for Slice {
-    fn read_exact_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        FileExt::read_exact_at(&*self.file, buffer, self.start + offset)
-    }
-}
-
-/// Takes the metadata that `mkext4` writes, and refuses any that would leave the partition.
-struct Metadata<'a> {
-    disk: &'a mut Disk,
-    within: Range<u64>,
-}
-
-impl mkext4::RegionSink for Metadata<'_> {
-    fn data(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        if self.within.start + offset + bytes.len() as u64 > self.within.end {
-            return Err(io::ErrorKind::WriteZero.into());
-        }
-        self.disk.write(self.within.start + offset, bytes)
-    }
-
-    fn zeros(&mut self, _offset: u64, _len: u64) -> io::Result<()> {
-        Ok(())
+fn plan_bytes(space: &mut Space, bytes: &[u8], runs: &[Run], block_size: u64) {
+    for run in runs {
+        let first = run.on_disk / block_size;
+        space.write(first, &bytes[run.at as usize..][..run.len as usize]);
+        space.zeroed.push(first..first + run.len.div_ceil(block_size));
     }
 }

@@ -1,6 +1,6 @@
 //! Short and long names. Boot ROMs read only short ones, so a name that fits 8.3 always keeps its own spelling there.
 
-use super::{LONG_NAME, SLOT, UNITS, checksum};
+use super::{Kept, LONG_NAME, SLOT, UNITS, checksum};
 use std::collections::{HashMap, HashSet};
 
 /// A name as a folder stores it.
@@ -23,15 +23,24 @@ pub fn why_invalid(name: &str) -> Option<String> {
     }
 }
 
-/// The entries for the names of one folder, which differ in more than case.
-pub fn of_folder(names: &[&str]) -> Vec<Name> {
-    let mut taken: HashSet<[u8; 11]> = names.iter().filter_map(|name| exact_short(name)).collect();
+/// The entries for the names of one folder, which differ in more than case. A base's name keeps its short one.
+pub fn of_folder(names: &[(&str, Option<&Kept>)]) -> Vec<Name> {
+    let kept_shorts: HashSet<[u8; 11]> = names.iter().filter_map(|(_, kept)| Some((*kept)?.entry.short())).collect();
+    let mut taken = kept_shorts.clone();
+    taken.extend(names.iter().filter_map(|(name, _)| exact_short(name)));
     let mut counters = HashMap::new();
     let mut entries = Vec::new();
-    for name in names {
+    for (name, kept) in names {
         let exact = exact_short(name);
-        let short = exact.unwrap_or_else(|| numbered_short(name, &mut taken, &mut counters));
-        let needs_long = exact.is_none() || name.contains(|c: char| c.is_ascii_lowercase());
+        let short = match (kept, exact) {
+            (Some(kept), _) => kept.entry.short(),
+            (None, Some(exact)) if !kept_shorts.contains(&exact) => exact,
+            (None, _) => numbered_short(name, &mut taken, &mut counters),
+        };
+        let needs_long = match kept {
+            Some(kept) if kept.name == *name => kept.has_long_name,
+            _ => exact != Some(short) || name.contains(|c: char| c.is_ascii_lowercase()),
+        };
         entries.push(Name { short, long: if needs_long { long_entries(name, checksum(&short)) } else { Vec::new() } });
     }
     entries
