@@ -7,7 +7,7 @@ use super::inputs::Inputs;
 use super::layout::{Draft, Part};
 use super::manifest::{MANIFEST_PATH, Manifest};
 use super::tree::Node;
-use super::{accounts, entries, first_boot, kernel, outputs};
+use super::{accounts, entries, first_boot, kernel, outputs, read_only};
 use boardrig_core::{Class, Digest, Error, Result, TaskContext, fs, text};
 use boardrig_recipe::{Image, Words};
 use boardrig_store::{self as store, Files};
@@ -58,6 +58,7 @@ fn assemble(request: &Request, ctx: &TaskContext) -> Result<Files> {
         parts[root].tree().put(MANIFEST_PATH, Node::file(manifest.to_json(), 0o644))?;
     }
 
+    read_only::seal(&mut draft.parts, &inputs)?;
     let card = draft.write(&inputs)?;
     let files = outputs::write(request, &card, manifest, ctx)?;
     inputs.finish()?;
@@ -74,7 +75,7 @@ fn populate(parts: &mut [Part], inputs: &mut Inputs) -> Result<Option<usize>> {
         owned.extend(made.into_iter().map(|nodes| (index, nodes)));
     }
     let root = find_root(parts, recipe);
-    let has_system = root.and_then(|root| parts[root].volume.as_ref()).is_some_and(|volume| volume.is_ext4());
+    let has_system = root.and_then(|root| parts[root].volume.as_ref()).is_some_and(|volume| volume.is_posix());
     if !has_system && recipe.needs_root() {
         return Err(Error::failed("`hostname`, `users`, `modules` and `first_boot` need a root filesystem on ext4"));
     }
@@ -109,7 +110,7 @@ fn find_root(parts: &[Part], recipe: &Image) -> Option<usize> {
         let is_marked = part.recipe.is_some_and(|partition| partition.root);
         let is_named_root = part.name.to_lowercase().contains("root");
         let system_paths = SYSTEM_PATHS.iter().filter_map(|path| volume.tree.entry(path));
-        Some((is_marked, volume.is_ext4(), is_named_root, system_paths.count(), Reverse(index)))
+        Some((is_marked, volume.is_posix(), is_named_root, system_paths.count(), Reverse(index)))
     });
     ranks.max().map(|(.., Reverse(index))| index)
 }

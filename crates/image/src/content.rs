@@ -132,6 +132,7 @@ pub struct Content {
 enum Source {
     Input(Item),
     Memory(Vec<u8>),
+    Packed(Arc<dyn Packed>),
     /// What no run covers reads as zeros. It is a hole, unless it is `reserved`, as a swap file's blocks are.
     Runs {
         within: Slice,
@@ -140,7 +141,21 @@ enum Source {
     },
 }
 
+/// A file in a compressed filesystem.
+pub trait Packed: Send + Sync {
+    /// The ranges that are not holes.
+    fn stored(&self) -> Vec<Range<u64>>;
+
+    /// Decompresses those ranges in order, and hands over each piece with its offset.
+    fn unpack(&self, take: &mut dyn FnMut(u64, &[u8]) -> Result<()>) -> Result<()>;
+}
+
 impl Content {
+    /// Content that is decompressed whenever it is read.
+    pub fn of_packed(size: u64, file: impl Packed + 'static) -> Content {
+        Content { size, sha256: None, source: Source::Packed(Arc::new(file)) }
+    }
+
     /// The content of an input, if it is a regular file.
     pub fn of_item(item: &Item) -> Option<Content> {
         let Entry::File { sha256, size, .. } = item.entry else { return None };
@@ -171,6 +186,9 @@ impl Content {
     pub fn stream(&self, cancel: &Cancel, mut take: impl FnMut(u64, &[u8]) -> io::Result<()>) -> Result<()> {
         match &self.source {
             Source::Memory(bytes) => take(0, bytes).context(|| "cannot write the image"),
+            Source::Packed(file) => {
+                file.unpack(&mut |at, bytes| cancel.check().and(take(at, bytes).context(|| "cannot write the image")))
+            }
             Source::Input(item) => item.write_to(Positioned { at: 0, take }, cancel),
             Source::Runs { within, runs, .. } => {
                 const STEP: u64 = 1 << 20;
@@ -229,6 +247,8 @@ impl Content {
         }
         if let Source::Runs { runs, .. } = &self.source {
             check_holes(self.size, runs.iter().map(|run| run.len).sum())?;
+        } else if let Source::Packed(file) = &self.source {
+            check_holes(self.size, file.stored().iter().map(|range| range.end - range.start).sum())?;
         }
         let mut hasher = HashingWriter::new(io::sink());
         self.write_to(&mut hasher, cancel)?;
@@ -241,6 +261,7 @@ impl Content {
             Source::Runs { runs, reserved, .. } => {
                 runs.iter().map(|run| run.at..run.at + run.len).chain(reserved.iter().cloned()).collect()
             }
+            Source::Packed(file) => file.stored(),
             Source::Input(item) if self.size >= SPARSE_FROM => {
                 let scanned = File::open(&item.from).and_then(|file| scan(file, io::sink(), cancel, |_, _| Ok(())));
                 let runs = scanned.context(|| format!("cannot read {}", item.from.display()))?.runs;

@@ -7,6 +7,7 @@ use super::Request;
 use super::inventory::Inventory;
 use super::kernel::Installed;
 use super::layout::Part;
+use super::read_only::Verity;
 use super::tree::{Kind, Node, ROOT, Tree};
 use boardrig_core::{Cancel, Context, Digest, Error, Result};
 use boardrig_store::{Entry, Item};
@@ -81,6 +82,8 @@ struct Partition {
     label: Option<String>,
     uuid: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    verity: Option<Verity>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     files: Option<Listing>,
 }
 
@@ -147,7 +150,8 @@ impl Manifest {
             partuuid: part.slot.partuuid.clone(),
             filesystem: part.volume.as_ref().map(|volume| volume.kind()),
             label: part.volume.as_ref().map(|volume| volume.label.clone()),
-            uuid: part.volume.as_ref().map(|volume| volume.uuid_text()),
+            uuid: part.volume.as_ref().filter(|volume| volume.kind() != "squashfs").map(|volume| volume.uuid_text()),
+            verity: None,
             files: None,
         });
         let inputs = request.inputs.iter().map(|(place, files)| match Vec::from_iter(&files.0)[..] {
@@ -178,6 +182,7 @@ impl Manifest {
     /// Lists every file, which only the manifest beside the image does.
     pub fn list_files(&mut self, parts: &[Part], cancel: &Cancel) -> Result<()> {
         for (partition, part) in self.partitions.iter_mut().zip(parts) {
+            partition.verity = part.verity.clone();
             partition.files = part.volume.as_ref().map(|volume| listing(&volume.tree, cancel)).transpose()?;
         }
         Ok(())

@@ -6,7 +6,7 @@
 use super::content::Slice;
 use super::disk::Disk;
 use super::tree::Tree;
-use super::{ext4, fat, signature};
+use super::{erofs, ext4, fat, signature, squashfs};
 use boardrig_core::{Cancel, Error, Result};
 use boardrig_recipe::{Filesystem, exact_size};
 use std::ops::Range;
@@ -27,13 +27,23 @@ pub enum Format {
     /// ext2, ext3 or ext4.
     Ext(ext4::Settings),
     Fat(fat::Settings),
+    Squashfs(squashfs::Settings),
+    Erofs(erofs::Settings),
 }
 
 impl Volume {
     /// An empty filesystem, whose label is as much of the partition's name as it can store.
     pub fn empty(filesystem: Filesystem, name: &str, uuid: [u8; 16]) -> Volume {
         match filesystem {
-            Filesystem::Ext4 | Filesystem::Squashfs | Filesystem::Erofs => {
+            Filesystem::Squashfs => {
+                let format = Format::Squashfs(squashfs::Settings::default());
+                Volume { format, label: String::new(), uuid, tree: Tree::new(false) }
+            }
+            Filesystem::Erofs => {
+                let format = Format::Erofs(erofs::Settings::default());
+                Volume { format, ..Volume::empty(Filesystem::Ext4, name, uuid) }
+            }
+            Filesystem::Ext4 => {
                 let label = name[..name.floor_char_boundary(16)].to_owned();
                 Volume { format: Format::Ext(ext4::Settings::default()), label, uuid, tree: Tree::new(false) }
             }
@@ -57,6 +67,8 @@ impl Volume {
             None | Some("swap") => Ok(None),
             Some("ext4") => ext4::read(from, cancel).map(Some),
             Some("fat") => fat::read(from, cancel).map(Some),
+            Some("squashfs") => squashfs::read(from, cancel).map(Some),
+            Some("erofs") => erofs::read(from, cancel).map(Some),
             Some(other) => Err(Error::failed(format!("it holds {other}, which boardrig cannot read"))),
         }
     }
@@ -66,6 +78,8 @@ impl Volume {
         let is_already = match &self.format {
             Format::Ext(settings) => filesystem == Filesystem::Ext4 && settings.is_ext4(),
             Format::Fat(settings) => settings.is(filesystem),
+            Format::Squashfs(_) => filesystem == Filesystem::Squashfs,
+            Format::Erofs(_) => filesystem == Filesystem::Erofs,
         };
         if !is_already {
             self.format = Volume::empty(filesystem, "", self.uuid).format;
@@ -77,6 +91,7 @@ impl Volume {
         match &self.format {
             Format::Ext(settings) => ext4::min_size(self, settings, cancel),
             Format::Fat(settings) => fat::min_size(self, settings),
+            Format::Squashfs(_) | Format::Erofs(_) => unreachable!("`read_only::seal` has packed it"),
         }
     }
 
@@ -85,6 +100,7 @@ impl Volume {
         match &self.format {
             Format::Ext(settings) => ext4::write(self, settings, disk, range, cancel),
             Format::Fat(settings) => fat::write(self, settings, disk, range, cancel),
+            Format::Squashfs(_) | Format::Erofs(_) => unreachable!("`read_only::seal` has packed it"),
         }
     }
 
@@ -98,11 +114,18 @@ impl Volume {
         !matches!(self.format, Format::Fat(_))
     }
 
+    /// Whether it is a squashfs or erofs, which `read_only::seal` writes.
+    pub fn is_read_only(&self) -> bool {
+        matches!(self.format, Format::Squashfs(_) | Format::Erofs(_))
+    }
+
     /// Its name, as `detect` gives it.
     pub fn kind(&self) -> &'static str {
         match self.format {
             Format::Ext(_) => "ext4",
             Format::Fat(_) => "fat",
+            Format::Squashfs(_) => "squashfs",
+            Format::Erofs(_) => "erofs",
         }
     }
 

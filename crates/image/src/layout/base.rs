@@ -30,7 +30,12 @@ pub fn open<'a>(written: &Text, loaders: Loaders<'a>, inputs: &Inputs<'a>) -> Re
     for slot in table.slots() {
         let old_range = Some(slot.range.clone());
         let origin = Some(image.part(&slot.range)?);
-        parts.push(Part { origin, old_range, ..Part::read(&image, slot, &inputs.ctx.cancel)? });
+        parts.push(Part {
+            original: origin.clone(),
+            origin,
+            old_range,
+            ..Part::read(&image, slot, &inputs.ctx.cancel)?
+        });
     }
     inputs.ctx.info(describe(&parts));
     let partitions = table.slots.iter().map(|slot| slot.range.clone()).collect();

@@ -5,6 +5,7 @@ use crate::content::Slice;
 use crate::disk::Disk;
 use crate::inputs::Inputs;
 use crate::partition_table::{Slot, Table};
+use crate::read_only::Verity;
 use crate::tree::Tree;
 use crate::volume::Volume;
 use boardrig_core::{Cancel, Context, Error, Result};
@@ -31,6 +32,10 @@ pub struct Part<'a> {
     pub rewrite: bool,
     /// Where it lay in the base.
     pub old_range: Option<Range<u64>>,
+    /// The bytes that it had in the base, even if they are replaced.
+    pub original: Option<Slice>,
+    /// Its hash tree, once it is sealed.
+    pub verity: Option<Verity>,
 }
 
 impl<'a> Part<'a> {

@@ -1,0 +1,151 @@
+//! Refuses a change that would leave a base's dm-verity tree stale, or lose what lies behind its read-only filesystem.
+//!
+//! A tree lies behind its filesystem or in a partition of its own. Its root hash is somewhere else again, and a board
+//! whose root hash is wrong does not boot.
+
+use super::fields::Fields;
+use super::placeholders::small_files;
+use super::verity::{self, Existing};
+use crate::content::{Slice, is_zero};
+use crate::layout::Part;
+use crate::volume::Volume;
+use crate::{erofs, squashfs};
+use boardrig_core::{Cancel, Error, Result};
+use boardrig_recipe::SECTOR;
+
+const NEW_TREE: &str = "give a squashfs or erofs `verity: true`, and put its new root hash where the board reads it";
+
+/// The root hash that a partition had before it changed.
+pub struct OldHash {
+    part: usize,
+    hash: String,
+}
+
+/// Checks each partition that changes, and returns the root hashes that no longer hold.
+pub fn check(parts: &[Part], cancel: &Cancel) -> Result<Vec<OldHash>> {
+    let mut old_hashes = Vec::new();
+    for (index, part) in parts.iter().enumerate() {
+        let is_replaced = part.recipe.is_some_and(|recipe| recipe.from.is_some() || recipe.filesystem.is_some());
+        let is_repacked = part.rewrite || part.recipe.is_some_and(|recipe| recipe.has_verity());
+        let mut trees = Vec::new();
+        if is_repacked && let Some(origin) = &part.origin {
+            trees.extend(tree_behind(origin, true, cancel).map_err(|error| part.blame(error))?);
+        }
+        if is_replaced && let Some(original) = &part.original {
+            trees.extend(tree_behind(original, false, cancel).map_err(|error| part.blame(error))?);
+        }
+        if is_repacked && !trees.is_empty() && part.recipe.is_none_or(|recipe| recipe.verity.is_none()) {
+            let error = Error::failed("it has a dm-verity tree, which the change would make stale");
+            return Err(part.blame(error.help(format!("{NEW_TREE}; `verity: false` drops the tree"))));
+        }
+        if part.rewrite || is_replaced {
+            trees.extend(trees_elsewhere(part, parts)?);
+        }
+        old_hashes.extend(trees.iter().filter_map(Existing::root_hash).map(|hash| OldHash { part: index, hash }));
+    }
+    Ok(old_hashes)
+}
+
+/// The trees that other partitions had for one that changes. One that stays in the image is an error.
+fn trees_elsewhere(changed: &Part, parts: &[Part]) -> Result<Vec<Existing>> {
+    let Some(old) = changed.original.as_ref().or(changed.origin.as_ref().filter(|_| changed.rewrite)) else {
+        return Ok(Vec::new());
+    };
+    for other in parts {
+        let Some(tree) = other.origin.as_ref().and_then(Existing::read) else { continue };
+        let fits_new_bytes = !changed.rewrite && changed.origin.as_ref().is_some_and(|new| tree.may_cover(new));
+        if tree.may_cover(old) && !fits_new_bytes {
+            let message =
+                format!("partition `{}` has its dm-verity tree, which the change would make stale", other.name);
+            let help = format!("`remove` or replace that partition; then {NEW_TREE}");
+            return Err(changed.blame(Error::failed(message).help(help)));
+        }
+    }
+    let replaced = parts.iter().filter_map(|other| Existing::read(other.original.as_ref()?));
+    Ok(replaced.filter(|tree| tree.may_cover(old)).collect())
+}
+
+/// How many of these bytes their filesystem takes, if it is one that dm-verity is used with.
+pub fn filesystem_len(bytes: &Slice) -> Option<u64> {
+    match Volume::detect(bytes)? {
+        "squashfs" => squashfs::len(bytes).ok(),
+        "erofs" => erofs::len(bytes).ok(),
+        "ext4" => {
+            let superblock = bytes.read(1024, 1024).ok()?;
+            let is_64bit = superblock.u32(0x60) & 0x80 != 0;
+            let blocks = superblock.u32(4) | if is_64bit { superblock.u32(0x150) << 32 } else { 0 };
+            blocks.checked_mul(1024 << superblock.u32(0x18).min(6))
+        }
+        _ => None,
+    }
+}
+
+/// The tree behind a filesystem. If the filesystem `is_kept`, other data that matters there is an error.
+fn tree_behind(bytes: &Slice, is_kept: bool, cancel: &Cancel) -> Result<Option<Existing>> {
+    const STEP: u64 = 1 << 20;
+    let Some(end) = filesystem_len(bytes).filter(|end| *end < bytes.len) else { return Ok(None) };
+    // What lies behind an ext4 is usually left from when it was larger.
+    let has_leftovers = Volume::detect(bytes) == Some("ext4");
+    let mut tree = None;
+    let mut explained = end;
+    for start in (end / SECTOR * SECTOR..bytes.len).step_by(STEP as usize) {
+        cancel.check()?;
+        let piece = bytes.read(start, STEP.min(bytes.len - start))?;
+        for (at, sector) in (start..).step_by(SECTOR as usize).zip(piece.chunks(SECTOR as usize)) {
+            let rest = sector.get(explained.saturating_sub(at) as usize..).unwrap_or_default();
+            if is_zero(rest) || rest.iter().all(|byte| *byte == 0xFF) {
+                continue;
+            }
+            if rest.starts_with(verity::MAGIC)
+                && let Some(found) = Existing::read(&bytes.clipped(&(at..bytes.len)))
+            {
+                explained = at + found.len();
+                tree = Some(found);
+            } else if is_kept && is_android_verity(sector) {
+                let error = Error::failed("Android Verified Boot protects it, and the change would make that stale");
+                return Err(error.help("leave it as it is, or replace it with a signed file as `from`"));
+            } else if is_kept && !has_leftovers {
+                let what = Volume::detect(&bytes.clipped(&(at..bytes.len))).unwrap_or("data");
+                let message = format!("the change would lose the {what} behind its filesystem, at offset {at}");
+                return Err(Error::failed(message).help(
+                    "that may be an overlay, a hash tree or a signature; if nothing needs it, replace the partition \
+                     with `filesystem`, and give the bare filesystem as `from`",
+                ));
+            }
+        }
+    }
+    Ok(tree)
+}
+
+/// Whether a sector ends with AVB's footer, or starts with the metadata of the scheme before it.
+fn is_android_verity(sector: &[u8]) -> bool {
+    sector[sector.len().saturating_sub(64)..].starts_with(b"AVBf") || sector.starts_with(&0xB001_B001_u32.to_le_bytes())
+}
+
+/// Refuses a file that still has one of the old root hashes, unless a tree in the image still has that too.
+pub fn check_forgotten(old_hashes: &[OldHash], parts: &[Part], cancel: &Cancel) -> Result<()> {
+    if old_hashes.is_empty() {
+        return Ok(());
+    }
+    let mut current = Vec::new();
+    for bytes in parts.iter().filter(|part| !part.rewrite).filter_map(|part| part.origin.as_ref()) {
+        let tree = tree_behind(bytes, false, cancel)?.or_else(|| Existing::read(bytes));
+        current.extend(tree.and_then(|tree| tree.root_hash()));
+    }
+    for part in parts {
+        let Some(volume) = &part.volume else { continue };
+        for (path, content) in small_files(&volume.tree) {
+            cancel.check()?;
+            let text = String::from_utf8_lossy(&content.bytes()?).to_ascii_lowercase();
+            let Some(old) = old_hashes.iter().find(|old| !current.contains(&old.hash) && text.contains(&old.hash))
+            else {
+                continue;
+            };
+            let changed = &parts[old.part];
+            let error = Error::failed(format!("{}:{path} still has its old root hash {}", part.name, old.hash));
+            let help = format!("`edit` that file; `@verity:{}:root_hash@` stands for the new one", changed.name);
+            return Err(changed.blame(error.help(help)));
+        }
+    }
+    Ok(())
+}
