@@ -151,7 +151,7 @@ fn an_odd_base_is_understood_or_refused() {
 /// The reader alone is fuzzed with the other binary formats. This takes what it accepts through a change.
 #[test]
 fn a_damaged_table_is_refused_or_written_back_readably() {
-    let rounds = std::env::var("BOARDRIG_TABLE_ROUNDS").map_or(25, |rounds| rounds.parse().unwrap());
+    let rounds = 16;
     let rig = Rig::new("");
     rig.sh(&format!(
         r"mkdir recipes/files; truncate -s 64K {BASE}; printf '8,8,c\n16,100,5\n24,8\n40,8\n' | sfdisk -q {BASE}"

@@ -98,13 +98,19 @@ fn place(draft: &mut Draft, sizings: &[Sizing], base: &Base, recipe: &Image) -> 
     for index in order {
         let part = &mut draft.parts[index];
         let align = recipe.alignment(part.recipe);
-        let has_record = part.slot.record.is_some_and(|at| !placed.iter().any(|range| range.contains(&at)));
-        let record = if draft.table.is_logical(&part.slot) && !has_record { SECTOR } else { 0 };
-        let earliest = placed.iter().map(|range| range.end).fold(first_start, u64::max) + record;
-        let start = match (stated_offset(part), &part.old_range) {
+        let previous_end = placed.iter().map(|range| range.end).fold(first_start, u64::max);
+        let old_start = part.old_range.as_ref().map(|old| old.start);
+        // A logical partition that moves takes its record along.
+        let moves = old_start.is_none_or(|old| stated_offset(part).map_or(old < previous_end, |offset| offset != old));
+        if moves || placed.iter().any(|range| part.slot.record.is_some_and(|at| range.contains(&at))) {
+            part.slot.record = None;
+        }
+        let needs_record = draft.table.is_logical(&part.slot) && part.slot.record.is_none();
+        let earliest = previous_end + if needs_record { SECTOR } else { 0 };
+        let start = match (stated_offset(part), old_start) {
             (Some(offset), _) => offset,
             // It moves by whole steps, and so stays aligned as it was.
-            (None, Some(old)) => old.start + earliest.saturating_sub(old.start).next_multiple_of(align),
+            (None, Some(old)) => old + earliest.saturating_sub(old).next_multiple_of(align),
             (None, None) => earliest.next_multiple_of(align),
         };
         let size = match sizings[index] {

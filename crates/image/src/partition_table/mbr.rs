@@ -192,20 +192,27 @@ fn record_of(slot: &Slot) -> u64 {
     slot.record.expect("`place_records` has run")
 }
 
-/// Leaves each record where it is if nothing covers it, and otherwise puts it into the gap before its partition.
+/// Leaves each record where it is if it can stay there, and otherwise puts it into the gap before its partition.
 pub(super) fn place_records(slots: &mut [Slot], align: u64) -> Result<()> {
     let ranges = Vec::from_iter(slots.iter().map(|slot| slot.range.clone()));
+    let mut records: Vec<u64> = Vec::new();
     for slot in slots.iter_mut().filter(|slot| is_logical(slot)) {
         let start = slot.range.start;
-        if slot.record.is_some_and(|at| at < start && !ranges.iter().any(|range| range.contains(&at))) {
+        // The first record opens the extended partition.
+        let inside = records.first().map_or(0, |first| first + SECTOR)..start;
+        let kept = slot.record.filter(|at| inside.contains(at) && !records.contains(at));
+        if let Some(at) = kept.filter(|at| !ranges.iter().any(|range| range.contains(at))) {
+            records.push(at);
             continue;
         }
         let previous_end = ranges.iter().map(|range| range.end).filter(|end| *end <= start).fold(SECTOR, u64::max);
-        if previous_end >= start {
+        let at = previous_end.max(start.saturating_sub(align));
+        if at >= start || records.contains(&at) {
             let error = Error::failed(format!("logical partition {} has no room for its boot record", slot.number));
             return Err(error.help("leave at least 512 bytes free before it"));
         }
-        slot.record = Some(previous_end.max(start.saturating_sub(align)));
+        slot.record = Some(at);
+        records.push(at);
     }
     Ok(())
 }
