@@ -11,7 +11,7 @@ use crate::disk::Disk;
 use crate::inputs::Inputs;
 use crate::partition_table::Scheme;
 use boardrig_core::{Cancel, Error, Result};
-use boardrig_recipe::{Image, SECTOR};
+use boardrig_recipe::{FIRST_LOGICAL, Image, SECTOR};
 use std::ops::Range;
 
 /// How a partition gets its size.
@@ -82,19 +82,13 @@ fn sizing(part: &Part, recipe: &Image) -> Sizing {
 
 /// From the first partition that has yet to fit its content on, ranges stay empty.
 fn place(draft: &mut Draft, sizings: &[Sizing], base: &Base, recipe: &Image) -> Result<()> {
-    let mut order = Vec::from_iter(0..draft.parts.len());
-    order.sort_by_key(|index| {
-        let part = &draft.parts[*index];
-        (
-            part.old_range.as_ref().map(|old| old.start).or(stated_offset(part)).unwrap_or(u64::MAX),
-            part.old_range.is_some(),
-        )
-    });
+    let order = order_on_card(draft);
     for part in &mut draft.parts {
         part.slot.range = 0..0;
     }
     let first_start = base.partitions.iter().map(|range| range.start).min().unwrap_or(recipe.alignment(None));
     let mut placed: Vec<Range<u64>> = Vec::new();
+    let mut has_chain_moved = false;
     for index in order {
         let part = &mut draft.parts[index];
         let align = recipe.alignment(part.recipe);
@@ -102,10 +96,16 @@ fn place(draft: &mut Draft, sizings: &[Sizing], base: &Base, recipe: &Image) -> 
         let old_start = part.old_range.as_ref().map(|old| old.start);
         // A logical partition that moves takes its record along.
         let moves = old_start.is_none_or(|old| stated_offset(part).map_or(old < previous_end, |offset| offset != old));
-        if moves || placed.iter().any(|range| part.slot.record.is_some_and(|at| range.contains(&at))) {
+        // Some tools keep all records at the start of the extended partition, which moves with the first.
+        let is_lost = part
+            .slot
+            .record
+            .is_some_and(|at| placed.iter().any(|range| range.contains(&at)) || (has_chain_moved && at < previous_end));
+        if moves || is_lost {
             part.slot.record = None;
         }
         let needs_record = draft.table.is_logical(&part.slot) && part.slot.record.is_none();
+        has_chain_moved |= needs_record && part.slot.number == FIRST_LOGICAL;
         let earliest = previous_end + if needs_record { SECTOR } else { 0 };
         let start = match (stated_offset(part), old_start) {
             (Some(offset), _) => offset,
@@ -128,6 +128,23 @@ fn place(draft: &mut Draft, sizings: &[Sizing], base: &Base, recipe: &Image) -> 
         placed.push(part.slot.range.clone());
     }
     Ok(())
+}
+
+/// The base's partitions keep their order. One that is added comes at its offset, after the other logical ones, or last.
+fn order_on_card(draft: &Draft) -> Vec<usize> {
+    let logical = draft.parts.iter().filter(|part| draft.table.is_logical(&part.slot));
+    let last_logical = logical.filter_map(|part| part.old_range.as_ref()).map(|old| old.start).max();
+    let mut order = Vec::from_iter(0..draft.parts.len());
+    order.sort_by_key(|index| {
+        let part = &draft.parts[*index];
+        match (&part.old_range, stated_offset(part), last_logical) {
+            (Some(old), ..) => old.start + 1,
+            (None, Some(offset), _) => offset,
+            (None, None, Some(last)) if draft.table.is_logical(&part.slot) => last + 2,
+            (None, None, _) => u64::MAX,
+        }
+    });
+    order
 }
 
 fn stated_offset(part: &Part) -> Option<u64> {
