@@ -26,8 +26,8 @@ partitions:
   - name: root
     filesystem: ext4
     files:
-      - packages: debian-armhf-minimal
-      - packages: debian-armmp-kernel
+      - {packages: debian-armhf-minimal, unpack: true}
+      - {packages: debian-armmp-kernel, unpack: true}
       - {from: "busybox-init:init.tar", to: /, unpack: true}
       - {to: /etc/modules-load.d/00-ethernet.conf, text: "micrel\nfec\n"}
 ---

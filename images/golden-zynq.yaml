@@ -17,7 +17,7 @@ partitions:
   - name: root
     filesystem: ext4
     files:
-      - packages: debian-armhf-minimal
+      - {packages: debian-armhf-minimal, unpack: true}
       - {from: "zynq-kernel:modules", to: /lib/modules}
       - {from: "busybox-init:init.tar", to: /, unpack: true}
       - {to: /etc/modules-load.d/uio.conf, text: "uio_pdrv_genirq\n"}

@@ -3,9 +3,10 @@
 //! Everything is looked for, also outside a project. The project's plan decides which of the missing things are errors.
 
 use super::Context;
-use boardrig_core::{Class, Context as _, Error, Result, fs, text};
+use boardrig_core::{Class, Context as _, Error, Result, TaskContext, fs, text};
 use boardrig_engine::machine;
 use boardrig_engine::plan::{Plan, Planner, Work};
+use boardrig_image::chroot;
 use boardrig_lock::toolchain;
 use boardrig_recipe::{Project, Toolchain};
 use bytesize::ByteSize;
@@ -63,10 +64,12 @@ pub fn run(_: Args, context: &Context) -> Result<u8> {
 fn check_machine(plan: Option<&Plan>) -> Vec<Check> {
     let mut toolchains: Vec<&Toolchain> = Vec::new();
     let mut sources = Vec::new();
+    let mut entries = Vec::new();
     for task in plan.iter().flat_map(|plan| &plan.tasks) {
         match &task.work {
             Work::Toolchain(recipe, _) => toolchains.push(recipe),
             Work::Fetch(recipe) => sources.push(recipe),
+            Work::Image(image, _) => entries.extend(image.entries()),
             _ => {}
         }
     }
@@ -80,6 +83,10 @@ fn check_machine(plan: Option<&Plan>) -> Vec<Check> {
         Check::new("git sources", program("git"), sources.iter().any(|source| !source.git.is_empty())),
         Check::new("Debian sources", program("apt-get"), sources.iter().any(|source| source.debian.is_some())),
     ];
+    let runs_commands = entries.iter().any(|entry| entry.run.is_some() || entry.packages.is_some() && !entry.unpack);
+    checks.push(Check::new("commands in images", chroot::describe(&TaskContext::default()), runs_commands));
+    // Only a build finds out which architecture a root has.
+    checks.push(Check::new("commands in Arm images", chroot::describe_emulators(), runs_commands));
     let on_bare_host = toolchains.iter().filter(|recipe| recipe.container.is_none() && recipe.conda.is_none());
     let needs_python = on_bare_host.clone().any(|recipe| recipe.python.is_some());
     let needs_conda = toolchains.iter().any(|recipe| recipe.conda.is_some());

@@ -24,6 +24,7 @@ mod show;
 mod summary;
 
 use boardrig_core::{Error, Result};
+use boardrig_image::chroot;
 use clap::{CommandFactory, Parser, Subcommand};
 use context::Context;
 use std::path::PathBuf;
@@ -77,6 +78,9 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    if std::env::args_os().nth(1).is_some_and(|argument| argument == chroot::ARGUMENT) {
+        return ExitCode::from(chroot::serve());
+    }
     let arguments = match Arguments::try_parse() {
         Ok(arguments) => arguments,
         Err(error) if error.use_stderr() && std::env::args_os().any(|argument| argument == "--json") => {

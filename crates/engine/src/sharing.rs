@@ -62,6 +62,9 @@ pub fn cluster(project: &Project, shared: Option<&Arc<Shared>>, ctx: &TaskContex
 /// Whether the task's key covers all that its outputs follow from. A board, an unpinned host, the network and
 /// secrets lie outside it.
 pub fn is_shareable(plan: &Plan, task: &Task) -> bool {
+    if let Work::Image(image, _) = &task.work {
+        return image.secrets.0.is_empty();
+    }
     let Work::Build(build) = &task.work else { return true };
     let Place::Toolchain(toolchain) = build.place else { return false };
     build.cache

@@ -1,9 +1,10 @@
 //! The hostname, users and their SSH keys.
 //!
-//! `useradd` cannot run in a root of another architecture, so the account files in `/etc` are edited as text. A
+//! Many roots have no `useradd`, so the account files in `/etc` are edited as text. A
 //! `Database` is one of those files.
 
 use super::inputs::Inputs;
+use super::secrets;
 use super::tree::{Node, OwnerIds, ROOT, Tree, join};
 use boardrig_core::{Error, Result, SOURCE_DATE_EPOCH, Span, text};
 use boardrig_recipe::{At, ImageUser, Owner};
@@ -85,13 +86,15 @@ pub fn set_hostname(tree: &mut Tree, name: &str) -> Result<()> {
     tree.write("/etc/hosts", hosts, 0o644).map(drop)
 }
 
-/// Makes the users that are missing, and changes what the recipe states of the others.
-pub fn add_users(tree: &mut Tree, wanted: &BTreeMap<String, ImageUser>, inputs: &Inputs) -> Result<()> {
+/// Makes the users that are missing, and changes what the recipe states of the others. Until `is_final`, a group that
+/// is missing may still come with a package.
+pub fn add_users(tree: &mut Tree, wanted: &BTreeMap<String, ImageUser>, is_final: bool, inputs: &Inputs) -> Result<()> {
     let mut users = Database::users(tree)?;
     let mut groups = Database::groups(tree)?;
     let mut shadow = Database::open(tree, "/etc/shadow", 9, "")?;
     let mut group_shadow = Database::open(tree, "/etc/gshadow", 4, "")?;
     let stated: Vec<u32> = wanted.values().filter_map(|user| user.uid.as_deref().copied()).collect();
+    let mut has_secret = false;
     for (name, user) in wanted {
         let existing = users.number(name, 2);
         let uid = existing.or(user.uid.as_deref().copied()).unwrap_or_else(|| users.free_id(1000, &stated));
@@ -124,11 +127,16 @@ pub fn add_users(tree: &mut Tree, wanted: &BTreeMap<String, ImageUser>, inputs: 
             row[1] = "x".to_owned();
         }
         if let (Some(hash), Some(row)) = (&user.password_hash, shadow.get(name)) {
-            row[1] = hash.value.clone();
+            let secret = secrets::fill(hash, inputs.request.secrets);
+            if secret.as_deref().is_some_and(|hash| !ImageUser::is_password_hash(hash)) {
+                return Err(hash.error("this secret is not a password hash").help("make one with `openssl passwd -6`"));
+            }
+            has_secret |= secret.is_some();
+            row[1] = secret.unwrap_or(hash.value.clone());
         }
         let home = row[5].clone();
         for group in &user.groups {
-            if groups.get(group).is_none() {
+            if is_final && groups.get(group).is_none() {
                 return Err(groups.unknown(group).at(&group.span));
             }
             for row in groups.get(group).into_iter().chain(group_shadow.get(group)) {
@@ -147,6 +155,9 @@ pub fn add_users(tree: &mut Tree, wanted: &BTreeMap<String, ImageUser>, inputs: 
     users.save(tree, 0o644)?;
     groups.save(tree, 0o644)?;
     shadow.save(tree, 0o600)?;
+    if has_secret {
+        tree.secret.extend(tree.find(shadow.path));
+    }
     if tree.find(group_shadow.path).is_some() { group_shadow.save(tree, 0o600) } else { Ok(()) }
 }
 

@@ -42,6 +42,23 @@ pub fn on_disk(value: &[u8]) -> Option<Vec<u8>> {
     Some([1, 0, 0, 0].iter().chain(entries).copied().collect())
 }
 
+/// The reverse of `on_disk`.
+pub fn for_system_calls(stored: &[u8]) -> Option<Vec<u8>> {
+    let mut rest = stored.strip_prefix(&[1, 0, 0, 0])?;
+    let mut value = vec![2, 0, 0, 0];
+    while let Some(tag) = rest.first() {
+        let (entry, after) = rest.split_at_checked(if matches!(*tag, USER | GROUP) { 8 } else { 4 })?;
+        value.extend(entry.iter().chain(&[0xFF; 4]).take(8));
+        rest = after;
+    }
+    Some(value)
+}
+
+/// Whether an extended attribute is an ACL.
+pub fn is_acl(attribute: &str) -> bool {
+    matches!(attribute, ACCESS | DEFAULT)
+}
+
 /// Sets `attribute` from an ACL's text, as `setfacl` would.
 pub fn set_from_text(meta: &mut Meta, attribute: &str, text: &str, names: &Names) -> Result<()> {
     let mut entries = BTreeMap::new();

@@ -1,53 +1,50 @@
-//! Applies a partition's `files` to its tree.
+//! Applies one item of a partition's `files` to its tree, unless it is one that runs a command.
 //!
-//! Entries apply in order, so a later one may replace, edit or remove what an earlier one added. Owners are only
-//! collected here: their names can be looked up once the image's users exist.
+//! Entries apply in order, so a later one may replace, edit or remove what an earlier one added.
 
 use super::content::Content;
 use super::inputs::{Input, Inputs, read_checked};
-use super::tree::{Id, Kind, Meta, Node, ROOT, Tree, join};
-use super::{archive, packages};
+use super::tree::{Id, Kind, Meta, Node, Origin, ROOT, Tree, join};
+use super::{archive, secrets};
 use boardrig_core::{Error, Result, text};
-use boardrig_recipe::{At, ImageEntry, Owner, Text};
+use boardrig_recipe::{ImageEntry, Text};
 use boardrig_store::{Entry, Item};
+use std::collections::BTreeMap;
 
-/// Nodes whose owner is set once the image's users exist.
-pub struct Owned<'a> {
-    pub owner: &'a At<Owner>,
-    pub ids: Vec<Id>,
-}
-
-/// Applies the entries, and returns the nodes of those that state an `owner`.
-pub fn apply<'a>(entries: &'a [At<ImageEntry>], tree: &mut Tree, inputs: &mut Inputs) -> Result<Vec<Owned<'a>>> {
-    let mut owned = Vec::new();
-    for entry in entries {
-        tree.start_layer();
-        let ids = apply_entry(entry, tree, inputs).map_err(|error| error.at(&entry.span))?;
-        for id in &ids {
-            let node = &mut tree.nodes[*id];
-            // The mode of a folder's files would lock its folders.
-            let takes_mode = matches!(node.kind, Kind::File(_)) || entry.from.is_none();
-            if takes_mode && let Some(mode) = entry.mode {
-                node.meta.mode = mode.0;
-            }
+/// Applies the entry with its `mode`, and returns the nodes to which its `owner` applies.
+pub fn apply(entry: &ImageEntry, tree: &mut Tree, inputs: &mut Inputs) -> Result<Vec<Id>> {
+    let ids = change(entry, tree, inputs)?;
+    for id in &ids {
+        let node = &mut tree.nodes[*id];
+        // The mode of a folder's files would lock its folders.
+        let takes_mode = matches!(node.kind, Kind::File(_)) || entry.from.is_none();
+        if takes_mode && let Some(mode) = entry.mode {
+            node.meta.mode = mode.0;
         }
-        owned.extend(entry.owner.as_ref().map(|owner| Owned { owner, ids }));
+        if entry.to.is_some() && !entry.unpack {
+            tree.origins.insert(*id, Origin::Recipe);
+        }
     }
-    Ok(owned)
+    if entry.secret_names().next().is_some() {
+        tree.secret.extend(&ids);
+    }
+    Ok(ids)
 }
 
-/// Returns the nodes to which `owner` and `mode` apply.
-fn apply_entry(entry: &ImageEntry, tree: &mut Tree, inputs: &mut Inputs) -> Result<Vec<Id>> {
+fn change(entry: &ImageEntry, tree: &mut Tree, inputs: &mut Inputs) -> Result<Vec<Id>> {
     let to = entry.to.as_ref().map_or("/", |to| to.as_str());
     let one = match entry {
         ImageEntry { from: Some(from), unpack: true, .. } => return unpack(from, to, tree, inputs),
         ImageEntry { from: Some(from), .. } => return copy(inputs.get(from)?, to, tree),
-        ImageEntry { packages: Some(from), .. } => return packages::install(from, tree, inputs).map(|()| Vec::new()),
         ImageEntry { remove: Some(pattern), .. } => return remove(pattern, tree).map(|()| Vec::new()),
-        ImageEntry { edit: Some(path), .. } => edit(path, entry, tree),
+        ImageEntry { edit: Some(path), .. } => edit(path, entry, tree, inputs.request.secrets),
         ImageEntry { folder: Some(path), .. } => tree.folder(path),
         ImageEntry { link: Some(target), .. } => put_new(to, Node::link(target), tree),
-        ImageEntry { text, .. } => put_new(to, Node::file(text.as_deref().unwrap_or_default(), 0o644), tree),
+        ImageEntry { text, .. } => {
+            let text = text.as_deref().unwrap_or_default();
+            let secret = secrets::fill(text, inputs.request.secrets).map(|filled| Node::file(filled, 0o600));
+            put_new(to, secret.unwrap_or_else(|| Node::file(text, 0o644)), tree)
+        }
     };
     Ok(vec![one?])
 }
@@ -120,7 +117,7 @@ fn missing(message: String, path: &Text, tree: &Tree) -> Error {
     Error::failed(message).at(&path.span).help(help)
 }
 
-fn edit(path: &Text, entry: &ImageEntry, tree: &mut Tree) -> Result<Id> {
+fn edit(path: &Text, entry: &ImageEntry, tree: &mut Tree, secrets: &BTreeMap<String, String>) -> Result<Id> {
     let id = tree.find(path).ok_or_else(|| missing(format!("there is no {} to edit", path.value), path, tree))?;
     if entry.replace.is_empty() && entry.append.is_empty() {
         return Ok(id);
@@ -135,9 +132,14 @@ fn edit(path: &Text, entry: &ImageEntry, tree: &mut Tree) -> Result<Id> {
             let error = Error::failed(format!("no line of {} matches `{}`", path.value, replacement.regex.text));
             return Err(error.at(&replacement.regex.span).help("correct the regex, or use `append`"));
         }
-        lines = lines.iter().map(|line| regex.replace_all(line, &replacement.with).into_owned()).collect();
+        // In a replacement, `$` would start the name of a group.
+        let escaped = secrets.iter().map(|(name, value)| (name.clone(), value.replace('$', "$$"))).collect();
+        let with = secrets::fill(&replacement.with, &escaped).unwrap_or(replacement.with.clone());
+        lines = lines.iter().map(|line| regex.replace_all(line, &with).into_owned()).collect();
     }
-    lines.extend(entry.append.iter().map(|line| line.trim_end_matches('\n').to_owned()));
+    for line in entry.append.iter().map(|line| line.trim_end_matches('\n')) {
+        lines.push(secrets::fill(line, secrets).unwrap_or(line.to_owned()));
+    }
     let ends_line = body.ends_with('\n') || !entry.append.is_empty();
     let body = lines.join("\n") + if ends_line { "\n" } else { "" };
     tree.write(path, format!("{mark}{}", body.replace('\n', ending)), 0o644)

@@ -3,10 +3,10 @@
 //! Each method gives an input in the form that its caller needs: a folder, one file, or a decompressed image. Whatever
 //! is read is checked against the hash in the cache key, so an input that changes during the build is an error.
 
-use super::Request;
 use super::content::{Content, Slice, Spool};
 use super::image_file::{ImageFile, pick_image};
 use super::in_place::InPlace;
+use super::{Request, Wanted};
 use boardrig_core::parallel::joined;
 use boardrig_core::{Cancel, Context, Error, Result, TaskContext, text};
 use boardrig_recipe::{Text, Words};
@@ -51,6 +51,11 @@ impl<'a> Inputs<'a> {
     /// Every file of an input, whatever its shape.
     pub fn all(&self, written: &Text) -> &'a Files {
         &self.request.inputs[self.name(written)]
+    }
+
+    /// What an input asks for, if it is a `debian` source.
+    pub fn wanted(&self, written: &Text) -> Option<&'a Wanted> {
+        self.request.wanted.get(self.name(written))
     }
 
     /// An input as one file or as a folder.

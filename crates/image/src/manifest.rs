@@ -75,8 +75,11 @@ pub struct Input {
 struct Partition {
     name: String,
     number: u32,
-    offset: u64,
-    size: u64,
+    /// The copy inside the image lacks both where they depend on content, of which that copy is a part.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    offset: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    size: Option<u64>,
     partuuid: String,
     filesystem: Option<&'static str>,
     label: Option<String>,
@@ -109,7 +112,7 @@ pub struct FileInfo {
     pub xattrs: BTreeMap<String, String>,
 }
 
-/// Lists and hashes every file of a tree.
+/// Lists every file of a tree, and hashes those that hold no secret.
 pub fn listing(tree: &Tree, cancel: &Cancel) -> Result<Listing> {
     let mut listing = Listing::new();
     for visit in tree.walk(ROOT) {
@@ -123,6 +126,9 @@ pub fn listing(tree: &Tree, cancel: &Cancel) -> Result<Listing> {
             Kind::Special(SpecialKind::Fifo) => ("fifo", None, None),
             Kind::Special(SpecialKind::Socket) => ("socket", None, None),
         };
+        // A hash or a size would help to guess a secret. Tools leave copies of the account files beside them.
+        let is_copy = !tree.secret.is_empty() && tree.is_from_command(visit.id) && visit.path.starts_with("/etc/");
+        let content = if is_copy || tree.secret.contains(&visit.id) { None } else { content };
         let sha256 = content.map(|content| content.sha256(cancel)).transpose();
         let file = FileInfo {
             kind,
@@ -145,8 +151,8 @@ impl Manifest {
         let partitions = parts.iter().map(|part| Partition {
             name: part.name.clone(),
             number: part.slot.number,
-            offset: part.slot.range.start,
-            size: part.slot.size(),
+            offset: if part.slot.range.is_empty() { None } else { Some(part.slot.range.start) },
+            size: Some(part.slot.size()).filter(|size| *size > 0),
             partuuid: part.slot.partuuid.clone(),
             filesystem: part.volume.as_ref().map(|volume| volume.kind()),
             label: part.volume.as_ref().map(|volume| volume.label.clone()),
@@ -179,9 +185,11 @@ impl Manifest {
         serde_json::to_string_pretty(self).expect("a manifest has string keys") + "\n"
     }
 
-    /// Lists every file, which only the manifest beside the image does.
+    /// Lists every file and each partition's final place, which only the manifest beside the image does.
     pub fn list_files(&mut self, parts: &[Part], cancel: &Cancel) -> Result<()> {
         for (partition, part) in self.partitions.iter_mut().zip(parts) {
+            partition.offset = Some(part.slot.range.start);
+            partition.size = Some(part.slot.size());
             partition.verity = part.verity.clone();
             partition.files = part.volume.as_ref().map(|volume| listing(&volume.tree, cancel)).transpose()?;
         }

@@ -24,13 +24,18 @@ pub fn find(parts: &[Part]) -> Result<Vec<usize>> {
         roots.dedup();
         return Ok(roots);
     }
-    let systems = Vec::from_iter((0..parts.len()).filter(|index| tree(&parts[*index]).is_some_and(can_boot)));
+    let systems = Vec::from_iter(systems(parts));
     let Some(first) = systems.first() else { return likeliest(parts).map(|index| vec![index]) };
     if systems.iter().any(|index| !are_slots(&parts[*first], &parts[*index])) {
         let names = text::list(systems.iter().map(|index| format!("`{}`", parts[*index].name)));
         return Err(Error::failed(format!("partitions {names} hold different root filesystems")).help(MARK_IT));
     }
     Ok(systems)
+}
+
+/// The indexes of the partitions that could boot.
+pub fn systems<'a>(parts: &'a [Part]) -> impl Iterator<Item = usize> + 'a {
+    (0..parts.len()).filter(|index| tree(&parts[*index]).is_some_and(can_boot))
 }
 
 /// The other slots of a root filesystem in a base, as far as the recipe says nothing of them.

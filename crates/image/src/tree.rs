@@ -7,13 +7,16 @@ use super::content::Content;
 pub use super::meta::{Meta, OwnerIds};
 use boardrig_core::{Error, Result};
 use mkext4::SpecialKind;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 /// A node's index. Hard links are several names for one.
 pub type Id = usize;
 /// The top folder.
 pub const ROOT: Id = 0;
 const PATH_MAX: usize = 4095;
+
+/// A name on a path, and its node.
+type Step<'a> = (&'a str, Id);
 
 /// A node's type, with its content.
 #[derive(Clone)]
@@ -53,9 +56,22 @@ impl Node {
 #[derive(Clone)]
 pub struct Tree {
     pub nodes: Vec<Node>,
+    /// Where nodes came from, unless from a base or an archive.
+    pub origins: HashMap<Id, Origin>,
+    /// The nodes that hold a secret, or may.
+    pub secret: HashSet<Id>,
     ignores_case: bool,
     /// The first node of the recipe entry that is being added.
     layer: Id,
+}
+
+/// What made a node.
+#[derive(Clone, Copy)]
+pub enum Origin {
+    /// An entry that copies or writes it.
+    Recipe,
+    /// A command in the root. `before` is what was at its path until commands changed that.
+    Command { before: Option<Id> },
 }
 
 /// One name in the tree.
@@ -69,7 +85,8 @@ pub struct Visit<'a> {
 impl Tree {
     /// A tree with only its top folder. FAT `ignores_case` in names.
     pub fn new(ignores_case: bool) -> Tree {
-        Tree { nodes: vec![Node::folder(Meta::new(0o755))], ignores_case, layer: 0 }
+        let nodes = vec![Node::folder(Meta::new(0o755))];
+        Tree { nodes, origins: HashMap::new(), secret: HashSet::new(), ignores_case, layer: 0 }
     }
 
     /// From here on, a name may replace an earlier one that differs from it only in case.
@@ -86,6 +103,24 @@ impl Tree {
         matches!(self.nodes[id].kind, Kind::Folder(_))
     }
 
+    /// Whether an entry copied or wrote the node, whatever commands did to it afterwards.
+    pub fn is_from_recipe(&self, id: Id) -> bool {
+        match self.origins.get(&id) {
+            Some(Origin::Command { before }) => before.is_some_and(|before| self.is_from_recipe(before)),
+            origin => origin.is_some(),
+        }
+    }
+
+    /// Whether a command made or changed the node.
+    pub fn is_from_command(&self, id: Id) -> bool {
+        matches!(self.origins.get(&id), Some(Origin::Command { .. }))
+    }
+
+    /// Whether a command has changed anything.
+    pub fn has_run_commands(&self) -> bool {
+        self.origins.keys().any(|id| self.is_from_command(*id))
+    }
+
     /// Whether a path leads to a folder, through every link.
     pub fn leads_to_folder(&self, path: &str) -> bool {
         self.find(path).is_some_and(|id| self.is_folder(id))
@@ -97,19 +132,32 @@ impl Tree {
         children.into_iter().flat_map(|children| children.values()).map(|(name, id)| (name.as_str(), *id))
     }
 
-    fn child(&self, folder: Id, name: &str) -> Option<Id> {
+    /// What has this name in a folder.
+    pub fn child(&self, folder: Id, name: &str) -> Option<Id> {
         let Kind::Folder(children) = &self.nodes[folder].kind else { return None };
         children.get(&self.key(name)).map(|(_, id)| *id)
     }
 
     /// The last node on a path that exists, and the names that are missing below it. Nothing, if links form a loop.
     fn descend(&self, path: &str) -> Option<(Id, Vec<String>)> {
+        let (behind, missing) = self.trace(path)?;
+        Some((behind.last().map_or(ROOT, |(_, id)| *id), missing))
+    }
+
+    /// The path without links to what a path leads to.
+    pub fn real_path(&self, path: &str) -> Option<String> {
+        let (behind, _) = self.trace(path).filter(|(_, missing)| missing.is_empty())?;
+        Some(behind.iter().map(|(name, _)| format!("/{name}")).collect())
+    }
+
+    /// The names and nodes that a path leads through, and the names that are missing below them.
+    fn trace<'a>(&'a self, path: &'a str) -> Option<(Vec<Step<'a>>, Vec<String>)> {
         let mut ahead: Vec<&str> = path.rsplit('/').collect();
-        let mut behind = Vec::new();
+        let mut behind: Vec<Step> = Vec::new();
         let mut missing = Vec::new();
         let mut links = 0;
         while let Some(name) = ahead.pop() {
-            let here = behind.last().copied().unwrap_or(ROOT);
+            let here = behind.last().map_or(ROOT, |(_, id)| *id);
             match (name, self.child(here, name)) {
                 ("" | ".", _) => {}
                 ("..", _) if missing.is_empty() => drop(behind.pop()),
@@ -123,12 +171,12 @@ impl Tree {
                         }
                         ahead.extend(target.rsplit('/'));
                     }
-                    _ => behind.push(id),
+                    _ => behind.push((name, id)),
                 },
                 _ => missing.push(name.to_owned()),
             }
         }
-        Some((behind.last().copied().unwrap_or(ROOT), missing))
+        Some((behind, missing))
     }
 
     /// What a path leads to, through every link.

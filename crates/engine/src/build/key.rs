@@ -4,9 +4,10 @@
 
 use super::Products;
 use super::reason::{Reason, differences};
-use crate::plan::{Bindings, Build, Input, Place, Plan, Task, Work};
-use boardrig_core::{Digest, Error, Result};
-use boardrig_recipe::{Rendered, Scope};
+use crate::plan::{Bindings, Build, Input, Place, Plan, Task};
+use boardrig_core::{Digest, Result};
+use boardrig_image::Wanted;
+use boardrig_recipe::{Image, Rendered, Scope};
 use boardrig_store::Inputs;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -83,16 +84,22 @@ impl Keyed {
     }
 
     /// The key of a task that builds an image.
-    pub(super) fn of_image(task: &Task, inputs: &Inputs) -> Result<Keyed> {
-        let Work::Image(image, bindings) = &task.work else {
-            return Err(Error::failed(format!("{} is not a build", task.id)));
-        };
+    pub(super) fn of_image(
+        task: &Task,
+        image: &Image,
+        bindings: &Bindings,
+        inputs: &Inputs,
+        wanted: &BTreeMap<String, Wanted>,
+    ) -> Keyed {
         let mut document = Document::new(FORMAT_OF_IMAGES, &task.id, bindings, inputs);
         document.public("boardrig's image format", boardrig_image::FORMAT);
         for (key, value) in image.content(task.recipe) {
             document.private(format!("`{key}`"), value);
         }
-        Ok(document.into_keyed(None))
+        for (name, wanted) in wanted {
+            document.public(format!("packages of {name}"), wanted);
+        }
+        document.into_keyed(None)
     }
 
     pub(super) fn redacted(&self) -> &Redacted {

@@ -7,6 +7,7 @@
 
 mod compare;
 mod describe;
+mod image;
 mod implicit;
 mod inputs;
 mod key;
@@ -47,6 +48,8 @@ pub struct Builder<'a> {
     script: Option<Cow<'a, Script>>,
     /// An error counts only once the script has to run.
     secrets: Result<BTreeMap<String, String>>,
+    /// Of an image: what each `debian` source asks for.
+    wanted: BTreeMap<String, boardrig_image::Wanted>,
     workspace: &'a Workspace,
 }
 
@@ -75,17 +78,7 @@ impl<'a> Builder<'a> {
         ctx: &TaskContext,
     ) -> Result<Self> {
         let Work::Build(build) = &task.work else {
-            let keyed = Keyed::of_image(task, &inputs)?;
-            let secrets = Ok(BTreeMap::new());
-            return Ok(Builder {
-                task,
-                inputs,
-                keyed,
-                implicit: Implicit::default(),
-                script: None,
-                secrets,
-                workspace,
-            });
+            return Builder::of_image(task, inputs, plan, workspace, ctx);
         };
         let script = products.script(&build.command)?;
         let rendered = script.render_for_key()?;
@@ -95,7 +88,7 @@ impl<'a> Builder<'a> {
             implicit.add_secret(&task.id, name, secrets.as_ref().ok().and_then(|secrets| secrets.get(name)));
         }
         let keyed = Keyed::of_script(&task.id, build, rendered, &inputs, plan, products)?;
-        Ok(Builder { task, inputs, keyed, implicit, script: Some(script), secrets, workspace })
+        Ok(Builder { task, inputs, keyed, implicit, script: Some(script), secrets, wanted: BTreeMap::new(), workspace })
     }
 
     fn is_cached(&self) -> bool {
@@ -223,24 +216,7 @@ impl<'a> Builder<'a> {
         let start = Instant::now();
         let (files, parsed) = match (&self.task.work, executor) {
             (Work::Build(build), Some(executor)) => self.run_script(build, dir, variation, executor, ctx)?,
-            (Work::Image(image, bindings), _) => {
-                let out = dir.join("out");
-                let scratch = dir.join("work");
-                fs::create_dir(&out)?;
-                fs::create_dir(&scratch)?;
-                let words = bindings.iter().map(|(name, input)| (name.clone(), input.words())).collect();
-                let request = boardrig_image::Request {
-                    name: &self.task.recipe.name,
-                    recipe: image,
-                    inputs: &self.inputs,
-                    words: &words,
-                    identity: self.keyed.key,
-                    out: &out,
-                    scratch: &scratch,
-                    store: &self.workspace.store,
-                };
-                (boardrig_image::build(request, ctx)?, Default::default())
-            }
+            (Work::Image(image, bindings), _) => (self.build_image(image, bindings, dir, ctx)?, Default::default()),
             _ => return Err(Error::failed(format!("{} is not a build", self.task.id))),
         };
         let action = Action {

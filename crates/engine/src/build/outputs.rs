@@ -78,6 +78,12 @@ pub(super) fn private_copies(outputs: &Files, inputs: &Inputs) -> BTreeSet<Strin
     outputs.0.iter().filter(|(_, item)| closed.contains(&item.entry.sha256())).map(|(path, _)| path.clone()).collect()
 }
 
+/// Whether any input is a file that no other account may read.
+pub(super) fn has_private(inputs: &Inputs) -> bool {
+    let mut files = inputs.values().flat_map(|files| files.0.values()).filter(|item| item.entry.size() > 0);
+    fs::user_mode(0o004, false) != 0 && files.any(|item| is_closed(&item.from))
+}
+
 fn is_closed(path: &Path) -> bool {
     path.metadata().is_ok_and(|found| found.mode() & 0o004 == 0)
 }

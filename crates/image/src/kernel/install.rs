@@ -6,6 +6,7 @@
 use super::module::{self, Module};
 use super::set::Member;
 use super::{ModuleSet, depmod};
+use crate::dpkg::compare_versions;
 use crate::inputs::Inputs;
 use crate::tree::{Node, Tree};
 use boardrig_core::{Error, Result, TaskContext, text};
@@ -41,8 +42,8 @@ pub fn releases(tree: &Tree) -> Vec<String> {
 }
 
 /// Checks and adds the modules of each input in `wanted`. Also writes the index of any kernel that lacks a current one,
-/// as one from a Debian package does.
-pub fn install(wanted: &[Text], tree: &mut Tree, inputs: &Inputs) -> Result<Vec<Installed>> {
+/// as one from a Debian package does. `booted` are the kernels that the board is known to start.
+pub fn install(wanted: &[Text], booted: &[String], tree: &mut Tree, inputs: &Inputs) -> Result<Vec<Installed>> {
     let sets = wanted.iter().map(|written| ModuleSet::read(inputs.all(written)).map_err(|error| blame(written, error)));
     let sets = sets.collect::<Result<Vec<_>>>()?;
     let added: Vec<&Member> = sets.iter().flat_map(|set| &set.modules).collect();
@@ -65,6 +66,7 @@ pub fn install(wanted: &[Text], tree: &mut Tree, inputs: &Inputs) -> Result<Vec<
             let Some(kernel) = kernels.get(module.release()) else {
                 return Err(blame(written, other_release(module, &releases)));
             };
+            check_is_booted(module, &added, booted, &releases, inputs.ctx).map_err(|error| blame(written, error))?;
             if let Some(why) = mismatch(module, kernel, &names, inputs.ctx) {
                 let error = Error::failed(format!("{} {why}", module.name));
                 return Err(blame(written, error.help("build it against the very kernel of the image")));
@@ -122,6 +124,46 @@ fn other_release(module: &Module, releases: &[String]) -> Error {
     let has = if releases.is_empty() { format!("no kernel in {MODULES}") } else { text::list(releases) };
     Error::failed(format!("{} is built for kernel {}, but the image has {has}", module.name, module.release()))
         .help("build it against the headers of the image's kernel")
+}
+
+/// Refuses a module that only a kernel gets which the board does not boot. Where nothing says which it boots, that is
+/// the newest of each flavour.
+fn check_is_booted(
+    module: &Module,
+    added: &[&Member],
+    booted: &[String],
+    releases: &[String],
+    ctx: &TaskContext,
+) -> Result<()> {
+    let served = added.iter().filter(|other| other.module.name == module.name).map(|other| other.module.release());
+    let served = Vec::from_iter(served);
+    let mut likely = Vec::from_iter(booted.iter().map(String::as_str));
+    if likely.is_empty() {
+        let same = releases.iter().map(String::as_str).filter(|release| flavour(release) == flavour(module.release()));
+        likely.extend(same.max_by(|one, other| compare_versions(one, other)));
+    }
+    if !likely.iter().any(|release| served.contains(release)) {
+        let message = format!(
+            "{} is built for kernel {}, but the image boots {}",
+            module.name,
+            module.release(),
+            text::list(likely)
+        );
+        return Err(Error::failed(message)
+            .help("build it for that kernel, or `remove` the modules of a kernel that is not used"));
+    }
+    for release in releases.iter().filter(|release| booted.is_empty() && flavour(release) != flavour(module.release()))
+    {
+        if !served.contains(&release.as_str()) {
+            ctx.warn(format!("a board that boots the image's other kernel, {release}, gets no {}", module.name));
+        }
+    }
+    Ok(())
+}
+
+/// What follows the numbers in a release: `rpt-rpi-v8` of `6.6.31+rpt-rpi-v8`.
+fn flavour(release: &str) -> &str {
+    release.trim_start_matches(|c: char| !c.is_alphabetic())
 }
 
 /// Why the kernel would refuse a module, as the rest of a sentence about it. `added` names all new modules.

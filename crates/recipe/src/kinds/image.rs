@@ -10,6 +10,7 @@ mod layout;
 mod overlap;
 mod partition;
 mod read_only;
+mod secrets;
 mod table;
 
 pub use entry::{ImageEntry, Owner};
@@ -18,10 +19,11 @@ pub use layout::{ImageLayout, SECTOR, exact_size};
 pub use overlap::ranges_overlap;
 pub use partition::{Filesystem, Partition};
 pub use read_only::Compression;
+pub use secrets::SECRET_PLACEHOLDER;
 pub use table::{FIRST_LOGICAL, GPT_ENTRIES, GptOptions, Hole, MAX_MBR_NUMBER, PartitionTable, RawLoader};
 
 use crate::units::Size;
-use crate::{At, Matrix, Node, Text};
+use crate::{At, Matrix, Node, Secrets, Text};
 use boardrig_core::Error;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -60,8 +62,10 @@ pub struct Image {
     pub hostname: Option<Text>,
     /// Accounts in the root filesystem, by login name.
     pub users: BTreeMap<String, ImageUser>,
-    /// Removes the machine-id and SSH host keys, and has each board make its own.
+    /// Removes the machine-id, SSH host keys and random seeds, and has each board make its own.
     pub first_boot: bool,
+    /// Values that only the image gets: as `@secret:NAME@` in text, and as variables of `run` entries.
+    pub secrets: Secrets,
     /// What the image may contain although it should differ from board to board.
     pub allow: Vec<BakedIn>,
     /// Also writes a compressed copy of the image.
@@ -92,6 +96,25 @@ pub struct ImageUser {
 pub enum BakedIn {
     MachineId,
     SshHostKeys,
+    /// Random seeds, and the secrets from which systemd and network managers derive keys and addresses.
+    RandomSeeds,
+    /// Any other private key that came with a base or an archive, or that a command made.
+    PrivateKeys,
+    /// A filesystem that cannot be searched for the others.
+    UnreadablePartitions,
+}
+
+impl BakedIn {
+    /// As `allow` spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            BakedIn::MachineId => "machine-id",
+            BakedIn::SshHostKeys => "ssh-host-keys",
+            BakedIn::RandomSeeds => "random-seeds",
+            BakedIn::PrivateKeys => "private-keys",
+            BakedIn::UnreadablePartitions => "unreadable-partitions",
+        }
+    }
 }
 
 /// The format of an image's compressed copy.
@@ -147,6 +170,11 @@ impl Image {
         fixed.into_iter().chain(self.compress.map(|how| format!("{name}.img.{}", how.extension()))).collect()
     }
 
+    /// The entries of all its partitions.
+    pub fn entries(&self) -> impl Iterator<Item = &At<ImageEntry>> {
+        self.partitions.iter().flat_map(|partition| &partition.files)
+    }
+
     /// Whether it asks for what only a root filesystem can have.
     pub fn needs_root(&self) -> bool {
         self.hostname.is_some() || !self.users.is_empty() || self.first_boot || !self.modules.is_empty()
@@ -158,9 +186,10 @@ impl Image {
     }
 
     pub(super) fn check(&self, name: &Text, errors: &mut Vec<Error>) {
-        for entry in self.partitions.iter().flat_map(|partition| &partition.files) {
+        for entry in self.entries() {
             entry.check(errors);
         }
+        self.check_secrets(errors);
         if let Some(hostname) = self.hostname.as_ref().filter(|hostname| !is_hostname(hostname)) {
             errors.push(hostname.is_not("a hostname").help("use at most 64 letters, digits, `-` and `.`"));
         }
@@ -182,6 +211,11 @@ impl ImageUser {
         !item.is_path() && item.contains(" AAAA")
     }
 
+    /// Whether the text can be a password in `/etc/shadow`.
+    pub fn is_password_hash(text: &str) -> bool {
+        text.starts_with('$') && is_field(text)
+    }
+
     fn check(&self, login: &str, recipe: &Text, errors: &mut Vec<Error>) {
         let names = self.groups.iter().map(|group| (group.as_str(), group));
         for (name, place) in names.chain([(login, recipe)]).filter(|(name, _)| !entry::is_account(name)) {
@@ -192,7 +226,10 @@ impl ImageUser {
             let error = path.error(format!("`{}` cannot stand in /etc/passwd", path.value));
             errors.push(error.help("write an absolute path without `:`"));
         }
-        if let Some(hash) = self.password_hash.as_ref().filter(|hash| !hash.starts_with('$') || !is_field(hash)) {
+        if let Some(hash) = &self.password_hash
+            && !ImageUser::is_password_hash(hash)
+            && !SECRET_PLACEHOLDER.is_match(hash)
+        {
             errors.push(hash.error("this is not a password hash").help("make one with `openssl passwd -6`"));
         }
     }

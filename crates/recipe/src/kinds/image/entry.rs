@@ -21,13 +21,15 @@ pub struct ImageEntry {
     pub folder: Option<Text>,
     /// Installs a `.deb` file, a folder of them, or a `debian` source.
     pub packages: Option<Text>,
+    /// Runs this shell script inside the partition, as its root user and without a network.
+    pub run: Option<Text>,
     /// Removes this path, which may hold wildcards.
     pub remove: Option<Text>,
     /// Changes this text file, with `replace` and `append`.
     pub edit: Option<Text>,
     /// An absolute path in the partition, for `from`, `text` and `link`.
     pub to: Option<Text>,
-    /// Unpacks the tar archive in `from`, with its owners and modes.
+    /// Unpacks the tar archive in `from`, with its owners and modes. Of `packages`, takes only the files.
     pub unpack: bool,
     /// `USER:GROUP`, each a number or a name in the image.
     pub owner: Option<At<Owner>>,
@@ -91,12 +93,13 @@ impl TryFrom<String> for Mode {
 
 impl At<ImageEntry> {
     pub(super) fn check(&self, errors: &mut Vec<Error>) {
-        let actions: [(&str, bool, &[&str]); 7] = [
+        let actions: [(&str, bool, &[&str]); 8] = [
             ("from", self.from.is_some(), &["to", "unpack", "owner", "mode"]),
             ("text", self.text.is_some(), &["to", "owner", "mode"]),
             ("link", self.link.is_some(), &["to", "owner"]),
             ("folder", self.folder.is_some(), &["owner", "mode"]),
-            ("packages", self.packages.is_some(), &[]),
+            ("packages", self.packages.is_some(), &["unpack"]),
+            ("run", self.run.is_some(), &[]),
             ("remove", self.remove.is_some(), &[]),
             ("edit", self.edit.is_some(), &["replace", "append", "owner", "mode"]),
         ];
