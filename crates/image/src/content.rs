@@ -231,6 +231,13 @@ impl Content {
         match &self.source {
             Source::Runs { within, runs, .. } => Content::of_runs(within, len, runs.clone(), Vec::new())?.bytes(),
             Source::Memory(bytes) => Ok(bytes[..len as usize].to_vec()),
+            Source::Packed(_) => {
+                // A full buffer fails the write, which ends the decompressing.
+                let mut bytes = vec![0; len as usize];
+                let mut rest = &mut bytes[..];
+                let written = self.write_to(&mut rest, &Cancel::default());
+                if rest.is_empty() { Ok(bytes) } else { written.map(|()| bytes) }
+            }
             Source::Input(item) => {
                 let mut bytes = Vec::new();
                 let read = File::open(&item.from).and_then(|file| file.take(len).read_to_end(&mut bytes));
