@@ -3,11 +3,13 @@
 //! This file finds or builds the image, asks before erasing, and shows progress. The `image` crate checks the target, writes
 //! and reads back; the `board` crate does so for `--board`.
 
+use super::flash_card::{CardArgs, describe};
 use super::{Context, diagnostic};
 use boardrig_board::Access;
 use boardrig_core::{Error, Log, Notice, Result, TaskContext};
-use boardrig_image::flash::{self, Source, Target};
-use boardrig_image::{Built, Identity};
+use boardrig_image::Built;
+use boardrig_image::flash::card::{Card, CardSettings, Destination};
+use boardrig_image::flash::{self, Checked, Source, Target};
 use boardrig_recipe::exact_size;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
@@ -15,14 +17,18 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+const CHECK_HELP: &str = "a card that has booted differs; one with its own hostname, keys or files needs those options";
+
 /// Write an image to a card, and read it back
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   boardrig flash golden --to /dev/sdb
   boardrig flash out/golden/golden.img.zst --to card.bin --yes
+  boardrig flash golden --to /dev/sdb --hostname sbc-07 --host-keys --ssh-key lab=lab.pub
+  boardrig flash golden --to /dev/sdb --cards cards.csv --card 07
   boardrig flash golden --board sbc-01")]
 pub struct Args {
-    /// An image recipe, which is built if need be, or a file: plain, .xz, .zst, .gz, .bz2 or .zip
+    /// An image recipe, which is built if need be, or a file: plain, compressed, tar, zip or Android sparse
     image: String,
     /// The card, such as /dev/sdb, or an existing file that stands in for one
     #[arg(long, value_name = "DEVICE_OR_FILE", required_unless_present = "board")]
@@ -48,55 +54,126 @@ pub struct Args {
     /// Write every byte of the image
     #[arg(long, conflicts_with = "bmap")]
     no_bmap: bool,
+    /// Ignore the checksums that lie beside the image
+    #[arg(long)]
+    no_checksum: bool,
+    #[command(flatten)]
+    card: CardArgs,
 }
 
 pub fn run(args: Args, context: &Context) -> Result<u8> {
     let board = args.board.as_ref().map(|name| super::boards::find(&context.project()?, name)).transpose()?;
     // Before the image is built, which can take long.
+    let mut settings = args.card.settings(context)?;
     if let Some(board) = &board {
-        board.flasher()?;
+        settings.add_from_recipe(board.flasher()?)?;
     }
-    let (image, identity) = image_file(&args.image, context)?;
-    let bmap = args.bmap.as_ref().map(|bmap| context.path(bmap));
-    let source = Source::open(&image, bmap.as_deref(), !args.no_bmap, &context.ctx())?;
-    if let Some(board) = board {
-        return flash_board(&board, &source, identity, &args, context);
+    let image = Image::open(&args, context)?;
+    match board {
+        Some(board) => flash_board(&board, image, &settings, &args, context),
+        None => flash_card(image, &settings, &args, context),
     }
+}
+
+/// The image that the command line names, checked and open.
+struct Image {
+    source: Source,
+    /// For a recipe.
+    built: Option<Built>,
+    checksums: Vec<Checked>,
+}
+
+impl Image {
+    fn open(args: &Args, context: &Context) -> Result<Image> {
+        let written = &args.image;
+        let mut path = context.path(Path::new(written));
+        let mut built = None;
+        let mut checksums = Vec::new();
+        if !path.is_file() {
+            let reference = boardrig_recipe::Reference::parse(written);
+            if !reference.is_ok_and(|reference| reference.file.is_none() && !reference.name.contains(".img")) {
+                let error = Error::usage(format!("there is no file {written}"));
+                return Err(error.help("name an image's file or its recipe"));
+            }
+            path = built.insert(build(written, context)?).file.clone();
+        } else if !args.no_checksum {
+            checksums = flash::verify_checksums(&path, &progress(context))?;
+        }
+        let bmap = args.bmap.as_ref().map(|bmap| context.path(bmap));
+        let mut source = Source::open(&path, bmap.as_deref(), !args.no_bmap, &progress(context))?;
+        source.identity = built.as_ref().map(|built| built.identity.clone());
+        source.sha256 = built.as_ref().map(|built| built.sha256).or(checksums.iter().find_map(Checked::file_sha256));
+        Ok(Image { source, built, checksums })
+    }
+
+    /// What the file was checked against, as lines of text.
+    fn checked(&self, args: &Args) -> String {
+        if self.built.is_some() {
+            return String::new();
+        } else if args.no_checksum {
+            return "no checksum was checked\n".to_owned();
+        } else if self.checksums.is_empty() {
+            return "no checksum for the image lies beside it\n".to_owned();
+        }
+        let lines = self.checksums.iter().map(|checked| {
+            let what = if checked.unpacked { "the unpacked image" } else { "the image" };
+            format!("{what} matches its {} in {}\n", checked.algorithm, checked.file)
+        });
+        lines.collect()
+    }
+}
+
+fn flash_card(mut image: Image, settings: &CardSettings, args: &Args, context: &Context) -> Result<u8> {
     let to = context.path(args.to.as_deref().expect("clap requires it"));
-    let target = Target::open(&to, &source, args.any_disk, !args.check)?;
+    let target = Target::open(&to, &image.source, args.any_disk, !args.check)?;
+    let card = if args.check {
+        Card::expect(&mut image.source, settings, &target, &progress(context))?
+    } else {
+        Card::prepare(&mut image.source, settings, target.destination.clone(), &progress(context))?
+    };
+    let source = &image.source;
+    let mut done = Ok(());
     if !args.check {
         let erased = format!("all data on {} ({}, {})", target.name, target.description, exact_size(target.size));
-        confirm(&erased, &args, context)?;
-        flash::write(&source, &target, &progress(context))?;
+        confirm(&erased, args, context)?;
+        done = flash::write(source, &target, &progress(context));
     }
     let start = std::time::Instant::now();
-    flash::read_back(&source, &target, &progress(context))?;
+    done = done.and_then(|()| flash::read_back(source, &target, &progress(context)));
     let seconds = start.elapsed().as_secs_f64();
-    let mapped = source.mapped();
-    let written = if args.check { 0 } else { mapped };
-    let text = if args.check {
-        format!("{} holds {}: compared {}", target.name, image.display(), exact_size(mapped))
+    if args.check {
+        done.map_err(|error| error.help(CHECK_HELP))?;
     } else {
-        format!("flashed {} to {}: wrote and read back {}", image.display(), target.name, exact_size(mapped))
+        card.log(done)?;
+    }
+    let mapped = source.mapped();
+    let file = source.path.display();
+    let (written, summary) = if args.check {
+        (0, format!("{} holds {file}: compared {}", target.name, exact_size(mapped)))
+    } else {
+        (mapped, format!("flashed {file} to {}: wrote and read back {}", target.name, exact_size(mapped)))
     };
     context.output(
         || {
             let bmap = source.bmap.as_deref().map(Path::to_string_lossy);
-            json!({"exit": 0, "image": image.to_string_lossy(), "to": to.to_string_lossy(), "bmap": bmap,
-                  "size": source.size, "written": written, "verified": mapped, "read_back_seconds": seconds})
+            json!({"exit": 0, "image": file.to_string(), "to": to.to_string_lossy(), "bmap": bmap,
+                  "size": source.size, "written": written, "verified": mapped, "read_back_seconds": seconds,
+                  "checksums": image.checksums, "given": card.given, "log": card.log_path().map(Path::to_string_lossy)})
         },
-        || text,
+        || format!("{}{summary}\n{}", image.checked(args), describe(&card)),
     );
     Ok(0)
 }
 
 fn flash_board(
     board: &Access,
-    source: &Source,
-    identity: Option<Identity>,
+    mut image: Image,
+    settings: &CardSettings,
     args: &Args,
     context: &Context,
 ) -> Result<u8> {
+    let to = Destination { board: Some(board.name.clone()), ..Destination::default() };
+    let card = Card::prepare(&mut image.source, settings, to, &progress(context))?;
     confirm(&format!("the card of board {}", board.name), args, context)?;
     let ctx = progress(context);
     super::boards::single(board, &ctx)?;
@@ -106,30 +183,21 @@ fn flash_board(
     if let Ok(mut session) = board.connect(&ctx) {
         session.lease("flash", wait, &ctx)?;
     }
-    board.flash(source, identity.as_ref(), &ctx)?;
+    let identity = image.built.as_ref().map(|built| &built.identity);
+    let done = board.flash(&image.source, identity, &ctx);
     drop(ctx);
+    card.log(done)?;
+    let file = image.source.path.display();
+    let summary = format!("flashed {file} to board {}, which is up again", board.name);
     context.output(
         || {
-            let identity = identity.as_ref().map(|image| image.identity);
-            json!({"exit": 0, "image": source.path.to_string_lossy(), "board": board.name, "identity": identity})
+            json!({"exit": 0, "image": file.to_string(), "board": board.name,
+                  "identity": identity.map(|image| image.identity),
+                  "checksums": image.checksums, "given": card.given, "log": card.log_path().map(Path::to_string_lossy)})
         },
-        || format!("flashed {} to board {}, which is up again", source.path.display(), board.name),
+        || format!("{}{summary}\n{}", image.checked(args), describe(&card)),
     );
     Ok(0)
-}
-
-/// The file, and for a recipe what a board that runs it reports.
-fn image_file(written: &str, context: &Context) -> Result<(PathBuf, Option<Identity>)> {
-    let path = context.path(Path::new(written));
-    if path.is_file() {
-        return Ok((path, None));
-    }
-    let reference = boardrig_recipe::Reference::parse(written);
-    let is_recipe = reference.is_ok_and(|reference| reference.file.is_none() && !reference.name.contains(".img"));
-    if !is_recipe {
-        return Err(Error::usage(format!("there is no file {written}")).help("name an image's file or its recipe"));
-    }
-    build(written, context).map(|image| (image.file, Some(image.identity)))
 }
 
 /// Builds an image recipe, or takes it from the cache.

@@ -10,6 +10,7 @@ mod context;
 mod diagnostic;
 mod doctor;
 mod flash;
+mod flash_card;
 mod gc;
 mod init;
 mod logs;

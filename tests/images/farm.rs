@@ -45,6 +45,11 @@ impl Lab {
         running.wait()
     }
 
+    fn file_on_card(&self, path: &str) -> String {
+        let root = format!("'{}?offset=1048576'", self.server.path("card").display());
+        debugfs(&self.rig, &root, &format!("cat {path}"))
+    }
+
     fn events(&self) -> String {
         self.rig.sh("cat ../events 2>/dev/null | xargs; rm -f ../events")
     }
@@ -62,8 +67,10 @@ fn a_board_is_flashed_only_when_it_reports_another_image_and_its_new_host_key_is
     assert_eq!(lab.events(), "off host board on");
     lab.run(&["run", "job"]).exits(0);
     assert_eq!(lab.events(), "");
-    lab.describe("two", MUX);
+    lab.rig.write("recipes/token", "t");
+    lab.describe("two", &MUX.replace("device:", "hostname: sbc-2, files: [/etc/token=./token], device:"));
     lab.run(&["run", "job"]).exits(0).says("runs image card (");
+    assert_eq!(lab.file_on_card("/etc/hostname") + &lab.file_on_card("/etc/token"), "sbc-2t");
     assert_eq!(lab.events(), "off host board on");
     lab.server.change_host_key();
     lab.run(&["run", "job"]).exits(4).says("boardrig boards trust sbc");
@@ -83,4 +90,7 @@ fn a_flasher_that_fails_or_changes_nothing_is_a_lab_error() {
     lab.events();
     lab.run(&["run", "job"]).exits(0);
     assert_eq!(lab.events(), "");
+    lab.run(&["flash", "card", "--board", "sbc", "--yes", "--hostname", "sbc-9", "--log", "log"]).exits(0);
+    assert_eq!(lab.file_on_card("/etc/hostname"), "sbc-9");
+    assert!(lab.rig.read("log").contains(r#""to":{"board":"sbc"}"#));
 }

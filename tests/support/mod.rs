@@ -113,6 +113,7 @@ impl Rig {
         }
         command.args(args).current_dir(self.root()).stdin(Stdio::null()).env_remove("SSH_AUTH_SOCK");
         command.env("XDG_CACHE_HOME", self.outside("cache")).env("HOME", self.outside("home"));
+        command.env_remove("XDG_STATE_HOME").env_remove("SUDO_UID");
         command.envs(self.env.clone());
         allow_neighbours(&mut command);
         command

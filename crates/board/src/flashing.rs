@@ -7,10 +7,11 @@ use crate::access::BOOT_TIMEOUT;
 use crate::power::blame_lab;
 use crate::{Access, Session};
 use boardrig_core::{Class, Context, Error, Result, TaskContext, fs, process, text};
+use boardrig_image::flash::card::{Card, CardSettings, Destination};
 use boardrig_image::flash::{self, Source, Target};
-use boardrig_image::{Identity, MANIFEST_PATH};
+use boardrig_image::{Built, Identity, MANIFEST_PATH};
 use boardrig_recipe::{At, Flasher, Text, file_name};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 /// For `before` and `after`.
@@ -38,6 +39,16 @@ impl Access {
         self.board.flash.as_ref().ok_or_else(|| {
             Error::usage(format!("board {} has no flasher", self.name)).help("give it `flash:` in its recipe")
         })
+    }
+
+    /// Flashes a built image, with the hostname, keys and files that the recipe gives this board's card.
+    pub(crate) fn flash_built(&self, image: &Built, ctx: &TaskContext) -> Result<()> {
+        let mut settings = CardSettings::default();
+        settings.add_from_recipe(self.flasher()?)?;
+        let mut source = image.source(ctx)?;
+        let to = Destination { board: Some(self.name.clone()), ..Destination::default() };
+        let card = Card::prepare(&mut source, &settings, to, ctx)?;
+        card.log(self.flash(&source, Some(&image.identity), ctx))
     }
 
     /// Writes the card, and waits until the board is up and, if `expected` is given, reports that image.
@@ -117,23 +128,32 @@ impl Access {
     fn write_by_command(&self, script: &Text, source: &Source, ctx: &TaskContext) -> Result<()> {
         // Stored files have no extensions, and tools go by them.
         let dir = tempfile::tempdir().context(|| "cannot make a folder")?;
+        // It may come to hold this card's private keys.
+        fs::set_mode(dir.path(), 0o700)?;
         let name = match source.path.file_name() {
-            Some(name) if source.path.extension().is_some() => dir.path().join(name),
+            Some(name) if source.path.extension().is_some() && source.is_the_file() => dir.path().join(name),
             _ => dir.path().join("card.img"),
         };
         let mut command = self.lab_command(script)?;
-        if let Some(bmap) = &source.bmap {
-            command.env("BMAP", link(bmap, name.with_added_extension("bmap"))?);
+        let bmap = name.with_added_extension("bmap");
+        if source.is_the_file() {
+            link(&source.path, &name)?;
+            source.bmap.iter().try_for_each(|file| link(file, &bmap))?;
+        } else {
+            fs::write_atomic(&bmap, source.save(&name, ctx)?)?;
         }
-        command.env("IMAGE", link(&source.path, name)?);
+        command.env("IMAGE", name);
+        if bmap.exists() {
+            command.env("BMAP", bmap);
+        }
         ctx.status(format!("flashing {}, for at most {}", self.name, text::duration(WRITE_TIMEOUT)));
         process::require(command, Some(WRITE_TIMEOUT), ctx)
             .map_err(|error| blame_lab(error).during("`run`").at(&script.span))
     }
 }
 
-/// Makes `name` a symbolic link to `file`, and returns it.
-fn link(file: &Path, name: PathBuf) -> Result<PathBuf> {
-    let linked = std::path::absolute(file).and_then(|file| std::os::unix::fs::symlink(file, &name));
-    linked.map(|()| name).context(|| "cannot link to the image")
+/// Makes `name` a symbolic link to `file`.
+fn link(file: &Path, name: &Path) -> Result<()> {
+    let linked = std::path::absolute(file).and_then(|file| std::os::unix::fs::symlink(file, name));
+    linked.context(|| "cannot link to the image")
 }

@@ -6,7 +6,7 @@
 use super::inputs::Inputs;
 use super::secrets;
 use super::tree::{Node, OwnerIds, ROOT, Tree, join};
-use boardrig_core::{Error, Result, SOURCE_DATE_EPOCH, Span, text};
+use boardrig_core::{Error, Result, SOURCE_DATE_EPOCH, text};
 use boardrig_recipe::{At, ImageUser, Owner};
 use std::collections::BTreeMap;
 
@@ -46,8 +46,8 @@ impl Database {
     }
 
     /// A number as it stands, or else a field of the row with this name.
-    fn resolve(&mut self, name: &str, field: usize, span: &Span) -> Result<u32> {
-        name.parse().ok().or(self.number(name, field)).ok_or_else(|| self.unknown(name).at(span))
+    fn resolve(&mut self, name: &str, field: usize) -> Result<u32> {
+        name.parse().ok().or(self.number(name, field)).ok_or_else(|| self.unknown(name))
     }
 
     /// The name that has this id.
@@ -194,7 +194,7 @@ fn create_home(tree: &mut Tree, home: &str, owner: OwnerIds) -> Result<()> {
 }
 
 /// Adds to `authorized_keys`. SSH servers insist on these owners and modes.
-fn authorize_keys(tree: &mut Tree, home: &str, owner: OwnerIds, keys: &[String]) -> Result<()> {
+pub fn authorize_keys(tree: &mut Tree, home: &str, owner: OwnerIds, keys: &[String]) -> Result<()> {
     let folder = tree.folder(&join(home, ".ssh"))?;
     tree.set_access(folder, owner, 0o700);
     let path = join(home, ".ssh/authorized_keys");
@@ -205,13 +205,25 @@ fn authorize_keys(tree: &mut Tree, home: &str, owner: OwnerIds, keys: &[String])
     Ok(())
 }
 
+/// A user's home folder and ids.
+pub fn home_of(root: &Tree, user: &str) -> Result<(String, OwnerIds)> {
+    let mut users = Database::users(root)?;
+    let Some(home) = users.get(user).map(|row| row[5].clone()) else { return Err(users.unknown(user)) };
+    Ok((home, OwnerIds { uid: users.resolve(user, 2)?, gid: users.resolve(user, 3)? }))
+}
+
 /// The uid and gid of an owner, whose names are those of the image's root filesystem.
 pub fn resolve(owner: &At<Owner>, root: &Tree) -> Result<OwnerIds> {
+    owner_ids(owner, root).map_err(|error| error.at(&owner.span))
+}
+
+/// The same for an owner that no recipe states.
+pub fn owner_ids(owner: &Owner, root: &Tree) -> Result<OwnerIds> {
     let mut users = Database::users(root)?;
     let mut groups = Database::groups(root)?;
     let gid = match &owner.group {
-        Some(group) => groups.resolve(group, 2, &owner.span)?,
-        None => users.resolve(&owner.user, 3, &owner.span)?,
+        Some(group) => groups.resolve(group, 2)?,
+        None => users.resolve(&owner.user, 3)?,
     };
-    Ok(OwnerIds { uid: users.resolve(&owner.user, 2, &owner.span)?, gid })
+    Ok(OwnerIds { uid: users.resolve(&owner.user, 2)?, gid })
 }

@@ -99,27 +99,48 @@ impl<'a> Inputs<'a> {
         Ok(Content::of_item(self.file(written)?).expect("it is a regular file"))
     }
 
-    /// A file's bytes as they are: a compressed kernel in a partition of its own must stay compressed.
-    pub fn verbatim(&self, written: &Text) -> Result<Slice> {
+    /// A file's bytes as they are, for a place outside the partitions.
+    pub fn raw(&self, written: &Text) -> Result<Slice> {
         let item = self.file(written)?;
-        self.in_place.add(item, ImageFile::open(&item.from)?.file)
+        let file = ImageFile::open_payload(&item.from, &written.value).map_err(|error| error.at(&written.span))?;
+        self.in_place.add(item, file.file)
     }
 
-    /// The image of a card or a partition, decompressed.
+    /// What a partition holds if its filesystem is not stated. The image of a partition is unwrapped, but any other file
+    /// is taken as it is: a compressed kernel must stay compressed.
+    pub fn verbatim(&self, written: &Text) -> Result<Slice> {
+        let item = self.file(written)?;
+        let read = ImageFile::open_payload(&item.from, &written.value).and_then(|file| {
+            if file.wraps_partition(self.request.scratch, &self.ctx.cancel)? {
+                return self.unwrap(item, file);
+            }
+            self.in_place.add(item, file.file)
+        });
+        read.map_err(|error| error.at(&written.span))
+    }
+
+    /// The image of a card or a partition, out of its wrappers.
     pub fn image(&self, written: &Text) -> Result<Slice> {
         let files = self.files(written)?;
         let name = pick_image(files.iter().map(|file| file.0).collect());
         let name = name.map_err(|error| error.during(&written.value).at(&written.span))?;
         let (_, item) = files.iter().find(|file| file.0 == name).expect("it is one of them");
-        self.ctx.status(format!("reading {name}"));
-        let mut file = ImageFile::open(&item.from)?;
-        file.name = written.value.clone();
-        if file.plain_size.is_some() {
-            return self.in_place.add(item, file.file);
-        }
+        let read = ImageFile::open_as(&item.from, &written.value).and_then(|file| match file.plain_size {
+            Some(_) => self.in_place.add(item, file.file),
+            None => self.unwrap(item, file),
+        });
+        read.map_err(|error| error.at(&written.span))
+    }
+
+    fn unwrap(&self, item: &Item, file: ImageFile) -> Result<Slice> {
+        self.ctx.status(format!("unpacking {}", file.name));
+        self.in_place.add(item, file.file.try_clone().context(|| file.cannot_read())?)?;
         let image = file.unpack(self.request.scratch, &self.ctx.cancel);
-        self.in_place.add(item, file.file)?;
-        image.map_err(|error| error.at(&written.span))
+        if image.is_err() {
+            // A file that has changed, or a damaged one in the store, is the better explanation.
+            self.finish()?;
+        }
+        image
     }
 
     /// Fails if an image that was read in place has changed. A build calls it when it has read everything.

@@ -3,6 +3,7 @@
 //! A disk that is in use or unknown is always refused, and one that does not look like a card is refused without
 //! `--any-disk`. Each error's message is the rest of a sentence that `Target` starts with the disk's name.
 
+use super::card::Destination;
 use boardrig_core::{Error, Result};
 use boardrig_recipe::{SECTOR, exact_size};
 use std::path::{Path, PathBuf};
@@ -23,10 +24,26 @@ fn name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
+fn sys_folder(root: &Path, device: u64) -> Option<PathBuf> {
+    let number = format!("{}:{}", rustix::fs::major(device), rustix::fs::minor(device));
+    root.join("sys/dev/block").join(number).canonicalize().ok()
+}
+
+/// The card's CID, and the serial number of the nearest device that has one, which may be a USB reader.
+pub fn serials(root: &Path, device: u64) -> Destination {
+    let Some(disk) = sys_folder(root, device) else { return Destination::default() };
+    // A USB host controller gives its bus address as a serial number.
+    let devices = disk.ancestors().take_while(|folder| folder.starts_with(root) && !name(folder).starts_with("usb"));
+    Destination {
+        cid: Some(text(disk.join("device/cid"))).filter(|cid| !cid.is_empty()),
+        serial: devices.map(|folder| text(folder.join("serial"))).find(|serial| !serial.is_empty()),
+        ..Destination::default()
+    }
+}
+
 /// Checks the disk with this device number, and returns its model. `root` is the folder with `sys`, `proc` and `dev`.
 pub fn check_disk(root: &Path, device: u64, any_disk: bool) -> Result<String> {
-    let number = format!("{}:{}", rustix::fs::major(device), rustix::fs::minor(device));
-    let Ok(disk) = root.join("sys/dev/block").join(number).canonicalize() else {
+    let Some(disk) = sys_folder(root, device) else {
         let error = Error::usage("is unknown to /sys, so it may be in use");
         return Err(error.help("flash from a system that has /sys mounted"));
     };
@@ -158,6 +175,20 @@ mod tests {
         assert!(refusal(&[("@/ro", "1")], (8, 16)).contains("read-only"));
         assert!(refusal(&[], (8, 17)).contains("partition of /dev/sdb"));
         assert!(refusal(&[], (8, 32)).contains("unknown"));
+    }
+
+    #[test]
+    fn the_serial_is_that_of_the_nearest_device() {
+        let root = tempfile::tempdir().unwrap();
+        let disk = root.path().join("sys/devices/usb1/1-1/host0/block/sdb");
+        boardrig_core::fs::write_atomic(&disk.join("device/cid"), "035344\n").unwrap();
+        std::fs::write(root.path().join("sys/devices/usb1/serial"), "0000:00:14.0").unwrap();
+        std::fs::create_dir_all(root.path().join("sys/dev/block")).unwrap();
+        std::os::unix::fs::symlink(&disk, root.path().join("sys/dev/block/8:16")).unwrap();
+        assert_eq!(serials(root.path(), rustix::fs::makedev(8, 16)).serial, None);
+        std::fs::write(root.path().join("sys/devices/usb1/1-1/serial"), "R123\n").unwrap();
+        let found = serials(root.path(), rustix::fs::makedev(8, 16));
+        assert_eq!((found.cid.as_deref(), found.serial.as_deref()), (Some("035344"), Some("R123")));
     }
 
     #[test]

@@ -1,35 +1,45 @@
 //! Writes an image to a card, and reads it back.
 //!
 //! A `Source` streams the image's mapped bytes and checks them against its block map. A `Target` is the card, which
-//! opens only once `device` has found it safe to overwrite.
+//! opens only once `device` has found it safe to overwrite. `checksum` checks the file before that, and `card` gives
+//! one card what sets it apart from the others.
 
+pub mod card;
+mod checksum;
+mod checksum_file;
+mod chunk;
 mod device;
 mod source;
 mod target;
 
+pub use checksum::{Checked, verify_checksums};
 pub use source::Source;
 pub use target::Target;
 
 use boardrig_core::{Error, Result, TaskContext};
 
 /// The card's first bytes, with its partition table.
-const HEAD: usize = 4096;
+const HEAD: u64 = 4096;
 
-/// Writes the mapped bytes. The table is wiped first and written last, so a card that was cut short, or written from
-/// a damaged file, does not boot.
+/// Writes the mapped bytes. The tables are wiped first and the new one is written last, so a card that was cut short,
+/// or written from a damaged file, does not boot.
 pub fn write(source: &Source, target: &Target, ctx: &TaskContext) -> Result<()> {
     ctx.status("writing");
-    let mut head = Vec::new();
+    let mut head = vec![0; source.size.min(HEAD) as usize];
+    target.write(0, &head)?;
+    target.drop_backup_gpt(target.size)?;
     let written = source.stream(ctx, |offset, bytes| {
-        if offset == 0 {
-            let len = bytes.len().min(HEAD);
-            head = bytes[..len].to_vec();
-            bytes[..len].fill(0);
+        if offset < HEAD {
+            let len = bytes.len().min((HEAD - offset) as usize);
+            head[offset as usize..][..len].swap_with_slice(&mut bytes[..len]);
         }
         target.write(offset, bytes)
     });
-    written.map_err(|error| error.during(format!("{} is not fully written", target.name)))?;
-    target.drop_old_gpt(source.size)?;
+    if let Err(error) = written {
+        // The first error says more than one from here would.
+        let _ = target.drop_backup_gpt(source.size).and_then(|()| target.sync());
+        return Err(error.during(format!("{} is not fully written", target.name)));
+    }
     target.sync()?;
     target.write(0, &head)?;
     target.sync()

@@ -3,8 +3,10 @@
 //! `Target::open` makes every check before anything is written, and never creates a file. Reads and writes bypass the
 //! page cache where they can, so that a read-back tests the card itself.
 
-use super::source::{ALIGNMENT, Chunk};
+use super::card::Destination;
+use super::chunk::{ALIGNMENT, Chunk};
 use super::{Source, device};
+use crate::content::Slice;
 use boardrig_core::{Context, Error, Result};
 use boardrig_recipe::{SECTOR, exact_size};
 use rustix::fs::{Advice, OFlags};
@@ -20,6 +22,8 @@ pub struct Target {
     pub size: u64,
     /// What it is, for a person who has to confirm.
     pub description: String,
+    /// What it is, for the log.
+    pub destination: Destination,
 }
 
 impl Target {
@@ -73,7 +77,17 @@ impl Target {
             }
             return Err(refuse(&why, "enlarge the file with `truncate -s`"));
         }
-        Ok(Target { file, name, size, description })
+        let real = Some(real.display().to_string());
+        let destination = if is_device {
+            Destination {
+                device: real,
+                model: Some(description.clone()),
+                ..device::serials(Path::new("/"), found.rdev())
+            }
+        } else {
+            Destination { file: real, ..Destination::default() }
+        };
+        Ok(Target { file, name, size, description, destination })
     }
 
     /// Goes past the page cache where it can, so that progress is real and a read reaches the card. A filesystem
@@ -103,10 +117,18 @@ impl Target {
         let _ = rustix::fs::fadvise(&self.file, 0, None, Advice::DontNeed);
     }
 
-    /// A used card's backup GPT lies past a smaller image, and tools would restore the old partitions from it.
-    pub(super) fn drop_old_gpt(&self, image_size: u64) -> Result<()> {
-        let Some(last) = (self.size / SECTOR * SECTOR).checked_sub(SECTOR) else { return Ok(()) };
-        if last >= image_size && self.read(last, SECTOR as usize)?.bytes().starts_with(b"EFI PART") {
+    /// The whole card, for reading its filesystems.
+    pub(super) fn bytes(&self) -> Result<Slice> {
+        self.forget_cache();
+        let _ = rustix::fs::fcntl_setfl(&self.file, OFlags::empty());
+        let file = self.file.try_clone().context(|| format!("cannot read {}", self.name))?;
+        Ok(Slice { file: file.into(), start: 0, len: self.size })
+    }
+
+    /// Wipes a backup GPT in the last sector before `end`, since tools would restore the partitions from it.
+    pub(super) fn drop_backup_gpt(&self, end: u64) -> Result<()> {
+        let Some(last) = (end / SECTOR * SECTOR).checked_sub(SECTOR) else { return Ok(()) };
+        if self.read(last, SECTOR as usize)?.bytes().starts_with(b"EFI PART") {
             self.write(last, &[0; SECTOR as usize])?;
         }
         Ok(())

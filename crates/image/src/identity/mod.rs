@@ -10,8 +10,8 @@ use crate::layout::Part;
 use crate::tree::Tree;
 use boardrig_core::{Error, Result, TaskContext, text};
 use boardrig_recipe::{BakedIn, Image};
-pub use find::configured_host_keys;
-use find::{Finding, find};
+pub use find::{Finding, configured_host_keys, find};
+pub use first_boot::remove;
 
 /// Takes out what a board can make anew: all of it with `first_boot`, and otherwise what commands made during the build.
 pub fn reset(parts: &mut [Part], roots: &[usize], recipe: &Image, ctx: &TaskContext) -> Result<()> {

@@ -100,7 +100,7 @@ impl<'a> Loader<'a> {
     fn open(raw: &'a RawLoader, inputs: &Inputs) -> Result<Self> {
         let kept = raw.size.as_ref().map(|size| size.0);
         let Some(from) = &raw.from else { return Ok(Loader { raw, file: None, len: kept.unwrap_or(0) }) };
-        let whole = inputs.verbatim(from)?;
+        let whole = inputs.raw(from)?;
         if whole.len <= raw.skipped() {
             let error =
                 from.error(format!("{} has {}, so nothing would be written", raw.describe(), exact_size(whole.len)));

@@ -12,7 +12,7 @@ pub mod inodes;
 pub mod lz4;
 pub mod output;
 mod placeholders;
-mod protection;
+pub mod protection;
 mod verity;
 
 pub use verity::Verity;

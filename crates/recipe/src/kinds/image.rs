@@ -13,7 +13,7 @@ mod read_only;
 mod secrets;
 mod table;
 
-pub use entry::{ImageEntry, Owner};
+pub use entry::{ImageEntry, Mode, Owner};
 pub use ids::{GptAttribute, HexId, PartitionType};
 pub use layout::{ImageLayout, SECTOR, exact_size};
 pub use overlap::ranges_overlap;
@@ -201,7 +201,8 @@ impl Image {
     }
 }
 
-fn is_hostname(name: &str) -> bool {
+/// Whether Linux and DNS both take this name.
+pub fn is_hostname(name: &str) -> bool {
     name.len() <= 64 && name.split('.').all(|label| super::is_word(label, "-") && !label.ends_with('-'))
 }
 

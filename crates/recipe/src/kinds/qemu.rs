@@ -61,6 +61,14 @@ pub struct Flasher {
     pub before: Option<Text>,
     /// A command that gives the card back to the board.
     pub after: Option<Text>,
+    /// The hostname that this board's card gets in place of the image's.
+    pub hostname: Option<Text>,
+    /// Gives the card new SSH host keys and a machine-id each time, and logs the public keys.
+    pub host_keys: bool,
+    /// Further keys that may log in, each as `USER=FILE`.
+    pub ssh_keys: Vec<Text>,
+    /// Files for this card alone, each as `[PARTITION:]/PATH=LOCAL`.
+    pub files: Vec<Text>,
 }
 
 impl Qemu {

@@ -57,7 +57,7 @@ impl BoardWorker {
         if let Some(image) = &self.image {
             ctx.info(format!("{reason}: flashing it"));
             self.history.was_flashed = true;
-            self.access.flash(&image.source(ctx)?, Some(&image.identity), ctx)?;
+            self.access.flash_built(image, ctx)?;
         }
         self.try_acquire(None, ctx)
     }

@@ -1,12 +1,42 @@
 //! Cards here are plain files that the tests make. What is refused of real disks is tested beside that code.
 
-use crate::support::Rig;
+mod cards;
+mod checksums;
+mod wrappers;
+
+use crate::support::{Outcome, Rig};
 use crate::*;
 
 const SIZE: u64 = 33 << 20;
 
 fn is_untouched(rig: &Rig, card: &str, size: u64) -> bool {
     std::fs::read(rig.path(card)).unwrap() == vec![0xFF; size as usize]
+}
+
+const SMALL: u64 = 2 << 20;
+
+/// A project with `v.img`, a small card that has data, a repeated word and holes.
+fn with_small_image() -> Rig {
+    let rig = Rig::new("");
+    rig.sh("truncate -s 2M v.img; echo 2048,2048,83 | sfdisk -q v.img
+        { head -c 64K /dev/urandom; yes abc | head -c 64K; } | dd of=v.img bs=1M seek=1 conv=notrunc status=none");
+    rig
+}
+
+/// Flashes a file to a used card, and checks that the card is `v.img`.
+#[track_caller]
+fn flashes(rig: &Rig, file: &str) -> Outcome {
+    used_card(rig, "sd", SMALL);
+    let outcome = rig.json(&["flash", file, "--to", "sd", "--yes"], 0);
+    assert!(std::fs::read(rig.path("sd")).unwrap() == std::fs::read(rig.path("v.img")).unwrap(), "{file}");
+    outcome
+}
+
+#[track_caller]
+fn is_refused(rig: &Rig, file: &str, why: &str) {
+    used_card(rig, "sd", SMALL);
+    rig.run(&["flash", file, "--to", "sd", "--yes"]).exits(1).says(why);
+    assert!(is_untouched(rig, "sd", SMALL), "{file}");
 }
 
 #[test]
@@ -83,8 +113,13 @@ fn a_damaged_image_leaves_no_card_that_looks_bootable() {
     rig.sh("head -c 9000 out/card/card.img.gz > cut.img.gz");
     rig.run(&["flash", "cut.img.gz", "--to", "sd", "--yes"]).exits(1).says("cannot read");
     assert!(is_untouched(&rig, "sd", SIZE));
+    rig.sh("cp out/card/card.img.bmap cut.img.bmap");
+    rig.run(&["flash", "cut.img.gz", "--to", "sd", "--yes"]).exits(1).says("cannot read");
     rig.sh("printf x | dd of=out/card/card.img bs=1 seek=9438300 conv=notrunc status=none");
-    rig.run(&["flash", "out/card/card.img", "--to", "sd", "--yes"]).exits(1).says("do not match their hash");
+    rig.run(&["flash", "out/card/card.img", "--to", "sd", "--yes"]).exits(1).says("checksum in out/card/card.sha256");
+    assert!(is_untouched(&rig, "sd", SIZE));
+    let unchecked = rig.run(&["flash", "out/card/card.img", "--to", "sd", "--yes", "--no-checksum"]);
+    unchecked.exits(1).says("do not match their hash");
     assert_eq!(rig.sh("head -c 512 sd | tr -d '\\0' | wc -c"), "0");
 }
 
