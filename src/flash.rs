@@ -229,7 +229,7 @@ fn confirm(what: &str, args: &Args, context: &Context) -> Result<()> {
 }
 
 /// A bar on a terminal, and elsewhere a line for each tenth.
-fn progress(context: &Context) -> TaskContext {
+pub(super) fn progress(context: &Context) -> TaskContext {
     let style = ProgressStyle::with_template("{msg:12} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}");
     let bar = ProgressBar::no_length()
         .with_style(style.expect("the template is fixed"))

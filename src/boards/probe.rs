@@ -210,8 +210,13 @@ fn known_boards(target: Option<&str>, project: &Project, context: &Context) -> R
 
 /// A value from the command line, where a recipe's would go.
 fn from_command_line(value: String) -> Text {
-    let file =
-        SourceFile { name: "the command line".to_owned(), dir: PathBuf::new(), catalog: false, text: value.clone() };
+    let file = SourceFile {
+        name: "the command line".to_owned(),
+        dir: PathBuf::new(),
+        catalog: false,
+        text: value.clone(),
+        ..SourceFile::default()
+    };
     Text { span: Span { range: 0..value.len(), file: file.keep() }, value }
 }
 

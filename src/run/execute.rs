@@ -38,6 +38,14 @@ pub struct Options {
     pub shows_first_latencies: bool,
 }
 
+/// A finished run, with what its tasks have produced.
+pub struct Executed<'p> {
+    pub summary: Summary,
+    pub locked: Arc<LockedPlan<'p>>,
+    /// Keeps `gc` away from those products.
+    pub workspace: Arc<Workspace>,
+}
+
 /// An `Err` means that nothing ran.
 pub fn execute<'p>(
     context: &Context,
@@ -46,6 +54,17 @@ pub fn execute<'p>(
     options: &Options,
     store: Option<ReadAhead>,
 ) -> Result<Summary> {
+    Ok(execute_and_keep(context, project, plan, options, store)?.summary)
+}
+
+/// The same, for a command that goes on to use the products.
+pub fn execute_and_keep<'p>(
+    context: &Context,
+    project: &'p Project,
+    plan: &Arc<Plan<'p>>,
+    options: &Options,
+    store: Option<ReadAhead>,
+) -> Result<Executed<'p>> {
     let interrupt = context.cancel();
     let mut progress = Progress::new(options.shows_first_latencies);
     let mode = options.settings.mode;
@@ -109,7 +128,7 @@ pub fn execute<'p>(
     for error in &summary.errors {
         diagnostic::say(&diagnostic::render(error));
     }
-    Ok(summary)
+    Ok(Executed { summary, locked, workspace })
 }
 
 /// The tasks that a mode runs.
@@ -140,6 +159,8 @@ fn check_lock(locked: &LockedPlan, wanted: &[TaskIndex], mode: Mode, ctx: &TaskC
     if mode == Mode::Lock {
         lockfile.prune(|id| project.by_id(id).is_some(), ctx)?;
     }
+    let has_image = plan.tasks.iter().any(|task| matches!(task.work, Work::Image(..)));
+    lockfile.use_version(has_image.then_some(boardrig_image::FORMAT), mode == Mode::Lock, ctx)?;
     let pinned = plan.recipes.iter().filter(|recipe| !recipe.is_built_in());
     lockfile.use_catalog(&pinned.flat_map(|recipe| recipe.catalog_digests()).collect(), ctx)
 }

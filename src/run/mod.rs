@@ -7,6 +7,7 @@ mod execute;
 mod judging;
 mod optional;
 mod record;
+pub mod release;
 mod resume;
 mod webhook;
 

@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 /// Adds a package to the server's repository. It holds `usr/share/NAME/data`.
-fn publish(server: &Server, name: &str, version: &str, arch: &str, fields: &str, data: &str) {
+pub fn publish(server: &Server, name: &str, version: &str, arch: &str, fields: &str, data: &str) {
     let script = format!(
         r#"mkdir -p p/DEBIAN p/usr/share/{name}; chmod 755 p/DEBIAN; printf {data} > p/usr/share/{name}/data
         printf 'Package: {name}\nVersion: {version}\nArchitecture: {arch}\nMaintainer: Nobody\nDescription: test\n{fields}' > p/DEBIAN/control
@@ -17,7 +17,7 @@ fn publish(server: &Server, name: &str, version: &str, arch: &str, fields: &str,
 }
 
 /// A project on a machine whose apt has these repositories, no lists, and a hook that must not run.
-fn rig(settings: &str, repositories: &[&str]) -> Rig {
+pub fn rig(settings: &str, repositories: &[&str]) -> Rig {
     let mut rig = crate::rig(settings);
     let dir = rig.outside("apt");
     sh(&dir, "mkdir apt.conf.d sources.list.d preferences.d state");

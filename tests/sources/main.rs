@@ -12,6 +12,7 @@ mod hub;
 mod lock;
 mod pypi;
 mod recipes;
+mod release;
 mod server;
 mod supplied;
 mod tls;

@@ -127,3 +127,10 @@ fn conda_forge_supplies_the_interpreter_for_packages_from_pypi() {
     rig.recipes(&recipes("conda: {packages: [python=3.10, pip]}\npython: {packages: [six==1.16.0]}", script, ""));
     assert_eq!(result(&rig), "(3, 10) 1.16.0");
 }
+
+#[test]
+fn an_archive_holds_the_packages() {
+    let channel = Channel::new();
+    let rig = rig(&channel.toolchain("app"), "app; $base_HOME/bin/base");
+    assert_eq!(crate::rebuilt_from_archive(&rig, || drop(sh(&channel.noarch(), "rm *"))), "app1\nbase1");
+}

@@ -187,3 +187,26 @@ fn an_engine_that_remaps_users_still_hands_outputs_to_the_caller() {
     assert_round_trip(&rig);
     assert_eq!(sh(&rig.root(), "find . ! -user $(id -u)"), "");
 }
+
+#[test]
+#[ignore = "slow"]
+fn an_archive_holds_a_named_image_and_one_built_from_a_dockerfile() {
+    let first = OwnEngine::docker("", "");
+    let image = Image::version(&first.docker, "one");
+    let dockerfile = format!("FROM {}\nCOPY . /extra\n", image.name);
+    for (toolchain, script, expected) in [
+        (image.toolchain(""), "cat /version", "one"),
+        ("container: {dockerfile: ../../image/Dockerfile}".to_owned(), "cat /version /extra/*.txt", "one\nkept"),
+    ] {
+        let mut rig = crate::rig(&toolchain, script, "");
+        rig.write("../image/Dockerfile", &dockerfile);
+        rig.sh("cd ../image; echo kept > a.txt; echo ignored > b.txt; echo b.txt > .dockerignore");
+        // One address leads to the first engine, and then to an empty one.
+        let socket = rig.outside("socket");
+        std::os::unix::fs::symlink(&first.docker.socket, &socket).unwrap();
+        rig.set_env("DOCKER_HOST", format!("unix://{}", socket.display()));
+        let empty = OwnEngine::docker("", "");
+        let forget = || drop(rig.sh(&format!("rm -r ../image; ln -sf {} ../socket", empty.docker.socket.display())));
+        assert_eq!(crate::rebuilt_from_archive(&rig, forget), expected);
+    }
+}

@@ -90,3 +90,13 @@ fn assert_not_stored(rig: &Rig, text: &str) {
         assert!(!String::from_utf8_lossy(&content).contains(text), "{} has {text}", file.path().display());
     }
 }
+
+/// Archives the step, lets `forget` take away what its toolchain came from, and rebuilds it with an empty cache.
+#[track_caller]
+fn rebuilt_from_archive(rig: &Rig, forget: impl FnOnce()) -> String {
+    rig.json(&["archive", STEP, "--no-binary", "--output", "../a.tar"], 0);
+    sh(rig.dir.path(), "rm -rf cache project; mkdir project; tar xf a.tar -C project --strip-components=1");
+    forget();
+    rig.json(&["rebuild"], 0);
+    rig.read("out/it/result").trim().to_owned()
+}

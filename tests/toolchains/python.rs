@@ -89,3 +89,10 @@ fn an_environment_is_installed_in_a_container_and_keeps_none_of_the_machines_set
     let again = rig.json(&["run", STEP, "--offline", "--locked"], 0);
     assert_eq!([again.status(TOOLCHAIN), again.status(STEP)], ["cached", "cached"]);
 }
+
+#[test]
+fn an_archive_holds_the_wheels() {
+    let rig = rig("python: {packages: [app]}", SHOW);
+    let result = crate::rebuilt_from_archive(&rig, || drop(sh(&rig.outside("index"), "rm *.whl")));
+    assert_eq!(result, "app1 base1\ncommand app1");
+}

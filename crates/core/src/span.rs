@@ -3,11 +3,14 @@
 //! A [`SourceFile`] stays in memory until the process ends. So an error can quote its line at any time, and the threads
 //! that copy a [`Span`] share no reference count.
 
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 use std::path::PathBuf;
 
 /// A recipe file or a template, as it was read.
+#[derive(Default)]
 pub struct SourceFile {
     /// The name that messages show.
     pub name: String,
@@ -16,6 +19,17 @@ pub struct SourceFile {
     /// Whether the file is embedded in the binary.
     pub catalog: bool,
     pub text: String,
+    /// In an unpacked archive, the paths that lead elsewhere than they say, as they are written.
+    pub moved: BTreeMap<String, MovedPath>,
+}
+
+/// Where an archive has put what a path led to.
+#[derive(Serialize, Deserialize)]
+pub struct MovedPath {
+    pub path: PathBuf,
+    /// If the path was a link, what a cache key has of its target.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub link: Option<String>,
 }
 
 impl SourceFile {

@@ -11,7 +11,7 @@
 //! ties these together in one loop, in which a `driver` sees each outcome and may add tasks.
 //!
 //! Around that loop, `export` keeps `out/` up to date, `sharing` is the project's side of the shared cache, `preview` says
-//! what a run would do, and `gc` frees space.
+//! what a run would do, `release` archives what it needs, and `gc` frees space.
 
 mod build;
 pub mod driver;
@@ -26,6 +26,7 @@ mod out_folder;
 mod outcome;
 pub mod plan;
 pub mod preview;
+pub mod release;
 mod scheduler;
 pub mod sharing;
 #[cfg(test)]

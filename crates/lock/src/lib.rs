@@ -7,8 +7,10 @@
 mod lockfile;
 pub mod source;
 pub mod toolchain;
+mod version;
 
 pub use lockfile::{FILE, Lockfile, Policy, Update};
+pub use version::{VERSION, why_images_differ};
 
 /// A package's name as indexes spell it.
 fn normalized(name: &str) -> String {

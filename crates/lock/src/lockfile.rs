@@ -3,6 +3,7 @@
 //! Each pin is stored with the digest of the recipe settings that it answers (its spec). A recipe that asks for
 //! something else gets a new pin; one that asks for the same keeps its pin until `lock --update`.
 
+use crate::VERSION;
 use crate::source::Cache;
 use boardrig_core::{Context, Digest, Error, Result, TaskContext, fs, locked, text};
 use boardrig_recipe::CATALOG_LOCK;
@@ -22,16 +23,26 @@ const HEADER: &str = "# Written by boardrig. Commit it; move a pin with `boardri
 /// What the file holds.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Contents {
+pub(super) struct Contents {
     format: u64,
+    /// The version that made the lock, or that the user has since accepted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub boardrig: Option<String>,
+    /// That version's image format, once the project has built an image.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image_format: Option<u32>,
     /// The catalog recipes in use, by id.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     catalog: BTreeMap<String, Digest>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pins: BTreeMap<String, Pinned>,
+    pub pins: BTreeMap<String, Pinned>,
 }
 
 impl Contents {
+    fn to_yaml(&self) -> Result<String> {
+        Ok(format!("{HEADER}{}", serde_saphyr::to_string(self).context(|| format!("cannot write {FILE}"))?))
+    }
+
     /// The recipe's pin, if it answers this spec.
     fn pin(&self, id: &str, spec: &Digest) -> Option<&Value> {
         self.pins.get(id).filter(|pinned| pinned.spec == *spec).map(|pinned| &pinned.pin)
@@ -40,7 +51,7 @@ impl Contents {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Pinned {
+pub(super) struct Pinned {
     spec: Digest,
     pin: Value,
 }
@@ -72,8 +83,8 @@ pub struct Lockfile {
     pub cache_dir: PathBuf,
     /// The project's folder.
     pub(super) root: PathBuf,
-    file: Mutex<Contents>,
-    changes: Mutex<Vec<String>>,
+    pub(super) file: Mutex<Contents>,
+    pub(super) changes: Mutex<Vec<String>>,
 }
 
 impl Lockfile {
@@ -87,7 +98,7 @@ impl Lockfile {
     pub fn digests(&self) -> BTreeSet<Digest> {
         let file = locked(&self.file);
         let mut open: Vec<&Value> = file.pins.values().map(|pinned| &pinned.pin).collect();
-        let cache = Cache::new(&self.cache_dir);
+        let cache = Cache::of(self);
         let mut found = BTreeSet::new();
         while let Some(value) = open.pop() {
             match value {
@@ -207,6 +218,14 @@ impl Lockfile {
         })
     }
 
+    /// The text of a lock of this boardrig's that has only the entries with these ids.
+    pub fn excerpt(&self, ids: &BTreeSet<String>, image_format: u32) -> Result<String> {
+        let mut file = locked(&self.file).clone();
+        file.pins.retain(|id, _| ids.contains(id));
+        file.catalog.retain(|id, _| ids.contains(id));
+        Contents { boardrig: Some(VERSION.to_owned()), image_format: Some(image_format), ..file }.to_yaml()
+    }
+
     /// What this process changed in the lock, a line for each difference.
     pub fn changes(&self) -> Vec<String> {
         let mut changes = locked(&self.changes).clone();
@@ -224,12 +243,15 @@ impl Lockfile {
     }
 
     /// Changes the file as it is on disk now, so that two runs keep each other's pins.
-    fn edit(&self, ctx: &TaskContext, change: impl FnOnce(&mut Contents)) -> Result<()> {
+    pub(super) fn edit(&self, ctx: &TaskContext, change: impl FnOnce(&mut Contents)) -> Result<()> {
         let _guard = fs::lock(&self.root.join(".boardrig/locks/lock-file"), FILE, ctx)?;
         let mut file = read(&self.root)?;
+        // An older lock gets no version by the way, which would hide that its images were another's.
+        if file.pins.is_empty() && file.boardrig.is_none() {
+            file.boardrig = Some(VERSION.to_owned());
+        }
         change(&mut file);
-        let yaml = serde_saphyr::to_string(&file).context(|| format!("cannot write {FILE}"))?;
-        fs::write_atomic(&self.root.join(FILE), format!("{HEADER}{yaml}"))?;
+        fs::write_atomic(&self.root.join(FILE), file.to_yaml()?)?;
         *locked(&self.file) = file;
         Ok(())
     }

@@ -38,6 +38,11 @@ pub fn is_skipped(name: &str) -> bool {
     name == "files" || name.starts_with('.')
 }
 
+/// Whether a project's folder, given from its top, is one that recipes load from.
+pub fn is_searched_for_recipes(folder: &Path) -> bool {
+    folders().any(|top| folder.starts_with(top)) && !folder.iter().any(|part| is_skipped(&part.to_string_lossy()))
+}
+
 /// Whether the file has one of YAML's extensions.
 pub fn is_recipe_file(path: &Path) -> bool {
     path.extension()
@@ -87,7 +92,7 @@ pub fn recipe_files() -> Vec<&'static SourceFile> {
             let name = format!("catalog:{}", path.display());
             let dir = path.parent().map(Path::to_owned).unwrap_or_default();
             let text = str::from_utf8(bytes).expect("the catalog is UTF-8").to_owned();
-            files.push(SourceFile { name, dir, catalog: true, text }.keep());
+            files.push(SourceFile { name, dir, catalog: true, text, ..SourceFile::default() }.keep());
         }
     }
     files

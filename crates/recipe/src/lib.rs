@@ -8,6 +8,7 @@
 //! and `guard` rewrites it so that none can fail unseen.
 
 mod arch;
+mod archived;
 mod catalog;
 mod decode;
 mod filters;
@@ -32,7 +33,8 @@ mod version;
 mod yaml;
 
 pub use arch::arch_family;
-pub use catalog::{CATALOG_LOCK, no_telemetry};
+pub use archived::{ARCHIVE_DIR, MOVED_PATHS, MovedPaths};
+pub use catalog::{CATALOG_LOCK, is_searched_for_recipes, no_telemetry};
 pub use guard::{Jobs, guard, has_pipeline};
 pub use kinds::*;
 pub use matrix::{Cell, Matrix};

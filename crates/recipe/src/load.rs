@@ -3,6 +3,7 @@
 //! Loading goes on after an error, so that one pass reports them all. The project's documents are parsed and decoded
 //! on all cores. One of the catalog's is read only when something names it.
 
+use super::archived::{MovedPaths, moved_paths};
 use super::decode::decode;
 use super::{Body, Kind, Node, Project, Recipe, Settings, Text, catalog, is_name, settings, yaml};
 use boardrig_core::{Context, Error, Result, SourceFile, parallel, text};
@@ -46,7 +47,13 @@ impl Project {
     /// A board keeps the keys that `text` does not state. The result has none of that project's settings.
     pub fn made_up(root: PathBuf, base: Option<&Path>, text: String, errors: &mut Vec<Error>) -> Option<Project> {
         let mut own = base.map(|base| documents(&recipe_files(base, errors), errors)).unwrap_or_default();
-        let file = SourceFile { name: "the command's recipes".to_owned(), dir: root.clone(), catalog: false, text };
+        let file = SourceFile {
+            name: "the command's recipes".to_owned(),
+            dir: root.clone(),
+            catalog: false,
+            text,
+            ..SourceFile::default()
+        };
         for (key, mut document) in documents(&[file.keep()], errors) {
             if let Some(theirs) = own.get(&key).filter(|theirs| theirs.kind == Kind::Board) {
                 document.node = document.node.over(&theirs.node);
@@ -60,7 +67,13 @@ impl Project {
     /// The catalog alone, for a command that needs no project.
     pub fn of_catalog(root: PathBuf, errors: &mut Vec<Error>) -> Option<Project> {
         let text = format!("format: {}", settings::FORMAT);
-        let file = SourceFile { name: settings::FILE.to_owned(), dir: root.clone(), catalog: true, text };
+        let file = SourceFile {
+            name: settings::FILE.to_owned(),
+            dir: root.clone(),
+            catalog: true,
+            text,
+            ..SourceFile::default()
+        };
         let settings = decode(yaml::parse(file.keep(), errors).first()?, &[], errors)?;
         Some(Project::new(root, settings, Vec::new()))
     }
@@ -118,7 +131,7 @@ impl Document {
 
 /// An `Err` is a format that this version cannot read; then the recipes are not looked at either.
 fn read_settings(root: &Path, errors: &mut Vec<Error>) -> Result<Option<Settings>> {
-    let file = read(root, &root.join(settings::FILE))?;
+    let file = read(root, &root.join(settings::FILE), &mut MovedPaths::new())?;
     let before = errors.len();
     let documents = yaml::parse(file, errors);
     let node = match &documents[..] {
@@ -142,7 +155,7 @@ fn read_settings(root: &Path, errors: &mut Vec<Error>) -> Result<Option<Settings
     Ok(settings)
 }
 
-fn read(root: &Path, path: &Path) -> Result<&'static SourceFile> {
+fn read(root: &Path, path: &Path, moved: &mut MovedPaths) -> Result<&'static SourceFile> {
     let name = shown(root, path);
     let unreadable = |cause: std::io::Error| Error::usage(format!("cannot read {name}: {cause}"));
     let metadata = path.metadata().map_err(unreadable)?;
@@ -153,7 +166,8 @@ fn read(root: &Path, path: &Path) -> Result<&'static SourceFile> {
     let text = String::from_utf8(std::fs::read(path).map_err(unreadable)?)
         .map_err(|cause| Error::usage(format!("{name} is not UTF-8 text: {cause}")).help("save it as UTF-8"))?;
     let text = text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text);
-    Ok(SourceFile { name, dir: path.parent().unwrap_or(root).to_owned(), catalog: false, text }.keep())
+    let moved = moved.remove(&name).unwrap_or_default();
+    Ok(SourceFile { name, dir: path.parent().unwrap_or(root).to_owned(), catalog: false, text, moved }.keep())
 }
 
 fn walk(folder: &Path) -> impl Iterator<Item = Result<walkdir::DirEntry, walkdir::Error>> + use<> {
@@ -163,6 +177,7 @@ fn walk(folder: &Path) -> impl Iterator<Item = Result<walkdir::DirEntry, walkdir
 
 fn recipe_files(root: &Path, errors: &mut Vec<Error>) -> Vec<&'static SourceFile> {
     let mut files = Vec::new();
+    let mut moved = moved_paths(root).map_err(|error| errors.push(error)).unwrap_or_default();
     for folder in catalog::folders().map(|folder| root.join(folder)) {
         if folder.symlink_metadata().is_err_and(|cause| cause.kind() == std::io::ErrorKind::NotFound) {
             continue;
@@ -175,7 +190,7 @@ fn recipe_files(root: &Path, errors: &mut Vec<Error>) -> Vec<&'static SourceFile
         for entry in walk(&folder) {
             match entry {
                 Ok(entry) if entry.file_type().is_dir() || !catalog::is_recipe_file(entry.path()) => {}
-                Ok(entry) => files.extend(read(root, entry.path()).map_err(|error| errors.push(error))),
+                Ok(entry) => files.extend(read(root, entry.path(), &mut moved).map_err(|error| errors.push(error))),
                 Err(cause) => errors.extend(unsearchable(root, &cause)),
             }
         }

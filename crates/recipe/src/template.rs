@@ -300,8 +300,14 @@ mod tests {
 
     #[test]
     fn a_template_takes_each_scope_and_quoting_whether_or_not_it_is_kept_compiled() {
-        let file =
-            SourceFile { name: "a.yaml".to_owned(), dir: ".".into(), catalog: false, text: String::new() }.keep();
+        let file = SourceFile {
+            name: "a.yaml".to_owned(),
+            dir: ".".into(),
+            catalog: false,
+            text: String::new(),
+            ..SourceFile::default()
+        }
+        .keep();
         for number in 0..2 * operators::MAX_KEPT {
             let template = Text { value: format!("echo {number} {{{{ word }}}}"), span: Span { file, range: 0..0 } };
             let plain = Scope::default().with("word", "a b").text(&template).unwrap();

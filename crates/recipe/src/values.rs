@@ -89,12 +89,25 @@ impl Text {
             let help = format!("a path starts with `./`, `../`, `/` or `~/`: try `./{}`", self.value);
             return Err(self.is_not("a path").help(help));
         }
+        if let Some(moved) = self.span.file.moved.get(&self.value) {
+            return Ok(moved.path.clone());
+        }
         if let Some(rest) = self.strip_prefix("~/") {
             return Ok(std::env::home_dir().ok_or_else(|| self.error("this account has no home folder"))?.join(rest));
         }
         let file = &self.span.file;
         let dir = if file.catalog { catalog::unpacked()?.join(&file.dir) } else { file.dir.clone() };
         Ok(dir.join(&self.value).components().collect())
+    }
+
+    /// If the path is a link, as much of its target as is the same on every machine.
+    pub fn link_target(&self) -> Option<String> {
+        if let Some(moved) = self.span.file.moved.get(&self.value) {
+            return moved.link.clone();
+        }
+        let target = self.path().ok()?.read_link().ok()?;
+        let portable = if target.is_absolute() { target.file_name().unwrap_or_default() } else { target.as_os_str() };
+        Some(portable.to_string_lossy().into_owned())
     }
 
     /// The path of a file or folder that has to be there.

@@ -56,6 +56,11 @@ impl Node {
         }
     }
 
+    /// A list's items. Anything else has none.
+    pub fn items(&self) -> &[Node] {
+        if let Value::List(items) = &self.value { items } else { &[] }
+    }
+
     /// A map's value for this key.
     pub fn get(&self, key: &str) -> Option<&Node> {
         self.entries()?.iter().find(|(name, _)| name.text() == Some(key)).map(|(_, value)| value)
@@ -344,7 +349,13 @@ mod tests {
         text: &str,
         parse: impl Fn(&'static SourceFile, &mut Vec<Error>) -> Vec<Node>,
     ) -> (Vec<String>, Vec<String>) {
-        let file = SourceFile { name: "a.yaml".to_owned(), dir: ".".into(), catalog: false, text: text.to_owned() };
+        let file = SourceFile {
+            name: "a.yaml".to_owned(),
+            dir: ".".into(),
+            catalog: false,
+            text: text.to_owned(),
+            ..SourceFile::default()
+        };
         let mut errors = Vec::new();
         let documents = parse(file.keep(), &mut errors);
         let scalars = documents.iter().flat_map(Node::scalars);

@@ -152,6 +152,12 @@ fn scarred(sound: &[u8], random: &mut Rng) -> Vec<u8> {
 
 /// Text as if from a recipe.
 fn written(value: &str) -> Text {
-    let file = SourceFile { name: "fuzz".into(), dir: Default::default(), catalog: false, text: value.into() };
+    let file = SourceFile {
+        name: "fuzz".into(),
+        dir: Default::default(),
+        catalog: false,
+        text: value.into(),
+        ..SourceFile::default()
+    };
     Text { value: value.into(), span: Span { file: file.keep(), range: 0..value.len() } }
 }

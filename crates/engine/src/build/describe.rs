@@ -54,7 +54,9 @@ fn only_file(files: &Files) -> Option<&Item> {
 /// The file of this name in the folder of the model's file.
 fn beside(model: &Input, name: &str) -> Option<Input> {
     match model {
-        Input::Path { path, .. } => Some(Input::Path { path: path.with_file_name(name), is_folder: false }),
+        Input::Path { path, written, .. } => {
+            Some(Input::Path { path: path.with_file_name(name), is_folder: false, written: written.clone() })
+        }
         Input::Outputs { task, file: Some(file) } => {
             let file = Path::new(file).with_file_name(name).to_string_lossy().into_owned();
             Some(Input::Outputs { task: *task, file: Some(file) })

@@ -142,7 +142,7 @@ impl Document {
         document.public(FORMAT_PART, format);
         document.public("task", id);
         for (name, files) in inputs {
-            let link = bindings.get(name).and_then(Input::path).and_then(portable_link);
+            let link = bindings.get(name).and_then(Input::link_target);
             document.0.insert(["input ", name].concat().into(), Part::Input { content: files.digest(), link });
         }
         document
@@ -187,13 +187,6 @@ impl Document {
     fn into_keyed(self, scope: Option<Scope>) -> Keyed {
         Keyed { key: Digest::of_json(&self), document: self, scope, redacted: OnceLock::new() }
     }
-}
-
-/// If the path is a link, as much of its target as is the same on every machine.
-fn portable_link(path: &std::path::Path) -> Option<String> {
-    let target = path.read_link().ok()?;
-    let portable = if target.is_absolute() { target.file_name().unwrap_or_default() } else { target.as_os_str() };
-    Some(portable.to_string_lossy().into_owned())
 }
 
 /// A digest in place of any value that could hold a password.

@@ -20,6 +20,7 @@ pub enum Input {
     Path {
         path: PathBuf,
         is_folder: bool,
+        written: Text,
     },
     /// All of a task's outputs, or one.
     Outputs {
@@ -48,6 +49,11 @@ impl Input {
     /// The path, if it is one of the user's files or folders.
     pub fn path(&self) -> Option<&std::path::Path> {
         if let Input::Path { path, .. } = self { Some(path) } else { None }
+    }
+
+    /// If it is a path to a link, what a key has of that link's target.
+    pub fn link_target(&self) -> Option<String> {
+        if let Input::Path { written, .. } = self { written.link_target() } else { None }
     }
 
     /// The tasks that give its files.
@@ -87,7 +93,7 @@ impl<'p> Planner<'p> {
                 return self.bind(&reference, consumer);
             }
             let path = self.note(written.existing_path())?;
-            return Ok(Input::Path { is_folder: path.is_dir(), path });
+            return Ok(Input::Path { is_folder: path.is_dir(), path, written: written.clone() });
         }
         let (recipe, Reference { axes, file, .. }) =
             self.note(self.producer(written).map_err(|error| not_a_reference(error, written)))?;

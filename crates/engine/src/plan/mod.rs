@@ -44,6 +44,8 @@ pub struct Plan<'p> {
     pub pipelines: Vec<PipelineRun<'p>>,
     /// Every recipe that has a say in these tasks.
     pub recipes: Vec<&'p Recipe>,
+    /// The paths of the template files that were read for them, with repeats.
+    pub templates: Vec<Text>,
     pub warnings: Vec<String>,
 }
 

@@ -34,6 +34,7 @@ pub struct Planner<'p> {
     pub(super) model_files: HashMap<(PathBuf, Format), Option<Rc<ModelFile>>>,
     /// `NAME:FILE` references, to check once their tasks are lowered.
     pub(super) selections: Vec<(TaskIndex, String, Option<Span>)>,
+    pub(super) templates: Vec<Text>,
     pub(super) warnings: Vec<String>,
     /// Set once a limit is passed, so that no further matrix is expanded.
     pub(super) is_too_large: bool,
@@ -66,6 +67,7 @@ impl<'p> Planner<'p> {
             devices: HashMap::new(),
             model_files: HashMap::new(),
             selections: Vec::new(),
+            templates: Vec::new(),
             warnings: Vec::new(),
             is_too_large: false,
             real_out: Default::default(),
@@ -122,7 +124,14 @@ impl<'p> Planner<'p> {
         self.recipes.dedup_by_key(|recipe| std::ptr::from_ref(*recipe));
         self.warnings.sort();
         self.warnings.dedup();
-        Plan { tasks: self.tasks, order, pipelines: self.pipelines, recipes: self.recipes, warnings: self.warnings }
+        Plan {
+            tasks: self.tasks,
+            order,
+            pipelines: self.pipelines,
+            recipes: self.recipes,
+            templates: self.templates,
+            warnings: self.warnings,
+        }
     }
 
     /// Renders every build's script for its key, on all cores. A task whose script has a mistake stays unplanned.

@@ -191,6 +191,7 @@ impl<'p> Planner<'p> {
         let templates = all(written.templates.iter().map(|(name, path)| {
             let path = self.note(scope.text(path))?;
             self.check_not_built(&path)?;
+            self.templates.push(path.clone());
             Ok((name.clone(), self.note(template_file(path))?))
         }));
         let parser = written.parse.map(|choice| self.parser(choice)).transpose();
@@ -285,6 +286,7 @@ pub(super) fn template_file(written: Text) -> Result<Text> {
         .with_file_name(written.trim_start_matches("./"))
         .display()
         .to_string();
-    let file = SourceFile { name, dir: path.with_file_name(""), catalog: false, text: text.clone() };
+    let file =
+        SourceFile { name, dir: path.with_file_name(""), catalog: false, text: text.clone(), ..SourceFile::default() };
     Ok(Text { span: Span { range: 0..text.len(), file: file.keep() }, value: text })
 }

@@ -14,7 +14,7 @@ use bollard::query_parameters::{
     BuildImageOptions, CreateImageOptions, ImportImageOptions, PushImageOptions, TagImageOptions,
 };
 use docker_credential::{CredentialRetrievalError as NoCredential, DockerCredential};
-use futures_util::TryStreamExt;
+use futures_util::{StreamExt, TryStreamExt};
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
 use tar::EntryType;
@@ -142,6 +142,15 @@ impl Engine {
         let lists =
             report.lines().filter(|line| line.starts_with("Loaded image")).filter_map(|line| line.split_once(": "));
         Ok(lists.flat_map(|(_, names)| names.split(',')).map(|name| name.trim().to_owned()).collect())
+    }
+
+    /// Writes an image as `docker save` does, without its tags.
+    pub fn save(&self, image: &Image, mut to: impl Write, cancel: &Cancel) -> Result<()> {
+        let mut chunks = self.docker.export_image(&image.id).boxed();
+        while let Some(chunk) = self.call("save the image", chunks.try_next(), cancel)? {
+            to.write_all(&chunk).context(|| "cannot save the image")?;
+        }
+        Ok(())
     }
 
     /// Builds an image from a Dockerfile, with the engine's output in the task's log.

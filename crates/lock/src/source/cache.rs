@@ -1,35 +1,50 @@
 //! The user's cache as sources use it: whole files in `blobs/`, and unfinished ones in `downloads/`.
+//!
+//! A project that was unpacked from an archive brings blobs of its own, which are looked at first.
 
+use crate::Lockfile;
 use boardrig_core::{Context, Digest, Error, Result, TaskContext, fs};
+use boardrig_recipe::ARCHIVE_DIR;
 use boardrig_store::{Blobs, Entry, Files, Item, Tree};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-/// The two folders.
+/// The folders.
 pub struct Cache {
-    pub blobs: Blobs,
+    archived: Blobs,
+    blobs: Blobs,
     pub downloads: PathBuf,
 }
 
 impl Cache {
     /// Touches nothing on the disk.
-    pub fn new(dir: &Path) -> Cache {
-        Cache { blobs: Blobs::at(dir), downloads: dir.join("downloads") }
+    pub fn of(lockfile: &Lockfile) -> Cache {
+        let dir = &lockfile.cache_dir;
+        let archived = Blobs::at(&lockfile.root.join(ARCHIVE_DIR));
+        Cache { archived, blobs: Blobs::at(dir), downloads: dir.join("downloads") }
     }
 
-    /// The file with this digest, if the digest is known and the file is here and untouched.
+    /// The file with this digest, if the digest is known and the file is here and whole.
     pub fn file(&self, sha256: Option<Digest>) -> Option<Item> {
         let sha256 = &sha256?;
-        let from = self.blobs.path(sha256);
-        let size = from.metadata().ok()?.len();
-        let entry = Entry::File { sha256: *sha256, size, executable: false };
-        self.blobs.holds(sha256, size).then_some(Item { entry, from })
+        [&self.archived, &self.blobs].into_iter().find_map(|blobs| {
+            let from = blobs.path(sha256);
+            let size = from.metadata().ok()?.len();
+            let entry = Entry::File { sha256: *sha256, size, executable: false };
+            blobs.holds(sha256, size).then_some(Item { entry, from })
+        })
     }
 
-    /// The listing of files with this digest, if it is here and untouched.
+    /// The listing of files with this digest, if it is here and whole.
     pub fn tree(&self, digest: &Digest) -> Option<Tree> {
-        let listing = std::fs::read(self.blobs.path(digest)).ok().filter(|bytes| Digest::of(bytes) == *digest)?;
-        serde_json::from_slice(&listing).ok()
+        let mut listings =
+            [&self.archived, &self.blobs].into_iter().flat_map(|blobs| std::fs::read(blobs.path(digest)));
+        serde_json::from_slice(&listings.find(|bytes| Digest::of(bytes) == *digest)?).ok()
+    }
+
+    /// The files of a listing, if all of them are here.
+    pub fn files(&self, tree: &Tree) -> Option<Files> {
+        self.archived.files(tree).or_else(|| self.blobs.files(tree))
     }
 
     /// Stores all that a stream gives.

@@ -83,7 +83,7 @@ pub fn spec(source: &Source) -> Digest {
 /// The source's files, pinned now if they were not.
 pub fn fetch(id: &str, source: &Source, index: &Index, lockfile: &Lockfile, ctx: &TaskContext) -> Result<Fetched> {
     let spec = spec(source);
-    let cache = &Cache::new(&lockfile.cache_dir);
+    let cache = &Cache::of(lockfile);
     let pinned: Option<Pin> = lockfile.get(id, &spec)?;
     let commit = pinned.as_ref().and_then(|pin| pin.origin.commit.as_deref());
     let attempt = Attempt { id, place: source, pin: pinned.as_ref(), commit, cache, index, lockfile, ctx };
@@ -109,7 +109,7 @@ pub fn behind(
     lockfile: &Lockfile,
     ctx: &TaskContext,
 ) -> Option<String> {
-    let cache = &Cache::new(&lockfile.cache_dir);
+    let cache = &Cache::of(lockfile);
     git::behind(&Attempt { id, place: source, pin: None, commit: Some(commit), cache, index, lockfile, ctx })
 }
 
@@ -126,7 +126,7 @@ pub fn pin(id: &str, source: &Source, index: &Index, lockfile: &Lockfile, ctx: &
 /// The source's files if they are pinned and on this machine. Nothing is changed.
 pub fn peek(id: &str, source: &Source, index: &Index, lockfile: &Lockfile) -> Result<Option<Files>> {
     let pinned: Option<Pin> = lockfile.get(id, &spec(source))?;
-    let cache = &Cache::new(&lockfile.cache_dir);
+    let cache = &Cache::of(lockfile);
     let ctx = &TaskContext::default();
     Attempt { id, place: source, pin: pinned.as_ref(), commit: None, cache, index, lockfile, ctx }.cached()
 }

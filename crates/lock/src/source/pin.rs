@@ -109,7 +109,7 @@ impl Pin {
     /// The pinned files, if the cache has them all.
     pub fn cached(&self, cache: &Cache) -> Option<Files> {
         if let Some(digest) = self.tree {
-            return cache.blobs.files(&cache.tree(&digest)?);
+            return cache.files(&cache.tree(&digest)?);
         }
         let mut files = Files::default();
         for (path, sha256) in &self.files {

@@ -4,12 +4,13 @@
 //! then installed from an explicit list, with the lock's hashes, before any of their code runs.
 
 use super::site::{FailurePatterns, Memo, Stack, WorkDir};
-use super::{Package, Packages, from_json, values};
+use super::{Package, Packages, archived, from_json, values};
 use boardrig_core::{Class, Context, Digest, Error, Result, fs, text};
 use boardrig_recipe::Conda;
+use boardrig_store as store;
 use serde::Deserialize;
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 const FAILURES: FailurePatterns = FailurePatterns {
     changed: &["SHA256 doesn't match", "SHA256 sum doesn't match", "incorrect checksum"],
@@ -26,6 +27,9 @@ const ACTIVATE: &str = r#"env -i PATH="$CONDA_PREFIX/bin:$PATH" CONDA_PREFIX="$C
     env -0; printf "\0"
     for file in "$CONDA_PREFIX"/etc/conda/activate.d/*.sh; do [ ! -f "$file" ] || . "$file" >&2; done
     env -0' >"$OUT/answer""#;
+
+/// Lists archived packages for an explicit install. Each is in a folder that is named by its place in the order.
+const LIST_ARCHIVED: &str = r#"{ echo @EXPLICIT; printf 'file://%s\n' "$IN"/[0-9]*/*; } >"$OUT/explicit.txt""#;
 
 #[derive(Deserialize)]
 struct Build {
@@ -63,6 +67,9 @@ pub fn add(recipe: &Conda, pins: &mut BTreeMap<String, Packages>, install: bool,
         return Ok(());
     }
     let packages = &pins[&platform];
+    if let Some(dir) = stack.archive.map(|dir| dir.join(archived::folder(packages))).filter(|dir| !dir.exists()) {
+        archive(recipe, packages, &dir, stack)?;
+    }
     let key = Digest::of_json(&(stack.identity, packages));
     stack.identity = key;
     let prefix = stack.environment(&key, |stack| install_pinned(recipe, packages, solved, stack))?;
@@ -114,8 +121,52 @@ fn solve(recipe: &Conda, specs: &[String], options: &str, stack: &Stack) -> Resu
 
 /// Installs the environment whose key is the stack's identity.
 fn install_pinned(recipe: &Conda, packages: &Packages, solved: Option<Vec<Build>>, stack: &mut Stack) -> Result<()> {
-    stack.request.lockfile.need_network(&format!("install the conda packages of {}", stack.request.id))?;
     stack.ctx.status(format!("installing {}", text::count(packages.len(), "conda package")));
+    let (work_dir, script) = match archived::packages(packages, stack)? {
+        Some(files) => {
+            let work_dir = WorkDir::new(stack.cache_dir())?;
+            files.copy_to(&work_dir.input(""), &stack.ctx.cancel)?;
+            (work_dir, format!("{LIST_ARCHIVED}\n{CREATE} --prefix \"$PREFIX\" --file \"$OUT/explicit.txt\""))
+        }
+        None => {
+            let work_dir = explicit(&locate(recipe, packages, solved, stack)?, stack)?;
+            (work_dir, format!(r#"{CREATE} --prefix "$PREFIX" --file "$IN/explicit.txt""#))
+        }
+    };
+    let installed = stack.site.install(&stack.identity, &script, &work_dir, stack.ctx);
+    installed.map_err(|error| stack.explain(error, "install the conda packages", &FAILURES))
+}
+
+/// Copies every pinned package into `dir`, as `LIST_ARCHIVED` expects them, and micromamba too.
+fn archive(recipe: &Conda, packages: &Packages, dir: &Path, stack: &Stack) -> Result<()> {
+    let cancel = &stack.ctx.cancel;
+    if let Some(files) = archived::packages(packages, stack)? {
+        return files.copy_to(dir, cancel);
+    }
+    stack.ctx.status(format!("downloading {}", text::count(packages.len(), "conda package")));
+    let builds = locate(recipe, packages, None, stack)?;
+    let work_dir = explicit(&builds, stack)?;
+    let script = format!(
+        r#"CONDA_PKGS_DIRS="$TMPDIR/pkgs" {CREATE} --download-only --prefix "$TMPDIR/env" --file "$IN/explicit.txt"
+        mkdir "$OUT/pinned"
+        find "$TMPDIR/pkgs" -type f \( -name '*.conda' -o -name '*.tar.bz2' \) -exec cp {{}} "$OUT/pinned" \;"#
+    );
+    let downloaded = stack.site.run(&script, None, &work_dir, stack.ctx);
+    downloaded.map_err(|error| stack.explain(error, "download the conda packages", &FAILURES))?;
+    let found = store::scan(&work_dir.out().join("pinned"), None, cancel)?;
+    let mut files = store::scan(&work_dir.input("micromamba"), None, cancel)?;
+    for (place, build) in builds.iter().enumerate() {
+        let Some((name, item)) = found.0.iter().find(|(_, item)| item.entry.sha256() == Some(build.sha256)) else {
+            return Err(Error::failed(format!("micromamba did not leave the file of {}", build.name)));
+        };
+        files.0.insert(format!("{place:04}/{name}"), item.clone());
+    }
+    files.copy_to(dir, cancel)
+}
+
+/// Where the pinned builds are on this machine's channels, in the order to install them in.
+fn locate(recipe: &Conda, packages: &Packages, solved: Option<Vec<Build>>, stack: &Stack) -> Result<Vec<Build>> {
+    stack.request.lockfile.need_network(&format!("install the conda packages of {}", stack.request.id))?;
     let exact =
         packages.iter().map(|(name, pin)| format!("{name}=={}={}", pin.version, pin.build.as_deref().unwrap_or("*")));
     let builds = match solved {
@@ -127,13 +178,15 @@ fn install_pinned(recipe: &Conda, packages: &Packages, solved: Option<Vec<Build>
             return Err(stack.changed(&format!("the conda package {name} differs from its pin")));
         }
     }
-    let pinned = builds.iter().filter(|build| packages.contains_key(&build.name));
-    let lines: String = pinned.map(|build| format!("{}#sha256:{}\n", build.url, build.sha256)).collect();
+    Ok(builds.into_iter().filter(|build| packages.contains_key(&build.name)).collect())
+}
+
+/// A work folder whose `explicit.txt` lists these builds.
+fn explicit(builds: &[Build], stack: &Stack) -> Result<WorkDir> {
+    let lines: String = builds.iter().map(|build| format!("{}#sha256:{}\n", build.url, build.sha256)).collect();
     let work_dir = work_dir(stack)?;
     work_dir.write("explicit.txt", format!("@EXPLICIT\n{lines}"))?;
-    let script = format!(r#"{CREATE} --prefix "$PREFIX" --file "$IN/explicit.txt""#);
-    let installed = stack.site.install(&stack.identity, &script, &work_dir, stack.ctx);
-    installed.map_err(|error| stack.explain(error, "install the conda packages", &FAILURES))
+    Ok(work_dir)
 }
 
 /// A work folder that has micromamba, which an image seldom does.

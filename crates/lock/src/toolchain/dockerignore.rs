@@ -4,7 +4,7 @@ use crate::source::without_bytes;
 use boardrig_core::{Cancel, Context, Result};
 use boardrig_store::{self as store, Entry, Files, Index};
 use globset::{GlobBuilder, GlobMatcher};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 struct Rules(Vec<Rule>);
 
@@ -38,10 +38,15 @@ impl Rules {
     }
 }
 
-/// The files of a build's context. A list beside the Dockerfile replaces the folder's.
+/// Where the list may be. One beside the Dockerfile replaces the folder's.
+pub fn lists(folder: &Path, dockerfile: &Path) -> [PathBuf; 2] {
+    [dockerfile.with_added_extension("dockerignore"), folder.join(".dockerignore")]
+}
+
+/// The files of a build's context.
 pub fn scan(folder: &Path, dockerfile: &Path, index: &Index, cancel: &Cancel) -> Result<Files> {
     let failed = format!("cannot read {}", folder.display());
-    let lists = [dockerfile.with_added_extension("dockerignore"), folder.join(".dockerignore")];
+    let lists = lists(folder, dockerfile);
     let list = lists.iter().find(|list| list.exists()).map(std::fs::read_to_string).transpose().context(|| &failed)?;
     let rules = Rules::parse(&list.unwrap_or_default())?;
     let has_exceptions = rules.0.iter().any(|rule| rule.is_exception);

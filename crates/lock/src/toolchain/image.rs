@@ -5,7 +5,7 @@
 
 use super::dockerfile::Dockerfile;
 use super::site::{Memo, Stack};
-use super::{Pin, Request, dockerignore};
+use super::{Pin, Request, archived, dockerignore};
 use boardrig_core::{Cause, Class, Digest, Error, Result, TaskContext, fs, text};
 use boardrig_exec::container::{Build, Engine, Image, split_name};
 use boardrig_recipe::{Container, Text};
@@ -27,6 +27,8 @@ pub struct Base {
     pub image: Image,
     pub identity: Digest,
     pub summary: String,
+    /// Its name in a release's archive. One that is loaded from an input needs none.
+    pub archived_as: Option<Digest>,
 }
 
 /// Pins a container recipe's image, and gets it into the engine.
@@ -87,7 +89,12 @@ impl ImageProvider<'_> {
             None => self.newest(name, local, &engine)?,
         };
         pin.images.entry(label(name)).or_insert(ImagePin { content: image.content, manifest: manifest(name, &image) });
-        Ok(Base { identity: image.content, summary: format!("image {}", label(name)), image })
+        Ok(Base {
+            identity: image.content,
+            summary: format!("image {}", label(name)),
+            archived_as: Some(image.content),
+            image,
+        })
     }
 
     fn pull(&self, name: &str, engine: &Engine) -> Result<Image> {
@@ -111,7 +118,9 @@ impl ImageProvider<'_> {
 
     /// The pinned image, by its registry digest if its tag has moved.
     fn pinned(&self, name: &str, pinned: &ImagePin, local: Option<Image>, engine: &Engine) -> Result<Image> {
-        let image = match (local, pinned.manifest) {
+        let is_at_hand = local.as_ref().is_some_and(|image| image.content == pinned.content);
+        let archived = if is_at_hand { None } else { archived::load_image(&pinned.content, self.request, self.ctx)? };
+        let image = match (archived.or(local), pinned.manifest) {
             (Some(image), digest) if image.content == pinned.content || digest.is_none() => image,
             (_, None) => self.pull(name, engine)?,
             (local, Some(manifest)) => {
@@ -175,12 +184,12 @@ impl ImageProvider<'_> {
         let memo = Memo::about(cache_dir, &("archive", identity, &engine.address));
         let known = || memo.get::<String>().map_or(Ok(None), |id| engine.image(&id, &self.ctx.cancel));
         if let Some(image) = known()? {
-            return Ok(Base { image, identity, summary });
+            return Ok(Base { image, identity, summary, archived_as: None });
         }
         // Two archives may use one tag, so loading and looking it up go together.
         let _lock = fs::lock(&cache_dir.join("locks/load-image"), "another image to load", self.ctx)?;
         if let Some(image) = known()? {
-            return Ok(Base { image, identity, summary });
+            return Ok(Base { image, identity, summary, archived_as: None });
         }
         self.ctx.status(format!("loading {}", written.value));
         let help = "`archive` takes a whole file from `docker save`, plain or compressed";
@@ -193,7 +202,7 @@ impl ImageProvider<'_> {
             return Err(error.help(format!("set `image` to one of: {}", text::list(&names))));
         };
         memo.put(&image.id)?;
-        Ok(Base { image, identity, summary })
+        Ok(Base { image, identity, summary, archived_as: None })
     }
 
     fn context(&self, dockerfile: &Text) -> Result<Files> {
@@ -219,7 +228,10 @@ impl ImageProvider<'_> {
         let lock = lockfile.cache_dir.join(format!("locks/build-{}", key.short()));
         let _lock = fs::lock(&lock, "another run to build it", self.ctx)?;
         let afresh = *network && lockfile.is_updating(id);
-        let known = if afresh { None } else { engine.image(&name, &self.ctx.cancel)? };
+        let mut known = if afresh { None } else { archived::load_image(&key, self.request, self.ctx)? };
+        if known.is_none() && !afresh {
+            known = engine.image(&name, &self.ctx.cancel)?;
+        }
         let image = match known {
             Some(image) => image,
             None => {
@@ -240,7 +252,7 @@ impl ImageProvider<'_> {
         };
         // What a build took from the network shows only in its layers.
         let identity = Digest::of_json(&(key, network.then_some(image.content)));
-        Ok(Base { image, identity, summary: format!("Dockerfile {}", key.short()) })
+        Ok(Base { image, identity, summary: format!("Dockerfile {}", key.short()), archived_as: Some(key) })
     }
 }
 

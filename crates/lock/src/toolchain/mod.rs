@@ -3,6 +3,7 @@
 //! A toolchain is a stack: a site (this machine, or a container image), then a conda environment, then a Python one.
 //! Each level is pinned, installed once under a key made of all that lies below it, and adds to the identity.
 
+mod archived;
 mod conda;
 mod container;
 mod dockerfile;
@@ -11,6 +12,8 @@ mod host;
 mod image;
 mod python;
 mod site;
+
+pub use archived::{BuildFiles, TOOLCHAINS, archive, build_files};
 
 use super::{Lockfile, sorted};
 use boardrig_core::{Context, Digest, Error, Result, TaskContext, process};
@@ -102,7 +105,7 @@ pub fn spec(recipe: &Toolchain) -> Option<Digest> {
 /// Adds what the lock lacks. Only a level that another one is resolved in gets installed.
 pub fn pin(request: &Request, ctx: &TaskContext) -> Result<()> {
     if spec(request.recipe).is_some() {
-        assemble(request, false, ctx)?;
+        assemble(request, false, None, ctx)?;
     }
     Ok(())
 }
@@ -113,7 +116,7 @@ pub fn prepare(request: &Request, cluster: Option<&Arc<Cluster>>, ctx: &TaskCont
     let in_registry = if cluster.is_some() { left_in_registry(request, ctx)? } else { None };
     let (mut stack, pin) = match in_registry {
         Some(found) => found,
-        None => assemble(request, true, ctx)?,
+        None => assemble(request, true, None, ctx)?,
     };
     let mut folders = Vec::new();
     for folder in &request.recipe.path {
@@ -156,7 +159,7 @@ fn left_in_registry<'a>(request: &'a Request, ctx: &'a TaskContext) -> Result<Op
         container.archive.is_none() && !needs_a_look && recipe.conda.is_none() && recipe.python.is_none()
     });
     let Some(name) = container.and_then(|container| container.image.as_ref()) else { return Ok(None) };
-    let (stack, pin) = assemble(request, false, ctx)?;
+    let (stack, pin) = assemble(request, false, None, ctx)?;
     Ok(image::published(name, &pin, stack).map(|stack| (stack, pin)))
 }
 
@@ -205,8 +208,13 @@ fn stored_pin(request: &Request) -> Result<Pin> {
     Ok(stored.flatten().unwrap_or_default())
 }
 
-/// Goes up the stack. Without `install`, the top level is only pinned.
-fn assemble<'a>(request: &'a Request, install: bool, ctx: &'a TaskContext) -> Result<(Stack<'a>, Pin)> {
+/// Goes up the stack. Without `install`, the top level is only pinned. Each level puts its downloads into `archive`.
+fn assemble<'a>(
+    request: &'a Request,
+    install: bool,
+    archive: Option<&'a Path>,
+    ctx: &'a TaskContext,
+) -> Result<(Stack<'a>, Pin)> {
     let mut pin = stored_pin(request)?;
     let recipe = request.recipe;
     let mut stack = Stack {
@@ -221,11 +229,17 @@ fn assemble<'a>(request: &'a Request, install: bool, ctx: &'a TaskContext) -> Re
         fresh: false,
         unpinned: false,
         published: None,
+        archive,
+        needs: Vec::new(),
     };
     if let Some(container) = &recipe.container {
         let provider = image::ImageProvider { recipe: container, request, ctx };
         if install || recipe.conda.is_some() || recipe.python.is_some() {
-            let image::Base { image, identity, summary } = provider.provide(&mut pin)?;
+            let image::Base { image, identity, summary, archived_as } = provider.provide(&mut pin)?;
+            if let Some((dir, name)) = archive.zip(archived_as) {
+                archived::save_image(&image, &name, dir, ctx)?;
+            }
+            stack.needs.push(format!("Docker or Podman, able to run {} images", image.architecture));
             stack.fresh = image.fresh;
             let task = request.id.to_owned();
             let settings = container::settings(container, Some(&image));
@@ -234,6 +248,9 @@ fn assemble<'a>(request: &'a Request, install: bool, ctx: &'a TaskContext) -> Re
         } else {
             provider.pin(&mut pin)?;
         }
+    }
+    if let Some(host) = recipe.host.as_ref().filter(|host| !host.tools.is_empty()) {
+        stack.needs.push(format!("the machine that it describes, with {}", values(&host.tools).join(", ")));
     }
     if let Some(conda) = &recipe.conda {
         conda::add(conda, &mut pin.conda, install || recipe.python.is_some(), &mut stack)?;

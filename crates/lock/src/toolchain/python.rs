@@ -2,10 +2,10 @@
 //! hash; a virtual environment gets exactly those files. `python_env.py` does the part that needs the interpreter.
 
 use super::site::{FailurePatterns, Memo, Stack, WorkDir};
-use super::{Packages, from_json, values};
+use super::{Packages, archived, from_json, values};
 use boardrig_core::{Class, Context, Digest, Error, Result, TaskContext, process, text};
 use boardrig_recipe::Python;
-use boardrig_store::{Entry, Item};
+use boardrig_store::{self as store, Entry, Item};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
@@ -77,6 +77,9 @@ pub fn add(recipe: &Python, pins: &mut BTreeMap<String, Packages>, install: bool
     pins.insert(interpreter.tag.clone(), packages.clone());
     if !install {
         return Ok(());
+    }
+    if let Some(dir) = stack.archive {
+        installer.archive(&packages, &dir.join(archived::folder(&packages)), stack)?;
     }
     stack.identity = Digest::of_json(&(stack.identity, &interpreter.version, &interpreter.tag, &packages));
     let key = Digest::of_json(&(stack.identity, &interpreter.executable));
@@ -165,12 +168,41 @@ impl Installer<'_> {
         from_json(&answer, "pip")
     }
 
-    fn install(&mut self, key: &Digest, packages: &Packages, stack: &mut Stack) -> Result<()> {
+    /// Like `order`, for an action that takes the pinned files: from an unpacked archive, or else from the index.
+    fn order_pinned(&mut self, action: &str, packages: &Packages, stack: &Stack) -> Result<(String, &WorkDir)> {
         if self.work_dir.is_none() && packages.len() > self.wheels.len() {
-            stack.request.lockfile.need_network(&format!("install the Python packages of {}", stack.request.id))?;
+            match archived::packages(packages, stack)? {
+                Some(files) => self.work_dir = Some(helper_dir(&files.0, stack)?),
+                None => stack
+                    .request
+                    .lockfile
+                    .need_network(&format!("install the Python packages of {}", stack.request.id))?,
+            }
         }
+        self.order(action, json!({"pins": packages}), stack)
+    }
+
+    /// Copies every pinned file into `dir`, and notes what else installing them takes.
+    fn archive(&mut self, packages: &Packages, dir: &Path, stack: &mut Stack) -> Result<()> {
+        let recipe = stack.request.recipe;
+        if recipe.conda.is_none() && recipe.container.is_none() {
+            let Interpreter { version, tag, .. } = self.interpreter;
+            stack.needs.push(format!("Python {version} ({tag}) with pip"));
+        }
+        stack.ctx.status(format!("downloading {}", text::count(packages.len(), "Python package")));
+        let (script, work_dir) = self.order_pinned("download", packages, stack)?;
+        let downloaded = stack.site.run(&script, None, work_dir, stack.ctx);
+        downloaded.map_err(|error| stack.explain(error, "download the Python packages", &FAILURES))?;
+        let files = store::scan(&work_dir.out().join("pinned"), None, &stack.ctx.cancel)?;
+        for name in files.0.keys().filter(|name| !name.ends_with(".whl")) {
+            stack.needs.push(format!("pip's index, for the tools that build {name}, which is not a wheel"));
+        }
+        if dir.exists() { Ok(()) } else { files.copy_to(dir, &stack.ctx.cancel) }
+    }
+
+    fn install(&mut self, key: &Digest, packages: &Packages, stack: &mut Stack) -> Result<()> {
         stack.ctx.status(format!("installing {}", text::count(packages.len(), "Python package")));
-        let (script, work_dir) = self.order("install", json!({"pins": packages}), stack)?;
+        let (script, work_dir) = self.order_pinned("install", packages, stack)?;
         let installed = stack.site.install(key, &script, work_dir, stack.ctx);
         installed.map_err(|error| stack.explain(error, "install the Python packages", &FAILURES))
     }

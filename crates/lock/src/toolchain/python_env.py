@@ -1,4 +1,4 @@
-"""Probes an interpreter, resolves packages and installs them, for python.rs. It must run on Python 3.7.
+"""Probes an interpreter, resolves, downloads and installs packages, for python.rs. It must run on Python 3.7.
 
 $IN/orders.json says what to do, and $IN/packages has the files that need no download.
 """
@@ -130,9 +130,8 @@ def resolve(orders: dict[str, Any], given: Path, scratch: Path) -> None:
     (out / "answer").write_text(json.dumps(pins))
 
 
-def install(orders: dict[str, Any], given: Path, scratch: Path) -> None:
-    env = Environment(Path(os.environ["PREFIX"]), orders["inherit"], scratch)
-    pins = orders["pins"]
+def pinned_files(env: Environment, pins: dict[str, Any], given: Path, scratch: Path) -> list[Path]:
+    """The file of each pin, downloaded unless it is among those given."""
     files = {describe(file)[1]["sha256"]: file for file in given.glob("*")}
     missing = [
         f"{n}=={pin['version']} --hash=sha256:{pin['sha256']}" for n, pin in pins.items() if pin["sha256"] not in files
@@ -142,7 +141,20 @@ def install(orders: dict[str, Any], given: Path, scratch: Path) -> None:
             "download", "-d", scratch / "found", "--no-deps", "--require-hashes", "-r", env.listing("pins", missing)
         )
         files.update({describe(file)[1]["sha256"]: file for file in (scratch / "found").iterdir()})
-    chosen = [files[pin["sha256"]] for pin in pins.values()]
+    return [files[pin["sha256"]] for pin in pins.values()]
+
+
+def download(orders: dict[str, Any], given: Path, scratch: Path) -> None:
+    env = Environment(scratch / "env", orders["inherit"], scratch)
+    out = Path(os.environ["OUT"]) / "pinned"
+    out.mkdir()
+    for file in pinned_files(env, orders["pins"], given, scratch):
+        shutil.copyfile(file, out / file.name)
+
+
+def install(orders: dict[str, Any], given: Path, scratch: Path) -> None:
+    env = Environment(Path(os.environ["PREFIX"]), orders["inherit"], scratch)
+    chosen = pinned_files(env, orders["pins"], given, scratch)
     options = ["--no-deps", "--ignore-installed", "--no-warn-script-location"]
     options.append("--compile" if orders["compile"] else "--no-compile")
     wheels = [file for file in chosen if file.suffix == ".whl"]
@@ -157,7 +169,7 @@ def main() -> None:
         return probe()
     given = Path(os.environ["IN"])
     with tempfile.TemporaryDirectory() as scratch:
-        action = resolve if sys.argv[1] == "resolve" else install
+        action = {"resolve": resolve, "download": download, "install": install}[sys.argv[1]]
         action(json.loads((given / "orders.json").read_bytes()), given / "packages", Path(scratch))
 
 

@@ -56,6 +56,10 @@ pub struct Stack<'a> {
     pub unpinned: bool,
     /// `NAME@DIGEST`, if the whole stack is an image that a cluster can pull.
     pub published: Option<String>,
+    /// While a release is archived, the folder for each level's downloads.
+    pub archive: Option<&'a Path>,
+    /// What a machine needs besides those in order to install it.
+    pub needs: Vec<String>,
 }
 
 impl Stack<'_> {
