@@ -13,6 +13,7 @@ mod matrix;
 mod modules;
 mod random;
 mod rearranging;
+mod sbom;
 #[path = "../support/servers.rs"]
 mod servers;
 #[path = "../support/mod.rs"]

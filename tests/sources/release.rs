@@ -27,13 +27,15 @@ url: @URL@/unrelated.bin
 ---
 kind: step
 name: shout
-run: cat {{ inputs.notes }}/* {{ templates.banner }} | tr a-z A-Z > {{ out }}/motd
+run: "true"
+env: {CASE: A-Z}
 ---
 kind: step
 name: motd
 extends: shout
 inputs: {notes: ./files/notes}
 templates: {banner: ../../shared/banner.txt}
+run: cat {{ inputs.notes }}/* banner | tr a-z "$CASE" > {{ out }}/motd
 ---
 kind: image
 name: golden
@@ -151,7 +153,7 @@ fn secrets_stay_out_and_what_cannot_be_held_is_said() {
 
     let rig = small("---\nkind: board\nname: b\nssh: {host: b.invalid, password: {file: ./files/key}}");
     rig.sh("echo hunter2 > recipes/files/key; cp recipes/files/key recipes/files/data/copy");
-    rig.json(&archive, 1).says("the archive would hold this secret");
+    rig.json(&archive, 2).says("the archive would hold this secret");
     assert!(!rig.path("a.tar").exists());
 
     let rig = small("network: true");
@@ -180,7 +182,7 @@ fn another_version_is_named_but_neither_fails_nor_rewrites_the_lock() {
     let rig = Rig::new("kind: image\nname: card\npartitions: [{name: root, filesystem: ext4, size: 4MiB}]\n");
     assert!(!rig.run(&["run"]).exits(0).stderr.contains("warning"));
     let ours = rig.read("boardrig.lock");
-    assert!(ours.contains(&format!("boardrig: {}", env!("CARGO_PKG_VERSION"))), "{ours}");
+    assert!(ours.contains(&format!("boardrig: {:?}", env!("CARGO_PKG_VERSION"))), "{ours}");
     let theirs = "format: 1\nboardrig: 0.0.1\nimage_format: 1\n";
     rig.write("boardrig.lock", theirs);
     for args in [&["run"][..], &["run", "--locked"], &["lock", "--locked"]] {
