@@ -48,7 +48,7 @@ fn partitions_without_a_size_fit_their_content() {
     let table = build(&rig, "card");
     let sizes = [0, 1, 2].map(|index| table["partitions"][index]["size"].as_u64().unwrap() * 512);
     assert_eq!(sizes[0], 3_002_368);
-    assert!(sizes[1] <= 5 << 20 && sizes[2] <= 13 << 20, "{sizes:?}");
+    assert!(sizes[1] <= 4 << 20 && sizes[2] <= 4 << 20, "{sizes:?}");
     rig.sh("cmp -n 3000000 p1 recipes/files/big; mtype -i p2 ::big | cmp - recipes/files/big
         debugfs -R 'cat /big' p3 | cmp - recipes/files/big");
     let free = rig.sh("dumpe2fs -h p4 | awk -F: '/^Free blocks/ {n = $2} /^Block size/ {print n * $2}'");

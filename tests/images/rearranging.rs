@@ -141,6 +141,9 @@ fn an_odd_base_is_understood_or_refused() {
     rig.sh(&format!("truncate -s 2M {BASE}"));
     change(&rig, "").exits(1).says("cut short");
 
+    rig.sh(&format!(r"cat data.part data.part >> {BASE}; printf '4096,4096\n8192,4096\n' | sfdisk -q {BASE}"));
+    change(&rig, "{name: data, grow: 1MiB}").exits(1).says("add `number`");
+
     rig.sh(&format!("cp data.part {BASE}"));
     change(&rig, "{name: data, grow: 1MiB, files: [{text: new, to: /new}]}").exits(0);
     rig.sh(&format!("e2fsck -fn {IMAGE}; test $(stat -c %s {IMAGE}) = 3145728"));

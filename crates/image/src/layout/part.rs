@@ -14,8 +14,6 @@ use std::ops::Range;
 
 /// A filesystem that fits its content gets this share of it as free space, unless `free` says otherwise.
 const HEADROOM_DIVISOR: u64 = 10;
-/// The share of `free` that is added for what a larger filesystem keeps for itself: inodes, tables and reserved blocks.
-const OVERHEAD_DIVISOR: u64 = 8;
 
 /// One partition of an image.
 #[derive(Default)]
@@ -160,7 +158,7 @@ impl<'a> Part<'a> {
         let (true, Some(volume)) = (self.rewrite, &self.volume) else { return Ok(copied + free.unwrap_or(0)) };
         let needed = volume.min_size(cancel).map_err(|error| self.blame(error))?;
         Ok(match free {
-            Some(free) => needed + free + free / OVERHEAD_DIVISOR,
+            Some(free) => needed + free + overhead(volume, needed, free),
             None if needed <= copied => copied,
             None => needed + needed / HEADROOM_DIVISOR,
         })
@@ -197,6 +195,18 @@ impl<'a> Part<'a> {
             _ => Ok(()),
         }
     }
+}
+
+/// What a filesystem keeps for itself when it grows from `needed` bytes by `free`, on the safe side.
+fn overhead(volume: &Volume, needed: u64, free: u64) -> u64 {
+    let tables = free / 16;
+    if !volume.is_ext4() {
+        return tables;
+    }
+    let reserved_for_root = (needed + free) / 16;
+    // A journal grows in steps, which only a small filesystem notices.
+    let journal = ((needed + free) / 3).min(16 << 20);
+    tables + reserved_for_root + journal
 }
 
 /// A FAT's boot sector and its backup may say where the partition starts, and some loaders believe them.
