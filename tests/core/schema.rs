@@ -101,3 +101,10 @@ fn every_key_of_a_step_has_a_description() {
         assert!(own["description"].is_string() || schema["properties"][key]["description"].is_string(), "{key}");
     }
 }
+
+#[test]
+fn an_images_matrix_may_decide_its_choices_and_flags() {
+    let templated = r#"{kind: image, name: cells, matrix: {t: [gpt]}, table: "{{ matrix.t }}",
+        partitions: [{name: a, size: 1MiB, bootable: "{{ matrix.t == 'gpt' }}"}]}"#;
+    assert_eq!(refused(&[templated, "{kind: image, name: typo, table: gtp}"]), ["typo"]);
+}

@@ -57,7 +57,8 @@ fn a_vendors_image_is_changed_and_keeps_all_else() {
         assert_eq!(rig.sh("dd if=card bs=1 skip=1M count=6 status=none"), "LOADER");
         assert_eq!(rig.sh("mtype -i p1 ::config.txt"), "dtparam=audio=on\r\ndtparam=spi=on\r\ndtparam=pciex1_gen=3");
         assert_eq!(rig.sh("mtype -i p1 '::Long name.elf'"), "firmware");
-        assert!(debugfs(&rig, "p2", "stats").contains("12544"), "the filesystem fills its partition");
+        let sectors = rig.sh("dumpe2fs -h p2 | awk -F: '/^Block count/ {n = $2} /^Block size/ {print n * $2 / 512}'");
+        assert_eq!(sectors, "100352", "the filesystem fills its partition");
         assert_eq!(debugfs(&rig, "p2", "cat /etc/hostname"), "lab-7");
         assert!(stat(&rig, "p2", "/bin/twin").starts_with("04755 1234:"));
         assert!(debugfs(&rig, "p2", "stat /bin/twin").contains("kept"));

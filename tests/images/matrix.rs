@@ -85,3 +85,14 @@ fn without_a_matrix_braces_are_text() {
     check_card(&rig, "out/card/card.img");
     assert_eq!(debugfs(&rig, "p1", "cat /t"), "{{ matrix.x }}");
 }
+
+#[test]
+fn a_value_stays_one_word_in_a_command() {
+    let rig = Rig::new(
+        r#"{kind: image, name: card, matrix: {word: ["it's $HOME; x"]},
+        partitions: [{name: a, filesystem: ext4, files: [{run: "printf '%s|' {{ matrix.word }}"}]}]}"#,
+    );
+    let shown = rig.json(&["show", "card"], 0).json();
+    let script = shown["tasks"][0]["image"]["partitions"][0]["files"][0]["run"].as_str().unwrap();
+    assert_eq!(rig.sh(script), "it's $HOME; x|");
+}
