@@ -122,7 +122,7 @@ fn a_batch_is_read_as_spreadsheets_save_it() {
     assert_eq!(debugfs(&rig, "p4", "cat /serial"), "SN 7");
     assert_eq!(log(&rig)[0]["card"], "07");
     for (sheet, why) in [
-        ("id,hostname\n1,a\n2,A\n", "lines 2 and 3 have the same hostname"),
+        ("id,hostname\r\n1,a\r\n2,A\r\n", "lines 2 and 3 have the same hostname"),
         ("id,hostnme\n1,a\n", "`hostnme` is not understood"),
         ("id,hostname\n1,\n", "the cell is empty"),
         ("id,hostname\n1,a,b\n", "more cells than the header"),

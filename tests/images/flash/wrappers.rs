@@ -33,6 +33,7 @@ fn what_is_no_whole_image_is_refused_by_name_with_the_card_untouched() {
         r"img2simg v.img s.img; {WITH_CHECKSUM}; printf damage | dd of=crc.img bs=1 seek=9000 conv=notrunc status=none
         simg2simg s.img piece.img 40000; cat piece.img.* > joined.img; cp piece.img.0 super_1.img; cp piece.img.1 super_2.img
         mkdir alone; cp piece.img.0 alone; head -c 9000 s.img > cut-s.img; head -c 1500K v.img > cut.img; gzip -k cut.img
+        truncate -s 3M gpt.img; printf 'label: gpt\n4096,1024\n' | sfdisk -q gpt.img; truncate -s 2M gpt.img
         cp v.img w.img; tar czf two.tgz v.img w.img; tar cf - v.img | head -c 1M > cut.tar; zip -q nested.zip two.tgz
         echo spl > uboot.img; cp v.img rootfs.ext4; zip -q sdk.zip uboot.img rootfs.ext4; head -c 9000 sdk.zip > cut.zip
         mkdir -p r/etc r/bin r/boot; touch r/etc/passwd r/bin/sh; cp v.img r/boot/initrd.img; tar -C r -cf rootfs.tar .
@@ -47,7 +48,7 @@ fn what_is_no_whole_image_is_refused_by_name_with_the_card_untouched() {
     for (files, why) in [
         ("crc.img", "does not match its checksum"),
         ("piece.img.0 piece.img.1 joined.img super_1.img alone/piece.img.0", "split Android sparse"),
-        ("cut-s.img cut.img cut.img.gz cut.tar cut.zip", "cut short"),
+        ("cut-s.img cut.img cut.img.gz cut.tar cut.zip gpt.img", "cut short"),
         ("two.tgz", "v.img, w.img"),
         ("sdk.zip", "uboot.img, rootfs.ext4"),
         ("nested.zip", "inside another wrapper"),

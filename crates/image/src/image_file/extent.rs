@@ -8,6 +8,7 @@ use boardrig_recipe::{SECTOR, exact_size};
 
 /// The MBR type that says that a GPT follows.
 const PROTECTIVE: u8 = 0xEE;
+const MAX_HEAD: u64 = 64 << 20;
 
 /// Fails if the partition table, or a bare filesystem, in `head` reaches past `size`.
 pub fn check(head: &[u8], size: u64, name: &str) -> Result<()> {
@@ -33,12 +34,25 @@ fn mbr_end(head: &[u8]) -> Option<u64> {
     used.map(|entry| (number(entry, 8, 4) + number(entry, 12, 4)) * SECTOR).max()
 }
 
-fn gpt_end(head: &[u8]) -> Option<u64> {
+/// How many bytes `check` needs, given the first few sectors. Vendors move a GPT's entries behind their loaders.
+pub fn head_len(start: &[u8]) -> u64 {
+    let Some(sector) = gpt_sector(start) else { return 0 };
+    let header = &start[sector..];
+    let entries = number(header, 72, 8).saturating_mul(sector as u64);
+    entries.saturating_add(number(header, 80, 4) * number(header, 84, 4)).min(MAX_HEAD)
+}
+
+/// The size of a sector, if there is a GPT. Its header is in the second.
+fn gpt_sector(head: &[u8]) -> Option<usize> {
     // Without this, the GPT is a leftover from before an MBR was written.
     if !head.get(446..510)?.chunks_exact(16).any(|entry| entry[4] == PROTECTIVE) {
         return None;
     }
-    let sector = [512, 4096].into_iter().find(|at| head.get(*at..at + 8) == Some(b"EFI PART"))?;
+    [512, 4096].into_iter().find(|at| head.get(*at..at + 8) == Some(b"EFI PART"))
+}
+
+fn gpt_end(head: &[u8]) -> Option<u64> {
+    let sector = gpt_sector(head)?;
     let header = &head[sector..];
     let start = usize::try_from(number(header, 72, 8)).ok()?.checked_mul(sector)?;
     let Some(entries) = head.get(start..).filter(|entries| entries.len() >= 128) else {

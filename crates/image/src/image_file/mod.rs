@@ -27,7 +27,7 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::sync::OnceLock;
 
-/// Every magic number and partition table that is looked for lies within this many bytes.
+/// Every magic number that is looked for lies within this many bytes.
 const HEAD: u64 = 128 << 10;
 
 /// A file with the bytes of a card or a partition.
@@ -177,9 +177,11 @@ impl ImageFile {
     }
 }
 
+/// The magic numbers and the partition table.
 fn read_head(from: &mut dyn Read) -> io::Result<Vec<u8>> {
     let mut head = Vec::new();
     from.take(HEAD).read_to_end(&mut head)?;
+    from.take(extent::head_len(&head).saturating_sub(HEAD)).read_to_end(&mut head)?;
     Ok(head)
 }
 

@@ -61,6 +61,8 @@ struct Sheet {
 impl Sheet {
     /// With the delimiter that gives the widest header.
     fn parse(text: &str) -> Result<Sheet> {
+        // The reader counts a line too few after a carriage return.
+        let text = &text.replace("\r\n", "\n");
         let sheets = [b'|', b'\t', b';', b','].map(|delimiter| Sheet::split(text, delimiter));
         let widest = sheets.into_iter().flatten().max_by_key(|sheet| sheet.header.len());
         widest.ok_or_else(|| Error::usage("it has no header with `id` or `hostname`").help(COLUMNS))
@@ -193,7 +195,7 @@ impl CardSettings {
                     file.read(&cell.replace('\\', "/"), dir)?;
                 } else {
                     file.local_mode = mode & 0o666;
-                    file.bytes = format!("{}\n", cell.replace("\r\n", "\n")).into_bytes();
+                    file.bytes = format!("{cell}\n").into_bytes();
                 }
                 self.files.push(file);
                 Ok(())
