@@ -52,7 +52,7 @@ const OF_SIZE: &str = "|Inode count|Block count|Reserved block count|Reserved GD
 /// What debugfs says of some files, without where they lie.
 fn details(rig: &Rig, file: &str) -> String {
     rig.sh(&format!(
-        r"for path in / tool twin etc/hostname long null disk tiny; do
+        r"for path in / tool twin etc/hostname short long null disk tiny; do
             echo stat $path; echo ea_list $path; done | debugfs -f - {file} 2>/dev/null |
         grep -Eo 'Type: .*Mode: +[0-7]+|User: +[0-9]+ +Group: +[0-9]+|Links: [0-9]+|mtime: \S+|Device.*|user\..*' |
         sed -E 's/:00000000$//' | sort"
@@ -74,7 +74,7 @@ fn keeps_all(options: &str) {
     if !options.contains("-r 0") {
         let wide = "w".repeat(300);
         requests +=
-            &format!("\nea_set /tool user.note kept\nea_set /long user.wide {wide}\nea_set /null user.wide {wide}");
+            &format!("\nea_set /tool user.note kept\nea_set /short user.wide {wide}\nea_set /null user.wide {wide}");
         requests += "\nsif /tool mtime_extra 4000";
     }
     rig.write("requests", requests);
