@@ -16,7 +16,7 @@ mknod null c 1 3
 mknod disk b 259 4000";
 
 /// Makes `base.img` with the file `fs` as its only partition.
-fn base_of(rig: &Rig, kind: &str) {
+pub fn base_of(rig: &Rig, kind: &str) {
     rig.sh(&format!(
         "truncate -s 1M base.img; dd if=fs of=base.img bs=1M seek=1 conv=sparse status=none
         echo 2048,,{kind} | sfdisk -q base.img"

@@ -100,3 +100,60 @@ fn many_more_random_trees_come_back_unchanged() {
         round_trip(seed);
     }
 }
+
+/// Damages a base wherever it has structure, and changes it. That is refused, or gives a filesystem that its checker
+/// accepts. `BOARDRIG_FUZZ=20` makes twenty times as many rounds.
+fn damaged_bases(make: &str, check: &str) {
+    let rig = Rig::new(
+        "kind: image\nname: card\nbase: ../base.img\npartitions: [{name: a, number: 1, files: [{text: a, to: /new}]}]",
+    );
+    rig.sh(&format!(
+        "mkdir -p tree/etc/deep; echo x > 'tree/etc/a long name'; head -c 30000 /dev/zero | tr '\\0' z > tree/large
+        find tree -exec touch -d @1577836800 {{}} +; export E2FSPROGS_FAKE_TIME=1577836800 SOURCE_DATE_EPOCH=1577836800
+        {make} 2>&1"
+    ));
+    filesystems::base_of(&rig, "83");
+    let sound = fs::read(rig.path("base.img")).unwrap();
+    let is_filler = |at: &usize| sound[*at..][..8].iter().all(|byte| *byte == sound[*at]);
+    let places: Vec<usize> = (1 << 20..sound.len()).step_by(8).filter(|at| !is_filler(at)).collect();
+    let rounds = 20 * std::env::var("BOARDRIG_FUZZ").map_or(1, |factor| factor.parse().unwrap());
+    let mut refused = 0;
+    let mut failures = Vec::new();
+    for round in 0..rounds {
+        let mut random = Rng::with_seed(round);
+        let mut damaged = sound.clone();
+        for _ in 0..random.usize(1..8) {
+            damaged[random.choice(&places).unwrap() + random.usize(..8)] = random.u8(..) >> random.u8(..8);
+        }
+        rig.write("base.img", damaged);
+        let outcome = rig.run(&["run"]);
+        if rig.path("out/card/card.img").exists() {
+            let said = rig.sh(&format!("tail -c +1048577 out/card/card.img > p1; {check} p1 > said 2>&1 || cat said"));
+            failures.extend((!said.is_empty()).then(|| format!("round {round}: {said}")));
+        } else {
+            assert!(!outcome.exits(1).stderr.contains("panicked"), "round {round}");
+            refused += 1;
+        }
+        rig.sh("rm -rf .boardrig out");
+    }
+    println!("{refused} of {rounds} were refused");
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+    assert!(0 < refused && refused < rounds);
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_damaged_ext_base_is_refused_or_comes_out_sound() {
+    let id = "12345678-1234-4234-8234-123456789010";
+    for options in ["-t ext2 -O ^resize_inode", "-t ext4 -O ^metadata_csum,^resize_inode"] {
+        let make = format!("ln -s large tree/link; mke2fs -q {options} -N 32 -U {id} -E hash_seed={id} -d tree fs 2M");
+        damaged_bases(&make, "e2fsck -fn");
+    }
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_damaged_fat_base_is_refused_or_comes_out_sound() {
+    let make = "mkfs.fat --invariant -s 1 -C fs 1024; mcopy -s -i fs tree/etc tree/large ::";
+    damaged_bases(make, "fsck.fat -n");
+}

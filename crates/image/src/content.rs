@@ -4,17 +4,22 @@
 //! a part of a base image, or of the `Spool`, which holds what comes out of archives. Only small files that boardrig
 //! writes itself are kept in memory.
 
+mod spool;
+
+pub use spool::Spool;
+
 use boardrig_core::{Cancel, Context, Digest, Error, HashingWriter, Result};
 use boardrig_store::{Entry, Item};
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
 use std::sync::Arc;
 
 /// Zeros become a hole in pieces of this size. Holes follow from content alone, never from the host's filesystem.
 const PIECE: usize = 64 << 10;
+/// How much is read at once: it is still in the processor's cache when it is hashed or written.
+const STEP: u64 = 256 << 10;
 /// A smaller input is not worth reading twice to find its holes.
 const SPARSE_FROM: u64 = 1 << 20;
 /// The most that is read into memory, to be edited or parsed.
@@ -99,8 +104,24 @@ impl Slice {
     pub fn read(&self, offset: u64, len: u64) -> Result<Vec<u8>> {
         let part = self.part(&(offset..offset.saturating_add(len)))?;
         let mut bytes = vec![0; len as usize];
-        self.file.read_exact_at(&mut bytes, part.start).context(|| "cannot read the image")?;
+        part.read_into(0, &mut bytes)?;
         Ok(bytes)
+    }
+
+    /// The caller has checked that these bytes lie inside it.
+    fn read_into(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
+        self.file.read_exact_at(bytes, self.start + offset).context(|| "cannot read the image")
+    }
+
+    /// Its bytes, for streaming only: the host's holes are not read, so what is `stored` depends on the host.
+    pub fn content(&self) -> Content {
+        let data = boardrig_store::data_ranges(&self.file, self.start..self.start + self.len).into_iter();
+        let runs = data.map(|data| {
+            let at = data.start - self.start;
+            Run { at, on_disk: at, len: data.end - data.start }
+        });
+        let source = Source::Runs { within: self.clone(), runs: runs.collect(), reserved: Vec::new() };
+        Content { size: self.len, sha256: None, source }
     }
 }
 
@@ -191,12 +212,13 @@ impl Content {
             }
             Source::Input(item) => item.write_to(Positioned { at: 0, take }, cancel),
             Source::Runs { within, runs, .. } => {
-                const STEP: u64 = 1 << 20;
+                let mut buffer = vec![0; runs.iter().map(|run| run.len).max().unwrap_or(0).min(STEP) as usize];
                 for run in runs {
                     for done in (0..run.len).step_by(STEP as usize) {
                         cancel.check()?;
-                        let bytes = within.read(run.on_disk + done, STEP.min(run.len - done))?;
-                        take(run.at + done, &bytes).context(|| "cannot write the image")?;
+                        let bytes = &mut buffer[..STEP.min(run.len - done) as usize];
+                        within.read_into(run.on_disk + done, bytes)?;
+                        take(run.at + done, bytes).context(|| "cannot write the image")?;
                     }
                 }
                 Ok(())
@@ -270,7 +292,8 @@ impl Content {
             }
             Source::Packed(file) => file.stored(),
             Source::Input(item) if self.size >= SPARSE_FROM => {
-                let scanned = File::open(&item.from).and_then(|file| scan(file, io::sink(), cancel, |_, _| Ok(())));
+                let scanned =
+                    File::open(&item.from).and_then(|file| spool::scan(file, io::sink(), cancel, |_, _| Ok(())));
                 let runs = scanned.context(|| format!("cannot read {}", item.from.display()))?.runs;
                 runs.iter().map(|run| run.at..run.at + run.len).collect()
             }
@@ -295,69 +318,5 @@ impl<F: FnMut(u64, &[u8]) -> io::Result<()>> Write for Positioned<F> {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
-    }
-}
-
-/// A stream's length, and its parts that are not holes.
-#[derive(Default)]
-struct Scan {
-    len: u64,
-    runs: Vec<Run>,
-}
-
-/// Reads a stream in pieces to find its holes. Every piece goes to `all`, and each that is no hole also to `keep`, with
-/// its offset.
-fn scan<F>(mut from: impl Read, mut all: impl Write, cancel: &Cancel, keep: F) -> io::Result<Scan>
-where
-    F: Fn(&[u8], u64) -> io::Result<()>,
-{
-    let mut scan = Scan::default();
-    let mut piece = Vec::with_capacity(PIECE);
-    loop {
-        cancel.check().map_err(io::Error::other)?;
-        piece.clear();
-        let len = from.by_ref().take(PIECE as u64).read_to_end(&mut piece)?;
-        all.write_all(&piece)?;
-        let is_hole = len == PIECE && is_zero(&piece);
-        if len > 0 && !is_hole {
-            keep(&piece, scan.len)?;
-            push_run(&mut scan.runs, Run { at: scan.len, on_disk: scan.len, len: len as u64 });
-        }
-        scan.len += len as u64;
-        if len < PIECE {
-            return Ok(scan);
-        }
-    }
-}
-
-/// A nameless file for what comes out of archives. Nothing is left behind, however the process ends.
-pub struct Spool {
-    file: Arc<File>,
-    end: u64,
-}
-
-impl Spool {
-    /// An empty spool on the filesystem of `dir`.
-    pub fn new(dir: &Path) -> Result<Spool> {
-        let file = tempfile::tempfile_in(dir).context(|| format!("cannot make a file in {}", dir.display()))?;
-        Ok(Spool { file: Arc::new(file), end: 0 })
-    }
-
-    /// Appends a stream as one file, and hashes it on the way.
-    pub fn add_file(&mut self, from: impl Read, cancel: &Cancel) -> io::Result<Content> {
-        let mut hasher = HashingWriter::new(io::sink());
-        let start = self.end;
-        let runs = scan(from, &mut hasher, cancel, |piece, at| self.file.write_all_at(piece, start + at))?.runs;
-        let (sha256, size) = hasher.finish();
-        self.end += size;
-        let within = Slice { file: self.file.clone(), start, len: size };
-        Ok(Content { size, sha256: Some(sha256), source: Source::Runs { within, runs, reserved: Vec::new() } })
-    }
-
-    /// Fills an empty spool with one image, so that partition tables can be read from the file itself.
-    pub fn into_image(self, from: impl Read, cancel: &Cancel) -> io::Result<Slice> {
-        let len = scan(from, io::sink(), cancel, |piece, at| self.file.write_all_at(piece, at))?.len;
-        self.file.set_len(len)?;
-        Ok(Slice { file: self.file, start: 0, len })
     }
 }

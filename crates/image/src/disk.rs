@@ -12,6 +12,15 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
+/// How many bytes are gathered for one write.
+const GATHER: usize = 256 << 10;
+/// More padding than this is left as a hole.
+const MAX_PADDING: u64 = 4096;
+/// How many files a thread takes at a time.
+const BATCH: usize = 128;
+/// More would only wait for the image's lock in the kernel.
+const MAX_THREADS: usize = 4;
+
 /// The image's file, with the ranges that must reach the card.
 pub struct Disk {
     pub whole: Slice,
@@ -31,7 +40,7 @@ impl<'a> Placed<'a> {
         Placed { content, runs: vec![Run { at: 0, on_disk: offset, len: content.size }] }
     }
 
-    fn write(&self, file: &File, cancel: &Cancel) -> Result<()> {
+    fn write(&self, output: &mut Gathered, cancel: &Cancel) -> Result<()> {
         let mut runs = self.runs.iter().peekable();
         self.content.stream(cancel, |mut at, mut bytes| {
             while !bytes.is_empty() {
@@ -40,7 +49,7 @@ impl<'a> Placed<'a> {
                 let end = inside.map(|run| run.at + run.len).or(runs.peek().map(|run| run.at)).unwrap_or(u64::MAX);
                 let (now, later) = bytes.split_at((end - at).min(bytes.len() as u64) as usize);
                 match inside {
-                    Some(run) => file.write_all_at(now, run.on_disk + (at - run.at))?,
+                    Some(run) => output.write(run.on_disk + (at - run.at), now)?,
                     None if is_zero(now) => {}
                     None => return Err(io::Error::other("it changed while boardrig was reading it")),
                 }
@@ -49,6 +58,41 @@ impl<'a> Placed<'a> {
             }
             Ok(())
         })
+    }
+}
+
+/// Joins the writes of small files that follow each other. One large write costs the host far less than many that end
+/// inside a page.
+struct Gathered<'a> {
+    file: &'a File,
+    start: u64,
+    bytes: Vec<u8>,
+    /// The rest of the last file's last block, which may be written as zeros.
+    padding: Range<u64>,
+}
+
+impl Gathered<'_> {
+    fn write(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        let end = self.start + self.bytes.len() as u64;
+        if offset == self.padding.end && self.padding.contains(&end) && offset - end < MAX_PADDING {
+            self.bytes.resize((offset - self.start) as usize, 0);
+        } else if offset != end {
+            self.flush()?;
+            self.start = offset;
+        }
+        if self.bytes.is_empty() && bytes.len() >= GATHER {
+            self.start += bytes.len() as u64;
+            return self.file.write_all_at(bytes, offset);
+        }
+        self.bytes.extend_from_slice(bytes);
+        if self.bytes.len() >= GATHER { self.flush() } else { Ok(()) }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.write_all_at(&self.bytes, self.start)?;
+        self.start += self.bytes.len() as u64;
+        self.bytes.clear();
+        Ok(())
     }
 }
 
@@ -74,14 +118,9 @@ impl Disk {
 
     /// Copies bytes of unknown meaning to a place that is still empty. All are mapped, but zeros take no space.
     pub fn copy(&mut self, from: &Slice, offset: u64, cancel: &Cancel) -> Result<()> {
-        const STEP: u64 = 256 << 10;
-        for done in (0..from.len).step_by(STEP as usize) {
-            cancel.check()?;
-            let bytes = from.read(done, STEP.min(from.len - done))?;
-            if !is_zero(&bytes) {
-                self.whole.file.write_all_at(&bytes, offset + done).context(|| "cannot write the image")?;
-            }
-        }
+        let file = &self.whole.file;
+        from.content()
+            .stream(cancel, |at, bytes| if is_zero(bytes) { Ok(()) } else { file.write_all_at(bytes, offset + at) })?;
         self.map(offset..offset + from.len);
         Ok(())
     }
@@ -91,6 +130,18 @@ impl Disk {
         for run in files.iter().flat_map(|file| &file.runs) {
             self.map(run.on_disk..run.on_disk + run.len.next_multiple_of(block));
         }
-        parallel::map(files, |file| file.write(&self.whole.file, cancel).and(cancel.check())).map(drop)
+        let batches: Vec<&[Placed]> = files.chunks(BATCH).collect();
+        let written = parallel::map_on((*parallel::CPUS).min(MAX_THREADS), &batches, |batch| {
+            let mut output = Gathered { file: &self.whole.file, start: 0, bytes: Vec::new(), padding: 0..0 };
+            for file in *batch {
+                cancel.check()?;
+                file.write(&mut output, cancel)?;
+                if let Some(last) = file.runs.last() {
+                    output.padding = last.on_disk + last.len..last.on_disk + last.len.next_multiple_of(block);
+                }
+            }
+            output.flush().context(|| "cannot write the image")
+        });
+        written.map(drop)
     }
 }

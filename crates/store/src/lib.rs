@@ -10,6 +10,7 @@ mod index;
 mod items;
 mod scan;
 pub mod shared;
+mod sparse;
 mod stamp;
 mod table;
 mod walk;
@@ -18,6 +19,7 @@ pub use blobs::Blobs;
 pub use files::{Entry, Files, Inputs, Item, Tree, are_nested, is_virtual};
 pub use index::{Action, Index, Usage};
 pub use scan::{scan, scan_input};
+pub use sparse::data_ranges;
 pub use stamp::{Stamps, had_settled, stamp};
 pub use walk::{Links, walk_input};
 

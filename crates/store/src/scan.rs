@@ -60,7 +60,12 @@ fn item(path: &Path, metadata: &Metadata, index: Option<&Index>, cancel: &Cancel
 /// A file's digest and size, which the index remembers if the file was at rest.
 fn hash(path: &Path, metadata: &Metadata, index: Option<&Index>, cancel: &Cancel) -> std::io::Result<(Digest, u64)> {
     let has_settled = super::had_settled(metadata, std::time::SystemTime::now());
-    let (sha256, size) = fs::copy_hashing(File::open(path)?, std::io::sink(), cancel)?;
+    let file = File::open(path)?;
+    let (sha256, size) = if metadata.len() > metadata.blocks() * 512 + (1 << 20) {
+        super::sparse::hash(&file, metadata.len(), cancel)?
+    } else {
+        fs::copy_hashing(file, std::io::sink(), cancel)?
+    };
     if let Some(index) = index
         && has_settled
         && size == metadata.len()

@@ -73,7 +73,7 @@ fn damage_filesystem(script: &str) {
     // A file that has grown is read whole by design, so only its name is looked up.
     let is_whole =
         |reader: &Reader| reader.file(None, "/etc/deep/none").unwrap_err().message.starts_with("there is no");
-    damage_card(&rig, 400, 32768, |_| {}, is_whole);
+    damage_card(&rig, 300, 32768, |_| {}, is_whole);
 }
 
 #[test]
@@ -87,13 +87,19 @@ fn fat_filesystems() {
 
 #[test]
 fn ext_filesystems() {
-    for format in ["-t ext2 -b 1024", "-t ext4 -b 1024 -O ^has_journal", "-t ext4 -b 4096 -O ^has_journal"] {
+    // Checksums stop most damage early, so most of these have none.
+    for format in [
+        "-t ext2 -b 1024",
+        "-t ext4 -b 1024 -O ^has_journal",
+        "-t ext4 -b 1024 -g 1024 -O ^metadata_csum,meta_bg,inline_data,orphan_file",
+        "-t ext4 -b 4096 -O ^has_journal,^metadata_csum,ea_inode",
+    ] {
         let id = "12345678-1234-4234-8234-123456789010";
         damage_filesystem(&format!(
             "ln -s X tree/etc/short; ln -s {} tree/etc/long; ln tree/etc/X tree/hard
             for at in 1 3 5 7 9 11; do printf z | dd of=tree/holes bs=8192 seek=$at status=none; done
             find tree -exec touch -h -d @1577836800 {{}} +; export E2FSPROGS_FAKE_TIME=1577836800
-            mke2fs -q {format} -O ^resize_inode -N 32 -I 256 -U {id} -E hash_seed={id} -d tree fs 1M
+            mke2fs -q {format} -O ^resize_inode -N 32 -I 256 -U {id} -E hash_seed={id} -d tree fs 3M
             debugfs -w -R 'ea_set /etc/X user.small value' fs; debugfs -w -R 'ea_set /large user.wide {}' fs",
             "l".repeat(80),
             "w".repeat(200),

@@ -16,6 +16,7 @@ pub use read::read;
 pub use write::{min_size, write};
 
 use crate::content::Slice;
+use boardrig_core::Error;
 use boardrig_recipe::Filesystem;
 use entry::Entry;
 use geometry::Geometry;
@@ -80,6 +81,10 @@ impl Settings {
     fn base(&self) -> Option<&Base> {
         if let Origin::Base(base) = &self.0 { Some(base) } else { None }
     }
+}
+
+fn damaged(what: impl std::fmt::Display) -> Error {
+    Error::failed(format!("the FAT filesystem is damaged: {what}")).help("repair it with `fsck.vfat`")
 }
 
 /// Ties long-name entries to their short name.

@@ -23,6 +23,13 @@ pub fn why_invalid(name: &str) -> Option<String> {
     }
 }
 
+/// Whether a base's short name is one that some system could have written. Its code page is unknown.
+pub fn is_valid_short(short: &[u8; 11]) -> bool {
+    // At the start, 0x05 stands for the byte that would mark the entry as deleted.
+    let rest = short.strip_prefix(&[0x05]).unwrap_or(short);
+    short[0] != b' ' && !rest.iter().any(|byte| byte.is_ascii_control() || br#""*./:<>?\|"#.contains(byte))
+}
+
 /// The entries for the names of one folder, which differ in more than case. A base's name keeps its short one.
 pub fn of_folder(names: &[(&str, Option<&Kept>)]) -> Vec<Name> {
     let kept_shorts: HashSet<[u8; 11]> = names.iter().filter_map(|(_, kept)| Some((*kept)?.entry.short())).collect();

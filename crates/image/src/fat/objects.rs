@@ -4,7 +4,7 @@
 
 use super::entry::{ARCHIVE, Entry, FOLDER, LABEL};
 use super::names::{self, Name};
-use super::{Base, Kept, SLOT, padded_label};
+use super::{Base, Kept, SLOT, damaged, padded_label};
 use crate::tree::{Id, Kind, ROOT, Tree};
 use crate::volume::Volume;
 use boardrig_core::{Error, Result, SOURCE_DATE_EPOCH};
@@ -48,8 +48,12 @@ pub fn objects(volume: &Volume, base: Option<&Base>) -> Result<Vec<Object>> {
         let mut children = Vec::new();
         for ((text, id, kept), name) in listed.iter().zip(names) {
             let path = format!("{path}/{text}");
-            if let Some(why) = names::why_invalid(text).filter(|_| kept.is_none()) {
-                return Err(cannot_store(&path, &why));
+            match (kept, names::why_invalid(text)) {
+                (None, Some(why)) => return Err(cannot_store(&path, &why)),
+                (Some(kept), _) if !names::is_valid_short(&kept.entry.short()) => {
+                    return Err(damaged(format!("{} has an invalid short name", path.escape_debug())));
+                }
+                _ => {}
             }
             let size = size_of(tree, *id, &path)?;
             children.push(child(tree, *id, text, name, *kept, objects.len()));

@@ -5,22 +5,18 @@
 use super::boot_sector::{self, BootSector};
 use super::entry::{Entry, LABEL};
 use super::geometry::Geometry;
-use super::{Base, Kept, LONG_NAME, Origin, SLOT, Settings, UNITS, checksum, latin1};
+use super::{Base, Kept, LONG_NAME, Origin, SLOT, Settings, UNITS, checksum, damaged, latin1};
 use crate::content::{Content, Run, Slice, push_run};
 use crate::field::Field;
 use crate::tree::{Kind, Meta, Node, ROOT, Tree};
 use crate::volume::{Format, Volume};
-use boardrig_core::{Cancel, Error, Result};
+use boardrig_core::{Cancel, Result};
 use std::collections::HashMap;
 
 const DELETED: u8 = 0xE5;
 /// A folder has at most 65,536 entries.
 const MAX_FOLDER: u64 = (SLOT as u64) << 16;
 const MAX_PATH: usize = 4095;
-
-fn damaged(what: impl std::fmt::Display) -> Error {
-    Error::failed(format!("the FAT filesystem is damaged: {what}")).help("repair it with `fsck.vfat`")
-}
 
 struct Reader<'a> {
     from: &'a Slice,

@@ -49,7 +49,7 @@ pub fn write(volume: &Volume, settings: &Settings, disk: &mut Disk, range: &Rang
     for (offset, bytes) in metadata {
         disk.write(range.start + offset, &bytes).context(|| "cannot write FAT")?;
     }
-    disk.place(&files, 1, cancel)
+    disk.place(&files, geometry.cluster_bytes(), cancel)
 }
 
 /// A size from which on the files fit. It is about 1% more than they need, since the tables grow in steps.
