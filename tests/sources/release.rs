@@ -41,7 +41,7 @@ kind: image
 name: golden
 base: it
 partitions:
-  - name: p1
+  - name: root
     files:
       - {from: firmware, to: /lib/firmware}
       - {from: app, to: /opt/app}
@@ -61,7 +61,7 @@ fn project(server: &Server) -> Rig {
     rig.sh(&format!(
         "mkdir -p supplied recipes/files/notes recipes/files/overlay/etc/empty ../shared ../app ../root/etc
         truncate -s 10M supplied/base.img; echo 'start=2048, type=83' | sfdisk -q supplied/base.img
-        mke2fs -q -t ext4 -d ../root -E offset=1048576 supplied/base.img 9M
+        mke2fs -q -t ext4 -L root -d ../root -E offset=1048576 supplied/base.img 9M
         cd recipes/files; echo UNRELATED > diary; echo SECRET-token > token
         echo home > ../../../home/home.txt; echo banner > ../../../shared/banner.txt; echo far > ../../../shared/far
         ln -s ../../../../shared/far notes/far; ln -s ..//etc/./{} overlay/etc/odd; ln -s /a//b overlay/etc/short

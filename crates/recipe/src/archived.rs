@@ -3,7 +3,8 @@
 //! Recipes are archived word for word, since their text is part of an image's identity. So a file that lay outside the
 //! project, or behind a link, gets a place inside the archive, and a table says where each such path now leads.
 
-use super::{Node, Recipe, Secret, Text};
+use super::yaml::Value;
+use super::{Node, Recipe, Text};
 use boardrig_core::{Error, MovedPath, Result};
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -37,35 +38,30 @@ pub(super) fn moved_paths(root: &Path) -> Result<MovedPaths> {
 }
 
 impl Recipe {
-    /// Every secret that it names, whatever its kind.
-    pub fn secrets(&self) -> Vec<Secret> {
+    /// The paths of the files that it reads secrets from, whatever its kind.
+    pub fn secret_files(&self) -> Vec<Text> {
         let mut found = Vec::new();
-        add_secrets(&self.node, &mut found);
+        add_secret_files(&self.node, &mut found);
         found
     }
 }
 
-fn add_secrets(node: &Node, found: &mut Vec<Secret>) {
-    for item in node.items() {
-        add_secrets(item, found);
+fn add_secret_files(node: &Node, found: &mut Vec<Text>) {
+    if let Value::List(items) = &node.value {
+        items.iter().for_each(|item| add_secret_files(item, found));
     }
     for (key, value) in node.entries().unwrap_or_default() {
         let key = key.text().unwrap_or_default();
         if SECRET_KEYS.contains(&key) {
-            found.extend(secret(value));
+            found.extend(file_of(value));
         } else if SECRET_MAPS.contains(&key) {
-            found.extend(value.items().iter().filter_map(text).map(Secret::Env));
-            found.extend(value.entries().unwrap_or_default().iter().filter_map(|(_, value)| secret(value)));
+            found.extend(value.entries().unwrap_or_default().iter().filter_map(|(_, secret)| file_of(secret)));
         }
-        add_secrets(value, found);
+        add_secret_files(value, found);
     }
 }
 
-fn secret(node: &Node) -> Option<Secret> {
-    let file = node.get("file").and_then(text).map(Secret::File);
-    file.or_else(|| node.get("env").and_then(text).map(Secret::Env))
-}
-
-fn text(node: &Node) -> Option<Text> {
-    Some(Text { value: node.text()?.to_owned(), span: node.span.clone() })
+fn file_of(secret: &Node) -> Option<Text> {
+    let path = secret.get("file")?;
+    Some(Text { value: path.text()?.to_owned(), span: path.span.clone() })
 }

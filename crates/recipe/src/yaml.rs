@@ -56,11 +56,6 @@ impl Node {
         }
     }
 
-    /// A list's items. Anything else has none.
-    pub fn items(&self) -> &[Node] {
-        if let Value::List(items) = &self.value { items } else { &[] }
-    }
-
     /// A map's value for this key.
     pub fn get(&self, key: &str) -> Option<&Node> {
         self.entries()?.iter().find(|(name, _)| name.text() == Some(key)).map(|(_, value)| value)

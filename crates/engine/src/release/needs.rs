@@ -6,7 +6,7 @@
 use crate::plan::{Place, Plan, Work};
 use crate::{LockedPlan, Workspace};
 use boardrig_core::{Result, text};
-use boardrig_recipe::{Node, Recipe, Secret};
+use boardrig_recipe::{At, ImageEntry, Secret};
 use std::collections::BTreeSet;
 
 /// A sentence for each step that keeps these tasks from being rebuilt offline to the same bytes.
@@ -31,13 +31,14 @@ pub fn gaps(plan: &Plan) -> BTreeSet<String> {
 /// What the builds take from the machine and its user, a sentence each. Toolchains add their own.
 pub(super) fn of(locked: &LockedPlan, workspace: &Workspace) -> Result<BTreeSet<String>> {
     let mut needs = BTreeSet::new();
-    for (index, task) in locked.plan.tasks.iter().enumerate().filter(|(_, task)| task.is_build()) {
+    for (index, task) in locked.plan.tasks.iter().enumerate() {
         let id = task.recipe.id();
         let secrets = match &task.work {
-            Work::Build(build) => build.command.script.secrets.0.values().cloned().collect(),
-            _ => task.recipe.secrets(),
+            Work::Build(build) => &build.command.script.secrets,
+            Work::Image(image, _) => &image.secrets,
+            _ => continue,
         };
-        for secret in secrets {
+        for secret in secrets.0.values() {
             needs.insert(match secret {
                 Secret::Env(name) => format!("{id}: the secret in the variable {}", name.value),
                 Secret::File(path) => {
@@ -45,7 +46,7 @@ pub(super) fn of(locked: &LockedPlan, workspace: &Workspace) -> Result<BTreeSet<
                 }
             });
         }
-        if matches!(task.work, Work::Image(..)) && runs_commands(task.recipe) {
+        if matches!(&task.work, Work::Image(image, _) if image.entries().any(runs_commands)) {
             needs.insert(format!("{id}: user namespaces, and qemu-user if its root is of another architecture"));
         }
         let Some(key) = locked.products.get(index)?.key else { continue };
@@ -65,9 +66,7 @@ pub(super) fn of(locked: &LockedPlan, workspace: &Workspace) -> Result<BTreeSet<
     Ok(needs)
 }
 
-/// Whether an image has an entry that runs programs of its root.
-fn runs_commands(image: &Recipe) -> bool {
-    let partitions = image.node.get("partitions").map_or(&[][..], Node::items);
-    let lists = partitions.iter().chain([&image.node]).filter_map(|holder| holder.get("files"));
-    lists.flat_map(Node::items).any(|entry| entry.get("run").is_some() || entry.get("packages").is_some())
+/// Whether an entry runs programs of the image's root.
+fn runs_commands(entry: &At<ImageEntry>) -> bool {
+    entry.run.is_some() || entry.packages.is_some() && !entry.unpack
 }

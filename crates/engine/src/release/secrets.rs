@@ -1,8 +1,8 @@
 //! Keeps secrets out of an archive. One that lies among the inputs cannot just be left out, since that changes them.
 
 use super::local::Locals;
-use boardrig_core::{Cancel, Result, TaskContext, text};
-use boardrig_recipe::{Project, Secret};
+use boardrig_core::{Cancel, Digest, Result, TaskContext, text};
+use boardrig_recipe::{Project, Recipe, Text};
 use boardrig_store::{self as store, Files, Item};
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
@@ -13,14 +13,8 @@ const MAX_KEY_SIZE: u64 = 16 << 10;
 /// Fails if any file has the content of a secret's file, of whichever recipe. Returns whether one of the user's files is
 /// closed to other accounts, as the archive must then be.
 pub fn check(project: &Project, files: &Files, locals: &Locals, ctx: &TaskContext) -> Result<bool> {
-    for secret in project.own_recipes().flat_map(|recipe| recipe.secrets()) {
-        let Secret::File(written) = secret else { continue };
-        let Some(path) = written.path().ok().filter(|path| path.is_file()) else { continue };
-        let Ok(scanned) = store::scan(&path, None, &Cancel::default()) else { continue };
-        let Some(sha256) = scanned.0.values().find(|item| item.entry.size() > 0).and_then(|item| item.entry.sha256())
-        else {
-            continue;
-        };
+    for written in project.own_recipes().flat_map(Recipe::secret_files) {
+        let Some(sha256) = digest(&written, &ctx.cancel) else { continue };
         if let Some(item) = files.0.values().find(|item| item.entry.sha256() == Some(sha256)) {
             let error =
                 written.error(format!("the archive would hold this secret, as the input {}", item.from.display()));
@@ -38,6 +32,13 @@ pub fn check(project: &Project, files: &Files, locals: &Locals, ctx: &TaskContex
         ));
     }
     Ok(own.iter().any(|item| item.from.metadata().is_ok_and(|file| file.mode() & 0o044 == 0)))
+}
+
+/// That of a secret's file, if it is there and has any content.
+fn digest(written: &Text, cancel: &Cancel) -> Option<Digest> {
+    let path = written.path().ok().filter(|path| path.is_file())?;
+    let file = store::scan(&path, None, cancel).ok()?.0.into_values().next()?;
+    if file.entry.size() > 0 { file.entry.sha256() } else { None }
 }
 
 fn is_private_key(item: &Item) -> bool {
