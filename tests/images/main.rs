@@ -12,6 +12,7 @@ mod layouts;
 mod matrix;
 mod modules;
 mod random;
+mod read_only;
 mod rearranging;
 mod sbom;
 #[path = "../support/servers.rs"]

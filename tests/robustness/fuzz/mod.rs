@@ -3,6 +3,7 @@
 //! `BOARDRIG_FUZZ=50` makes fifty times as many rounds. A failure names its round, which is also its seed.
 
 mod binary;
+mod read_only;
 mod recipes;
 mod stored;
 mod tools;

@@ -7,6 +7,7 @@
 //! version and on nothing else of the host. `cache`, `fields`, `inodes`, `lz4` and `output` serve both of them.
 
 pub mod cache;
+mod existing_tree;
 pub mod fields;
 pub mod inodes;
 pub mod lz4;
@@ -66,7 +67,8 @@ fn apply_keys(part: &mut Part) -> Result<()> {
         }
         _ => {}
     }
-    part.rewrite |= compression.is_some();
+    let drops_tree = recipe.verity.as_deref() == Some(&false) && part.volume.is_some();
+    part.rewrite |= compression.is_some() || drops_tree;
     Ok(())
 }
 

@@ -3,9 +3,10 @@
 //! A tree lies behind its filesystem or in a partition of its own. Its root hash is somewhere else again, and a board
 //! whose root hash is wrong does not boot.
 
+use super::existing_tree::ExistingTree;
 use super::fields::Fields;
 use super::placeholders::small_files;
-use super::verity::{self, Existing};
+use super::verity::{BLOCK, MAGIC};
 use crate::content::{Slice, is_zero};
 use crate::layout::Part;
 use crate::volume::Volume;
@@ -41,18 +42,18 @@ pub fn check(parts: &[Part], cancel: &Cancel) -> Result<Vec<OldHash>> {
         if part.rewrite || is_replaced {
             trees.extend(trees_elsewhere(part, parts)?);
         }
-        old_hashes.extend(trees.iter().filter_map(Existing::root_hash).map(|hash| OldHash { part: index, hash }));
+        old_hashes.extend(trees.iter().filter_map(ExistingTree::root_hash).map(|hash| OldHash { part: index, hash }));
     }
     Ok(old_hashes)
 }
 
 /// The trees that other partitions had for one that changes. One that stays in the image is an error.
-fn trees_elsewhere(changed: &Part, parts: &[Part]) -> Result<Vec<Existing>> {
+fn trees_elsewhere(changed: &Part, parts: &[Part]) -> Result<Vec<ExistingTree>> {
     let Some(old) = changed.original.as_ref().or(changed.origin.as_ref().filter(|_| changed.rewrite)) else {
         return Ok(Vec::new());
     };
     for other in parts {
-        let Some(tree) = other.origin.as_ref().and_then(Existing::read) else { continue };
+        let Some(tree) = tree_in(other, old) else { continue };
         let fits_new_bytes = !changed.rewrite && changed.origin.as_ref().is_some_and(|new| tree.may_cover(new));
         if tree.may_cover(old) && !fits_new_bytes {
             let message =
@@ -61,8 +62,18 @@ fn trees_elsewhere(changed: &Part, parts: &[Part]) -> Result<Vec<Existing>> {
             return Err(changed.blame(Error::failed(message).help(help)));
         }
     }
-    let replaced = parts.iter().filter_map(|other| Existing::read(other.original.as_ref()?));
+    let replaced = parts.iter().filter_map(|other| ExistingTree::read(other.original.as_ref()?));
     Ok(replaced.filter(|tree| tree.may_cover(old)).collect())
+}
+
+/// The tree that a partition consists of. One without a superblock is found only if it fits the size of `data`.
+fn tree_in(part: &Part, data: &Slice) -> Option<ExistingTree> {
+    let bytes = part.origin.as_ref().filter(|_| part.volume.is_none())?;
+    ExistingTree::read(bytes).or_else(|| {
+        let mut shapes =
+            filesystem_len(data).into_iter().chain([data.len]).filter_map(|len| ExistingTree::by_shape(bytes, len));
+        shapes.find(ExistingTree::has_padding)
+    })
 }
 
 /// How many of these bytes their filesystem takes, if it is one that dm-verity is used with.
@@ -81,13 +92,14 @@ pub fn filesystem_len(bytes: &Slice) -> Option<u64> {
 }
 
 /// The tree behind a filesystem. If the filesystem `is_kept`, other data that matters there is an error.
-fn tree_behind(bytes: &Slice, is_kept: bool, cancel: &Cancel) -> Result<Option<Existing>> {
+fn tree_behind(bytes: &Slice, is_kept: bool, cancel: &Cancel) -> Result<Option<ExistingTree>> {
     const STEP: u64 = 1 << 20;
     let Some(end) = filesystem_len(bytes).filter(|end| *end < bytes.len) else { return Ok(None) };
     // What lies behind an ext4 is usually left from when it was larger.
     let has_leftovers = Volume::detect(bytes) == Some("ext4");
-    let mut tree = None;
-    let mut explained = end;
+    let next_block = end.next_multiple_of(BLOCK);
+    let mut tree = ExistingTree::by_shape(&bytes.clipped(&(next_block..bytes.len)), end);
+    let mut explained = tree.as_ref().map_or(end, |tree| next_block + tree.len());
     for start in (end / SECTOR * SECTOR..bytes.len).step_by(STEP as usize) {
         cancel.check()?;
         let piece = bytes.read(start, STEP.min(bytes.len - start))?;
@@ -96,8 +108,8 @@ fn tree_behind(bytes: &Slice, is_kept: bool, cancel: &Cancel) -> Result<Option<E
             if is_zero(rest) || rest.iter().all(|byte| *byte == 0xFF) {
                 continue;
             }
-            if rest.starts_with(verity::MAGIC)
-                && let Some(found) = Existing::read(&bytes.clipped(&(at..bytes.len)))
+            if rest.starts_with(MAGIC)
+                && let Some(found) = ExistingTree::read(&bytes.clipped(&(at..bytes.len)))
             {
                 explained = at + found.len();
                 tree = Some(found);
@@ -105,7 +117,7 @@ fn tree_behind(bytes: &Slice, is_kept: bool, cancel: &Cancel) -> Result<Option<E
                 let error = Error::failed("Android Verified Boot protects it, and the change would make that stale");
                 return Err(error.help("leave it as it is, or replace it with a signed file as `from`"));
             } else if is_kept && !has_leftovers {
-                let what = Volume::detect(&bytes.clipped(&(at..bytes.len))).unwrap_or("data");
+                let what = Volume::detect(&bytes.clipped(&(at / BLOCK * BLOCK..bytes.len))).unwrap_or("data");
                 let message = format!("the change would lose the {what} behind its filesystem, at offset {at}");
                 return Err(Error::failed(message).help(
                     "that may be an overlay, a hash tree or a signature; if nothing needs it, replace the partition \
@@ -129,7 +141,7 @@ pub fn check_forgotten(old_hashes: &[OldHash], parts: &[Part], cancel: &Cancel) 
     }
     let mut current = Vec::new();
     for bytes in parts.iter().filter(|part| !part.rewrite).filter_map(|part| part.origin.as_ref()) {
-        let tree = tree_behind(bytes, false, cancel)?.or_else(|| Existing::read(bytes));
+        let tree = tree_behind(bytes, false, cancel)?.or_else(|| ExistingTree::read(bytes));
         current.extend(tree.and_then(|tree| tree.root_hash()));
     }
     for part in parts {

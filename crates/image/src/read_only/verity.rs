@@ -1,6 +1,6 @@
 //! dm-verity's hash tree, as `veritysetup format` lays it out: a superblock, and then the levels from the top down.
 
-use super::fields::{Fields, Record};
+use super::fields::Record;
 use super::output::Output;
 use crate::content::Slice;
 use crate::layout::identifier;
@@ -14,7 +14,8 @@ use sha2::{Digest as _, Sha256};
 pub const BLOCK: u64 = 4096;
 /// What a superblock starts with.
 pub const MAGIC: &[u8] = b"verity\0\0";
-const ALGORITHM: &str = "sha256";
+/// The hash function.
+pub const ALGORITHM: &str = "sha256";
 
 /// All that a board needs to open a partition, as the manifest and the placeholders give it.
 #[derive(Clone, Serialize)]
@@ -81,7 +82,8 @@ pub fn append(to: &mut Output, name: &str, partuuid: &str, cancel: &Cancel) -> R
     })
 }
 
-fn hash(block: &[u8], salt: &[u8]) -> [u8; 32] {
+/// The hash of one block.
+pub fn hash(block: &[u8], salt: &[u8]) -> [u8; 32] {
     Sha256::new().chain_update(salt).chain_update(block).finalize().into()
 }
 
@@ -97,70 +99,4 @@ fn hash_blocks(data: &Slice, salt: &[u8], cancel: &Cancel) -> Result<Vec<u8>> {
         Ok(hash_each(&data.read(at, STEP.min(data.len - at))?, salt))
     });
     Ok(hashes?.concat())
-}
-
-/// A tree that somebody else made.
-pub struct Existing {
-    /// From its superblock on.
-    bytes: Slice,
-    is_salted_sha256: bool,
-    digest_len: u64,
-    data_block: u64,
-    hash_block: u64,
-    data_blocks: u64,
-    salt: Vec<u8>,
-}
-
-impl Existing {
-    /// The tree that the bytes start with, if they have a superblock that makes sense.
-    pub fn read(bytes: &Slice) -> Option<Existing> {
-        let raw = bytes.read(0, SECTOR).ok().filter(|raw| raw.starts_with(MAGIC))?;
-        let algorithm = raw[32..64].split(|byte| *byte == 0).next()?;
-        let tree = Existing {
-            bytes: bytes.clone(),
-            is_salted_sha256: algorithm == ALGORITHM.as_bytes() && raw.u32(12) == 1,
-            digest_len: if algorithm.ends_with(b"512") || algorithm.ends_with(b"384") { 64 } else { 32 },
-            data_block: raw.u32(64),
-            hash_block: raw.u32(68),
-            data_blocks: raw.u64(72),
-            salt: raw[88..].get(..raw.u16(80) as usize)?.to_vec(),
-        };
-        let has_blocks = [tree.data_block, tree.hash_block].iter().all(|size| (512..=1 << 19).contains(size));
-        (has_blocks && (1..1 << 40).contains(&tree.data_blocks)).then_some(tree)
-    }
-
-    /// The number of blocks in each level, from the bottom up.
-    fn levels(&self) -> Vec<u64> {
-        let per_block = self.hash_block / self.digest_len;
-        let counts =
-            std::iter::successors(Some(self.data_blocks), |count| (*count > 1).then(|| count.div_ceil(per_block)));
-        counts.skip(1).collect()
-    }
-
-    /// The bytes that it takes, with its superblock.
-    pub fn len(&self) -> u64 {
-        (1 + self.levels().iter().sum::<u64>()) * self.hash_block
-    }
-
-    /// In hexadecimal, unless it has another algorithm or no level.
-    pub fn root_hash(&self) -> Option<String> {
-        let top = self.bytes.read(self.hash_block, self.hash_block).ok()?;
-        (self.is_salted_sha256 && self.data_blocks > 1).then(|| hex::encode(hash(&top, &self.salt)))
-    }
-
-    /// Whether it can be the tree of this data. With SHA-256 that is judged by the blocks that hold the superblock of a
-    /// filesystem, and otherwise only by size.
-    pub fn may_cover(&self, data: &Slice) -> bool {
-        if data.len < self.data_blocks * self.data_block {
-            return false;
-        }
-        let levels = self.levels();
-        let (true, Some(bottom)) = (self.is_salted_sha256, levels.first()) else { return true };
-        let start = self.len() - bottom * self.hash_block;
-        (0..BLOCK.div_ceil(self.data_block).min(self.data_blocks)).all(|number| {
-            let block = data.read(number * self.data_block, self.data_block);
-            let recorded = self.bytes.read(start + number * self.digest_len, self.digest_len);
-            block.is_ok_and(|block| recorded.is_ok_and(|recorded| recorded == hash(&block, &self.salt)))
-        })
-    }
 }
