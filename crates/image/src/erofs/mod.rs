@@ -80,7 +80,7 @@ impl Default for Settings {
             cluster_blocks: 1,
             compatible_features: superblock::CHECKSUM | superblock::MTIME,
             has_zero_padding: true,
-            made_at: SOURCE_DATE_EPOCH as u64,
+            made_at: SOURCE_DATE_EPOCH,
         }
     }
 }

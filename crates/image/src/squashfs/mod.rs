@@ -75,7 +75,7 @@ impl Default for Settings {
     /// Those of `mksquashfs`, which every kernel with squashfs can mount.
     fn default() -> Settings {
         let flags = flag::DUPLICATES | flag::EXPORTABLE;
-        Settings { codec: Codec::new(Compression::Gzip), block: 128 << 10, flags, made_at: SOURCE_DATE_EPOCH as u64 }
+        Settings { codec: Codec::new(Compression::Gzip), block: 128 << 10, flags, made_at: SOURCE_DATE_EPOCH }
     }
 }
 
