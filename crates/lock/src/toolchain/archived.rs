@@ -39,6 +39,14 @@ pub fn build_files(request: &Request, ctx: &TaskContext) -> Result<Vec<BuildFile
     let mut context = dockerignore::scan(&context_folder, &dockerfile, request.index, &ctx.cancel)?;
     let mut beside = Files::default();
     let [own_list, folders_list] = dockerignore::lists(&context_folder, &dockerfile);
+    for path in [&dockerfile, &own_list, &folders_list] {
+        let name = path.strip_prefix(&context_folder).ok().and_then(Path::to_str);
+        // The build's key has such a link, and the build reads the file behind it. One place cannot hold both.
+        if path.is_symlink() && name.is_some_and(|name| context.0.contains_key(name)) {
+            let error = written.error(format!("{} is a link, and part of the build's context", path.display()));
+            return Err(error.help("to archive it, replace the link by its file, or name it in .dockerignore"));
+        }
+    }
     add_file(&mut context, &folders_list, request, ctx)?;
     add_file(&mut beside, &own_list, request, ctx)?;
     add_file(&mut beside, &dockerfile, request, ctx)?;
