@@ -219,7 +219,8 @@ impl Table {
                 .chain(self.slots.iter().filter_map(|slot| slot.record).map(sector_at))
                 .collect(),
             Scheme::Gpt(gpt) => {
-                gpt.primary_ranges().into_iter().chain([size.saturating_sub(self.tail())..size]).collect()
+                let backup = size.saturating_sub(self.tail())..size;
+                gpt.primary_ranges().into_iter().chain([backup]).collect()
             }
         }
     }
