@@ -133,6 +133,23 @@ fn resize2fs_can_grow_a_changed_filesystem_and_its_backups_are_sound() {
 
 #[test]
 #[ignore = "slow"]
+fn a_card_that_was_resized_into_meta_bg_shrinks_to_its_content() {
+    let rig = ext_base(
+        "mke2fs -q -t ext4 -b 1024 -g 1024 -O ^resize_inode -d tree fs 20M
+        printf 'feature meta_bg\\nssv first_meta_bg 2\\n' | debugfs -w -f - fs; resize2fs -f fs 60M 2>&1; e2fsck -fn fs",
+    );
+    change(&rig, SMALL_CHANGE);
+    build(&rig, "card");
+    assert_eq!(settings(&rig, "p1", ""), settings(&rig, "fs", ""));
+    change(&rig, &format!("free: 1KiB, {SMALL_CHANGE}"));
+    let table = build(&rig, "card");
+    assert!(table["partitions"][0]["size"].as_u64().unwrap() * 512 < 8 << 20, "{table}");
+    assert_eq!(settings(&rig, "p1", OF_SIZE), settings(&rig, "fs", OF_SIZE));
+    assert_same_files(&rig);
+}
+
+#[test]
+#[ignore = "slow"]
 fn a_folder_too_large_for_one_level_of_index_gets_two() {
     let rig = ext_base("mke2fs -q -t ext4 -b 1024 -N 500 -d tree fs 20M");
     rig.sh("mkdir more; seq -f more/%0200g 2000 | xargs touch");
