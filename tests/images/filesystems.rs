@@ -86,7 +86,8 @@ fn keeps_all(options: &str) {
     assert_eq!(settings(&rig, "p1", ""), settings(&rig, "fs", ""));
     assert_eq!(details(&rig, "p1"), details(&rig, "fs"));
     assert!(debugfs(&rig, "p1", "stat /tool").lines().next().unwrap().ends_with("f0"), "chattr's flags stay");
-    assert_eq!(debugfs(&rig, "p1", "htree /many").contains("Root node"), !options.contains("-r 0"));
+    let is_indexed = |file: &str| debugfs(&rig, file, "htree /many").contains("Root node");
+    assert_eq!(is_indexed("p1"), is_indexed("fs"));
     assert_same_files(&rig);
 
     change(&rig, &format!("grow: 131MiB, {SMALL_CHANGE}"));

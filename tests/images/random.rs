@@ -114,8 +114,11 @@ fn damaged_bases(make: &str, check: &str) {
     ));
     filesystems::base_of(&rig, "83");
     let sound = fs::read(rig.path("base.img")).unwrap();
+    // A FAT's label is kept as it is, also one that `fsck.fat` would remove.
+    let label = (1 << 20) + 40..(1 << 20) + 56;
     let is_filler = |at: &usize| sound[*at..][..8].iter().all(|byte| *byte == sound[*at]);
-    let places: Vec<usize> = (1 << 20..sound.len()).step_by(8).filter(|at| !is_filler(at)).collect();
+    let places: Vec<usize> =
+        (1 << 20..sound.len()).step_by(8).filter(|at| !is_filler(at) && !label.contains(at)).collect();
     let rounds = 20 * std::env::var("BOARDRIG_FUZZ").map_or(1, |factor| factor.parse().unwrap());
     let mut refused = 0;
     let mut failures = Vec::new();

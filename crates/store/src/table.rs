@@ -4,7 +4,7 @@
 
 use boardrig_core::locked;
 use rusqlite::Connection;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Mutex;
 
 /// Three columns of text, of which the first is the key.
@@ -12,7 +12,8 @@ pub(super) struct Table {
     name: &'static str,
     key: &'static str,
     rows: Mutex<HashMap<String, [String; 2]>>,
-    unsaved: Mutex<HashSet<String>>,
+    /// Sorted, so that saving many rows writes each page of the table once.
+    unsaved: Mutex<BTreeSet<String>>,
 }
 
 impl Table {

@@ -30,9 +30,20 @@ pub struct Record<'a> {
 pub enum Data<'a> {
     None,
     /// The entries of a folder, or the target of a long link.
-    Bytes(Vec<u8>),
+    Bytes(Content),
     /// A regular file, and the ranges of it that are no holes.
     File(&'a Content, Vec<Range<u64>>),
+}
+
+impl Data<'_> {
+    /// The bytes that go into its blocks.
+    pub fn content(&self) -> Option<&Content> {
+        match self {
+            Data::None => None,
+            Data::Bytes(content) => Some(content),
+            Data::File(content, _) => Some(content),
+        }
+    }
 }
 
 /// An inode with this mode, type included, and metadata.
@@ -175,7 +186,7 @@ impl Numbering<'_> {
         };
         inode.flags |= if encoded.is_indexed { iflags::INDEX } else { 0 };
         inode.size = encoded.bytes.len() as u64;
-        Ok(Data::Bytes(encoded.bytes))
+        Ok(Data::Bytes(Content::of_bytes(encoded.bytes)))
     }
 
     fn file<'a>(&self, content: &'a Content, inode: &mut Inode, cancel: &Cancel) -> Result<Data<'a>> {
@@ -196,7 +207,7 @@ impl Numbering<'_> {
         }
         inode.size = target.len() as u64;
         if target.len() >= inode.block.len() {
-            return Ok(Data::Bytes(target.into()));
+            return Ok(Data::Bytes(Content::of_bytes(target)));
         }
         inode.block[..target.len()].copy_from_slice(target.as_bytes());
         Ok(Data::None)

@@ -98,7 +98,7 @@ impl<'a> Planner<'a> {
     }
 
     /// A base keeps its size if its partition does and the files fit. Otherwise it fills the partition.
-    fn plan_for(&self, range: &Range<u64>) -> Result<Plan<'a>> {
+    fn plan_for(&self, range: &Range<u64>) -> Result<Plan<'_>> {
         let size = range.end - range.start;
         let block_size = self.superblock.block_size();
         let blocks = size / block_size;
@@ -140,7 +140,7 @@ impl<'a> Planner<'a> {
         let block = self.superblock.block_size();
         match data {
             Data::None => Vec::new(),
-            Data::Bytes(bytes) => std::iter::once(0..(bytes.len() as u64).div_ceil(block)).collect(),
+            Data::Bytes(content) => std::iter::once(0..content.size.div_ceil(block)).collect(),
             Data::File(_, stored) => stored.iter().map(|part| part.start / block..part.end.div_ceil(block)).collect(),
         }
     }
@@ -160,7 +160,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Nothing, if the files do not fit into so many blocks.
-    fn plan(&self, blocks: u64) -> Option<Plan<'a>> {
+    fn plan(&self, blocks: u64) -> Option<Plan<'_>> {
         let geometry = Geometry::new(&self.superblock, self.base, blocks, self.last_inode().into())?;
         let overhead = geometry.overhead();
         let Geometry { mut superblock, journal_blocks } = geometry;
@@ -192,7 +192,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Gives every record its blocks: the folders first, so that a search reads few places of a slow card.
-    fn plan_records(&self, superblock: &Superblock, space: &mut Space, groups: &mut Groups) -> Option<Vec<Placed<'a>>> {
+    fn plan_records(&self, superblock: &Superblock, space: &mut Space, groups: &mut Groups) -> Option<Vec<Placed<'_>>> {
         let block_size = superblock.block_size();
         let xattr_blocks = self.plan_xattr_blocks(superblock, space)?;
         let mut records: Vec<_> = self.records.iter().zip(xattr_blocks).collect();
@@ -201,15 +201,10 @@ impl<'a> Planner<'a> {
         for (record, xattr_block) in records {
             let blocks = if xattr_block == 0 { 0 } else { block_size / 512 };
             let mut inode = Inode { file_acl: xattr_block, blocks, ..record.inode.clone() };
-            if !matches!(record.data, Data::None) {
+            if let Some(content) = record.data.content() {
                 let wanted = self.wanted(&record.data);
                 let extents = block_map::allocate(superblock, space, record.number, &mut inode, wanted)?;
-                let runs = runs(&extents, block_size, inode.size);
-                match &record.data {
-                    Data::File(content, _) => files.push(Placed { content, runs }),
-                    Data::Bytes(bytes) => plan_bytes(space, bytes, &runs, block_size),
-                    Data::None => {}
-                }
+                files.push(Placed { content, runs: runs(&extents, block_size, inode.size) });
             }
             groups.add_inode(superblock, record.number, &inode, &record.xattrs.in_inode);
         }
@@ -252,12 +247,4 @@ fn runs(extents: &[Extent], block_size: u64, size: u64) -> Vec<Run> {
         });
     }
     runs
-}
-
-fn plan_bytes(space: &mut Space, bytes: &[u8], runs: &[Run], block_size: u64) {
-    for run in runs {
-        let first = run.on_disk / block_size;
-        space.write(first, &bytes[run.at as usize..][..run.len as usize]);
-        space.zeroed.push(first..first + run.len.div_ceil(block_size));
-    }
 }

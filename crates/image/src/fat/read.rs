@@ -55,7 +55,9 @@ impl Reader<'_> {
             for kept in entries(&bytes) {
                 let Kept { name, entry, .. } = &kept;
                 if entry.attributes() & LABEL != 0 {
-                    if folder == ROOT && base.label_entry.is_none() {
+                    if entry.is_folder() || entry.size() > 0 {
+                        return Err(damaged(format!("`{}` is marked as a label, but has data", name.escape_debug())));
+                    } else if folder == ROOT && base.label_entry.is_none() {
                         base.label = latin1(&entry.short());
                         base.label_entry = Some(kept);
                     }
