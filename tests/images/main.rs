@@ -3,18 +3,26 @@
 mod assembly;
 mod base;
 mod boot;
+mod commands;
+#[path = "../support/debian.rs"]
+mod debian;
+mod distribution;
 mod farm;
 mod filesystems;
 mod flash;
 #[path = "../support/guide.rs"]
 mod guide;
+mod identity;
 mod layouts;
 mod matrix;
 mod modules;
+mod packages;
 mod random;
 mod read_only;
 mod rearranging;
 mod sbom;
+mod roots;
+mod secrets;
 #[path = "../support/servers.rs"]
 mod servers;
 #[path = "../support/mod.rs"]
@@ -120,3 +128,13 @@ fn two_partitions(more: &str) -> Rig {
     rig.write("recipes/files/root/opt/model.bin", [vec![1; 70_000], vec![0; 200_000], vec![2; 5]].concat());
     rig
 }
+
+/// A root filesystem of this machine's BusyBox, in `recipes/files/root`.
+fn busybox_root(rig: &Rig) {
+    rig.sh("mkdir -p recipes/files/root; cd recipes/files/root; mkdir -p bin sbin etc tmp usr/sbin var/log; cp /bin/busybox bin
+        for applet in $(bin/busybox --list | grep -vx 'busybox\\|dpkg.*'); do ln -s busybox bin/$applet; done
+        ln -s ../bin/busybox sbin/init; echo root:x:0:0::/root:/bin/sh > etc/passwd; echo root:x:0: > etc/group");
+}
+
+/// The entry that copies it.
+const BUSYBOX: &str = "{from: ./files/root, to: /}";

@@ -166,3 +166,20 @@ fn a_module_that_does_not_load_or_brings_no_device_fails_with_the_kernels_log() 
     rig.run(&["run", "job"]).exits(1).says("npu0 has not appeared");
     assert_eq!(rig.read("../loaded"), "");
 }
+
+#[test]
+fn a_module_for_a_kernel_that_the_image_does_not_boot_is_refused() {
+    let files = "{from: ./files/root, to: /}";
+    let rig = with_root(files, "modules: [./files/npu.ko]");
+    let [old, new] = ["6.1.0-9-armmp", "6.1.0-10-armmp"];
+    for release in [old, new] {
+        for_arm(&rig, &format!("root/lib/modules/{release}/kernel/dma.ko"), &format!("{release} SMP "), 7, &[]);
+    }
+    for_arm(&rig, "npu.ko", &format!("{old} SMP "), 7, &[]);
+    rig.run(&["run", "card"]).exits(1).says(&format!("but the image boots {new}"));
+    let menu = format!("default safe\nlabel new\n kernel /vmlinuz-{new}\nlabel safe\n kernel /vmlinuz-{old}\n");
+    rig.write("recipes/files/root/boot/extlinux/extlinux.conf", menu);
+    rig.run(&["run", "card"]).exits(0);
+    for_arm(&rig, "npu.ko", &format!("{new} SMP "), 7, &[]);
+    rig.run(&["run", "card"]).exits(1).says(&format!("but the image boots {old}"));
+}

@@ -135,24 +135,41 @@ impl Rig {
 
     /// Starts a script with `boardrig` on its PATH. Under root it runs as `nobody`, to whom the whole rig is given.
     pub fn without_root(&self, script: &str) -> Running {
+        self.as_nobody(NOBODY, "nobody:200000:65536\n", script)
+    }
+
+    /// The same, without the subordinate ids that `useradd` gives an account.
+    pub fn without_root_or_ids(&self, script: &str) -> Running {
         self.without_root_in(NOBODY, script)
     }
 
     /// The same, with `nobody` in this group.
     pub fn without_root_in(&self, group: u32, script: &str) -> Running {
+        self.as_nobody(group, "", script)
+    }
+
+    fn as_nobody(&self, group: u32, subordinate_ids: &str, script: &str) -> Running {
         let binary = self.outside("bin/boardrig");
         if !binary.exists() {
             fs::create_dir_all(self.outside("bin")).unwrap();
             assert!(Command::new("cp").arg(BINARY).arg(&binary).status().unwrap().success());
         }
-        let mut command = Command::new("sh");
+        let is_root = rustix::process::geteuid().is_root();
+        let mut command = Command::new(if is_root { "unshare" } else { "sh" });
+        if is_root {
+            // Only these processes see the ids, so the machine's accounts stay as they are.
+            let ids = self.outside(&format!("ids-{}", subordinate_ids.len()));
+            fs::write(&ids, subordinate_ids).unwrap();
+            let lend = r#"mount --bind "$0" /etc/subuid; mount --bind "$0" /etc/subgid; exec setpriv "$@""#;
+            command.args(["--mount", "--propagation=slave", "sh", "-ec", lend]).arg(ids);
+            command.args([format!("--reuid={NOBODY}"), format!("--regid={group}")]).args(["--clear-groups", "sh"]);
+        }
         command.args(["-euc", script]).current_dir(self.root()).stdin(Stdio::null()).env_remove("SSH_AUTH_SOCK");
         command.env("PATH", format!("{}:/usr/local/bin:/usr/bin:/bin", self.outside("bin").display()));
         command.envs(self.command(&[]).get_envs().filter_map(|(name, value)| Some((name, value?))));
-        if rustix::process::geteuid().is_root() {
+        if is_root {
             let owner = format!("{NOBODY}:{NOBODY}");
             assert!(Command::new("chown").args(["-hR", &owner]).arg(self.dir.path()).status().unwrap().success());
-            command.uid(NOBODY).gid(group);
         }
         Running::new(command)
     }
