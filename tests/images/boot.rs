@@ -74,7 +74,7 @@ fn the_golden_card_guide_works_as_written() {
         .follow(&rig, "See what the base has")
         .says("1 `BOOT` (fat), 2 `root` (ext4), and modules for kernel 6.1.0-50-armmp");
     guide.follow(&rig, "Build the driver");
-    guide.follow(&rig, "Change the image").says("added    root:/lib/modules/6.1.0-50-armmp/updates/npu.ko");
+    guide.follow(&rig, "Change the image").says("/lib/modules/6.1.0-50-armmp/updates/npu.ko").says("openssh-server");
     guide.follow(&rig, "Boot it").says("emulated");
     guide.follow(&rig, "Rebuild it");
     guide.follow(&rig, "Flash it").says("wrote and read back");

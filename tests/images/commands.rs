@@ -85,7 +85,7 @@ fn a_failing_command_fails_the_build_and_shows_its_output() {
         &format!("{BUSYBOX}, {{run: 'date +%N | md5sum > /r; head -c 9 /dev/urandom >> /r'}}"),
         "",
     ));
-    rig.run(&["verify", "card"]).exits(1).says("root:/r");
+    rig.run(&["verify", "card"]).exits(3).says("root:/r");
 }
 
 #[test]

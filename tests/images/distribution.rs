@@ -80,4 +80,12 @@ fn debian_for_arm64_gets_a_server_and_a_service_boots_and_rebuilds_offline() {
     assert!(!debugfs(&rig, "p1", "ls /etc/ssh").contains("ssh_host"));
     assert!(!debugfs(&rig, "p1", "stats -h").contains("metadata_csum"));
     unprivileged(&rig, "run smoke").wait().exits(0);
+
+    unprivileged(&rig, "archive golden").wait().exits(0);
+    rig.sh("mkdir ../later; tar -xf out/golden-release.tar -C ../later; rm -rf ../cache ../home supplied .boardrig");
+    let mut later = Rig::empty();
+    later.set_env("http_proxy", "http://127.0.0.1:1");
+    later.sh(&format!("mv {}/* release", rig.outside("later").display()));
+    later.without_root("release/boardrig -C release rebuild").wait().exits(0);
+    later.sh(&format!("cmp release/out/golden/golden.img {}", rig.path("out/golden/golden.img").display()));
 }

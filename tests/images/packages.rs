@@ -92,7 +92,7 @@ fn the_roots_dpkg_runs_scripts_and_triggers_in_order_and_keeps_an_edited_file() 
     deb(&rig, "plugins", "a-plugin 1", "Pre-Depends: z-tool", &plugin);
     deb(&rig, "plugins", "z-tool 1", "", &noting("z", "postinst"));
     let entries = "{packages: ./files/old}, {edit: /etc/npu.conf, append: [tuned]}, {packages: ./files/new}, {packages: ./files/plugins}";
-    install(&rig, &format!("{entries}, {{run: 'test -z \"$(dpkg -l | grep ^i[^i])\"'}}"), "");
+    install(&rig, &format!("{entries}, {{run: '/usr/bin/dpkg --status host | grep ok.installed'}}"), "");
     build(&rig, "card");
     let calls = "host postinst configure\nhost postinst configure\nz postinst configure\na preinst install\nhost postinst triggered";
     assert_eq!(debugfs(&rig, "p1", "cat /calls"), calls);

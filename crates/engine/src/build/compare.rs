@@ -7,7 +7,10 @@ use std::io::{BufRead, BufReader};
 
 pub(super) fn first_difference(first: &Files, second: &Files) -> Option<String> {
     let paths: BTreeSet<&String> = first.0.keys().chain(second.0.keys()).collect();
-    let mut differences = paths.into_iter().filter(|path| entry(first, path) != entry(second, path));
+    let mut differences = Vec::from_iter(paths.into_iter().filter(|path| entry(first, path) != entry(second, path)));
+    // The files beside an image differ only because it does.
+    differences.sort_by_key(|path| !path.ends_with(".img"));
+    let mut differences = differences.into_iter();
     let path = differences.next()?;
     let mut how = "is in only one of the two builds".to_owned();
     if let (Some(a), Some(b)) = (first.0.get(path), second.0.get(path)) {

@@ -217,6 +217,7 @@ fn provide_image(engine: &Path, files: &BTreeMap<String, PathBuf>, ctx: &TaskCon
     let action = "cannot pack the container's files";
     let packed = tempfile::NamedTempFile::new().context(|| action)?;
     let mut archive = tar::Builder::new(packed.as_file());
+    archive.sparse(false);
     for (name, path) in files {
         archive.append_path_with_name(path, name).context(|| action)?;
     }

@@ -9,7 +9,7 @@ if [ ! -e $policy ] && [ ! -L $policy ]; then
     chmod 755 $policy
 fi
 
-# A configuration file that was edited stays.
+# An edited configuration file stays, and a failure is the last thing in the log. The path keeps out BusyBox's own dpkg.
 run_dpkg() {
-    dpkg --force-confdef --force-confold --force-unsafe-io --auto-deconfigure "$@"
+    /usr/bin/dpkg --force-confdef --force-confold --abort-after=1 --force-unsafe-io --auto-deconfigure "$@"
 }
