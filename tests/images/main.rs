@@ -20,8 +20,8 @@ mod packages;
 mod random;
 mod read_only;
 mod rearranging;
-mod sbom;
 mod roots;
+mod sbom;
 mod secrets;
 #[path = "../support/servers.rs"]
 mod servers;
