@@ -163,6 +163,25 @@ fn secrets_stay_out_and_what_cannot_be_held_is_said() {
 }
 
 #[test]
+fn a_secrets_value_inside_an_input_or_a_recipe_is_refused() {
+    let archive = ["archive", "it", "--no-binary", "-o", "a.tar"];
+    let across_pieces = "x".repeat((1 << 20) - 3) + "from-env";
+    for (settings, input, place) in [
+        ("secrets: {KEY: {file: ./files/key}}", "hunter2", "in the input"),
+        ("secrets: {KEY: {env: TOKEN}}", "A=1\nTOKEN=from-env\n", "in the input"),
+        ("secrets: [TOKEN]", across_pieces.as_str(), "in the input"),
+        ("secrets: [TOKEN]\n# from-env", "", "in the text of recipes/main.yaml"),
+    ] {
+        let mut rig = small(settings);
+        rig.set_env("TOKEN", "from-env");
+        rig.write("recipes/files/key", "hunter2\n");
+        rig.write("recipes/files/data/b", input);
+        rig.json(&archive, 2).says(&format!("the archive would hold this secret, {place}"));
+        assert!(!rig.path("a.tar").exists());
+    }
+}
+
+#[test]
 fn a_copied_cache_counts_by_its_content() {
     let server = Server::with("w.bin", "one");
     let rig = crate::rig(&format!("url: {}/w.bin", server.url));

@@ -4,7 +4,7 @@
 //! project, or behind a link, gets a place inside the archive, and a table says where each such path now leads.
 
 use super::yaml::Value;
-use super::{Node, Recipe, Text};
+use super::{Node, Recipe, Secret, Text};
 use boardrig_core::{Error, MovedPath, Result};
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -38,30 +38,38 @@ pub(super) fn moved_paths(root: &Path) -> Result<MovedPaths> {
 }
 
 impl Recipe {
-    /// The paths of the files that it reads secrets from, whatever its kind.
-    pub fn secret_files(&self) -> Vec<Text> {
+    /// The secrets that it reads, whatever its kind.
+    pub fn all_secrets(&self) -> Vec<Secret> {
         let mut found = Vec::new();
-        add_secret_files(&self.node, &mut found);
+        add_secrets(&self.node, &mut found);
         found
     }
 }
 
-fn add_secret_files(node: &Node, found: &mut Vec<Text>) {
+fn add_secrets(node: &Node, found: &mut Vec<Secret>) {
     if let Value::List(items) = &node.value {
-        items.iter().for_each(|item| add_secret_files(item, found));
+        items.iter().for_each(|item| add_secrets(item, found));
     }
     for (key, value) in node.entries().unwrap_or_default() {
         let key = key.text().unwrap_or_default();
-        if SECRET_KEYS.contains(&key) {
-            found.extend(file_of(value));
+        if let ("secrets", Value::List(names)) = (key, &value.value) {
+            found.extend(names.iter().filter_map(|name| text_of(name).map(Secret::Env)));
+        } else if SECRET_KEYS.contains(&key) {
+            found.extend(secret_of(value));
         } else if SECRET_MAPS.contains(&key) {
-            found.extend(value.entries().unwrap_or_default().iter().filter_map(|(_, secret)| file_of(secret)));
+            found.extend(value.entries().unwrap_or_default().iter().filter_map(|(_, secret)| secret_of(secret)));
         }
-        add_secret_files(value, found);
+        add_secrets(value, found);
     }
 }
 
-fn file_of(secret: &Node) -> Option<Text> {
-    let path = secret.get("file")?;
-    Some(Text { value: path.text()?.to_owned(), span: path.span.clone() })
+fn secret_of(node: &Node) -> Option<Secret> {
+    match node.get("file") {
+        Some(path) => text_of(path).map(Secret::File),
+        None => text_of(node.get("env")?).map(Secret::Env),
+    }
+}
+
+fn text_of(node: &Node) -> Option<Text> {
+    Some(Text { value: node.text()?.to_owned(), span: node.span.clone() })
 }

@@ -83,7 +83,7 @@ pub fn write(request: &Request, ctx: &TaskContext) -> Result<Archived> {
     let moved = local::place(&local, &locked.project.root, &mut contents)?;
     contents.write(&format!("{ARCHIVE_DIR}/{MOVED_PATHS}"), json(&moved))?;
     add_sources(locked, &mut contents)?;
-    let is_private = secrets::check(locked.project, &contents.files, &local, ctx)?;
+    let is_private = secrets::check(locked.project, &project_files, &contents.files, &local, ctx)?;
 
     record.needs = needs::of(locked, workspace)?;
     record.needs.extend(add_toolchains(request, &scratch.path().join("toolchains"), &mut contents, ctx)?);
