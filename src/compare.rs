@@ -72,16 +72,24 @@ impl Side {
     }
 }
 
-/// Whether an argument names an image file, perhaps a compressed one.
-fn is_image(written: &str) -> bool {
+/// Whether an argument is named like an image file, perhaps a compressed one.
+fn is_named_like_image(written: &str) -> bool {
     let name = written.rsplit('/').next().unwrap_or_default().to_lowercase();
     [".img", ".wic", ".sdcard", ".zip"].iter().any(|extension| name.contains(extension))
 }
 
+/// Whether an argument is an existing file, and neither a baseline nor exported results.
+fn is_other_file(written: &str, context: &Context) -> bool {
+    let has_results = [".json", ".jsonl", ".csv"].iter().any(|extension| written.ends_with(extension));
+    let is_baseline = context.root().is_ok_and(|root| !matches!(Baseline::load(&root, written), Ok(None)));
+    context.path(Path::new(written)).is_file() && !has_results && !is_baseline
+}
+
 /// Prints the differences. Finding some is no failure.
 pub fn run(args: Args, context: &Context) -> Result<u8> {
-    if is_image(&args.a) || is_image(&args.b) {
-        let [a, b] = [&args.a, &args.b].map(|written| context.path(Path::new(written)));
+    let sides = [&args.a, &args.b];
+    if sides.iter().any(|side| is_named_like_image(side)) || sides.iter().all(|side| is_other_file(side, context)) {
+        let [a, b] = sides.map(|written| context.path(Path::new(written)));
         if let Some(missing) = [&a, &b].into_iter().find(|path| !path.is_file()) {
             return Err(Error::usage(format!("there is no file {}", missing.display())).help("name two image files"));
         }

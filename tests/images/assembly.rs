@@ -185,6 +185,8 @@ fn compare_names_the_partition_the_offset_and_the_files() {
     rig.sh("cp out/card/card.img old.img; cp old.img flipped.img; printf x | dd of=flipped.img bs=1 seek=5000 conv=notrunc status=none",
     );
     rig.run(&["compare", "old.img", "out/card/card.img"]).exits(0).says("the same bytes");
+    rig.sh("cp old.img a.raw; cp flipped.img b");
+    rig.run(&["compare", "a.raw", "b"]).exits(0).says("first at offset 5000");
     rig.run(&["compare", "old.img", "flipped.img"]).says("a loader differs, first at offset 5000");
     rig.write("recipes/files/root/etc/motd", "bye\n");
     rig.sh("rm recipes/files/boot/zImage");
