@@ -325,3 +325,39 @@ fn what_would_be_lost_or_misread_is_refused_by_name() {
         rig.run(&["run"]).exits(1).says(said);
     }
 }
+
+#[test]
+fn an_old_salt_is_not_left_beside_the_new_root_hash() {
+    let rig = Rig::new("");
+    rig.sh("mkdir boot tree; seq 90000 >tree/text; mksquashfs tree fs -quiet -no-progress
+        veritysetup format fs fs --hash-offset=$(stat -c %s fs) >said
+        echo hash=$(sed -n 's/^Root hash://p' said) salt=$(sed -n 's/^Salt://p' said) >boot/table");
+    make_base(&rig, "fs");
+    let root = "{name: root, number: 2, verity: true, files: [{text: new, to: /new}]}";
+    let recipe = |regex: &str| {
+        let edit = format!("{{edit: /table, replace: [{{regex: '{regex}', with: '@verity:root:root_hash@'}}]}}");
+        on_base(&format!("{root}, {{name: boot, files: [{edit}]}}"))
+    };
+    rig.recipes(&recipe("hash= *[0-9a-f]+"));
+    rig.run(&["run"]).exits(1).says("still has its old salt").says("@verity:root:dm_mod_create@");
+    rig.recipes(&recipe("hash=.*"));
+    build(&rig, "card");
+}
+
+#[test]
+fn data_behind_an_ext_or_fat_filesystem_is_kept_or_its_loss_refused() {
+    for make in ["mke2fs -q -t ext4 fs 2M", "mkfs.vfat -C fs 2048"] {
+        let change = "name: data, number: 1, files: [{text: new, to: /new}]";
+        let rig = Rig::new(&on_base(&format!("{{{change}}}")));
+        rig.sh(&format!("{make}; truncate -s 2560K fs; echo CALIBRATION >>fs; echo note >note; chmod 644 note"));
+        make_base(&rig, "fs");
+        build(&rig, "card");
+        rig.sh("cp recipes/files/base.img sd");
+        rig.json(&["flash", "out/card/card.img", "--to", "sd", "--yes", "--file", "1:/note=note"], 0);
+        rig.sh("for card in out/card/card.img sd; do cmp -i 3M $card recipes/files/base.img; done");
+        rig.recipes(&on_base(&format!("{{{change}, grow: 1MiB}}")));
+        rig.run(&["run"]).exits(1).says("behind its filesystem, at offset 2621440").says("overwrite: true");
+        rig.recipes(&on_base(&format!("{{{change}, grow: 1MiB, overwrite: true}}")));
+        build(&rig, "card");
+    }
+}

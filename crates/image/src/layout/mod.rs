@@ -9,6 +9,7 @@ mod loaders;
 mod new;
 mod part;
 mod rearrange;
+pub mod tail;
 
 use super::disk::Disk;
 use super::inputs::Inputs;

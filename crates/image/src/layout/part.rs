@@ -1,6 +1,6 @@
 //! One partition: what it starts from, how much space its content needs, and writing it.
 
-use super::{first_error, identifier};
+use super::{first_error, identifier, tail};
 use crate::content::Slice;
 use crate::disk::Disk;
 use crate::inputs::Inputs;
@@ -183,6 +183,7 @@ impl<'a> Part<'a> {
         let range = &self.slot.range;
         if let (true, Some(volume)) = (self.rewrite, &self.volume) {
             volume.write(disk, range, cancel)?;
+            tail::keep(self, disk, cancel)?;
         } else {
             if let Some(origin) = &self.origin {
                 disk.copy(origin, range.start, cancel)?;

@@ -5,8 +5,9 @@
 //! stays where it is, and a change that would cover it or cut it off is refused.
 
 use super::base::Base;
+use super::tail::first_data;
 use super::{Draft, Part};
-use crate::content::{gaps, is_zero};
+use crate::content::gaps;
 use crate::disk::Disk;
 use crate::inputs::Inputs;
 use crate::partition_table::Scheme;
@@ -203,18 +204,10 @@ impl<'a> Vendor<'a> {
 
     /// The offset of the first sector in a range that is neither zeros nor erased flash.
     fn first_in(&self, range: &Range<u64>) -> Result<Option<u64>> {
-        const STEP: u64 = 1 << 20;
         for own in &self.ranges {
-            let end = own.end.min(range.end);
-            for at in (own.start.max(range.start)..end).step_by(STEP as usize) {
-                self.cancel.check()?;
-                let bytes = self.base.image.read(at, STEP.min(end - at))?;
-                let mut sectors = bytes.chunks(SECTOR as usize);
-                if let Some(index) =
-                    sectors.position(|sector| !is_zero(sector) && sector.iter().any(|byte| *byte != 0xFF))
-                {
-                    return Ok(Some(at + index as u64 * SECTOR));
-                }
+            let shared = own.start.max(range.start)..own.end.min(range.end);
+            if let Some(at) = first_data(&self.base.image, &shared, self.cancel)? {
+                return Ok(Some(at));
             }
         }
         Ok(None)

@@ -4,6 +4,7 @@ use super::fields::Fields;
 use super::verity::{ALGORITHM, BLOCK, MAGIC, hash};
 use crate::content::{Slice, is_zero};
 use boardrig_recipe::SECTOR;
+use std::ops::Range;
 
 /// A tree that somebody else made.
 pub struct ExistingTree {
@@ -87,6 +88,17 @@ impl ExistingTree {
     pub fn root_hash(&self) -> Option<String> {
         let top = self.bytes.read(self.hash_block, self.hash_block).ok()?;
         (self.is_salted_sha256 && self.data_blocks > 1).then(|| hex::encode(hash(&top, &self.salt)))
+    }
+
+    /// In hexadecimal, unless it is so plain that a file could have it by chance.
+    pub fn salt(&self) -> Option<String> {
+        (self.salt.len() >= 4 && !is_zero(&self.salt)).then(|| hex::encode(&self.salt))
+    }
+
+    /// Where it lies in the partition that it was found in.
+    pub fn range_in(&self, partition: &Slice) -> Range<u64> {
+        let start = self.bytes.start - partition.start;
+        start..partition.len.min(start + self.len())
     }
 
     /// Whether it can be the tree of this data. With SHA-256 that is judged by the blocks that hold the superblock of a

@@ -13,13 +13,33 @@ use crate::volume::Volume;
 use crate::{erofs, squashfs};
 use boardrig_core::{Cancel, Error, Result};
 use boardrig_recipe::SECTOR;
+use std::ops::Range;
 
 const NEW_TREE: &str = "give a squashfs or erofs `verity: true`, and put its new root hash where the board reads it";
 
-/// The root hash that a partition had before it changed.
+/// The root hash and salt that a partition had before it changed.
 pub struct OldHash {
     part: usize,
-    hash: String,
+    hash: Option<String>,
+    salt: Option<String>,
+}
+
+impl OldHash {
+    /// Which of the two a text still has, though it no longer holds. `current` are the trees that the image has now.
+    fn left_in(&self, text: &str, changed: &Part, current: &[ExistingTree]) -> Option<String> {
+        if let Some(hash) = &self.hash
+            && text.contains(hash)
+            && current.iter().all(|tree| tree.root_hash() != self.hash)
+        {
+            return Some(format!("root hash {hash}"));
+        }
+        let salt = self.salt.as_ref().filter(|salt| text.contains(*salt))?;
+        // Slots may share a salt, which is still wrong as the only one beside the new root hash.
+        let is_in_use = current.iter().any(|tree| tree.salt() == self.salt);
+        let lacks_new_salt =
+            changed.verity.as_ref().is_some_and(|new| text.contains(&new.root_hash) && !text.contains(&new.salt));
+        (!is_in_use || lacks_new_salt).then(|| format!("salt {salt}"))
+    }
 }
 
 /// Checks each partition that changes, and returns the root hashes that no longer hold.
@@ -42,7 +62,7 @@ pub fn check(parts: &[Part], cancel: &Cancel) -> Result<Vec<OldHash>> {
         if part.rewrite || is_replaced {
             trees.extend(trees_elsewhere(part, parts)?);
         }
-        old_hashes.extend(trees.iter().filter_map(ExistingTree::root_hash).map(|hash| OldHash { part: index, hash }));
+        old_hashes.extend(trees.iter().map(|tree| OldHash { part: index, hash: tree.root_hash(), salt: tree.salt() }));
     }
     Ok(old_hashes)
 }
@@ -91,6 +111,11 @@ pub fn filesystem_len(bytes: &Slice) -> Option<u64> {
     }
 }
 
+/// Where a partition has a tree behind its filesystem.
+pub fn range_of_tree_behind(bytes: &Slice, cancel: &Cancel) -> Result<Option<Range<u64>>> {
+    Ok(tree_behind(bytes, false, cancel)?.map(|tree| tree.range_in(bytes)))
+}
+
 /// The tree behind a filesystem. If the filesystem `is_kept`, other data that matters there is an error.
 fn tree_behind(bytes: &Slice, is_kept: bool, cancel: &Cancel) -> Result<Option<ExistingTree>> {
     const STEP: u64 = 1 << 20;
@@ -134,7 +159,7 @@ fn is_android_verity(sector: &[u8]) -> bool {
     sector[sector.len().saturating_sub(64)..].starts_with(b"AVBf") || sector.starts_with(&0xB001_B001_u32.to_le_bytes())
 }
 
-/// Refuses a file that still has one of the old root hashes, unless a tree in the image still has that too.
+/// Refuses a file that still has one of the old root hashes or salts, unless a tree in the image still has that too.
 pub fn check_forgotten(old_hashes: &[OldHash], parts: &[Part], cancel: &Cancel) -> Result<()> {
     if old_hashes.is_empty() {
         return Ok(());
@@ -142,21 +167,24 @@ pub fn check_forgotten(old_hashes: &[OldHash], parts: &[Part], cancel: &Cancel) 
     let mut current = Vec::new();
     for bytes in parts.iter().filter(|part| !part.rewrite).filter_map(|part| part.origin.as_ref()) {
         let tree = tree_behind(bytes, false, cancel)?.or_else(|| ExistingTree::read(bytes));
-        current.extend(tree.and_then(|tree| tree.root_hash()));
+        current.extend(tree);
     }
     for part in parts {
         let Some(volume) = &part.volume else { continue };
         for (path, content) in small_files(&volume.tree) {
             cancel.check()?;
             let text = String::from_utf8_lossy(&content.bytes()?).to_ascii_lowercase();
-            let Some(old) = old_hashes.iter().find(|old| !current.contains(&old.hash) && text.contains(&old.hash))
-            else {
-                continue;
-            };
-            let changed = &parts[old.part];
-            let error = Error::failed(format!("{}:{path} still has its old root hash {}", part.name, old.hash));
-            let help = format!("`edit` that file; `@verity:{}:root_hash@` stands for the new one", changed.name);
-            return Err(changed.blame(error.help(help)));
+            for old in old_hashes {
+                let changed = &parts[old.part];
+                let Some(stale) = old.left_in(&text, changed, &current) else { continue };
+                let error = Error::failed(format!("{}:{path} still has its old {stale}", part.name));
+                let help = format!(
+                    "`edit` that file; `@verity:{0}:table@` or `@verity:{0}:dm_mod_create@` stands for a whole new \
+                     table, and `@verity:{0}:root_hash@` and `@verity:{0}:salt@` for those values",
+                    changed.name
+                );
+                return Err(changed.blame(error.help(help)));
+            }
         }
     }
     Ok(())

@@ -21,7 +21,7 @@ pub const ALGORITHM: &str = "sha256";
 #[derive(Clone, Serialize)]
 pub struct Verity {
     pub root_hash: String,
-    salt: String,
+    pub salt: String,
     uuid: String,
     algorithm: &'static str,
     block_size: u64,

@@ -22,7 +22,7 @@ pub struct Partition {
     /// Removes the partition from the base.
     #[serde(default)]
     pub remove: bool,
-    /// Lets it cover bytes that the base has outside its partitions.
+    /// Lets it cover bytes that the base has outside its partitions, or behind its filesystem.
     #[serde(default)]
     pub overwrite: bool,
     /// The filesystem to make.
