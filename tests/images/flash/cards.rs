@@ -159,3 +159,32 @@ fn a_change_that_the_board_would_not_get_is_refused_with_the_card_untouched() {
     assert!(is_untouched(&rig, "sd", CARD));
     flash(&rig, "sd", "--file data:/hostname=note").exits(0);
 }
+
+#[test]
+fn keys_go_where_sshd_reads_them_and_not_under_a_mount() {
+    let rig = with_vendor_image();
+    let change_root = |script: &str| {
+        rig.sh(&format!(
+            "(cd r/etc; {script}); rm f2; mke2fs -q -t ext4 -d r f2 3M
+            for at in 3 6; do dd if=f2 of=v.img bs=1M seek=$at conv=notrunc status=none; done"
+        ))
+    };
+    change_root(
+        "printf 'Include more/*\\nAuthorizedKeysFile .ssh/ignored\\nMatch User root\\nAuthorizedKeysFile %%h/k/%%%%\\n' >ssh/sshd_config
+        mkdir ssh/more; echo 'AuthorizedKeysFile /etc/keys/%u' >ssh/more/a
+        echo 'HostKey /var/run/ssh/key' >ssh/sshd_config_readonly",
+    );
+    flash(&rig, "sd", "--host-keys --ssh-key pi=me.pub --ssh-key root=me.pub").exits(0);
+    check_card(&rig, "sd");
+    for (path, access) in [("/etc/keys/pi", "0644 0:0"), ("/root/k/%", "0600 0:0")] {
+        assert_eq!(debugfs(&rig, "p2", &format!("cat {path}")), rig.read("me.pub").trim());
+        assert_eq!(stat(&rig, "p2", path), access);
+    }
+    change_root(
+        "echo 'HostKey /run/key' >ssh/sshd_config; ln -s ../tmp/later volatile; mkdir -p systemd/system/local-fs.target.wants
+        cd systemd/system; printf '[Mount]\\nWhat=/dev/sda4\\nWhere=/home\\n' >home.mount; ln -s ../home.mount *.wants",
+    );
+    flash(&rig, "sd", "--host-keys").exits(2).says("would not see /run/key");
+    flash(&rig, "sd", "--file /etc/volatile/x=note").exits(2).says("start empty");
+    flash(&rig, "sd", "--ssh-key pi=me.pub").exits(2).says("home.mount mounts /dev/sda4 on /home");
+}

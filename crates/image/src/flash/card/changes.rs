@@ -7,12 +7,12 @@ use super::identity::{self, CardIdentity};
 use super::partitions::{find_roots, partitions_named};
 use super::record::{Given, GivenFile, GivenKey};
 use super::settings::{CardFile, CardSettings};
-use super::writable;
+use super::{sshd, writable};
 use crate::content::{Slice, whole_blocks};
 use crate::disk::Disk;
 use crate::flash::source::Patch;
 use crate::flash::{Source, Target};
-use crate::layout::Part;
+use crate::layout::{Part, tail};
 use crate::manifest::{Identity, MANIFEST_PATH};
 use crate::reader::Reader;
 use crate::tree::{Node, OwnerIds, Tree, join};
@@ -107,10 +107,8 @@ fn change_accounts(tree: &mut Tree, settings: &CardSettings) -> Result<()> {
         identity::tell_cloud_init(tree, "hostname", "preserve_hostname: true\n")?;
     }
     for (user, keys) in &settings.ssh_keys {
-        let (home, owner) = accounts::home_of(tree, user)?;
-        writable::check_not_hidden(tree, &join(&home, ".ssh/authorized_keys"))?;
         let lines = Vec::from_iter(keys.iter().map(|key| key.line.clone()));
-        accounts::authorize_keys(tree, &home, owner, &lines)?;
+        sshd::authorize(tree, user, &lines)?;
     }
     Ok(())
 }
@@ -175,6 +173,7 @@ fn rewrite(part: &Part, source: &Source, ctx: &TaskContext) -> Result<Patch> {
     let file = file.map_err(|error| error.help("set TMPDIR to a folder with room for the partition"))?;
     let mut disk = Disk { whole: Slice { file: Arc::new(file), start: 0, len: range.end }, mapped: Vec::new() };
     volume.write(&mut disk, &range, &ctx.cancel)?;
+    tail::keep(part, &mut disk, &ctx.cancel)?;
     let mut mapped = vec![range.clone()];
     if source.bmap.is_some() {
         mapped = whole_blocks(disk.mapped, bmap::BLOCK, range.end);

@@ -4,7 +4,8 @@
 //! that card instead, so that all else can be compared byte for byte.
 
 use super::keys::{HostKey, KeyType, PublicKey};
-use super::writable::check_not_hidden;
+use super::sshd::{self, has_program};
+use super::writable::{check_not_hidden, is_volatile};
 use crate::flash::Target;
 use crate::identity::{self, Finding};
 use crate::layout::Part;
@@ -103,6 +104,9 @@ fn machine_id() -> Result<String> {
 /// The files that this root's servers may read. One without a server gets OpenSSH's, for when it is installed.
 fn places(tree: &Tree) -> Result<Vec<(String, Piece)>> {
     let mut keys = identity::configured_host_keys(tree)?;
+    // Yocto ships a second configuration, with keys in /var/run, which only a read-only root uses.
+    let config = sshd::Config::read(tree)?;
+    keys.openssh.retain(|path| config.has_host_key(path) || !is_volatile(path));
     let has_dropbear = has_program(tree, "dropbear");
     for kind in KeyType::ALL.map(KeyType::name) {
         if has_dropbear {
@@ -124,11 +128,6 @@ fn places(tree: &Tree) -> Result<Vec<(String, Piece)>> {
 fn type_of(path: &str) -> KeyType {
     let name = path.rsplit('/').next().unwrap_or(path);
     KeyType::ALL.into_iter().find(|kind| name.contains(kind.name())).unwrap_or(KeyType::Ed25519)
-}
-
-fn has_program(tree: &Tree, name: &str) -> bool {
-    let folders = ["/usr/sbin", "/usr/bin", "/sbin", "/bin", "/usr/local/sbin", "/usr/local/bin"];
-    folders.iter().any(|folder| tree.entry(&format!("{folder}/{name}")).is_some())
 }
 
 /// The machine-ids and host keys that every card of the image has in this filesystem.

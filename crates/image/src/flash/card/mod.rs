@@ -12,6 +12,7 @@ mod log;
 mod partitions;
 mod record;
 mod settings;
+mod sshd;
 mod writable;
 
 pub use record::{Destination, Given};
