@@ -56,7 +56,7 @@ fn deb(rig: &Rig, folder: &str, title: &str, fields: &str, script: &str) {
     );
     rig.write("deb/DEBIAN/control", format!("{}\n", control.trim_end()));
     rig.sh(&format!(
-        "cd deb; mkdir -p etc usr/lib; {script}
+        "cd deb; mkdir -p etc usr/lib; touch usr/lib/{name}; {script}
         cd ..; chmod -R 755 deb; mkdir -p recipes/files/{folder}
         dpkg-deb --root-owner-group -Znone -b deb recipes/files/{folder}/{name}.deb; rm -r deb"
     ));

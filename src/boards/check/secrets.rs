@@ -65,6 +65,7 @@ impl Secrets {
         for body in project.own_recipes().filter_map(|recipe| recipe.body.as_ref()) {
             match body {
                 Body::Step(step) => all.extend(step.secrets.0.values()),
+                Body::Image(image) => all.extend(image.secrets.0.values()),
                 Body::Benchmark(benchmark) => all.extend(benchmark.secrets.0.values()),
                 Body::BoardType(board_type) => {
                     for (name, value) in &board_type.params {

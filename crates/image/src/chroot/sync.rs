@@ -106,6 +106,9 @@ impl Mirror {
         meta.owner = OwnerIds { uid: inode.uid, gid: inode.gid };
         if let Some(old) = old.filter(|old| std::mem::discriminant(&old.kind) == std::mem::discriminant(&kind)) {
             meta.flags = old.meta.flags;
+            if meta.mtime == old.meta.mtime {
+                meta.mtime_nanos = old.meta.mtime_nanos;
+            }
             meta.xattrs = old.meta.xattrs.clone();
             meta.xattrs.retain(|name, _| !is_carried(name));
             if inode.uid == mapped(old.meta.owner.uid) {
