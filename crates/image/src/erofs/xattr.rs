@@ -1,6 +1,7 @@
 //! The xattrs behind an inode: a header, the numbers of those that it shares with others, and then its own.
 
 use super::read::Metadata;
+use crate::acl;
 use crate::read_only::fields::{Fields, Record};
 use crate::read_only::inodes::{damaged, unsupported, utf8};
 use boardrig_core::{Error, Result};
@@ -53,7 +54,7 @@ fn insert(entry: &[u8], xattrs: &mut BTreeMap<String, Vec<u8>>) -> Result<()> {
     let prefix = PREFIXES.get(usize::from(entry[1]).wrapping_sub(1));
     let prefix = prefix.ok_or_else(|| unsupported("erofs", format!("an xattr of type {}", entry[1])))?;
     let (name, value) = entry[4..].split_at(entry[0].into());
-    let value = if is_acl(prefix) { acl_for_ext4(value).ok_or_else(|| damaged("an ACL"))? } else { value.to_vec() };
+    let value = if acl::is_acl(prefix) { acl::on_disk(value).ok_or_else(|| damaged("an ACL"))? } else { value.to_vec() };
     xattrs.insert(format!("{prefix}{}", utf8(name)?), value);
     Ok(())
 }
@@ -65,7 +66,7 @@ pub fn encode(xattrs: &BTreeMap<String, Vec<u8>>) -> Result<Vec<u8>> {
         let unfit = || Error::failed(format!("erofs cannot store its xattr {name}")).help("take that off");
         let split = (1..).zip(PREFIXES).find_map(|(number, prefix)| Some((number, name.strip_prefix(prefix)?)));
         let (number, rest) = split.ok_or_else(unfit)?;
-        let value = if is_acl(name) { acl_from_ext4(value).ok_or_else(unfit)? } else { value.clone() };
+        let value = if acl::is_acl(name) { acl::for_system_calls(value).ok_or_else(unfit)? } else { value.clone() };
         raw.put_u8(rest.len() as u64).put_u8(number).put_u16(value.len() as u64);
         raw.put(rest.as_bytes()).put(&value).align(4);
         if rest.len() > 0xFF || value.len() > 0xFFFF || count(&raw) > 0xFFFF {
@@ -73,30 +74,4 @@ pub fn encode(xattrs: &BTreeMap<String, Vec<u8>>) -> Result<Vec<u8>> {
         }
     }
     Ok(raw)
-}
-
-fn is_acl(name: &str) -> bool {
-    name.starts_with("system.posix_acl_")
-}
-
-/// Only the entries for a named user or group have an id in ext4.
-fn acl_entry_len(tag: u8) -> usize {
-    if matches!(tag, 0x02 | 0x08) { 8 } else { 4 }
-}
-
-/// erofs stores an ACL as system calls pass it: as version 2, with an id in every entry.
-fn acl_for_ext4(value: &[u8]) -> Option<Vec<u8>> {
-    let (entries, []) = value.strip_prefix(&[2, 0, 0, 0])?.as_chunks::<8>() else { return None };
-    let entries = entries.iter().flat_map(|entry| &entry[..acl_entry_len(entry[0])]);
-    Some([1, 0, 0, 0].iter().chain(entries).copied().collect())
-}
-
-fn acl_from_ext4(value: &[u8]) -> Option<Vec<u8>> {
-    let mut ahead = value.strip_prefix(&[1, 0, 0, 0])?;
-    let mut acl = vec![2, 0, 0, 0];
-    while let Some(tag) = ahead.first() {
-        let entry = ahead.split_off(..acl_entry_len(*tag))?;
-        acl.put(entry).put(&[0xFF; 8][entry.len()..]);
-    }
-    Some(acl)
 }
