@@ -14,7 +14,7 @@ fn a_command_changes_what_it_touches_and_all_else_stays_as_it_was() {
     let rig = with_commands(
         r#"{from: ./files/odd.tar, to: /, unpack: true}, {text: x, to: /srv/owned, owner: "lab:7"}, {run: "
             echo more >> /odd/labelled; chmod 640 /odd/tty; mv /odd/tty /odd/moved; ln /odd/capable /odd/link;
-            stat -c %u:%g /srv/owned > /odd/seen; hostname >> /odd/seen; rm /odd/gone; mkfifo /odd/fifo; touch /odd/far/new;
+            stat -c %u:%g /srv/owned > /odd/seen; hostname >> /odd/seen; rm /odd/gone; mkfifo /odd/fifo; touch /odd/far/new; mv /odd/far /odd/farther;
             mkdir -m 2750 /odd/new; chown 12:34 /odd/new; echo new >> /var/log/old; echo new > /var/log/new; : > /var/log/empty;
             mkdir /tmp/work; date > /tmp/work/now; cat /proc/sys/kernel/random/uuid | tr -d - > /etc/machine-id"},
             {run: "test -s /tmp/work/now; stat -c %Y /odd/labelled >> /odd/seen"}"#,
@@ -55,7 +55,7 @@ with tarfile.open("recipes/files/odd.tar", "w", format=tarfile.PAX_FORMAT) as ta
         [&files["/odd/moved"]["target"], &files["/odd/moved"]["mode"], &files["/odd/fifo"]["type"]],
         ["5:1", "0640", "fifo"]
     );
-    assert_eq!(["/odd/new", "/odd/far"].map(|path| stat(&rig, "p1", path)), ["02750 12:34", "0755 4000000:0"]);
+    assert_eq!(["/odd/new", "/odd/farther"].map(|path| stat(&rig, "p1", path)), ["02750 12:34", "0755 4000000:0"]);
     assert_eq!(debugfs(&rig, "p1", "cat /var/log/old"), "old");
     assert_eq!([&files["/var/log/empty"]["size"], &files["/etc/machine-id"]["size"]], [0, 0]);
     for path in ["/odd/gone", "/var/log/new", "/tmp/work", "/dev/null"] {
@@ -77,7 +77,7 @@ fn a_failing_command_fails_the_build_and_shows_its_output() {
     rig.recipes(&root_recipe("{run: 'true'}", ""));
     rig.run(&["run", "card"]).exits(1).says("has no /bin/sh");
     rig.recipes(&root_recipe(
-        &format!("{BUSYBOX}, {{run: 'test $(grep -c : /proc/net/route) = 0 && test -z \"$(ip -o addr)\"'}}"),
+        &format!("{BUSYBOX}, {{run: 'test $(grep -c : /proc/net/route) = 0 && ip -o addr | grep 127.0.0.1'}}"),
         "",
     ));
     rig.run(&["run", "card"]).exits(0);
@@ -149,4 +149,52 @@ fn an_ordinary_user_gets_the_same_armhf_image_from_a_user_namespace_and_from_a_c
     check_card(&rig, "out/card/card.img");
     assert_eq!(debugfs(&rig, "p1", "cat /arch"), "armv7l");
     assert_eq!(stat(&rig, "p1", "/srv"), "0755 33:44");
+}
+
+#[test]
+fn each_slot_changes_its_own_partitions_and_finds_the_shared_one_as_the_first_did() {
+    let rig = Rig::new(
+        r#"
+kind: image
+name: card
+table: gpt
+users: {lab: {ssh_keys: [ssh-ed25519 AAAAC3]}}
+partitions:
+  - {name: boot_a, filesystem: ext4, size: 2MiB}
+  - {name: boot_b, filesystem: ext4, size: 2MiB}
+  - {name: home, filesystem: ext4, size: 2MiB}
+  - name: root_a
+    filesystem: ext4
+    files:
+      - {from: ./files/root, to: /}
+      - {text: "/dev/sda1 /media auto defaults\n/dev/mmcblk0p1 /boot ext4 defaults\nLABEL=home /home ext4 defaults\n", to: /etc/fstab}
+      - &install {run: "echo new > /boot/kernel; mkdir /home/tmp /home/run; echo kept > /home/run/start"}
+  - name: root_b
+    filesystem: ext4
+    files:
+      - {from: ./files/root, to: /}
+      - {text: "LABEL=boot_a /spare ext4 noauto\nLABEL=boot_b /boot ext4 defaults\nLABEL=home /home ext4 defaults\n", to: /etc/fstab}
+      - *install
+"#,
+    );
+    busybox_root(&rig);
+    build(&rig, "card");
+    assert_eq!(["p1", "p2"].map(|boot| debugfs(&rig, boot, "cat /kernel")), ["new"; 2]);
+    assert_eq!(debugfs(&rig, "p3", "cat /run/start"), "kept");
+    assert_eq!(debugfs(&rig, "p3", "cat /lab/.ssh/authorized_keys"), "ssh-ed25519 AAAAC3");
+}
+
+#[test]
+fn a_command_has_the_last_word_on_owners_accounts_and_the_hostname() {
+    let rig = with_commands(
+        r#"{text: a, to: /a, owner: "app:app"}, {text: b, to: /b, owner: "app:app"}, {run: "
+            echo app:x:7:8::/:/bin/sh >> /etc/passwd; echo app:x:8: >> /etc/group; mv /a /moved; chown 5:5 /b;
+            sed -i 's/^lab:/lab:!/' /etc/shadow; echo other > /etc/hostname"}"#,
+        "hostname: sbc\nusers: {lab: {password_hash: $6$a$b, groups: [app]}}",
+    );
+    build(&rig, "card");
+    assert_eq!(["/moved", "/b"].map(|path| stat(&rig, "p1", path)), ["0644 7:8", "0644 5:5"]);
+    assert!(debugfs(&rig, "p1", "cat /etc/shadow").contains("lab:!$6$a$b:"));
+    assert!(debugfs(&rig, "p1", "cat /etc/group").contains("app:x:8:lab"));
+    assert_eq!(debugfs(&rig, "p1", "cat /etc/hostname"), "other");
 }

@@ -80,3 +80,24 @@ fn a_key_that_an_entry_copies_is_meant_and_keeps_the_image_private() {
     assert_eq!(rig.sh("find out/card .boardrig -size +1M -perm /077"), "");
     assert_eq!(rig.sh("find out/card -size +1M"), "out/card/card.img");
 }
+
+#[test]
+fn keys_are_found_in_an_initramfs_a_test_users_home_and_other_programs_files() {
+    let rig = with_root("{from: ./files/root.tar, to: /, unpack: true}", "first_boot: true");
+    rig.sh(&format!(
+        "mkdir -p recipes/files early initrd/etc/dropbear root/boot root/home/test root/etc/wireguard
+        echo key > initrd/etc/dropbear/dropbear_rsa_host_key; echo microcode > early/cpu
+        (cd early; find . | cpio -oH newc) 2>/dev/null | tee root/boot/initrd.img-clean > root/boot/initrd.img-1
+        (cd initrd; find . | cpio -oH newc) 2>/dev/null | zstd >> root/boot/initrd.img-1
+        {KEYGEN} root/home/test/id; sed 's/^/    /' root/home/test/id > root/etc/agent.yaml
+        openssl rand -base64 32 | tee root/etc/wireguard/publickey > root/etc/wireguard/privatekey
+        tar -cf recipes/files/root.tar -C root ."
+    ));
+    let error = rig.json(&["run", "card"], 1).field("image/card", "error");
+    assert!(
+        error.ends_with(
+            "root:/etc/agent.yaml, root:/etc/wireguard/privatekey, root:/home/test/id, root:/boot/initrd.img-1"
+        ),
+        "{error}"
+    );
+}

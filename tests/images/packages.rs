@@ -99,6 +99,14 @@ fn the_roots_dpkg_runs_scripts_and_triggers_in_order_and_keeps_an_edited_file() 
     assert_eq!(debugfs(&rig, "p1", "cat /etc/npu.conf"), "shipped\ntuned");
     assert!(!debugfs(&rig, "p1", "ls /usr/sbin").contains("policy-rc.d"));
 
+    install(
+        &rig,
+        "{packages: ./files/old}, {run: echo host hold | /usr/bin/dpkg --set-selections}, {packages: ./files/new}",
+        "",
+    );
+    rig.run(&["run", "card"]).exits(1).says("the root holds host 1");
+
+    install(&rig, entries, "");
     deb(&rig, "plugins", "z-tool 1", "", "printf '#!/bin/sh\\necho no NPU here; exit 1' > DEBIAN/postinst");
     rig.run(&["run", "card"]).exits(1).says("no NPU here").says("dpkg");
 }

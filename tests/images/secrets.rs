@@ -4,7 +4,7 @@ use crate::*;
 
 const FILES: &str = r#"{from: ./files/root, to: /}, {text: "psk=@secret:WIFI@\n", to: /etc/wifi}, {text: "key=\n", to: /etc/app},
     {edit: /etc/app, replace: [{regex: "^key=", with: "key=@secret:WIFI@"}], append: ["again=@secret:WIFI@"]},
-    {run: 'echo "it is $WIFI"; printf %s "$WIFI" | rev > /etc/derived'}"#;
+    {run: 'echo "it is $WIFI"; printf %s "$WIFI" | rev > /etc/derived; ln -s "$WIFI" "/etc/$WIFI.psk"'}"#;
 const MORE: &str =
     "secrets: {WIFI: {env: LAB_WIFI}, HASH: {file: ./files/hash}}\nusers: {lab: {password_hash: '@secret:HASH@'}}";
 

@@ -72,6 +72,10 @@ impl Database {
         error.help(text::suggest(name, self.rows.iter().map(|row| &row[0])))
     }
 
+    fn save_if_present(&self, tree: &mut Tree) -> Result<()> {
+        if tree.find(self.path).is_some() { self.save(tree, 0o600) } else { Ok(()) }
+    }
+
     fn save(&self, tree: &mut Tree, mode: u16) -> Result<()> {
         tree.write(self.path, self.rows.iter().map(|row| row.join(":") + "\n").collect::<String>(), mode).map(drop)
     }
@@ -86,9 +90,14 @@ pub fn set_hostname(tree: &mut Tree, name: &str) -> Result<()> {
     tree.write("/etc/hosts", hosts, 0o644).map(drop)
 }
 
-/// Makes the users that are missing, and changes what the recipe states of the others. Until `is_final`, a group that
-/// is missing may still come with a package.
-pub fn add_users(tree: &mut Tree, wanted: &BTreeMap<String, ImageUser>, is_final: bool, inputs: &Inputs) -> Result<()> {
+/// Makes the users that are missing, and changes what the recipe states of the others. Returns their homes, which may be
+/// on another partition.
+pub fn add_users(tree: &mut Tree, wanted: &BTreeMap<String, ImageUser>, inputs: &Inputs) -> Result<Vec<Home>> {
+    let mut homes = Vec::new();
+    let mut skeleton = Vec::new();
+    for path in tree.matching("/etc/skel/*")?.iter().filter(|path| tree.content(path).is_some()) {
+        skeleton.push((path.trim_start_matches("/etc/skel/").to_owned(), tree.bytes_or_empty(path)?));
+    }
     let mut users = Database::users(tree)?;
     let mut groups = Database::groups(tree)?;
     let mut shadow = Database::open(tree, "/etc/shadow", 9, "")?;
@@ -135,6 +144,27 @@ pub fn add_users(tree: &mut Tree, wanted: &BTreeMap<String, ImageUser>, is_final
             row[1] = secret.unwrap_or(hash.value.clone());
         }
         let home = row[5].clone();
+        let is_new = existing.is_none() && home.starts_with("/home/");
+        let keys = ssh_keys(user, inputs)?;
+        homes.push(Home { path: home, owner: OwnerIds { uid, gid }, is_new, skeleton: skeleton.clone(), keys });
+    }
+    users.save(tree, 0o644)?;
+    groups.save(tree, 0o644)?;
+    shadow.save(tree, 0o600)?;
+    if has_secret {
+        tree.secret.extend(tree.find(shadow.path));
+    }
+    group_shadow.save_if_present(tree).map(|()| homes)
+}
+
+/// Adds the users to their `groups`. Until `is_final`, a group that is missing may still come with a package.
+pub fn join_groups(tree: &mut Tree, wanted: &BTreeMap<String, ImageUser>, is_final: bool) -> Result<()> {
+    if wanted.values().all(|user| user.groups.is_empty()) {
+        return Ok(());
+    }
+    let mut groups = Database::groups(tree)?;
+    let mut group_shadow = Database::open(tree, "/etc/gshadow", 4, "")?;
+    for (name, user) in wanted {
         for group in &user.groups {
             if is_final && groups.get(group).is_none() {
                 return Err(groups.unknown(group).at(&group.span));
@@ -144,21 +174,9 @@ pub fn add_users(tree: &mut Tree, wanted: &BTreeMap<String, ImageUser>, is_final
                 row[3] = others.chain([name.as_str()]).collect::<Vec<_>>().join(",");
             }
         }
-        let keys = ssh_keys(user, inputs)?;
-        if tree.find(&home).is_none() || existing.is_none() && home.starts_with("/home/") {
-            create_home(tree, &home, OwnerIds { uid, gid })?;
-        }
-        if !keys.is_empty() {
-            authorize_keys(tree, &home, OwnerIds { uid, gid }, &keys)?;
-        }
     }
-    users.save(tree, 0o644)?;
     groups.save(tree, 0o644)?;
-    shadow.save(tree, 0o600)?;
-    if has_secret {
-        tree.secret.extend(tree.find(shadow.path));
-    }
-    if tree.find(group_shadow.path).is_some() { group_shadow.save(tree, 0o600) } else { Ok(()) }
+    group_shadow.save_if_present(tree)
 }
 
 /// A user's public keys, each given in the recipe or in a file.
@@ -179,18 +197,35 @@ fn ssh_keys(user: &ImageUser, inputs: &Inputs) -> Result<Vec<String>> {
     Ok(all)
 }
 
-/// Makes a home folder with copies of the files in `/etc/skel`.
-fn create_home(tree: &mut Tree, home: &str, owner: OwnerIds) -> Result<()> {
-    let folder = tree.folder(home)?;
-    tree.set_access(folder, owner, 0o750);
-    for path in tree.matching("/etc/skel/*")? {
-        let copy = join(home, path.trim_start_matches("/etc/skel/"));
-        if folder != ROOT && tree.content(&path).is_some() && tree.entry(&copy).is_none() {
-            let file = tree.put(&copy, Node::file(tree.bytes_or_empty(&path)?, 0o644))?;
-            tree.set_access(file, owner, 0o644);
+/// A user's home folder, and what goes into it.
+pub struct Home {
+    pub path: String,
+    owner: OwnerIds,
+    is_new: bool,
+    /// The files of `/etc/skel`.
+    skeleton: Vec<(String, Vec<u8>)>,
+    keys: Vec<String>,
+}
+
+impl Home {
+    /// Makes it at this path of a filesystem, and says whether there was anything to do.
+    pub fn make(&self, tree: &mut Tree, path: &str) -> Result<bool> {
+        let is_made = self.is_new || tree.find(path).is_none();
+        if is_made {
+            let folder = tree.folder(path)?;
+            tree.set_access(folder, self.owner, 0o750);
+            for (name, bytes) in &self.skeleton {
+                if folder != ROOT && tree.entry(&join(path, name)).is_none() {
+                    let file = tree.put(&join(path, name), Node::file(bytes, 0o644))?;
+                    tree.set_access(file, self.owner, 0o644);
+                }
+            }
         }
+        if !self.keys.is_empty() {
+            authorize_keys(tree, path, self.owner, &self.keys)?;
+        }
+        Ok(is_made || !self.keys.is_empty())
     }
-    Ok(())
 }
 
 /// Adds to `authorized_keys`. SSH servers insist on these owners and modes.

@@ -9,7 +9,7 @@ use super::layout::{Draft, Part};
 use super::manifest::{MANIFEST_PATH, Manifest};
 use super::populate::populate;
 use super::tree::Node;
-use super::{Wanted, identity, kernel, outputs, read_only};
+use super::{Wanted, acl, identity, kernel, outputs, read_only};
 use boardrig_core::{Class, Digest, Result, TaskContext, fs};
 use boardrig_recipe::{Image, Words};
 use boardrig_store::{self as store, Files};
@@ -55,6 +55,7 @@ fn assemble(request: &Request, ctx: &TaskContext) -> Result<Files> {
     let roots = populate(parts, &mut inputs)?;
     identity::reset(parts, &roots, recipe, ctx)?;
     identity::check(parts, recipe)?;
+    drop_journal_acls(parts);
     let roots = changeable(roots, parts, recipe);
     let mut modules = Vec::new();
     for root in &roots {
@@ -72,6 +73,16 @@ fn assemble(request: &Request, ctx: &TaskContext) -> Result<Files> {
     let files = outputs::write(request, &card, manifest, ctx)?;
     inputs.finish()?;
     Ok(files)
+}
+
+/// squashfs has no ACLs. systemd's package puts some on this folder, and systemd sets them again wherever it can write.
+fn drop_journal_acls(parts: &mut [Part]) {
+    for volume in parts.iter_mut().filter_map(|part| part.volume.as_mut()).filter(|volume| volume.kind() == "squashfs")
+    {
+        if let Some(journal) = volume.tree.find("/var/log/journal") {
+            volume.tree.nodes[journal].meta.xattrs.retain(|name, _| !acl::is_acl(name));
+        }
+    }
 }
 
 /// Leaves out a root filesystem that the recipe has copied in as it is, and asks nothing more of.

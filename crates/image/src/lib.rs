@@ -42,6 +42,7 @@ mod layout;
 mod manifest;
 mod meta;
 mod outputs;
+mod owners;
 mod partition_table;
 mod populate;
 mod read_only;

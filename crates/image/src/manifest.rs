@@ -61,6 +61,8 @@ pub struct Manifest {
     modules: Vec<Installed>,
     #[serde(flatten)]
     pub inventory: Inventory,
+    #[serde(skip)]
+    secrets: Vec<String>,
 }
 
 /// Something that the image was made from.
@@ -145,6 +147,17 @@ pub fn listing(tree: &Tree, cancel: &Cancel) -> Result<Listing> {
     Ok(listing)
 }
 
+/// A command may have used a secret in a name, a link's target or an attribute.
+fn without_secret(files: Listing, secret: &str) -> Listing {
+    let mut masked = Listing::new();
+    for (path, mut file) in files {
+        file.target = file.target.map(|target| target.replace(secret, "***"));
+        file.xattrs.retain(|_, value| !value.contains(&hex::encode(secret)));
+        masked.insert(path.replace(secret, "***"), file);
+    }
+    masked
+}
+
 impl Manifest {
     /// The manifest of an image whose partitions have all their other files.
     pub fn new(request: &Request, table: &'static str, parts: &[Part], modules: Vec<Installed>) -> Result<Manifest> {
@@ -176,6 +189,7 @@ impl Manifest {
             partitions: partitions.collect(),
             inputs: inputs.collect(),
             modules,
+            secrets: request.secrets.values().cloned().collect(),
             inventory: Inventory::read(trees)?,
         })
     }
@@ -192,6 +206,9 @@ impl Manifest {
             partition.size = Some(part.slot.size());
             partition.verity = part.verity.clone();
             partition.files = part.volume.as_ref().map(|volume| listing(&volume.tree, cancel)).transpose()?;
+            for secret in &self.secrets {
+                partition.files = partition.files.take().map(|files| without_secret(files, secret));
+            }
         }
         Ok(())
     }

@@ -6,29 +6,25 @@
 use super::chroot::{self, Mount, Script, Session};
 use super::inputs::Inputs;
 use super::layout::Part;
-use super::tree::{Id, Origin, OwnerIds, ROOT, Tree};
+use super::owners::Owners;
+use super::tree::{Id, ROOT, Tree};
 use super::{accounts, dpkg, entries, roots};
 use boardrig_core::{Error, Result, Span};
-use boardrig_recipe::{At, ImageEntry, Jobs, Owner, Shell, Text, guard};
-use std::collections::HashSet;
-
-/// Nodes whose owner is set once the image has that user.
-struct Owned<'a> {
-    partition: usize,
-    owner: &'a At<Owner>,
-    ids: HashSet<Id>,
-}
+use boardrig_recipe::{At, ImageEntry, Jobs, Shell, Text, guard};
+use std::collections::{BTreeMap, HashMap};
 
 struct Filler<'f, 'a> {
     parts: &'f mut [Part<'a>],
     inputs: &'f mut Inputs<'a>,
-    owned: Vec<Owned<'a>>,
+    owners: Owners<'a>,
     /// With the other partitions that it has mounted.
     session: Option<(Session, Vec<(String, usize)>)>,
-    /// The entries that have run a command.
-    done: Vec<&'a Span>,
-    /// The partitions that have got the hostname and the users for their commands.
-    with_accounts: HashSet<usize>,
+    /// Each mounted partition as an entry first found it. That entry finds it so in the root's other slots too.
+    found: Vec<(&'a Span, usize, Tree)>,
+    /// Where commands saw each partition. A root has the empty path.
+    mount_points: BTreeMap<usize, String>,
+    /// The roots that got the hostname and the users ahead of a command, each with the first node after that.
+    with_accounts: HashMap<usize, Id>,
 }
 
 /// Returns the indexes of the root filesystem's slots.
@@ -47,8 +43,15 @@ pub fn populate<'a>(parts: &mut [Part<'a>], inputs: &mut Inputs<'a>) -> Result<V
             files.push((slot, &partition.files));
         }
     }
-    let mut filler =
-        Filler { parts, inputs, owned: Vec::new(), session: None, done: Vec::new(), with_accounts: HashSet::new() };
+    let mut filler = Filler {
+        parts,
+        inputs,
+        owners: Owners::default(),
+        session: None,
+        found: Vec::new(),
+        mount_points: BTreeMap::new(),
+        with_accounts: HashMap::new(),
+    };
     for (index, entries) in files {
         filler.parts[index].rewrite = true;
         for entry in entries {
@@ -56,9 +59,9 @@ pub fn populate<'a>(parts: &mut [Part<'a>], inputs: &mut Inputs<'a>) -> Result<V
         }
         filler.session = None;
     }
-    let Filler { parts, inputs, owned, .. } = filler;
-    for volume in parts.iter_mut().filter_map(|part| part.volume.as_mut()) {
-        chroot::remove_leftovers(&mut volume.tree, &inputs.ctx.log)?;
+    let Filler { parts, inputs, owners, mount_points, with_accounts, .. } = filler;
+    for (index, point) in mount_points {
+        chroot::remove_leftovers(parts[index].tree(), &point, &inputs.ctx.log)?;
     }
 
     let roots = match roots::find(parts) {
@@ -72,40 +75,56 @@ pub fn populate<'a>(parts: &mut [Part<'a>], inputs: &mut Inputs<'a>) -> Result<V
     }
     for root in &roots {
         parts[*root].rewrite |= recipe.needs_root();
-        add_accounts(parts[*root].tree(), true, inputs)?;
+        let early = with_accounts.get(root).copied();
+        let tree = parts[*root].tree();
+        tree.start_layer();
+        if let Some(name) = &recipe.hostname
+            && !still_holds(tree, "/etc/hostname", early)
+        {
+            accounts::set_hostname(tree, name)?;
+        }
+        if !still_holds(tree, "/etc/passwd", early) || !still_holds(tree, "/etc/shadow", early) {
+            add_users(parts, *root, inputs)?;
+        }
+        accounts::join_groups(parts[*root].tree(), &recipe.users, true)?;
+        warn_of_hidden_files(parts, *root, inputs)?;
     }
-    for nodes in owned {
-        // Names are those of the partition's own system, or else of the root filesystem.
-        let own = nodes.partition;
-        let is_system = roots.contains(&own) || parts[own].tree().find("/etc/passwd").is_some();
-        let system = if is_system { own } else { roots.first().copied().unwrap_or(own) };
-        let owner = accounts::resolve(nodes.owner, parts[system].tree())?;
-        nodes.give_to(owner, parts[own].tree());
-    }
+    owners.give_all(parts, &roots)?;
     Ok(roots)
 }
 
-/// Sets the hostname and the users. Until `is_final`, a group may still be missing.
-fn add_accounts(tree: &mut Tree, is_final: bool, inputs: &Inputs) -> Result<()> {
-    let recipe = inputs.request.recipe;
-    tree.start_layer();
-    if let Some(name) = &recipe.hostname {
-        accounts::set_hostname(tree, name)?;
-    }
-    if recipe.users.is_empty() { Ok(()) } else { accounts::add_users(tree, &recipe.users, is_final, inputs) }
+/// Whether a file is as it was set ahead of the commands, or as they have changed it. `early` is the first node since.
+fn still_holds(tree: &Tree, path: &str, early: Option<Id>) -> bool {
+    early.zip(tree.find(path)).is_some_and(|(early, id)| id < early || tree.is_from_command(id))
 }
 
-impl Owned<'_> {
-    /// Also to what commands have put in the nodes' places.
-    fn give_to(&self, owner: OwnerIds, tree: &mut Tree) {
-        let successors = tree.origins.iter().filter_map(|(id, origin)| match origin {
-            Origin::Command { before: Some(before) } if self.ids.contains(before) => Some(id),
-            _ => None,
-        });
-        for id in successors.chain(&self.ids) {
-            tree.nodes[*id].meta.owner = owner;
+/// Makes the users, and their homes on whichever partition the board mounts there.
+fn add_users(parts: &mut [Part], root: usize, inputs: &Inputs) -> Result<()> {
+    let users = &inputs.request.recipe.users;
+    if users.is_empty() {
+        return Ok(());
+    }
+    for home in accounts::add_users(parts[root].tree(), users, inputs)? {
+        let points = chroot::mounted_partitions(parts, root)?;
+        let (index, path) = chroot::locate(&home.path, &points).unwrap_or((root, &home.path));
+        parts[index].rewrite |= home.make(parts[index].tree(), path)?;
+    }
+    Ok(())
+}
+
+/// A boot loader may read such a file all the same, so this is no error.
+fn warn_of_hidden_files(parts: &[Part], root: usize, inputs: &Inputs) -> Result<()> {
+    let points = chroot::mounted_partitions(parts, root)?;
+    let entries = parts[root].recipe.iter().flat_map(|partition| &partition.files);
+    for path in entries.filter_map(|entry| entry.to.as_ref().or(entry.edit.as_ref())) {
+        if let Some((index, _)) = chroot::locate(path, &points) {
+            let name = &parts[index].name;
+            inputs
+                .ctx
+                .warn(format!("the board mounts partition `{name}` over {}; put the entry into that one", path.value));
         }
     }
+    Ok(())
 }
 
 impl<'a> Filler<'_, 'a> {
@@ -118,13 +137,16 @@ impl<'a> Filler<'_, 'a> {
         let Some(from) = &entry.packages else {
             self.session = None;
             let ids = entries::apply(entry, tree, self.inputs)?;
-            self.owned.extend(entry.owner.as_ref().map(|owner| Owned {
-                partition: index,
-                owner,
-                ids: HashSet::from_iter(ids),
-            }));
+            if let Some(owner) = &entry.owner {
+                self.owners.add(owner, ids, self.parts, index);
+            }
             return Ok(());
         };
+        if let Some((other, _)) = chroot::locate("/var/lib/dpkg", &chroot::mounted_partitions(self.parts, index)?) {
+            let error = Error::failed(format!("dpkg's database is on partition `{}`", self.parts[other].name));
+            return Err(error.help("copy the packages to /tmp, and install them with `{run: dpkg -i /tmp/*.deb}`"));
+        }
+        let tree = self.parts[index].tree();
         let nodes = tree.nodes.len();
         let installation = dpkg::prepare(from, entry.unpack, tree, self.inputs)?;
         if tree.nodes.len() != nodes {
@@ -145,10 +167,15 @@ impl<'a> Filler<'_, 'a> {
         let has_accounts = recipe.hostname.is_some() || !recipe.users.is_empty();
         if has_accounts
             && roots::find(self.parts).is_ok_and(|roots| roots.contains(&index))
-            && self.with_accounts.insert(index)
+            && !self.with_accounts.contains_key(&index)
         {
             self.session = None;
-            add_accounts(self.parts[index].tree(), false, self.inputs)?;
+            if let Some(name) = &recipe.hostname {
+                accounts::set_hostname(self.parts[index].tree(), name)?;
+            }
+            add_users(self.parts, index, self.inputs)?;
+            accounts::join_groups(self.parts[index].tree(), &recipe.users, false)?;
+            self.with_accounts.insert(index, self.parts[index].tree().nodes.len());
         }
         let secrets = self.inputs.request.secrets;
         let script =
@@ -169,14 +196,22 @@ impl<'a> Filler<'_, 'a> {
 
     fn run(&mut self, what: &str, script: Script, span: &'a Span, index: usize) -> Result<()> {
         let points = chroot::mounted_partitions(self.parts, index)?;
-        self.session.take_if(|(_, mounted)| *mounted != points);
-        if self.session.is_none() {
-            self.give_known_owners(index);
-        }
+        let has_new_owners = self.owners.give_known(self.parts, index);
         // What the slots of a root share is changed for the first of them alone.
-        let is_repeat = self.done.contains(&span);
-        self.done.push(span);
-        let mut others = Vec::from_iter(points.iter().map(|(_, other)| self.parts[*other].tree().clone()));
+        let mut others = Vec::new();
+        let mut shared = Vec::new();
+        for (point, other) in &points {
+            self.mount_points.insert(*other, point.clone());
+            if let Some((.., tree)) = self.found.iter().find(|(entry, part, _)| *entry == span && part == other) {
+                shared.push(*other);
+                others.push(tree.clone());
+            } else {
+                others.push(self.parts[*other].tree().clone());
+                self.found.push((span, *other, self.parts[*other].tree().clone()));
+            }
+        }
+        self.mount_points.insert(index, String::new());
+        self.session.take_if(|(_, mounted)| *mounted != points || has_new_owners || !shared.is_empty());
         let mut mounts = vec![Mount { at: "/".to_owned(), tree: self.parts[index].tree() }];
         mounts.extend(points.iter().zip(&mut others).map(|((at, _), tree)| Mount { at: at.clone(), tree }));
         let mut session = match self.session.take() {
@@ -185,26 +220,15 @@ impl<'a> Filler<'_, 'a> {
         };
         self.inputs.ctx.status(format!("running {}", what.trim_end_matches(',')));
         session.run(what, script, &mut mounts, self.inputs)?;
-        if is_repeat && !points.is_empty() {
-            return Ok(());
-        }
-        for ((_, other), tree) in points.iter().zip(others) {
+        for ((_, other), tree) in points.iter().zip(others).filter(|((_, other), _)| !shared.contains(other)) {
             let part = &mut self.parts[*other];
             part.rewrite |= tree.nodes.len() != part.tree().nodes.len() || names(&tree) != names(part.tree());
             *part.tree() = tree;
         }
-        self.session = Some((session, points));
+        if shared.is_empty() {
+            self.session = Some((session, points));
+        }
         Ok(())
-    }
-
-    /// A command should find files with their owners, as far as the root has those users by now.
-    fn give_known_owners(&mut self, root: usize) {
-        let parts = &mut *self.parts;
-        self.owned.retain(|nodes| {
-            let Ok(owner) = accounts::resolve(nodes.owner, parts[root].tree()) else { return true };
-            nodes.give_to(owner, parts[nodes.partition].tree());
-            false
-        });
     }
 }
 

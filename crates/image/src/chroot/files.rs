@@ -11,6 +11,7 @@ use std::fs::{self, File, Metadata};
 use std::io::{self, BufRead, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt, lchown, symlink};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 /// Seconds and nanoseconds, as files record them.
 pub type Time = (i64, i64);
@@ -18,8 +19,8 @@ pub type Time = (i64, i64);
 /// One filesystem's files.
 pub struct Folder {
     top: PathBuf,
-    /// The key and the ctime of each inode, by its number, as boardrig last knew it.
-    known: HashMap<u64, (usize, Time)>,
+    /// The key and the ctime of each inode, as boardrig last knew it.
+    known: HashMap<(u64, Option<SystemTime>), (usize, Time)>,
     /// The keys of the devices that empty files stand for, by inode number.
     devices: HashMap<u64, usize>,
     /// Counts down, since boardrig's own keys count up.
@@ -41,6 +42,11 @@ pub fn next_tick() -> Result<Time> {
 fn file_time() -> Result<Time> {
     let touched = fs::write("clock", "now").and_then(|()| fs::metadata("clock"));
     Ok(ctime(&touched.context(|| "cannot write beside the root")?))
+}
+
+/// A number alone may pass from a removed file to a new one.
+fn identity(found: &Metadata) -> (u64, Option<SystemTime>) {
+    (found.ino(), found.created().ok())
 }
 
 fn ctime(found: &Metadata) -> Time {
@@ -104,7 +110,11 @@ impl Folder {
         if !matches!(inode.kind, InodeKind::Link(_)) {
             fs::set_permissions(path, fs::Permissions::from_mode(inode.mode.into()))?;
             for (name, value) in &inode.xattrs {
-                rustix::fs::lsetxattr(path, name.as_str(), value, XattrFlags::empty())?;
+                let set = rustix::fs::lsetxattr(path, name.as_str(), value, XattrFlags::empty());
+                // Older kernels have no `user.` attributes in memory. The file inherits them all the same.
+                if is_carried(name) {
+                    set?;
+                }
             }
         }
         set_mtime(path, inode.mtime)?;
@@ -114,7 +124,7 @@ impl Folder {
             self.devices.insert(path.symlink_metadata()?.ino(), device);
         }
         let found = path.symlink_metadata()?;
-        self.known.insert(found.ino(), (key, ctime(&found)));
+        self.known.insert(identity(&found), (key, ctime(&found)));
         Ok(())
     }
 
@@ -135,20 +145,20 @@ impl Folder {
         let name = name.ok_or_else(|| Error::failed("its name is not UTF-8"))?.to_owned();
         let mut found = path.symlink_metadata().context(|| CANNOT_READ)?;
         let mut inode = None;
-        if self.known.get(&found.ino()).is_none_or(|(_, known)| *known != ctime(&found)) {
+        if self.known.get(&identity(&found)).is_none_or(|(_, known)| *known != ctime(&found)) {
             if (found.mtime(), found.mtime_nsec()) >= started {
                 let fixed = set_mtime(path, SOURCE_DATE_EPOCH as i64).and_then(|()| path.symlink_metadata());
                 found = fixed.context(|| CANNOT_READ)?;
             }
             self.next_key -= 1;
-            self.known.insert(found.ino(), (self.next_key, ctime(&found)));
-            inode = Some(self.inode(path, &found).context(|| CANNOT_READ)?);
+            let earlier = self.known.insert(identity(&found), (self.next_key, ctime(&found))).map(|(key, _)| key);
+            inode = Some(self.inode(path, &found, earlier).context(|| CANNOT_READ)?);
         }
         let has_content = matches!(&inode, Some(Inode { kind: InodeKind::File { .. }, .. }));
         if has_content {
             check_holes(found.len(), found.blocks() * 512)?;
         }
-        protocol::send(to, &Reply::Name(Name { depth, name, key: self.known[&found.ino()].0, inode }))?;
+        protocol::send(to, &Reply::Name(Name { depth, name, key: self.known[&identity(&found)].0, inode }))?;
         if has_content {
             File::open(path).and_then(|mut file| io::copy(&mut file, to)).context(|| CANNOT_READ)?;
         }
@@ -162,7 +172,7 @@ impl Folder {
         Ok(inside)
     }
 
-    fn inode(&self, path: &Path, found: &Metadata) -> io::Result<Inode> {
+    fn inode(&self, path: &Path, found: &Metadata, earlier: Option<usize>) -> io::Result<Inode> {
         let kind = if let Some(device) = self.devices.get(&found.ino()) {
             InodeKind::Device(*device)
         } else if found.is_dir() {
@@ -180,7 +190,15 @@ impl Folder {
             return Err(io::Error::other("it is a device"));
         };
         let mode = (found.mode() & 0o7777) as u16;
-        Ok(Inode { kind, mode, uid: found.uid(), gid: found.gid(), mtime: found.mtime(), xattrs: xattrs(path)? })
+        Ok(Inode {
+            kind,
+            mode,
+            uid: found.uid(),
+            gid: found.gid(),
+            mtime: found.mtime(),
+            earlier,
+            xattrs: xattrs(path)?,
+        })
     }
 }
 

@@ -8,8 +8,8 @@ use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
 const TEMPORARY: [&str; 3] = ["/tmp/", "/var/tmp/", "/root/.cache/"];
 
-/// Says in the log what it takes out.
-pub fn remove(tree: &mut Tree, log: &Log) -> Result<()> {
+/// Says in the log what it takes out. `mount_point` is empty for a root.
+pub fn remove(tree: &mut Tree, mount_point: &str, log: &Log) -> Result<()> {
     if !tree.has_run_commands() {
         return Ok(());
     }
@@ -17,13 +17,14 @@ pub fn remove(tree: &mut Tree, log: &Log) -> Result<()> {
     let mut found = Vec::new();
     for visit in tree.walk(ROOT) {
         let Some(Origin::Command { before }) = tree.origins.get(&visit.id) else { continue };
+        let path = format!("{mount_point}{}", visit.path);
         // A service may count on its log's folder, or on an empty log with the right owner.
         let is_needed = match &tree.nodes[visit.id].kind {
-            Kind::File(content) => content.size == 0 && visit.path.starts_with("/var/log/"),
-            Kind::Folder(_) | Kind::Link(_) => !TEMPORARY.iter().any(|folder| visit.path.starts_with(folder)),
+            Kind::File(content) => content.size == 0 && path.starts_with("/var/log/"),
+            Kind::Folder(_) | Kind::Link(_) => !TEMPORARY.iter().any(|folder| path.starts_with(folder)),
             Kind::Special(_) => false,
         };
-        if !is_needed && patterns.is_match(&visit.path) {
+        if !is_needed && patterns.is_match(&path) {
             found.push((visit.parent, visit.name.to_owned(), visit.id, *before, visit.path));
         }
     }
@@ -32,7 +33,7 @@ pub fn remove(tree: &mut Tree, log: &Log) -> Result<()> {
         if tree.is_folder(id) && (before.is_some() || tree.children(id).next().is_some()) {
             continue;
         }
-        log.line(format!("left out what commands wrote to {path}"));
+        log.line(format!("left out what commands wrote to {mount_point}{path}"));
         match before.filter(|before| !tree.is_folder(*before)) {
             Some(before) => drop(tree.attach(parent, &name, before)?),
             None => tree.remove(&path),

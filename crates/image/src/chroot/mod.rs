@@ -23,7 +23,7 @@ pub use emulator::describe as describe_emulators;
 pub use inside::{ARGUMENT, serve};
 pub use launch::describe;
 pub use leftovers::remove as remove_leftovers;
-pub use mounts::mounted_partitions;
+pub use mounts::{locate, mounted_partitions};
 
 use crate::content::Content;
 use crate::inputs::Inputs;

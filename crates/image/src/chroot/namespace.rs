@@ -9,6 +9,7 @@ use boardrig_core::{Context, Error, Result, fs};
 use rustix::process::{Pid, WaitOptions, waitpid};
 use std::ffi::CString;
 use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::Command;
@@ -62,7 +63,20 @@ pub fn enter(hostname: &str) -> Result<bool> {
     // SAFETY: with a count of 0 the list is not read.
     unsafe { libc::setgroups(0, std::ptr::null()) };
     rustix::system::sethostname(hostname.as_bytes()).context(|| "cannot set the host name")?;
+    start_loopback().context(|| "cannot start the loopback interface")?;
     mount("", "/", "", libc::MS_REC | libc::MS_PRIVATE, "").map(|()| true)
+}
+
+/// It leads nowhere, but Postfix and databases are not set up without it.
+fn start_loopback() -> io::Result<()> {
+    let socket = std::os::unix::net::UnixDatagram::unbound()?;
+    // SAFETY: zeros are a valid `ifreq`.
+    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
+    request.ifr_name[..2].copy_from_slice(&b"lo".map(|letter| letter as libc::c_char));
+    request.ifr_ifru.ifru_flags = libc::IFF_UP as libc::c_short;
+    // SAFETY: this call reads one `ifreq`.
+    let status = unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, &request) };
+    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
 fn unshare(kinds: libc::c_int) -> io::Result<()> {

@@ -75,6 +75,8 @@ pub struct Inode {
     pub uid: u32,
     pub gid: u32,
     pub mtime: i64,
+    /// The key that this inode had before it changed.
+    pub earlier: Option<usize>,
     /// As system calls pass them.
     pub xattrs: BTreeMap<String, Vec<u8>>,
 }

@@ -62,7 +62,8 @@ impl Mirror {
             parents.truncate(depth);
             let old = parents.last().map_or(Some(ROOT), |(_, old)| before.child((*old)?, &name));
             if let Some(inode) = inode {
-                let node = self.node(inode, old.map(|old| &before.nodes[old]), &before, helper, inputs)?;
+                let earlier = inode.earlier.and_then(|key| self.0.get(&key).copied()).or(old);
+                let node = self.node(inode, earlier.and_then(|id| before.nodes.get(id)), &before, helper, inputs)?;
                 if depth == 0 {
                     tree.nodes[ROOT] = node;
                     self.0.insert(key, ROOT);
@@ -81,7 +82,8 @@ impl Mirror {
         }
     }
 
-    /// A changed inode. It inherits from what was at its path all that the namespace could not show.
+    /// A changed inode. It inherits from its earlier self, or else from what was at its path, all
+    /// that the namespace could not show.
     fn node(
         &self,
         inode: Inode,
@@ -160,7 +162,7 @@ fn inode(tree: &Tree, id: Id) -> Result<Inode> {
         Kind::Special(_) => InodeKind::Device(id),
     };
     let mut xattrs = BTreeMap::new();
-    for (name, value) in meta.xattrs.iter().filter(|(name, _)| is_carried(name)) {
+    for (name, value) in meta.xattrs.iter().filter(|(name, _)| is_carried(name) || name.starts_with("user.")) {
         let passed =
             if acl::is_acl(name) { acl::for_system_calls(value).ok_or_else(damaged_acl)? } else { value.clone() };
         xattrs.insert(name.clone(), passed);
@@ -171,6 +173,7 @@ fn inode(tree: &Tree, id: Id) -> Result<Inode> {
         uid: mapped(meta.owner.uid),
         gid: mapped(meta.owner.gid),
         mtime: meta.mtime,
+        earlier: None,
         xattrs,
     })
 }

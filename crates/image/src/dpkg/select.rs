@@ -75,9 +75,15 @@ pub fn choose<'a>(
 ) -> Result<Vec<&'a Deb>> {
     let on_offer = Providers::of(offered.iter().map(|deb| &deb.stanza));
     let mut chosen = match wanted {
-        Some(wanted) if !installed.is_empty() => requested(offered, &on_offer, installed, wanted)?,
+        Some(wanted) if !installed.is_empty() => requested(offered, &on_offer, installed, wanted),
         _ => BTreeSet::from_iter(0..offered.len()),
     };
+    for new in chosen.iter().map(|index| &offered[*index].stanza) {
+        if let Some(old) = installed.iter().find(|old| old.is_held() && old.is_same_package(new)) {
+            let error = Error::failed(format!("the root holds {}, which {} would replace", old.title(), new.title()));
+            return Err(error.help(format!("release it first, with `{{run: apt-mark unhold {}}}`", old.name())));
+        }
+    }
     let mut is_usable = Vec::new();
     for deb in offered {
         let old = installed.iter().find(|old| old.is_same_package(&deb.stanza));
@@ -125,24 +131,19 @@ pub fn outdated<'a>(new: &[&Stanza], all: &[&'a Stanza]) -> Vec<&'a Stanza> {
 }
 
 /// What was asked for, unless the root has it in that version or a newer one.
-fn requested(offered: &[Deb], on_offer: &Providers, installed: &[Stanza], wanted: &Wanted) -> Result<BTreeSet<usize>> {
+fn requested(offered: &[Deb], on_offer: &Providers, installed: &[Stanza], wanted: &Wanted) -> BTreeSet<usize> {
     let mut chosen = BTreeSet::new();
     for request in &wanted.requests {
         let name = request.split(['=', '/']).next().unwrap_or_default();
         let Some(&index) = on_offer.meeting(&relation::parse(name).concat()).first() else {
             // It is one of apt's patterns, or the source takes only some of its files.
-            return Ok(BTreeSet::from_iter(0..offered.len()));
+            return BTreeSet::from_iter(0..offered.len());
         };
         let new = &offered[index].stanza;
         if let Some(old) = installed.iter().find(|old| old.is_same_package(new)) {
             let order = version::compare(new.version(), old.version());
             if order.is_eq() && old.is_configured() || order.is_lt() && name == request {
                 continue;
-            }
-            if old.is_held() {
-                let error =
-                    Error::failed(format!("the root holds {}, which {} would replace", old.title(), new.title()));
-                return Err(error.help(format!("release it first, with `{{run: apt-mark unhold {name}}}`")));
             }
         }
         chosen.insert(index);
@@ -153,7 +154,7 @@ fn requested(offered: &[Deb], on_offer: &Providers, installed: &[Stanza], wanted
             chosen.insert(index);
         }
     }
-    Ok(chosen)
+    chosen
 }
 
 /// Refuses a package of an architecture that the root does not have.

@@ -54,7 +54,8 @@ fn insert(entry: &[u8], xattrs: &mut BTreeMap<String, Vec<u8>>) -> Result<()> {
     let prefix = PREFIXES.get(usize::from(entry[1]).wrapping_sub(1));
     let prefix = prefix.ok_or_else(|| unsupported("erofs", format!("an xattr of type {}", entry[1])))?;
     let (name, value) = entry[4..].split_at(entry[0].into());
-    let value = if acl::is_acl(prefix) { acl::on_disk(value).ok_or_else(|| damaged("an ACL"))? } else { value.to_vec() };
+    let value =
+        if acl::is_acl(prefix) { acl::on_disk(value).ok_or_else(|| damaged("an ACL"))? } else { value.to_vec() };
     xattrs.insert(format!("{prefix}{}", utf8(name)?), value);
     Ok(())
 }

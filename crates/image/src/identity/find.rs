@@ -30,10 +30,10 @@ const DROPBEAR_OPTIONS: [&str; 8] = [
 /// PEM and OpenSSH keys, PuTTY's, dropbear's, and WireGuard's in a configuration.
 static PRIVATE_KEY: LazyLock<Regex> = LazyLock::new(|| {
     let forms = [
-        r"^-----BEGIN [A-Z0-9 ]*PRIVATE KEY-----\r?\n[A-Za-z0-9+/]",
+        r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY-----(\s|\\n)+([A-Za-z0-9+/]{32}|Proc-Type)",
         r"\APuTTY-User-Key-File-",
         r"\A\x00\x00\x00.(ssh-(rsa|dss|ed25519)|ecdsa-sha2-nistp\d+)\x00[\x00-\xFF]{64}",
-        r"^\s*PrivateKey\s*=\s*[A-Za-z0-9+/]{43}=",
+        r"^\s*(PrivateKey|private-key)\s*=\s*[A-Za-z0-9+/]{43}=",
     ];
     Regex::new(&format!("(?ms-u){}", forms.join("|"))).expect("the forms are valid")
 });
@@ -70,7 +70,9 @@ pub fn find(tree: &Tree, allowed: &[BakedIn]) -> Result<Vec<Finding>> {
             if configured.contains(&visit.id) && !visit.name.ends_with(".pub") || is_named_host_key(visit.name) {
                 (BakedIn::SshHostKeys, true)
             } else if let Some(kind) = named {
-                if content.size > MAX_KEY || matches!(content.bytes()?.trim_ascii(), b"" | b"uninitialized") {
+                if content.size > MAX_KEY
+                    || matches!(content.bytes()?.trim_ascii(), b"" | b"uninitialized" | b"GenerateName=yes")
+                {
                     continue;
                 }
                 (kind, true)
@@ -107,10 +109,17 @@ fn is_named_host_key(name: &str) -> bool {
 
 fn is_private_key(visit: &Visit, content: &Content) -> Result<bool> {
     let is_shipped = NOT_SEARCHED.iter().any(|folder| visit.path.starts_with(folder)) && !visit.path.contains("/etc/");
-    if content.size > MAX_KEY || is_shipped || visit.path.split('/').any(|name| EXAMPLES.contains(&name)) {
+    // A user may be called `test`.
+    let below_home = visit.path.strip_prefix("/home/").and_then(|rest| rest.split_once('/')).map(|(_, rest)| rest);
+    let is_example = below_home.unwrap_or(&visit.path).split('/').any(|name| EXAMPLES.contains(&name));
+    if content.size > MAX_KEY || is_shipped || is_example && !visit.path.contains("/.ssh/") {
         return Ok(false);
     }
-    Ok(PRIVATE_KEY.is_match(&content.bytes()?))
+    let bytes = content.bytes()?;
+    // As `wg genkey` writes it. A public key looks the same.
+    let is_bare_key =
+        bytes.trim_ascii().len() == 44 && bytes.trim_ascii().ends_with(b"=") && !visit.name.contains("pub");
+    Ok(is_bare_key && visit.path.contains("/wireguard/") || PRIVATE_KEY.is_match(&bytes))
 }
 
 /// Reads sshd's `HostKey` lines, through every `Include`, and the `-r` options of dropbear.

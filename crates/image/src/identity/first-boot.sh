@@ -40,6 +40,9 @@ fi
 if command -v make-ssl-cert >/dev/null && [ ! -s /etc/ssl/private/ssl-cert-snakeoil.key ]; then
     make-ssl-cert generate-default-snakeoil --force-overwrite
 fi
+if command -v iscsi-iname >/dev/null && [ -d /etc/iscsi ] && [ ! -s /etc/iscsi/initiatorname.iscsi ]; then
+    echo "InitiatorName=$(iscsi-iname)" >/etc/iscsi/initiatorname.iscsi
+fi
 if command -v nvme >/dev/null && [ -d /etc/nvme ]; then
     [ -s /etc/nvme/hostnqn ] || nvme gen-hostnqn >/etc/nvme/hostnqn
     [ -s /etc/nvme/hostid ] || cat /proc/sys/kernel/random/uuid >/etc/nvme/hostid

@@ -5,6 +5,7 @@
 
 mod find;
 mod first_boot;
+mod initramfs;
 
 use crate::layout::Part;
 use crate::tree::Tree;
@@ -58,7 +59,14 @@ pub fn check(parts: &[Part], recipe: &Image) -> Result<()> {
             return Err(why.clone().during(format!("cannot search partition `{name}` for keys and ids")).help(help));
         }
         let Some(volume) = volume else { continue };
-        for finding in find(&volume.tree, &recipe.allow).map_err(|error| error.during(format!("partition `{name}`")))? {
+        let during = format!("partition `{name}`");
+        let mut findings = find(&volume.tree, &recipe.allow).map_err(|error| error.during(&during))?;
+        if !recipe.allow.contains(&BakedIn::SshHostKeys) {
+            for path in initramfs::with_host_keys(&volume.tree).map_err(|error| error.during(&during))? {
+                findings.push(Finding { kind: BakedIn::SshHostKeys, path, can_be_made_anew: false });
+            }
+        }
+        for finding in findings {
             paths.push(format!("{name}:{}", finding.path));
             can_be_made_anew &= finding.can_be_made_anew;
             if !kinds.contains(&finding.kind.name()) {
