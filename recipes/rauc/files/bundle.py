@@ -4,7 +4,6 @@ import argparse
 import json
 import os
 import re
-import stat
 import subprocess
 import sys
 from pathlib import Path
@@ -89,9 +88,6 @@ def main():
         command.append(f"--intermediate={arguments.intermediate}")
     if arguments.keyring:
         command.append(f"--signing-keyring={arguments.keyring}")
-    # The bundle holds whatever secrets the image does.
-    if any(not image.stat().st_mode & stat.S_IROTH for image in Path(arguments.image).glob("*.img")):
-        os.umask(0o077)
     sys.exit(subprocess.run([*command, "content", arguments.out], pass_fds=[in_memory]).returncode)
 
 

@@ -53,7 +53,7 @@ fn links_into(item: &Item, folder: &Path) -> bool {
 /// The outputs in `dir` that no other account may read: those that the script left so, with all below them, and copies
 /// of such an input.
 pub(super) fn private(dir: &Path, outputs: &Files, inputs: &Inputs) -> BTreeSet<String> {
-    let is_all_private = is_closed(dir);
+    let is_all_private = is_closed(dir) || has_private_image(inputs);
     let mut private = private_copies(outputs, inputs);
     for (path, item) in outputs.0.iter().filter(|(_, item)| !matches!(item.entry, Entry::Link { .. })) {
         let is_in_private = path.rsplit_once('/').map_or(is_all_private, |(folder, _)| private.contains(folder));
@@ -82,6 +82,12 @@ pub(super) fn private_copies(outputs: &Files, inputs: &Inputs) -> BTreeSet<Strin
 pub(super) fn has_private(inputs: &Inputs) -> bool {
     let mut files = inputs.values().flat_map(|files| files.0.values()).filter(|item| item.entry.size() > 0);
     fs::user_mode(0o004, false) != 0 && files.any(|item| is_closed(&item.from))
+}
+
+/// What a step makes of an image, such as an update bundle, holds the image's secrets in a form that nothing can spot.
+fn has_private_image(inputs: &Inputs) -> bool {
+    let mut files = inputs.values().flat_map(|files| &files.0);
+    fs::user_mode(0o004, false) != 0 && files.any(|(path, item)| path.ends_with(".img") && is_closed(&item.from))
 }
 
 fn is_closed(path: &Path) -> bool {

@@ -4,7 +4,8 @@ use super::{Package, Source, licences, text};
 use crate::tree::Tree;
 use boardrig_core::Result;
 
-const DPKG: &str = "/var/lib/dpkg";
+/// In a root, and on a partition that is mounted on `/var`.
+const DPKG: [&str; 2] = ["/var/lib/dpkg", "/lib/dpkg"];
 /// Yocto's and OpenWrt's.
 const OPKG: [&str; 2] = ["/var/lib/opkg", "/usr/lib/opkg"];
 const APK: [&str; 2] = ["/lib/apk/db/installed", "/usr/lib/apk/db/installed"];
@@ -16,7 +17,10 @@ const UNREADABLE: [(&str, &str); 3] =
 
 /// The packages that a filesystem's databases list, sorted by name.
 pub fn installed(tree: &Tree) -> Result<Vec<Package>> {
-    let mut packages = Vec::from_iter(present(&text(tree, &format!("{DPKG}/status"))?).map(deb));
+    let mut packages = Vec::new();
+    for folder in DPKG {
+        packages.extend(present(&text(tree, &format!("{folder}/status"))?).map(deb));
+    }
     for folder in OPKG {
         for status in present(&text(tree, &format!("{folder}/status"))?) {
             let control = text(tree, &format!("{folder}/info/{}.control", field(status, "Package")))?;
