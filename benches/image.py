@@ -123,8 +123,9 @@ def build(top: Path) -> Timing:
     return timed([BOARDRIG, "run", "card"], top)
 
 
-def flash(top: Path) -> tuple[float, float]:
-    """The seconds that boardrig takes without its read-back, and those of bmaptool, for the same image and map."""
+def flash(top: Path) -> tuple[float, float, float]:
+    """The seconds that boardrig takes without its read-back: by default, and without the check of the whole image that
+    bmaptool lacks. Then those of bmaptool, for the same image and map."""
 
     def blank() -> None:
         (top / "card").unlink(missing_ok=True)
@@ -132,13 +133,16 @@ def flash(top: Path) -> tuple[float, float]:
             card.truncate(2 << 30)
         os.sync()
 
+    def ours(*options: str) -> float:
+        blank()
+        start = time.perf_counter()
+        command = [BOARDRIG, "flash", "out/card/card.img", "--to", "card", "--yes", "--json", *options]
+        result = json.loads(subprocess.run(command, cwd=top, capture_output=True, check=True).stdout)
+        return time.perf_counter() - start - float(result["read_back_seconds"])
+
+    checked, unchecked = ours(), ours("--no-checksum")
     blank()
-    start = time.perf_counter()
-    command = [BOARDRIG, "flash", "out/card/card.img", "--to", "card", "--yes", "--json"]
-    result = json.loads(subprocess.run(command, cwd=top, capture_output=True, check=True).stdout)
-    ours = time.perf_counter() - start - result["read_back_seconds"]
-    blank()
-    return ours, timed(["bmaptool", "copy", "out/card/card.img", "card"], top).seconds
+    return checked, unchecked, timed(["bmaptool", "copy", "out/card/card.img", "card"], top).seconds
 
 
 def new_image(top: Path, args: argparse.Namespace, recipe: str, config: str, spread: float) -> list[bool]:
@@ -160,7 +164,8 @@ def root_filesystem(top: Path, args: argparse.Namespace) -> list[bool]:
     """FAT and ext4, with files of all sizes. This image is also flashed."""
     met = new_image(top, args, RECIPE, GENIMAGE, spread=1.6)
     flashes = [flash(top) for _ in range(args.rounds)]
-    written, copied = (statistics.median(part) for part in zip(*flashes, strict=True))
+    checked, written, copied = (statistics.median(part) for part in zip(*flashes, strict=True))
+    print(f"flashing after a check of the whole image: {checked:.2f} s")
     return [*met, goal("flash time / bmaptool's", written / copied, 1, "", f"{written:.2f} s against {copied:.2f} s")]
 
 

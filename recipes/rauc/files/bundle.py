@@ -88,7 +88,7 @@ def main():
         command.append(f"--intermediate={arguments.intermediate}")
     if arguments.keyring:
         command.append(f"--signing-keyring={arguments.keyring}")
-    sys.exit(subprocess.run([*command, "content", arguments.out], pass_fds=[in_memory]).returncode)
+    sys.exit(subprocess.run([*command, "content", arguments.out], check=False, pass_fds=[in_memory]).returncode)
 
 
 main()
