@@ -262,10 +262,10 @@ fn slots_with_verity_rebuild_and_are_bundled_without_root() {
     }
     let secret_line = key.lines().nth(2).unwrap();
     assert_eq!(rig.sh(&format!("grep -rlF -- '{secret_line}' .. || :")), "");
-    assert_eq!(rig.sh("stat -c %a out/update/update.raucb"), "644");
-    let private = "chmod 600 recipes/files/tree/usr/two-levels; rm -rf out .boardrig; boardrig run update";
-    rig.without_root(private).wait().exits(0);
+    // The tree has a file that others may not read.
     assert_eq!(rig.sh("stat -c %a out/update/update.raucb"), "600");
+    rig.without_root("chmod -R a+r recipes/files/tree; rm -rf out .boardrig; boardrig run update").wait().exits(0);
+    assert_eq!(rig.sh("stat -c %a out/update/update.raucb"), "644");
 }
 
 #[test]
