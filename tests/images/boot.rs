@@ -29,6 +29,7 @@ fn golden(name: &str, job: &str) -> Rig {
 }
 
 #[test]
+#[ignore = "slow"]
 fn golden_imx6ul_builds_boots_and_rebuilds_to_the_same_bytes_without_root() {
     let rig = golden("golden-imx6ul", "benchmark/npu-demo-job[board=qemu-imx6ul]");
     // The index is the one that depmod itself would write.

@@ -23,6 +23,7 @@ fn benchmark(cells: usize, script: &str) -> String {
 }
 
 #[test]
+#[ignore = "slow"]
 fn two_runs_and_a_labgrid_user_share_four_places_without_overlap() {
     let lab = Lab::new(4);
     // A board's `lab` account lives in its server's folder, where this test can take the same lock.

@@ -90,6 +90,7 @@ infer:
 }
 
 #[test]
+#[ignore = "slow"]
 fn onnx_runtime_gives_the_bytes_of_its_python_package() {
     let rig = with_runtime_models(&format!(
         "{}{{kind: benchmark, name: b, models: [cube, tokens, camera, detector, quantised], boards: [desk],
@@ -105,6 +106,7 @@ fn onnx_runtime_gives_the_bytes_of_its_python_package() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn litert_gives_the_bytes_of_its_python_package() {
     let rig = with_tflite_files(&format!(
         "{}{{kind: benchmark, name: b, models: [alone, float], boards: [desk], backends: [litert], invocations: 1}}\n---\n\

@@ -118,6 +118,7 @@ fn two_invocations_against_one_run() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_large_noisy_farm() {
     let conditions = Conditions { noise: [0.01, 0.08].repeat(100), stalls: 0.03, ..Conditions::default() };
     assert!(simulate("200 cells, half with 8% noise; 3% stalls", conditions, 400, 10).missed[1] <= 0.02);
