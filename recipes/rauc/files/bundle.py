@@ -1,5 +1,7 @@
 """Cuts partitions out of a built image, and has RAUC pack and sign them."""
 
+from __future__ import annotations
+
 import argparse
 import json
 import os
@@ -7,13 +9,14 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 # RAUC chooses how to write a slot by the ending of its file.
 ENDINGS = {"ext4": "ext4", "fat": "vfat"}
 PIECE = 1 << 20
 
 
-def parse_arguments():
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser()
     for name in ["out", "compatible", "version", "format", "image", "certificate", "intermediate", "keyring"]:
         parser.add_argument(f"--{name}")
@@ -28,14 +31,14 @@ def parse_arguments():
     return arguments
 
 
-def manifest_line(key, value):
+def manifest_line(key: str, value: str) -> str:
     """A line of a GLib key file, in which a backslash is an escape."""
     if not value.isprintable():
         sys.exit(f"`{key}` must be one line of text")
     return key + "=" + value.replace("\\", "\\\\")
 
 
-def cut(image, partition, to):
+def cut(image: Path, partition: dict[str, Any], to: Path) -> None:
     """Copies a partition, with holes for its zeros."""
     with open(image, "rb") as source, open(to, "wb") as target:
         source.seek(partition["offset"])
@@ -50,7 +53,7 @@ def cut(image, partition, to):
         target.truncate(partition["size"])
 
 
-def fill(content, arguments):
+def fill(content: Path, arguments: argparse.Namespace) -> None:
     """Puts the slots' files and RAUC's manifest into a new folder."""
     manifests = list(Path(arguments.image).glob("*.manifest.json"))
     if len(manifests) != 1:
@@ -75,7 +78,7 @@ def fill(content, arguments):
     (content / "manifest.raucm").write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 
-def main():
+def main() -> None:
     arguments = parse_arguments()
     fill(Path("content"), arguments)
     # The key stays in memory, so that not even a killed build leaves it on a disk.

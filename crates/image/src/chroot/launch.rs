@@ -186,10 +186,10 @@ fn in_container(mut setup: Setup, ctx: &TaskContext) -> Result<(Command, Setup)>
         files.insert(format!("qemu-{number}"), std::mem::replace(&mut emulator.program, inside));
     }
     let image = provide_image(&engine, &files, ctx)?;
-    setup.folder = PathBuf::from("/work/root");
+    setup.folder = PathBuf::from("/scratch/root");
 
     let mut command = Command::new(&engine);
-    command.args(["run", "--rm", "--interactive", "--network=none", "--log-driver=none", "--volume=/work"]);
+    command.args(["run", "--rm", "--interactive", "--network=none", "--log-driver=none", "--volume=/scratch"]);
     // An engine's defaults forbid new namespaces, and hide parts of /proc, after which no other can be mounted.
     command.args(["--security-opt=seccomp=unconfined", "--security-opt=apparmor=unconfined"]);
     command.arg(if engine.ends_with("podman") {
