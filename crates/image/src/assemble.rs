@@ -1,8 +1,8 @@
 //! Builds one image, from the recipe to its outputs.
 //!
 //! `assemble` has the steps in order: lay out the card, fill each partition's tree, take out what must differ from
-//! board to board, install kernel modules, add the manifest,
-//! write the partitions, loaders and table, and then the files that go beside the image.
+//! board to board, install kernel modules, add the manifest, write the partitions, loaders and table, and then the
+//! files that go beside the image.
 
 use super::inputs::Inputs;
 use super::layout::{Draft, Part};

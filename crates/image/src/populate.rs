@@ -104,8 +104,8 @@ fn add_users(parts: &mut [Part], root: usize, inputs: &Inputs) -> Result<()> {
     if users.is_empty() {
         return Ok(());
     }
+    let points = chroot::mounted_partitions(parts, root)?;
     for home in accounts::add_users(parts[root].tree(), users, inputs)? {
-        let points = chroot::mounted_partitions(parts, root)?;
         let (index, path) = chroot::locate(&home.path, &points).unwrap_or((root, &home.path));
         parts[index].rewrite |= home.make(parts[index].tree(), path)?;
     }
@@ -166,8 +166,8 @@ impl<'a> Filler<'_, 'a> {
         let recipe = self.inputs.request.recipe;
         let has_accounts = recipe.hostname.is_some() || !recipe.users.is_empty();
         if has_accounts
-            && roots::find(self.parts).is_ok_and(|roots| roots.contains(&index))
             && !self.with_accounts.contains_key(&index)
+            && roots::find(self.parts).is_ok_and(|roots| roots.contains(&index))
         {
             self.session = None;
             if let Some(name) = &recipe.hostname {

@@ -67,8 +67,7 @@ pub(super) fn private(dir: &Path, outputs: &Files, inputs: &Inputs) -> BTreeSet<
 /// The outputs that are copies of an input which no other account may read. A mode is in no key, so this can change
 /// while a result stays cached.
 pub(super) fn private_copies(outputs: &Files, inputs: &Inputs) -> BTreeSet<String> {
-    // Where the user's umask closes every file, that says nothing of one of them.
-    if fs::user_mode(0o004, false) == 0 {
+    if umask_closes_all() {
         return BTreeSet::new();
     }
     let made: BTreeSet<_> = outputs.0.values().map(|item| item.entry.sha256()).collect();
@@ -81,13 +80,18 @@ pub(super) fn private_copies(outputs: &Files, inputs: &Inputs) -> BTreeSet<Strin
 /// Whether any input is a file that no other account may read.
 pub(super) fn has_private(inputs: &Inputs) -> bool {
     let mut files = inputs.values().flat_map(|files| files.0.values()).filter(|item| item.entry.size() > 0);
-    fs::user_mode(0o004, false) != 0 && files.any(|item| is_closed(&item.from))
+    !umask_closes_all() && files.any(|item| is_closed(&item.from))
 }
 
 /// What a step makes of an image, such as an update bundle, holds the image's secrets in a form that nothing can spot.
 fn has_private_image(inputs: &Inputs) -> bool {
     let mut files = inputs.values().flat_map(|files| &files.0);
-    fs::user_mode(0o004, false) != 0 && files.any(|(path, item)| path.ends_with(".img") && is_closed(&item.from))
+    !umask_closes_all() && files.any(|(path, item)| path.ends_with(".img") && is_closed(&item.from))
+}
+
+/// Where the user's umask closes every file, that says nothing of one of them.
+fn umask_closes_all() -> bool {
+    fs::user_mode(0o004, false) == 0
 }
 
 fn is_closed(path: &Path) -> bool {

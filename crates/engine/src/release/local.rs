@@ -120,8 +120,10 @@ pub fn place(locals: &Locals, root: &Path, contents: &mut Contents) -> Result<Mo
             None => {
                 count += 1;
                 let place = Path::new(ARCHIVE_DIR).join(format!("files/{count}"));
-                let name = local.path.file_name().filter(|_| !local.path.is_dir());
-                let path = name.map_or(place.clone(), |name| place.join(name));
+                let path = match local.path.file_name() {
+                    Some(name) if !local.path.is_dir() => place.join(name),
+                    _ => place.clone(),
+                };
                 let moved = MovedPath { path, link: local.written.link_target() };
                 table.entry(file.clone()).or_default().insert(written.clone(), moved);
                 place

@@ -182,8 +182,9 @@ impl<'a> Reader<'a> {
         }
         let inode = Inode::decode(&raw).map_err(|cause| self.damaged(cause))?;
         let rest = raw.get(128 + usize::from(inode.extra_isize)..);
-        let Some(rest) = rest.filter(|_| inode.links_count > 0) else {
-            return Err(self.damaged(format!("inode {number} is deleted, or makes no sense")));
+        let rest = match rest {
+            Some(rest) if inode.links_count > 0 => rest,
+            _ => return Err(self.damaged(format!("inode {number} is deleted, or makes no sense"))),
         };
         let seed = self.seed.map(|seed| csum::inode_seed(seed, number, inode.generation));
         Ok((Found { inode, xattrs: BTreeMap::new(), seed, inline: None }, rest.to_vec()))

@@ -40,7 +40,10 @@ impl Extent {
 /// Copies those bytes behind the filesystem that has just been written. A partition that is replaced keeps nothing.
 pub fn keep(part: &Part, disk: &mut Disk, cancel: &Cancel) -> Result<()> {
     let is_replaced = part.recipe.is_some_and(|recipe| recipe.from.is_some() || recipe.filesystem.is_some());
-    let Some(origin) = part.origin.as_ref().filter(|_| !is_replaced) else { return Ok(()) };
+    if is_replaced {
+        return Ok(());
+    }
+    let Some(origin) = &part.origin else { return Ok(()) };
     let Some(old) = Extent::of(origin).filter(|old| old.len < origin.len) else { return Ok(()) };
     let size = part.slot.size();
     let new_end = Extent::of(&disk.whole.part(&part.slot.range)?).map_or(size, |new| new.len);

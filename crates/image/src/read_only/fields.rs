@@ -2,6 +2,8 @@
 //!
 //! Every width is handled as `u64`, so that sums of offsets and sizes from a damaged filesystem do not overflow.
 
+use crate::field::Field;
+
 /// Reads the fields of a record whose length the caller has fixed.
 pub trait Fields {
     /// The number in the `len` bytes from `at` on.
@@ -25,9 +27,7 @@ pub trait Fields {
 
 impl Fields for [u8] {
     fn number(&self, at: usize, len: usize) -> u64 {
-        let mut bytes = [0; 8];
-        bytes[..len].copy_from_slice(&self[at..at + len]);
-        u64::from_le_bytes(bytes)
+        Field::new(at, len).get(self)
     }
 }
 

@@ -69,8 +69,10 @@ pub fn check(parts: &[Part], cancel: &Cancel) -> Result<Vec<OldHash>> {
 
 /// The trees that other partitions had for one that changes. One that stays in the image is an error.
 fn trees_elsewhere(changed: &Part, parts: &[Part]) -> Result<Vec<ExistingTree>> {
-    let Some(old) = changed.original.as_ref().or(changed.origin.as_ref().filter(|_| changed.rewrite)) else {
-        return Ok(Vec::new());
+    let old = match (&changed.original, &changed.origin) {
+        (Some(original), _) => original,
+        (None, Some(origin)) if changed.rewrite => origin,
+        _ => return Ok(Vec::new()),
     };
     for other in parts {
         let Some(tree) = tree_in(other, old) else { continue };

@@ -135,7 +135,9 @@ impl CardFile {
     /// Takes `[PARTITION:]/PATH`.
     pub fn set_place(&mut self, place: &str) -> Result<()> {
         let mut path = place;
-        if let Some((partition, after)) = place.split_once(':').filter(|_| !place.starts_with('/')) {
+        if !place.starts_with('/')
+            && let Some((partition, after)) = place.split_once(':')
+        {
             self.partition = Some(partition.to_owned());
             path = after;
         }
