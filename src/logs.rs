@@ -5,6 +5,7 @@
 use super::Context;
 use crate::bench::Workspace;
 use boardrig_core::{Context as _, Error, Result, text};
+use boardrig_engine::driver::STUDY_STATE;
 use boardrig_engine::log_path;
 use boardrig_engine::plan::Planner;
 use serde_json::json;
@@ -50,12 +51,14 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
     Ok(0)
 }
 
-/// The project's, unless `bench` ran the task with this id more recently.
+/// The project's, unless `profile`, `tune` or `bench` ran the task with this id more recently.
 fn state_dir(id: &str, context: &Context) -> Result<PathBuf> {
     let own = context.root().map(|root| root.join(boardrig_recipe::STATE_DIR));
     let written = |folder: &PathBuf| log_path(folder, id).metadata().and_then(|file| file.modified()).ok();
-    match Workspace::locate(context).map(|bench| bench.state_dir()) {
-        Ok(bench) if written(&bench) > own.as_ref().ok().and_then(written) => Ok(bench),
+    let of_studies = own.iter().map(|own| own.join("states").join(STUDY_STATE));
+    let others = of_studies.chain(Workspace::locate(context).map(|bench| bench.state_dir()));
+    match others.max_by_key(written) {
+        Some(other) if written(&other) > own.as_ref().ok().and_then(written) => Ok(other),
         _ => own,
     }
 }

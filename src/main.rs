@@ -16,13 +16,16 @@ mod init;
 mod logs;
 mod parse;
 mod plan;
+mod profile;
 mod progress;
 mod report;
 mod results;
 mod run;
 mod schema;
 mod show;
+mod study;
 mod summary;
+mod tune;
 
 use boardrig_core::{Error, Result};
 use boardrig_image::chroot;
@@ -55,6 +58,8 @@ enum Command {
     Check(check::Args),
     Plan(plan::Args),
     Run(run::Args),
+    Profile(profile::Args),
+    Tune(tune::Args),
     Lock(run::LockArgs),
     Verify(run::VerifyArgs),
     Archive(run::release::ArchiveArgs),
@@ -114,6 +119,8 @@ fn dispatch(command: Command, context: &Context) -> Result<u8> {
         Command::Check(args) => check::run(args, context),
         Command::Plan(args) => plan::run(args, context),
         Command::Run(args) => run::run(args, context),
+        Command::Profile(args) => profile::run(args, context),
+        Command::Tune(args) => tune::run(args, context),
         Command::Lock(args) => run::lock(args, context),
         Command::Verify(args) => run::verify(args, context),
         Command::Archive(args) => run::release::archive(args, context),

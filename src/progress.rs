@@ -17,7 +17,7 @@ use std::time::Duration;
 /// The most tasks that the live display lists.
 const MAX_LIVE: usize = 10;
 /// The longest status word, `unsupported`.
-const WORD: usize = 11;
+pub const WORD: usize = 11;
 /// How much of what a task is doing the live display keeps, by shortening its id.
 const MIN_STATUS: usize = 28;
 
@@ -53,6 +53,16 @@ impl Progress {
             }
         }
         self.redraw();
+    }
+
+    /// Keeps the live display up to date, and prints only what tells why a task is waiting.
+    pub fn show_briefly(&mut self, event: &Event) {
+        match event {
+            Event::Finished(task, _) => self.count(task),
+            Event::Started(..) if self.bar.is_none() => {}
+            Event::Notice(_, Notice::Warning(_)) => {}
+            _ => self.show(event),
+        }
     }
 
     /// Takes a task that has finished off the live display, without a line for it.
@@ -127,7 +137,8 @@ impl Progress {
         self.say(&format!("{:>WORD$} {}{rest}", word.bold().for_stderr(), task.id));
     }
 
-    fn say(&self, line: &str) {
+    /// Prints a line above the live display.
+    pub fn say(&self, line: &str) {
         match &self.bar {
             Some(bar) => bar.println(line),
             None => diagnostic::say(line),

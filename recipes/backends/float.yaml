@@ -15,6 +15,13 @@ prepare:
 simulate:
   run: python {{ inputs.scripts }}/reference.py {{ inputs.model }} {{ inputs.samples }} {{ out }} {{ model.outputs | tojson }}
   parse: {failures: {the float model did not run: '^error: |^onnxruntime\S+: '}}
+sensitivity:
+  inputs: {scripts: ./files/sensitivity}
+  templates: {network.json: ./files/tools/network.json.j2}
+  run: >-
+    python {{ inputs.scripts }}/sensitivity.py {{ inputs.model }} {{ inputs.converted }} {{ inputs.samples }} {{ inputs.float }}
+    {{ dataset.format }} {{ out }} {{ inputs.calibration | default([]) }}
+  parse: {failures: {the analysis failed: '^error: '}}
 ---
 kind: step
 name: model-tools
@@ -61,5 +68,6 @@ metrics:
   quantised_pct: {regex: '^quantised weights: ([0-9.]+)%', optional: true}
 facts:
   left_in_float: '^left in float: (.+)'
+  activations: '^activations: (.+)'
 failures:
   the conversion failed: '^error: '

@@ -44,8 +44,10 @@ function applyFilter() {
   }
   all(".more").forEach((more) => (more.open = wanted.length > 0));
 }
-filter.hidden = false;
-filter.addEventListener("input", applyFilter);
+if (filter) {
+  filter.hidden = false;
+  filter.addEventListener("input", applyFilter);
+}
 
 function reveal() {
   const cell = document.getElementById(location.hash.slice(1));

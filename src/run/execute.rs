@@ -144,7 +144,7 @@ fn wanted(plan: &Plan, mode: Mode) -> Vec<TaskIndex> {
 }
 
 /// Checks all that can be known of the lock before anything runs.
-fn check_lock(locked: &LockedPlan, wanted: &[TaskIndex], mode: Mode, ctx: &TaskContext) -> Result<()> {
+pub fn check_lock(locked: &LockedPlan, wanted: &[TaskIndex], mode: Mode, ctx: &TaskContext) -> Result<()> {
     let LockedPlan { project, plan, lockfile, .. } = locked;
     for task in wanted.iter().map(|task| &plan.tasks[*task]) {
         let spec = match &task.work {

@@ -11,7 +11,7 @@ pub mod release;
 mod resume;
 mod webhook;
 
-pub use execute::{Options, execute};
+pub use execute::{Options, check_lock, execute};
 pub use judging::baseline_cells;
 pub use optional::Optional;
 pub use record::Summary;

@@ -63,7 +63,8 @@ fn task_json(task: &Task, outcome: &Outcome) -> Value {
     fields.into_iter().filter(|(_, value)| !value.is_null()).collect()
 }
 
-fn metric_json(metric: &Metric) -> Value {
+/// One figure, with its interval.
+pub fn metric_json(metric: &Metric) -> Value {
     let always = [("value", json!(metric.value)), ("low", json!(metric.low)), ("high", json!(metric.high))];
     let optional = [
         ("n", json!(metric.n)),
@@ -151,7 +152,7 @@ fn listed(lines: impl ExactSizeIterator<Item = String>) -> String {
 }
 
 /// The path from `here`, if it is below it.
-fn relative(path: &Path, here: &Path) -> String {
+pub fn relative(path: &Path, here: &Path) -> String {
     path.strip_prefix(here).unwrap_or(path).display().to_string()
 }
 

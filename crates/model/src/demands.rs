@@ -5,6 +5,7 @@
 
 use crate::description::Description;
 use crate::file::is_quantised;
+use crate::overrides;
 use boardrig_core::{Error, Result, text};
 use boardrig_recipe::{Accepts, Text};
 
@@ -21,13 +22,15 @@ pub struct Demands {
     pub precision: String,
     /// The nodes that the options name. Compilers ignore a name that they do not find.
     pub nodes: Vec<Text>,
+    /// Whether those may be patterns.
+    pub takes_patterns: bool,
 }
 
 impl Demands {
     /// Why the backend cannot take this model, if it cannot. Options that contradict the model are an error.
     pub fn refusal(&self, model: &Description) -> Result<Option<String>> {
         let nodes = &model.file.nodes;
-        if let Some(name) = self.nodes.iter().find(|name| nodes.iter().all(|node| node.name != name.value)) {
+        if let Some(name) = self.nodes.iter().find(|name| !nodes.iter().any(|node| self.is_meant(name, &node.name))) {
             let error = Error::failed(format!("the model has no node named `{}`", name.value)).at(&name.span);
             return Err(error.help(text::suggest(name, nodes.iter().map(|node| &node.name))));
         }
@@ -37,6 +40,10 @@ impl Demands {
         }
         let limit = self.passed_file_limit(model).or_else(|| self.passed_input_limit(model));
         Ok(limit.map(|limit| format!("backend {} takes {limit}", self.backend)))
+    }
+
+    fn is_meant(&self, written: &str, node: &str) -> bool {
+        if self.takes_patterns { overrides::matches(written, node) } else { written == node }
     }
 
     /// Why a file of this precision cannot be brought to the one that is asked for, if it cannot.

@@ -5,12 +5,13 @@
 //! is checked by the planner.
 //!
 //! A `Script` is rendered by `template`, with its values quoted by `shell`. `outline` finds the commands in the result,
-//! and `guard` rewrites it so that none can fail unseen.
+//! and `guard` rewrites it so that none can fail unseen. `edit` is the one place that writes a recipe.
 
 mod arch;
 mod archived;
 mod catalog;
 mod decode;
+mod edit;
 mod filters;
 mod guard;
 mod kinds;
@@ -35,6 +36,7 @@ mod yaml;
 pub use arch::arch_family;
 pub use archived::{ARCHIVE_DIR, MOVED_PATHS, MovedPaths};
 pub use catalog::{CATALOG_LOCK, is_searched_for_recipes, no_telemetry};
+pub use edit::{Saved, save_variant};
 pub use guard::{Jobs, guard, has_pipeline};
 pub use kinds::*;
 pub use matrix::{Cell, Matrix};

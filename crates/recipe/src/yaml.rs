@@ -79,6 +79,28 @@ impl Node {
         Node { value: Value::Map(merged.into_values().flatten().collect()), span: self.span.clone() }
     }
 
+    /// A map that has only this node, under `key`.
+    pub fn under(self, key: &str) -> Node {
+        let span = self.span.clone();
+        Node { value: Value::Map(Arc::new([(Node::of_json(&key.into(), &span), self)])), span }
+    }
+
+    /// A value that a command has made up. An error about it points to `span`.
+    pub fn of_json(json: &serde_json::Value, span: &Span) -> Node {
+        let value = match json {
+            serde_json::Value::String(text) => Value::Scalar { text: text.as_str().into(), plain: false },
+            serde_json::Value::Array(items) => {
+                Value::List(items.iter().map(|item| Node::of_json(item, span)).collect())
+            }
+            serde_json::Value::Object(fields) => {
+                let nodes = fields.iter().map(|(key, value)| (Node::of_json(&key.as_str().into(), span), value));
+                Value::Map(nodes.map(|(key, value)| (key, Node::of_json(value, span))).collect())
+            }
+            other => Value::Scalar { text: other.to_string().into(), plain: true },
+        };
+        Node { value, span: span.clone() }
+    }
+
     /// Every scalar value in the tree.
     pub fn scalars(&self) -> Vec<&Node> {
         match &self.value {

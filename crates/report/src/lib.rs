@@ -4,19 +4,23 @@
 //! `template` lays it out with the files in `reports/files` or with a user's own. `render` writes the results under
 //! `out/reports/RUN` and moves the `latest` link. `alert` says the same verdict as a message for a webhook.
 //! `scores` and `standings` let the terminal show the same scores and ranks.
+//!
+//! `profile` and `tuning` are the pages of two commands whose results are not stored.
 
 mod alert;
 mod chart;
 pub mod latest;
+pub mod profile;
 pub mod scores;
 mod template;
+pub mod tuning;
 mod view;
 
 pub use alert::alert;
 pub use view::{Standing, standings};
 
 use boardrig_core::{Context, Result, fs};
-use boardrig_recipe::{Kind, Project, Recipe, Report, ReportFormat, Typed};
+use boardrig_recipe::{Kind, Project, Recipe, Reference, Report, ReportFormat, Typed, file_name};
 use boardrig_results::{Database, Run, archive, csv_export};
 use indexmap::IndexSet;
 use std::collections::BTreeMap;
@@ -84,6 +88,20 @@ fn write_report(db: &Database, run: &Run, report: &Report, folder: &Path, stem: 
         names.push(name.clone());
     }
     Ok(names)
+}
+
+/// Writes a command's page about these cells, in place of the last one about them.
+fn write_page(root: &Path, command: &str, cells: &[&str], context: &serde_json::Value) -> Result<PathBuf> {
+    let mut words = Vec::new();
+    for cell in cells {
+        let Reference { name, axes, .. } = Reference::parse(cell)?;
+        words.extend([name].into_iter().chain(axes.into_values()));
+    }
+    let name = words.join("-").replace(|c: char| !c.is_alphanumeric() && !"-_.+".contains(c), "_");
+    let relative = Path::new("out/reports").join(command).join(file_name(name) + ".html");
+    let page = template::built_in(&format!("{command}.html"), &minijinja::value::Serde(context).into())?;
+    fs::write_atomic(&root.join(&relative), page)?;
+    Ok(relative)
 }
 
 /// There may be hundreds, so they are not each synced to the disk.

@@ -2,7 +2,8 @@
 //!
 //! `model` has the types of a result, and `metrics` defines its figures and reads them from tools' output. `judge` holds
 //! results against a `Baseline` and leaves typed findings, which `wording` turns into sentences. The `Database` keeps
-//! the history; `archive`, `csv_export` and `published` carry results out and in.
+//! the history; `archive`, `csv_export` and `published` carry results out and in. `layers` has what is known of
+//! each layer of a conversion.
 
 pub mod archive;
 mod baseline;
@@ -10,6 +11,7 @@ pub mod csv_export;
 mod database;
 mod format_1;
 pub mod judge;
+pub mod layers;
 pub mod metrics;
 mod model;
 pub mod published;

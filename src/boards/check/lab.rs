@@ -72,7 +72,7 @@ impl<'a> Lab<'a> {
         }
         let mut planner = Planner::for_board(&self.project, device.clone());
         let step = planner.provisioning(self.project.find(device.recipe_name(), &[Kind::Board], None)?);
-        let plan = match plan(planner) {
+        let plan = match planner.into_plan() {
             Ok(plan) => plan,
             Err(error) => return Ok(Err(error)),
         };
@@ -111,13 +111,6 @@ impl<'a> Lab<'a> {
         ctx.cancel.check()?;
         Ok(Finished { locked, outcomes, workspace })
     }
-}
-
-/// The plan, or its first mistake.
-pub fn plan(planner: Planner) -> Result<Plan> {
-    let mut errors = Vec::new();
-    let plan = planner.finish(&mut errors);
-    errors.into_iter().next().map_or(Ok(plan), Err)
 }
 
 impl Finished<'_> {

@@ -1,6 +1,6 @@
 //! Each backend's two checks: its `check` stage, and one inference that is scored as a benchmark's cell is.
 
-use super::lab::{self, Finished, Lab};
+use super::lab::{Finished, Lab};
 use boardrig_board::measure::check::{Check, Checked, Found, Passed, Problem};
 use boardrig_board::measure::{Device, Need};
 use boardrig_core::{Error, Result, text};
@@ -239,7 +239,7 @@ impl<'a> Bench<'a> {
         for trial in trials {
             trial.ask(&mut planner, self.project, &self.board);
         }
-        lab::plan(planner).map_err(|error| Problem::Untried(error.or_help("correct the recipe")))
+        planner.into_plan().map_err(|error| Problem::Untried(error.or_help("correct the recipe")))
     }
 }
 

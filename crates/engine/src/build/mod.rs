@@ -29,7 +29,8 @@ pub use workspace::{Activity, ReadAhead, Workspace};
 use crate::plan::{Build, Place, Plan, Task, Work};
 use boardrig_core::{Class, Digest, Error, Result, TaskContext, fs};
 use boardrig_exec::{BoardState, Executor, Job, Variation};
-use boardrig_recipe::{Script, has_pipeline};
+use boardrig_recipe::{Script, Text, has_pipeline};
+use boardrig_results::layers::LAYERS_FILE;
 use boardrig_results::metrics;
 use boardrig_store::{Action, Files, Inputs, shared::Shared};
 use implicit::Implicit;
@@ -250,7 +251,14 @@ impl<'a> Builder<'a> {
             Some(parser) => metrics::parse_masked(parser, &ctx.log.recorded()?, &ctx.log)?,
             None => Default::default(),
         };
-        Ok((outputs::collect(&job.out_dir(), &build.outputs, &ctx.cancel)?, parsed))
+        let mut declared = build.outputs.clone();
+        // A backend that is extended with another script need not write it, so none declares it.
+        if let Some(first) = build.converts.as_ref().and(declared.first())
+            && job.out_dir().join(LAYERS_FILE).exists()
+        {
+            declared.push(Text { value: LAYERS_FILE.to_owned(), span: first.span.clone() });
+        }
+        Ok((outputs::collect(&job.out_dir(), &declared, &ctx.cancel)?, parsed))
     }
 
     fn job<'j>(&'j self, build: &'j Build, dir: &'j Path, variation: Option<&'j Variation>) -> Result<Job<'j>> {
@@ -290,7 +298,7 @@ fn explain(error: Error, build: &Build, ctx: &TaskContext) -> Error {
 }
 
 /// The digest that JSON and provenance give for an output: a file's own, or that of a folder's listing.
-pub fn output_digests(files: &Files, declared: &[boardrig_recipe::Text]) -> Vec<(String, Digest)> {
+pub fn output_digests(files: &Files, declared: &[Text]) -> Vec<(String, Digest)> {
     let top_level = files.0.keys().filter(|path| declared.is_empty() && !path.contains('/'));
     let names = top_level.chain(declared.iter().map(|output| &output.value));
     names.filter_map(|name| Some((name.clone(), output_digest(files, name)?))).collect()

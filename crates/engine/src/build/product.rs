@@ -59,7 +59,11 @@ impl Products {
     /// A command's script as it runs: with the model that its file describes, if it is about one.
     pub fn script<'c>(&self, command: &'c Command) -> Result<Cow<'c, Script>> {
         let Some(model) = &command.model else { return Ok(Cow::Borrowed(&command.script)) };
-        let scope = command.script.scope.clone().with("model", self.model(model.task)?);
+        let description = self.model(model.task)?;
+        let mut scope = command.script.scope.clone().with("model", description);
+        if let Some(nodes) = &model.nodes {
+            scope = scope.with("network", nodes.network(description));
+        }
         let mut params = BTreeMap::new();
         for (name, value) in &model.params {
             params.insert(name, scope.tree(value)?);

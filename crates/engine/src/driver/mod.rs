@@ -3,9 +3,14 @@
 //! A driver touches no board and starts nothing itself, so it is tested with made-up results. It keeps its conclusion
 //! in its own fields, where its command reads it once the engine has returned.
 
+mod awaited;
 mod confirm;
+mod profile;
+pub mod tune;
 
+pub use awaited::STUDY_STATE;
 pub use confirm::Confirm;
+pub use profile::Profiler;
 
 use crate::graph::{NewTask, TaskRef};
 use crate::outcome::Outcome;

@@ -4,7 +4,7 @@
 //! script, or times a model, which `scoring` plans.
 
 use super::boards::BoardEntry;
-use super::model::{Variant, beside, distinct};
+use super::model::{beside, distinct};
 use super::planner::{Planned, Planner, Reported, all};
 use super::scoring::Subject;
 use super::step::{Setting, written};
@@ -118,6 +118,7 @@ impl<'p> Planner<'p> {
         cell: &Cell,
     ) -> Planned<Work> {
         let entry = self.entry(&beside(recipe, cell.get("board").ok_or(Reported)?), benchmark, true)?;
+        let is_simulated = benchmark.simulate || self.trials.are_simulated;
         let require = self.conditions(&benchmark.require, cell);
         let mut needs = Need::all(&benchmark.needs, &recipe.id());
         let (mut time, warmup, model) = match cell.get("model") {
@@ -129,20 +130,19 @@ impl<'p> Planner<'p> {
             }
             Some(name) => {
                 let (owner, model) = self.named::<Model>(&beside(recipe, name))?;
-                let variant =
-                    Variant { recipe: owner, model, cell: cell.clone(), benchmark: Some((recipe, benchmark)) };
+                let variant = self.variant(owner, model, cell.clone(), Some((recipe, benchmark)));
                 let (_, backend) = self.backend(&variant)?;
                 if let Some(reason) = self.refusal(&variant, backend) {
                     return Ok(Work::Unsupported(reason));
                 }
                 let is_calibrated = self.is_calibrated(&variant, backend);
-                let reads = variant.pairing(self.project, backend).cell(is_calibrated, benchmark.simulate);
+                let reads = variant.pairing(self.project, backend).cell(is_calibrated, is_simulated);
                 let mut setting = self.backend_setting(&variant, &reads)?;
                 let toolchain =
                     backend.toolchain.as_ref().map(|name| format!(" (toolchain {})", name.value)).unwrap_or_default();
                 needs.extend(Need::all(&backend.needs, &format!("backend {}{toolchain}", setting.recipe.name.value)));
                 setting.scope = entry.add_to(setting.scope);
-                let subject = Subject { benchmark, variant, backend, setting };
+                let subject = Subject { benchmark, variant, backend, setting, is_simulated };
                 if let Some(reason) = subject.refusal() {
                     return Ok(Work::Unsupported(reason));
                 }
@@ -150,7 +150,7 @@ impl<'p> Planner<'p> {
                 (time, backend.time.as_ref().and_then(|time| time.warmup), Some(scoring))
             }
         };
-        if !benchmark.simulate {
+        if !is_simulated {
             self.provision(&mut time, &entry, Some(benchmark), cell)?;
             for script in [&benchmark.setup, &benchmark.teardown].into_iter().flatten() {
                 self.try_out(&time.script.sibling(script), recipe)?;
@@ -158,8 +158,8 @@ impl<'p> Planner<'p> {
         }
         let warmup = benchmark.warmup.or(warmup).unwrap_or(0);
         let require = require?;
-        let measure =
-            Measure { benchmark: benchmark.clone(), boards: entry.devices, needs, time, warmup, require, model };
+        let benchmark = benchmark.clone();
+        let measure = Measure { benchmark, is_simulated, boards: entry.devices, needs, time, warmup, require, model };
         Ok(Work::Measure(Box::new(measure)))
     }
 }

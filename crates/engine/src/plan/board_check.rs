@@ -6,7 +6,7 @@ use super::boards::BoardEntry;
 use super::model::{Reads, beside};
 use super::planner::{Planned, Planner, Reported};
 use super::step::{Setting, Written, template_file, written};
-use super::{Build, Place, TaskIndex, Work};
+use super::{Build, TaskIndex, Work};
 use boardrig_board::measure::Device;
 use boardrig_recipe::{Backend, Cell, Project, Recipe, Step};
 use std::collections::BTreeMap;
@@ -61,16 +61,6 @@ impl<'p> Planner<'p> {
         setting.scope = entry.add_to(setting.scope);
         let mut command = self.command(written, setting)?;
         self.provision(&mut command, &entry, None, &Cell::default())?;
-        Ok(Work::Build(Box::new(Build {
-            command,
-            place: Place::Board(entry.name, entry.devices),
-            outputs: Vec::new(),
-            require: Vec::new(),
-            cache: false,
-            limits: Default::default(),
-            network: false,
-            reproducible: true,
-            converts: None,
-        })))
+        Ok(Work::Build(Box::new(Build::uncached_on_board(command, entry))))
     }
 }

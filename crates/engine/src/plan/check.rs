@@ -42,11 +42,11 @@ impl<'p> Planner<'p> {
 
     /// Its scripts need a model to render, and are checked with each benchmark that uses them.
     fn check_backend(&mut self, backend: &Backend) {
-        let builds = [&backend.prepare, &backend.convert, &backend.simulate, &backend.pack].into_iter().flatten();
+        let builds = backend.steps();
         self.check_names::<Toolchain>(
             builds.clone().filter_map(|stage| stage.toolchain.as_ref()).chain(&backend.toolchain),
         );
-        let runners = [&backend.time, &backend.infer, &backend.check].into_iter().flatten().map(|runner| &runner.parse);
+        let runners = backend.runners().map(|runner| &runner.parse);
         self.check_names::<Parser>(builds.map(|stage| &stage.parse).chain(runners).filter_map(|parse| match parse {
             Some(ShortOr::Short(name)) => Some(name),
             _ => None,
@@ -54,13 +54,14 @@ impl<'p> Planner<'p> {
     }
 
     fn check_model(&mut self, recipe: &'p Recipe, model: &'p Model) -> Planned<()> {
-        for (name, options) in model.variants.values().chain([&model.options]).flatten() {
+        for (name, options) in model.variants.values().map(|variant| &variant.options).chain([&model.options]).flatten()
+        {
             if let Ok((_, backend)) = self.named::<Backend>(&Text { value: name.clone(), span: options.span.clone() }) {
                 let _ = self.check_options(name, backend, options);
             }
         }
         for cell in self.model_matrix(recipe, model)? {
-            let _ = self.check_variant(&Variant { recipe, model, cell, benchmark: None });
+            let _ = self.check_variant(&self.variant(recipe, model, cell, None));
         }
         Ok(())
     }

@@ -19,15 +19,17 @@ mod planner;
 mod provisioning;
 mod scoring;
 mod step;
+mod study;
 mod target;
 
 pub use input::{Bindings, Input};
 pub use out_path::{real_path, recipe_folder};
 pub use planner::Planner;
+pub use study::{Changes, Half, NodeChange, Profiling, Study};
 
 use boardrig_board::measure::{Device, Need};
 use boardrig_exec::Limits;
-use boardrig_model::{Demands, Format, Stated};
+use boardrig_model::{Demands, Format, Overrides, Stated};
 use boardrig_recipe::{Axes, Benchmark, Image, Node, Parser, Pipeline, Recipe, Script, Source, Text, Toolchain};
 use boardrig_results::metrics::Condition;
 use std::collections::BTreeMap;
@@ -104,6 +106,8 @@ pub struct ModelScope {
     pub task: TaskIndex,
     /// They may refer to the model, so they are rendered again.
     pub params: BTreeMap<String, Node>,
+    /// For a script that reads `network`: what to lay over the model's nodes.
+    pub nodes: Option<Arc<Overrides>>,
 }
 
 /// A script with its inputs, and how to read its output.
@@ -145,6 +149,8 @@ pub enum Place {
 
 pub struct Measure {
     pub benchmark: Arc<Benchmark>,
+    /// Whether it is scored in a simulator, and needs no board.
+    pub is_simulated: bool,
     pub boards: Vec<Arc<Device>>,
     pub needs: Vec<Need>,
     pub time: Command,
@@ -228,6 +234,20 @@ impl Command {
 }
 
 impl Build {
+    fn uncached_on_board(command: Command, entry: boards::BoardEntry) -> Build {
+        Build {
+            command,
+            place: Place::Board(entry.name, entry.devices),
+            outputs: Vec::new(),
+            require: Vec::new(),
+            cache: false,
+            limits: Default::default(),
+            network: false,
+            reproducible: true,
+            converts: None,
+        }
+    }
+
     fn needs(&self) -> Vec<TaskIndex> {
         let mut needs = self.command.needs();
         if let Place::Toolchain(toolchain) = self.place {

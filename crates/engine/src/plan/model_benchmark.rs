@@ -3,7 +3,7 @@
 //! A cell gets its model's matrix, a precision and a variant, and keeps only the axes that one of its stages reads. Two
 //! cells that do the same work are then one, and not two results under different labels.
 
-use super::model::{CONVERSION_AXES, Reads, Variant, distinct, variants};
+use super::model::{CONVERSION_AXES, Reads, Variant, distinct};
 use super::planner::{Planned, Planner, Reported};
 use boardrig_recipe::{Backend, Benchmark, Cell, Kind, Model, Recipe, Typed};
 
@@ -52,7 +52,7 @@ impl<'p> Planner<'p> {
         for cell in cells {
             let owner = cell.get("model").and_then(|name| self.project.get(Kind::Model, name)).ok_or(Reported)?;
             let model = Model::of(owner).ok_or(Reported)?;
-            let open = Variant { recipe: owner, model, cell, benchmark: Some((recipe, benchmark)) };
+            let open = self.variant(owner, model, cell, Some((recipe, benchmark)));
             let (_, backend) = self.backend(&open)?;
             for variant in self.with_defaults(open, backend) {
                 let is_calibrated = self.is_calibrated(&variant, backend);
@@ -76,11 +76,11 @@ impl<'p> Planner<'p> {
                 open.cell = open.cell.with("precision", default);
             }
         }
-        let names: Vec<_> = variants(open.model, open.cell.get("backend").unwrap_or_default()).collect();
+        let names = open.variants(backend);
         if open.cell.get("variant").is_some() || names.is_empty() {
             return vec![open.clone()];
         }
-        names.iter().map(|name| Variant { cell: open.cell.clone().with("variant", name), ..open.clone() }).collect()
+        names.iter().map(|name| open.in_cell(open.cell.clone().with("variant", name))).collect()
     }
 
     fn check_all_read(&mut self, recipe: &Recipe, benchmark: &Benchmark, reads: &Reads) {

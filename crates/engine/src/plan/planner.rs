@@ -2,6 +2,7 @@
 //! stack and a cycle is found once, on the finished graph.
 
 use super::cells::Cells;
+use super::study::Trials;
 use super::{PipelineRun, Plan, Task, TaskIndex, Work, gates, order};
 use boardrig_board::measure::Device;
 use boardrig_core::{Error, Result, Span, parallel, text};
@@ -26,6 +27,7 @@ pub struct Planner<'p> {
     pub(super) has_narrowed: bool,
     /// `--only`.
     pub(super) only_cells: Vec<String>,
+    pub(super) trials: Trials,
     pub(super) tasks: Vec<Task<'p>>,
     pub(super) pipelines: Vec<PipelineRun<'p>>,
     pub(super) cells: HashMap<*const Recipe, Rc<Cells>>,
@@ -61,6 +63,7 @@ impl<'p> Planner<'p> {
             only_boards: only_boards.to_vec(),
             has_narrowed: false,
             only_cells: Vec::new(),
+            trials: Trials::default(),
             tasks: Vec::new(),
             pipelines: Vec::new(),
             cells: HashMap::new(),
@@ -132,6 +135,13 @@ impl<'p> Planner<'p> {
             templates: self.templates,
             warnings: self.warnings,
         }
+    }
+
+    /// The plan, or its first mistake.
+    pub fn into_plan(self) -> Result<Plan<'p>> {
+        let mut errors = Vec::new();
+        let plan = self.finish(&mut errors);
+        errors.into_iter().next().map_or(Ok(plan), Err)
     }
 
     /// Renders every build's script for its key, on all cores. A task whose script has a mistake stays unplanned.

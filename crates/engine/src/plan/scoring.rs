@@ -3,13 +3,13 @@
 //! `time` and `infer` are both planned by `on_board`, so the outputs that are scored come from the settings that were
 //! timed. Samples, the float model's outputs and a simulator's are stages of the model, which cells share.
 
-use super::model::{Reads, Variant, beside, is_secondary_file, only_times, sample_axes, with_number};
+use super::model::{HALF_AXIS, Reads, Variant, beside, is_secondary_file, only_times, sample_axes, with_number};
 use super::planner::{Planned, Planner, all};
 use super::step::{Setting, Written, written};
-use super::{Command, Inference, Input, Scored, Scoring, TaskIndex};
+use super::{Command, Half, Inference, Input, Scored, Scoring, TaskIndex};
 use boardrig_core::text;
 use boardrig_model::Stated;
-use boardrig_recipe::{Backend, Benchmark, Cell, Dataset, DatasetFormat, Runner, Shell, Step, Text};
+use boardrig_recipe::{Backend, Benchmark, Cell, Dataset, DatasetFormat, Runner, Samples, Shell, Step, Text};
 use boardrig_results::metrics::Condition;
 use boardrig_results::metrics::accuracy::{BOXES, LABELLED, UNLABELLED};
 use std::collections::BTreeMap;
@@ -21,6 +21,8 @@ pub(super) struct Subject<'p> {
     pub variant: Variant<'p>,
     pub backend: &'p Backend,
     pub setting: Setting<'p>,
+    /// Whether it is scored in the backend's simulator, and not timed.
+    pub is_simulated: bool,
 }
 
 impl Subject<'_> {
@@ -31,7 +33,7 @@ impl Subject<'_> {
     /// Why the backend cannot give what the benchmark asks for, if it cannot.
     pub(super) fn refusal(&self) -> Option<String> {
         let name = &self.setting.recipe.name.value;
-        if self.benchmark.simulate && (self.backend.simulate.is_none() || self.backend.timing_only) {
+        if self.is_simulated && (self.backend.simulate.is_none() || self.backend.timing_only) {
             return Some(format!("backend {name} has no simulator"));
         }
         if self.backend.scores_itself && self.variant.model.score.is_some() {
@@ -61,9 +63,9 @@ impl<'p> Planner<'p> {
         subject: &Subject<'p>,
         require: &[Condition],
     ) -> Planned<(Command, Scoring)> {
-        let &Subject { benchmark, ref variant, backend, ref setting } = subject;
+        let &Subject { ref variant, backend, ref setting, is_simulated, .. } = subject;
         let scored = if only_times(variant.model, backend) { None } else { Some(self.scored(subject)?) };
-        let time = if benchmark.simulate {
+        let time = if is_simulated {
             let nothing = Step { run: Some(beside(variant.recipe, ":")), ..Step::default() };
             let written = written!(nothing, run: nothing.run.as_ref(), secrets: None);
             self.command(&written, Setting::new(variant.recipe, &setting.cell))?
@@ -92,7 +94,7 @@ impl<'p> Planner<'p> {
     }
 
     /// `given` has the samples that the runner gets, and the task of the float model's outputs.
-    fn on_board(
+    pub(super) fn on_board(
         &mut self,
         subject: &Subject<'p>,
         runner: &Runner,
@@ -124,7 +126,7 @@ impl<'p> Planner<'p> {
     }
 
     /// The dataset to score on, and how many of its samples.
-    fn dataset(&mut self, subject: &Subject<'p>) -> Planned<(Option<Text>, Option<NonZeroU32>)> {
+    pub(super) fn dataset(&mut self, subject: &Subject<'p>) -> Planned<(Option<Text>, Option<NonZeroU32>)> {
         let asked = subject.benchmark.accuracy.as_ref();
         let count = asked.and_then(|asked| asked.count);
         match (asked.and_then(|asked| asked.dataset.as_ref()), &subject.variant.model.accuracy) {
@@ -137,9 +139,9 @@ impl<'p> Planner<'p> {
     }
 
     fn scored(&mut self, subject: &Subject<'p>) -> Planned<Scored> {
-        let &Subject { benchmark, ref variant, backend, ref setting } = subject;
+        let &Subject { benchmark, ref variant, backend, ref setting, is_simulated } = subject;
         self.check_metric(subject)?;
-        let infer = if benchmark.simulate { None } else { backend.infer.as_ref() };
+        let infer = if is_simulated { None } else { backend.infer.as_ref() };
         if infer.is_none() && backend.simulate.is_none() {
             let help =
                 "add `infer` or `simulate`, so that the converted model can be scored, or say `timing_only: true`";
@@ -153,6 +155,7 @@ impl<'p> Planner<'p> {
             let limit = budget.filter(|budget| count.is_none_or(|count| count > *budget));
             samples = with_number(samples, "limit", limit);
         }
+        samples = with_number(samples, HALF_AXIS, self.trials.half.map(Half::number));
         let float = self.stage(variant, "float", &samples);
         let outputs = match infer {
             Some(infer) => {
@@ -178,11 +181,16 @@ impl<'p> Planner<'p> {
         let (dataset, count) = self.dataset(subject)?;
         let samples = sample_axes(dataset.as_ref(), count);
         let Some(calibration) = &variant.model.calibration else { return Ok(samples) };
-        let reads = Reads::of_samples(Some(calibration));
-        let cells = self.values_of(variant, benchmark, &reads)?;
+        let counts = variant.model.variants.values().filter_map(|variant| variant.calibration.as_ref());
+        let of_variants = counts.map(|changed| Samples { count: Some(changed.count.clone()), ..calibration.clone() });
+        let mut uses = Vec::new();
+        for stated in of_variants.chain([calibration.clone()]) {
+            for cell in self.values_of(variant, benchmark, &Reads::of_samples(Some(&stated)))? {
+                uses.push(self.samples(&variant.in_cell(cell), &stated)?);
+            }
+        }
         let mut skip = None;
-        for cell in cells {
-            let (used, count) = self.samples(&Variant { cell, ..variant.clone() }, calibration)?;
+        for (used, count) in uses {
             if sample_axes(Some(&used), None).get("dataset") != samples.get("dataset") {
                 continue;
             }

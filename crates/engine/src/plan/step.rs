@@ -7,6 +7,7 @@ use super::planner::{Planned, Planner, Reported, all};
 use super::{Bindings, Build, Command, Input, ModelScope, Place, TaskIndex, Work};
 use boardrig_core::{Context, Result, SourceFile, Span};
 use boardrig_exec::Limits;
+use boardrig_model::Overrides;
 use boardrig_recipe::units::Duration;
 use boardrig_recipe::{
     Cell, Mistake, Node, Parser, ParserChoice, Recipe, Requirement, Scope, Script, Secrets, Shell, ShortOr, Step, Text,
@@ -61,6 +62,8 @@ pub(super) struct Setting<'p> {
     pub overrides: BTreeMap<String, Node>,
     /// The task that gives the real `model`, in place of the one in the scope.
     pub described_by: Option<TaskIndex>,
+    /// The option `nodes`, if the script reads `network`.
+    pub nodes: Option<Arc<Overrides>>,
     pub inputs: Bindings,
     /// Inputs as written, and variables, under the script's own.
     pub shared_inputs: BTreeMap<String, Text>,
@@ -85,6 +88,7 @@ impl<'p> Setting<'p> {
             params: BTreeMap::new(),
             overrides: BTreeMap::new(),
             described_by: None,
+            nodes: None,
             inputs: Bindings::new(),
             shared_inputs: BTreeMap::new(),
             env: BTreeMap::new(),
@@ -172,7 +176,7 @@ impl<'p> Planner<'p> {
     ) -> Planned<Command> {
         let model = setting.described_by.map(|task| {
             let params = setting.params(written).into_iter().map(|(name, node)| (name.clone(), node.clone()));
-            ModelScope { task, params: params.collect() }
+            ModelScope { task, params: params.collect(), nodes: setting.nodes.clone() }
         });
         let mut inputs = setting.inputs;
         let mut complete = true;

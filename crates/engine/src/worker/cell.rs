@@ -75,7 +75,7 @@ impl Worker<'_, '_> {
             resumed: cell.resumed.as_ref().map(|earlier| earlier.started),
         });
         let mut result = Box::new(Measurement { started: Timestamp::now(), ..Measurement::default() });
-        if !measure.benchmark.simulate && !cell.boards.is_empty() {
+        if !measure.is_simulated && !cell.boards.is_empty() {
             if attempt.options.repeat.is_some() {
                 self.ctx.log.keep_earlier();
             }
@@ -89,7 +89,7 @@ impl Worker<'_, '_> {
             });
             return Ok(None);
         }
-        if !measure.benchmark.simulate {
+        if !measure.is_simulated {
             result.status = Status::LabError;
             result.failure = no_board(&self.task.axes["board"]).into();
         } else if let Some(earlier) = cell.resumed {

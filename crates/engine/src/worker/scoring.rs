@@ -5,10 +5,11 @@
 
 use super::arrays::{self, json};
 use super::pins;
-use crate::LockedPlan;
 use crate::build::Products;
 use crate::plan::{Inference, Scored, Scoring, Work};
+use crate::{LockedPlan, TaskRef};
 use boardrig_core::{Digest, Error, Result, text};
+use boardrig_results::layers::{LAYERS_FILE, Layers};
 use boardrig_results::metrics::accuracy::outputs::{Outputs, UnusedLabels};
 use boardrig_results::metrics::accuracy::{self, BOXES, Hits, Samples, Score, Scores, UNLABELLED};
 use boardrig_results::metrics::definitions::{self, MODEL_BYTES, Role, SUBGRAPHS};
@@ -18,9 +19,9 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use std::collections::HashSet;
 
-/// The folders of a conversion that do not add to the model's size: the simulator's files, and the model again in a
-/// form that some boards load instead.
-const UNCOUNTED_FOLDERS: [&str; 2] = ["simulator", "alternative"];
+/// What a conversion has that does not add to the model's size: the simulator's files, the model again in a form that
+/// some boards load instead, and the list of its layers.
+const UNCOUNTED: [&str; 3] = ["simulator", "alternative", LAYERS_FILE];
 /// How many times larger or smaller than the scored samples the calibration samples may be.
 const MAX_SCALE_RATIO: f64 = 10.0;
 /// The scope of scores that had no dataset.
@@ -28,12 +29,27 @@ pub const RANDOM_INPUTS: &str = "random inputs";
 
 /// What `prepare` says of its samples.
 #[derive(Deserialize)]
-struct Summary {
+pub struct Summary {
     rms: f64,
-    digests: Vec<String>,
+    pub digests: Vec<String>,
+    /// How many samples the whole dataset has.
+    #[serde(default)]
+    pub available: usize,
     /// What the dataset's reader left out or assumed.
     #[serde(default)]
     notes: Vec<String>,
+}
+
+impl TaskRef<'_> {
+    /// What this finished task says of a conversion's layers, if it says anything.
+    pub fn layers(&self) -> Result<Option<Layers>> {
+        json(&self.locked.products.get(self.index)?.files, LAYERS_FILE)
+    }
+
+    /// What this finished `prepare` stage says of its samples.
+    pub(crate) fn samples(&self) -> Result<Option<Summary>> {
+        json(&self.locked.products.get(self.index)?.files, "summary.json")
+    }
 }
 
 /// An operator on the CPU costs little at the model's end, and much between two parts on the accelerator.
@@ -57,7 +73,7 @@ pub fn add_conversion(locked: &LockedPlan, model: &Scoring, measurement: &mut Me
         }
         add_missing(measurement, reported, action);
     }
-    let uncounted = UNCOUNTED_FOLDERS.iter().map(|name| product.files.select(name).map_or(0, |files| files.size()));
+    let uncounted = UNCOUNTED.iter().map(|name| product.files.select(name).map_or(0, |files| files.size()));
     let bytes = product.files.size() - uncounted.sum::<u64>();
     let (name, size) = MODEL_BYTES.entry(Metric { value: bytes as f64, n: 1, ..Metric::default() });
     measurement.metrics.entry(name).or_insert(size);

@@ -123,10 +123,13 @@ impl Dimension {
 /// One operation of a network.
 #[derive(Clone, Debug)]
 pub struct Node {
+    /// That of its first output, if it has none of its own.
     pub name: String,
     pub operator: String,
     /// Empty for ONNX's own operators.
     pub domain: String,
+    pub inputs: Vec<String>,
+    pub outputs: Vec<String>,
 }
 
 impl ModelFile {

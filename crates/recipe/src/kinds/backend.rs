@@ -2,7 +2,7 @@
 //!
 //! A benchmark's `models` brings models and backends together.
 
-use super::{ONNX, Runner, Step, check_env_names, check_input_names};
+use super::{NODES, ONNX, Runner, Step, check_env_names, check_input_names};
 use crate::{Node, OneOrMore, Text};
 use boardrig_core::{Error, text};
 use schemars::JsonSchema;
@@ -29,6 +29,8 @@ pub struct Backend {
     pub env: BTreeMap<String, Text>,
     /// What a model may set, with the defaults. The keys of `nodes` must name nodes of the network.
     pub options: Option<Node>,
+    /// What `boardrig tune` may change, and what the option `nodes` may say.
+    pub tuning: Option<Tuning>,
     /// The format that it converts: `onnx`, or an entry of a model's `files`. Of a list, the first that the model has.
     pub takes: Option<OneOrMore<Text>>,
     /// Whether it runs a file of its first format in the precision that the file has, even one that it cannot make.
@@ -63,6 +65,37 @@ pub struct Backend {
     pub infer: Option<Runner>,
     /// Proves on a board, with no model, that the runtime is there. `boards check` runs it.
     pub check: Option<Runner>,
+    /// Writes the vendor's own figures for each layer to `layers.json`, for `boardrig profile`.
+    pub analyse: Option<Step>,
+    /// Has the runtime time each operator on a board, and writes those times in any form.
+    pub trace: Option<Runner>,
+    /// Turns what `trace` wrote into `layers.json`.
+    pub read_trace: Option<Step>,
+    /// Measures each layer's effect on the output. Only the backends that give a reference have it.
+    pub sensitivity: Option<Step>,
+}
+
+/// A backend's knobs.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Tuning {
+    /// Sets of options to try first. They leave the converted model's speed as it is.
+    pub calibration: Vec<Node>,
+    /// Sets of options to try that change its speed too.
+    pub arithmetic: Vec<Node>,
+    /// The precisions that a node can be raised to, the cheapest first.
+    pub node_precisions: Vec<Text>,
+    /// The device that a node's `on` can move it to, such as `BPU`.
+    pub accelerator: Option<String>,
+    /// The backend's own keys for a node, beside `precision` and `on`.
+    pub node_keys: Vec<String>,
+}
+
+impl Tuning {
+    /// Whether the option `nodes` can change anything.
+    pub fn takes_nodes(&self) -> bool {
+        !self.node_precisions.is_empty() || self.accelerator.is_some()
+    }
 }
 
 /// When `boardrig bench` picks a backend, for a board whose type lists none.
@@ -128,6 +161,37 @@ impl Backend {
         }
     }
 
+    /// Its `tuning`, if that lets the option `nodes` change anything.
+    pub fn node_tuning(&self) -> Option<&Tuning> {
+        self.tuning.as_ref().filter(|tuning| tuning.takes_nodes())
+    }
+
+    /// Its stages that run in a toolchain.
+    pub fn steps(&self) -> impl Iterator<Item = &Step> + Clone {
+        let Backend { prepare, convert, simulate, pack, analyse, read_trace, sensitivity, .. } = self;
+        [prepare, convert, simulate, pack, analyse, read_trace, sensitivity].into_iter().flatten()
+    }
+
+    /// Its stages that run on a board.
+    pub fn runners(&self) -> impl Iterator<Item = &Runner> {
+        [&self.time, &self.infer, &self.check, &self.trace].into_iter().flatten()
+    }
+
+    fn check_tuning(&self, tuning: &Tuning, name: &Text, errors: &mut Vec<Error>) {
+        let has_option = |option: &str| self.options.as_ref().is_some_and(|options| options.get(option).is_some());
+        for set in tuning.calibration.iter().chain(&tuning.arithmetic) {
+            let keys = Vec::from_iter(set.entries().unwrap_or_default().iter().filter_map(|(key, _)| key.text()));
+            if keys.is_empty() || !keys.into_iter().all(has_option) {
+                let error = Error::usage("this is not a set of the backend's `options`").at(&set.span);
+                errors.push(error.help("write it like `{method: Entropy}`"));
+            }
+        }
+        if tuning.takes_nodes() && !has_option(NODES) {
+            let error = name.error(format!("the `tuning` of backend `{}` needs the option `nodes`", name.value));
+            errors.push(error.help("add `nodes: {}` to its `options`"));
+        }
+    }
+
     pub(super) fn check(&self, name: &Text, errors: &mut Vec<Error>) {
         if self.precisions.is_empty() {
             let error = name.error(format!("backend `{}` has no `precisions`", name.value));
@@ -138,12 +202,15 @@ impl Backend {
             errors.push(precision.error(format!("`{}` is not among the `precisions`", precision.value)).help(help));
         }
         errors.extend(self.needs.values().filter_map(|range| crate::VersionRange::parse(range).err()));
-        for stage in [&self.prepare, &self.convert, &self.simulate, &self.pack].into_iter().flatten() {
+        if let Some(tuning) = &self.tuning {
+            self.check_tuning(tuning, name, errors);
+        }
+        for stage in self.steps() {
             stage.check(name, errors);
         }
         check_input_names(&self.inputs, errors);
         check_env_names(&self.env, errors);
-        for stage in self.time.iter().chain(&self.infer).chain(&self.check) {
+        for stage in self.runners() {
             stage.check(name, errors);
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! Its files, shapes, datasets and counts may be templates over `matrix`, which the planner renders for each cell.
 
-use super::{ModelInput, ModelOutput, OutputKind, Step};
+use super::{ModelInput, ModelOutput, ModelVariant, OutputKind, Step};
 use crate::{At, Count, Matrix, Node, OneOrMore, ShortOr, Text};
 use boardrig_core::Error;
 use indexmap::IndexMap;
@@ -44,7 +44,7 @@ pub struct Model {
     pub options: BTreeMap<String, Node>,
     /// Named sets of options by backend, laid over `options`.
     #[serde(default)]
-    pub variants: IndexMap<String, BTreeMap<String, Node>>,
+    pub variants: IndexMap<String, ModelVariant>,
 }
 
 /// The first `count` samples of a dataset, or all of them.
@@ -79,6 +79,12 @@ impl Model {
             let is_repeated = self.input.0[..position].iter().any(|earlier| earlier.name == input.name);
             if self.input.0.len() > 1 && (input.name.is_none() || is_repeated) {
                 errors.push(input.error("each of several inputs needs its own `name`").help("add or correct it"));
+            }
+        }
+        for changed in self.variants.values().filter_map(|variant| variant.calibration.as_ref()) {
+            if self.calibration.is_none() {
+                let error = changed.count.0.error("the model has no `calibration` whose count this could change");
+                errors.push(error.help("add `calibration: {dataset: NAME}` to the model"));
             }
         }
         for output in self.outputs.values() {

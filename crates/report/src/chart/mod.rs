@@ -1,9 +1,10 @@
-//! Charts, drawn by plotters as SVG. `comparison`, `sweep` and `time` lay them out, on this file's `Canvas` and `Scale`.
+//! Charts, drawn by plotters as SVG. `comparison`, `network`, `sweep` and `time` lay them out, on this file's `Canvas` and `Scale`.
 //!
 //! All are equally narrow, so that their text can be read on a phone. Colours are Okabe and Ito's, and never the only
 //! difference between two things; the page's style sheet swaps them by value for the dark theme.
 
 pub mod comparison;
+pub mod network;
 pub mod sweep;
 pub mod time;
 

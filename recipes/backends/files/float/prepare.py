@@ -35,7 +35,16 @@ def chosen(dataset: Dataset, wanted: dict[str, Any]) -> list[int]:
     if len(order) < skip + (count or 1):
         besides = f", besides the {skip} for calibration" if skip else ""
         raise BadData(f"it has {len(order)} samples, and {count or 'some'} were asked for{besides}")
-    return order[skip:][:count][: wanted["limit"]]
+    order = order[skip:][:count][: wanted["limit"]]
+    return half_of(order, wanted["half"]) if wanted.get("half") else order
+
+
+def half_of(order: list[int], half: int) -> list[int]:
+    """One of each two neighbours, by a coin that always falls alike. Every other one could be all of one class."""
+    if len(order) < 2:
+        raise BadData("it has one sample to score, and two halves are needed: one to search on, and one to confirm")
+    coins = np.random.RandomState(0).randint(2, size=len(order))
+    return [index for place, index in enumerate(order) if (place + coins[place // 2]) % 2 == half - 1]
 
 
 def opened(path: Path, dataset: Dataset) -> Image.Image:
@@ -167,6 +176,7 @@ def prepare(described: list[dict[str, Any]], wanted: dict[str, Any], out: Path, 
         "format": 1,
         "rms": root_mean_square(fed[0].samples) if fed else 0,
         "digests": digests,
+        "available": len(dataset.items),
         "sorted_names": dataset.sorted_names,
         "class_count": dataset.class_count,
         "notes": dataset.notes,

@@ -105,7 +105,7 @@ class Network:
         self, out: str | Path, operators: Sequence[Operator], rounding: Rounding | None = None, notes: Iterable[str] = ()
     ) -> None:
         """Writes `layers.json` from operators in the order in which they run."""
-        write_layers(out, self.layers(operators), rounding, notes)
+        write_layers(out, self.layers(operators), notes, rounding=asdict(rounding) if rounding else None)
 
     def check(self, operators: Sequence[Operator]) -> None:
         """Ends the script if a converter has ignored or undone an override. A node that was folded away has none."""
@@ -183,10 +183,8 @@ def add_part(row: dict[str, Any], part: Mapping[str, Any]) -> None:
     row["fused"] += [name for name in part["fused"] if name not in row["fused"]]
 
 
-def write_layers(
-    out: str | Path, rows: Sequence[Mapping[str, Any]], rounding: Rounding | None = None, notes: Iterable[str] = ()
-) -> None:
-    described = {"format": 1, "layers": rows, "rounding": asdict(rounding) if rounding else None, "notes": list(notes)}
+def write_layers(out: str | Path, rows: Sequence[Mapping[str, Any]], notes: Iterable[str], **more: Any) -> None:
+    described = {"format": 1, "layers": rows, "notes": list(notes), **more}
     # JSON has no NaN or infinity, which vendors' tables do have.
     finite = json.loads(json.dumps(described), parse_constant=lambda _: None)
     Path(out, LAYERS_FILE).write_text(json.dumps(finite))

@@ -4,8 +4,8 @@
 //! those is written with `own-` in front.
 
 use super::super::planner::{Planned, Planner, Reported};
+use super::Variant;
 use super::reads::{Pairing, Reads};
-use super::{Variant, variants};
 use boardrig_core::Span;
 use boardrig_recipe::{Axes, Backend, Benchmark, Cell, Kind, Model, Recipe, Text, Typed};
 use std::collections::HashSet;
@@ -14,7 +14,9 @@ use std::num::NonZeroU32;
 /// The axes that every conversion has, whether or not its script reads them.
 pub(in crate::plan) const CONVERSION_AXES: [&str; 3] = ["backend", "precision", "variant"];
 /// Exactly `count` samples after the first `skip`, cut to at most `limit`. No dataset means random inputs.
-pub(super) const SAMPLE_AXES: [&str; 4] = ["dataset", "count", "skip", "limit"];
+pub(super) const SAMPLE_AXES: [&str; 5] = ["dataset", "count", "skip", "limit", HALF_AXIS];
+/// Takes the first or the second half of the samples, after they have been dealt into two.
+pub(in crate::plan) const HALF_AXIS: &str = "half";
 pub(super) const STAGE_AXIS: &str = "stage";
 /// Names the benchmark whose `params` the task reads.
 pub(super) const PARAMS_AXIS: &str = "params";
@@ -68,6 +70,11 @@ impl Variant<'_> {
         }
         stage.into_iter().fold(cell, |cell, stage| cell.with(STAGE_AXIS, stage))
     }
+
+    /// The cell of a stage that has the board and all of the user's axes.
+    pub(super) fn whole_cell(&self, stage: &str) -> Cell {
+        self.task_cell(Some(stage), &[&CONVERSION_AXES[..], &["board"]].concat(), &Reads::every_axis())
+    }
 }
 
 /// The user's axes in a task's cell, under their own names.
@@ -92,13 +99,14 @@ impl<'p> Planner<'p> {
     /// The cells of a model's own matrix. An axis that neither the model nor any backend reads is an error.
     pub(in crate::plan) fn model_matrix(&mut self, recipe: &Recipe, model: &Model) -> Planned<Vec<Cell>> {
         let project = self.project;
-        let options = model.variants.values().chain([&model.options]).flat_map(|by_backend| by_backend.values());
-        let options: Vec<_> = options.collect();
+        let of_variants = model.variants.values().flat_map(|variant| variant.options.values().chain(&variant.shared));
+        let options = Vec::from_iter(of_variants.chain(model.options.values()));
         for axis in model.matrix.names().iter().filter(|axis| !CONVERSION_AXES.contains(&axis.as_str())) {
             let mut backends = project.of_kind(Kind::Backend).filter_map(Backend::of);
             let is_read = backends.any(|backend| {
                 let options = options.iter().copied().chain(&backend.options).collect();
-                Pairing { project, model, backend, options, benchmark: None }.anywhere().axis(axis)
+                let calibration = model.calibration.clone();
+                Pairing { project, model, backend, options, calibration, benchmark: None }.anywhere().axis(axis)
             });
             if !is_read && !recipe.damaged {
                 let error = axis.error(format!("nothing reads the axis `{}` of {}", axis.value, recipe.id()));
@@ -145,7 +153,7 @@ impl<'p> Planner<'p> {
             }
             cell.0.retain(|axis, _| !CONVERSION_AXES.contains(&axis.as_str()));
             for (name, backend) in backends.iter().filter_map(|recipe| Some((&recipe.name, Backend::of(recipe)?))) {
-                let variant = Variant { recipe, model, cell: cell.clone().with("backend", name), benchmark };
+                let variant = self.variant(recipe, model, cell.clone().with("backend", name), benchmark);
                 cells.extend(self.conversions(&variant, backend, wanted.get("variant")));
             }
         }
@@ -154,21 +162,20 @@ impl<'p> Planner<'p> {
 
     /// The cells of a backend's conversions, at each precision and in each variant.
     fn conversions(&mut self, of: &Variant<'p>, backend: &Backend, named: Option<&String>) -> Vec<Cell> {
-        let backend_name = of.cell.get("backend").unwrap_or_default();
-        let mut names: Vec<_> = variants(of.model, backend_name).collect();
-        names.extend(named.filter(|name| of.model.variants.contains_key(*name)));
-        names.sort();
         let mut precisions = backend.precisions.clone();
         precisions.extend(self.given_precision(of, backend));
         let mut cells = Vec::new();
         for precision in &precisions {
             let cell = of.cell.clone().with("precision", precision);
+            let mut names = of.in_cell(cell.clone()).variants(backend);
+            names.extend(named.filter(|name| of.model.variants.contains_key(*name)));
+            names.sort();
             let mut each: Vec<Cell> = names.iter().map(|name| cell.clone().with("variant", name)).collect();
             if each.is_empty() {
                 each.push(cell);
             }
             for cell in each {
-                cells.push(self.conversion_cell(&Variant { cell, ..of.clone() }, backend));
+                cells.push(self.conversion_cell(&of.in_cell(cell), backend));
             }
         }
         cells

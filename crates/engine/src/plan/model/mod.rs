@@ -6,14 +6,17 @@
 //! - `pack`: the samples as a backend's programs on the board read them;
 //! - `simulate`: a converted model's outputs for them, in the vendor's simulator.
 //!
+//! `profiling` has the stages that only `profile` and `tune` ask for.
+//!
 //! A backend's `infer` and a model's own `score` are no stages. They are part of a benchmark's cell, so that they see
 //! the parameters that were timed. `reads` finds the axes that each task has, and `cells` spells them.
 
 mod cells;
 mod file;
+mod profiling;
 mod reads;
 
-pub(super) use cells::{CONVERSION_AXES, distinct, only, sample_axes, with_number};
+pub(super) use cells::{CONVERSION_AXES, HALF_AXIS, distinct, only, sample_axes, with_number};
 pub(super) use file::{is_secondary_file, only_times};
 pub(super) use reads::Reads;
 
@@ -21,14 +24,19 @@ use super::planner::{Planned, Planner};
 use super::step::Setting;
 use super::{Build, Input, TaskIndex, Work};
 use boardrig_core::{Error, text};
-use boardrig_model::{Demands, Format};
-use boardrig_recipe::{Backend, Benchmark, Cell, Dataset, Kind, Model, Node, ONNX, Project, Recipe, Samples, Text};
+use boardrig_model::{Demands, Format, Network, Overrides, is_quantised};
+use boardrig_recipe::{
+    Backend, Benchmark, Cell, Dataset, Kind, Model, ModelVariant, NODES, Node, ONNX, Project, Recipe, Samples, Step,
+    Text,
+};
 use cells::{FORMAT_AXIS, PARAMS_AXIS, SAMPLE_AXES, STAGE_AXIS, users_axes};
 use file::{FILE_STAGE, describing_format, read_format, taken_format};
 use reads::Pairing;
 use serde_json::json;
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
+use std::rc::Rc;
+use std::sync::Arc;
 
 /// The reference backend of ONNX models. That of another format has the format's name behind it: `float-tflite`.
 const FLOAT_BACKEND: &str = "float";
@@ -42,33 +50,83 @@ pub(super) struct Variant<'p> {
     pub cell: Cell,
     /// The benchmark whose `params` are laid over the backend's.
     pub benchmark: Option<(&'p Recipe, &'p Benchmark)>,
+    /// The variants that a search has made up, beside the model's own.
+    trials: Rc<BTreeMap<String, ModelVariant>>,
 }
 
 impl<'p> Variant<'p> {
     pub(super) fn pairing<'a>(&'a self, project: &'a Project, backend: &'a Backend) -> Pairing<'a> {
-        let options = backend.options.iter().chain(self.options()).collect();
+        let options = backend.options.iter().chain(self.options(backend)).collect();
         let benchmark = self.benchmark.map(|(_, benchmark)| benchmark);
-        Pairing { project, model: self.model, backend, options, benchmark }
+        Pairing { project, model: self.model, backend, options, calibration: self.calibration(), benchmark }
+    }
+
+    /// The same model, in another cell.
+    pub(super) fn in_cell(&self, cell: Cell) -> Variant<'p> {
+        Variant { cell, ..self.clone() }
+    }
+
+    /// What the cell's `variant` stands for.
+    pub(super) fn stated(&self) -> Option<&ModelVariant> {
+        let name = self.cell.get("variant")?;
+        self.trials.get(name).or(self.model.variants.get(name))
     }
 
     /// What the model, and then its variant, set for the cell's backend.
-    fn options(&self) -> impl Iterator<Item = &'p Node> {
+    fn options(&self, backend: &Backend) -> impl Iterator<Item = &Node> {
         let name = self.cell.get("backend").unwrap_or(FLOAT_BACKEND);
-        let of_variant = self.cell.get("variant").and_then(|variant| self.model.variants.get(variant)?.get(name));
-        self.model.options.get(name).into_iter().chain(of_variant).filter(|stated| !stated.is_null())
+        let shared = backend.node_tuning().and(self.stated()).and_then(|stated| stated.shared.as_ref());
+        let own = self.stated().and_then(|stated| stated.options.get(name));
+        [self.model.options.get(name), shared, own].into_iter().flatten().filter(|stated| !stated.is_null())
+    }
+
+    /// The model's calibration samples, in the variant's count.
+    pub(super) fn calibration(&self) -> Option<Samples> {
+        let mut samples = self.model.calibration.clone()?;
+        if let Some(changed) = self.stated().and_then(|stated| stated.calibration.as_ref()) {
+            samples.count = Some(changed.count.clone());
+        }
+        Some(samples)
+    }
+
+    /// The names of the model's variants that are worth converting for the cell's backend and precision.
+    pub(super) fn variants(&self, backend: &Backend) -> Vec<&'p String> {
+        let [name, precision] = ["backend", "precision"].map(|axis| self.cell.get(axis).unwrap_or_default());
+        let takes_nodes = backend.node_tuning().is_some();
+        let variants = self.model.variants.iter().filter(|(_, variant)| variant.is_for(name, takes_nodes, precision));
+        variants.map(|(name, _)| name).collect()
+    }
+
+    /// The backend's defaults, under the model's options, under the variant's.
+    pub(super) fn merged_options(&self, backend: &Backend) -> Option<Node> {
+        Some(self.options(backend).fold(backend.options.clone()?, |base, stated| stated.over(&base)))
+    }
+
+    /// Why the variant that a benchmark names does not suit this cell, if it does not.
+    fn misfit(&self, backend: &Backend) -> Option<String> {
+        let name = self.cell.get("variant")?;
+        let Some(stated) = self.stated() else { return Some(format!("{} has no variant {name}", self.recipe.id())) };
+        if let Some(own) = stated.precision.as_ref().filter(|own| self.cell.get("precision") != Some(own)) {
+            return Some(format!("variant {name} is only for {}", own.value));
+        }
+        if stated.shared.is_some() && backend.node_tuning().is_none() {
+            return Some(format!("variant {name} has `nodes`, which backend {} lacks", self.cell.get("backend")?));
+        }
+        None
     }
 }
 
-/// The variants worth converting for a backend: not those that only change other backends' options.
-pub(super) fn variants<'a>(model: &'a Model, backend: &'a str) -> impl Iterator<Item = &'a String> {
-    model
-        .variants
-        .iter()
-        .filter(move |(_, options)| options.is_empty() || options.contains_key(backend))
-        .map(|(name, _)| name)
-}
-
 impl<'p> Planner<'p> {
+    pub(super) fn variant(
+        &self,
+        recipe: &'p Recipe,
+        model: &'p Model,
+        cell: Cell,
+        benchmark: Option<(&'p Recipe, &'p Benchmark)>,
+    ) -> Variant<'p> {
+        Variant { recipe, model, cell, benchmark, trials: self.trials.variants.clone() }
+    }
+
     /// Why a backend cannot take this cell, if the recipes show that it cannot.
     pub(super) fn refusal(&mut self, variant: &Variant<'p>, backend: &Backend) -> Option<String> {
         let Variant { recipe, model, ref cell, .. } = *variant;
@@ -85,8 +143,8 @@ impl<'p> Planner<'p> {
             }
             return Some(format!("backend {name} needs {}, which {} lacks", keys.join(" or "), recipe.id()));
         }
-        if let Some(unknown) = cell.get("variant").filter(|name| !model.variants.contains_key(*name)) {
-            return Some(format!("{} has no variant {unknown}", recipe.id()));
+        if let Some(why) = variant.misfit(backend) {
+            return Some(why);
         }
         demands(variant, backend).precision_refusal(&self.known_precision(variant, backend)?)
     }
@@ -122,10 +180,22 @@ impl<'p> Planner<'p> {
 
     /// The converted model's outputs for these samples, in the backend's simulator.
     pub(super) fn simulation(&mut self, variant: &Variant<'p>, backend: &Backend, samples: &Cell) -> TaskIndex {
+        self.after_conversion("simulate", backend.simulate.as_ref(), variant, backend, samples)
+    }
+
+    /// A stage that gets the converted model and these samples.
+    fn after_conversion(
+        &mut self,
+        stage: &str,
+        step: Option<&Step>,
+        variant: &Variant<'p>,
+        backend: &Backend,
+        samples: &Cell,
+    ) -> TaskIndex {
         let is_calibrated = self.is_calibrated(variant, backend);
         let pairing = variant.pairing(self.project, backend);
-        let reads = pairing.conversion(is_calibrated).and(pairing.step(backend.simulate.as_ref()));
-        let mut cell = variant.task_cell(Some("simulate"), &CONVERSION_AXES, &reads);
+        let reads = pairing.conversion(is_calibrated).and(pairing.step(step));
+        let mut cell = variant.task_cell(Some(stage), &CONVERSION_AXES, &reads);
         cell.0.extend(only(samples, &SAMPLE_AXES).0);
         self.want(variant.recipe, &cell)
     }
@@ -146,15 +216,20 @@ impl<'p> Planner<'p> {
             && self.given_precision(variant, backend).as_deref() != precision
     }
 
+    /// Whether the cell's conversion quantises a float model.
+    pub(super) fn is_quantising(&mut self, variant: &Variant<'p>, backend: &Backend) -> bool {
+        let precision = variant.cell.get("precision");
+        precision.is_some_and(is_quantised) && self.given_precision(variant, backend).as_deref() != precision
+    }
+
     /// The calibration samples, if this cell's precision needs them.
     pub(super) fn calibration(&mut self, variant: &Variant<'p>, backend: &Backend) -> Planned<Option<TaskIndex>> {
         if !self.is_calibrated(variant, backend) {
             return Ok(None);
         }
         let help = "a quantised conversion needs it: add `calibration: {dataset: NAME, count: 100}`";
-        let samples = variant.model.calibration.as_ref();
-        let samples = samples.ok_or_else(|| self.missing(variant.recipe, "calibration", help))?;
-        let (dataset, count) = self.samples(variant, samples)?;
+        let samples = variant.calibration().ok_or_else(|| self.missing(variant.recipe, "calibration", help))?;
+        let (dataset, count) = self.samples(variant, &samples)?;
         Ok(Some(self.stage(variant, "calibration", &sample_axes(Some(&dataset), count))))
     }
 
@@ -186,18 +261,27 @@ impl<'p> Planner<'p> {
     /// What a backend gives a stage that reads these names. What it does not read may need an axis that it lacks.
     pub(super) fn backend_setting(&mut self, variant: &Variant<'p>, reads: &Reads) -> Planned<Setting<'p>> {
         let (owner, backend) = self.backend(variant)?;
-        for stated in variant.options() {
+        for stated in variant.options(backend) {
             self.check_options(&owner.name, backend, stated)?;
         }
         let mut setting = Setting::new(owner, &variant.cell);
         let mut options = BTreeMap::new();
-        let merged = merged_options(variant, backend);
+        let merged = variant.merged_options(backend);
         for (key, value) in merged.iter().filter_map(Node::entries).flatten() {
             if let Some(name) = key.text().filter(|name| reads.has("options", name)) {
                 options.insert(name, self.note(setting.scope.tree(value))?);
             }
         }
         setting.scope = setting.scope.with("options", options);
+        if reads.network() {
+            let mut overrides = Overrides::default();
+            if let Some((nodes, tuning)) = merged.as_ref().and_then(|all| all.get(NODES)).zip(backend.node_tuning()) {
+                let precision = variant.cell.get("precision").unwrap_or_default();
+                overrides = self.note(Overrides::read(nodes, &owner.name, tuning, precision, &setting.scope))?;
+            }
+            setting.nodes = Some(Arc::new(overrides));
+            setting.scope = setting.scope.with("network", Network::default());
+        }
         self.add_description(variant, backend, &mut setting)?;
         setting.params = backend.params.clone();
         setting.overrides = variant.benchmark.map(|(_, benchmark)| benchmark.params.clone()).unwrap_or_default();
@@ -218,7 +302,7 @@ impl<'p> Planner<'p> {
 
     pub(super) fn lower_model(&mut self, recipe: &'p Recipe, model: &'p Model, cell: &Cell) -> Planned<Work> {
         let benchmark = self.benchmark_named(cell.get(PARAMS_AXIS), None)?;
-        let variant = &Variant { recipe, model, cell: users_axes(cell), benchmark };
+        let variant = &self.variant(recipe, model, users_axes(cell), benchmark);
         let stage = cell.get(STAGE_AXIS);
         if stage == Some(FILE_STAGE) {
             return self.lower_file(variant, cell.get(FORMAT_AXIS));
@@ -232,6 +316,10 @@ impl<'p> Planner<'p> {
             Some("float" | "simulate") => ("simulate", &backend.simulate),
             Some("samples" | "calibration") => ("prepare", &backend.prepare),
             Some("pack") => ("pack", &backend.pack),
+            Some(profiling::ANALYSE) => (profiling::ANALYSE, &backend.analyse),
+            Some(profiling::SENSITIVITY) => return self.lower_sensitivity(variant, cell),
+            Some(profiling::TRACE) => return self.lower_trace(variant),
+            Some(profiling::READ_TRACE) => return self.lower_read_trace(variant),
             Some(other) => {
                 let error = Error::usage(format!("a model has no stage `{other}`"));
                 return Err(self.report(error.help(text::suggest(other, STAGES))));
@@ -242,7 +330,7 @@ impl<'p> Planner<'p> {
         if key == "prepare" {
             self.add_dataset(recipe, cell, &mut setting)?;
         }
-        if matches!(key, "convert" | "simulate") {
+        if matches!(key, "convert" | "simulate" | profiling::ANALYSE) {
             let help = "converted models are scored against it";
             let input = match describing_format(model) {
                 Some(format) if stage == Some("float") && backend.formats().contains(&format.name()) => {
@@ -255,10 +343,10 @@ impl<'p> Planner<'p> {
                 setting.inputs.insert("calibration".to_owned(), Input::of(calibration));
             }
         }
-        if matches!(key, "simulate" | "pack") {
+        if matches!(key, "simulate" | "pack" | profiling::ANALYSE) {
             setting.inputs.insert("samples".to_owned(), Input::of(self.stage(variant, "samples", cell)));
         }
-        if stage == Some("simulate") {
+        if matches!(stage, Some("simulate" | profiling::ANALYSE)) {
             setting.inputs.insert("converted".to_owned(), Input::of(self.conversion(variant, backend)));
             if backend.scores_itself {
                 setting.inputs.insert("float".to_owned(), Input::of(self.stage(variant, "float", cell)));
@@ -287,6 +375,19 @@ impl<'p> Planner<'p> {
 
     /// `cell` has the axes that say which samples.
     fn add_dataset(&mut self, model: &Recipe, cell: &Cell, setting: &mut Setting<'p>) -> Planned<()> {
+        if let Some(dataset) = self.describe_dataset(model, cell, setting)? {
+            setting.inputs.insert("dataset".to_owned(), Input::of(self.want(dataset, &Cell::default())));
+        }
+        Ok(())
+    }
+
+    /// Gives templates `dataset`, and returns its recipe unless the samples are random.
+    fn describe_dataset(
+        &mut self,
+        model: &Recipe,
+        cell: &Cell,
+        setting: &mut Setting<'p>,
+    ) -> Planned<Option<&'p Recipe>> {
         let mut described = json!({"name": "of random inputs", "format": "random"});
         described["calibration"] = json!(cell.get(STAGE_AXIS) == Some("calibration"));
         for axis in &SAMPLE_AXES[1..] {
@@ -294,25 +395,19 @@ impl<'p> Planner<'p> {
             described[axis] =
                 json!(number.map_err(|_| self.report(Error::usage(format!("`{axis}` is a number from 1"))))?);
         }
-        if let Some(name) = cell.get("dataset") {
-            let (recipe, dataset) = self.named::<Dataset>(&beside(model, name))?;
-            described["name"] = json!(name);
+        let named = cell.get("dataset").map(|name| self.named::<Dataset>(&beside(model, name))).transpose()?;
+        if let Some((recipe, dataset)) = named {
+            described["name"] = json!(recipe.name.value);
             described["format"] = json!(dataset.format);
-            setting.inputs.insert("dataset".to_owned(), Input::of(self.want(recipe, &Cell::default())));
         }
         setting.scope = setting.scope.clone().with("dataset", described);
-        Ok(())
+        Ok(named.map(|(recipe, _)| recipe))
     }
 }
 
-/// The backend's defaults, under the model's options, under the variant's.
-fn merged_options(variant: &Variant, backend: &Backend) -> Option<Node> {
-    Some(variant.options().fold(backend.options.clone()?, |base, stated| stated.over(&base)))
-}
-
 fn demands(variant: &Variant, backend: &Backend) -> Demands {
-    let options = merged_options(variant, backend);
-    let nodes = options.iter().filter_map(|options| options.get("nodes")?.entries()).flatten();
+    let options = variant.merged_options(backend);
+    let nodes = options.iter().filter_map(|options| options.get(NODES)?.entries()).flatten();
     let names = nodes.filter_map(|(key, _)| Some(Text { value: key.text()?.to_owned(), span: key.span.clone() }));
     Demands {
         backend: variant.cell.get("backend").unwrap_or(FLOAT_BACKEND).to_owned(),
@@ -320,6 +415,7 @@ fn demands(variant: &Variant, backend: &Backend) -> Demands {
         as_given: file::runs_as_given(variant.model, backend),
         precision: variant.cell.get("precision").unwrap_or_default().to_owned(),
         nodes: names.collect(),
+        takes_patterns: backend.node_tuning().is_some(),
     }
 }
 

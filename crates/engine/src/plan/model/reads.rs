@@ -5,7 +5,8 @@
 
 use super::super::step::{Written, written};
 use boardrig_recipe::{
-    Backend, Benchmark, Body, Cell, Kind, Model, Node, Project, Runner, Samples, Step, Text, is_template, names_in,
+    Backend, Benchmark, Body, Cell, Kind, Model, NODES, Node, Project, Runner, Samples, Step, Text, is_template,
+    names_in,
 };
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,6 +15,15 @@ use std::collections::{BTreeMap, BTreeSet};
 pub(in crate::plan) struct Reads(BTreeSet<String>);
 
 impl Reads {
+    pub fn every_axis() -> Reads {
+        Reads(BTreeSet::from(["matrix".to_owned()]))
+    }
+
+    /// Whether it reads the model's nodes, which come with the option `nodes`.
+    pub fn network(&self) -> bool {
+        self.0.iter().any(|name| name.split('.').next() == Some("network"))
+    }
+
     pub fn axis(&self, name: &str) -> bool {
         self.has("matrix", name)
     }
@@ -81,7 +91,7 @@ impl Reads {
         for path in written.templates.values() {
             // Which file a template names is not known yet, so it may read anything.
             if is_template(path) {
-                self.0.extend(["matrix", "params", "options"].map(str::to_owned));
+                self.0.extend(["matrix", "params", "options", "network"].map(str::to_owned));
             } else if let Ok(content) = super::super::step::template_file(path.clone()) {
                 self.add([&content]);
             }
@@ -155,6 +165,7 @@ pub(in crate::plan) struct Pairing<'a> {
     pub backend: &'a Backend,
     /// The layers of options: the backend's, the model's and the variant's.
     pub options: Vec<&'a Node>,
+    pub calibration: Option<Samples>,
     pub benchmark: Option<&'a Benchmark>,
 }
 
@@ -171,7 +182,7 @@ impl Pairing<'_> {
     }
 
     pub fn conversion(&self, is_calibrated: bool) -> Reads {
-        let calibration = if is_calibrated { self.model.calibration.as_ref() } else { None };
+        let calibration = if is_calibrated { self.calibration.as_ref() } else { None };
         self.step(self.backend.convert.as_ref()).and(Reads::of_samples(calibration))
     }
 
@@ -221,7 +232,7 @@ impl Pairing<'_> {
         layers.extend(self.benchmark.map(|benchmark| &benchmark.params));
         reads.follow_params(&layers);
         for (key, value) in self.options.iter().filter_map(|options| options.entries()).flatten() {
-            if key.text().is_some_and(|key| reads.has("options", key)) {
+            if key.text().is_some_and(|key| reads.has("options", key) || (key == NODES && reads.network())) {
                 reads.add_node(value);
             }
         }

@@ -90,7 +90,9 @@ fn is_standard(domain: &str) -> bool {
 
 fn node(node: &proto::Node) -> Node {
     let domain = if is_standard(&node.domain) { String::new() } else { node.domain.clone() };
-    Node { name: node.name.clone(), operator: node.operator.clone(), domain }
+    let name = if node.name.is_empty() { node.outputs.first().unwrap_or(&node.name) } else { &node.name };
+    let proto::Node { operator, inputs, outputs, .. } = node;
+    Node { name: name.clone(), operator: operator.clone(), domain, inputs: inputs.clone(), outputs: outputs.clone() }
 }
 
 fn tensor(value: &proto::Value) -> Tensor {

@@ -1,0 +1,396 @@
+//! What to try next, from what has been tried. It knows no vendor, starts nothing, and keeps no state.
+//!
+//! The search is written as if every answer were at hand. Where one is not, it notes the request and stops. Once all
+//! requests are answered it runs again from the top, so the same answers always lead to the same trials.
+//!
+//! It tries the backend's options first. Then it raises the fewest layers, in the order of their effect on the output,
+//! and moves fallen-back operators to the accelerator. What is best of each kind is tried on the held-out samples, and
+//! those that hold go to the final.
+
+use crate::plan::{Changes, NodeChange};
+use boardrig_results::layers::INT8;
+use indexmap::{IndexMap, IndexSet};
+
+/// An option that cures nothing is kept only if it leaves at most this share of the error.
+const WORTH_KEEPING: f64 = 0.8;
+/// Most faults are in a few layers, so up to this many are tried before all are bisected.
+const FEW_LAYERS: usize = 4;
+/// Each time that the held-out samples refuse a variant, the search has learnt a little of them.
+const MAX_REFUSALS: u32 = 4;
+/// No accelerator has this precision.
+const FP32: &str = "fp32";
+
+/// What the search may change.
+#[derive(Default)]
+pub struct Knobs {
+    /// They leave the speed as it is.
+    pub calibration: Vec<Changes>,
+    pub arithmetic: Vec<Changes>,
+    /// The cheapest first.
+    pub node_precisions: Vec<String>,
+    pub accelerator: Option<String>,
+    /// Whether the final is timed.
+    pub is_timed: bool,
+    /// The most trials.
+    pub budget: usize,
+}
+
+/// What the search needs to know of a trial.
+#[derive(Clone, Debug, Default)]
+pub struct Score {
+    /// Whether the conditions on its scores hold.
+    pub is_accurate: bool,
+    /// Whether all conditions hold that can be judged without a board.
+    pub is_met: bool,
+    /// Its `output_error`; infinite if it has none.
+    pub error: f64,
+    pub subgraphs: usize,
+    /// The nodes that are worth moving to the accelerator, by operator.
+    pub fallbacks: IndexMap<String, Vec<String>>,
+}
+
+/// How some variants did as whole cells.
+#[derive(Clone, Debug, Default)]
+pub struct Final {
+    /// The fastest of those that met every condition.
+    pub winner: Option<Changes>,
+    pub inaccurate: Vec<Changes>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Request {
+    /// A conversion, and its score on the searched samples.
+    Trial(Changes),
+    /// A trial's score on the held-out samples.
+    HeldOut(Changes),
+    /// A trial's layers in int8, the likeliest cure first.
+    Ranking(Changes),
+    /// With the simplest variant first.
+    Final(Vec<Changes>),
+}
+
+/// The answers so far.
+#[derive(Default)]
+pub struct Known {
+    pub trials: IndexMap<Changes, Score>,
+    pub held_out: IndexMap<Changes, Score>,
+    pub rankings: IndexMap<Changes, Vec<String>>,
+    pub finals: IndexMap<Vec<Changes>, Final>,
+}
+
+pub enum Next {
+    /// They can run side by side.
+    Ask(Vec<Request>),
+    Conclude {
+        winner: Option<Changes>,
+        is_out_of_budget: bool,
+    },
+}
+
+/// Why a part of the search cannot go on.
+#[derive(Clone, Copy, PartialEq)]
+enum Stop {
+    Waiting,
+    OutOfBudget,
+}
+
+type Step<T> = Result<T, Stop>;
+
+struct Search<'a> {
+    knobs: &'a Knobs,
+    known: &'a Known,
+    requests: IndexSet<Request>,
+    /// The trials that this pass has come by.
+    seen: IndexMap<Changes, Score>,
+    is_out_of_budget: bool,
+}
+
+/// What to do after these answers. The original's scores on both halves must be among them.
+pub fn next(knobs: &Knobs, known: &Known) -> Next {
+    let mut search = Search { knobs, known, requests: IndexSet::new(), seen: IndexMap::new(), is_out_of_budget: false };
+    match search.run() {
+        Ok(winner) => Next::Conclude { winner, is_out_of_budget: search.is_out_of_budget },
+        Err(_) => Next::Ask(search.requests.into_iter().collect()),
+    }
+}
+
+impl Search<'_> {
+    fn run(&mut self) -> Step<Option<Changes>> {
+        let starts = self.try_options();
+        self.wait()?;
+        for start in starts {
+            // One that has to wait has noted its request, and the next goes on beside it.
+            let _ = self.raise(&start).and_then(|raised| self.place(raised));
+        }
+        self.wait()?;
+        self.confirm()
+    }
+
+    fn wait(&self) -> Step<()> {
+        if self.requests.is_empty() { Ok(()) } else { Err(Stop::Waiting) }
+    }
+
+    fn ask<T>(&mut self, request: Request) -> Step<T> {
+        self.requests.insert(request);
+        Err(Stop::Waiting)
+    }
+
+    fn score(&mut self, changes: &Changes) -> Step<Score> {
+        if let Some(score) = self.known.trials.get(changes) {
+            let mut score = score.clone();
+            // The original is not chosen for its scores, so it may be judged by all of the samples.
+            if changes.is_original() && !self.known.held_out[changes].is_accurate {
+                score.is_accurate = false;
+                score.is_met = false;
+            }
+            self.seen.insert(changes.clone(), score.clone());
+            return Ok(score);
+        }
+        let request = Request::Trial(changes.clone());
+        let asked = self.requests.iter().filter(|request| matches!(request, Request::Trial(_))).count();
+        if self.known.trials.len() + asked >= self.knobs.budget && !self.requests.contains(&request) {
+            self.is_out_of_budget = true;
+            return Err(Stop::OutOfBudget);
+        }
+        self.ask(request)
+    }
+
+    fn ranking(&mut self, changes: &Changes) -> Step<Vec<String>> {
+        match self.known.rankings.get(changes) {
+            Some(ranking) => Ok(ranking.clone()),
+            None => self.ask(Request::Ranking(changes.clone())),
+        }
+    }
+
+    /// The scores of those of these trials that have one yet. The others are asked for together.
+    fn scores(&mut self, all: &[Changes]) -> Vec<(Changes, Score)> {
+        all.iter().filter_map(|changes| Some((changes.clone(), self.score(changes).ok()?))).collect()
+    }
+
+    /// Returns the variants to go on from: the best calibration, and each other arithmetic that looks better.
+    fn try_options(&mut self) -> Vec<Changes> {
+        let Knobs { calibration, arithmetic, is_timed, .. } = self.knobs;
+        let Some((mut best, mut best_score)) = self.scores(&[Changes::default()]).pop() else { return Vec::new() };
+        if best_score.is_accurate && !is_timed {
+            return vec![best];
+        }
+        if !best_score.is_accurate {
+            let mut calibrated = self.scores(calibration);
+            calibrated.retain(|(_, score)| is_clearly_better(score, &best_score));
+            calibrated.sort_by(|(_, a), (_, b)| b.is_accurate.cmp(&a.is_accurate).then(a.error.total_cmp(&b.error)));
+            (best, best_score) = calibrated.into_iter().next().unwrap_or((best, best_score));
+        }
+        let mut others = self.scores(arithmetic);
+        others.retain(|(_, score)| is_clearly_better(score, &best_score));
+        // With no time to go by, no variant with raised layers can beat one without.
+        let is_settled = !is_timed && !best_score.is_accurate && others.iter().any(|(_, score)| score.is_met);
+        let mut starts = Vec::from_iter(others.into_iter().map(|(changes, _)| changes));
+        if !is_settled {
+            starts.push(best);
+        }
+        starts
+    }
+
+    /// The start with as few layers raised as make it accurate, and as little.
+    fn raise(&mut self, start: &Changes) -> Step<Changes> {
+        let precisions = &self.knobs.node_precisions[..];
+        if precisions.is_empty() || self.score(start)?.is_accurate {
+            return Ok(start.clone());
+        }
+        let ranking = self.ranking(start)?;
+        let mut best = start.clone();
+        // The highest precision may break another condition, as a layer that goes to the CPU does.
+        for (position, precision) in precisions.iter().enumerate().rev() {
+            let change = NodeChange { on: None, precision: precision.clone() };
+            let Some(count) = self.shortest_cure(start, &ranking, &change)? else { break };
+            let needed = self.needed(start, &ranking[..count], &change)?;
+            best = self.lower(start.with_nodes(&needed, &change), &needed, &precisions[..position])?;
+            let score = self.score(&best)?;
+            if score.is_met || score.subgraphs <= self.score(start)?.subgraphs {
+                break;
+            }
+        }
+        Ok(best)
+    }
+
+    fn cures(&mut self, start: &Changes, layers: &[String], change: &NodeChange) -> Step<bool> {
+        Ok(self.score(&start.with_nodes(layers, change))?.is_accurate)
+    }
+
+    /// How many of the first layers have to be raised, if raising all of them is enough.
+    fn shortest_cure(&mut self, start: &Changes, ranking: &[String], change: &NodeChange) -> Step<Option<usize>> {
+        let mut too_few = 0;
+        let mut enough = None;
+        while enough.unwrap_or(ranking.len()) > too_few + usize::from(enough.is_some()) {
+            let count = match enough {
+                None if too_few < FEW_LAYERS => (2 * too_few).clamp(1, ranking.len()),
+                None => (too_few + ranking.len()).div_ceil(2),
+                Some(enough) => (too_few + enough) / 2,
+            };
+            if self.cures(start, &ranking[..count], change)? {
+                enough = Some(count);
+            } else {
+                too_few = count;
+            }
+        }
+        Ok(enough)
+    }
+
+    /// Those of a shortest cure that it cannot do without. Its last layer is one, or it would be shorter.
+    fn needed(&mut self, start: &Changes, cure: &[String], change: &NodeChange) -> Step<Vec<String>> {
+        let mut open = cure.to_vec();
+        let mut needed = Vec::from_iter(open.pop());
+        if self.cures(start, &needed, change)? && !open.is_empty() {
+            return Ok(needed);
+        }
+        // How many of the last open layers are left out at once. It doubles while that works.
+        let mut block = 1;
+        while !open.is_empty() {
+            block = block.min(open.len());
+            let rest = open.len() - block;
+            if block == 1 && rest > 0 {
+                // This layer is probably needed, and then the next trial is known already.
+                let without_next = [&open[..rest - 1], &open[rest..], &needed].concat();
+                let _ = self.cures(start, &[&open[..rest], &needed].concat(), change);
+                let _ = self.cures(start, &without_next, change);
+            }
+            if self.cures(start, &[&open[..rest], &needed].concat(), change)? {
+                open.truncate(rest);
+                block *= 2;
+            } else if block > 1 {
+                block /= 2;
+            } else {
+                needed.extend(open.pop());
+            }
+        }
+        Ok(needed)
+    }
+
+    /// Gives these raised layers the cheapest of these precisions that is enough: all at once, or else one by one.
+    fn lower(&mut self, mut cured: Changes, layers: &[String], precisions: &[String]) -> Step<Changes> {
+        let mut open = layers.to_vec();
+        for precision in precisions {
+            let change = NodeChange { on: None, precision: precision.clone() };
+            if self.cures(&cured, &open, &change)? {
+                return Ok(cured.with_nodes(&open, &change));
+            }
+            for layer in std::mem::take(&mut open).chunks(1) {
+                if self.cures(&cured, layer, &change)? {
+                    cured = cured.with_nodes(layer, &change);
+                } else {
+                    open.extend_from_slice(layer);
+                }
+            }
+        }
+        Ok(cured)
+    }
+
+    /// Moves each kind of operator that has fallen back, in the cheapest precision that stays accurate.
+    fn place(&mut self, mut placed: Changes) -> Step<()> {
+        let Knobs { accelerator, node_precisions, .. } = self.knobs;
+        let mut tried = IndexSet::new();
+        while accelerator.is_some() && self.score(&placed)?.is_accurate {
+            let mut fallbacks = self.score(&placed)?.fallbacks.into_values();
+            let Some(mut nodes) = fallbacks.find(|nodes| tried.insert(nodes.clone())) else { break };
+            nodes.retain(|node| !placed.nodes.contains_key(node));
+            let raised = node_precisions.iter().map(String::as_str).filter(|precision| *precision != FP32);
+            for precision in [INT8].into_iter().chain(raised) {
+                let change = NodeChange { on: accelerator.clone(), precision: precision.to_owned() };
+                if self.cures(&placed, &nodes, &change)? {
+                    placed = placed.with_nodes(&nodes, &change);
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The trials that met the conditions, in the order in which they would be preferred if none could be timed.
+    fn simplest_first(&self) -> Vec<Changes> {
+        let mut met = Vec::from_iter(self.seen.iter().filter(|(_, score)| score.is_met));
+        met.sort_by(|(_, one), (_, other)| one.error.total_cmp(&other.error));
+        met.sort_by_key(|(changes, score)| {
+            let precisions = changes.nodes.values().map(|change| self.cost(&change.precision));
+            let kind = self.kind(changes);
+            (score.subgraphs, changes.raised().len(), precisions.sum::<usize>(), !changes.is_original(), kind)
+        });
+        met.into_iter().map(|(changes, _)| changes.clone()).collect()
+    }
+
+    fn cost(&self, precision: &str) -> usize {
+        self.knobs.node_precisions.iter().position(|known| known == precision).map_or(0, |position| position + 1)
+    }
+
+    /// Only a board can tell which of two kinds is the faster: their arithmetic, and whether they move any node.
+    fn kind(&self, changes: &Changes) -> (Option<usize>, bool) {
+        let arithmetic = self.knobs.arithmetic.iter().position(|knob| knob.options == changes.options);
+        (arithmetic, !changes.moved().is_empty())
+    }
+
+    fn confirm(&mut self) -> Step<Option<Changes>> {
+        let mut kinds = IndexSet::new();
+        let mut finalists = self.simplest_first();
+        finalists.retain(|changes| kinds.insert(self.kind(changes)));
+        let mut finalists = Vec::from_iter(finalists.into_iter().map(|changes| (changes, 0)));
+        loop {
+            let each = Vec::from_iter(finalists.into_iter().map(|(changes, refusals)| self.hold(changes, refusals)));
+            self.wait()?;
+            let mut holding = Vec::from_iter(each.into_iter().flatten().flatten());
+            let order = self.simplest_first();
+            holding.sort_by_key(|(changes, _)| order.iter().position(|other| other == changes));
+            let entrants = Vec::from_iter(holding.iter().map(|(changes, _)| changes.clone()));
+            if entrants.is_empty() {
+                return Ok(None);
+            }
+            let Some(result) = self.known.finals.get(&entrants) else { return self.ask(Request::Final(entrants)) };
+            if result.winner.is_some() {
+                return Ok(result.winner.clone());
+            }
+            // A board may compute otherwise than its simulator.
+            finalists = Vec::new();
+            for (changes, refusals) in holding.into_iter().filter(|(changes, _)| result.inaccurate.contains(changes)) {
+                finalists.extend(self.stronger(&changes, refusals)?.map(|stronger| (stronger, refusals + 1)));
+            }
+        }
+    }
+
+    /// This variant if the held-out samples accept it, or else a stronger one that they do; and their refusals so far.
+    fn hold(&mut self, mut changes: Changes, mut refusals: u32) -> Step<Option<(Changes, u32)>> {
+        loop {
+            let Some(score) = self.known.held_out.get(&changes) else { return self.ask(Request::HeldOut(changes)) };
+            if score.is_met {
+                return Ok(Some((changes, refusals)));
+            }
+            let Some(stronger) = self.stronger(&changes, refusals)? else { return Ok(None) };
+            changes = stronger;
+            refusals += 1;
+        }
+    }
+
+    /// A variant with more layers raised, which only the searched samples choose.
+    fn stronger(&mut self, refused: &Changes, refusals: u32) -> Step<Option<Changes>> {
+        if refusals == MAX_REFUSALS {
+            return Ok(None);
+        }
+        // One that meets the conditions already has only cheap precisions where the highest would break one.
+        let used = refused.raised().into_iter().map(|name| &refused.nodes[name].precision);
+        if let Some(precision) = used.max_by_key(|used| self.cost(used)).or(self.knobs.node_precisions.first()) {
+            let mut more = self.ranking(&Changes { nodes: Default::default(), ..refused.clone() })?;
+            more.retain(|name| !refused.nodes.contains_key(name));
+            more.truncate(refused.raised().len().div_ceil(8).max(1) << refusals);
+            let stronger = refused.with_nodes(&more, &NodeChange { on: None, precision: precision.clone() });
+            match self.score(&stronger) {
+                Ok(score) if score.is_met && !more.is_empty() => return Ok(Some(stronger)),
+                Err(Stop::Waiting) => return Err(Stop::Waiting),
+                _ => {}
+            }
+        }
+        let error = self.seen[refused].error;
+        let mut others = self.simplest_first().into_iter();
+        Ok(others.find(|other| self.kind(other) == self.kind(refused) && self.seen[other].error < error))
+    }
+}
+
+fn is_clearly_better(score: &Score, than: &Score) -> bool {
+    score.is_accurate || (!than.is_accurate && score.error < WORTH_KEEPING * than.error)
+}

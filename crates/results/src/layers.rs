@@ -1,0 +1,346 @@
+//! What is known of each layer of a conversion: where it runs, in which precision, for how long, and what it costs in
+//! accuracy.
+//!
+//! Several stages each write a part of that to a `layers.json`, already under the names of the user's own nodes. A
+//! [`Profile`] lays them over each other.
+
+use crate::metrics::stats;
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
+
+/// The name of that file.
+pub const LAYERS_FILE: &str = "layers.json";
+/// The device of a layer that is not on an accelerator.
+pub const CPU: &str = "CPU";
+/// The precision of a layer that has not been raised.
+pub const INT8: &str = "int8";
+/// A conversion whose error is this many times that of rounding alone has another cause too.
+const UNEXPLAINED_RATIO: f64 = 2.0;
+/// A smaller error needs no explaining.
+const HARMLESS_ERROR: f64 = 0.05;
+
+/// One `layers.json`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Layers {
+    /// In the order in which they run.
+    pub layers: Vec<Layer>,
+    pub notes: Vec<String>,
+    pub analysed: Option<Analysed>,
+}
+
+/// What the analysis of the layers' errors says of the whole model.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub struct Analysed {
+    /// With every layer rounded at once.
+    pub error: f64,
+    pub samples: usize,
+}
+
+/// A node of the user's model with those that are fused into it, or an operator that the runtime has added.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Layer {
+    pub name: String,
+    pub op: String,
+    pub device: Option<String>,
+    pub precision: Option<String>,
+    pub subgraph: Option<u32>,
+    pub ms: Option<f64>,
+    /// Whether the time is only a compiler's estimate.
+    #[serde(rename(serialize = "estimated"))]
+    pub is_estimated: bool,
+    /// The model's `output_error` if only this layer is rounded: its weights, and the tensors that it makes.
+    pub error: Option<f64>,
+    pub weights_error: Option<f64>,
+    pub activations_error: Option<f64>,
+    /// The same for the tensors that it gets from other layers. It is not part of `error`.
+    pub inputs_error: Option<f64>,
+    /// The vendor's own figures, by heading.
+    pub figures: IndexMap<String, Option<f64>>,
+    pub fused: Vec<String>,
+    #[serde(skip_serializing)]
+    pub is_added: bool,
+}
+
+/// All that is known of one cell's layers.
+#[derive(Clone, Debug, Default)]
+pub struct Profile {
+    /// The cell's id.
+    pub cell: String,
+    /// In the order in which they run.
+    pub layers: Vec<Layer>,
+    pub analysed: Option<Analysed>,
+    /// That of the real conversion.
+    pub output_error: Option<f64>,
+    pub notes: Vec<String>,
+}
+
+impl Layer {
+    /// Whether it runs on the CPU.
+    pub fn is_on_cpu(&self) -> bool {
+        self.device.as_deref() == Some(CPU)
+    }
+
+    fn is_on_accelerator(&self) -> bool {
+        self.device.is_some() && !self.is_on_cpu()
+    }
+
+    /// Which of its two errors is the larger.
+    pub fn cause(&self) -> Option<&'static str> {
+        Some(if self.weights_error? > self.activations_error? { "weights" } else { "activations" })
+    }
+
+    /// Takes whatever a later stage knows.
+    fn update(&mut self, later: Layer) {
+        self.device = later.device.or(self.device.take());
+        self.precision = later.precision.or(self.precision.take());
+        self.subgraph = later.subgraph.or(self.subgraph);
+        if later.ms.is_some() {
+            self.ms = later.ms;
+            self.is_estimated = later.is_estimated;
+            self.fused = later.fused;
+        }
+        if later.error.is_some() {
+            self.error = later.error;
+            self.weights_error = later.weights_error;
+            self.activations_error = later.activations_error;
+            self.inputs_error = later.inputs_error;
+        }
+        self.figures.extend(later.figures);
+    }
+}
+
+/// The user's layers that run on the CPU although others run on an accelerator, each with whether it lies between two
+/// of those and so splits the model.
+pub fn fallbacks(layers: &[Layer]) -> Vec<(&Layer, bool)> {
+    let first = layers.iter().position(Layer::is_on_accelerator);
+    let Some((first, last)) = first.zip(layers.iter().rposition(Layer::is_on_accelerator)) else { return Vec::new() };
+    let on_cpu = layers.iter().enumerate().filter(|(_, layer)| layer.is_on_cpu() && !layer.is_added);
+    on_cpu.map(|(position, layer)| (layer, (first..last).contains(&position))).collect()
+}
+
+impl Layers {
+    /// The layers in int8, with those first that raising is likeliest to cure. A tensor needs both of its sides raised.
+    pub fn ranked(&self) -> Vec<String> {
+        let mut scored = Vec::new();
+        for layer in &self.layers {
+            if let Some(error) = layer.error {
+                scored.push((error.hypot(layer.inputs_error.unwrap_or(0.0)), &layer.name));
+            }
+        }
+        scored.sort_by(|one, other| other.0.total_cmp(&one.0));
+        scored.into_iter().map(|(_, name)| name.clone()).collect()
+    }
+
+    /// The first of several traces, with each layer's median time over all of them.
+    pub fn median(traces: Vec<Layers>) -> Option<Layers> {
+        let mut times: HashMap<String, Vec<f64>> = HashMap::new();
+        let mut first = None;
+        for mut trace in traces {
+            trace.number_repeats();
+            for layer in &trace.layers {
+                times.entry(layer.name.clone()).or_default().extend(layer.ms);
+            }
+            first.get_or_insert(trace);
+        }
+        let mut first = first?;
+        for layer in &mut first.layers {
+            layer.ms = stats::median(&times[&layer.name]);
+        }
+        Some(first)
+    }
+
+    /// A runtime may give several of its own operators one name.
+    fn number_repeats(&mut self) {
+        let mut counts: HashMap<String, usize> = HashMap::new();
+        for layer in &mut self.layers {
+            let count = counts.entry(layer.name.clone()).or_default();
+            *count += 1;
+            if *count > 1 {
+                layer.name += &format!(" ({count})");
+            }
+        }
+    }
+}
+
+impl Profile {
+    /// Lays one stage's layers over those so far. Its times replace all earlier ones, which would not add up with them.
+    pub fn add(&mut self, mut stage: Layers) {
+        stage.number_repeats();
+        if stage.layers.iter().any(|layer| layer.ms.is_some()) {
+            for layer in &mut self.layers {
+                layer.ms = None;
+                layer.is_estimated = false;
+            }
+        }
+        let mut next = 0;
+        for layer in stage.layers {
+            match self.position(&layer) {
+                Some(position) => {
+                    self.layers[position].update(layer);
+                    next = position + 1;
+                }
+                None => {
+                    for other in &mut self.layers {
+                        other.fused.retain(|name| *name != layer.name);
+                    }
+                    self.layers.insert(next, layer);
+                    next += 1;
+                }
+            }
+        }
+        self.analysed = stage.analysed.or(self.analysed);
+        self.notes.extend(stage.notes);
+    }
+
+    /// A vendor's table may have a row for a node that is fused. One that has a time of its own is not.
+    fn position(&self, layer: &Layer) -> Option<usize> {
+        let named = self.layers.iter().position(|other| other.name == layer.name && other.is_added == layer.is_added);
+        if named.is_some() || layer.ms.is_some() {
+            return named;
+        }
+        self.layers.iter().position(|other| other.fused.contains(&layer.name))
+    }
+
+    /// Drops the runtime's own operators that took no time, and says if rounding does not explain the error.
+    pub fn finish(&mut self) {
+        self.layers.retain(|layer| !layer.is_added || layer.ms.is_some());
+        if let Some((real, analysed)) = self.output_error.zip(self.analysed)
+            && real > HARMLESS_ERROR.max(UNEXPLAINED_RATIO * analysed.error)
+        {
+            let note = "rounding explains less than half of the conversion's error, so the ranking may miss its cause, \
+                        such as an operator that the compiler approximates; see the vendor's figures";
+            self.notes.push(note.to_owned());
+        }
+    }
+
+    /// The user's layers, the worst error first. Those without one follow, the slowest first.
+    pub fn worst_first(&self) -> Vec<&Layer> {
+        let mut layers = self.slowest_first();
+        layers.retain(|layer| !layer.is_added);
+        layers.sort_by(|one, other| other.error.unwrap_or(-1.0).total_cmp(&one.error.unwrap_or(-1.0)));
+        layers
+    }
+
+    /// With the runtime's own operators.
+    pub fn slowest_first(&self) -> Vec<&Layer> {
+        let mut layers = Vec::from_iter(&self.layers);
+        layers.sort_by(|one, other| other.ms.unwrap_or(-1.0).total_cmp(&one.ms.unwrap_or(-1.0)));
+        layers
+    }
+
+    /// The sum of the layers' times, if any has one.
+    pub fn total_ms(&self) -> Option<f64> {
+        self.layers.iter().filter_map(|layer| layer.ms).reduce(|sum, ms| sum + ms)
+    }
+
+    /// Whether its times are a compiler's estimates.
+    pub fn is_estimated(&self) -> bool {
+        self.layers.iter().any(|layer| layer.is_estimated)
+    }
+
+    /// The headings of the vendor's figures.
+    pub fn headings(&self) -> Vec<&String> {
+        let all: indexmap::IndexSet<_> = self.layers.iter().flat_map(|layer| layer.figures.keys()).collect();
+        all.into_iter().collect()
+    }
+
+    /// Each layer's time here and in another cell, the largest change first. Nodes that either cell fuses count as one.
+    pub fn time_changes(&self, other: &Profile) -> Vec<TimeChange> {
+        let mut leads: HashMap<&str, &str> = HashMap::new();
+        for layer in self.layers.iter().chain(&other.layers).filter(|layer| layer.ms.is_some()) {
+            for name in &layer.fused {
+                let [lead, fused] = [&layer.name, name].map(|name| lead_of(name, &leads));
+                if lead != fused {
+                    leads.insert(fused, lead);
+                }
+            }
+        }
+        let mut changes: IndexMap<&str, TimeChange> = IndexMap::new();
+        for (side, profile) in [self, other].into_iter().enumerate() {
+            for layer in profile.layers.iter().filter(|layer| layer.ms.is_some()) {
+                let name = if layer.is_added { "the runtime's own operators" } else { lead_of(&layer.name, &leads) };
+                let change = changes.entry(name).or_insert_with(|| TimeChange { name: name.to_owned(), ms: [0.0; 2] });
+                change.ms[side] += layer.ms.unwrap_or(0.0);
+            }
+        }
+        let mut changes = Vec::from_iter(changes.into_values());
+        changes.sort_by(|one, other| other.difference().abs().total_cmp(&one.difference().abs()));
+        changes
+    }
+}
+
+fn lead_of<'a>(mut name: &'a str, leads: &HashMap<&'a str, &'a str>) -> &'a str {
+    while let Some(lead) = leads.get(name) {
+        name = lead;
+    }
+    name
+}
+
+/// One layer's time in two cells.
+#[derive(Debug, PartialEq, Serialize)]
+pub struct TimeChange {
+    pub name: String,
+    pub ms: [f64; 2],
+}
+
+impl TimeChange {
+    /// How much longer it takes in the second.
+    pub fn difference(&self) -> f64 {
+        self.ms[1] - self.ms[0]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::{Value, json};
+
+    fn profile(stages: &[Value]) -> Profile {
+        let mut profile = Profile::default();
+        for layers in stages {
+            profile.add(serde_json::from_value(json!({"layers": layers})).unwrap());
+        }
+        profile.finish();
+        profile
+    }
+
+    #[test]
+    fn measured_times_replace_every_estimate_and_a_fused_nodes_figures_go_to_its_layer() {
+        let profile = profile(&[
+            json!([{"name": "a", "fused": ["relu"], "ms": 5, "is_estimated": true}, {"name": "q", "is_added": true},
+                   {"name": "b", "ms": 7, "is_estimated": true}]),
+            json!([{"name": "relu", "figures": {"cosine": 0.5}}]),
+            json!([{"name": "a", "error": 0.1}, {"name": "b", "error": 0.4}]),
+            json!([{"name": "a", "ms": 1}, {"name": "copy", "is_added": true, "ms": 2}]),
+        ]);
+        assert_eq!(Vec::from_iter(profile.layers.iter().map(|layer| &layer.name)), ["a", "copy", "b"]);
+        assert_eq!((profile.total_ms(), profile.is_estimated()), (Some(3.0), false));
+        assert_eq!(profile.layers[0].figures["cosine"], Some(0.5));
+        assert_eq!(Vec::from_iter(profile.worst_first().iter().map(|layer| &layer.name)), ["b", "a"]);
+    }
+
+    #[test]
+    fn a_node_that_only_one_cell_fuses_is_not_blamed_for_that() {
+        let fused = profile(&[json!([{"name": "a", "fused": ["add"], "ms": 3}, {"name": "b", "ms": 1}])]);
+        let apart = profile(&[json!([{"name": "a", "ms": 1}, {"name": "add", "ms": 2}, {"name": "b", "ms": 1.5}])]);
+        let changes = Vec::from_iter(fused.time_changes(&apart).into_iter().map(|one| (one.name, one.ms)));
+        assert_eq!(changes, [("b".to_owned(), [1.0, 1.5]), ("a".to_owned(), [3.0, 3.0])]);
+    }
+
+    #[test]
+    fn only_a_fallback_between_two_parts_on_the_accelerator_splits_the_model() {
+        let devices = [("in", CPU), ("a", "BPU"), ("softmax", CPU), ("b", "BPU"), ("out", CPU)];
+        let profile =
+            profile(&[devices.iter().map(|(name, device)| json!({"name": name, "device": device})).collect()]);
+        let found =
+            Vec::from_iter(fallbacks(&profile.layers).into_iter().map(|(layer, splits)| (&*layer.name, splits)));
+        assert_eq!(found, [("in", false), ("softmax", true), ("out", false)]);
+        assert!(
+            fallbacks(&profile.layers[..1]).is_empty(),
+            "a model that is all on the CPU has fallen back from nothing"
+        );
+    }
+}
