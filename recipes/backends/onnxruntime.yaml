@@ -53,11 +53,16 @@ as_given: true
 # Any other file only runs as it is. Copied under the name `fp32`, one in fp16 would be shown as what it is not.
 accepts: {precisions: [fp32]}
 toolchain: onnxruntime
-options: {method: MinMax}
+options: {method: MinMax, activations: static, nodes: {}}
+tuning:
+  calibration: [{method: Percentile}, {method: Entropy}]
+  arithmetic: [{activations: dynamic}]
+  node_precisions: [fp32]
 params: {threads: "{{ matrix.threads | default(1) }}", runs: auto}
 inputs: {tools: model-tools, scripts: ./files/onnxruntime}
 env: {PYTHONPATH: "{{ inputs.tools }}", OPENBLAS_NUM_THREADS: "1"}
 convert:
+  templates: {network.json: ./files/tools/network.json.j2}
   run: |
     {% if matrix.precision == model.precision %}
     sh {{ inputs.tools }}/copy_model.sh {{ inputs.model }} {{ out }} {{ model.weights }}
@@ -66,7 +71,8 @@ convert:
     {% endif %}
     {% else %}
     sh {{ inputs.tools }}/copy_model.sh {{ inputs.model }} source {{ model.weights }}
-    python {{ inputs.scripts }}/convert.py source {{ out }} {{ matrix.precision }} {{ options.method }} {{ inputs.calibration | default([]) }}
+    python {{ inputs.scripts }}/convert.py source {{ out }} {{ matrix.precision }} {{ options.activations }} \
+      {{ options.method }} {{ inputs.calibration | default([]) }}
     {% endif %}
   parse: model-conversion
 simulate:

@@ -1,4 +1,4 @@
-"""convert.py FOLDER OUT PRECISION METHOD [CALIBRATION]: makes FOLDER/model.onnx int8, int8-dynamic or fp16.
+"""convert.py FOLDER OUT PRECISION ACTIVATIONS METHOD [CALIBRATION]: makes FOLDER/model.onnx int8, int8-dynamic or fp16.
 
 A conversion serves every board, so an int8 one has two files: with weights of 8 bits, and of 7 for the processors that
 overflow on those. The runner picks between them.
@@ -11,10 +11,14 @@ from pathlib import Path
 
 import calibrate
 import graphs
+import guards
+import listing
 import onnx
 import onnxruntime
+import origins
 from harness import explained
 from interchange import Samples
+from layers import Network
 from onnxruntime import quantization
 from onnxruntime.quantization.onnx_model import ONNXModel
 from onnxruntime.quantization.quant_utils import load_model_with_shape_infer
@@ -33,6 +37,10 @@ ALL_OPERATORS = sorted({*QLinearOpsRegistry, *QDQRegistry})
 # Between a transformer's layers a few values are far larger than the rest, which 8 bits cannot hold together.
 LAYER_OPERATORS = ["Conv", "Gather", "Gemm", "MatMul"]
 QUANTISING_OPERATORS = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeLSTM"}
+ACTIVATIONS = ["static", "dynamic"]
+
+# Writes a file, with weights of 7 bits if told so.
+Quantise = Callable[[Path, bool], None]
 
 
 def simplified(source: Path, min_opset: int) -> Path:
@@ -61,7 +69,13 @@ def simplified(source: Path, min_opset: int) -> Path:
     return target
 
 
-def static_quantiser(source: Path, samples: Samples, method: str, is_large: bool) -> Callable[[Path, bool], None]:
+def asked_for(precision: str, graph: onnx.GraphProto, network: Network) -> set[str]:
+    """The names that the user's nodes of this precision have in the simplified graph."""
+    nodes = origins.nodes_behind(graph, network, network.raised(precision))
+    return {inner.name for node in nodes for inner in graphs.with_bodies(node)}
+
+
+def static_quantiser(source: Path, network: Network, samples: Samples, method: str, is_large: bool) -> Quantise:
     """Calibrates once, for both widths of weights."""
     graph = onnx.shape_inference.infer_shapes(onnx.load(source, load_external_data=False)).graph
     if graphs.is_transformer(graph):
@@ -72,7 +86,9 @@ def static_quantiser(source: Path, samples: Samples, method: str, is_large: bool
         options = {}
     ranges, masks = calibrate.ranges(source, samples, method, operators)
     masking = [node.name for node in graph.node if masks.intersection([*node.input, *node.output])]
-    kept_float = graphs.decoding_nodes(graph) + masking
+    raised = asked_for("fp32", graph, network)
+    kept_float = raised | ({*graphs.decoding_nodes(graph), *masking} - asked_for("int8", graph, network))
+    quantised = {node.name for node in graph.node if node.op_type in operators} - kept_float
 
     def quantise(target: Path, reduce_range: bool) -> None:
         quantiser = quantization.QDQQuantizer(
@@ -83,23 +99,30 @@ def static_quantiser(source: Path, samples: Samples, method: str, is_large: bool
             activation_qType=quantization.QuantType.QUInt8,
             tensors_range=ranges,
             nodes_to_quantize=[],
-            nodes_to_exclude=kept_float,
+            nodes_to_exclude=sorted(kept_float),
             op_types_to_quantize=operators,
             extra_options=options,
         )
         quantiser.quantize_model()
+        if raised:
+            guards.insert(quantiser.model.graph(), raised, quantised)
         quantiser.model.save_model_to_file(str(target), is_large)
 
     return quantise
 
 
-def dynamic_quantiser(source: Path, is_large: bool) -> Callable[[Path, bool], None]:
+def dynamic_quantiser(source: Path, network: Network, is_large: bool) -> Quantise:
+    raised = asked_for("fp32", onnx.load(source, load_external_data=False).graph, network)
+    # The quantiser first splits each `Gemm`, and renames its product.
+    kept_float = sorted(raised | {f"{name}_MatMul" for name in raised})
+
     def quantise(target: Path, reduce_range: bool) -> None:
         quantization.quantize_dynamic(
             source,
             target,
             per_channel=True,
             reduce_range=reduce_range,
+            nodes_to_exclude=kept_float,
             use_external_data_format=is_large,
             extra_options={"EnableSubgraph": True},
         )
@@ -107,36 +130,61 @@ def dynamic_quantiser(source: Path, is_large: bool) -> Callable[[Path, bool], No
     return quantise
 
 
-def report_weights(converted: Path) -> None:
+def report_weights(converted: Path, network: Network) -> None:
     graph = onnx.load(converted, load_external_data=False).graph
     print_share(graphs.weights(graph))
-    if QUANTISING_OPERATORS.isdisjoint(node.op_type for node in graphs.all_nodes(graph)):
+    if QUANTISING_OPERATORS.isdisjoint(node.op_type for node in graphs.all_nodes(graph)) and not network.raised("fp32"):
         sys.exit("error: ONNX Runtime can quantise no operator of this model")
 
 
+def report_layers(out: Path, network: Network, precision: str, is_dynamic: bool) -> None:
+    """Lists and checks the files as they are once loaded, since loading can undo an override."""
+    with explained(f"the {precision} model does not load"):
+        loaded = [listing.as_loaded(out / name) for name in ([MODEL, SEVEN_BIT_MODEL] if network.overrides else [MODEL])]
+    listings = [listing.operators(graph, network) for graph in loaded]
+    for operators in listings:
+        listing.check(operators, network)
+    network.write(out, listings[0], listing.rounding(out / MODEL, network, is_dynamic))
+
+
+def to_int8(source: Path, out: Path, precision: str, samples: Samples | None, method: str, is_large: bool) -> None:
+    """Without samples, activations are scaled as the model runs."""
+    network = Network()
+    print(f"activations: {'dynamic' if samples is None else 'static'}")
+    with explained(f"ONNX Runtime cannot make the model {precision}"):
+        if samples is None:
+            quantise = dynamic_quantiser(source, network, is_large)
+        else:
+            quantise = static_quantiser(source, network, samples, method, is_large)
+        (out / SEVEN_BIT_MODEL).parent.mkdir()
+        quantise(out / MODEL, False)
+        quantise(out / SEVEN_BIT_MODEL, True)
+        report_weights(out / MODEL, network)
+    report_layers(out, network, precision, samples is None)
+
+
+def to_fp16(source: Path, out: Path, is_large: bool) -> None:
+    with explained("ONNX Runtime cannot make the model fp16"):
+        halved = convert_float_to_float16(str(source), keep_io_types=True)
+        ONNXModel(halved).save_model_to_file(str(out / MODEL), is_large)
+    with explained("the fp16 model does not load"):
+        onnxruntime.InferenceSession(out / MODEL, providers=["CPUExecutionProvider"])
+
+
 def main() -> None:
-    folder, out, precision, method, *calibration = sys.argv[1:]
+    folder, out, precision, activations, method, *calibration = sys.argv[1:]
+    if activations not in ACTIVATIONS:
+        sys.exit(f"error: the option `activations` is {' or '.join(ACTIVATIONS)}, not `{activations}`")
     # The quantiser advises a preprocessing that `simplified` does.
     logging.disable(logging.WARNING)
     with explained("ONNX Runtime cannot prepare the model"):
         source = simplified(Path(folder, MODEL), 0 if precision == "fp16" else PER_CHANNEL_OPSET)
     is_large = sum(file.stat().st_size for file in source.parent.iterdir()) > MAX_SINGLE_FILE
-    converted = Path(out, MODEL)
-    with explained(f"ONNX Runtime cannot make the model {precision}"):
-        if precision == "fp16":
-            halved = convert_float_to_float16(str(source), keep_io_types=True)
-            ONNXModel(halved).save_model_to_file(str(converted), is_large)
-        else:
-            if precision == "int8":
-                quantise = static_quantiser(source, Samples(calibration[0]), method, is_large)
-            else:
-                quantise = dynamic_quantiser(source, is_large)
-            Path(out, SEVEN_BIT_MODEL).parent.mkdir()
-            quantise(converted, False)
-            quantise(Path(out, SEVEN_BIT_MODEL), True)
-            report_weights(converted)
-    with explained(f"the {precision} model does not load"):
-        onnxruntime.InferenceSession(converted, providers=["CPUExecutionProvider"])
+    if precision == "fp16":
+        to_fp16(source, Path(out), is_large)
+    else:
+        is_static = precision == "int8" and activations == "static"
+        to_int8(source, Path(out), precision, Samples(calibration[0]) if is_static else None, method, is_large)
 
 
 if __name__ == "__main__":

@@ -57,6 +57,11 @@ def all_nodes(graph: GraphProto) -> list[NodeProto]:
     return [node for part in all_graphs(graph) for node in part.node]
 
 
+def with_bodies(node: NodeProto) -> list[NodeProto]:
+    """A node, and all that are inside it if it is a loop or a branch."""
+    return [node, *(inner for attribute in node.attribute if attribute.HasField("g") for inner in all_nodes(attribute.g))]
+
+
 def fix_weights(model: ModelProto) -> None:
     """Older exporters list the weights as inputs too, and ONNX Runtime then takes them for values that may change."""
     names = {tensor.name for tensor in model.graph.initializer}
