@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from interchange import Array, Samples
 from onnxruntime.quantization import CalibrationMethod, create_calibrator
-from onnxruntime.quantization.calibrate import HistogramCollector
+from onnxruntime.quantization.calibrate import HistogramCollector, entropy, smooth_distribution
 
 METHODS = ["MinMax", "Entropy", "Percentile"]
 # Entropy can cut a range down to this share of bins over levels. Its search takes long with more bins.
@@ -31,6 +31,36 @@ class Reader:
         return next(self.feeds, None)
 
 
+class Collector(HistogramCollector):  # type: ignore[misc]
+    """Finds the same thresholds as ONNX Runtime's, whose loops over bins take most of a minute for a small transformer."""
+
+    def get_entropy_threshold(self, histogram: tuple[Any, ...], num_quantized_bins: int) -> tuple[Any, Any]:
+        counts, edges, lowest, highest = histogram[:4]
+        middle = counts.size // 2
+        halves = range(num_quantized_bins // 2, middle + 1)
+        cuts = [(middle - half, min(middle + half + 1, counts.size)) for half in halves]
+        losses = np.array([divergence(counts, *cut, num_quantized_bins) for cut in cuts], edges.dtype)
+        start, end = cuts[losses.argmin()]
+        return max(edges[start], lowest), min(edges[end], highest)
+
+
+def divergence(counts: Array, start: int, end: int, levels: int) -> float:
+    """What a histogram loses if it is cut to these bins, and they are merged into so many levels."""
+    kept = counts[start:end]
+    clipped = kept.copy()
+    clipped[0] += counts[:start].sum()
+    clipped[-1] += counts[end:].sum()
+    width = kept.size // levels
+    whole = width * levels
+    totals = kept[:whole].reshape(levels, width).sum(axis=1)
+    totals[-1] += kept[whole:].sum()
+    used = np.count_nonzero(clipped[:whole].reshape(levels, width), axis=1)
+    merged = np.zeros(kept.size, np.int64)
+    merged[:whole] = np.where(used, totals // np.maximum(used, 1), 0).repeat(width)
+    before, after = smooth_distribution(clipped), smooth_distribution(merged)
+    return np.inf if before is None or after is None else float(entropy(before, after))
+
+
 def ranges(model: Path, samples: Samples, method: str, operators: list[str]) -> tuple[Any, set[str]]:
     """The ranges around these operators as the quantiser takes them, and the tensors that no range suits."""
     if method not in METHODS:
@@ -41,7 +71,7 @@ def ranges(model: Path, samples: Samples, method: str, operators: list[str]) -> 
         return whole, masks
     calibrator = calibrator_for(model, method, operators)
     calibrator.tensors_to_calibrate -= masks
-    calibrator.collector = HistogramCollector(
+    calibrator.collector = Collector(
         calibrator.method,
         calibrator.symmetric,
         calibrator.num_bins,
