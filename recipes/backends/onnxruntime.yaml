@@ -62,7 +62,7 @@ params: {threads: "{{ matrix.threads | default(1) }}", runs: auto}
 inputs: {tools: model-tools, scripts: ./files/onnxruntime}
 env: {PYTHONPATH: "{{ inputs.tools }}", OPENBLAS_NUM_THREADS: "1"}
 convert:
-  templates: {network.json: ./files/tools/network.json.j2}
+  templates: &network {network.json: ./files/tools/network.json.j2}
   run: |
     {% if matrix.precision == model.precision %}
     sh {{ inputs.tools }}/copy_model.sh {{ inputs.model }} {{ out }} {{ model.weights }}
@@ -75,6 +75,19 @@ convert:
       {{ options.method }} {{ inputs.calibration | default([]) }}
     {% endif %}
   parse: model-conversion
+analyse:
+  templates: *network
+  run: |
+    {% if matrix.precision == 'int8' and model.precision == 'fp32' %}
+    sh {{ inputs.tools }}/copy_model.sh {{ inputs.model }} source {{ model.weights }}
+    mkdir converted
+    cp {{ inputs.converted }}/model.onnx* converted
+    python {{ inputs.scripts }}/analyse.py source converted {{ inputs.samples }} {{ out }}
+    {% else %}
+    python -c 'import layers, sys; layers.write_layers(sys.argv[1], [])' {{ out }}
+    {% endif %}
+  outputs: [layers.json]
+  parse: model-runner-failure
 simulate:
   run: python {{ inputs.scripts }}/run_onnxruntime.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }}
   parse: model-runner-failure
@@ -107,6 +120,19 @@ infer:
   inputs: *sent
   env: *found
   run: sh {{ inputs.scripts }}/start.sh infer {{ inputs.converted }} {{ inputs.samples }} {{ out }} --threads {{ params.threads }}
+  parse: model-runner-failure
+trace:
+  params: *where
+  inputs: *sent
+  env: *found
+  run: >-
+    TRACE={{ out }} sh {{ inputs.scripts }}/start.sh time {{ inputs.converted }} {{ inputs.samples }}
+    --threads {{ params.threads }}
+  parse: model-runner-failure
+read_trace:
+  templates: *network
+  run: python {{ inputs.scripts }}/read_trace.py {{ inputs.trace }} {{ out }}
+  outputs: [layers.json]
   parse: model-runner-failure
 check:
   params: *where

@@ -14,7 +14,9 @@ def main() -> None:
     image = torch.zeros(1, 3, SIDE, SIDE)
     # Without the pooled output, which repeats the first token.
     model.register_forward_hook(lambda _model, _inputs, outputs: outputs.last_hidden_state)
-    torch.onnx.export(model, image, out, input_names=["pixel_values"], output_names=["last_hidden_state"], opset_version=17)
+    torch.onnx.export(
+        model, image, out, input_names=["pixel_values"], output_names=["last_hidden_state"], opset_version=17
+    )
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ import onnxruntime
 import origins
 from harness import explained
 from interchange import Samples
-from layers import Network
+from layers import WITH_WEIGHTS, Network
 from onnxruntime import quantization
 from onnxruntime.quantization.onnx_model import ONNXModel
 from onnxruntime.quantization.quant_utils import load_model_with_shape_infer
@@ -139,12 +139,17 @@ def report_weights(converted: Path, network: Network) -> None:
 
 def report_layers(out: Path, network: Network, precision: str, is_dynamic: bool) -> None:
     """Lists and checks the files as they are once loaded, since loading can undo an override."""
+    files = [MODEL, SEVEN_BIT_MODEL] if network.overrides else [MODEL]
     with explained(f"the {precision} model does not load"):
-        loaded = [listing.as_loaded(out / name) for name in ([MODEL, SEVEN_BIT_MODEL] if network.overrides else [MODEL])]
+        loaded = [listing.as_loaded(out / name) for name in files]
     listings = [listing.operators(graph, network) for graph in loaded]
     for operators in listings:
         listing.check(operators, network)
-    network.write(out, listings[0], listing.rounding(out / MODEL, network, is_dynamic))
+    # An operator without an integer kernel has its tensors rounded all the same, until it is raised.
+    for operator, is_rounded in zip(listings[0], listing.between_roundings(loaded[0]), strict=True):
+        if is_rounded and operator.op in ALL_OPERATORS and operator.op not in WITH_WEIGHTS:
+            operator.precision = "int8"
+    listing.write(out, network, listings[0], listing.rounding(out / MODEL, network, is_dynamic))
 
 
 def to_int8(source: Path, out: Path, precision: str, samples: Samples | None, method: str, is_large: bool) -> None:

@@ -59,7 +59,8 @@ def all_nodes(graph: GraphProto) -> list[NodeProto]:
 
 def with_bodies(node: NodeProto) -> list[NodeProto]:
     """A node, and all that are inside it if it is a loop or a branch."""
-    return [node, *(inner for attribute in node.attribute if attribute.HasField("g") for inner in all_nodes(attribute.g))]
+    bodies = [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+    return [node, *(inner for body in bodies for inner in all_nodes(body))]
 
 
 def fix_weights(model: ModelProto) -> None:

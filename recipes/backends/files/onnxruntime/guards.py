@@ -4,15 +4,13 @@ It quantises any operator between a `DequantizeLinear` and a `QuantizeLinear`, e
 those two across reshapes and pools. It does neither across a `Sum` of one tensor, which costs a copy.
 """
 
-from collections.abc import Set
-
 from onnx import GraphProto, NodeProto, helper
 
 # ONNX Runtime moves quantisation across these, or drops them before it.
 TRANSPARENT = {"MaxPool", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Slice", "Relu", "Clip"}
 
 
-def insert(graph: GraphProto, raised: Set[str], quantised: Set[str]) -> None:
+def insert(graph: GraphProto, raised: set[str], quantised: set[str]) -> None:
     """`raised` and `quantised` name the nodes that were kept from the quantiser, and those that it was given."""
     producers = {output: node for node in graph.node for output in node.output}
     readers: dict[str, list[NodeProto]] = {}
@@ -23,7 +21,7 @@ def insert(graph: GraphProto, raised: Set[str], quantised: Set[str]) -> None:
     def before_rounding(name: str) -> str:
         """A float tensor that is rounded only for its other readers is read as it was."""
         widening = producers.get(name)
-        rounding = producers.get(widening.input[0]) if widening and widening.name.endswith("_DequantizeLinear") else None
+        rounding = producers.get(widening.input[0]) if widening and widening.op_type == "DequantizeLinear" else None
         if rounding is None or rounding.op_type != "QuantizeLinear":
             return name
         source = producers.get(rounding.input[0])

@@ -8,12 +8,15 @@ import numpy as np
 import onnx
 import onnxruntime
 import origins
-from layers import CPU, WITH_WEIGHTS, Network, Operator, Rounding
+from layers import CPU, WITH_WEIGHTS, Network, Operator, Rounding, write_layers
 from onnx import GraphProto, NodeProto, numpy_helper
 
 # These take integers and give floats, or sums that are yet to be scaled.
 WIDENING = {"ConvInteger", "MatMulInteger", "MatMulIntegerToFloat", "MatMulNBits", "QAttention"}
 WIDENING |= {"DynamicQuantizeMatMul", "DynamicQuantizeLSTM", "QEmbedLayerNormalization"}
+ROUNDING = {"QuantizeLinear", "DynamicQuantizeLinear"}
+# Exporters spell these out in several nodes, of which the first says little.
+SPELT_OUT = ("Gelu", "LayerNormalization")
 # The place of the output's scale, without which it gives floats.
 QGEMM_OUTPUT_SCALE = 7
 LOG_ERRORS = 3
@@ -36,7 +39,7 @@ def operators(graph: GraphProto, network: Network) -> list[Operator]:
     found = origins.find(graph, network)
     is_int8 = in_int8(graph)
     # A dynamically quantised layer is a product of integers, and several operators that scale it.
-    int8_nodes = {name for names, is_one in zip(found, is_int8, strict=True) if is_one for name in names}
+    int8_nodes = {name for node, names in zip(graph.node, found, strict=True) if is_integer(node) for name in names}
     return [
         Operator(
             node.name or node.output[0],
@@ -61,11 +64,18 @@ def in_int8(graph: GraphProto) -> list[bool]:
         if node.op_type == "DequantizeLinear":
             if node.input[0] in stored:
                 widened_weights.add(node.output[0])
-        elif node.op_type in ("QuantizeLinear", "DynamicQuantizeLinear") or (is_narrow and not gives_floats(node)):
+        elif (node.op_type in ROUNDING or is_narrow or is_integer(node)) and not gives_floats(node):
             narrow.add(node.output[0])
         has_integers = any(is_integer(one) for one in graphs.with_bodies(node))
         found.append(is_narrow or has_integers or not widened_weights.isdisjoint(node.input))
     return found
+
+
+def between_roundings(graph: GraphProto) -> list[bool]:
+    """For each node, whether it reads a dequantised tensor and its result is quantised again."""
+    widened = {node.output[0] for node in graph.node if node.op_type == "DequantizeLinear"}
+    rounded = {node.input[0] for node in graph.node if node.op_type == "QuantizeLinear"}
+    return [not widened.isdisjoint(node.input) and not rounded.isdisjoint(node.output) for node in graph.node]
 
 
 def is_integer(node: NodeProto) -> bool:
@@ -82,11 +92,22 @@ def check(listed: list[Operator], network: Network) -> None:
     for one in listed:
         layers = [name for name in one.nodes if network.nodes[name].op in WITH_WEIGHTS]
         rest = [name for name in one.nodes if name not in layers and name in network.raised("fp32")]
-        if one.op in WIDENING and layers and rest:
+        if not one.op.startswith(("QLinear", "QGemm")) and layers and rest:
             parts.append(Operator(one.name, one.op, rest, device=CPU, precision="fp32"))
             one = Operator(one.name, one.op, [name for name in one.nodes if name not in rest], precision=one.precision)
         parts.append(one)
     network.check(parts)
+
+
+def write(out: Path, network: Network, listed: list[Operator], rounded: Rounding | None = None) -> None:
+    """As `Network.write`, with a note where int8 saves no time."""
+    rows = network.layers(listed)
+    fusions = {name: one.op for one in listed if one.op.endswith(SPELT_OUT) for name in one.nodes}
+    for row in rows:
+        row["op"] = fusions.get(row["name"], row["op"])
+    widened = sum(one.precision == "int8" and one.op.removeprefix("Fused") in WITH_WEIGHTS for one in listed)
+    note = f"ONNX Runtime computes {widened} of the int8 layers in fp32, and widens their weights in every run"
+    write_layers(out, rows, rounded, [note] if widened else [])
 
 
 def rounding(converted: Path, network: Network, is_dynamic: bool) -> Rounding:
@@ -95,7 +116,7 @@ def rounding(converted: Path, network: Network, is_dynamic: bool) -> Rounding:
     known = origins.tensors_of(network)
     tensors: dict[str, list[float] | None] = {}
     for node in graph.node:
-        if node.op_type not in ("QuantizeLinear", "DynamicQuantizeLinear"):
+        if node.op_type not in ROUNDING:
             continue
         if (name := origins.user_tensor(node.input[0], known)) is None:
             continue

@@ -36,7 +36,12 @@ def find(graph: GraphProto, network: Network) -> list[list[str]]:
     known = tensors_of(network)
     kept = {user_tensor(name, known) for node in graph.node for name in [*node.input, *node.output]}
     found = [anchors(node, network, known) for node in graph.node]
+    join_parts(graph, found)
+    found = joined(found)
     owners = {node.name: nodes for nodes in found for node in nodes}
+
+    def sources_of(node: Node) -> list[Node]:
+        return [network.producers[name] for name in node.inputs if name in network.producers]
 
     def vanished_sources(node: Node) -> list[Node]:
         return [network.producers[name] for name in node.inputs if name in network.producers and name not in kept]
@@ -44,7 +49,9 @@ def find(graph: GraphProto, network: Network) -> list[list[str]]:
     # Forwards first: an activation belongs to the layer before it.
     order = {name: position for position, name in enumerate(network.nodes)}
     for node in network.nodes.values():
-        sources = [source.name for source in vanished_sources(node) if source.name in owners]
+        # The loader gives the freed name of a layer's output to other tensors, so that one may seem to be kept.
+        before = sources_of(node) if node.op in ("Relu", "Clip") else vanished_sources(node)
+        sources = [source.name for source in before if source.name in owners]
         if node.name not in owners and node.op in FOLLOWERS and sources:
             owners[node.name] = owners[max(sources, key=order.__getitem__)]
             owners[node.name].append(node)
@@ -56,7 +63,7 @@ def find(graph: GraphProto, network: Network) -> list[list[str]]:
                 if source.name not in owners and source.name in computed:
                     owners[source.name] = nodes
                     nodes.append(source)
-    return [[node.name for node in nodes] for nodes in found]
+    return [sorted((node.name for node in nodes), key=order.__getitem__) for nodes in found]
 
 
 def anchors(node: NodeProto, network: Network, known: set[str]) -> list[Node]:
@@ -71,6 +78,29 @@ def anchors(node: NodeProto, network: Network, known: set[str]) -> list[Node]:
     if named and (not nodes or named.op in node.op_type):
         nodes.append(named)
     return list({one.name: one for one in nodes}.values())
+
+
+def join_parts(graph: GraphProto, found: list[list[Node]]) -> None:
+    """Gives a layer the unpacking of its weights, and the reshape after the `Gemm` that was made of it."""
+    stored = {tensor.name for tensor in graph.initializer}
+    places = {output: place for place, node in enumerate(graph.node) for output in node.output if output}
+    for place, node in enumerate(graph.node):
+        for source in (places[name] for name in node.input if name in places):
+            before = graph.node[source]
+            if before.op_type == "DequantizeLinear" and before.input[0] in stored and not found[source]:
+                found[source] = found[place]
+            elif node.name.startswith("gemm_output_reshape") and before.op_type in ("Gemm", "FusedGemm", "QGemm"):
+                found[source] += [one for one in found[place] if one not in found[source]]
+                found[place] = found[source]
+
+
+def joined(found: list[list[Node]]) -> list[list[Node]]:
+    """Operators that have a node in common are parts of one layer, and get one list."""
+    groups: dict[str, list[Node]] = {}
+    for nodes in found:
+        group = list({one.name: one for node in nodes for one in [*groups.get(node.name, []), *nodes]}.values())
+        groups |= {node.name: group for node in group}
+    return [groups[nodes[0].name] if nodes else [] for nodes in found]
 
 
 def computed_nodes(network: Network, graph: GraphProto) -> set[str]:

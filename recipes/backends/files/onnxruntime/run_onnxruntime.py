@@ -1,10 +1,12 @@
 """Times or runs a converted model with ONNX Runtime's Python package, on the CPU.
 
 $MODEL_FILE is the file that `start.sh` chose for the board's processor. Without it, the processor must not matter.
+$TRACE is a folder for a profile, and for the graph that ran.
 """
 
 from __future__ import annotations
 
+import atexit
 import os
 from argparse import Namespace
 from pathlib import Path
@@ -22,7 +24,15 @@ def load(arguments: Namespace, *inputs: Input) -> Network:
     if "MODEL_FILE" not in os.environ and Path(arguments.model, "alternative/7-bit.onnx").exists():
         # Slower kernels that cannot overflow, on the processors that need them.
         options.add_session_config_entry("session.x64quantprecision", "1")
+    if trace := os.environ.get("TRACE"):
+        options.enable_profiling = True
+        options.profile_file_prefix = f"{trace}/profile"
+        options.optimized_model_filepath = f"{trace}/graph.onnx"
+        options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
     session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    if trace:
+        Path(trace, "weights").unlink(missing_ok=True)
+        atexit.register(session.end_profiling)
     names = [one.name for one in inputs]
     outputs = [output.name for output in session.get_outputs()]
     if len(names) == 1:

@@ -2,7 +2,8 @@
 # start.sh check | ACTION CONVERTED ARGUMENT...: runs a converted model on a board, and says in which arithmetic.
 #
 # The native runner gets $LIBRARY, or the library in $RUNTIME, or else looks for the board's. $PYTHON runs the board's
-# own package instead. So does the package in $RUNTIME, if it is a version that has no library.
+# own package instead. So does the package in $RUNTIME, if it is a version that has no library. With $TRACE,
+# either also writes a profile into that folder.
 set -eu
 here=${0%/*}
 
@@ -36,7 +37,8 @@ for sent in "${RUNTIME:-/nonexistent}"/libonnxruntime.so*; do
     [ ! -f "$sent" ] || : "${LIBRARY:=$sent}"
 done
 if [ -z "${PYTHON:-}" ] && { [ -n "${LIBRARY:-}" ] || [ ! -d "${RUNTIME:-/nonexistent}/packages/onnxruntime" ]; }; then
-    exec sh "$TOOLS/runner.sh" "$action" ${model:+"$model"} "$@" ${LIBRARY:+--library "$LIBRARY"}
+    exec sh "$TOOLS/runner.sh" "$action" ${model:+"$model"} "$@" ${LIBRARY:+--library "$LIBRARY"} \
+        ${TRACE:+--set "trace=$TRACE"}
 elif [ "$action" = check ]; then
     exec sh "$TOOLS/python.sh" -c 'import numpy, onnxruntime; print("runtime: onnxruntime", onnxruntime.__version__)'
 fi

@@ -22,6 +22,8 @@ typedef void *Status;
     X(7, Status, CreateSession, (void *, const char *, void *, void **))                                         \
     X(9, Status, Run, (void *, void *, const char **, void **, size_t, char **, size_t, void **))                \
     X(10, Status, CreateSessionOptions, (void **))                                                               \
+    X(11, Status, SetOptimizedModelFilePath, (void *, const char *))                                             \
+    X(14, Status, EnableProfiling, (void *, const char *))                                                       \
     X(24, Status, SetIntraOpNumThreads, (void *, int))                                                           \
     X(31, Status, SessionGetOutputCount, (void *, size_t *))                                                     \
     X(37, Status, SessionGetOutputName, (void *, size_t, void *, char **))                                       \
@@ -38,7 +40,8 @@ typedef void *Status;
     X(95, void, ReleaseSession, (void *))                                                                        \
     X(96, void, ReleaseValue, (void *))                                                                          \
     X(99, void, ReleaseTensorTypeAndShapeInfo, (void *))                                                         \
-    X(100, void, ReleaseSessionOptions, (void *))
+    X(100, void, ReleaseSessionOptions, (void *))                                                                \
+    X(130, Status, AddSessionConfigEntry, (void *, const char *, const char *))
 
 #define FIELD(place, result, name, parameters) result(*name) parameters;
 #define FIND(place, result, name, parameters) api.name = (result(*) parameters)table[place];
@@ -95,6 +98,23 @@ static void wrap_inputs(const Job *job) {
     api.ReleaseMemoryInfo(memory);
 }
 
+/* Asks for each node's times, and for the graph that runs, in a folder. The profile is written as the session ends. */
+static void ask_for_trace(void *options, const char *folder) {
+    const char *what = "ONNX Runtime cannot profile";
+    char *profile = text_of("%s/profile", folder), *graph = text_of("%s/graph.onnx", folder);
+    check(api.EnableProfiling(options, profile), what);
+    check(api.SetOptimizedModelFilePath(options, graph), what);
+    check(api.AddSessionConfigEntry(options, "session.optimized_model_external_initializers_file_name", "weights"), what);
+    free(profile);
+    free(graph);
+}
+
+static void drop_traced_weights(const char *folder) {
+    char *weights = text_of("%s/weights", folder);
+    remove(weights);
+    free(weights);
+}
+
 void runtime_load(const Job *job) {
     const char *what = "the model did not load";
     void *options, *allocator;
@@ -102,7 +122,10 @@ void runtime_load(const Job *job) {
     check(api.DisableTelemetryEvents(environment), what);
     check(api.CreateSessionOptions(&options), what);
     check(api.SetIntraOpNumThreads(options, job->threads), what);
+    const char *trace = setting("trace", NULL);
+    if (trace != NULL) ask_for_trace(options, trace);
     check(api.CreateSession(environment, job->model, options, &session), what);
+    if (trace != NULL) drop_traced_weights(trace);
     api.ReleaseSessionOptions(options);
     wrap_inputs(job);
     check(api.SessionGetOutputCount(session, &output_count), what);
