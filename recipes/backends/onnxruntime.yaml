@@ -84,9 +84,8 @@ analyse:
     cp {{ inputs.converted }}/model.onnx* converted
     python {{ inputs.scripts }}/analyse.py source converted {{ inputs.samples }} {{ out }}
     {% else %}
-    python -c 'import layers, sys; layers.write_layers(sys.argv[1], [])' {{ out }}
+    python -c 'import layers, sys; layers.write_layers(sys.argv[1], [], [])' {{ out }}
     {% endif %}
-  outputs: [layers.json]
   parse: model-runner-failure
 simulate:
   run: python {{ inputs.scripts }}/run_onnxruntime.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }}
@@ -132,7 +131,6 @@ trace:
 read_trace:
   templates: *network
   run: python {{ inputs.scripts }}/read_trace.py {{ inputs.trace }} {{ out }}
-  outputs: [layers.json]
   parse: model-runner-failure
 check:
   params: *where

@@ -78,7 +78,7 @@ def main() -> None:
     network = Network()
     tensors = rounded_tensors(converted, network)
     if not tensors:
-        write_layers(out, [])
+        write_layers(out, [], [])
         return
     with explained("ONNX Runtime cannot compare the models"):
         found = figures(original, converted, tensors, Samples(samples))

@@ -1,6 +1,7 @@
 """Lists the operators of a model as ONNX Runtime runs it, which is seldom as its file has them."""
 
 import tempfile
+from dataclasses import asdict
 from pathlib import Path
 
 import graphs
@@ -107,7 +108,7 @@ def write(out: Path, network: Network, listed: list[Operator], rounded: Rounding
         row["op"] = fusions.get(row["name"], row["op"])
     widened = sum(one.precision == "int8" and one.op.removeprefix("Fused") in WITH_WEIGHTS for one in listed)
     note = f"ONNX Runtime computes {widened} of the int8 layers in fp32, and widens their weights in every run"
-    write_layers(out, rows, rounded, [note] if widened else [])
+    write_layers(out, rows, [note] if widened else [], rounding=asdict(rounded) if rounded else None)
 
 
 def rounding(converted: Path, network: Network, is_dynamic: bool) -> Rounding:
