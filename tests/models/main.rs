@@ -31,6 +31,9 @@ mod llama;
 mod npus;
 mod openvino;
 mod outputs;
+mod overrides;
+mod planted;
+mod profiles;
 mod quickstart;
 mod runner;
 mod silent;
@@ -40,6 +43,7 @@ mod telemetry;
 mod tensil;
 mod tensorrt;
 mod timing;
+mod tuning;
 mod vendors;
 
 use serde_json::Value;

@@ -34,6 +34,12 @@ impl Demands {
             let error = Error::failed(format!("the model has no node named `{}`", name.value)).at(&name.span);
             return Err(error.help(text::suggest(name, nodes.iter().map(|node| &node.name))));
         }
+        if self.as_given && is_quantised(&model.precision) && !self.nodes.is_empty() {
+            return Ok(Some(format!(
+                "the model's file is already quantised, to {}, so `nodes` cannot change it",
+                model.precision
+            )));
+        }
         if let Some(why) = self.precision_refusal(&model.precision) {
             let help = format!("; to run it as it is, give the model `precision: {}`", model.precision);
             return Ok(Some(if self.as_given { why + &help } else { why }));

@@ -149,6 +149,8 @@ def main() -> None:
     if stated is None:
         stated = dict.fromkeys(name for layer in layers for name in layer.inputs + layer.outputs)
     model = Pieces(onnx.load(source, format="protobuf"), stated, next(samples.feeds()))
+    if how.is_dynamic:
+        stated = {name: [0, 0] for name in stated}
     ranges = tensor_ranges(model, stated, Samples(calibration[0]) if calibration else samples)
     tensors: dict[str, Callable[[Array], Array]]
     tensors = {name: partial(rounding.tensor, limits=limits, rounding=how) for name, limits in ranges.items()}

@@ -183,7 +183,7 @@ def add_part(row: dict[str, Any], part: Mapping[str, Any]) -> None:
     row["fused"] += [name for name in part["fused"] if name not in row["fused"]]
 
 
-def write_layers(out: str | Path, rows: Sequence[Mapping[str, Any]], notes: Iterable[str], **more: Any) -> None:
+def write_layers(out: str | Path, rows: Sequence[Mapping[str, Any]], notes: Iterable[str] = (), **more: Any) -> None:
     described = {"format": 1, "layers": rows, "notes": list(notes), **more}
     # JSON has no NaN or infinity, which vendors' tables do have.
     finite = json.loads(json.dumps(described), parse_constant=lambda _: None)

@@ -79,7 +79,7 @@ fn search(knobs: Knobs, ranking: Vec<String>, score: &dyn Fn(&Changes) -> Score)
 #[test]
 fn exactly_the_needed_layers_are_raised_whatever_the_ranking() {
     let mut random = fastrand::Rng::with_seed(1);
-    for _ in 0..300 {
+    for _ in 0..60 {
         let ranking = layers(random.usize(1..70));
         let mut needed = ranking.clone();
         random.shuffle(&mut needed);

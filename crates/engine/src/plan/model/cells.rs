@@ -6,9 +6,9 @@
 use super::super::planner::{Planned, Planner, Reported};
 use super::Variant;
 use super::reads::{Pairing, Reads};
-use boardrig_core::Span;
+use boardrig_core::{Span, text};
 use boardrig_recipe::{Axes, Backend, Benchmark, Cell, Kind, Model, Recipe, Text, Typed};
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::num::NonZeroU32;
 
 /// The axes that every conversion has, whether or not its script reads them.
@@ -114,7 +114,27 @@ impl<'p> Planner<'p> {
                 return Err(self.report(error.help(help)));
             }
         }
+        self.check_variant_precisions(model);
         self.note(model.matrix.cells())
+    }
+
+    /// A variant for a misspelt precision would be no benchmark's cell.
+    fn check_variant_precisions(&mut self, model: &Model) {
+        for variant in model.variants.values() {
+            let Some(precision) = &variant.precision else { continue };
+            let mut backends =
+                Vec::from_iter(variant.options.keys().filter_map(|name| self.project.get(Kind::Backend, name)));
+            if backends.is_empty() {
+                backends.extend(self.project.of_kind(Kind::Backend));
+            }
+            let known =
+                BTreeSet::from_iter(backends.into_iter().filter_map(Backend::of).flat_map(|one| &one.precisions));
+            if !known.contains(&precision.value) {
+                let error =
+                    precision.error(format!("no backend of this variant has the precision `{}`", precision.value));
+                self.report(error.help(text::suggest(precision, known)));
+            }
+        }
     }
 
     /// The conversions, or the stages, that a reference can mean. `wanted` has the axes that it `stated`, over those of
