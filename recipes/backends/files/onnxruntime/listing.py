@@ -128,6 +128,5 @@ def rounding(converted: Path, network: Network, is_dynamic: bool) -> Rounding:
                 tensors[name] = [float(scale) * (level - int(zero)) for level in (0, 255)]
     # `ConvInteger` has one scale for all its weights.
     weights = graphs.weights(graph)
-    with_one_scale = sum(one.values for one in weights if one.operator == "ConvInteger")
-    is_per_channel = 2 * with_one_scale <= sum(one.values for one in weights)
+    is_per_channel = 2 * sum(one.operator == "ConvInteger" for one in weights) <= len(weights)
     return Rounding(is_per_channel=is_per_channel, is_dynamic=is_dynamic, tensors=tensors)
