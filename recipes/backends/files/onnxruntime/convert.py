@@ -104,6 +104,8 @@ def static_quantiser(source: Path, network: Network, samples: Samples, method: s
             extra_options=options,
         )
         quantiser.quantize_model()
+        if operators == LAYER_OPERATORS:
+            graphs.keep_biases_apart(quantiser.model.graph(), quantised)
         if raised:
             guards.insert(quantiser.model.graph(), raised, quantised)
         quantiser.model.save_model_to_file(str(target), is_large)

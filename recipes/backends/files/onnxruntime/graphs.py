@@ -93,6 +93,29 @@ def drop_unused_opsets(model: ModelProto) -> None:
     model.opset_import.extend(opsets)
 
 
+def keep_biases_apart(graph: GraphProto, layers: set[str]) -> None:
+    """Gives the bias after each of these `MatMul`s the rank of their result.
+
+    ONNX Runtime would join a flat one with its layer into a `Gemm`, which it computes in float unless the result is rounded.
+    """
+    stored = {tensor.name: tensor for tensor in graph.initializer}
+    ranks = {one.name: len(one.type.tensor_type.shape.dim) for one in graph.value_info}
+    products = {node.output[0] for node in graph.node if node.op_type == "MatMul" and node.name in layers}
+    # The rank of the product that each reader adds a tensor to, or 0 for a reader that does something else.
+    added_to: dict[str, set[int]] = {}
+    for node in all_nodes(graph):
+        sums = products.intersection(node.input) if node.op_type == "Add" else set()
+        for name in node.input:
+            added_to.setdefault(name, set()).add(max((ranks.get(product, 0) for product in sums), default=0))
+    for name, tensor in stored.items():
+        rank = min(added_to.get(name, {0}))
+        if len(tensor.dims) == 1 and rank > 2:
+            tensor.dims[:] = [1] * (rank - 1) + [tensor.dims[0]]
+    described = [one for one in graph.value_info if one.name not in stored]
+    del graph.value_info[:]
+    graph.value_info.extend(described)
+
+
 def weights(graph: GraphProto) -> list[Weights]:
     """Each stored tensor that a layer takes as its weights, once."""
     nodes = all_nodes(graph)
