@@ -1,11 +1,11 @@
 //! The option `nodes`, and the keys of a variant that hold for every backend.
 
-use crate::planted::{self, MODEL};
+use crate::planted::{self, MODEL, SIMULATED};
 use crate::{Find, ends, passes, value};
 
 #[test]
 fn a_pattern_raises_its_nodes_and_one_that_is_undone_or_matches_nothing_fails() {
-    let unguarded = "simulate: true
+    let unguarded = "
 ---
 {kind: benchmark, name: undone, extends: b, backends: [unguarded], matrix: {variant: [high]}}
 ---
@@ -19,7 +19,7 @@ convert:
     echo 'def insert(*_): pass' > scripts/guards.py
     sh {{ inputs.tools }}/copy_model.sh {{ inputs.model }} source
     python scripts/convert.py source {{ out }} int8 static MinMax {{ inputs.calibration }}";
-    let rig = planted::project("--depth 5 --weights 2 --samples 16", "onnxruntime", unguarded);
+    let rig = planted::project("--depth 5 --weights 2 --samples 16", "onnxruntime", &[SIMULATED, unguarded].concat());
     let variants = "variants:
   high: {nodes: {'*2/Conv': {precision: HIGH}}}
   lowered: {onnxruntime: {nodes: {'/block*': {precision: fp32}, '/block2/*': {precision: int8}}}}

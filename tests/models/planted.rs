@@ -5,11 +5,17 @@ use crate::{board, with_cache};
 use serde_json::Value;
 use std::collections::BTreeSet;
 
-/// A project with the model `planted`, which `planted.py` makes from these arguments, and its benchmark `b` on the board
-/// `desk`. `more` are further keys of that benchmark.
+/// The keys of a benchmark that is timed on this machine, and of one that has no board.
+pub const TIMED: &str = "boards: [desk]\ninvocations: 3";
+pub const SIMULATED: &str = "boards: [absent]\nsimulate: true";
+
+/// A project with the model `planted`, which `planted.py` makes from these arguments, and its benchmark `b`. `more` are
+/// further keys of that benchmark, and further recipes.
 pub fn project(arguments: &str, backend: &str, more: &str) -> Rig {
     let rig = with_cache(Rig::new(&format!(
         "{}{{kind: board-type, name: pc}}
+---
+{{kind: board-type, name: absent}}
 ---
 kind: step
 name: planting
@@ -24,10 +30,8 @@ run: python {{{{ inputs.script }}}} {{{{ out }}}} {arguments}
 kind: benchmark
 name: b
 models: [planted]
-boards: [desk]
 backends: [{backend}]
 matrix: {{precision: [int8]}}
-invocations: 3
 require: [output_cosine >= 0.99]
 {more}",
         board("desk", "pc")
@@ -55,7 +59,7 @@ pub fn nodes(variant: &Value) -> BTreeSet<String> {
     variant["nodes"].as_object().into_iter().flatten().map(|(name, _)| name.clone()).collect()
 }
 
-/// Faults at these blocks of a network so deep. One in the activations is cured with the block after it.
+/// Faults at these blocks of a network so deep. One in the activations also ruins the next block's weights.
 struct Plant<'a> {
     depth: usize,
     seed: u32,
@@ -75,8 +79,9 @@ fn is_found_and_cured(plant: &Plant, backend: &str) {
     for (flag, blocks) in [("weights", weights), ("activation", activation)].iter().filter(|(_, all)| !all.is_empty()) {
         arguments += &format!(" --{flag} {}", Vec::from_iter(blocks.iter().map(usize::to_string)).join(" "));
     }
-    let rig = project(&arguments, backend, "simulate: true");
-    let planted = BTreeSet::from_iter(weights.iter().chain(activation).copied().map(conv));
+    let rig = project(&arguments, backend, SIMULATED);
+    let after_activations = activation.iter().map(|block| block + 1);
+    let planted = BTreeSet::from_iter(weights.iter().chain(activation).copied().chain(after_activations).map(conv));
 
     let profile = rig.json(&["profile", "b"], 0).json();
     let layers = profile["layers"].as_array().unwrap();
@@ -86,9 +91,8 @@ fn is_found_and_cured(plant: &Plant, backend: &str) {
     assert!(of_decoy["error"].as_f64().unwrap() < layers[0]["error"].as_f64().unwrap() / 5.0, "{profile:#}");
 
     let tuned = rig.json(&["tune", "b"], 0).json();
-    let cure = planted.iter().cloned().chain(activation.iter().map(|block| conv(block + 1)));
-    assert_eq!((&tuned["met"], nodes(&tuned["variant"])), (&true.into(), cure.collect()), "{tuned:#}");
-    let allowed = planted.len() as f64 * ((depth as f64 + 1.0).log2() + 5.0);
+    assert_eq!((&tuned["met"], nodes(&tuned["variant"])), (&true.into(), planted), "{tuned:#}");
+    let allowed = (weights.len() + activation.len()) as f64 * ((depth as f64 + 1.0).log2() + 5.0);
     assert!(tuned["conversions"].as_f64().unwrap() <= allowed, "{tuned:#}");
 }
 

@@ -1,6 +1,6 @@
 //! `boardrig profile`: times, names, and two cells side by side.
 
-use crate::planted::{self, conv};
+use crate::planted::{self, TIMED, conv};
 use serde_json::Value;
 
 fn layer<'a>(profile: &'a Value, name: &str) -> &'a Value {
@@ -10,8 +10,8 @@ fn layer<'a>(profile: &'a Value, name: &str) -> &'a Value {
 
 #[test]
 fn two_cells_are_timed_under_the_users_names_and_nothing_is_stored() {
-    let both = "---\n{kind: benchmark, name: both, extends: b, matrix: {precision: [fp32, int8]}}";
-    let rig = planted::project("--depth 4 --weights 2 --decoy 1 --samples 16", "onnxruntime", both);
+    let both = "\n---\n{kind: benchmark, name: both, extends: b, matrix: {precision: [fp32, int8]}}";
+    let rig = planted::project("--depth 4 --weights 2 --decoy 1 --samples 16", "onnxruntime", &[TIMED, both].concat());
     let profile = rig.json(&["profile", "both[precision=int8]", "both[precision=fp32]"], 0).json();
     for (cell, precision) in [(&profile, "int8"), (&profile["beside"], "fp32")] {
         for block in 0..4 {
@@ -38,8 +38,8 @@ fn two_cells_are_timed_under_the_users_names_and_nothing_is_stored() {
 
 #[test]
 fn a_board_that_fails_to_trace_fails_the_command_and_leaves_the_errors() {
-    let broken = "---\n{kind: backend, name: broken, extends: onnxruntime, analyse: null, trace: {run: 'exit 9'}}";
-    let rig = planted::project("--depth 3 --weights 1 --samples 8", "broken", broken);
+    let broken = "\n---\n{kind: backend, name: broken, extends: onnxruntime, analyse: null, trace: {run: 'exit 9'}}";
+    let rig = planted::project("--depth 3 --weights 1 --samples 8", "broken", &[TIMED, broken].concat());
     let profile = rig.json(&["profile", "b"], 1).says("status 9").json();
     assert!(profile["layers"][0]["name"] == conv(1) && profile["layers"][0]["ms"].is_null(), "{profile:#}");
 }
@@ -47,8 +47,8 @@ fn a_board_that_fails_to_trace_fails_the_command_and_leaves_the_errors() {
 #[test]
 #[ignore = "slow"]
 fn openvino_ncnn_and_litert_time_the_users_layers() {
-    let float = "---\n{kind: benchmark, name: float, extends: b, matrix: {precision: [fp32]}}";
-    let rig = planted::project("--depth 4", "openvino, ncnn, litert", float);
+    let float = "\n---\n{kind: benchmark, name: float, extends: b, matrix: {precision: [fp32]}}";
+    let rig = planted::project("--depth 4", "openvino, ncnn, litert", &[TIMED, float].concat());
     for backend in ["openvino", "ncnn", "litert"] {
         let profile = rig.json(&["profile", &format!("float[backend={backend}]")], 0).json();
         for block in 0..4 {

@@ -1,13 +1,9 @@
 //! `boardrig tune`, from the search to the saved variant. `planted` has what it must find with each vendor.
 
-use crate::planted::{self, MODEL, conv, nodes};
+use crate::planted::{self, MODEL, SIMULATED, TIMED, conv, nodes};
 use crate::support::Rig;
 use crate::{Find, passes, value, with_cache};
 use serde_json::{Value, json};
-
-/// ONNX Runtime with only its nodes to raise, so that a search makes few conversions.
-const ONLY_NODES: &str =
-    "---\n{kind: backend, name: few, extends: onnxruntime, tuning: {calibration: [], arithmetic: []}}";
 
 fn cached(tuned: &Value) -> Vec<bool> {
     tuned["trials"].as_array().unwrap().iter().map(|trial| trial["cached"] == true).collect()
@@ -15,7 +11,7 @@ fn cached(tuned: &Value) -> Vec<bool> {
 
 #[test]
 fn a_search_goes_on_from_its_budget_is_timed_in_turns_and_saves_a_variant_that_passes() {
-    let rig = planted::project("--depth 7 --seed 3 --weights 4 --decoy 2", "onnxruntime", "");
+    let rig = planted::project("--depth 7 --seed 3 --weights 4 --decoy 2", "onnxruntime", TIMED);
     let short = rig.json(&["tune", "b", "--budget", "2", "--save"], 3).says("trial 2 method Percentile").json();
     assert_eq!([&short["met"], &short["conversions"], &short["saved"]], [&json!(false), &json!(2), &Value::Null]);
     assert_eq!((cached(&short), rig.read("recipes/model.yaml")), (vec![false, false], MODEL.to_owned()));
@@ -44,7 +40,7 @@ fn a_search_goes_on_from_its_budget_is_timed_in_turns_and_saves_a_variant_that_p
 
 #[test]
 fn a_variant_that_only_suits_the_searched_samples_is_not_met() {
-    let spoils_the_held_out_half = "simulate: true
+    let spoils_the_held_out_half = "
 ---
 kind: backend
 name: few
@@ -66,7 +62,7 @@ toolchain: onnxruntime
 inputs: {samples: 'model/planted[stage=samples,dataset=scored,half=1]'}
 run: python -c 'import numpy, sys; print(numpy.load(sys.argv[1] + \"/samples.npy\")[0].sum())' {{ inputs.samples }} > {{ out }}/sum
 ";
-    let rig = planted::project("--depth 3 --weights 1", "few", spoils_the_held_out_half);
+    let rig = planted::project("--depth 3 --weights 1", "few", &[SIMULATED, spoils_the_held_out_half].concat());
     let tuned = rig.json(&["tune", "b", "--budget", "2", "--save"], 3).json();
     assert!(tuned["met"] == false && tuned["trials"][1]["met"] == true, "{tuned:#}");
     assert_eq!((nodes(&tuned["variant"]), &tuned["held_out"][1]["met"]), ([conv(1)].into(), &json!(false)));
@@ -96,7 +92,8 @@ fn what_cannot_be_tuned_is_refused_before_anything_is_converted() {
 #[test]
 #[ignore = "slow"]
 fn more_calibration_samples_are_tried_before_any_layer() {
-    let rig = planted::project("--depth 3", "few", &format!("simulate: true\n{ONLY_NODES}"));
+    let only_nodes = "\n---\n{kind: backend, name: few, extends: onnxruntime, tuning: {calibration: [], arithmetic: []}}";
+    let rig = planted::project("--depth 3", "few", &[SIMULATED, only_nodes].concat());
     // The first eight are dark, so that their ranges clip every other sample.
     let darken = "\n  python -c 'import numpy, sys; all = numpy.load(sys.argv[1]); all[:8] //= 4; numpy.save(sys.argv[1], all)' \
                   {{ out }}/calibration.npy\n---\n{kind: dataset, name: calibration";
