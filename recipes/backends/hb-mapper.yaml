@@ -30,6 +30,12 @@ needs: {runtime: ">=1.24"}
 expect: [npu_ops >= 1]
 budget: 1000
 options: {nodes: {}, optimize: O3, calibration: default}
+tuning:
+  # `default` has tried `max` and `kl` on the whole model. `mix` chooses for each layer.
+  calibration: [{calibration: mix}]
+  node_precisions: [int16, fp32]
+  accelerator: BPU
+  node_keys: [type]
 params:
   # What the model takes on the board.
   input: >-
@@ -40,19 +46,31 @@ params:
 inputs: {tools: model-tools, scripts: ./files/hb-mapper}
 env: {PYTHONPATH: "{{ inputs.tools }}"}
 convert:
-  templates: {config.yaml: ./files/hb-mapper/config.yaml.j2}
+  templates: &templates {input.yaml: ./files/hb-mapper/input.yaml.j2, network.json: ./files/tools/network.json.j2}
   run: |
     python3 {{ inputs.tools }}/pack.py {{ inputs.calibration }} calibration --as {{ 'normalised' if params.input == 'featuremap' else 'float32' }}
     rm calibration/list.txt
+    python3 {{ inputs.scripts }}/configure.py {{ inputs.model }} --calibration {{ options.calibration }} --optimize {{ options.optimize }}
     hb_mapper makertbin --model-type onnx --config config.yaml
+    python3 {{ inputs.scripts }}/listing.py {{ out }}
     mkdir {{ out }}/simulator
     cp work/model.bin {{ out }}
     cp work/model_quantized_model.onnx {{ out }}/simulator/quantized.onnx
     echo {{ params.input }} > {{ out }}/simulator/input
-  outputs: [model.bin, simulator]
+  outputs: [model.bin, simulator, layers.json]
   parse: hb-mapper
   # It embeds the paths of temporary files.
   reproducible: false
+# It converts again, since the calibrated model is as large as the float one, and what `convert` keeps goes to the board.
+analyse:
+  templates: *templates
+  run: |
+    python3 {{ inputs.tools }}/pack.py {{ inputs.calibration }} calibration --as {{ 'normalised' if params.input == 'featuremap' else 'float32' }}
+    rm calibration/list.txt
+    python3 {{ inputs.scripts }}/configure.py {{ inputs.model }} --calibration {{ options.calibration }} --optimize O0 --dump-calibration
+    hb_mapper makertbin --model-type onnx --config config.yaml
+    python3 {{ inputs.scripts }}/analyse.py {{ out }}
+  outputs: [layers.json]
 simulate:
   run: python3 {{ inputs.scripts }}/simulate.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }}
 pack:

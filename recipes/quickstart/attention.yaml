@@ -19,4 +19,4 @@ options:
 variants:
   stock: {}
   softmax-on-bpu:
-    hb-mapper: {nodes: {/attn/Softmax: {on: BPU, type: int16}}}
+    hb-mapper: {nodes: {/attn/Softmax: {on: BPU, precision: int16}}}
