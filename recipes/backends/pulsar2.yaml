@@ -20,17 +20,28 @@ accepts: {static_shapes: true, standard_operators: true, max_inputs: 1, max_batc
 expect: [subgraphs >= 1]
 budget: 100
 options: {target: AX650, cores: 3, method: MinMax, nodes: {}}
+tuning:
+  calibration: [{method: MSE}, {method: Percentile}]
+  # Pulsar2 has FP32 for only a few operators, and not for Conv.
+  node_precisions: [int16]
+  node_keys: [type]
 params: {runs: 100}
 inputs: {tools: model-tools, scripts: ./files/pulsar2}
 env: {PYTHONPATH: "{{ inputs.tools }}"}
 convert:
+  templates: &templates {network.json: ./files/tools/network.json.j2}
   run: |
-    python3 {{ inputs.scripts }}/configure.py {{ inputs.model }} {{ inputs.calibration }} {{ options | tojson }} {{ out }}
+    python3 {{ inputs.scripts }}/configure.py {{ inputs.model }} {{ inputs.calibration }} {{ options.method }} {{ options.cores }} {{ out }}
     # On a narrow console its tables lose text.
-    COLUMNS=400 pulsar2 build --target_hardware {{ options.target }} --input {{ inputs.model }} --config config.json --output_dir work --output_name model.axmodel
+    COLUMNS=400 pulsar2 build --target_hardware {{ options.target }} --input model.onnx --config config.json --output_dir work --output_name model.axmodel
     cp work/model.axmodel config.json {{ out }}
-  outputs: [model.axmodel, config.json, outputs]
+    python3 {{ inputs.scripts }}/listing.py {{ out }}
+  outputs: [model.axmodel, config.json, outputs, layers.json, precision.txt]
   parse: pulsar2
+analyse:
+  templates: *templates
+  run: python3 {{ inputs.scripts }}/analyse.py {{ inputs.converted }}/precision.txt {{ out }}
+  outputs: [layers.json]
 pack:
   toolchain: onnxruntime
   run: >-

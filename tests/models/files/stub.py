@@ -61,6 +61,24 @@ def axera(model, inputs, outputs, listing):
         write(Path(outputs, sample, "scores.bin"), struct.pack("6f", *result))
 
 
+def pulsar2_layers(folder, layer_configs):
+    """The per-layer files of Axera's manual. Only nodes with weights are listed, and a Gemm is renamed."""
+    types = {one["layer_name"]: one["data_type"] for one in layer_configs}
+    configs, table = {}, ["┃ Operator ┃ Type ┃ Output Tensor ┃ Shape ┃ DType ┃ QDType ┃ Cosin ┃ MSE ┃"]
+    for node in json.loads(Path("network.json").read_bytes())["nodes"]:
+        if node["op"] in ("Conv", "Gemm"):
+            name = node["name"] if node["op"] == "Conv" else f"op_{len(configs)}:onnx.FullyConnected"
+            (source, weights, *_), (output,) = node["inputs"], node["outputs"]
+            configs[name] = {
+                source: {"bit_width": int(types.get(name, "U8").lstrip("USFP")), "state": "OVERLAPPED"},
+                weights: {"bit_width": 8, "state": "BAKED"},
+                output: {"bit_width": 8, "state": "ACTIVATED"},
+            }
+            table += ["├─┤", f"│ {name} │ AxQuantizedConv │ {output} │ (1, 6) │ FP32 │ U8 │ 0.99900 │ 0.00020 │"]
+    write(folder / "quant_axmodel.json", json.dumps({"tensor_configs": configs}).encode())
+    write(folder / "debug/precision_analysis_table.txt", "\n".join(table).encode())
+
+
 def pulsar2():
     if words[0] == "run":
         return axera(*map(after, ["--model", "--input_dir", "--output_dir", "--list"]))
@@ -69,6 +87,7 @@ def pulsar2():
     with tarfile.open(data["calibration_dataset"]) as archive:
         assert len(archive.getnames()) == data["calibration_size"] == 24
     write(Path(after("--output_dir"), after("--output_name")), config)
+    pulsar2_layers(Path(after("--output_dir"), "quant"), json.loads(config)["quant"]["layer_configs"])
     print("subgraph [0], group: 0, type: GraphType.NPU")
 
 

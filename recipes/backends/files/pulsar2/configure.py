@@ -1,4 +1,7 @@
-"""configure.py MODEL CALIBRATION OPTIONS_JSON OUT: writes config.json and calibration.tar for `pulsar2 build`."""
+"""configure.py MODEL CALIBRATION METHOD CORES OUT: writes what `pulsar2 build` reads.
+
+Those are config.json, calibration.tar and model.onnx.
+"""
 
 from __future__ import annotations
 
@@ -11,8 +14,11 @@ from typing import Any
 import numpy as np
 import onnx
 from interchange import Samples
+from layers import Network
 from pack_axera import file_name
 from PIL import Image
+
+DATA_TYPES = {"int8": "U8", "int16": "U16"}
 
 
 def archive(samples: Samples) -> None:
@@ -29,15 +35,35 @@ def archive(samples: Samples) -> None:
             tar.add(name)
 
 
+def name_nodes(model: Any, path: str) -> None:
+    """Pulsar2 takes overrides by name, so a nameless node gets its first output's."""
+    nameless = [node for node in model.graph.node if not node.name]
+    for node in nameless:
+        node.name = node.output[0]
+    if nameless:
+        onnx.save(model, "model.onnx")
+    else:
+        Path("model.onnx").symlink_to(Path(path).resolve())
+
+
+def layer_configs() -> list[dict[str, str]]:
+    configs = []
+    for name, override in Network().overrides.items():
+        if data_type := DATA_TYPES.get(override.get("precision", "")) or override.get("type"):
+            configs.append({"layer_name": name, "data_type": data_type})
+    return configs
+
+
 def main() -> None:
-    model, calibration, given, out = sys.argv[1:]
-    samples, options = Samples(calibration), json.loads(given)
+    path, calibration, method, cores, out = sys.argv[1:]
+    samples, model = Samples(calibration), onnx.load(path)
+    name_nodes(model, path)
     stated = samples.input
     archive(samples)
     data = {"tensor_name": stated.name, "calibration_dataset": "calibration.tar", "calibration_size": len(samples)}
-    nodes = [{"layer_name": name, "data_type": node["type"]} for name, node in options["nodes"].items()]
-    quant = {"input_configs": [data], "calibration_method": options["method"], "layer_configs": nodes}
-    config: dict[str, Any] = {"model_type": "ONNX", "npu_mode": f"NPU{options['cores']}", "quant": quant}
+    quant: dict[str, Any] = {"input_configs": [data], "calibration_method": method}
+    quant["layer_configs"] = layer_configs()
+    config: dict[str, Any] = {"model_type": "ONNX", "npu_mode": f"NPU{cores}", "quant": quant}
     quant["precision_analysis"] = True
     data["calibration_format"] = "Image" if stated.is_image else "Numpy"
     if stated.is_image:
@@ -46,7 +72,7 @@ def main() -> None:
         tensor = {"tensor_name": stated.name, "tensor_format": color, "tensor_layout": stated.layout.upper()}
         config["input_processors"] = [{**tensor, "src_format": color, "src_dtype": "U8", "src_layout": "NHWC"}]
     Path("config.json").write_text(json.dumps(config, indent=2))
-    Path(out, "outputs").write_text("".join(f"{file_name(output.name)}\n" for output in onnx.load(model).graph.output))
+    Path(out, "outputs").write_text("".join(f"{file_name(output.name)}\n" for output in model.graph.output))
 
 
 if __name__ == "__main__":
