@@ -57,7 +57,7 @@ convert:
     cp work/model.bin {{ out }}
     cp work/model_quantized_model.onnx {{ out }}/simulator/quantized.onnx
     echo {{ params.input }} > {{ out }}/simulator/input
-  outputs: [model.bin, simulator, layers.json]
+  outputs: [model.bin, simulator]
   parse: hb-mapper
   # It embeds the paths of temporary files.
   reproducible: false
@@ -70,7 +70,6 @@ analyse:
     python3 {{ inputs.scripts }}/configure.py {{ inputs.model }} --calibration {{ options.calibration }} --optimize O0 --dump-calibration
     hb_mapper makertbin --model-type onnx --config config.yaml
     python3 {{ inputs.scripts }}/analyse.py {{ out }}
-  outputs: [layers.json]
 simulate:
   run: python3 {{ inputs.scripts }}/simulate.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }}
 pack:

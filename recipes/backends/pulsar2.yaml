@@ -36,12 +36,11 @@ convert:
     COLUMNS=400 pulsar2 build --target_hardware {{ options.target }} --input model.onnx --config config.json --output_dir work --output_name model.axmodel
     cp work/model.axmodel config.json {{ out }}
     python3 {{ inputs.scripts }}/listing.py {{ out }}
-  outputs: [model.axmodel, config.json, outputs, layers.json, precision.txt]
+  outputs: [model.axmodel, config.json, outputs, precision.txt]
   parse: pulsar2
 analyse:
   templates: *templates
   run: python3 {{ inputs.scripts }}/analyse.py {{ inputs.converted }}/precision.txt {{ out }}
-  outputs: [layers.json]
 pack:
   toolchain: onnxruntime
   run: >-
