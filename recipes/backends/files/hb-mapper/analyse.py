@@ -8,14 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from horizon_nn.quantizer.debugger import get_sensitivity_of_nodes
-from layers import Network, write_layers
-from listing import WORK, layers, operators
+from listing import WORK, MappedNetwork, operators
 
 MAX_SAMPLES = 8
 
 
 def main() -> None:
-    network = Network()
+    network = MappedNetwork()
     table = json.loads((WORK / "model_quant_info.json").read_bytes())
     count = min(MAX_SAMPLES, len(list(Path("calibration").iterdir())))
     calibrated = str(WORK / "model_calibrated_model.onnx")
@@ -29,7 +28,7 @@ def main() -> None:
             figures["output cosine alone"] = float(sensitivity[operator.name]["cosine-similarity"])
         # This conversion was compiled without optimising, so its times are not the model's.
         found.append(replace(operator, ms=None, is_estimated=False, figures=figures))
-    write_layers(sys.argv[1], [row for row in layers(network, found) if row["figures"]])
+    network.write(sys.argv[1], [operator for operator in found if not operator.is_added])
 
 
 if __name__ == "__main__":

@@ -9,12 +9,13 @@ import json
 import re
 import sys
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import onnx
 from fusions import Fusions
-from layers import Network, Operator, Rounding, write_layers
+from layers import Network, Operator, Rounding
 from thresholds import narrow_tensors
 
 WORK = Path("work")
@@ -91,20 +92,21 @@ def operators(network: Network) -> list[Operator]:
     return found
 
 
-def layers(network: Network, found: list[Operator]) -> list[dict[str, Any]]:
-    """Each row is led by the node under whose name hb_mapper takes an override. For a Swish that is the last."""
-    names = {operator.name for operator in found}
-    rows = network.layers(found)
-    for row in rows:
-        lead = next((name for name in row.get("fused", []) if name in names), None)
-        if lead and row["name"] not in names:
-            fused = [name for name in [row["name"], *row["fused"]] if name != lead]
-            row.update(name=lead, op=network.nodes[lead].op, fused=fused)
-    return rows
+class MappedNetwork(Network):
+    def layers(self, operators: Sequence[Operator]) -> list[dict[str, Any]]:
+        """Each row is led by the node under whose name hb_mapper takes an override. For a Swish that is the last."""
+        names = {operator.name for operator in operators}
+        rows = super().layers(operators)
+        for row in rows:
+            lead = next((name for name in row.get("fused", []) if name in names), None)
+            if lead and row["name"] not in names:
+                fused = [name for name in [row["name"], *row["fused"]] if name != lead]
+                row.update(name=lead, op=self.nodes[lead].op, fused=fused)
+        return rows
 
 
 def main() -> None:
-    network = Network()
+    network = MappedNetwork()
     for override in network.overrides.values():
         if "on" in override:
             override["on"] = override["on"].upper()
@@ -112,8 +114,7 @@ def main() -> None:
     network.check(found)
     tensors = narrow_tensors(network, WORK / "model_calibrated_model.onnx")
     is_symmetric = all(span and span[0] == -span[1] for span in tensors.values())
-    rounding = Rounding(has_symmetric_activations=is_symmetric, tensors=tensors)
-    write_layers(sys.argv[1], layers(network, found), rounding, NOTES)
+    network.write(sys.argv[1], found, Rounding(has_symmetric_activations=is_symmetric, tensors=tensors), NOTES)
 
 
 if __name__ == "__main__":
