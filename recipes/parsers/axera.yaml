@@ -11,6 +11,7 @@ metrics:
   est_cycles: {regex: 'max_cycle = *([\d,]+)', thousands: true, take: sum, optional: true, better: lower}
 failures:
   Pulsar2 could not compile the model: 'yamain\.common\.error\.CodeException: '
+  an entry of `nodes` cannot be applied: '^error: .*the node `.*'
 ---
 kind: parser
 name: ax-run-model

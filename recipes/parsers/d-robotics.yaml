@@ -27,6 +27,7 @@ facts:
   compiler: 'hb_mapper version +:? ?(\d\S*)'
 failures:
   hb_mapper could not convert the model: 'ERROR-OCCUR-DURING.*(?:\nerror message:.*)?'
+  an entry of `nodes` cannot be applied: '^error: .*the node `.*'
 ---
 kind: parser
 name: hrt-model-exec

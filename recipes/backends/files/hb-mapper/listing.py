@@ -10,6 +10,7 @@ import re
 import sys
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -92,16 +93,30 @@ def operators(network: Network) -> list[Operator]:
     return found
 
 
+def with_raised_groups(network: Network, found: Sequence[Operator]) -> list[Operator]:
+    """What was raised together with a node stays in its row, although it has become an operator of its own."""
+    fusions = Fusions(network)
+    owners = {one.name: node.name for one in found if not one.is_added and (node := network.named(one.name))}
+    devices = {owners[one.name]: one.device for one in found if one.name in owners}
+    groups: dict[str, list[str]] = {}
+    for name in network.raised("int16") + network.raised("fp32"):
+        parts = [part.name for part in fusions.before(network.nodes[name]) + fusions.after(network.nodes[name])]
+        parts = [part for part in parts if part not in network.overrides and part not in groups]
+        group = [name, *(part for part in parts if devices.get(part) == devices.get(name))]
+        groups.update(dict.fromkeys(group, group))
+    return [replace(one, nodes=one.nodes + groups.get(owners.get(one.name, ""), [])) for one in found]
+
+
 class MappedNetwork(Network):
     def layers(self, operators: Sequence[Operator]) -> list[dict[str, Any]]:
         """Each row is led by the node under whose name hb_mapper takes an override. For a Swish that is the last."""
-        names = {operator.name for operator in operators}
-        rows = super().layers(operators)
+        rows = super().layers(with_raised_groups(self, operators))
+        listed = {operator.name for operator in operators}
         for row in rows:
-            lead = next((name for name in row.get("fused", []) if name in names), None)
-            if lead and row["name"] not in names:
-                fused = [name for name in [row["name"], *row["fused"]] if name != lead]
-                row.update(name=lead, op=self.nodes[lead].op, fused=fused)
+            names = [row["name"], *row.get("fused", [])]
+            lead = min(names, key=lambda name: (name not in listed, name not in self.overrides))
+            if lead != row["name"]:
+                row.update(name=lead, op=self.nodes[lead].op, fused=[name for name in names if name != lead])
         return rows
 
 
