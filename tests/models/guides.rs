@@ -2,7 +2,7 @@
 
 use crate::guide::Guide;
 use crate::support::{Outcome, Rig};
-use crate::{Find, passes, project, value};
+use crate::{Find, passes, planted, project, value};
 
 /// Runs a benchmark that the guide has written, for its figures.
 fn again(rig: &Rig, benchmark: &str) -> Outcome {
@@ -51,4 +51,21 @@ fn add_a_board_times_and_scores_a_stack_that_replaces_the_catalogs() {
     let row = regex::Regex::new(r"fashion-cnn +desk +openvino +fp32 +[\d.]+ \[.* 8[78]\.\d\d% .* 10000 +measured");
     assert!(row.unwrap().is_match(&table), "{table}");
     guide.follow(&rig, "Check the board").says("devices: CPU").says("gives the float answer").says("desk is ready");
+}
+
+#[test]
+#[ignore = "slow"]
+fn int8_goes_from_the_failed_run_to_the_saved_variant() {
+    let made = planted::project("--depth 10 --seed 1 --weights 6 --decoy 2 --samples 200", "onnxruntime", "");
+    made.json(&["run", "planting"], 0);
+    let rig = Rig::empty();
+    made.sh(&format!("cp -RL out/planting '{}'", rig.outside("home/net").display()));
+
+    let guide = Guide::open("int8");
+    guide.follow(&rig, "The run fails").says("output_cosine is 0.");
+    let profile = guide.follow(&rig, "Find the layer").stdout;
+    assert!(regex::Regex::new(r"(?m)^worst error .*\n/block6/Conv .* weights").unwrap().is_match(&profile), "{profile}");
+    guide.follow(&rig, "Search for the cure").says("Met after 5 conversions: /block6/Conv in fp32.");
+    guide.follow(&rig, "Run it again");
+    passes(&again(&rig, "quantised").find("benchmark/quantised precision=int8 variant=tuned"));
 }

@@ -15,7 +15,7 @@ pub const LAYERS_FILE: &str = "layers.json";
 pub const CPU: &str = "CPU";
 /// The precision of a layer that has not been raised.
 pub const INT8: &str = "int8";
-/// A conversion whose error is this many times that of rounding alone has another cause too.
+/// If a conversion's error and that of rounding alone are this many times apart, the compiler does more than round.
 const UNEXPLAINED_RATIO: f64 = 2.0;
 /// A smaller error needs no explaining.
 const HARMLESS_ERROR: f64 = 0.05;
@@ -207,11 +207,14 @@ impl Profile {
     /// Drops the runtime's own operators that took no time, and says if rounding does not explain the error.
     pub fn finish(&mut self) {
         self.layers.retain(|layer| !layer.is_added || layer.ms.is_some());
-        if let Some((real, analysed)) = self.output_error.zip(self.analysed)
-            && real > HARMLESS_ERROR.max(UNEXPLAINED_RATIO * analysed.error)
-        {
+        let Some((real, analysed)) = self.output_error.zip(self.analysed) else { return };
+        if real > HARMLESS_ERROR.max(UNEXPLAINED_RATIO * analysed.error) {
             let note = "rounding explains less than half of the conversion's error, so the ranking may miss its cause, \
                         such as an operator that the compiler approximates; see the vendor's figures";
+            self.notes.push(note.to_owned());
+        } else if analysed.error > HARMLESS_ERROR.max(UNEXPLAINED_RATIO * real) {
+            let note = "the conversion has less than half the error of plain rounding, so its compiler already makes up \
+                        for some of the errors that are shown";
             self.notes.push(note.to_owned());
         }
     }

@@ -42,7 +42,8 @@ def hb_mapper():
     sizes = [file.stat().st_size // 4 for file in Path("calibration").iterdir()]
     assert sizes in ([3 * 8 * 8] * 24, [3 * 6 * 10] * 24, [6 * 10] * 24)
     write("work/model.bin", config.encode())
-    write("work/model_quantized_model.onnx")
+    for file in ("hb_mapper_makertbin.log", "work/model_quantized_model.onnx", "work/model_calibrated_model.onnx"):
+        write(file, b"")
     print("Node ON Subgraph Type\n/hue/Conv BPU id(0) HzSQuantizedConv")
 
 
