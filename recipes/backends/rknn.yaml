@@ -15,7 +15,11 @@ accepts: {static_shapes: true, standard_operators: true, max_inputs: 1, max_batc
 needs: {runtime: ">=2.5"}
 expect: [npu_ops >= 1]
 budget: 1000
-options: {target: rk3588, method: normal}
+options: {target: rk3588, method: normal, nodes: {}}
+tuning:
+  # `mmse` is left out, since it calibrates many times more slowly.
+  calibration: [{method: kl_divergence}]
+  node_precisions: [fp16]
 params:
   # A mask: 1, 2 or 4 for one core, 3 for two, 7 for all three.
   cores: "{{ matrix.cores | default(1) }}"
@@ -23,16 +27,24 @@ params:
 inputs: {tools: model-tools, scripts: ./files/rknn}
 env: {PYTHONPATH: "{{ inputs.tools }}"}
 convert:
+  templates: &network {network.json: ./files/tools/network.json.j2}
   run: >-
-    python3 {{ inputs.scripts }}/build.py {{ inputs.model }} {{ model.input | tojson }} {{ options | tojson }} {{ out }}
+    python3 {{ inputs.scripts }}/build.py convert {{ inputs.model }} {{ model.input | tojson }} {{ out }}
+    --target {{ options.target }} --method {{ options.method }}
     {{ ['--calibration', inputs.calibration] if inputs.calibration is defined }}
-  outputs: [model.rknn]
   parse: rknn-toolkit2
   reproducible: false
 simulate:
   run: >-
-    python3 {{ inputs.scripts }}/build.py {{ inputs.model }} {{ model.input | tojson }} {{ options | tojson }} {{ out }}
-    {{ ['--calibration', inputs.calibration] if inputs.calibration is defined }} --simulate {{ inputs.samples }}
+    python3 {{ inputs.scripts }}/build.py simulate {{ inputs.model }} {{ model.input | tojson }} {{ out }}
+    --target {{ options.target }} --method {{ options.method }} --converted {{ inputs.converted }} --samples {{ inputs.samples }}
+    {{ ['--calibration', inputs.calibration] if inputs.calibration is defined }}
+analyse:
+  templates: *network
+  run: >-
+    python3 {{ inputs.scripts }}/build.py analyse {{ inputs.model }} {{ model.input | tojson }} {{ out }}
+    --target {{ options.target }} --method {{ options.method }} --converted {{ inputs.converted }} --samples {{ inputs.samples }}
+    {{ ['--calibration', inputs.calibration] if inputs.calibration is defined }}
 # An image's normalisation is in the converted model.
 pack:
   toolchain: onnxruntime
@@ -56,6 +68,18 @@ infer:
   run: >-
     sh {{ inputs.tools }}/runner.sh infer {{ inputs.converted }}/model.rknn {{ inputs.samples }} {{ out }} ${LIBRARY:+--library "$LIBRARY"}
     --set {{ params.order }} --set cores={{ params.cores }}
+  parse: model-runner-failure
+trace:
+  inputs: *runner
+  env: *found
+  params: *flags
+  run: >-
+    sh {{ inputs.tools }}/runner.sh time {{ inputs.converted }}/model.rknn {{ inputs.samples }} ${LIBRARY:+--library "$LIBRARY"}
+    --set {{ params.order }} --set cores={{ params.cores }} --set trace={{ out }}/runs.txt --runs 25 --warmup 0
+  parse: model-runner-failure
+read_trace:
+  templates: *network
+  run: python3 {{ inputs.scripts }}/read_trace.py {{ inputs.trace }} {{ inputs.converted }} {{ out }}
   parse: model-runner-failure
 check:
   inputs: *runner

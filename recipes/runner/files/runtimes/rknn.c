@@ -1,8 +1,10 @@
-/* Rockchip's NPUs, through librknnrt. `--set cores=MASK` chooses among the cores. */
+/* Rockchip's NPUs, through librknnrt. `--set cores=MASK` chooses among the cores. `--set trace=FILE`
+ * writes the runtime's table of operators and their times after each run, which slows the runs. */
 #include "output_order.h"
 #include "runner.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <rknn_api.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -25,6 +27,7 @@ static rknn_output *outputs;
 /* The same memory as `outputs`, in the order of the user's model. */
 static Tensor *output_views;
 static bool has_outputs;
+static FILE *trace;
 
 static void must(const char *call, int status) {
     if (status != RKNN_SUCC) fail("%s failed with %d", call, status);
@@ -97,8 +100,10 @@ static void prepare_outputs(void) {
 
 void runtime_load(const Job *given) {
     job = given;
+    const char *trace_path = setting("trace", NULL);
+    if (trace_path && !(trace = fopen(trace_path, "w"))) fail("%s cannot be written: %s", trace_path, strerror(errno));
     /* A size of 0 says that this is a path. */
-    MUST(rknn_init, &context, (void *)job->model, 0, 0, NULL);
+    MUST(rknn_init, &context, (void *)job->model, 0, trace ? RKNN_FLAG_COLLECT_PERF_MASK : 0, NULL);
     choose_cores(setting("cores", "1"));
     rknn_input_output_num counts;
     MUST(rknn_query, context, RKNN_QUERY_IN_OUT_NUM, &counts, sizeof counts);
@@ -123,9 +128,24 @@ Tensor runtime_output(int index) {
     return output_views[index];
 }
 
+static void append_to_trace(void) {
+    /* The table is valid only once the outputs have been fetched. */
+    runtime_output(0);
+    rknn_perf_detail detail = {0};
+    MUST(rknn_query, context, RKNN_QUERY_PERF_DETAIL, &detail, sizeof detail);
+    if (!detail.perf_data) fail("librknnrt gave no table of operators");
+    if (fprintf(trace, "%.*s\n", (int)detail.data_len, detail.perf_data) < 0 || fflush(trace) != 0) {
+        fail("the trace cannot be written: %s", strerror(errno));
+    }
+}
+
 void runtime_release(void) {
+    if (trace) append_to_trace();
     if (has_outputs) MUST(rknn_outputs_release, context, output_count, outputs);
     has_outputs = false;
 }
 
-void runtime_close(void) { MUST(rknn_destroy, context); }
+void runtime_close(void) {
+    if (trace) fclose(trace);
+    MUST(rknn_destroy, context);
+}

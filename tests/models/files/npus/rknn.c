@@ -1,5 +1,6 @@
 /* librknnrt. It takes four dimensions with the channels last, and has an image's normalisation in the model.
- * A model that starts with `cores MASK` demands that mask. */
+ * A model that starts with `cores MASK` demands that mask. Its one layer takes 9 ms in the first five runs, and then
+ * 0.25 ms. */
 #include "stub.h"
 
 #include <rknn_api.h>
@@ -8,10 +9,19 @@
 
 const char rknn_stub_version[] = "librknnrt version: 2.5.0 (stub)";
 static enum { CLOSED, LOADED, FED, RAN, READ } state;
+static bool is_collecting;
+static int runs;
+
+static const char TABLE[] =
+    "ID OpType DataType Target InputShape OutputShape Cycles(DDR/NPU/Total) Time(us) MacUsage(%%) RW(KB) FullName\n"
+    "1 InputOperator  UINT8 CPU \\ (1,3,6,10) 0/0/0 4 \\ 0 InputOperator:image\n"
+    "2 Conv           UINT8 NPU (1,3,6,10),(6,3,1,1) (1,6,6,10) 31/64/64 %d 0.30/0.00/0.00 1 Conv:conv\n"
+    "3 OutputOperator INT8  CPU (1,6,6,10) \\ 0/0/0 11 \\ 0 OutputOperator:scores\n";
 
 int rknn_init(rknn_context *context, void *path, uint32_t size, uint32_t flags, rknn_init_extend *extend) {
     ENTER(RKNN_ERR_MODEL_INVALID);
-    REQUIRE(state == CLOSED && size == 0 && flags == 0 && extend == NULL);
+    REQUIRE(state == CLOSED && size == 0 && (flags == 0 || flags == RKNN_FLAG_COLLECT_PERF_MASK) && extend == NULL);
+    is_collecting = flags != 0;
     read_model(path);
     if (model_says("mean")) {
         read_numbers("mean", mean);
@@ -36,6 +46,13 @@ int rknn_query(rknn_context context, rknn_query_cmd command, void *answer, uint3
     if (command == RKNN_QUERY_IN_OUT_NUM) {
         REQUIRE(size == sizeof(rknn_input_output_num));
         *(rknn_input_output_num *)answer = (rknn_input_output_num){.n_input = 1, .n_output = OUTPUTS};
+        return RKNN_SUCC;
+    }
+    if (command == RKNN_QUERY_PERF_DETAIL) {
+        REQUIRE(is_collecting && state == READ && size == sizeof(rknn_perf_detail));
+        static char table[1024];
+        int length = snprintf(table, sizeof table, TABLE, runs <= 5 ? 9000 : 250);
+        *(rknn_perf_detail *)answer = (rknn_perf_detail){.perf_data = table, .data_len = (uint64_t)length};
         return RKNN_SUCC;
     }
     REQUIRE(size == sizeof(rknn_tensor_attr) && (command == RKNN_QUERY_INPUT_ATTR || command == RKNN_QUERY_OUTPUT_ATTR));
@@ -68,6 +85,7 @@ int rknn_run(rknn_context context, rknn_run_extend *extend) {
     ENTER(RKNN_ERR_TIMEOUT);
     REQUIRE(context == CONTEXT && (state == FED || state == RAN) && extend == NULL);
     compute();
+    runs++;
     state = RAN;
     return RKNN_SUCC;
 }
