@@ -26,13 +26,25 @@ toolchain: nncase
 accepts: {static_shapes: true, standard_operators: true, max_inputs: 1, max_batch: 1, input_types: [float32], one_file: true}
 needs: {runtime: "2.11"}
 budget: 100
-options: {method: NoClip, activations: uint8, weights: uint8}
+options: {method: NoClip, activations: uint8, weights: uint8, nodes: {}}
+tuning:
+  calibration: [{method: Kld}]
+  # A layer in fp32 runs on the CPU.
+  node_precisions: [int16, fp32]
 inputs: {tools: model-tools, scripts: ./files/nncase}
 env: {PYTHONPATH: "{{ inputs.tools }}"}
 convert:
-  run: python3 {{ inputs.scripts }}/convert.py {{ inputs.model }} {{ inputs.calibration }} {{ out }} {{ options | tojson }}
-  outputs: [model.kmodel]
+  templates: &network {network.json: ./files/tools/network.json.j2}
+  run: >-
+    python3 {{ inputs.scripts }}/convert.py {{ inputs.model }} {{ inputs.calibration }} {{ out }}
+    {{ options.method }} {{ options.activations }} {{ options.weights }}
   parse: nncase-convert
+analyse:
+  templates: *network
+  run: >-
+    python3 {{ inputs.scripts }}/analyse.py {{ inputs.model }} {{ inputs.calibration }} {{ inputs.converted }} {{ out }}
+    {{ options.method }} {{ options.activations }} {{ options.weights }}
+  parse: nncase
 simulate:
   parse: nncase
   env: {SIMULATED: "1"}
