@@ -15,6 +15,7 @@ facts:
   compiler: '^compiler: (.+)'
 failures:
   nncase exited 0 without using the KPU: '^error: the .kmodel has no KPU code'
+  an override cannot be applied: '^error: (?:`precision|the KPU cannot|nncase can raise)'
 ---
 kind: backend
 name: nncase

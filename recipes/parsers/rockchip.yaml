@@ -28,6 +28,7 @@ facts:
 failures:
   # Good builds print lines that start with `E RKNN:`.
   rknn-toolkit2 failed: '^E (?:config|load_\w+|build|export_rknn|init_runtime|inference|accuracy_analysis|eval_\w+):'
+  an override was ignored: '^error: .* did not take effect'
 ---
 kind: parser
 name: rknn-runtime

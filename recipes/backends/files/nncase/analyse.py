@@ -4,18 +4,19 @@ import json
 import sys
 from pathlib import Path
 
-from compiler import RANGES, SCHEME_FILE, Options, compiled
+from compiler import RANGES, SCHEME_FILE, Options, compiled, with_computed_weights
 from interchange import Samples
 from layers import LAYERS_FILE, Network, Operator
 
 NOTE = "nncase's cosines are for the first five calibration samples."
+NO_FIGURES = "nncase has no figures for a model with layers in fp32, or with computed weights."
 
 
 def main() -> None:
     model, calibration, converted, out, *given = sys.argv[1:]
     network, scheme = Network(), Path(converted, SCHEME_FILE)
-    if network.raised("fp32"):
-        return network.write(out, [], notes=["nncase has no figures for a model with layers in fp32."])
+    if network.raised("fp32") or with_computed_weights(network):
+        return network.write(out, [], notes=[NO_FIGURES])
     edited = str(scheme) if scheme.exists() else ""
     compiled(model, Samples(calibration), Options(*given), Path("dumps"), dump_quant_error=True, quant_scheme=edited)
     lines = Path("dumps", RANGES, "quant_error.csv").read_text().splitlines()[1:]

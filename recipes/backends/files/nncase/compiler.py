@@ -10,11 +10,13 @@ import _nncase
 import nncase
 from interchange import Samples
 from kmodel import as_input
+from layers import Network
 
 # Below the folder of dumps. nncase exports its scheme only if this exists.
 RANGES = "4_TargetIndependentQuantPass/2_AssignRanges"
 # In a converted model's folder, if it has overrides.
 SCHEME_FILE = "simulator/scheme.json"
+WEIGHT_INPUTS = {"Conv": 1, "ConvTranspose": 1, "LSTM": 2}
 
 
 class Options(NamedTuple):
@@ -29,6 +31,15 @@ class Compiler(nncase.Compiler):  # type: ignore[misc]
     def _Compiler__process_compile_options(self, options: Any) -> None:
         super()._Compiler__process_compile_options(options)
         self._compile_options.dump_flags = _nncase.DumpFlags.Compile
+
+
+def with_computed_weights(network: Network) -> str | None:
+    """A layer at which nncase would abort if it took ranges by channel, as it does for a scheme and for its figures."""
+    for node in network.nodes.values():
+        sources = (network.producers.get(one) for one in node.inputs[1 : 1 + WEIGHT_INPUTS.get(node.op, 0)])
+        if any(source and source.op not in ("Constant", "Identity") for source in sources):
+            return node.name
+    return None
 
 
 def compiled(model: str, samples: Samples, options: Options, dumps: Path, **more: Any) -> bytes:
@@ -47,7 +58,6 @@ def compiled(model: str, samples: Samples, options: Options, dumps: Path, **more
     quantisation = nncase.PTQTensorOptions()
     quantisation.samples_count, quantisation.calibrate_method = len(samples), options.method
     quantisation.quant_type, quantisation.w_quant_type = options.activations, options.weights
-    quantisation.export_quant_scheme = quantisation.export_weight_range_by_channel = True
     vars(quantisation).update(more)
     quantisation.set_tensor_data([[as_input(stated, sample) for sample in samples]])
     compiler.use_ptq(quantisation)

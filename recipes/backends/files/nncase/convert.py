@@ -12,7 +12,7 @@ from typing import Any
 
 import _nncase
 import lowered
-from compiler import SCHEME_FILE, Options, compiled, exported_scheme
+from compiler import SCHEME_FILE, Options, compiled, exported_scheme, with_computed_weights
 from interchange import Samples
 from layers import CPU, FOLLOWERS, Network, Operator, Rounding
 
@@ -71,10 +71,15 @@ def main() -> None:
     model, calibration, out, *given = sys.argv[1:]
     samples, options, network = Samples(calibration), Options(*given), Network()
     print(f"compiler: nncase {_nncase.__version__}", flush=True)
-    code = compiled(model, samples, options, Path("plain"))
+    notes = []
+    if computed := with_computed_weights(network):
+        notes.append(f"nncase can raise no layer of this model, because the weights of `{computed}` are computed.")
+        if network.overrides:
+            sys.exit(f"error: {notes[0]}")
+    exporting = {} if computed else {"export_quant_scheme": True, "export_weight_range_by_channel": True}
+    code = compiled(model, samples, options, Path("plain"), **exporting)
     scheme = exported_scheme(Path("plain"))
     listing = lowered.read(Path("plain"), network, scheme)
-    notes = []
     check_can_be_raised(network, listing.operators, scheme)
     raise_nodes(scheme, network, listing.operators, options)
     if scheme != exported_scheme(Path("plain")):

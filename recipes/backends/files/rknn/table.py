@@ -15,8 +15,8 @@ HEADING = re.compile(r"\bID +OpType +DataType +Target .*")
 ROW = re.compile(r"^(?:D RKNN: \S+ )?\d+ +(\S+) +(\S+) +(NPU|CPU|GPU) +(.*)", re.MULTILINE)
 # The runtime's time follows three counts of cycles.
 TIME = re.compile(r" \d+[/ ]+\d+[/ ]+\d+ +(\d+)")
-# Such as `Conv:/model.0/conv/Conv`. An operator that the compiler adds may have none.
-FULL_NAME = re.compile(r" [A-Za-z]\w*:(.*)")
+# Such as `Conv:/model.0/Conv`. An operator that the compiler adds may have none. `Up:` belongs to the cores' workload.
+FULL_NAME = re.compile(r" (?!Up:)[A-Za-z]\w*:(.*)")
 
 
 @dataclass

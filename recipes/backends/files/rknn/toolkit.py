@@ -45,24 +45,28 @@ def calibration_list(folder: str) -> str:
     return "calibration.txt"
 
 
+def redirect(targets: dict[int, int]) -> None:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    ctypes.CDLL(None).fflush(None)
+    for stream, target in targets.items():
+        os.dup2(target, stream)
+
+
 @contextmanager
 def logged(is_shown: bool) -> Iterator[None]:
     """Copies into `LOG` what the compiler's library prints. `tee` passes it on even if that library aborts."""
-
-    def print_to(descriptor: int) -> None:
-        sys.stdout.flush()
-        ctypes.CDLL(None).fflush(None)
-        os.dup2(descriptor, 1)
-
-    usual = os.dup(1)
-    with subprocess.Popen(["tee", LOG], stdin=subprocess.PIPE, stdout=usual if is_shown else subprocess.DEVNULL) as tee:
+    # What went around `tee` would overtake it, and land inside a row of the table.
+    usual = {stream: os.dup(stream) for stream in ((1, 2) if is_shown else (1,))}
+    with subprocess.Popen(["tee", LOG], stdin=subprocess.PIPE, stdout=None if is_shown else subprocess.DEVNULL) as tee:
         assert tee.stdin is not None
-        print_to(tee.stdin.fileno())
+        redirect(dict.fromkeys(usual, tee.stdin.fileno()))
         try:
             yield
         finally:
-            print_to(usual)
-    os.close(usual)
+            redirect(usual)
+    for descriptor in usual.values():
+        os.close(descriptor)
 
 
 def logged_rows() -> list[Row]:

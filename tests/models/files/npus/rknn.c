@@ -14,8 +14,8 @@ static int runs;
 
 static const char TABLE[] =
     "ID OpType DataType Target InputShape OutputShape Cycles(DDR/NPU/Total) Time(us) MacUsage(%%) RW(KB) FullName\n"
-    "1 InputOperator  UINT8 CPU \\ (1,3,6,10) 0/0/0 4 \\ 0 InputOperator:image\n"
-    "2 Conv           UINT8 NPU (1,3,6,10),(6,3,1,1) (1,6,6,10) 31/64/64 %d 0.30/0.00/0.00 1 Conv:conv\n"
+    "1 InputOperator  UINT8 CPU \\ (1,3,6,10) 0/0/0 4 \\ 0 InputOperator:input.1\n"
+    "2 Conv           UINT8 NPU (1,3,6,10),(6,3,1,1) (1,6,6,10) 31/64/64 %d 0.30/0.00/0.00 1 Conv:/head/Conv\n"
     "3 OutputOperator INT8  CPU (1,6,6,10) \\ 0/0/0 11 \\ 0 OutputOperator:scores\n";
 
 int rknn_init(rknn_context *context, void *path, uint32_t size, uint32_t flags, rknn_init_extend *extend) {
