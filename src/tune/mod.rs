@@ -82,6 +82,7 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
                 "held_out": trials_json(&tuned.held_out, &study),
                 "finals": finals_json(&tuned, &study),
                 "float": tuned.float.as_ref().map(|float| trial_json(float, &study)["metrics"].take()),
+                "notes": search.sentences,
                 "saved": saved.as_ref().map(|Saved { name, file }| json!({"variant": name, "file": file})),
                 "errors": Vec::from_iter(errors.iter().map(diagnostic::json)),
                 "reports": [page],

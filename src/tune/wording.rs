@@ -107,6 +107,9 @@ impl Words {
         };
         let notes = tuned.trials.iter().take(1).flat_map(|trial| trial.cell.judgement.sentences(Category::Note));
         sentences.extend(notes.map(|note| format!("Note: {note}.")));
+        if let Some((best, original)) = tuned.best().zip(tuned.trials.first()) {
+            sentences.extend(best.listed.notes.iter().filter(|note| !original.listed.notes.contains(note)).cloned());
+        }
         let trials = tuned.trials.iter().map(|trial| self.row(trial, None)).collect();
         Search { cell: &study.id, is_met: tuned.winner.is_some(), sentences, yaml, score: self.score(), trials, finals }
     }

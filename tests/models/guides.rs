@@ -64,7 +64,10 @@ fn int8_goes_from_the_failed_run_to_the_saved_variant() {
     let guide = Guide::open("int8");
     guide.follow(&rig, "The run fails").says("output_cosine is 0.");
     let profile = guide.follow(&rig, "Find the layer").stdout;
-    assert!(regex::Regex::new(r"(?m)^worst error .*\n/block6/Conv .* weights").unwrap().is_match(&profile), "{profile}");
+    assert!(
+        regex::Regex::new(r"(?m)^worst error .*\n/block6/Conv .* weights").unwrap().is_match(&profile),
+        "{profile}"
+    );
     guide.follow(&rig, "Search for the cure").says("Met after 5 conversions: /block6/Conv in fp32.");
     guide.follow(&rig, "Run it again");
     passes(&again(&rig, "quantised").find("benchmark/quantised precision=int8 variant=tuned"));

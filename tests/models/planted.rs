@@ -91,7 +91,10 @@ fn is_found_and_cured(plant: &Plant, backend: &str) {
     assert!(of_decoy["error"].as_f64().unwrap() < layers[0]["error"].as_f64().unwrap() / 5.0, "{profile:#}");
 
     let tuned = rig.json(&["tune", "b"], 0).json();
-    assert_eq!((&tuned["met"], nodes(&tuned["variant"])), (&true.into(), planted), "{tuned:#}");
+    let raised = nodes(&tuned["variant"]);
+    // Some vendors' calibrations cure an activation, and with others one of its two sides is enough.
+    assert!(weights.iter().all(|block| raised.contains(&conv(*block))) && raised.is_subset(&planted), "{tuned:#}");
+    assert!(tuned["met"] == true && (backend != "onnxruntime" || raised == planted), "{tuned:#}");
     let allowed = (weights.len() + activation.len()) as f64 * ((depth as f64 + 1.0).log2() + 5.0);
     assert!(tuned["conversions"].as_f64().unwrap() <= allowed, "{tuned:#}");
 }

@@ -65,6 +65,30 @@ options:
 
 #[test]
 #[ignore = "slow"]
+fn pulsar2_takes_a_portable_precision_and_its_table_is_shown() {
+    let rig = with_stubs(
+        &[
+            &backend("pulsar2", "toolchain: onnxruntime"),
+            "kind: model
+name: raised
+extends: hues
+accuracy: {count: 12}
+variants:
+  conv: {nodes: {/hue/Conv: {precision: high}}}
+  all: {nodes: {'*': {precision: high}}}
+---
+{kind: benchmark, name: b, models: [raised], boards: [m4c-hat], simulate: true}",
+        ]
+        .concat(),
+    );
+    let profile = rig.json(&["profile", "b[variant=conv]"], 0).json();
+    let conv = profile["layers"].as_array().unwrap().iter().find(|layer| layer["name"] == "/hue/Conv").unwrap();
+    assert!(conv["precision"] == "int16" && conv["figures"]["cosine alone"] == 0.999, "{profile:#}");
+    rig.json(&["run", "b[variant=all]"], 1).says("did not take effect");
+}
+
+#[test]
+#[ignore = "slow"]
 fn timing_backends_run_the_vendors_programs_and_say_that_they_check_nothing() {
     let rig = with_stubs(
         &[

@@ -92,7 +92,8 @@ fn what_cannot_be_tuned_is_refused_before_anything_is_converted() {
 #[test]
 #[ignore = "slow"]
 fn more_calibration_samples_are_tried_before_any_layer() {
-    let only_nodes = "\n---\n{kind: backend, name: few, extends: onnxruntime, tuning: {calibration: [], arithmetic: []}}";
+    let only_nodes =
+        "\n---\n{kind: backend, name: few, extends: onnxruntime, tuning: {calibration: [], arithmetic: []}}";
     let rig = planted::project("--depth 3", "few", &[SIMULATED, only_nodes].concat());
     // The first eight are dark, so that their ranges clip every other sample.
     let darken = "\n  python -c 'import numpy, sys; all = numpy.load(sys.argv[1]); all[:8] //= 4; numpy.save(sys.argv[1], all)' \

@@ -83,12 +83,18 @@ fn the_x5_takes_nv12_grey_and_floats_and_its_padding_and_scales_are_undone() {
 #[ignore = "slow"]
 fn the_rk3588_takes_pixels_or_floats_with_the_channels_last_on_the_cores_that_are_asked_for() {
     let convert = "echo cores {{ params.cores }} {{ ['mean', model.input.mean, 'std', model.input.std] | join(\" \") \
-                   if model.input.color != 'none' else [] }} > {{ out }}/model.rknn";
+                   if model.input.color != 'none' else [] }} > {{ out }}/model.rknn; mkdir {{ out }}/simulator; \
+                   echo '{\"/head/Conv\": [\"/head/Conv\"]}' > {{ out }}/simulator/nodes.json";
     let rig = project(
         &RKNN,
         &[
             &RKNN.board("rk3588", "{runtime: echo 2.5.0, driver: null}"),
-            &backend("rknn", &format!("toolchain: host, convert: {{run: {convert:?}, parse: null}}")),
+            &backend(
+                "rknn",
+                &format!(
+                    "toolchain: host, convert: {{run: {convert:?}, parse: null}}, analyse: null, simulate: null, read_trace: {{toolchain: onnxruntime}}"
+                ),
+            ),
             &benchmark("usual", "models: [colour, no-image], boards: [rk3588]"),
             &benchmark("masks", "models: [colour], boards: [rk3588], matrix: {cores: [7, 5]}"),
         ],
@@ -98,6 +104,9 @@ fn the_rk3588_takes_pixels_or_floats_with_the_channels_last_on_the_cores_that_ar
         scored(&run, cell, 1e-5);
     }
     ends(&run.find("benchmark/masks cores=5"), "failed", "`cores` is a mask");
+    let profile = rig.json(&["profile", "usual[model=colour]"], 0).json();
+    let conv = profile["layers"].as_array().unwrap().iter().find(|layer| layer["name"] == "/head/Conv").unwrap();
+    assert!(conv["ms"] == 0.25 && conv["device"] == "NPU", "{profile:#}");
     finds_runtime(&rig, "rk3588-01", "rknn", "librknnrt 2.5.0");
 }
 

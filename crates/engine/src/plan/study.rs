@@ -6,6 +6,7 @@
 use super::model::{Variant, beside};
 use super::planner::{Planned, Planner, Reported};
 use super::{Plan, TaskIndex, Work};
+use boardrig_board::measure::Device;
 use boardrig_core::{Digest, Error, Result, text};
 use boardrig_model::is_quantised;
 use boardrig_recipe::{Backend, Benchmark, Cell, Count, Kind, Model, ModelVariant, NODES, Node, Project, Recipe};
@@ -216,8 +217,7 @@ impl<'p> Study<'p> {
         let samples = measure.scored().map(|scored| {
             plan.tasks[scored.samples].axes.iter().fold(Cell::default(), |cell, (axis, value)| cell.with(axis, value))
         });
-        // This machine is there even if the benchmark only simulates.
-        let board = measure.boards.iter().find(|device| !self.is_simulated || device.board.local.is_some());
+        let board = measure.boards.iter().find(|device| !self.is_simulated || self.runs_here(device));
 
         let mut planner = self.planner(std::slice::from_ref(changes), Some(Half::Searched));
         planner.only_boards = Vec::from_iter(board.map(|device| device.recipe_name().to_owned()));
@@ -236,6 +236,12 @@ impl<'p> Study<'p> {
             profiling.times = planner.layer_times(&variant, self.backend);
         }
         Ok((planner.into_plan()?, profiling))
+    }
+
+    /// This machine is there even if the benchmark only simulates, but it has no NPU unless its type says so.
+    fn runs_here(&self, device: &Device) -> bool {
+        let is_listed = device.board_type.backends.iter().any(|listed| listed.value == self.backend());
+        device.board.local.is_some() && (is_listed || !self.backend.bench.formats.is_empty())
     }
 
     fn in_cell(&self, planner: &Planner<'p>, cell: Cell) -> Result<Variant<'p>> {

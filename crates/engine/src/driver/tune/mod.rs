@@ -194,8 +194,13 @@ impl<'a, 'p> Tuner<'a, 'p> {
             Request::Final(_) => return Ok(()),
         };
         let mut trial = trial_of(changes, task, outcome, &self.awaited)?;
-        let conversion = measure_of(task)?.model.as_ref().map(|model| &task.locked.plan.tasks[model.conversion].id);
-        trial.is_cached = conversion.is_some_and(|id| !self.built.contains(id));
+        if let Some(model) = &measure_of(task)?.model {
+            let conversion = task.locked.task(model.conversion);
+            trial.is_cached = !self.built.contains(&conversion.id);
+            if trial.failure.is_none() {
+                trial.listed = conversion.layers()?.unwrap_or_default();
+            }
+        }
         if self.float_scores.is_some() {
             return self.record(task, trial, half);
         }
@@ -219,7 +224,7 @@ impl<'a, 'p> Tuner<'a, 'p> {
             Half::Searched => (Stage::Searched, &mut self.known.trials, &mut self.tuned.trials),
             Half::HeldOut => (Stage::HeldOut, &mut self.known.held_out, &mut self.tuned.held_out),
         };
-        scores.insert(trial.changes.clone(), trial.score(task)?);
+        scores.insert(trial.changes.clone(), trial.score());
         (self.show)(stage, trials.push_mut(trial));
         Ok(())
     }
@@ -250,7 +255,7 @@ impl<'a, 'p> Tuner<'a, 'p> {
 
 impl<'p> Driver<'p> for Tuner<'_, 'p> {
     fn finished(&mut self, task: &TaskRef<'p>, outcome: &mut Outcome) -> Vec<NewTask<'p>> {
-        if outcome.status == Status::Built {
+        if outcome.status != Status::Cached {
             self.built.insert(task.id.clone());
         }
         if !self.awaited.finished(task, outcome) || self.tuned.error.is_some() {
@@ -298,5 +303,6 @@ fn trial_of<'p>(changes: Changes, cell: &TaskRef<'p>, outcome: &Outcome, awaited
         failure: failure.map(|(_, error)| error.clone()),
         unmet: outcome.unmet.clone(),
         is_cached: true,
+        listed: Default::default(),
     })
 }

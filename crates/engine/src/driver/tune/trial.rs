@@ -1,14 +1,14 @@
 //! One variant's result, and what the search makes of it.
 
 use super::search::Score;
-use crate::graph::TaskRef;
-use crate::plan::{Changes, Measure, Work};
+use crate::plan::{Changes, Measure};
 use crate::worker::conclude;
-use boardrig_core::{Error, Result};
+use boardrig_core::Error;
 use boardrig_results::judge::paired;
-use boardrig_results::layers;
+use boardrig_results::layers::{self, Layers};
 use boardrig_results::metrics::definitions::{self, LATENCY, OUTPUT_ERROR, Role, SUBGRAPHS};
 use boardrig_results::{Finding, Measurement};
+use indexmap::IndexMap;
 use std::collections::HashMap;
 
 /// A variant displaces a simpler one only if so large a lead is this unlikely between two that are alike.
@@ -24,6 +24,8 @@ pub struct Trial {
     pub unmet: Vec<Finding>,
     /// Whether its conversion was there already.
     pub is_cached: bool,
+    /// What that conversion says of its layers.
+    pub listed: Layers,
 }
 
 impl Trial {
@@ -66,27 +68,23 @@ impl Trial {
             .retain(|finding| !matches!(finding, Finding::Unmet(one) if !self.cell.metrics.contains_key(&one.metric)));
     }
 
-    /// `task` is its cell.
-    pub(super) fn score(&self, task: &TaskRef) -> Result<Score> {
-        let mut score = Score {
+    pub(super) fn score(&self) -> Score {
+        let on_cpu = layers::fallbacks(&self.listed.layers);
+        // One at the model's end costs little, so it is moved only for a condition that nothing else explains.
+        let is_misplaced =
+            self.unmet.iter().any(|one| matches!(one, Finding::Unmet(one) if Role::of(&one.metric).is_placement()));
+        let wants_all = is_misplaced && on_cpu.iter().all(|(_, splits)| !splits);
+        let mut fallbacks = IndexMap::<String, Vec<String>>::new();
+        for (layer, _) in on_cpu.into_iter().filter(|(_, splits)| *splits || wants_all) {
+            fallbacks.entry(layer.op.clone()).or_default().push(layer.name.clone());
+        }
+        Score {
             is_accurate: self.is_accurate(),
             is_met: self.is_met(),
             error: self.error(),
             subgraphs: self.cell.metrics.get(SUBGRAPHS.name).map_or(1, |metric| metric.value as usize),
-            fallbacks: Default::default(),
-        };
-        let Work::Measure(measure) = &task.work else { return Ok(score) };
-        let (Some(model), None) = (&measure.model, &self.failure) else { return Ok(score) };
-        let listed = task.locked.task(model.conversion).layers()?.unwrap_or_default();
-        let fallbacks = layers::fallbacks(&listed.layers);
-        // One at the model's end costs little, so it is moved only for a condition that nothing else explains.
-        let is_misplaced =
-            self.unmet.iter().any(|one| matches!(one, Finding::Unmet(one) if Role::of(&one.metric).is_placement()));
-        let wants_all = is_misplaced && fallbacks.iter().all(|(_, splits)| !splits);
-        for (layer, _) in fallbacks.into_iter().filter(|(_, splits)| *splits || wants_all) {
-            score.fallbacks.entry(layer.op.clone()).or_default().push(layer.name.clone());
+            fallbacks,
         }
-        Ok(score)
     }
 
     /// Its time as a share of another's, round by round, and whether the two clearly differ.
