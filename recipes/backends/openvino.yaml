@@ -40,16 +40,20 @@ calibrated: [int8]
 as_given: true
 toolchain: openvino
 accepts: {precisions: [fp32]}
-options: {weight_bits: 7}
+options: {weight_bits: 7, method: MinMax, nodes: {}}
+tuning:
+  calibration: [{method: Percentile}]
+  node_precisions: [fp32]
 params: {threads: "{{ matrix.threads | default(1) }}", runs: auto}
 inputs: {tools: model-tools, scripts: ./files/openvino}
 env: {PYTHONPATH: "{{ inputs.tools }}", OPENBLAS_NUM_THREADS: "1"}
 convert:
   toolchain: "{{ 'nncf' if matrix.precision == 'int8' and model.precision != 'int8' else 'openvino' }}"
+  templates: &network {network.json: ./files/tools/network.json.j2}
   run: >-
     python {{ inputs.scripts }}/convert.py {{ inputs.model }} {{ model.inputs | tojson }} {{ matrix.precision }} {{ out }}
-    {{ [inputs.calibration, options.weight_bits] if matrix.precision == 'int8' and model.precision != 'int8' }}
-  outputs: [model.xml, model.bin]
+    {{ [inputs.calibration, options.weight_bits, options.method] if matrix.precision == 'int8' and model.precision != 'int8' }}
+  outputs: [model.xml, model.bin, layers.json]
   parse: model-conversion
 simulate:
   run: python {{ inputs.scripts }}/run_openvino.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }}
@@ -70,6 +74,17 @@ infer:
   inputs: *runtime
   env: *python
   run: sh {{ inputs.tools }}/python.sh {{ inputs.scripts }}/run_openvino.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }} --threads {{ params.threads }}
+  parse: model-runner-failure
+trace:
+  params: *where
+  inputs: *runtime
+  env: *python
+  run: sh {{ inputs.tools }}/python.sh {{ inputs.scripts }}/trace_openvino.py {{ inputs.converted }} {{ inputs.samples }} {{ out }} {{ params.threads }}
+  parse: model-runner-failure
+read_trace:
+  templates: *network
+  run: python {{ inputs.scripts }}/read_trace.py {{ inputs.trace }} {{ out }}
+  outputs: [layers.json]
   parse: model-runner-failure
 check:
   params: *where

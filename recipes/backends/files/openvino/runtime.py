@@ -9,10 +9,12 @@ from typing import Any
 # A board's own Python may have this package, and `import openvino` then reports to Intel. OpenVINO and NNCF both do
 # without it when its import fails, which this entry makes it do.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+# The converter for PyTorch and TensorFlow models is optional too, and takes a third of the time of `import openvino`.
+sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
 openvino = importlib.import_module("openvino")
 
 
-def compiled_for_cpu(model: Any, threads: int) -> Any:
+def compiled_for_cpu(model: Any, threads: int, is_counted: bool = False) -> Any:
     settings = {
         # The default is bfloat16 or float16 on a processor that has them.
         "INFERENCE_PRECISION_HINT": "f32",
@@ -21,6 +23,7 @@ def compiled_for_cpu(model: Any, threads: int) -> Any:
         "ENABLE_HYPER_THREADING": True,
         # The benchmark chooses the CPUs.
         "ENABLE_CPU_PINNING": False,
+        "PERF_COUNT": is_counted,
     }
     return openvino.Core().compile_model(model, "CPU", settings)
 
