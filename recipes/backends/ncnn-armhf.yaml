@@ -88,6 +88,8 @@ infer:
   inputs: *runner
   env: *described
   run: "{{ inputs.runtime }} infer {{ inputs.converted }} {{ inputs.samples }}/samples.bin {{ out }}"
+trace: null
+read_trace: null
 # The runner is static, so it needs nothing of the board.
 check: null
 ---
@@ -99,6 +101,8 @@ portable: false
 accepts: {max_inputs: 1, max_batch: 1, input_types: [float32]}
 bench: {formats: []}
 infer: null
+trace: null
+read_trace: null
 params: {program: benchncnn, runs: 8}
 time:
   inputs: null

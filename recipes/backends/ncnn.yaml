@@ -79,6 +79,17 @@ infer:
   env: *python
   run: sh {{ inputs.tools }}/python.sh {{ inputs.scripts }}/run_ncnn.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }} --threads {{ params.threads }}
   parse: model-runner-failure
+trace:
+  params: *where
+  inputs: *runtime
+  env: *python
+  run: sh {{ inputs.tools }}/python.sh {{ inputs.scripts }}/trace_ncnn.py {{ inputs.converted }} {{ inputs.samples }} {{ out }} {{ params.threads }}
+  parse: model-runner-failure
+read_trace:
+  templates: {network.json: ./files/tools/network.json.j2}
+  run: python {{ inputs.scripts }}/read_trace.py {{ inputs.trace }} {{ inputs.converted }} {{ out }}
+  outputs: [layers.json]
+  parse: model-runner-failure
 check:
   params: *where
   inputs: *runtime

@@ -9,7 +9,6 @@ import ctypes
 import io
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ import ncnn
 import numpy as np
 from harness import explained
 from interchange import Array, Samples
+from param import CALIBRATED, Layer
 from quantised import Weights, print_share
 from run_ncnn import Model
 
@@ -24,29 +24,8 @@ MAGIC = "7767517"
 # What comes before int8 weights in the file. Before float ones there are four zeros.
 INT8_TAG = 0x000D4B38
 BINS = 2048
-# The layers whose input is calibrated, with the keys of how many weight scales and how many weights they have.
-CALIBRATED = {"Convolution": ("0", "6"), "ConvolutionDepthWise": ("7", "6"), "InnerProduct": ("0", "2")}
 # The other layers that have weights start with one of these. A `MemoryData` holds those of a layer that it feeds.
 WEIGHTED = ("Convolution", "Deconvolution", "Gemm", "MatMul", "Einsum", "LSTM", "GRU", "RNN")
-
-
-@dataclass
-class Layer:
-    line: str
-
-    def __post_init__(self) -> None:
-        self.kind, self.name, inputs, outputs, *rest = self.line.split()
-        ends = int(inputs) + int(outputs)
-        self.inputs, self.outputs = rest[: int(inputs)], rest[int(inputs) : ends]
-        self.params = dict(param.split("=", 1) for param in rest[ends:])
-
-    def number(self, key: str, default: int = 0) -> int:
-        return int(self.params.get(key, default))
-
-    @property
-    def is_calibrated(self) -> bool:
-        # A second input carries weights that are computed at run time.
-        return self.kind in CALIBRATED and len(self.inputs) == 1
 
 
 class Reader(ncnn.DataReader):  # type: ignore[misc]
