@@ -137,6 +137,17 @@ infer:
   env: *found
   run: sh {{ inputs.scripts }}/start.sh infer {{ inputs.converted }} {{ inputs.samples }} {{ out }} --threads {{ params.threads }}
   parse: model-runner-failure
+trace:
+  params: *where
+  inputs: *sent
+  env: *found
+  run: TRACE={{ out }} sh {{ inputs.scripts }}/start.sh time {{ inputs.converted }} {{ inputs.samples }} --threads {{ params.threads }}
+  parse: model-runner-failure
+read_trace:
+  templates: {network.json: ./files/tools/network.json.j2}
+  run: python {{ inputs.scripts }}/read_trace.py {{ inputs.trace }} {{ inputs.converted }} {{ out }}
+  outputs: [layers.json]
+  parse: model-runner-failure
 check:
   params: *where
   inputs: *sent

@@ -37,6 +37,9 @@ def write_working_copy(source: str, inputs: list[Input]) -> Any:
         if value.name in shapes:
             element = value.type.tensor_type.elem_type
             value.type.CopyFrom(onnx.helper.make_tensor_type_proto(element, shapes[value.name]))
+    # onnx2tf names tensors after nodes, and would number the nameless ones, which a profile could not trace back.
+    for node in model.graph.node:
+        node.name = node.name or node.output[0]
     onnx.save(model, WORKING_COPY)
     return model.graph
 

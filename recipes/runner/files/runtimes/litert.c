@@ -1,12 +1,13 @@
 /* LiteRT on the CPU, with XNNPACK, through the compiled-model API of version 2.
  *
- * Its wheels have the library and no header, so this file states the calls and the three structures that it uses. LiteRT
- * asserts their sizes, and the tests hold the outputs to those of its Python package.
+ * Its wheels have the library and no header, so this file states the calls and the structures that it uses. LiteRT
+ * asserts the sizes of the first three, and the tests hold the outputs to those of its Python package.
  *
  * The job's model is a folder: `model.tflite`, and what `mapping.py` writes of which tensors stand for the model's.
  */
 #include "runner.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -34,6 +35,16 @@ typedef struct {
     float scale;
     int64_t zero_point;
 } Quantisation;
+
+/* LiteRT's `ProfiledEventData`. */
+typedef struct {
+    const char *tag;
+    int type;
+    uint64_t start_us, elapsed_us;
+    size_t memory[6];
+    uint64_t node, subgraph;
+    int source;
+} Event;
 
 #define CALLS(X)                                                                       \
     X(CreateEnvironment, (int, const void *, void **))                                 \
@@ -64,9 +75,17 @@ typedef struct {
     X(CreateTensorBufferFromHostMemory, (const TensorType *, void *, size_t, void *, void **)) \
     X(RunCompiledModel, (void *, size_t, size_t, void **, size_t, void **))
 
+/* Only a trace needs these, so a library without them still runs a model. */
+#define TRACE_CALLS(X)                             \
+    X(CompiledModelGetProfiler, (void *, void **)) \
+    X(StartProfiler, (void *))                     \
+    X(ResetProfiler, (void *))                     \
+    X(GetNumProfilerEvents, (void *, int *))       \
+    X(GetProfilerEvents, (void *, int, Event *))
+
 #define FIELD(name, parameters) int(*name) parameters;
 #define FIND(name, parameters) api.name = (int(*) parameters)find_call("LiteRt" #name);
-static struct { CALLS(FIELD) } api;
+static struct { CALLS(FIELD) TRACE_CALLS(FIELD) } api;
 static void (*destroy_compiled_model)(void *);
 
 #define CALL(name, ...) check(api.name(__VA_ARGS__), "LiteRt" #name)
@@ -109,6 +128,9 @@ static size_t signature_index;
 static Side inputs, outputs;
 /* Of the outputs. */
 static Layout *layouts;
+/* Both are NULL without `--set trace=FOLDER`. */
+static FILE *trace;
+static void *profiler;
 
 /* NULL if there is no such file. */
 static FILE *open_beside_model(const char *name) {
@@ -266,6 +288,32 @@ static void make_buffers(Side *side) {
     for (size_t index = 0; index < side->count; index++) side->buffers[index] = make_buffer(&side->ports[index]);
 }
 
+static void ask_for_trace(const char *folder) {
+    TRACE_CALLS(FIND)
+    char *path = text_of("%s/events.tsv", folder);
+    trace = fopen(path, "w");
+    if (trace == NULL) fail("%s cannot be written", path);
+    free(path);
+    void *profiling;
+    CALL(CreateOpaqueOptions, "runtime_options_string", text_of("enable_profiling = true\n"), free, &profiling);
+    CALL(AddOpaqueOptions, options, profiling);
+}
+
+/* A line for each event of the last run, and then an empty one. */
+static void write_events(void) {
+    int count;
+    CALL(GetNumProfilerEvents, profiler, &count);
+    Event *events = allocate((size_t)count, sizeof(Event));
+    CALL(GetProfilerEvents, profiler, count, events);
+    for (const Event *one = events; one < events + count; one++) {
+        fprintf(trace, "%d\t%" PRIu64 "\t%" PRIu64 "\t%" PRIu64 "\t%s\n", one->type, one->subgraph, one->node, one->elapsed_us, one->tag);
+    }
+    fputc('\n', trace);
+    free(events);
+    CALL(ResetProfiler, profiler);
+    CALL(StartProfiler, profiler);
+}
+
 void runtime_load(const Job *given) {
     job = given;
     void *cpu_options;
@@ -278,6 +326,8 @@ void runtime_load(const Job *given) {
     CALL(SetOptionsHardwareAccelerators, options, ON_THE_CPU);
     CALL(CreateOpaqueOptions, "xnnpack", text_of("num_threads = %d\n", job->threads), free, &cpu_options);
     CALL(AddOpaqueOptions, options, cpu_options);
+    const char *trace_folder = setting("trace", NULL);
+    if (trace_folder != NULL) ask_for_trace(trace_folder);
     find_ports();
     find_places();
     for (int index = 0; index < job->input_count; index++) {
@@ -286,6 +336,10 @@ void runtime_load(const Job *given) {
     compile();
     make_buffers(&inputs);
     make_buffers(&outputs);
+    if (trace != NULL) {
+        CALL(CompiledModelGetProfiler, compiled, &profiler);
+        CALL(StartProfiler, profiler);
+    }
     printf("threads: %d\n", job->threads);
 }
 
@@ -311,6 +365,11 @@ Tensor runtime_output(int index) {
     return outputs.places[index].has_channels_last ? tensor_moved(output, output.rank - 1, 1) : output;
 }
 
-void runtime_release(void) {}
+void runtime_release(void) {
+    if (trace != NULL) write_events();
+}
 
-void runtime_close(void) { destroy_compiled_model(compiled); }
+void runtime_close(void) {
+    if (trace != NULL && fclose(trace) != 0) fail("the trace was not written to its end");
+    destroy_compiled_model(compiled);
+}
