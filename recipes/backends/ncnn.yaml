@@ -88,7 +88,6 @@ trace:
 read_trace:
   templates: {network.json: ./files/tools/network.json.j2}
   run: python {{ inputs.scripts }}/read_trace.py {{ inputs.trace }} {{ inputs.converted }} {{ out }}
-  outputs: [layers.json]
   parse: model-runner-failure
 check:
   params: *where

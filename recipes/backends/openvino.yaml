@@ -53,7 +53,7 @@ convert:
   run: >-
     python {{ inputs.scripts }}/convert.py {{ inputs.model }} {{ model.inputs | tojson }} {{ matrix.precision }} {{ out }}
     {{ [inputs.calibration, options.weight_bits, options.method] if matrix.precision == 'int8' and model.precision != 'int8' }}
-  outputs: [model.xml, model.bin, layers.json]
+  outputs: [model.xml, model.bin]
   parse: model-conversion
 simulate:
   run: python {{ inputs.scripts }}/run_openvino.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }}
@@ -84,7 +84,6 @@ trace:
 read_trace:
   templates: *network
   run: python {{ inputs.scripts }}/read_trace.py {{ inputs.trace }} {{ out }}
-  outputs: [layers.json]
   parse: model-runner-failure
 check:
   params: *where

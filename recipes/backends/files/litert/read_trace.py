@@ -21,6 +21,9 @@ NO_PROFILER = "this model runs in LiteRT's Python package, which times no layers
 
 
 def node_of(tensor: str, network: Network) -> Node | None:
+    # onnx2tf also replaces colons, which models from TensorFlow have.
+    if any(":" in name for name in network.producers):
+        tensor = tensor.replace("__", ":")
     if (reader := INPUT_OF.fullmatch(tensor)) and (node := network.named(reader[1])):
         return network.producers.get(node.inputs[0])
     return network.named(tensor)
