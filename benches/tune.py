@@ -95,14 +95,13 @@ def search_recipes(case: Case) -> list[dict[str, Any]]:
 
 
 def judge_recipes(case: Case, variant: dict[str, Any]) -> list[dict[str, Any]]:
-    options = {**variant["options"], "nodes": variant["nodes"]}
     inputs = {name: f"model/{name}[backend=openvino,precision=int8]" for name in ("given", "tuned")}
     inputs |= {"theirs": "step/peer", "samples": "model/whole[stage=samples]"}
     judge = (
         f"python {{{{ inputs.peer }}}} judge {{{{ inputs.model }}}} {{{{ inputs.samples }}}} {case.samples} "
         "{{ inputs.given }} {{ inputs.tuned }} {{ inputs.theirs }} > {{ out }}/results.json"
     )
-    tuned = {"kind": "model", "name": "tuned", "extends": "given", "options": {"openvino": options}}
+    tuned = {"kind": "model", "name": "tuned", "extends": "given", "options": {"openvino": variant}}
     return [tuned, peer_step("judge", case, inputs, judge)]
 
 
