@@ -63,6 +63,8 @@ class Rounding:
     weight_bits: int = 8
     is_per_channel: bool = True
     has_symmetric_weights: bool = True
+    # No channel's weights get a smaller range than this share of the layer's largest weight.
+    min_channel_range: float = 0
     has_symmetric_activations: bool = False
     # Whether each tensor's range is taken as the model runs.
     is_dynamic: bool = False
