@@ -78,6 +78,8 @@ def judge(source: str, folder: str, seen: str, *converted: str) -> None:
     """Prints, for the plain conversion and then for each result, its raised layers and its cosine."""
     samples = Samples(folder)
     items = with_float_outputs(read(source, samples), list(samples.feeds())[int(seen) :])
+    if not items:
+        sys.exit(f"error: all {len(samples)} samples were seen by the searches")
     models = [openvino.Core().read_model(f"{one}/model.xml") for one in converted]
     raised = [sorted(layers_in_int8(models[0]) - layers_in_int8(model)) for model in models]
     cosines = [mean_cosine(compiled_for_cpu(model, threads=1), items)[0] for model in models]

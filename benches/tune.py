@@ -27,6 +27,9 @@ class Case:
     # So many samples are given to both, and as many again are held out.
     samples: int = 64
     cosine: float = 0.99
+    network: str = "plant:model.onnx"
+    calibration: str = "calibration"
+    dataset: str = "samples"
 
 
 CASES = {
@@ -35,52 +38,54 @@ CASES = {
     "both-24": Case("--depth 24 --seed 13 --weights 17 --activation 5 --decoy 11"),
     "weights-48": Case("--depth 48 --seed 14 --weights 31 --decoy 8"),
     # Plain int8 gives about 0.999, and this halves the gap.
-    "resnet": Case(None, samples=12, cosine=0.9995),
+    "resnet": Case(None, 12, 0.9995, "export-resnet18:model.onnx", "photos-calibration", "photos-held-out"),
 }
 WARM_UP = Case("--depth 4 --weights 2")
 
 
 def model_recipes(case: Case) -> list[dict[str, Any]]:
-    """The model `whole`, which also has the held-out samples."""
+    accuracy = {"dataset": case.dataset, "count": case.samples}
     if case.plants is None:
-        return [{"kind": "model", "name": "whole", "extends": "resnet18"}]
+        return [{"kind": "model", "name": "given", "extends": "resnet18", "accuracy": accuracy}]
     run = f"python {{{{ inputs.script }}}} {{{{ out }}}} {case.plants} --samples {2 * case.samples}"
     return [
         {"kind": "step", "name": "plant", "toolchain": "onnxruntime", "inputs": {"script": "./planted.py"}, "run": run},
-        {"kind": "dataset", "name": "calibration", "format": "npy", "samples": "plant:calibration.npy"},
-        {"kind": "dataset", "name": "samples", "format": "npy", "samples": "plant:samples.npy"},
+        {"kind": "dataset", "name": case.calibration, "format": "npy", "samples": "plant:calibration.npy"},
+        {"kind": "dataset", "name": case.dataset, "format": "npy", "samples": "plant:samples.npy"},
         {
             "kind": "model",
-            "name": "whole",
-            "onnx": "plant:model.onnx",
+            "name": "given",
+            "onnx": case.network,
             "input": {"std": [255]},
             "outputs": {"scores": "values"},
-            "calibration": {"dataset": "calibration"},
-            "accuracy": {"dataset": "samples"},
+            "calibration": {"dataset": case.calibration},
+            "accuracy": accuracy,
         },
     ]
 
 
 def peer_step(name: str, case: Case, inputs: dict[str, str], run: str) -> dict[str, Any]:
-    model = "export-resnet18:model.onnx" if case.plants is None else "plant:model.onnx"
+    scripts = {"tools": "model-tools", "scripts": "./openvino", "peer": "./nncf_peer.py"}
     return {
         "kind": "step",
         "name": name,
         "toolchain": "nncf",
-        "inputs": {"tools": "model-tools", "scripts": "./openvino", "peer": "./nncf_peer.py", "model": model, **inputs},
+        "inputs": {**scripts, "model": case.network, **inputs},
         "env": {"PYTHONPATH": "{{ inputs.tools }}:{{ inputs.scripts }}"},
         "run": run,
     }
 
 
 def search_recipes(case: Case) -> list[dict[str, Any]]:
-    samples = {"calibration": "model/given[stage=calibration]", "samples": "model/given[stage=samples]"}
+    samples = {
+        "calibration": f"model/given[stage=calibration,dataset={case.calibration}]",
+        "samples": f"model/given[stage=samples,dataset={case.dataset},count={case.samples}]",
+    }
     search = (
         "/usr/bin/time -f %e -o {{ out }}/seconds python {{ inputs.peer }} search {{ inputs.model }} "
         f"{{{{ inputs.calibration }}}} {{{{ inputs.samples }}}} {case.cosine} {{{{ out }}}}"
     )
     return [
-        {"kind": "model", "name": "given", "extends": "whole", "accuracy": {"count": case.samples}},
         {
             "kind": "benchmark",
             "name": "cell",
@@ -96,7 +101,7 @@ def search_recipes(case: Case) -> list[dict[str, Any]]:
 
 def judge_recipes(case: Case, variant: dict[str, Any]) -> list[dict[str, Any]]:
     inputs = {name: f"model/{name}[backend=openvino,precision=int8]" for name in ("given", "tuned")}
-    inputs |= {"theirs": "step/peer", "samples": "model/whole[stage=samples]"}
+    inputs |= {"theirs": "step/peer", "samples": f"model/given[stage=samples,dataset={case.dataset}]"}
     judge = (
         f"python {{{{ inputs.peer }}}} judge {{{{ inputs.model }}}} {{{{ inputs.samples }}}} {case.samples} "
         "{{ inputs.given }} {{ inputs.tuned }} {{ inputs.theirs }} > {{ out }}/results.json"

@@ -14,6 +14,8 @@ MOVING = {"Reshape", "Transpose", "Squeeze", "Unsqueeze", "MaxPool", "AdaptiveMa
 MOVING |= {"Split", "VariadicSplit", "Slice", "StridedSlice", "Gather", "Tile", "DepthToSpace", "ShuffleChannels"}
 # NNCF's factor for each channel of a transformer's activation, which it takes out of the weights.
 SMOOTHING = "/nncf_smooth_quant"
+# NNCF's guard against channels of zeros. Through it, one channel of very large weights costs all others their bits.
+MIN_CHANNEL_RANGE = 0.01
 
 
 def computing(model: Any) -> list[Any]:
@@ -113,4 +115,4 @@ def rounding(model: Any, network: Network, weight_bits: int) -> Rounding:
             tensor, limits = tensor.get_node().input_value(0), None
         # Behind an Identity it has several names, and is still rounded once.
         tensors |= dict.fromkeys(sorted(read & tensor.get_names())[-1:], limits)
-    return Rounding(weight_bits=weight_bits, tensors=tensors)
+    return Rounding(weight_bits=weight_bits, min_channel_range=MIN_CHANNEL_RANGE, tensors=tensors)
