@@ -37,7 +37,7 @@ CASES = {
     "activation-16": Case("--depth 16 --seed 12 --activation 9 --decoy 4"),
     "both-24": Case("--depth 24 --seed 13 --weights 17 --activation 5 --decoy 11"),
     "weights-48": Case("--depth 48 --seed 14 --weights 31 --decoy 8"),
-    # Plain int8 gives about 0.999, and this halves the gap.
+    # Plain int8 passes 0.99 by far, and misses this.
     "resnet": Case(None, 12, 0.9995, "export-resnet18:model.onnx", "photos-calibration", "photos-held-out"),
 }
 WARM_UP = Case("--depth 4 --weights 2")
