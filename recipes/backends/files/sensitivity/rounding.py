@@ -41,4 +41,5 @@ def channel_axis(node: NodeProto, position: int, rank: int) -> int | None:
 def weights(values: Array, axis: int | None, rounding: Rounding) -> Array:
     others = tuple(one for one in range(values.ndim) if one != axis or not rounding.is_per_channel)
     low, high = values.min(others, keepdims=True), values.max(others, keepdims=True)
+    high = np.maximum(high, rounding.min_channel_range * np.abs(values).max())
     return rounded(values, low, high, rounding.weight_bits, rounding.has_symmetric_weights)
