@@ -32,19 +32,18 @@ pub struct Args {
 pub fn run(args: Args, context: &Context) -> Result<u8> {
     let (project, errors) = context.load()?;
     let studies = args.options.select(context, &project, &args.cells, errors)?;
-    let mut profiler = Profiler::new(&studies, &args.options.policy())?;
+    let mut profiler = Profiler::new(&studies, &args.options.plans(&project)?)?;
     let progress = RefCell::new(Progress::new(false));
     let tasks = profiler.next_batch();
     let _products = args.options.drive(context, &project, tasks, &mut profiler, &progress)?;
     drop(progress);
     context.cancel().check()?;
     let (profiles, errors) = profiler.conclude()?;
-    if let Some((_, study)) = profiles.iter().zip(&studies).find(|(profile, _)| profile.layers.is_empty()) {
+    if let Some((empty, study)) = profiles.iter().zip(&studies).find(|(profile, _)| profile.layers.is_empty()) {
         context.refuse(errors)?;
         let error = Error::usage(format!("backend {} says nothing of the layers of this cell", study.backend()));
-        return Err(
-            error.help("errors need an ONNX model that the cell quantises, and times a board and a `trace` stage")
-        );
+        let needs = "errors need an ONNX model that the cell quantises, and times a board and a `trace` stage";
+        return Err(error.help(empty.notes.first().map_or(needs, String::as_str)));
     }
     let page = profile::write(&project.root, &profiles)?;
     for error in &errors {

@@ -3,12 +3,13 @@
 use crate::progress::Progress;
 use crate::{Context, run};
 use boardrig_core::{Error, Result, text};
-use boardrig_engine::driver::Driver;
+use boardrig_engine::driver::{Driver, Plans};
 use boardrig_engine::plan::Study;
 use boardrig_engine::{Backends, Engine, Event, Mode, NewTask, Settings, Workspace, new_run_id, sharing};
 use boardrig_lock::{Policy, Update};
 use boardrig_recipe::{Kind, Project};
 use std::cell::RefCell;
+use std::collections::HashSet;
 use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::Arc;
@@ -37,8 +38,8 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn policy(&self) -> Policy {
-        Policy { locked: self.locked, offline: self.offline, update: Update::Nothing }
+    pub fn plans<'p>(&self, project: &'p Project) -> Result<Plans<'p>> {
+        Plans::new(project, Policy { locked: self.locked, offline: self.offline, update: Update::Nothing })
     }
 
     /// The one cell that each reference means. `errors` are those of loading the project.
@@ -65,12 +66,14 @@ impl Options {
         progress: &RefCell<Progress>,
     ) -> Result<Arc<Workspace>> {
         let ctx = context.ctx();
-        let mut plans = Vec::from_iter(tasks.iter().map(|new| new.task.locked.clone()));
-        plans.dedup_by(|one, other| {
-            one.plan.recipes.iter().map(|recipe| recipe.id()).eq(other.plan.recipes.iter().map(|recipe| recipe.id()))
-        });
-        for locked in plans {
-            run::check_lock(&locked, &locked.plan.order, Mode::Run, &ctx)?;
+        // A changed catalog recipe is warned of once, and not for each plan that has it.
+        let mut checked = HashSet::new();
+        for locked in tasks.iter().map(|new| &new.task.locked) {
+            let known = checked.len();
+            checked.extend(locked.plan.recipes.iter().map(|recipe| recipe.id()));
+            if checked.len() > known {
+                run::check_lock(locked, &locked.plan.order, Mode::Run, &ctx)?;
+            }
         }
         let shared = if self.offline { None } else { sharing::open(project)?.map(Arc::new) };
         let cluster = sharing::cluster(project, shared.as_ref(), &ctx)?;

@@ -46,7 +46,7 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
             progress.borrow().say(&line);
         }
     };
-    let mut tuner = Tuner::new(&study, args.budget.get(), args.options.policy(), &mut show)?;
+    let mut tuner = Tuner::new(&study, args.budget.get(), args.options.plans(&project)?, &mut show)?;
     let tasks = tuner.start()?;
     args.options.drive(context, &project, tasks, &mut tuner, &progress)?;
     let mut tuned = tuner.tuned;

@@ -33,6 +33,7 @@ fn a_search_goes_on_from_its_budget_is_timed_in_turns_and_saves_a_variant_that_p
     rig.write("recipes/main.yaml", recipes);
     let run = rig.json(&["run", "b"], 0);
     passes(&run.find("benchmark/b precision=fp32 !variant"));
+    assert_eq!(run.find("model/planted variant=tuned !stage")["status"], "cached");
     let cell = run.find("benchmark/b precision=int8 variant=tuned");
     assert_eq!(value(&cell, "output_cosine"), value(winner, "output_cosine"));
     assert!(rig.path(".boardrig/results.db").exists() && rig.path("out/provenance").exists());

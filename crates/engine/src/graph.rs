@@ -7,7 +7,7 @@
 //! A build is one node, however often it is asked for. A benchmark's cell is two new nodes each time: one that measures
 //! it on a board, and one that scores it on this machine.
 
-use crate::build::Products;
+use crate::build::{CommonProducts, Products};
 use crate::plan::{Plan, Task, TaskIndex, Work};
 use crate::scheduler::NodeId;
 use crate::worker::{Blocker, Handover};
@@ -23,10 +23,12 @@ use std::sync::{Arc, Mutex, OnceLock};
 pub struct LockedPlan<'p> {
     pub project: &'p Project,
     pub plan: Arc<Plan<'p>>,
-    pub lockfile: Lockfile,
+    pub lockfile: Arc<Lockfile>,
     /// Names a state other than the project's own. Such a state leaves `out/` alone, and has a folder of logs to itself.
     pub label: Option<String>,
     pub(crate) products: Products,
+    /// What it has in common with other plans of the same project and lock.
+    pub(crate) common: Option<Arc<CommonProducts>>,
     /// For each task that has ended badly, why those that need it cannot run.
     pub(crate) blockers: Vec<OnceLock<Blocker>>,
     /// The images that boards have been asked to run. Many cells share one, and its manifest lists every file.
@@ -91,7 +93,17 @@ pub struct Graph<'p>(Mutex<Vec<Arc<Node<'p>>>>);
 
 impl<'p> LockedPlan<'p> {
     pub fn new(project: &'p Project, plan: Arc<Plan<'p>>, lockfile: Lockfile, label: Option<String>) -> Arc<Self> {
-        Arc::new(LockedPlan {
+        Arc::new(LockedPlan::alone(project, plan, Arc::new(lockfile), label))
+    }
+
+    pub(crate) fn alone(
+        project: &'p Project,
+        plan: Arc<Plan<'p>>,
+        lockfile: Arc<Lockfile>,
+        label: Option<String>,
+    ) -> Self {
+        LockedPlan {
+            common: None,
             products: Products::new(plan.tasks.len()),
             blockers: plan.tasks.iter().map(|_| OnceLock::new()).collect(),
             nodes: plan.tasks.iter().map(|_| OnceLock::new()).collect(),
@@ -100,7 +112,7 @@ impl<'p> LockedPlan<'p> {
             plan,
             lockfile,
             label,
-        })
+        }
     }
 
     pub fn task(self: &Arc<Self>, index: TaskIndex) -> TaskRef<'p> {

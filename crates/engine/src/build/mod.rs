@@ -21,7 +21,7 @@ mod workspace;
 pub use describe::describe;
 pub use inputs::{collect, gather, gather_for};
 pub use key::Keyed;
-pub use product::{Product, Products};
+pub use product::{CommonProducts, Product, Products};
 pub use provenance::{Statement, statement};
 pub use reason::{Reason, differences};
 pub use workspace::{Activity, ReadAhead, Workspace};
@@ -29,7 +29,7 @@ pub use workspace::{Activity, ReadAhead, Workspace};
 use crate::plan::{Build, Place, Plan, Task, Work};
 use boardrig_core::{Class, Digest, Error, Result, TaskContext, fs};
 use boardrig_exec::{BoardState, Executor, Job, Variation};
-use boardrig_recipe::{Script, Text, has_pipeline};
+use boardrig_recipe::{Script, Text, has_pipeline, task_id};
 use boardrig_results::layers::LAYERS_FILE;
 use boardrig_results::metrics;
 use boardrig_store::{Action, Files, Inputs, shared::Shared};
@@ -88,7 +88,7 @@ impl<'a> Builder<'a> {
         for name in script.secrets.0.keys() {
             implicit.add_secret(&task.id, name, secrets.as_ref().ok().and_then(|secrets| secrets.get(name)));
         }
-        let keyed = Keyed::of_script(&task.id, build, rendered, &inputs, plan, products)?;
+        let keyed = Keyed::of_script(&id_in_key(task, build), build, rendered, &inputs, plan, products)?;
         Ok(Builder { task, inputs, keyed, implicit, script: Some(script), secrets, wanted: BTreeMap::new(), workspace })
     }
 
@@ -275,6 +275,17 @@ impl<'a> Builder<'a> {
             programs: self.implicit.on_board.as_ref(),
         })
     }
+}
+
+/// A conversion's options count through its script, and its variant's name does not. So a saved variant has the very
+/// bytes of the trial that was confirmed.
+fn id_in_key<'t>(task: &'t Task, build: &Build) -> Cow<'t, str> {
+    if build.converts.is_none() {
+        return Cow::Borrowed(&task.id);
+    }
+    let mut axes = task.axes.clone();
+    axes.remove("variant");
+    Cow::Owned(task_id(task.recipe.kind, &task.recipe.name, &axes))
 }
 
 /// Adds what is known of why a script failed, which says more than its exit status.

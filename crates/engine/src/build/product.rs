@@ -1,7 +1,8 @@
 //! What a finished task hands to those that need it.
 
 use crate::plan::{Command, TaskIndex};
-use boardrig_core::{Digest, Error, Result};
+use crate::{Outcome, TaskRef};
+use boardrig_core::{Digest, Error, Result, locked};
 use boardrig_exec::Executor;
 use boardrig_lock::toolchain::Environment;
 use boardrig_model::Description;
@@ -9,8 +10,8 @@ use boardrig_recipe::Script;
 use boardrig_results::Flag;
 use boardrig_store::{Action, Files};
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, OnceLock};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::{Arc, Mutex, OnceLock};
 
 /// The files and facts of one finished task.
 #[derive(Default)]
@@ -33,7 +34,31 @@ pub struct Product {
 }
 
 /// One slot for each task of a plan.
-pub struct Products(Vec<OnceLock<Product>>);
+pub struct Products(Vec<OnceLock<Arc<Product>>>);
+
+/// The products that several plans have made, by their tasks' ids. Whoever makes one holds its lock meanwhile.
+#[derive(Default)]
+pub struct CommonProducts(Mutex<HashMap<String, Arc<CommonProduct>>>);
+
+type CommonProduct = Mutex<Option<Arc<Product>>>;
+
+impl CommonProducts {
+    /// Gives a plan's task the product that is there already, or else has `make` fill its slot.
+    pub fn find_or_make(&self, task: &TaskRef, make: impl FnOnce() -> Result<Outcome>) -> Result<Outcome> {
+        let common = locked(&self.0).entry(task.id.clone()).or_default().clone();
+        let mut common = locked(&common);
+        let slot = &task.locked.products.0[task.index];
+        if let Some(product) = &*common {
+            let _ = slot.set(product.clone());
+            return Ok(Outcome::done(None));
+        }
+        let outcome = make()?;
+        if outcome.is_good() {
+            *common = slot.get().cloned();
+        }
+        Ok(outcome)
+    }
+}
 
 impl Products {
     /// Empty slots for so many tasks.
@@ -43,12 +68,12 @@ impl Products {
 
     /// Fills a task's slot. The first product stays.
     pub fn set(&self, task: TaskIndex, product: Product) {
-        let _ = self.0[task].set(product);
+        let _ = self.0[task].set(Arc::new(product));
     }
 
     /// The product of a task that has finished.
     pub fn get(&self, task: TaskIndex) -> Result<&Product> {
-        self.0[task].get().ok_or_else(|| Error::failed("something that it needs has not been built"))
+        self.0[task].get().map(Arc::as_ref).ok_or_else(|| Error::failed("something that it needs has not been built"))
     }
 
     /// What the task that reads a model's file has found.

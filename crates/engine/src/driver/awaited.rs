@@ -1,28 +1,15 @@
 //! The tasks that a driver is waiting for, and why those that did not succeed did not.
 
-use crate::graph::{LockedPlan, NewTask, TaskRef};
+use crate::graph::{NewTask, TaskRef};
 use crate::outcome::Outcome;
-use crate::plan::{Plan, Study};
 use boardrig_core::{Class, Error, Result, text};
-use boardrig_lock::{Lockfile, Policy};
 use boardrig_results::Status;
 use std::sync::Arc;
-
-/// The state under which `profile` and `tune` run, so that they leave `out/` alone.
-pub const STUDY_STATE: &str = "study";
 
 #[derive(Default)]
 pub struct Awaited<'p> {
     waiting: Vec<TaskRef<'p>>,
     failures: Vec<(TaskRef<'p>, Error)>,
-}
-
-impl<'p> Study<'p> {
-    /// One of its plans, ready to run.
-    pub fn lock(&self, plan: Plan<'p>, policy: &Policy) -> Result<Arc<LockedPlan<'p>>> {
-        let lockfile = Lockfile::open(&self.project.root, policy.clone())?;
-        Ok(LockedPlan::new(self.project, Arc::new(plan), lockfile, Some(STUDY_STATE.to_owned())))
-    }
 }
 
 impl<'p> Awaited<'p> {

@@ -5,11 +5,12 @@
 
 mod awaited;
 mod confirm;
+mod plans;
 mod profile;
 pub mod tune;
 
-pub use awaited::STUDY_STATE;
 pub use confirm::Confirm;
+pub use plans::{Plans, STUDY_STATE};
 pub use profile::Profiler;
 
 use crate::graph::{NewTask, TaskRef};

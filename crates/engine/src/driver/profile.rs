@@ -3,13 +3,12 @@
 //! All that runs on this machine goes first. Then the cells are traced in turns, one at a time, so that nothing disturbs
 //! a trace and a board's drift falls on both alike. Nothing is stored with the results.
 
-use super::Driver;
 use super::awaited::Awaited;
+use super::{Driver, Plans};
 use crate::graph::{LockedPlan, NewTask, TaskRef};
 use crate::outcome::Outcome;
 use crate::plan::{Changes, Profiling, Study};
 use boardrig_core::{Error, Result};
-use boardrig_lock::Policy;
 use boardrig_results::layers::{Layers, Profile};
 use boardrig_results::metrics::definitions::OUTPUT_ERROR;
 use std::collections::VecDeque;
@@ -34,12 +33,12 @@ struct Profiled<'p> {
 }
 
 impl<'p> Profiler<'p> {
-    pub fn new(studies: &[Study<'p>], policy: &Policy) -> Result<Profiler<'p>> {
+    pub fn new(studies: &[Study<'p>], plans: &Plans<'p>) -> Result<Profiler<'p>> {
         let mut cells = Vec::new();
         let mut batches = VecDeque::from([Vec::new()]);
         for study in studies {
             let (plan, tasks) = study.plan_profile(&Changes::default())?;
-            let locked = study.lock(plan, policy)?;
+            let locked = plans.add(plan);
             let here = [Some(tasks.conversion), tasks.scored, tasks.analysis, tasks.sensitivity];
             batches[0].extend(here.into_iter().flatten().map(|task| locked.task(task)));
             let profile = Profile { cell: study.id.clone(), ..Profile::default() };
@@ -50,7 +49,7 @@ impl<'p> Profiler<'p> {
                 // A build runs once in a plan, so each round has its own.
                 let (plan, tasks) = study.plan_profile(&Changes::default())?;
                 let Some(times) = tasks.times else { continue };
-                let trace = study.lock(plan, policy)?.task(times);
+                let trace = plans.add(plan).task(times);
                 cell.traces.push(trace.clone());
                 batches.push_back(vec![trace]);
             }

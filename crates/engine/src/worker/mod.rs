@@ -111,9 +111,13 @@ impl<'a, 'p> Worker<'a, 'p> {
         let start = Instant::now();
         let locked = &self.task.locked;
         let mut blocker = None;
-        let result = catch_panic(|| match self.start()? {
+        let mut make = || match self.start()? {
             Start::Ready(inputs, product) => self.make(inputs, *product, is_needed),
             Start::Blocked(cause) => Ok(blocker.insert(cause).outcome()),
+        };
+        let result = catch_panic(|| match &locked.common {
+            Some(common) if !self.task.is_traced() => common.find_or_make(self.task, make),
+            _ => make(),
         });
         let mut outcome = result.unwrap_or_else(|error| self.failure(error));
         outcome.seconds = start.elapsed().as_secs_f64();

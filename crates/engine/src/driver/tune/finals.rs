@@ -2,12 +2,12 @@
 
 use super::search::Final;
 use super::{Trial, Tuned, trial_of};
+use crate::driver::Plans;
 use crate::driver::awaited::Awaited;
 use crate::graph::{BoardChoice, NewTask, TaskRef};
 use crate::outcome::Outcome;
 use crate::plan::{Changes, Study};
 use boardrig_core::Result;
-use boardrig_lock::Policy;
 use std::collections::BTreeSet;
 
 pub struct Finals<'p> {
@@ -24,12 +24,12 @@ pub struct Finals<'p> {
 }
 
 impl<'p> Finals<'p> {
-    pub fn new(study: &Study<'p>, entrants: Vec<Changes>, policy: &Policy) -> Result<Self> {
+    pub fn new(study: &Study<'p>, entrants: Vec<Changes>, plans: &Plans<'p>) -> Result<Self> {
         let mut variants = vec![Changes::default()];
         variants.extend(entrants.iter().filter(|changes| !changes.is_original()).cloned());
         let float = if study.is_simulated { None } else { study.float_precision() };
         let (plan, tasks) = study.plan_cells(&variants, float.map(String::as_str))?;
-        let locked = study.lock(plan, policy)?;
+        let locked = plans.add(plan);
         let cells = Vec::from_iter(tasks.into_iter().map(|task| locked.task(task)));
         Ok(Finals { entrants, variants, results: vec![None; cells.len()], cells, board: None })
     }

@@ -11,13 +11,12 @@ mod trial;
 
 pub use trial::Trial;
 
-use super::Driver;
 use super::awaited::Awaited;
+use super::{Driver, Plans};
 use crate::graph::{NewTask, TaskRef};
 use crate::outcome::Outcome;
 use crate::plan::{Changes, Half, Measure, Study, Work};
 use boardrig_core::{Class, Error, Result};
-use boardrig_lock::Policy;
 use boardrig_recipe::Node;
 use boardrig_results::Status;
 use finals::Finals;
@@ -54,7 +53,7 @@ pub enum Stage {
 
 pub struct Tuner<'a, 'p> {
     study: &'a Study<'p>,
-    policy: Policy,
+    plans: Plans<'p>,
     knobs: Knobs,
     known: Known,
     awaited: Awaited<'p>,
@@ -63,6 +62,8 @@ pub struct Tuner<'a, 'p> {
     first_half: Option<(TaskRef<'p>, Trial, Half)>,
     float_scores: Option<HashMap<String, f64>>,
     finals: Option<Finals<'p>>,
+    /// Why layers could not be ranked. An option may still cure the model.
+    unranked: Option<Error>,
     /// The ids of the builds that had to run.
     built: HashSet<String>,
     show: &'a mut dyn FnMut(Stage, &Trial),
@@ -87,7 +88,7 @@ impl<'a, 'p> Tuner<'a, 'p> {
     pub fn new(
         study: &'a Study<'p>,
         budget: usize,
-        policy: Policy,
+        plans: Plans<'p>,
         show: &'a mut dyn FnMut(Stage, &Trial),
     ) -> Result<Self> {
         let tuning = study.tuning()?;
@@ -101,7 +102,7 @@ impl<'a, 'p> Tuner<'a, 'p> {
         };
         Ok(Tuner {
             study,
-            policy,
+            plans,
             knobs,
             known: Known::default(),
             awaited: Awaited::default(),
@@ -109,6 +110,7 @@ impl<'a, 'p> Tuner<'a, 'p> {
             first_half: None,
             float_scores: None,
             finals: None,
+            unranked: None,
             built: HashSet::new(),
             show,
             tuned: Tuned::default(),
@@ -138,11 +140,11 @@ impl<'a, 'p> Tuner<'a, 'p> {
                     (plan, profiling.sensitivity.ok_or_else(unranked)?)
                 }
                 Request::Final(entrants) => {
-                    let finals = self.finals.insert(Finals::new(self.study, entrants.clone(), &self.policy)?);
+                    let finals = self.finals.insert(Finals::new(self.study, entrants.clone(), &self.plans)?);
                     return Ok(finals.start(&mut self.awaited));
                 }
             };
-            let task = self.study.lock(plan, &self.policy)?.task(task);
+            let task = self.plans.add(plan).task(task);
             self.asked.push((task.clone(), request));
             tasks.push(task);
         }
@@ -171,6 +173,9 @@ impl<'a, 'p> Tuner<'a, 'p> {
         match search::next(&self.knobs, &self.known) {
             Next::Ask(requests) => self.ask(requests),
             Next::Conclude { winner, is_out_of_budget } => {
+                if let (None, Some(error)) = (&winner, self.unranked.take()) {
+                    return Err(error);
+                }
                 self.tuned.winner = winner;
                 self.tuned.is_out_of_budget = is_out_of_budget;
                 // If no variant can be scored, the fault is not the conversion's.
@@ -187,8 +192,9 @@ impl<'a, 'p> Tuner<'a, 'p> {
             Request::Trial(changes) => (changes, Half::Searched),
             Request::HeldOut(changes) => (changes, Half::HeldOut),
             Request::Ranking(changes) => {
-                self.awaited.check(task)?;
-                self.known.rankings.insert(changes, task.layers()?.unwrap_or_default().ranked());
+                let layers = self.awaited.check(task).and_then(|()| task.layers());
+                let layers = layers.map_err(|error| self.unranked = Some(error)).unwrap_or_default();
+                self.known.rankings.insert(changes, layers.unwrap_or_default().ranked());
                 return Ok(());
             }
             Request::Final(_) => return Ok(()),

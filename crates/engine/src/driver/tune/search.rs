@@ -13,10 +13,10 @@ use indexmap::{IndexMap, IndexSet};
 
 /// An option that cures nothing is kept only if it leaves at most this share of the error.
 const WORTH_KEEPING: f64 = 0.8;
-/// Most faults are in a few layers, so up to this many are tried before all are bisected.
-const FEW_LAYERS: usize = 4;
 /// Each time that the held-out samples refuse a variant, the search has learnt a little of them.
 const MAX_REFUSALS: u32 = 4;
+/// After a refusal, the error on the searched samples has to fall by this share, and after each further one by twice as much.
+const FIRST_MARGIN: f64 = 0.05;
 /// No accelerator has this precision.
 const FP32: &str = "fp32";
 
@@ -95,6 +95,23 @@ enum Stop {
 }
 
 type Step<T> = Result<T, Stop>;
+
+/// What raising some more layers of a variant has to achieve: accuracy, and at most this error.
+struct Goal {
+    start: Changes,
+    change: NodeChange,
+    max_error: f64,
+}
+
+impl Goal {
+    fn raising(start: &Changes, precision: &str, max_error: f64) -> Goal {
+        Goal { start: start.clone(), change: NodeChange { on: None, precision: precision.to_owned() }, max_error }
+    }
+
+    fn with(&self, layers: &[String]) -> Changes {
+        self.start.with_nodes(layers, &self.change)
+    }
+}
 
 struct Search<'a> {
     knobs: &'a Knobs,
@@ -175,6 +192,10 @@ impl Search<'_> {
             return vec![best];
         }
         if !best_score.is_accurate {
+            if !self.knobs.node_precisions.is_empty() {
+                // Options seldom cure it, so the layers are ranked meanwhile.
+                let _ = self.ranking(&best);
+            }
             let mut calibrated = self.scores(calibration);
             calibrated.retain(|(_, score)| is_clearly_better(score, &best_score));
             calibrated.sort_by(|(_, a), (_, b)| b.is_accurate.cmp(&a.is_accurate).then(a.error.total_cmp(&b.error)));
@@ -199,12 +220,11 @@ impl Search<'_> {
         }
         let ranking = self.ranking(start)?;
         let mut best = start.clone();
-        // The highest precision may break another condition, as a layer that goes to the CPU does.
+        // The highest precision may send a layer to the CPU, and so break a condition that a lower one keeps.
         for (position, precision) in precisions.iter().enumerate().rev() {
-            let change = NodeChange { on: None, precision: precision.clone() };
-            let Some(count) = self.shortest_cure(start, &ranking, &change)? else { break };
-            let needed = self.needed(start, &ranking[..count], &change)?;
-            best = self.lower(start.with_nodes(&needed, &change), &needed, &precisions[..position])?;
+            let goal = Goal::raising(start, precision, f64::INFINITY);
+            let Some(needed) = self.fewest(&goal, &ranking)? else { break };
+            best = self.lower(goal.with(&needed), &needed, &precisions[..position])?;
             let score = self.score(&best)?;
             if score.is_met || score.subgraphs <= self.score(start)?.subgraphs {
                 break;
@@ -213,48 +233,46 @@ impl Search<'_> {
         Ok(best)
     }
 
-    fn cures(&mut self, start: &Changes, layers: &[String], change: &NodeChange) -> Step<bool> {
-        Ok(self.score(&start.with_nodes(layers, change))?.is_accurate)
+    fn reaches(&mut self, goal: &Goal, layers: &[String]) -> Step<bool> {
+        let score = self.score(&goal.with(layers))?;
+        Ok(score.is_accurate && score.error <= goal.max_error)
     }
 
-    /// How many of the first layers have to be raised, if raising all of them is enough.
-    fn shortest_cure(&mut self, start: &Changes, ranking: &[String], change: &NodeChange) -> Step<Option<usize>> {
+    /// Layers that reach the goal, of which none can be left out. `None` if even all of them do not.
+    fn fewest(&mut self, goal: &Goal, ranking: &[String]) -> Step<Option<Vec<String>>> {
         let mut too_few = 0;
-        let mut enough = None;
-        while enough.unwrap_or(ranking.len()) > too_few + usize::from(enough.is_some()) {
-            let count = match enough {
-                None if too_few < FEW_LAYERS => (2 * too_few).clamp(1, ranking.len()),
-                None => (too_few + ranking.len()).div_ceil(2),
-                Some(enough) => (too_few + enough) / 2,
-            };
-            if self.cures(start, &ranking[..count], change)? {
-                enough = Some(count);
-            } else {
-                too_few = count;
+        let mut enough = loop {
+            if too_few == ranking.len() {
+                return Ok(None);
             }
+            let count = (2 * too_few).clamp(1, ranking.len());
+            if self.reaches(goal, &ranking[..count])? {
+                break count;
+            }
+            too_few = count;
+        };
+        while enough > too_few + 1 {
+            let count = (too_few + enough) / 2;
+            if self.reaches(goal, &ranking[..count])? { enough = count } else { too_few = count }
         }
-        Ok(enough)
+        self.needed(goal, &ranking[..enough]).map(Some)
     }
 
-    /// Those of a shortest cure that it cannot do without. Its last layer is one, or it would be shorter.
-    fn needed(&mut self, start: &Changes, cure: &[String], change: &NodeChange) -> Step<Vec<String>> {
+    /// Those of the shortest cure that it cannot do without. Its last layer is one, or it would be shorter.
+    fn needed(&mut self, goal: &Goal, cure: &[String]) -> Step<Vec<String>> {
         let mut open = cure.to_vec();
         let mut needed = Vec::from_iter(open.pop());
-        if self.cures(start, &needed, change)? && !open.is_empty() {
-            return Ok(needed);
-        }
         // How many of the last open layers are left out at once. It doubles while that works.
         let mut block = 1;
         while !open.is_empty() {
             block = block.min(open.len());
             let rest = open.len() - block;
+            let is_enough = self.reaches(goal, &[&open[..rest], &needed].concat());
             if block == 1 && rest > 0 {
-                // This layer is probably needed, and then the next trial is known already.
-                let without_next = [&open[..rest - 1], &open[rest..], &needed].concat();
-                let _ = self.cures(start, &[&open[..rest], &needed].concat(), change);
-                let _ = self.cures(start, &without_next, change);
+                // The layer is probably needed, and the trial that would follow can run beside this one.
+                let _ = self.reaches(goal, &[&open[..rest - 1], &open[rest..], &needed].concat());
             }
-            if self.cures(start, &[&open[..rest], &needed].concat(), change)? {
+            if is_enough? {
                 open.truncate(rest);
                 block *= 2;
             } else if block > 1 {
@@ -270,17 +288,18 @@ impl Search<'_> {
     fn lower(&mut self, mut cured: Changes, layers: &[String], precisions: &[String]) -> Step<Changes> {
         let mut open = layers.to_vec();
         for precision in precisions {
-            let change = NodeChange { on: None, precision: precision.clone() };
-            if self.cures(&cured, &open, &change)? {
-                return Ok(cured.with_nodes(&open, &change));
+            let mut goal = Goal::raising(&cured, precision, f64::INFINITY);
+            if self.reaches(&goal, &open)? {
+                return Ok(goal.with(&open));
             }
             for layer in std::mem::take(&mut open).chunks(1) {
-                if self.cures(&cured, layer, &change)? {
-                    cured = cured.with_nodes(layer, &change);
+                if self.reaches(&goal, layer)? {
+                    goal.start = goal.with(layer);
                 } else {
                     open.extend_from_slice(layer);
                 }
             }
+            cured = goal.start;
         }
         Ok(cured)
     }
@@ -295,9 +314,10 @@ impl Search<'_> {
             nodes.retain(|node| !placed.nodes.contains_key(node));
             let raised = node_precisions.iter().map(String::as_str).filter(|precision| *precision != FP32);
             for precision in [INT8].into_iter().chain(raised) {
-                let change = NodeChange { on: accelerator.clone(), precision: precision.to_owned() };
-                if self.cures(&placed, &nodes, &change)? {
-                    placed = placed.with_nodes(&nodes, &change);
+                let moved =
+                    placed.with_nodes(&nodes, &NodeChange { on: accelerator.clone(), precision: precision.to_owned() });
+                if self.score(&moved)?.is_accurate {
+                    placed = moved;
                     break;
                 }
             }
@@ -367,27 +387,26 @@ impl Search<'_> {
         }
     }
 
-    /// A variant with more layers raised, which only the searched samples choose.
+    /// The refused variant with as few more layers raised as give it a margin. Only the searched samples choose them.
     fn stronger(&mut self, refused: &Changes, refusals: u32) -> Step<Option<Changes>> {
         if refusals == MAX_REFUSALS {
             return Ok(None);
         }
-        // One that meets the conditions already has only cheap precisions where the highest would break one.
-        let used = refused.raised().into_iter().map(|name| &refused.nodes[name].precision);
-        if let Some(precision) = used.max_by_key(|used| self.cost(used)).or(self.knobs.node_precisions.first()) {
-            let mut more = self.ranking(&Changes { nodes: Default::default(), ..refused.clone() })?;
-            more.retain(|name| !refused.nodes.contains_key(name));
-            more.truncate(refused.raised().len().div_ceil(8).max(1) << refusals);
-            let stronger = refused.with_nodes(&more, &NodeChange { on: None, precision: precision.clone() });
-            match self.score(&stronger) {
-                Ok(score) if score.is_met && !more.is_empty() => return Ok(Some(stronger)),
+        let error = self.seen[refused].error;
+        let max_error = error * (1.0 - FIRST_MARGIN * f64::from(1 << refusals));
+        for precision in &self.knobs.node_precisions {
+            let mut ranking = self.ranking(&Changes { nodes: Default::default(), ..refused.clone() })?;
+            ranking.retain(|name| !refused.nodes.contains_key(name));
+            let goal = Goal::raising(refused, precision, max_error);
+            match self.fewest(&goal, &ranking) {
+                Ok(Some(more)) if self.seen[&goal.with(&more)].is_met => return Ok(Some(goal.with(&more))),
                 Err(Stop::Waiting) => return Err(Stop::Waiting),
                 _ => {}
             }
         }
-        let error = self.seen[refused].error;
+        // The budget may leave only what has been tried already.
         let mut others = self.simplest_first().into_iter();
-        Ok(others.find(|other| self.kind(other) == self.kind(refused) && self.seen[other].error < error))
+        Ok(others.find(|other| self.kind(other) == self.kind(refused) && self.seen[other].error < max_error))
     }
 }
 

@@ -94,7 +94,7 @@ fn exactly_the_needed_layers_are_raised_whatever_the_ranking() {
 #[test]
 fn a_ranking_that_has_the_faults_first_costs_the_same_at_any_depth() {
     for depth in [8, 500] {
-        for (faults, conversions) in [(1, 5), (2, 7), (3, 11)] {
+        for (faults, conversions) in [(1, 5), (2, 7), (3, 10)] {
             let found = search(knobs(&["fp32"]), layers(depth), &|changes| needing(&layers(faults), changes));
             assert_eq!(found.known.trials.len(), conversions, "{faults} in {depth}");
         }
@@ -164,8 +164,8 @@ fn no_budget_is_passed_and_a_larger_one_only_adds_trials() {
     for budget in 1..16 {
         let found = search(Knobs { budget, ..knobs(&["fp32"]) }, layers(40), &|changes| needing(&layers(3), changes));
         let trials = Vec::from_iter(found.known.trials.into_keys());
-        assert!(trials.len() == budget.min(11) && trials.starts_with(&before), "{budget}: {trials:?}");
-        assert_eq!(found.is_out_of_budget, budget < 11);
+        assert!(trials.len() == budget.min(10) && trials.starts_with(&before), "{budget}: {trials:?}");
+        assert_eq!(found.is_out_of_budget, budget < 10);
         first_cure = first_cure.or(found.winner.map(|winner| (budget, winner.raised().len())));
         before = trials;
     }

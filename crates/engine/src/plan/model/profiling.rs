@@ -6,17 +6,25 @@
 
 use super::super::planner::{Planned, Planner, Reported};
 use super::super::scoring::Subject;
-use super::super::{Build, Input, TaskIndex, Work};
-use super::cells::{PARAMS_AXIS, SAMPLE_AXES};
+use super::super::{Build, Input, Task, TaskIndex, Work};
+use super::cells::{PARAMS_AXIS, SAMPLE_AXES, STAGE_AXIS};
 use super::{CONVERSION_AXES, Variant, beside, only, sample_axes};
 use boardrig_model::Format;
-use boardrig_recipe::{Backend, Cell};
+use boardrig_recipe::{Backend, Cell, Kind};
 use std::num::NonZeroU32;
 
 pub(super) const ANALYSE: &str = "analyse";
 pub(super) const SENSITIVITY: &str = "sensitivity";
 pub(super) const TRACE: &str = "trace";
 pub(super) const READ_TRACE: &str = "read-trace";
+
+impl Task<'_> {
+    /// Whether it holds times that are measured anew whenever a plan has it.
+    pub fn is_traced(&self) -> bool {
+        let stage = self.axes.get(STAGE_AXIS).map(String::as_str);
+        self.recipe.kind == Kind::Model && matches!(stage, Some(TRACE | READ_TRACE))
+    }
+}
 
 impl<'p> Planner<'p> {
     /// The vendor's table for these samples, if the backend has one.
