@@ -15,6 +15,7 @@ from collections.abc import Iterable
 from operator import itemgetter
 from typing import Any
 
+import graph
 import numpy as np
 from interchange import Array, Samples
 from runtime import compiled_for_cpu, openvino
@@ -55,6 +56,7 @@ def search(source: str, calibration: str, validation: str, cosine: str, out: str
         mean_cosine,
         max_drop=1 - float(cosine),
         subset_size=len(feeds),
+        model_type=nncf.ModelType.TRANSFORMER if graph.is_transformer(model) else None,
         advanced_quantization_parameters=nncf.AdvancedQuantizationParameters(
             overflow_fix=nncf.OverflowFix.ENABLE,
             activations_range_estimator_params=ranges.RangeEstimatorParametersSet.MINMAX,

@@ -22,7 +22,7 @@ ROOT = Path(__file__).resolve().parents[1]
 
 @dataclass
 class Case:
-    # The arguments of `planted.py`, or None for the catalog's ResNet-18.
+    # The arguments of `planted.py`, or None for a trained `model`.
     plants: str | None
     # So many samples are given to both, and as many again are held out.
     samples: int = 64
@@ -30,6 +30,7 @@ class Case:
     network: str = "plant:model.onnx"
     calibration: str = "calibration"
     dataset: str = "samples"
+    model: str = ""
 
 
 CASES = {
@@ -38,7 +39,8 @@ CASES = {
     "both-24": Case("--depth 24 --seed 13 --weights 17 --activation 5 --decoy 11"),
     "weights-48": Case("--depth 48 --seed 14 --weights 31 --decoy 8"),
     # Plain int8 passes 0.99 by far, and misses this.
-    "resnet": Case(None, 12, 0.9995, "export-resnet18:model.onnx", "photos-calibration", "photos-held-out"),
+    "resnet": Case(None, 12, 0.9995, "export-resnet18:model.onnx", "photos-calibration", "photos-held-out", "resnet18"),
+    "dinov2": Case(None, 12, 0.99, "export-dinov2:model.onnx", "photos-calibration", "photos-held-out", "dinov2"),
 }
 WARM_UP = Case("--depth 4 --weights 2")
 
@@ -46,7 +48,7 @@ WARM_UP = Case("--depth 4 --weights 2")
 def model_recipes(case: Case) -> list[dict[str, Any]]:
     accuracy = {"dataset": case.dataset, "count": case.samples}
     if case.plants is None:
-        return [{"kind": "model", "name": "given", "extends": "resnet18", "accuracy": accuracy}]
+        return [{"kind": "model", "name": "given", "extends": case.model, "accuracy": accuracy}]
     run = f"python {{{{ inputs.script }}}} {{{{ out }}}} {case.plants} --samples {2 * case.samples}"
     return [
         {"kind": "step", "name": "plant", "toolchain": "onnxruntime", "inputs": {"script": "./planted.py"}, "run": run},
@@ -129,6 +131,9 @@ def search_both(project: Path, case: Case) -> tuple[dict[str, Any], float, float
     shutil.copytree(ROOT / "recipes/backends/files/openvino", recipes / "openvino")
     shutil.copy(ROOT / "benches/nncf_peer.py", recipes)
     shutil.copy(ROOT / "tests/models/files/planted.py", recipes)
+    shutil.copy(ROOT / "tests/models/files/dinov2.yaml", recipes)
+    (recipes / "files").mkdir()
+    shutil.copy(ROOT / "tests/models/files/dinov2.py", recipes / "files")
     (project / "boardrig.yaml").write_text("format: 1\n")
     write_recipes(recipes / "search.yaml", model_recipes(case) + search_recipes(case))
     # This also makes the network, and pins the toolchains.

@@ -92,16 +92,18 @@ fn write_report(db: &Database, run: &Run, report: &Report, folder: &Path, stem: 
 
 /// Writes a command's page about these cells, in place of the last one about them.
 fn write_page(root: &Path, command: &str, cells: &[&str], context: &serde_json::Value) -> Result<PathBuf> {
-    let mut words = Vec::new();
-    for cell in cells {
-        let Reference { name, axes, .. } = Reference::parse(cell)?;
-        words.extend([name].into_iter().chain(axes.into_values()));
-    }
-    let name = words.join("-").replace(|c: char| !c.is_alphanumeric() && !"-_.+".contains(c), "_");
+    let name = Vec::from_iter(IndexSet::<String>::from_iter(cells.iter().copied().flat_map(words))).join("-");
+    let name = name.replace(|c: char| !c.is_alphanumeric() && !"-_.+".contains(c), "_");
     let relative = Path::new("out/reports").join(command).join(file_name(name) + ".html");
     let page = template::built_in(&format!("{command}.html"), &minijinja::value::Serde(context).into())?;
     fs::write_atomic(&root.join(&relative), page)?;
     Ok(relative)
+}
+
+/// A cell's benchmark, and the values of its axes.
+fn words(cell: &str) -> Vec<String> {
+    let cell = Reference::parse(cell).into_iter();
+    cell.flat_map(|Reference { name, axes, .. }| [name].into_iter().chain(axes.into_values())).collect()
 }
 
 /// There may be hundreds, so they are not each synced to the disk.

@@ -2,7 +2,7 @@
 
 use crate::chart::comparison::{self, Bar};
 use crate::chart::{Chart, network};
-use crate::write_page;
+use crate::{words, write_page};
 use boardrig_core::{Result, text};
 use boardrig_results::layers::{Layer, Profile};
 use serde_json::{Value, json};
@@ -56,6 +56,7 @@ fn view(profile: &Profile, all: &[Profile]) -> Value {
     });
     json!({
         "cell": profile.cell,
+        "title": title(profile, all),
         "summary": summary(profile),
         "notes": profile.notes,
         "charts": Vec::from_iter(charts.into_iter().flatten()),
@@ -63,6 +64,14 @@ fn view(profile: &Profile, all: &[Profile]) -> Value {
         "has_errors": profile.analysed.is_some(),
         "rows": Vec::from_iter(rows),
     })
+}
+
+/// The values of a cell's axes; of two cells, those that tell them apart.
+fn title(profile: &Profile, all: &[Profile]) -> String {
+    let others =
+        Vec::from_iter(all.iter().filter(|other| other.cell != profile.cell).flat_map(|other| words(&other.cell)));
+    let own = Vec::from_iter(words(&profile.cell).into_iter().filter(|word| !others.contains(word)));
+    if own.is_empty() { profile.cell.clone() } else { own.join(", ") }
 }
 
 fn chart(profile: &Profile, all: &[Profile], title: &str, value: fn(&Layer) -> Option<f64>) -> Option<Chart> {

@@ -11,6 +11,9 @@ use serde::Serialize;
 use serde_json::json;
 use std::path::{Path, PathBuf};
 
+/// In a chart of more trials than this, only those of the final are named.
+const MAX_LABELS: usize = 10;
+
 /// A finished search.
 #[derive(Serialize)]
 pub struct Search<'a> {
@@ -64,8 +67,9 @@ fn chart(search: &Search, rows: &[Row], title: &str, cost: fn(&Row) -> Option<f6
     };
     let mut points = Vec::new();
     for (row, cost, metric) in scored {
+        let is_named = rows.len() <= MAX_LABELS || search.finals.iter().any(|finalist| finalist.label == row.label);
         points.push(Tradeoff {
-            label: row.label.clone(),
+            label: if is_named { row.label.clone() } else { String::new() },
             cost,
             score: metric.value * axis.scale(),
             interval: metric.low.zip(metric.high).map(|(low, high)| (low * axis.scale(), high * axis.scale())),

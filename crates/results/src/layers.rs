@@ -207,6 +207,7 @@ impl Profile {
     /// Drops the runtime's own operators that took no time, and says if rounding does not explain the error.
     pub fn finish(&mut self) {
         self.layers.retain(|layer| !layer.is_added || layer.ms.is_some());
+        self.group_subgraphs();
         let Some((real, analysed)) = self.output_error.zip(self.analysed) else { return };
         if real > HARMLESS_ERROR.max(UNEXPLAINED_RATIO * analysed.error) {
             let note = "rounding explains less than half of the conversion's error, so the ranking may miss its cause, \
@@ -217,6 +218,21 @@ impl Profile {
                         for some of the errors that are shown";
             self.notes.push(note.to_owned());
         }
+    }
+
+    /// A compiler may list the branches of a network in turns, whereas each subgraph runs as a whole.
+    fn group_subgraphs(&mut self) {
+        let mut latest = 0;
+        let mut placed = Vec::new();
+        for layer in std::mem::take(&mut self.layers) {
+            latest = layer.subgraph.map_or(latest, |own| latest.max(2 * own + 1));
+            if layer.is_on_cpu() {
+                latest += latest % 2;
+            }
+            placed.push((layer.subgraph.map_or(latest, |own| 2 * own + 1), layer));
+        }
+        placed.sort_by_key(|(place, _)| *place);
+        self.layers = placed.into_iter().map(|(_, layer)| layer).collect();
     }
 
     /// The user's layers, the worst error first. Those without one follow, the slowest first.
@@ -267,6 +283,12 @@ impl Profile {
                 let name = if layer.is_added { "the runtime's own operators" } else { lead_of(&layer.name, &leads) };
                 let change = changes.entry(name).or_insert_with(|| TimeChange { name: name.to_owned(), ms: [0.0; 2] });
                 change.ms[side] += layer.ms.unwrap_or(0.0);
+            }
+        }
+        // A compiler estimates nothing for the CPU, which does not make a layer there free.
+        for profile in [self, other].into_iter().filter(|profile| profile.is_estimated()) {
+            for layer in profile.layers.iter().filter(|layer| layer.is_on_cpu() && layer.ms.is_none()) {
+                changes.shift_remove(lead_of(&layer.name, &leads));
             }
         }
         let mut changes = Vec::from_iter(changes.into_values());
@@ -331,6 +353,16 @@ mod tests {
         let apart = profile(&[json!([{"name": "a", "ms": 1}, {"name": "add", "ms": 2}, {"name": "b", "ms": 1.5}])]);
         let changes = Vec::from_iter(fused.time_changes(&apart).into_iter().map(|one| (one.name, one.ms)));
         assert_eq!(changes, [("b".to_owned(), [1.0, 1.5]), ("a".to_owned(), [3.0, 3.0])]);
+    }
+
+    #[test]
+    fn subgraphs_are_whole_and_a_layer_that_leaves_the_cpu_has_not_slowed() {
+        let on_npu = |name: &str, part: u32| json!({"name": name, "device": "NPU", "subgraph": part, "ms": 1, "is_estimated": true});
+        let split =
+            profile(&[json!([on_npu("a", 0), {"name": "softmax", "device": CPU}, on_npu("b", 1), on_npu("side", 0)])]);
+        assert_eq!(Vec::from_iter(split.layers.iter().map(|layer| &layer.name)), ["a", "side", "softmax", "b"]);
+        let whole = profile(&[["a", "softmax", "b", "side"].iter().map(|name| on_npu(name, 0)).collect()]);
+        assert_eq!(Vec::from_iter(split.time_changes(&whole).iter().map(TimeChange::difference)), [0.0; 3]);
     }
 
     #[test]

@@ -47,16 +47,17 @@ pub fn along(subject: &str, title: &str, layers: &[Layer], value: fn(&Layer) -> 
             }
         }
         tops.sort_by(|one, other| other.0.total_cmp(&one.0));
-        let mut taken: Vec<(i32, i32, i32)> = Vec::new();
-        for (_, name, (middle, top)) in tops.into_iter().take(MAX_LABELS).filter(|(amount, ..)| *amount > highest / 5.0)
-        {
+        let mut taken: Vec<(i32, i32)> = Vec::new();
+        for (amount, name, (middle, top)) in tops.iter().copied().take(MAX_LABELS) {
             let label = fitted(name, 240);
             let left = (middle - width(&label) / 2).clamp(LEFT, RIGHT - width(&label));
             let right = left + width(&label);
-            if taken.iter().all(|(from, to, level)| right < *from || *to < left || level.abs_diff(top) > 13) {
+            // The higher bars, and their labels, have their places already.
+            if amount > highest / 5.0 && taken.iter().all(|(from, to)| right < *from || *to < left) {
                 canvas.text(&label, ((left + right) / 2, top - 9), HPos::Center, INK);
-                taken.push((left, right, top));
+                taken.push((left, right));
             }
+            taken.push((middle, middle));
         }
         if !on_cpu.is_empty() {
             let (left, middle) = canvas.legend_entry(0, "falls back to the CPU", BOTTOM + 34);

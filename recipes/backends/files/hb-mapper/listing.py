@@ -26,10 +26,8 @@ PRECISIONS = {"int8": "int8", "int16": "int16", "float": "fp32"}
 # hb_mapper names these after the node beside which it adds them.
 ADDED = {"Reshape", "Transpose", "HzQuantize", "HzDequantize", "HzRequantize", "HzPad"}
 ADDED |= {"HzPreprocess", "HzSQuantizedPreprocess"}
-NOTES = [
-    "Times are the compiler's estimates for the BPU. They add computing, loading and storing, which can overlap.",
-    "int16 widens a layer's input. Its weights stay 8 bits wide.",
-]
+ESTIMATES_NOTE = "The estimates add up computing, loading and storing, which can overlap."
+INT16_NOTE = "On the BPU, int16 widens a layer's input. Its weights stay 8 bits wide."
 
 
 def shown(name: str) -> str:
@@ -129,7 +127,8 @@ def main() -> None:
     network.check(found)
     tensors = narrow_tensors(network, WORK / "model_calibrated_model.onnx")
     is_symmetric = all(span and span[0] == -span[1] for span in tensors.values())
-    network.write(sys.argv[1], found, Rounding(has_symmetric_activations=is_symmetric, tensors=tensors), NOTES)
+    notes = [ESTIMATES_NOTE, INT16_NOTE] if network.raised("int16") else [ESTIMATES_NOTE]
+    network.write(sys.argv[1], found, Rounding(has_symmetric_activations=is_symmetric, tensors=tensors), notes)
 
 
 if __name__ == "__main__":
