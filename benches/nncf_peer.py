@@ -13,6 +13,7 @@ import json
 import sys
 from collections.abc import Iterable
 from operator import itemgetter
+from pathlib import Path
 from typing import Any
 
 import graph
@@ -77,15 +78,21 @@ def layers_in_int8(model: Any) -> set[str]:
 
 
 def judge(source: str, folder: str, seen: str, *converted: str) -> None:
-    """Prints, for the plain conversion and then for each result, its raised layers and its cosine."""
+    """Prints, for the plain conversion and then for each result, its raised layers and its cosine, or null if it is not there."""
     samples = Samples(folder)
     items = with_float_outputs(read(source, samples), list(samples.feeds())[int(seen) :])
     if not items:
         sys.exit(f"error: all {len(samples)} samples were seen by the searches")
-    models = [openvino.Core().read_model(f"{one}/model.xml") for one in converted]
-    raised = [sorted(layers_in_int8(models[0]) - layers_in_int8(model)) for model in models]
-    cosines = [mean_cosine(compiled_for_cpu(model, threads=1), items)[0] for model in models]
-    print(json.dumps([{"raised": names, "cosine": cosine} for names, cosine in zip(raised, cosines, strict=True)]))
+    plain = layers_in_int8(openvino.Core().read_model(f"{converted[0]}/model.xml"))
+    results: list[dict[str, Any] | None] = []
+    for path in (Path(one, "model.xml") for one in converted):
+        if not path.exists():
+            results.append(None)
+            continue
+        model = openvino.Core().read_model(path)
+        cosine, _ = mean_cosine(compiled_for_cpu(model, threads=1), items)
+        results.append({"raised": sorted(plain - layers_in_int8(model)), "cosine": cosine})
+    print(json.dumps(results))
 
 
 if __name__ == "__main__":

@@ -42,6 +42,8 @@ CASES = {
     "resnet": Case(None, 12, 0.9995, "export-resnet18:model.onnx", "photos-calibration", "photos-held-out", "resnet18"),
     "dinov2": Case(None, 12, 0.99, "export-dinov2:model.onnx", "photos-calibration", "photos-held-out", "dinov2"),
 }
+# On DINOv2, NNCF ranks all layers again after every few that it raises, for minutes each time.
+PEER_LIMIT_SECONDS = 600
 WARM_UP = Case("--depth 4 --weights 2")
 
 
@@ -84,8 +86,9 @@ def search_recipes(case: Case) -> list[dict[str, Any]]:
         "samples": f"model/given[stage=samples,dataset={case.dataset},count={case.samples}]",
     }
     search = (
-        "/usr/bin/time -f %e -o {{ out }}/seconds python {{ inputs.peer }} search {{ inputs.model }} "
-        f"{{{{ inputs.calibration }}}} {{{{ inputs.samples }}}} {case.cosine} {{{{ out }}}}"
+        f"/usr/bin/time -q -f %e -o {{{{ out }}}}/seconds timeout {PEER_LIMIT_SECONDS} "
+        "python {{ inputs.peer }} search {{ inputs.model }} {{ inputs.calibration }} {{ inputs.samples }} "
+        f"{case.cosine} {{{{ out }}}} || [ $? = 124 ]"
     )
     return [
         {
@@ -151,8 +154,13 @@ def measure(project: Path, name: str, case: Case) -> bool:
     write_recipes(project / "recipes/judge.yaml", judge_recipes(case, tuned["variant"]))
     boardrig(project, "run", "step/judge")
     plain, ours, theirs = json.loads((project / "out/judge/results.json").read_bytes())
-    cosines = f"held-out cosine {ours['cosine']:.4f} beside NNCF's {theirs['cosine']:.4f}, from {plain['cosine']:.4f}"
-    holds = goal(f"{name}, layers raised", len(ours["raised"]), len(theirs["raised"]), "", cosines)
+    cosines = f"held-out cosine {ours['cosine']:.4f}, from {plain['cosine']:.4f}"
+    if theirs is None:
+        print(f"     {name}, layers raised: {len(ours['raised'])}, {cosines}; NNCF was stopped before it had a result")
+        holds = True
+    else:
+        cosines += f"; NNCF's is {theirs['cosine']:.4f}"
+        holds = goal(f"{name}, layers raised", len(ours["raised"]), len(theirs["raised"]), "", cosines)
     return goal(f"{name}, time", seconds, peer_seconds, " s", f"{tuned['conversions']} conversions") and holds
 
 

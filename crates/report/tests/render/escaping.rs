@@ -69,3 +69,17 @@ fn in_json_and_in_an_alert() {
     let alert = boardrig_report::alert(&lab.db.run(None).unwrap(), &[]);
     has(alert["text"].as_str().unwrap(), "step/convert: =&lt;b&gt;\"x\" &amp; 'y'&lt;/b&gt;");
 }
+
+#[test]
+fn in_a_profile() {
+    let folder = tempfile::tempdir().unwrap();
+    let layer = serde_json::json!({"name": ODD, "op": ODD, "fused": [ODD], "ms": 1, "figures": {ODD: 1}});
+    let mut profile =
+        boardrig_results::layers::Profile { cell: "benchmark/b[x=../<b>]".to_owned(), ..Default::default() };
+    profile.add(serde_json::from_value(serde_json::json!({"layers": [layer], "notes": [ODD]})).unwrap());
+    let path = boardrig_report::profile::write(folder.path(), &[profile.clone(), profile]).unwrap();
+    assert_eq!(path, PathBuf::from("out/reports/profile/b-..__b_.html"));
+    let page = std::fs::read_to_string(folder.path().join(path)).unwrap();
+    has(&page, "=&lt;b&gt;&quot;x&quot; &amp;");
+    assert!(!page.contains("=<b>") && !page.contains("/<b>"));
+}

@@ -120,3 +120,34 @@ pub(super) fn float_scores(searched: &Measurement, held_out: &Measurement) -> Ha
     }
     scores
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::Work;
+    use crate::testing;
+    use boardrig_results::metrics::definitions::{FLOAT_TOP1, TOP1};
+    use boardrig_results::{Metric, Status};
+
+    fn scored(top1: f64, in_float: f64) -> Trial {
+        let mut cell = Measurement { status: Status::Measured, ..Measurement::default() };
+        for (definition, value) in [(TOP1, top1), (FLOAT_TOP1, in_float)] {
+            cell.metrics.extend([definition.entry(Metric { value, n: 50, ..Metric::default() })]);
+        }
+        let listed = Layers::default();
+        Trial { changes: Changes::default(), cell, failure: None, unmet: Vec::new(), is_cached: true, listed }
+    }
+
+    #[test]
+    fn a_hard_half_is_not_held_against_a_trial_nor_an_easy_one_counted_for_it_and_time_waits() {
+        let (_folder, project) =
+            testing::project("{kind: benchmark, name: b, run: 'true', require: [top1 >= 0.85, latency_ms < 1]}");
+        let cell = testing::locked(&project).task(0);
+        let Work::Measure(measure) = &cell.work else { panic!("a benchmark's task measures") };
+        let [mut hard, mut easy] = [scored(0.80, 0.82), scored(0.88, 0.98)];
+        let on_both = float_scores(&hard.cell, &easy.cell);
+        hard.judge_half(measure, &on_both);
+        easy.judge_half(measure, &on_both);
+        assert!(hard.is_met() && !easy.is_accurate());
+    }
+}
