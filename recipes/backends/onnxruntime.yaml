@@ -88,7 +88,7 @@ analyse:
     {% endif %}
   parse: model-runner-failure
 simulate:
-  run: python {{ inputs.scripts }}/run_onnxruntime.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }}
+  run: python {{ inputs.scripts }}/simulate.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }}
   parse: model-runner-failure
 time:
   params: &where

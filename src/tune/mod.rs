@@ -40,7 +40,7 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
     let (project, errors) = context.load()?;
     let study = args.options.select(context, &project, std::slice::from_ref(&args.cell), errors)?.remove(0);
     let progress = RefCell::new(Progress::new(false));
-    let mut words = Words::default();
+    let mut words = Words::new(&study);
     let mut show = |stage: Stage, trial: &Trial| {
         if let Some(line) = words.line(stage, trial) {
             progress.borrow().say(&line);

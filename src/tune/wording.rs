@@ -16,19 +16,24 @@ use indexmap::{IndexMap, IndexSet};
 const MAX_NAMED: usize = 2;
 
 /// What has been said so far.
-#[derive(Default)]
 pub struct Words {
-    /// The score that is shown for every trial: one that the original misses, if it misses any.
+    /// The metrics that the cell's `require` is about.
+    required: Vec<String>,
+    /// The score that is shown for every trial: one that is missed, or else one that is required.
     score: Option<String>,
     /// A trial's number is its place here, from 1.
     trials: IndexSet<Changes>,
 }
 
 impl Words {
+    pub fn new(study: &Study) -> Words {
+        Words { required: study.required.clone(), score: None, trials: IndexSet::new() }
+    }
+
     /// The line for a trial that has just ended.
     pub fn line(&mut self, stage: Stage, trial: &Trial) -> Option<String> {
         if self.score.is_none() && trial.failure.is_none() {
-            self.score = Some(score_to_show(trial));
+            self.score = Some(score_to_show(trial, &self.required));
         }
         let (number, _) = self.trials.insert_full(trial.changes.clone());
         let (word, what) = match stage {
@@ -164,6 +169,10 @@ impl Words {
                 break;
             }
         }
+        if tuned.is_beyond_layers {
+            let why = "It misses them with every layer raised, so look elsewhere, such as at the format of its input.";
+            sentences.push(why.to_owned());
+        }
         if tuned.is_out_of_budget {
             sentences.push("The budget ended the search. With a larger `--budget` it goes on from here.".to_owned());
         }
@@ -171,13 +180,14 @@ impl Words {
     }
 }
 
-fn score_to_show(original: &Trial) -> String {
-    let mut missed = original.unmet.iter().filter_map(|finding| match finding {
+fn score_to_show(first: &Trial, required: &[String]) -> String {
+    let missed = first.unmet.iter().filter_map(|finding| match finding {
         Finding::Unmet(unmet) => Some(unmet.metric.as_str()),
         _ => None,
     });
-    let is_score = |name: &&str| original.cell.metrics.get(*name).is_some_and(|metric| metric.role.is_scored());
-    missed.find(is_score).or([OUTPUT_COSINE.name].into_iter().find(is_score)).unwrap_or(OUTPUT_ERROR.name).to_owned()
+    let mut names = missed.chain(required.iter().map(String::as_str)).chain([OUTPUT_COSINE.name]);
+    let score = names.find(|name| first.cell.metrics.get(*name).is_some_and(|metric| metric.role.is_scored()));
+    score.unwrap_or(OUTPUT_ERROR.name).to_owned()
 }
 
 fn why_not(trial: &Trial) -> String {

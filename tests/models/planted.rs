@@ -79,7 +79,15 @@ fn is_found_and_cured(plant: &Plant, backend: &str) {
     for (flag, blocks) in [("weights", weights), ("activation", activation)].iter().filter(|(_, all)| !all.is_empty()) {
         arguments += &format!(" --{flag} {}", Vec::from_iter(blocks.iter().map(usize::to_string)).join(" "));
     }
-    let rig = project(&arguments, backend, SIMULATED);
+    let mut keys = SIMULATED.to_owned();
+    match backend {
+        // NNCF gives every channel at least a hundredth of the layer's range, so a larger decoy is a real fault there.
+        "openvino" => arguments += " --decoy-factor 100",
+        // These images have a colour in each pixel, which NV12 would lose.
+        "hb-mapper" => keys += "\nparams: {input: featuremap}",
+        _ => {}
+    }
+    let rig = project(&arguments, backend, &keys);
     let after_activations = activation.iter().map(|block| block + 1);
     let planted = BTreeSet::from_iter(weights.iter().chain(activation).copied().chain(after_activations).map(conv));
 

@@ -49,7 +49,7 @@ extends: onnxruntime
 tuning: {calibration: [], arithmetic: []}
 simulate:
   run: |
-    python {{ inputs.scripts }}/run_onnxruntime.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }}
+    python {{ inputs.scripts }}/simulate.py infer {{ inputs.converted }} {{ inputs.samples }} {{ out }}
     python -c '
     import numpy, sys
     if numpy.load(sys.argv[1] + \"/samples.npy\")[0].sum() != int(open(sys.argv[3]).read()):
@@ -75,7 +75,13 @@ fn what_cannot_be_tuned_is_refused_before_anything_is_converted() {
     let more = "---
 {kind: benchmark, name: all, extends: b, backends: [ncnn, onnxruntime], matrix: {precision: [fp32, int8]}}
 ---
-{kind: benchmark, name: script, run: 'true'}";
+{kind: benchmark, name: script, run: 'true'}
+---
+{kind: benchmark, name: misspelt, extends: b, require: [output_eror < 0.1]}
+---
+{kind: benchmark, name: untimed, extends: b, simulate: true, require: [latency_ms < 1]}
+---
+{kind: benchmark, name: boardless, extends: b, boards: [absent]}";
     let rig = planted::project("", "onnxruntime", more);
     for (cell, why) in [
         ("all[backend=ncnn,precision=int8]", "backend ncnn has no knobs to tune"),
@@ -84,9 +90,12 @@ fn what_cannot_be_tuned_is_refused_before_anything_is_converted() {
         ("all[precision=int4]", "`precision` has no value `int4`"),
         ("script", "is not a benchmark of models"),
         ("planted", "`planted` is a model"),
+        ("misspelt", "did you mean `output_error`?"),
+        ("untimed", "a condition on time needs a board"),
     ] {
         rig.json(&["tune", cell], 2).says(why);
     }
+    rig.json(&["tune", "boardless"], 4).says("pass `--simulate`");
     assert!(!rig.path(".boardrig/states").exists());
 }
 

@@ -8,7 +8,7 @@ use crate::file::{Node as GraphNode, is_quantised};
 use boardrig_core::{Error, Result, text};
 use boardrig_recipe::{Node, Scope, Text, Tuning};
 use serde::Serialize;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 /// The device of an operator that is not on the accelerator.
 const CPU: &str = "CPU";
@@ -68,9 +68,12 @@ impl Overrides {
     /// The model's nodes, and the settings of each that has any.
     pub fn network<'a>(&self, model: &'a Description) -> Network<'a> {
         let mut network = Network::default();
+        // A node's own name may hold a star.
+        let names = HashSet::<&str>::from_iter(model.file.nodes.iter().map(|node| node.name.as_str()));
+        let is_meant = |key: &str, name: &str| if names.contains(key) { key == name } else { matches(key, name) };
         for GraphNode { name, operator, inputs, outputs, .. } in &model.file.nodes {
             network.nodes.push(NetworkNode { name, op: operator, inputs, outputs });
-            for (_, settings) in self.0.iter().filter(|(pattern, _)| matches(pattern, name)) {
+            for (_, settings) in self.0.iter().filter(|(key, _)| is_meant(key, name)) {
                 network.overrides.entry(name).or_default().extend(settings.clone());
             }
         }

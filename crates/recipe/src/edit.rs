@@ -30,8 +30,8 @@ impl ModelVariant {
     /// As a recipe writes it.
     pub fn to_json(&self) -> Value {
         let mut keys = serde_json::Map::new();
-        if let Some(precision) = &self.precision {
-            keys.insert("precision".to_owned(), json!(precision));
+        if !self.only.is_empty() {
+            keys.insert("only".to_owned(), json!(self.only));
         }
         if let Some(calibration) = &self.calibration {
             let count = &calibration.count.0.value;

@@ -7,7 +7,7 @@
 use crate::metrics::stats;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 /// The name of that file.
 pub const LAYERS_FILE: &str = "layers.json";
@@ -204,9 +204,14 @@ impl Profile {
         self.layers.iter().position(|other| other.fused.contains(&layer.name))
     }
 
-    /// Drops the runtime's own operators that took no time, and says if rounding does not explain the error.
+    /// Drops the runtime's own operators that took no time and the nodes that it has fused after all, and says if rounding does not explain the error.
     pub fn finish(&mut self) {
-        self.layers.retain(|layer| !layer.is_added || layer.ms.is_some());
+        let timed = self.layers.iter().filter(|layer| layer.ms.is_some());
+        let fused: HashSet<String> = timed.flat_map(|layer| layer.fused.clone()).collect();
+        self.layers.retain(|layer| {
+            let is_part = layer.error.is_none() && fused.contains(&layer.name);
+            layer.ms.is_some() || !(layer.is_added || is_part)
+        });
         self.group_subgraphs();
         let Some((real, analysed)) = self.output_error.zip(self.analysed) else { return };
         if real > HARMLESS_ERROR.max(UNEXPLAINED_RATIO * analysed.error) {

@@ -99,6 +99,7 @@ def main():
     parser.add_argument("--depth", type=int, default=10)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--samples", type=int, default=64)
+    parser.add_argument("--decoy-factor", type=int, default=600)
     for fault in ("--weights", "--activation", "--decoy"):
         parser.add_argument(fault, type=int, nargs="+", default=[])
     arguments = parser.parse_args()
@@ -111,7 +112,7 @@ def main():
     for index in arguments.activation:
         enlarge_channel(layers[index], layers[index + 1], 100)
     for index in arguments.decoy:
-        add_cancelling_weights(layers[index], UNREAD, 600)
+        add_cancelling_weights(layers[index], UNREAD, arguments.decoy_factor)
     arguments.out.mkdir(parents=True, exist_ok=True)
     save(layers, last, arguments.out / "model.onnx")
     np.save(arguments.out / "calibration.npy", calibration)

@@ -36,7 +36,7 @@ pub(super) fn check(run: &PipelineRun, tasks: &[Task]) -> Vec<Error> {
 }
 
 /// Every metric that a cell may give.
-fn metrics(measure: &Measure, tasks: &[Task]) -> Vec<String> {
+pub(super) fn metrics(measure: &Measure, tasks: &[Task]) -> Vec<String> {
     let parser = measure.time.parser.as_deref();
     let mut names = parsed_by(&measure.time);
     names.extend(measure::added_metrics(&measure.benchmark, parser, measure.warmup).into_iter().map(str::to_owned));

@@ -3,17 +3,17 @@
 //! A trial is that cell with a variant that no recipe has. Its name follows from what it changes, so its conversion is
 //! cached like any other, and a search that is started again finds it.
 
-use super::model::{Variant, beside};
+use super::model::{Variant, beside, only};
 use super::planner::{Planned, Planner, Reported};
-use super::{Plan, TaskIndex, Work};
+use super::{Plan, TaskIndex, Work, gates};
 use boardrig_board::measure::Device;
 use boardrig_core::{Digest, Error, Result, text};
 use boardrig_model::is_quantised;
-use boardrig_recipe::{Backend, Benchmark, Cell, Count, Kind, Model, ModelVariant, NODES, Node, Project, Recipe};
+use boardrig_recipe::{Axes, Backend, Benchmark, Cell, Count, Kind, Model, ModelVariant, NODES, Node, Project, Recipe};
 use boardrig_recipe::{Reference, Tuning, Typed, VariantCalibration, task_id};
 use serde::Serialize;
 use serde_json::{Value, json};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 use std::rc::Rc;
 
@@ -60,6 +60,10 @@ pub struct Study<'p> {
     backend: &'p Backend,
     cell: Cell,
     only_boards: Vec<String>,
+    /// What tells the cell's conversion from the others of its model, and of those that extend it.
+    limits: Axes,
+    /// The metrics that its `require` is about.
+    pub required: Vec<String>,
 }
 
 /// The tasks that make a cell's profile. All but the first need something that not every backend has.
@@ -169,7 +173,7 @@ impl<'p> Study<'p> {
         }
     }
 
-    /// The cell's own variant with these changes, for its backend and its precision alone.
+    /// The cell's own variant with these changes, for this conversion alone.
     pub fn variant(&self, changes: &Changes) -> ModelVariant {
         let own = Model::of(self.model).and_then(|model| model.variants.get(self.axis("variant")));
         let own = own.cloned().unwrap_or_default();
@@ -183,7 +187,7 @@ impl<'p> Study<'p> {
         let options = stated.fold(changed, |options, base| options.over(base));
         let count = changes.calibration_count.map(|count| Count(beside(self.model, &count.to_string())));
         ModelVariant {
-            precision: Some(beside(self.model, self.precision())),
+            only: self.limits.iter().map(|(axis, value)| (axis.clone(), beside(self.model, value))).collect(),
             calibration: count.map(|count| VariantCalibration { count }).or(own.calibration),
             shared: None,
             options: BTreeMap::from([(self.backend().to_owned(), options)]),
@@ -251,6 +255,27 @@ impl<'p> Study<'p> {
         Ok(planner.variant(self.model, model, cell, Some((self.benchmark, benchmark))))
     }
 
+    /// Refuses a cell that no variant could pass, before any is converted.
+    pub fn check_can_be_met(&self) -> Result<()> {
+        let (plan, cells) = self.plan_cells(&[Changes::default()], None)?;
+        let Work::Measure(measure) = &plan.tasks[cells[0]].work else { return Err(Error::crashed()) };
+        if measure.scored().is_none_or(|scored| scored.is_parsed) {
+            let error = Error::usage(format!("backend {} gives no outputs to score", self.backend()));
+            return Err(error.help("a search needs them, to tell a sound variant from a ruined one"));
+        }
+        if !self.is_simulated && measure.boards.is_empty() {
+            let error = Error::lab(format!("there is no board for `{}` to time the winner on", self.axis("board")));
+            return Err(error.help("add one under boards/, or pass `--simulate` to time nothing"));
+        }
+        let known = gates::metrics(measure, &plan.tasks);
+        let Some(absent) = self.required.iter().find(|metric| !known.contains(metric)) else { return Ok(()) };
+        let error = Error::usage(format!("the cell requires {absent}, which it does not give"));
+        Err(match text::nearest(absent, known.iter().map(String::as_str)) {
+            None if self.is_simulated => error.help("a simulator times nothing, so a condition on time needs a board"),
+            _ => error.help(text::suggest(absent, BTreeSet::from_iter(&known))),
+        })
+    }
+
     /// The backend's knobs that this cell can use. A set of options that it has already gives way to their defaults.
     pub fn tuning(&self) -> Result<Tuning> {
         let mut planner = self.planner(&[], None);
@@ -307,12 +332,20 @@ impl<'p> Planner<'p> {
         };
         let is_simulated = simulate || benchmark.simulate;
         self.trials.are_simulated = is_simulated;
-        if let Work::Unsupported(why) = self.lower_benchmark(recipe, benchmark, cell)? {
-            return Err(self.report(Error::usage(format!("this cell is unsupported: {why}"))));
-        }
-        let (model, _) = self.named::<Model>(&beside(recipe, cell.get("model").ok_or(Reported)?))?;
+        let required = match self.lower_benchmark(recipe, benchmark, cell)? {
+            Work::Measure(measure) => measure.require.into_iter().map(|condition| condition.metric).collect(),
+            Work::Unsupported(why) => return Err(self.report(Error::usage(format!("this cell is unsupported: {why}")))),
+            _ => return Err(Reported),
+        };
+        let (model, body) = self.named::<Model>(&beside(recipe, cell.get("model").ok_or(Reported)?))?;
         let (_, backend) = self.named::<Backend>(&beside(recipe, cell.get("backend").ok_or(Reported)?))?;
+        let variant = self.variant(model, body, cell.clone(), Some((recipe, benchmark)));
+        let is_calibrated = self.is_calibrated(&variant, backend);
+        let mut limits = variant.converted_axes(&variant.pairing(self.project, backend).conversion(is_calibrated));
+        limits.extend(only(cell, &["model", "precision"]).axes());
         Ok(Study {
+            limits,
+            required,
             project: self.project,
             id: task_id(kind, &recipe.name, &cell.axes()),
             model,

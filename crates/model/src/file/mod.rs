@@ -123,7 +123,7 @@ impl Dimension {
 /// One operation of a network.
 #[derive(Clone, Debug)]
 pub struct Node {
-    /// That of its first output, if it has none of its own.
+    /// Made from its first output's, if it has none of its own.
     pub name: String,
     pub operator: String,
     /// Empty for ONNX's own operators.

@@ -1,6 +1,7 @@
 //! One of a model's `variants`: options by backend, beside a few keys that hold for every backend.
 
-use crate::{Count, Node, Text};
+use crate::{Cell, Count, Node, Text};
+use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::de::{self, Deserialize, Deserializer};
 use std::collections::BTreeMap;
@@ -11,8 +12,9 @@ pub const NODES: &str = "nodes";
 /// Another way to convert a model.
 #[derive(Clone, Debug, Default, JsonSchema)]
 pub struct ModelVariant {
-    /// Limits it to the cells of this precision.
-    pub precision: Option<Text>,
+    /// Limits it to the cells that have these values, such as `{model: net, precision: int8}`.
+    #[schemars(default)]
+    pub only: IndexMap<String, Text>,
     /// Another `count` of the model's calibration samples.
     pub calibration: Option<VariantCalibration>,
     /// Overrides by node, such as `{conv7: {precision: high}}`, for every backend that takes them.
@@ -45,7 +47,7 @@ impl<'de> Deserialize<'de> for ModelVariant {
                 let mut variant = ModelVariant::default();
                 while let Some(key) = map.next_key::<String>()? {
                     match key.as_str() {
-                        "precision" => variant.precision = map.next_value()?,
+                        "only" => variant.only = map.next_value()?,
                         "calibration" => variant.calibration = map.next_value()?,
                         NODES => variant.shared = Some(map.next_value::<Node>()?.under(NODES)),
                         _ => _ = variant.options.insert(key, map.next_value()?),
@@ -60,9 +62,16 @@ impl<'de> Deserialize<'de> for ModelVariant {
 
 impl ModelVariant {
     /// Whether it is worth converting for a backend: not if it only changes what other backends read.
-    pub fn is_for(&self, backend: &str, takes_nodes: bool, precision: &str) -> bool {
+    pub fn is_for(&self, backend: &str, takes_nodes: bool) -> bool {
         let is_for_all = self.options.is_empty() && self.shared.is_none();
-        let changes_backend = self.options.contains_key(backend) || (self.shared.is_some() && takes_nodes);
-        (is_for_all || changes_backend) && self.precision.as_ref().is_none_or(|own| own.value == precision)
+        is_for_all || self.options.contains_key(backend) || (self.shared.is_some() && takes_nodes)
+    }
+
+    /// The first entry of `only` that this cell of this model does not have.
+    pub fn limit_missed(&self, model: &str, cell: &Cell) -> Option<(&String, &Text)> {
+        self.only.iter().find(|(axis, value)| {
+            let own = if *axis == "model" { Some(model) } else { cell.get(axis) };
+            own != Some(value)
+        })
     }
 }

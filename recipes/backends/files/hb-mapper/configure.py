@@ -16,14 +16,11 @@ BPU = "BPU"
 NEW_ENDINGS = {"MaxPool": ["_SPLIT_WITH_SMALL_POOL_0"], "Div": ["_reciprocal", "_mul"]}
 
 
-def with_names(path: str) -> str:
+def with_names(path: str, network: Network) -> str:
     """A model in which nameless nodes have their first output's name, as overrides and layers.json call them."""
     model = onnx.load(path)
-    nameless = [node for node in model.graph.node if not node.name]
-    if not nameless:
+    if not network.name_nodes(model.graph.node):
         return path
-    for node in nameless:
-        node.name = node.output[0]
     onnx.save(model, "named.onnx")
     return "named.onnx"
 
@@ -89,9 +86,10 @@ def main() -> None:
     parser.add_argument("--optimize", required=True)
     parser.add_argument("--dump-calibration", action="store_true")
     arguments = parser.parse_args()
-    info, skipped = node_info(Network())
-    model: dict[str, Any] = {"onnx_model": with_names(arguments.model), "march": "bayes-e", "working_dir": "work"}
-    model["output_model_file_prefix"] = "model"
+    network = Network()
+    info, skipped = node_info(network)
+    model: dict[str, Any] = {"onnx_model": with_names(arguments.model, network), "march": "bayes-e"}
+    model |= {"working_dir": "work", "output_model_file_prefix": "model"}
     if info:
         model["node_info"] = info
     if arguments.dump_calibration:

@@ -1,6 +1,6 @@
 """Times or runs a converted model with ONNX Runtime's Python package, on the CPU.
 
-$MODEL_FILE is the file that `start.sh` chose for the board's processor. Without it, the processor must not matter.
+$MODEL_FILE is the file that `start.sh` chose for the board's processor.
 $TRACE is a folder for a profile, and for the graph that ran.
 """
 
@@ -17,13 +17,12 @@ from interchange import Input, Network
 
 
 def load(arguments: Namespace, *inputs: Input) -> Network:
+    return session_of(os.environ["MODEL_FILE"], onnxruntime.SessionOptions(), arguments.threads, inputs)
+
+
+def session_of(model: str, options: onnxruntime.SessionOptions, threads: int, inputs: tuple[Input, ...]) -> Network:
     print(f"runtime: onnxruntime {onnxruntime.__version__}")
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = arguments.threads
-    model = os.environ.get("MODEL_FILE", str(Path(arguments.model, "model.onnx")))
-    if "MODEL_FILE" not in os.environ and Path(arguments.model, "alternative/7-bit.onnx").exists():
-        # Slower kernels that cannot overflow, on the processors that need them.
-        options.add_session_config_entry("session.x64quantprecision", "1")
+    options.intra_op_num_threads = threads
     if trace := os.environ.get("TRACE"):
         options.enable_profiling = True
         options.profile_file_prefix = f"{trace}/profile"

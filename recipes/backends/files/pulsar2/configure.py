@@ -37,10 +37,7 @@ def archive(samples: Samples) -> None:
 
 def name_nodes(model: Any, path: str) -> None:
     """Pulsar2 takes overrides by name, so a nameless node gets its first output's."""
-    nameless = [node for node in model.graph.node if not node.name]
-    for node in nameless:
-        node.name = node.output[0]
-    if nameless:
+    if Network().name_nodes(model.graph.node):
         onnx.save(model, "model.onnx")
     else:
         Path("model.onnx").symlink_to(Path(path).resolve())

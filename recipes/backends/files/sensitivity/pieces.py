@@ -16,10 +16,6 @@ IR_WITH_CONSTANT_WEIGHTS = 4
 NEVER_CONSTANT = ("Random", "Bernoulli", "Multinomial", "Sequence", "Optional", "If", "Loop", "Scan")
 
 
-def node_name(node: NodeProto) -> str:
-    return str(node.name or node.output[0])
-
-
 def read_by(node: NodeProto) -> Iterator[str]:
     """A node's inputs, and all that the bodies of its loops and branches name."""
     yield from filter(None, node.input)

@@ -22,7 +22,7 @@ from effect import Effect, read_parts
 from harness import explained
 from interchange import Array, Samples
 from layers import LAYERS_FILE, WITH_WEIGHTS, Network, Operator, Rounding, write_layers
-from pieces import Piece, Pieces, node_name
+from pieces import Piece, Pieces
 
 # They hand on values that are rounded already.
 PASSING = {"Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze", "Identity", "MaxPool", "Slice", "Split", "Pad"}
@@ -107,14 +107,14 @@ def rounded_weights(model: Pieces, layers: list[Layer], how: Rounding) -> dict[s
     names = {layer.name for layer in layers}
     found = {}
     for piece in model.pieces:
-        for node in (node for node in piece.nodes if node_name(node) in names):
+        for node in (node for node in piece.nodes if node.name in names):
             changed = {}
             for position in WEIGHT_INPUTS.get(node.op_type, []):
                 if is_float(values := model.constants.get(node.input[position])) and values is not None:
                     axis = rounding.channel_axis(node, position, values.ndim)
                     changed[node.input[position]] = rounding.weights(values, axis, how)
             if changed:
-                found[node_name(node)] = (piece, changed)
+                found[node.name] = (piece, changed)
     return found
 
 
@@ -144,11 +144,14 @@ def attribute(tensor: str, error: float, layers: list[Layer], rounded: set[str])
 def main() -> None:
     source, converted, scored, float_outputs, dataset_format, out, *calibration = sys.argv[1:]
     samples = Samples(scored)
-    layers, how, notes = read_conversion(Path(converted), Network())
+    network = Network()
+    layers, how, notes = read_conversion(Path(converted), network)
     stated = how.tensors
     if stated is None:
         stated = dict.fromkeys(name for layer in layers for name in layer.inputs + layer.outputs)
-    model = Pieces(onnx.load(source, format="protobuf"), stated, next(samples.feeds()))
+    whole = onnx.load(source, format="protobuf")
+    network.name_nodes(whole.graph.node)
+    model = Pieces(whole, stated, next(samples.feeds()))
     if how.is_dynamic:
         stated = {name: [0, 0] for name in stated}
     ranges = tensor_ranges(model, stated, Samples(calibration[0]) if calibration else samples)

@@ -88,6 +88,13 @@ class Network:
         """The nodes that are asked to have this precision."""
         return [name for name, override in self.overrides.items() if override.get("precision") == precision]
 
+    def name_nodes(self, nodes: Iterable[Any]) -> bool:
+        """Gives the nameless ones among an ONNX graph's nodes the names that they have here, and says if there were any."""
+        nameless = [node for node in nodes if not node.name]
+        for node in nameless:
+            node.name = self.producers[next(filter(None, node.output))].name
+        return bool(nameless)
+
     def named(self, text: str) -> Node | None:
         """The node whose name, or whose output's, is the longest whole part of a runtime's name for an operator."""
         if exact := self.nodes.get(text) or self.producers.get(text):

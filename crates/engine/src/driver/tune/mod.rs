@@ -26,6 +26,9 @@ use std::collections::{HashMap, HashSet};
 /// How many times more calibration samples are tried, where the dataset has them.
 const MORE_CALIBRATION: usize = 4;
 
+/// A variant with at most this many times the least error is as good as that one.
+const AS_GOOD: f64 = 1.05;
+
 /// What a search has found.
 #[derive(Default)]
 pub struct Tuned {
@@ -39,6 +42,8 @@ pub struct Tuned {
     pub float: Option<Trial>,
     pub winner: Option<Changes>,
     pub is_out_of_budget: bool,
+    /// Whether it stayed inaccurate with every layer raised.
+    pub is_beyond_layers: bool,
     /// What ended the search before its time.
     pub error: Option<Error>,
 }
@@ -76,10 +81,13 @@ impl Tuned {
         if let Some(winner) = &self.winner {
             return self.trials.iter().find(|trial| trial.changes == *winner);
         }
-        let scored = self.trials.iter().filter(|trial| trial.failure.is_none());
-        let (mut accurate, others): (Vec<_>, Vec<_>) = scored.partition(|trial| trial.is_accurate());
-        accurate.sort_by_key(|trial| (trial.unmet.len(), trial.changes.nodes.len()));
-        accurate.first().copied().or(others.into_iter().min_by(|one, other| one.error().total_cmp(&other.error())))
+        let accurate = self.trials.iter().filter(|trial| trial.is_accurate());
+        if let Some(nearest) = accurate.min_by_key(|trial| (trial.unmet.len(), trial.changes.nodes.len())) {
+            return Some(nearest);
+        }
+        let least = self.trials.iter().map(Trial::error).fold(f64::INFINITY, f64::min);
+        let as_good = self.trials.iter().filter(|trial| trial.error() <= least * AS_GOOD);
+        as_good.min_by_key(|trial| trial.changes.nodes.len())
     }
 }
 
@@ -119,12 +127,8 @@ impl<'a, 'p> Tuner<'a, 'p> {
 
     /// The tasks to start the engine with: the original, on each half of the samples.
     pub fn start(&mut self) -> Result<Vec<NewTask<'p>>> {
-        let tasks = self.ask(vec![Request::Trial(Changes::default()), Request::HeldOut(Changes::default())])?;
-        if measure_of(&tasks[0].task)?.scored().is_none_or(|scored| scored.is_parsed) {
-            let error = Error::usage(format!("backend {} gives no outputs to score", self.study.backend()));
-            return Err(error.help("a search needs them, to tell a sound variant from a ruined one"));
-        }
-        Ok(tasks)
+        self.study.check_can_be_met()?;
+        self.ask(vec![Request::Trial(Changes::default()), Request::HeldOut(Changes::default())])
     }
 
     fn ask(&mut self, requests: Vec<Request>) -> Result<Vec<NewTask<'p>>> {
@@ -178,13 +182,22 @@ impl<'a, 'p> Tuner<'a, 'p> {
                 }
                 self.tuned.winner = winner;
                 self.tuned.is_out_of_budget = is_out_of_budget;
+                self.tuned.is_beyond_layers = self.tuned.trials.iter().any(|trial| self.is_beyond_layers(trial));
                 // If no variant can be scored, the fault is not the conversion's.
-                match &self.tuned.trials[0].failure {
-                    Some(error) if self.tuned.best().is_none() => Err(error.clone().during(&self.study.id)),
+                let has_none = self.tuned.trials.iter().all(|trial| trial.failure.is_some());
+                match self.tuned.trials[0].failure.clone() {
+                    Some(error) if has_none && !is_out_of_budget => Err(error.during(&self.study.id)),
                     _ => Ok(Vec::new()),
                 }
             }
         }
+    }
+
+    fn is_beyond_layers(&self, trial: &Trial) -> bool {
+        let Changes { nodes, .. } = &trial.changes;
+        let ranking = self.known.rankings.get(&Changes { nodes: Default::default(), ..trial.changes.clone() });
+        let has_all = ranking.is_some_and(|all| !all.is_empty() && all.iter().all(|name| nodes.contains_key(name)));
+        has_all && trial.failure.is_none() && !trial.is_accurate()
     }
 
     fn answer(&mut self, request: Request, task: &TaskRef<'p>, outcome: &Outcome) -> Result<()> {

@@ -6,8 +6,8 @@
 use super::super::planner::{Planned, Planner, Reported};
 use super::Variant;
 use super::reads::{Pairing, Reads};
-use boardrig_core::{Span, text};
-use boardrig_recipe::{Axes, Backend, Benchmark, Cell, Kind, Model, Recipe, Text, Typed};
+use boardrig_core::{Result, Span, text};
+use boardrig_recipe::{Axes, Backend, Benchmark, Cell, Kind, Model, ModelVariant, Recipe, Text, Typed};
 use std::collections::{BTreeSet, HashSet};
 use std::num::NonZeroU32;
 
@@ -71,6 +71,11 @@ impl Variant<'_> {
         stage.into_iter().fold(cell, |cell, stage| cell.with(STAGE_AXIS, stage))
     }
 
+    /// The user's axes that the cell's conversion reads, with their values.
+    pub(in crate::plan) fn converted_axes(&self, reads: &Reads) -> Axes {
+        users_axes(&self.task_cell(None, &[], reads)).axes()
+    }
+
     /// The cell of a stage that has the board and all of the user's axes.
     pub(super) fn whole_cell(&self, stage: &str) -> Cell {
         self.task_cell(Some(stage), &[&CONVERSION_AXES[..], &["board"]].concat(), &Reads::every_axis())
@@ -98,43 +103,67 @@ pub(in crate::plan) fn distinct(mut cells: Vec<Cell>) -> Vec<Cell> {
 impl<'p> Planner<'p> {
     /// The cells of a model's own matrix. An axis that neither the model nor any backend reads is an error.
     pub(in crate::plan) fn model_matrix(&mut self, recipe: &Recipe, model: &Model) -> Planned<Vec<Cell>> {
-        let project = self.project;
-        let of_variants = model.variants.values().flat_map(|variant| variant.options.values().chain(&variant.shared));
-        let options = Vec::from_iter(of_variants.chain(model.options.values()));
         for axis in model.matrix.names().iter().filter(|axis| !CONVERSION_AXES.contains(&axis.as_str())) {
-            let mut backends = project.of_kind(Kind::Backend).filter_map(Backend::of);
-            let is_read = backends.any(|backend| {
-                let options = options.iter().copied().chain(&backend.options).collect();
-                let calibration = model.calibration.clone();
-                Pairing { project, model, backend, options, calibration, benchmark: None }.anywhere().axis(axis)
-            });
-            if !is_read && !recipe.damaged {
+            if !self.is_read(model, axis) && !recipe.damaged {
                 let error = axis.error(format!("nothing reads the axis `{}` of {}", axis.value, recipe.id()));
                 let help = format!("use it, as in `shape: [1, \"{{{{ matrix.{} }}}}\"]`, or remove it", axis.value);
                 return Err(self.report(error.help(help)));
             }
         }
-        self.check_variant_precisions(model);
+        for variant in model.variants.values() {
+            for (axis, value) in &variant.only {
+                let _ = self.note(self.check_limit(model, variant, axis, value));
+            }
+        }
         self.note(model.matrix.cells())
     }
 
-    /// A variant for a misspelt precision would be no benchmark's cell.
-    fn check_variant_precisions(&mut self, model: &Model) {
-        for variant in model.variants.values() {
-            let Some(precision) = &variant.precision else { continue };
-            let mut backends =
-                Vec::from_iter(variant.options.keys().filter_map(|name| self.project.get(Kind::Backend, name)));
-            if backends.is_empty() {
-                backends.extend(self.project.of_kind(Kind::Backend));
+    /// Whether the model or any backend reads this axis.
+    fn is_read(&self, model: &Model, axis: &str) -> bool {
+        let project = self.project;
+        let of_variants = model.variants.values().flat_map(|variant| variant.options.values().chain(&variant.shared));
+        let options = Vec::from_iter(of_variants.chain(model.options.values()));
+        project.of_kind(Kind::Backend).filter_map(Backend::of).any(|backend| {
+            let options = options.iter().copied().chain(&backend.options).collect();
+            let calibration = model.calibration.clone();
+            let pairing =
+                Pairing { project, model, backend, options, calibration, limits: Vec::new(), benchmark: None };
+            pairing.anywhere().axis(axis)
+        })
+    }
+
+    /// A variant with a misspelt entry under `only` would be no benchmark's cell.
+    fn check_limit(&self, model: &Model, variant: &ModelVariant, axis: &str, value: &Text) -> Result<()> {
+        let project = self.project;
+        let known: BTreeSet<&String> = match axis {
+            "model" => return project.find(value, &[Kind::Model], Some(&value.span)).map(drop),
+            "precision" => {
+                let backends = project.of_kind(Kind::Backend).filter(|backend| {
+                    variant.options.is_empty() || variant.options.contains_key(backend.name.as_str())
+                });
+                backends.filter_map(Backend::of).flat_map(|backend| &backend.precisions).collect()
             }
-            let known =
-                BTreeSet::from_iter(backends.into_iter().filter_map(Backend::of).flat_map(|one| &one.precisions));
-            if !known.contains(&precision.value) {
-                let error =
-                    precision.error(format!("no backend of this variant has the precision `{}`", precision.value));
-                self.report(error.help(text::suggest(precision, known)));
+            // A benchmark may give an axis any value, and its `params` may read any axis.
+            _ if !["board", "backend", "variant"].contains(&axis)
+                && (self.is_read(model, axis) || self.has_axis(axis)) =>
+            {
+                return Ok(());
             }
+            _ => {
+                let error = value.error(format!("a variant cannot be limited by `{axis}`"));
+                return Err(error.help("`only` takes `model`, `precision`, and the axes that a conversion reads"));
+            }
+        };
+        if known.contains(&value.value) {
+            return Ok(());
         }
+        let error = value.error(format!("no backend of this variant has the precision `{}`", value.value));
+        Err(error.help(text::suggest(value, known)))
+    }
+
+    fn has_axis(&self, axis: &str) -> bool {
+        let mut benchmarks = self.project.own_recipes().filter_map(Benchmark::of);
+        benchmarks.any(|benchmark| benchmark.matrix.has_axis(axis))
     }
 
     /// The conversions, or the stages, that a reference can mean. `wanted` has the axes that it `stated`, over those of

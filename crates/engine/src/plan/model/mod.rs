@@ -58,7 +58,8 @@ impl<'p> Variant<'p> {
     pub(super) fn pairing<'a>(&'a self, project: &'a Project, backend: &'a Backend) -> Pairing<'a> {
         let options = backend.options.iter().chain(self.options(backend)).collect();
         let benchmark = self.benchmark.map(|(_, benchmark)| benchmark);
-        Pairing { project, model: self.model, backend, options, calibration: self.calibration(), benchmark }
+        let limits = self.stated().iter().flat_map(|stated| stated.only.keys().cloned()).collect();
+        Pairing { project, model: self.model, backend, options, calibration: self.calibration(), limits, benchmark }
     }
 
     /// The same model, in another cell.
@@ -89,11 +90,13 @@ impl<'p> Variant<'p> {
         Some(samples)
     }
 
-    /// The names of the model's variants that are worth converting for the cell's backend and precision.
+    /// The names of the model's variants that are worth converting in this cell.
     pub(super) fn variants(&self, backend: &Backend) -> Vec<&'p String> {
-        let [name, precision] = ["backend", "precision"].map(|axis| self.cell.get(axis).unwrap_or_default());
-        let takes_nodes = backend.node_tuning().is_some();
-        let variants = self.model.variants.iter().filter(|(_, variant)| variant.is_for(name, takes_nodes, precision));
+        let name = self.cell.get("backend").unwrap_or_default();
+        let variants = self.model.variants.iter().filter(|(_, variant)| {
+            variant.is_for(name, backend.node_tuning().is_some())
+                && variant.limit_missed(&self.recipe.name, &self.cell).is_none()
+        });
         variants.map(|(name, _)| name).collect()
     }
 
@@ -106,8 +109,11 @@ impl<'p> Variant<'p> {
     fn misfit(&self, backend: &Backend) -> Option<String> {
         let name = self.cell.get("variant")?;
         let Some(stated) = self.stated() else { return Some(format!("{} has no variant {name}", self.recipe.id())) };
-        if let Some(own) = stated.precision.as_ref().filter(|own| self.cell.get("precision") != Some(own)) {
-            return Some(format!("variant {name} is only for {}", own.value));
+        // A stage that does not read an axis does not have it.
+        if let Some((axis, value)) = stated.limit_missed(&self.recipe.name, &self.cell)
+            && (axis == "model" || self.cell.get(axis).is_some())
+        {
+            return Some(format!("variant {name} is only for {axis} {}", value.value));
         }
         if stated.shared.is_some() && backend.node_tuning().is_none() {
             return Some(format!("variant {name} has `nodes`, which backend {} lacks", self.cell.get("backend")?));

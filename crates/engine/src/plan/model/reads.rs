@@ -166,6 +166,8 @@ pub(in crate::plan) struct Pairing<'a> {
     /// The layers of options: the backend's, the model's and the variant's.
     pub options: Vec<&'a Node>,
     pub calibration: Option<Samples>,
+    /// The axes that the variant is limited by. Its cells keep them, also where it replaces all that read them.
+    pub limits: Vec<String>,
     pub benchmark: Option<&'a Benchmark>,
 }
 
@@ -183,7 +185,8 @@ impl Pairing<'_> {
 
     pub fn conversion(&self, is_calibrated: bool) -> Reads {
         let calibration = if is_calibrated { self.calibration.as_ref() } else { None };
-        self.step(self.backend.convert.as_ref()).and(Reads::of_samples(calibration))
+        let limits = Reads(self.limits.iter().map(|axis| format!("matrix.{axis}")).collect());
+        self.step(self.backend.convert.as_ref()).and(Reads::of_samples(calibration)).and(limits)
     }
 
     /// What a stage that runs on a board reads, with the benchmark's own scripts around it.

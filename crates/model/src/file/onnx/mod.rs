@@ -12,6 +12,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 /// Protocol buffers end there.
 const MAX_SIZE: usize = 1 << 31;
+const MAX_UNDERSCORES: usize = 8;
 /// Operators whose output has the values of their first input.
 const KEEP_VALUES: [&str; 6] = ["Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten"];
 /// Operators that multiply by integer weights, with inputs that were quantised before.
@@ -56,7 +57,7 @@ pub(super) fn parse(bytes: &[u8]) -> Result<ModelFile> {
         inputs,
         outputs: graph.outputs.iter().map(tensor).collect(),
         weights: weight_files(&parts)?,
-        nodes: parts.nodes.iter().map(|one| node(one)).collect(),
+        nodes: named_nodes(&parts.nodes),
         opset: model.opsets.iter().find(|opset| is_standard(&opset.domain)).map(|opset| opset.version),
         ir_version: Some(model.ir_version),
     })
@@ -88,11 +89,26 @@ fn is_standard(domain: &str) -> bool {
     matches!(domain, "" | "ai.onnx")
 }
 
-fn node(node: &proto::Node) -> Node {
-    let domain = if is_standard(&node.domain) { String::new() } else { node.domain.clone() };
-    let name = if node.name.is_empty() { node.outputs.first().unwrap_or(&node.name) } else { &node.name };
-    let proto::Node { operator, inputs, outputs, .. } = node;
-    Node { name: name.clone(), operator: operator.clone(), domain, inputs: inputs.clone(), outputs: outputs.clone() }
+/// A nameless node is called after its first output, with underscores added if another node has that name.
+fn named_nodes(nodes: &[&proto::Node]) -> Vec<Node> {
+    let mut taken: HashSet<String> = nodes.iter().map(|node| node.name.clone()).collect();
+    let mut named = Vec::new();
+    for proto::Node { name, operator, domain, inputs, outputs, .. } in nodes {
+        let mut name = name.clone();
+        if name.is_empty() {
+            name = outputs.iter().find(|output| !output.is_empty()).cloned().unwrap_or_default();
+            // Only a damaged file repeats an output, and then nothing is gained by searching on.
+            for _ in 0..MAX_UNDERSCORES {
+                if taken.insert(name.clone()) {
+                    break;
+                }
+                name.push('_');
+            }
+        }
+        let domain = if is_standard(domain) { String::new() } else { domain.clone() };
+        named.push(Node { name, operator: operator.clone(), domain, inputs: inputs.clone(), outputs: outputs.clone() });
+    }
+    named
 }
 
 fn tensor(value: &proto::Value) -> Tensor {
