@@ -89,14 +89,14 @@ convs[4].input[1] = convs[1].input[1]
 onnx.save(model, sys.argv[2])";
     rig.write("recipes/files/renamed.py", script);
     let options =
-        "options: {onnxruntime: {nodes: {'a*': {precision: fp32}, /block2/Conv_output_0_: {precision: fp32}}}}";
+        "options: {onnxruntime: {nodes: {'a*': {precision: fp32}, /block2/Conv_output_0.unnamed: {precision: fp32}}}}";
     rig.write("recipes/model.yaml", MODEL.replace("planting:", "renamed:") + options);
     let profile = rig.json(&["profile", "b"], 0).json();
     let convs = profile["layers"].as_array().unwrap().iter().filter(|layer| layer["op"] == "Conv");
     let precisions =
         serde_json::Value::from_iter(convs.map(|layer| (layer["name"].as_str().unwrap(), layer["precision"].clone())));
     let wanted = serde_json::json!({
-        "a*": "fp32", "ab": "int8", "/block2/Conv_output_0_": "fp32", "/block2/Conv_output_0": "int8", "/block4/Conv": "int8",
+        "a*": "fp32", "ab": "int8", "/block2/Conv_output_0.unnamed": "fp32", "/block2/Conv_output_0": "int8", "/block4/Conv": "int8",
     });
     assert_eq!(precisions, wanted);
     assert!(profile["output_error"].is_f64(), "the simulator takes the shared weights\n{profile:#}");

@@ -69,9 +69,24 @@ fn pulsar2_takes_a_portable_precision_and_its_table_is_shown() {
     let rig = with_stubs(
         &[
             &backend("pulsar2", "toolchain: onnxruntime"),
-            "kind: model
+            "kind: step
+name: with-gemm
+toolchain: onnxruntime
+inputs: {model: 'made:hues.onnx'}
+run: |
+  python - {{ inputs.model }} {{ out }}/model.onnx <<'END'
+  import numpy, onnx, sys
+  model = onnx.load(sys.argv[1])
+  model.graph.node[-1].output[0] = 'flat'
+  model.graph.node.append(onnx.helper.make_node('Gemm', ['flat', 'same'], ['scores'], '/Gemm'))
+  model.graph.initializer.append(onnx.numpy_helper.from_array(numpy.eye(6, dtype='f'), 'same'))
+  onnx.save(model, sys.argv[2])
+  END
+---
+kind: model
 name: raised
 extends: hues
+onnx: with-gemm:model.onnx
 accuracy: {count: 12}
 variants:
   conv: {nodes: {/hue/Conv: {precision: high}}}
@@ -84,7 +99,7 @@ variants:
     let profile = rig.json(&["profile", "b[variant=conv]"], 0).json();
     let conv = profile["layers"].as_array().unwrap().iter().find(|layer| layer["name"] == "/hue/Conv").unwrap();
     assert!(conv["precision"] == "int16" && conv["figures"]["cosine alone"] == 0.999, "{profile:#}");
-    rig.json(&["run", "b[variant=all]"], 1).says("did not take effect");
+    rig.json(&["run", "b[variant=all]"], 1).says("`/Gemm` did not take effect");
 }
 
 #[test]

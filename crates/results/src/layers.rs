@@ -57,6 +57,8 @@ pub struct Layer {
     pub activations_error: Option<f64>,
     /// The same for the tensors that it gets from other layers. It is not part of `error`.
     pub inputs_error: Option<f64>,
+    /// How many values its weights have, for a layer that has an error.
+    pub weights: Option<u64>,
     /// The vendor's own figures, by heading.
     pub figures: IndexMap<String, Option<f64>>,
     pub fused: Vec<String>,
@@ -104,6 +106,7 @@ impl Layer {
         }
         if later.error.is_some() {
             self.error = later.error;
+            self.weights = later.weights;
             self.weights_error = later.weights_error;
             self.activations_error = later.activations_error;
             self.inputs_error = later.inputs_error;
@@ -123,15 +126,15 @@ pub fn fallbacks(layers: &[Layer]) -> Vec<(&Layer, bool)> {
 
 impl Layers {
     /// The layers in int8, with those first that raising is likeliest to cure. A tensor needs both of its sides raised.
-    pub fn ranked(&self) -> Vec<String> {
+    pub fn ranked(&self) -> Vec<&Layer> {
         let mut scored = Vec::new();
         for layer in &self.layers {
             if let Some(error) = layer.error {
-                scored.push((error.hypot(layer.inputs_error.unwrap_or(0.0)), &layer.name));
+                scored.push((error.hypot(layer.inputs_error.unwrap_or(0.0)), layer));
             }
         }
         scored.sort_by(|one, other| other.0.total_cmp(&one.0));
-        scored.into_iter().map(|(_, name)| name.clone()).collect()
+        scored.into_iter().map(|(_, layer)| layer).collect()
     }
 
     /// The first of several traces, with each layer's median time over all of them.

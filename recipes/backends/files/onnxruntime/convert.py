@@ -46,6 +46,7 @@ Quantise = Callable[[Path, bool], None]
 def simplified(source: Path, min_opset: int) -> Path:
     """Folds constants and batch normalisation. A quantiser leaves in float any weight that is not a plain tensor."""
     model = onnx.load(source, load_external_data=False)
+    Network().name_nodes(model.graph.node)
     if any(opset.version < min_opset for opset in model.opset_import if opset.domain in graphs.STANDARD_DOMAINS):
         model = onnx.version_converter.convert_version(model, min_opset)
     graphs.fix_weights(model)

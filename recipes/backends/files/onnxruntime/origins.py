@@ -73,7 +73,10 @@ def anchors(node: NodeProto, network: Network, known: set[str]) -> list[Node]:
         return [same] if same and same.op == node.op_type else []
     outputs = [user_tensor(name, known) for name in node.output]
     nodes = [network.producers[name] for name in outputs if name in network.producers]
-    named = network.named(node.name or node.output[0])
+    # An operator in the blocked layout is named after a tensor, which another node may be called too.
+    tensor, is_blocked, _ = node.name.rpartition("_nchwc")
+    named = network.producers.get(tensor) if is_blocked else None
+    named = named or network.named(node.name or node.output[0])
     # A fusion may bear the name of any node near it.
     if named and (not nodes or named.op in node.op_type):
         nodes.append(named)

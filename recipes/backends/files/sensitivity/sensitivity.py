@@ -46,6 +46,7 @@ class Layer:
     op: str
     inputs: list[str]
     outputs: list[str]
+    weights: int = 0
     of_weights: list[float] = field(default_factory=list)
     of_activations: list[float] = field(default_factory=list)
     # Of tensors that another layer makes. They stay 8 bits wide until both are raised.
@@ -56,6 +57,7 @@ class Layer:
             "name": self.name,
             "op": self.op,
             "precision": "int8",
+            "weights": self.weights,
             "error": math.hypot(*self.of_weights, *self.of_activations),
             "weights_error": math.hypot(*self.of_weights),
             "activations_error": math.hypot(*self.of_activations),
@@ -176,6 +178,7 @@ def main() -> None:
         of_all.add(wanted, model.rerun(before, together, tensors))
 
     for layer in (layer for layer in layers if layer.name in of_weights):
+        layer.weights = sum(values.size for values in weights[layer.name][1].values())
         layer.of_weights.append(of_weights[layer.name].error())
     for name, effect in of_tensors.items():
         attribute(name, effect.error(), layers, set(tensors))

@@ -207,7 +207,11 @@ impl<'a, 'p> Tuner<'a, 'p> {
             Request::Ranking(changes) => {
                 let layers = self.awaited.check(task).and_then(|()| task.layers());
                 let layers = layers.map_err(|error| self.unranked = Some(error)).unwrap_or_default();
-                self.known.rankings.insert(changes, layers.unwrap_or_default().ranked());
+                let layers = layers.unwrap_or_default();
+                self.known.rankings.insert(changes, layers.ranked().iter().map(|layer| layer.name.clone()).collect());
+                self.known
+                    .weights
+                    .extend(layers.layers.into_iter().filter_map(|layer| Some((layer.name, layer.weights?))));
                 return Ok(());
             }
             Request::Final(_) => return Ok(()),

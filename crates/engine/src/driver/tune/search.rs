@@ -42,6 +42,8 @@ pub struct Score {
     pub is_accurate: bool,
     /// Whether all conditions hold that can be judged without a board.
     pub is_met: bool,
+    /// Whether it misses a condition on its size, or on how much of it is quantised.
+    pub is_too_large: bool,
     /// Its `output_error`; infinite if it has none.
     pub error: f64,
     pub subgraphs: usize,
@@ -75,6 +77,8 @@ pub struct Known {
     pub trials: IndexMap<Changes, Score>,
     pub held_out: IndexMap<Changes, Score>,
     pub rankings: IndexMap<Changes, Vec<String>>,
+    /// How many weights each layer has.
+    pub weights: IndexMap<String, u64>,
     pub finals: IndexMap<Vec<Changes>, Final>,
 }
 
@@ -223,7 +227,7 @@ impl Search<'_> {
         // The highest precision may send a layer to the CPU, and so break a condition that a lower one keeps.
         for (position, precision) in precisions.iter().enumerate().rev() {
             let goal = Goal::raising(start, precision, f64::INFINITY);
-            let Some(needed) = self.fewest(&goal, &ranking)? else { break };
+            let Some(needed) = self.fewest_that_fit(&goal, ranking.clone())? else { break };
             best = self.lower(goal.with(&needed), &needed, &precisions[..position])?;
             let score = self.score(&best)?;
             if score.is_met || score.subgraphs <= self.score(start)?.subgraphs {
@@ -231,6 +235,21 @@ impl Search<'_> {
             }
         }
         Ok(best)
+    }
+
+    /// If a cure makes the model too large, other layers may do in place of its heaviest.
+    fn fewest_that_fit(&mut self, goal: &Goal, mut ranking: Vec<String>) -> Step<Option<Vec<String>>> {
+        let mut found = None;
+        while let Some(cure) = self.fewest(goal, &ranking)? {
+            let is_to_blame = self.score(&goal.with(&cure))?.is_too_large && !self.score(&goal.start)?.is_too_large;
+            let heaviest = cure.iter().max_by_key(|layer| self.known.weights.get(*layer)).cloned();
+            found = Some(cure);
+            if !is_to_blame {
+                break;
+            }
+            ranking.retain(|layer| Some(layer) != heaviest.as_ref());
+        }
+        Ok(found)
     }
 
     fn reaches(&mut self, goal: &Goal, layers: &[String]) -> Step<bool> {

@@ -48,7 +48,8 @@ fn needing(needed: &[String], changes: &Changes) -> Score {
 impl Lab<'_> {
     /// In the final, the last entrant is the fastest.
     fn search(&self) -> Found {
-        let mut known = Known::default();
+        // The first layer is the heaviest.
+        let mut known = Known { weights: self.ranking.iter().rev().cloned().zip(1..).collect(), ..Known::default() };
         let mut requests = vec![Request::Trial(Changes::default()), Request::HeldOut(Changes::default())];
         loop {
             assert!(!requests.is_empty(), "the search waits for nothing");
@@ -123,6 +124,16 @@ fn each_layer_gets_the_cheapest_precision_that_is_enough() {
     };
     let winner = search(knobs(&["int16", "fp32"]), layers(9), &score).winner.unwrap();
     assert_eq!(json!(winner.nodes), json!({"l0": {"precision": "int16"}, "l1": {"precision": "fp32"}}));
+}
+
+#[test]
+fn light_layers_stand_in_for_one_that_makes_the_model_too_large() {
+    let score = |changes: &Changes| {
+        let is_too_large = changes.nodes.contains_key("l0");
+        let score = needing(&layers(4)[if is_too_large { 0..2 } else { 1..4 }], changes);
+        Score { is_too_large, is_met: score.is_met && !is_too_large, ..score }
+    };
+    assert_eq!(search(knobs(&["fp32"]), layers(9), &score).winner.unwrap().raised(), ["l1", "l2", "l3"]);
 }
 
 #[test]

@@ -68,12 +68,14 @@ impl Trial {
             .retain(|finding| !matches!(finding, Finding::Unmet(one) if !self.cell.metrics.contains_key(&one.metric)));
     }
 
+    fn misses(&self, has_role: fn(Role) -> bool) -> bool {
+        self.unmet.iter().any(|finding| matches!(finding, Finding::Unmet(unmet) if has_role(Role::of(&unmet.metric))))
+    }
+
     pub(super) fn score(&self) -> Score {
         let on_cpu = layers::fallbacks(&self.listed.layers);
         // One at the model's end costs little, so it is moved only for a condition that nothing else explains.
-        let is_misplaced =
-            self.unmet.iter().any(|one| matches!(one, Finding::Unmet(one) if Role::of(&one.metric).is_placement()));
-        let wants_all = is_misplaced && on_cpu.iter().all(|(_, splits)| !splits);
+        let wants_all = self.misses(Role::is_placement) && on_cpu.iter().all(|(_, splits)| !splits);
         let mut fallbacks = IndexMap::<String, Vec<String>>::new();
         for (layer, _) in on_cpu.into_iter().filter(|(_, splits)| *splits || wants_all) {
             fallbacks.entry(layer.op.clone()).or_default().push(layer.name.clone());
@@ -81,6 +83,7 @@ impl Trial {
         Score {
             is_accurate: self.is_accurate(),
             is_met: self.is_met(),
+            is_too_large: self.misses(|role| matches!(role, Role::Quantised | Role::Footprint)),
             error: self.error(),
             subgraphs: self.cell.metrics.get(SUBGRAPHS.name).map_or(1, |metric| metric.value as usize),
             fallbacks,

@@ -12,7 +12,6 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 /// Protocol buffers end there.
 const MAX_SIZE: usize = 1 << 31;
-const MAX_UNDERSCORES: usize = 8;
 /// Operators whose output has the values of their first input.
 const KEEP_VALUES: [&str; 6] = ["Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten"];
 /// Operators that multiply by integer weights, with inputs that were quantised before.
@@ -89,20 +88,16 @@ fn is_standard(domain: &str) -> bool {
     matches!(domain, "" | "ai.onnx")
 }
 
-/// A nameless node is called after its first output, with underscores added if another node has that name.
+/// A nameless node is called after its first output, with an ending if another node has that name.
 fn named_nodes(nodes: &[&proto::Node]) -> Vec<Node> {
-    let mut taken: HashSet<String> = nodes.iter().map(|node| node.name.clone()).collect();
+    let taken: HashSet<&str> = nodes.iter().map(|node| node.name.as_str()).collect();
     let mut named = Vec::new();
     for proto::Node { name, operator, domain, inputs, outputs, .. } in nodes {
         let mut name = name.clone();
         if name.is_empty() {
             name = outputs.iter().find(|output| !output.is_empty()).cloned().unwrap_or_default();
-            // Only a damaged file repeats an output, and then nothing is gained by searching on.
-            for _ in 0..MAX_UNDERSCORES {
-                if taken.insert(name.clone()) {
-                    break;
-                }
-                name.push('_');
+            if taken.contains(name.as_str()) {
+                name += ".unnamed";
             }
         }
         let domain = if is_standard(domain) { String::new() } else { domain.clone() };
