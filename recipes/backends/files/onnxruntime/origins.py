@@ -71,7 +71,9 @@ def anchors(node: NodeProto, network: Network, known: set[str]) -> list[Node]:
     if node.op_type in ADDED and not node.name.endswith("_output_quantized_cast"):
         same = network.nodes.get(node.name or node.output[0])
         return [same] if same and same.op == node.op_type else []
-    outputs = [user_tensor(name, known) for name in node.output]
+    # A change of layout names a node's output after that node, and another's output may be called so too.
+    own_name = node.name.rpartition("_token_")[0]
+    outputs = [user_tensor(name, known) for name in node.output if name != own_name or name not in network.nodes]
     nodes = [network.producers[name] for name in outputs if name in network.producers]
     # An operator in the blocked layout is named after a tensor, which another node may be called too.
     tensor, is_blocked, _ = node.name.rpartition("_nchwc")
