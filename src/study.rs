@@ -6,11 +6,9 @@ use boardrig_core::{Error, Result, text};
 use boardrig_engine::driver::{Driver, Plans};
 use boardrig_engine::plan::Study;
 use boardrig_engine::{Backends, Engine, Event, Mode, NewTask, Settings, Workspace, new_run_id, sharing};
-use boardrig_lock::{Policy, Update};
 use boardrig_recipe::{Kind, Project};
 use std::cell::RefCell;
 use std::collections::HashSet;
-use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,15 +21,8 @@ pub struct Options {
     /// Use the backend's simulator, and no board of the farm
     #[arg(long)]
     simulate: bool,
-    /// Conversions at a time [default: one for each CPU]
-    #[arg(short, long, value_name = "N")]
-    jobs: Option<NonZeroUsize>,
-    /// Refuse any change to boardrig.lock
-    #[arg(long)]
-    locked: bool,
-    /// Download nothing
-    #[arg(long)]
-    offline: bool,
+    #[command(flatten)]
+    limits: run::Limits,
     /// Give up on a board that is in use after this long, such as 30m
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     wait: Option<Duration>,
@@ -39,7 +30,7 @@ pub struct Options {
 
 impl Options {
     pub fn plans<'p>(&self, project: &'p Project) -> Result<Plans<'p>> {
-        Plans::new(project, Policy { locked: self.locked, offline: self.offline, update: Update::Nothing })
+        Plans::new(project, self.limits.policy())
     }
 
     /// The one cell that each reference means. `errors` are those of loading the project.
@@ -75,11 +66,11 @@ impl Options {
                 run::check_lock(locked, &locked.plan.order, Mode::Run, &ctx)?;
             }
         }
-        let shared = if self.offline { None } else { sharing::open(project)?.map(Arc::new) };
+        let shared = if self.limits.policy().offline { None } else { sharing::open(project)?.map(Arc::new) };
         let cluster = sharing::cluster(project, shared.as_ref(), &ctx)?;
         let run = new_run_id(jiff::Timestamp::now());
         let workspace = Arc::new(Workspace::open(&project.state_dir(), &run, None, &ctx)?);
-        let settings = Settings { jobs: self.jobs.map(usize::from), wait: self.wait, ..Settings::default() };
+        let settings = Settings { wait: self.wait, ..self.limits.settings() };
         let engine =
             Engine::new(&run, settings, Backends { workspace: workspace.clone(), shared, cluster }, &ctx.cancel);
         engine.drive(tasks, driver, &mut |event| match &event {

@@ -91,6 +91,16 @@ pub struct Selection {
 
 #[derive(clap::Args, Default)]
 struct Building {
+    #[command(flatten)]
+    limits: Limits,
+    /// Stop at the first failure
+    #[arg(long)]
+    fail_fast: bool,
+}
+
+// What every command that builds may be held to.
+#[derive(clap::Args, Default)]
+pub struct Limits {
     /// Builds at a time [default: one for each CPU]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
@@ -100,16 +110,22 @@ struct Building {
     /// Download nothing
     #[arg(long)]
     offline: bool,
-    /// Stop at the first failure
-    #[arg(long)]
-    fail_fast: bool,
+}
+
+impl Limits {
+    pub fn policy(&self) -> Policy {
+        Policy { locked: self.locked, offline: self.offline, update: Update::Nothing }
+    }
+
+    pub fn settings(&self) -> Settings {
+        Settings { jobs: self.jobs.map(usize::from), ..Settings::default() }
+    }
 }
 
 impl Building {
     fn options(&self, mode: Mode) -> Options {
-        let policy = Policy { locked: self.locked, offline: self.offline, update: Update::Nothing };
-        let settings = Settings { mode, jobs: self.jobs.map(usize::from), fail_fast: self.fail_fast, wait: None };
-        Options { settings, policy, ..Options::default() }
+        let settings = Settings { mode, fail_fast: self.fail_fast, ..self.limits.settings() };
+        Options { settings, policy: self.limits.policy(), ..Options::default() }
     }
 }
 

@@ -106,7 +106,8 @@ pub fn rebuild(args: RebuildArgs, context: &Context) -> Result<u8> {
     let selection =
         Selection { targets: record.outputs.keys().cloned().collect(), boards: Vec::new(), only: Vec::new() };
     let plan = context.plan(selection.planner(&project), errors)?;
-    let options = Building { jobs: args.jobs, locked: true, offline: true, fail_fast: false }.options(Mode::Run);
+    let limits = super::Limits { jobs: args.jobs, locked: true, offline: true };
+    let options = Building { limits, fail_fast: false }.options(Mode::Run);
     let Executed { mut summary, locked, .. } = execute_and_keep(context, &project, &plan, &options, None)?;
     if summary.exit != 0 {
         return Ok(conclude(context, &project, &plan, &summary, json!({"same": false, "differences": null}), ""));

@@ -104,28 +104,39 @@ fn scalar(node: &Node) -> Result<Text> {
 
 /// The value as the backend spells it.
 fn setting(key: &Text, value: &Text, backend: &str, tuning: &Tuning) -> Result<String> {
-    let (mut known, alias, meant) = match key.as_str() {
-        PRECISION => (vec![INT8], HIGHEST, tuning.node_precisions.last().map(|highest| highest.as_str())),
-        DEVICE if tuning.accelerator.is_some() => (vec![CPU], ACCELERATOR, tuning.accelerator.as_deref()),
-        own if tuning.node_keys.iter().any(|known| known == own) => return Ok(value.value.clone()),
-        other => {
-            let device = tuning.accelerator.as_ref().map(|_| DEVICE);
-            let keys = [PRECISION].into_iter().chain(device).chain(tuning.node_keys.iter().map(String::as_str));
+    let choices = match (key.as_str(), &tuning.accelerator) {
+        (PRECISION, _) => {
+            let raised = tuning.node_precisions.iter().map(|precision| precision.as_str());
+            Choices { known: [INT8].into_iter().chain(raised).collect(), last_alias: HIGHEST }
+        }
+        (DEVICE, Some(accelerator)) => Choices { known: vec![CPU, accelerator], last_alias: ACCELERATOR },
+        (own, _) if tuning.node_keys.iter().any(|known| known == own) => return Ok(value.value.clone()),
+        (other, accelerator) => {
+            let mut keys = if accelerator.is_some() { vec![PRECISION, DEVICE] } else { vec![PRECISION] };
+            keys.extend(tuning.node_keys.iter().map(String::as_str));
             let error = key.error(format!("backend {backend} has no `{other}` for a node"));
             return Err(error.help(text::suggest(other, keys)));
         }
     };
-    if key.value == PRECISION {
-        known.extend(tuning.node_precisions.iter().map(|precision| precision.as_str()));
-    } else {
-        known.extend(meant);
-    }
-    let named = known.iter().copied().find(|known| known.eq_ignore_ascii_case(value));
-    let found = if value.eq_ignore_ascii_case(alias) { meant } else { named };
-    found.map(str::to_owned).ok_or_else(|| {
+    choices.find(value).map(str::to_owned).ok_or_else(|| {
         let error = value.error(format!("backend {backend} has no `{}: {}` for a node", key.value, value.value));
-        error.help(format!("it has {}; `{alias}` suits every backend", text::list(&known)))
+        error.help(format!("it has {}; `{}` suits every backend", text::list(&choices.known), choices.last_alias))
     })
+}
+
+/// What a backend takes for one key, and the word that stands for the last of that with any backend.
+struct Choices<'a> {
+    known: Vec<&'a str>,
+    last_alias: &'static str,
+}
+
+impl Choices<'_> {
+    fn find(&self, written: &str) -> Option<&str> {
+        if written.eq_ignore_ascii_case(self.last_alias) {
+            return self.known.last().copied();
+        }
+        self.known.iter().copied().find(|known| known.eq_ignore_ascii_case(written))
+    }
 }
 
 #[cfg(test)]

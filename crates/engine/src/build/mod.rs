@@ -253,7 +253,8 @@ impl<'a> Builder<'a> {
         };
         let mut declared = build.outputs.clone();
         // A backend that is extended with another script need not write it, so none declares it.
-        if let Some(first) = build.converts.as_ref().and(declared.first())
+        if build.converts.is_some()
+            && let Some(first) = declared.first()
             && job.out_dir().join(LAYERS_FILE).exists()
         {
             declared.push(Text { value: LAYERS_FILE.to_owned(), span: first.span.clone() });

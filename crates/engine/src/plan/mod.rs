@@ -6,6 +6,7 @@ mod benchmark;
 mod board_check;
 mod boards;
 mod cells;
+mod changes;
 mod check;
 mod dataset;
 mod gates;
@@ -22,10 +23,11 @@ mod step;
 mod study;
 mod target;
 
+pub use changes::{Changes, NodeChange};
 pub use input::{Bindings, Input};
 pub use out_path::{real_path, recipe_folder};
 pub use planner::Planner;
-pub use study::{Changes, Half, NodeChange, Profiling, Study};
+pub use study::{Half, Profiling, Study};
 
 use boardrig_board::measure::{Device, Need};
 use boardrig_exec::Limits;

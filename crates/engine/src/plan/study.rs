@@ -5,34 +5,16 @@
 
 use super::model::{Variant, beside, only};
 use super::planner::{Planned, Planner, Reported};
-use super::{Plan, TaskIndex, Work, gates};
+use super::{Changes, Plan, TaskIndex, Work, gates};
 use boardrig_board::measure::Device;
 use boardrig_core::{Digest, Error, Result, text};
 use boardrig_model::is_quantised;
 use boardrig_recipe::{Axes, Backend, Benchmark, Cell, Count, Kind, Model, ModelVariant, NODES, Node, Project, Recipe};
 use boardrig_recipe::{Reference, Tuning, Typed, VariantCalibration, task_id};
-use serde::Serialize;
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 use std::rc::Rc;
-
-/// What a search changes of a cell's conversion.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
-pub struct Changes {
-    pub options: BTreeMap<String, Value>,
-    pub calibration_count: Option<usize>,
-    pub nodes: BTreeMap<String, NodeChange>,
-}
-
-/// One entry of the option `nodes`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
-pub struct NodeChange {
-    /// The accelerator, for a node that is moved there.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub on: Option<String>,
-    pub precision: String,
-}
 
 /// The scored samples are dealt into two halves, so that a search's winner can be tried on some that it never saw.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -79,30 +61,6 @@ pub struct Profiling {
 impl Half {
     pub(super) fn number(self) -> NonZeroU32 {
         NonZeroU32::MIN.saturating_add(u32::from(self == Half::HeldOut))
-    }
-}
-
-impl Changes {
-    /// Whether it is the cell as its recipes have it.
-    pub fn is_original(&self) -> bool {
-        *self == Changes::default()
-    }
-
-    /// The nodes that it gives a higher precision where they are.
-    pub fn raised(&self) -> Vec<&String> {
-        self.nodes.iter().filter(|(_, change)| change.on.is_none()).map(|(name, _)| name).collect()
-    }
-
-    /// The nodes that it moves to the accelerator.
-    pub fn moved(&self) -> Vec<&String> {
-        self.nodes.iter().filter(|(_, change)| change.on.is_some()).map(|(name, _)| name).collect()
-    }
-
-    /// The same, with this change to each of these nodes.
-    pub fn with_nodes(&self, names: &[String], change: &NodeChange) -> Changes {
-        let mut changes = self.clone();
-        changes.nodes.extend(names.iter().map(|name| (name.clone(), change.clone())));
-        changes
     }
 }
 
