@@ -125,7 +125,10 @@ impl Profile {
 
     /// The headings of the vendor's figures.
     pub fn headings(&self) -> Vec<&String> {
-        let all: indexmap::IndexSet<_> = self.layers.iter().flat_map(|layer| layer.figures.keys()).collect();
+        // A layer that has them all gives their order.
+        let fullest = self.layers.iter().max_by_key(|layer| layer.figures.len());
+        let layers = fullest.into_iter().chain(&self.layers);
+        let all: indexmap::IndexSet<_> = layers.flat_map(|layer| layer.figures.keys()).collect();
         all.into_iter().collect()
     }
 

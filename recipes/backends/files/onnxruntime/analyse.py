@@ -54,8 +54,17 @@ def powers(signal: Array, rounded: Array) -> Array:
     return np.array([np.square(values, dtype=np.float64).sum() for values in (signal, signal - rounded)])
 
 
+def activated(values: Array, op: str, wanted: Array) -> Array:
+    """The quantiser drops a Relu or a Clip and lets the rounding's range do its work. What that cuts off is no noise."""
+    if op == "Relu":
+        return np.maximum(values, 0)
+    if op == "Clip" and wanted.size:
+        return np.clip(values, wanted.min(), wanted.max())
+    return values
+
+
 def figures(
-    original: Path, converted: Path, tensors: dict[str, tuple[str, str]], samples: Samples
+    original: Path, converted: Path, network: Network, tensors: dict[str, tuple[str, str]], samples: Samples
 ) -> dict[str, dict[str, float]]:
     names = [name for pair in tensors.values() for name in pair]
     in_float, in_int8 = showing(original, tensors), showing(converted, names)
@@ -63,7 +72,7 @@ def figures(
     for feed in islice(samples.feeds(), MAX_SAMPLES):
         got = dict(zip(names, in_int8.run(names, feed), strict=True))
         for (name, (before, after)), wanted in zip(tensors.items(), in_float.run(list(tensors), feed), strict=True):
-            sums[name][LOCAL] += powers(got[before], got[after])
+            sums[name][LOCAL] += powers(activated(got[before], network.producers[name].op, wanted), got[after])
             sums[name][ACCUMULATED] += powers(wanted, got[after])
     # A tensor that was on the same steps already has no noise of its own, and so no ratio.
     return {
@@ -81,7 +90,7 @@ def main() -> None:
         write_layers(out, [], [])
         return
     with explained("ONNX Runtime cannot compare the models"):
-        found = figures(original, converted, tensors, Samples(samples))
+        found = figures(original, converted, network, tensors, Samples(samples))
         operators = listing.operators(listing.as_loaded(converted), network)
     for operator in operators:
         for node in operator.nodes:

@@ -141,10 +141,40 @@ impl Search<'_> {
         self.wait()?;
         for start in starts {
             // One that has to wait has noted its request, and the next goes on beside it.
-            let _ = self.raise(&start).and_then(|raised| self.place(raised));
+            let _ = self.cure(&start);
         }
         self.wait()?;
+        for start in self.other_starts() {
+            if self.seen.values().any(|score| score.is_met) {
+                break;
+            }
+            let _ = self.cure(&start);
+            self.wait()?;
+        }
         self.confirm()
+    }
+
+    fn cure(&mut self, start: &Changes) -> Step<()> {
+        let raised = self.raise(start)?;
+        // A calibration that makes up for a bad layer may only do harm once that layer is raised.
+        if raised != *start && self.knobs.calibration.contains(start) {
+            let without = Changes { nodes: raised.nodes.clone(), ..Changes::default() };
+            if self.score(&without)?.is_accurate {
+                let plain = self.raise(&Changes::default())?;
+                if self.score(&plain)?.is_met && plain.nodes.len() <= raised.nodes.len() {
+                    return self.place(plain);
+                }
+            }
+        }
+        self.place(raised)
+    }
+
+    /// What is left to go on from if the best starts lead nowhere: the original, and each option that beat it.
+    fn other_starts(&self) -> Vec<Changes> {
+        let Some(original) = self.seen.get(&Changes::default()) else { return Vec::new() };
+        let options = self.knobs.arithmetic.iter().chain(&self.knobs.calibration);
+        let better = options.filter(|start| self.seen.get(*start).is_some_and(|score| score.error < original.error));
+        [Changes::default()].into_iter().chain(better.cloned()).collect()
     }
 
     fn wait(&self) -> Step<()> {

@@ -117,6 +117,30 @@ fn a_calibration_that_cures_it_raises_no_layer_and_another_arithmetic_has_to_rac
 }
 
 #[test]
+fn a_calibration_that_only_helped_before_layers_were_raised_is_dropped() {
+    let score = |changes: &Changes| {
+        let is_calibrated = changes.options == option("method", "b").options;
+        let score = needing(&layers(if is_calibrated { 3 } else { 2 }), changes);
+        Score { error: if is_calibrated { score.error / 4.0 } else { score.error }, ..score }
+    };
+    let found = search(knobs(&["fp32"]), layers(9), &score);
+    let winner = found.winner.unwrap();
+    assert!(found.known.trials.keys().any(|trial| !trial.options.is_empty() && trial.nodes.len() == 3));
+    assert_eq!((winner.options.len(), winner.raised().len()), (0, 2));
+}
+
+#[test]
+fn an_option_that_looked_no_better_is_gone_on_from_before_giving_up() {
+    let score = |changes: &Changes| {
+        let is_dynamic = changes.options == option("activations", "dynamic").options;
+        let score = needing(&[if is_dynamic { "l0" } else { "other" }.to_owned()], changes);
+        Score { error: if is_dynamic { score.error * 0.9 } else { score.error }, ..score }
+    };
+    let winner = search(knobs(&["fp32"]), layers(9), &score).winner.unwrap();
+    assert_eq!((&winner.options, winner.raised().len()), (&option("activations", "dynamic").options, 1));
+}
+
+#[test]
 fn each_layer_gets_the_cheapest_precision_that_is_enough() {
     let score = |changes: &Changes| {
         let is_high = changes.nodes.get("l1").is_some_and(|change| change.precision == "fp32");
