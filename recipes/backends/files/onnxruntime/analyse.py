@@ -1,6 +1,7 @@
 """analyse.py FLOAT CONVERTED SAMPLES OUT: the signal-to-noise ratio of each tensor that a QDQ model rounds.
 
-These are the figures of ONNX Runtime's `qdq_loss_debug`, which itself would hold every tensor of every sample in memory.
+These are the figures of ONNX Runtime's `qdq_loss_debug`, which itself would hold every tensor of every sample in memory,
+and count what a Relu cuts off as noise.
 Both folders are written to.
 """
 
