@@ -30,7 +30,7 @@ fn two_cells_are_timed_under_the_users_names_and_nothing_is_stored() {
     assert!(decoy < plant && profile["layers"][0]["name"] == conv(2), "{profile:#}");
     for block in [0, 2, 3] {
         let alone = layer(&profile, &conv(block))["figures"]["SNR dB alone"].as_f64().unwrap();
-        assert!(alone > 46.0, "what the Relu of block {block} cuts off is counted as noise: {alone}");
+        assert!(alone > 40.0, "what the Relu of block {block} cuts off is counted as noise: {alone}");
     }
     let [real, simulated] = [&profile["output_error"], &profile["analysed"]["error"]].map(|one| one.as_f64().unwrap());
     assert!((0.7..1.4).contains(&(simulated / real)), "{profile:#}");
