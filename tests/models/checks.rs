@@ -48,7 +48,7 @@ fn a_model_that_a_backend_cannot_take_is_unsupported_with_the_reason() {
 #[test]
 fn a_model_that_contradicts_its_recipe_fails_before_converting() {
     let cases = [
-        ("node", "options: {picky: {nodes: {/hue/conv: {}}}}", "no node named `/hue/conv`"),
+        ("node", "options: {picky: {nodes: {/hue/conv: {precision: high}}}}", "no node named `/hue/conv`"),
         ("input", "input: {name: images}", "input is named `image`, not `images`"),
         ("shape", "input: {shape: [1, 3, 16, 16]}", "has the shape [1, 3, 8, 8], not [1, 3, 16, 16]"),
         ("cut", "onnx: 'made:truncated.onnx'", "not ONNX, or is cut short"),

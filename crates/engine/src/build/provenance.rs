@@ -33,7 +33,9 @@ pub fn statement(builder: &Builder, built: &Built, plan: &Plan, products: &Produ
             .push(json!({"name": name, "digest": {"sha256": product.key}, "annotations": {"pin": product.summary}}));
     }
     let redacted = builder.keyed.redacted();
-    let parameters = BTreeMap::from_iter(redacted.parts.iter().chain(&redacted.params));
+    let mut parameters = json!(BTreeMap::from_iter(redacted.parts.iter().chain(&redacted.params)));
+    // A conversion's key leaves out its variant.
+    parameters["task"] = json!(builder.task.id);
     let finished = Timestamp::from_second(built.action.finished).unwrap_or_default();
     let started = finished.checked_sub(SignedDuration::from_secs(built.action.seconds as i64)).unwrap_or(finished);
     let statement = json!({
