@@ -3,9 +3,9 @@
 
 use super::context::{Context, table};
 use boardrig_core::{Error, Result, text};
-use boardrig_recipe::Project;
-use boardrig_results::Baseline;
+use boardrig_recipe::{Gate, Project, Reference};
 use boardrig_results::judge::{self, Candidate};
+use boardrig_results::{Baseline, Decision, Run};
 use serde_json::json;
 use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
@@ -13,7 +13,10 @@ use std::path::Path;
 
 /// Accept results as the baseline that pipelines are judged against
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  boardrig baseline set main --last 5\n  boardrig baseline show main")]
+#[command(after_help = "Examples:
+  boardrig baseline set main --last 5
+  boardrig baseline accept main 'detect[size=224]' --reason 'bounds-checks'
+  boardrig baseline show main")]
 pub struct Args {
     #[command(subcommand)]
     action: Option<Action>,
@@ -31,10 +34,51 @@ enum Action {
         #[arg(long, value_name = "N")]
         last: Option<NonZeroUsize>,
     },
+    /// Give some cells their latest figures, whatever they changed by, and keep the reason
+    Accept {
+        #[command(flatten)]
+        cells: Cells,
+        /// The run to take them from [default: the latest that has any of them]
+        #[arg(long, value_name = "ID")]
+        run: Option<String>,
+    },
+    /// Take some cells out of a baseline, and keep the reason
+    Drop(Cells),
     /// List the baselines (the default)
     List,
     /// List a baseline's figures
     Show { name: String },
+}
+
+#[derive(clap::Args)]
+struct Cells {
+    name: String,
+    /// Such as 'detect[board=sbc-02]', which picks every cell that has those axes
+    #[arg(required = true, value_name = "CELLS")]
+    cells: Vec<String>,
+    /// Why, for those who read the baseline later
+    #[arg(long, value_name = "TEXT", value_parser = crate::context::reason)]
+    reason: String,
+}
+
+impl Cells {
+    fn picks(&self, id: &str) -> bool {
+        self.cells.iter().any(|written| Gate::picks_id(written, id))
+    }
+
+    /// Fails unless each reference picks one of these cells, which are those of `place`.
+    fn check<'a>(&self, ids: impl Iterator<Item = &'a String> + Clone, place: &str) -> Result<()> {
+        for written in &self.cells {
+            Reference::parse(written)?;
+            if !ids.clone().any(|id| Gate::picks_id(written, id)) {
+                let names = ids.map(|id| id.trim_start_matches("benchmark/"));
+                return Err(
+                    Error::usage(format!("{place} has no cell `{written}`")).help(text::suggest(written, names))
+                );
+            }
+        }
+        Ok(())
+    }
 }
 
 /// Does the action, or lists the baselines.
@@ -42,6 +86,13 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
     let root = context.root()?;
     match args.action.unwrap_or(Action::List) {
         Action::Set { name, runs, last } => set(&root, &name, &runs, last, context)?,
+        Action::Accept { cells, run } => accept(&root, &cells, run.as_deref(), context)?,
+        Action::Drop(cells) => {
+            let baseline = Baseline::require(&root, &cells.name)?;
+            cells.check(baseline.cells.keys(), &format!("baseline `{}`", cells.name))?;
+            let ids = Vec::from_iter(baseline.cells.into_keys().filter(|id| cells.picks(id)));
+            announce(&cells.name, &judge::drop_cells(&root, &cells.name, &ids, &cells.reason)?, context);
+        }
         Action::List => {
             let mut objects = Vec::new();
             let mut rows = Vec::new();
@@ -55,7 +106,8 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
             context.output(|| json!({"baselines": objects}), || table(&["baseline", "cells", "runs"], rows));
         }
         Action::Show { name } => {
-            let cells = Baseline::require(&root, &name)?.cells;
+            let Baseline { cells, decisions, .. } = Baseline::require(&root, &name)?;
+            let decisions = Vec::from_iter(decisions.into_values());
             let mut rows = Vec::new();
             for (id, boards) in &cells {
                 for (board, accepted) in boards {
@@ -71,10 +123,53 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
                     }
                 }
             }
-            context.output(|| json!({"cells": cells}), || table(&["cell", "board", "metric", "value", "runs"], rows));
+            let mut text = table(&["cell", "board", "metric", "value", "runs"], rows);
+            text.extend(decisions.iter().map(|decision| format!("\n{} {}", decision.date, describe(decision))));
+            context.output(|| json!({"cells": cells, "decisions": decisions}), || text);
         }
     }
     Ok(0)
+}
+
+fn accept(root: &Path, cells: &Cells, run: Option<&str>, context: &Context) -> Result<()> {
+    let database = context.database()?;
+    let mut chosen = database.run(run)?;
+    if run.is_none() {
+        for run in database.runs()?.into_iter().rev() {
+            if database.summaries(&run.id)?.iter().any(|past| cells.picks(&past.id)) {
+                chosen = run;
+                break;
+            }
+        }
+    }
+    refuse_published(&chosen)?;
+    let mut results = database.measurements(&chosen.id)?;
+    cells.check(results.iter().map(|cell| &cell.id), &format!("run {}", chosen.id))?;
+    results.retain(|cell| cells.picks(&cell.id));
+    let candidate = Candidate { run: chosen.id, cells: results, is_named: true };
+    announce(&cells.name, &judge::accept_cells(root, &cells.name, candidate, &cells.reason)?, context);
+    Ok(())
+}
+
+fn announce(name: &str, decisions: &[Decision], context: &Context) {
+    let path = Baseline::path(name);
+    let lines: String = decisions.iter().map(|decision| describe(decision) + "\n").collect();
+    context.output(|| json!({"path": path, "decisions": decisions}), || format!("{lines}commit {}", path.display()));
+}
+
+fn describe(Decision { cell, run, changes, reason, .. }: &Decision) -> String {
+    let changes: String = changes.iter().map(|change| format!(", {change}")).collect();
+    match run {
+        Some(run) => format!("accepted {cell} from run {run}{changes}: {reason}"),
+        None => format!("dropped {cell}: {reason}"),
+    }
+}
+
+fn refuse_published(run: &Run) -> Result<()> {
+    if run.published {
+        return Err(Error::usage(format!("{} holds published figures, which are never a baseline", run.id)));
+    }
+    Ok(())
 }
 
 fn set(root: &Path, name: &str, runs: &[String], last: Option<NonZeroUsize>, context: &Context) -> Result<()> {
@@ -91,9 +186,7 @@ fn set(root: &Path, name: &str, runs: &[String], last: Option<NonZeroUsize>, con
     } else if chosen.is_empty() {
         chosen.push(database.run(None)?);
     }
-    if let Some(run) = chosen.iter().find(|run| run.published) {
-        return Err(Error::usage(format!("{} holds published figures, which are never a baseline", run.id)));
-    }
+    chosen.iter().try_for_each(refuse_published)?;
     let in_order: BTreeSet<_> = chosen.into_iter().map(|run| (run.started, run.id)).collect();
     let mut candidates = Vec::new();
     for (_, run) in in_order {

@@ -54,7 +54,7 @@ impl Side {
         }
         if let Some(cells) = cells {
             Reference::parse(cells)?;
-            let picked = |id: &str| Reference::parse(id).is_ok_and(|cell| Gate::picks(cells, &cell.name, &cell.axes));
+            let picked = |id: &str| Gate::picks_id(cells, id);
             side.results.figures.cells.retain(|id, _| picked(id));
             side.left_out.retain(|refusal| picked(&refusal.id));
             if side.results.figures.cells.is_empty() {

@@ -154,6 +154,13 @@ impl Context {
     }
 }
 
+/// Reads a `--reason`, as one line.
+pub fn reason(written: &str) -> Result<String, &'static str> {
+    let words =
+        Vec::from_iter(written.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty()));
+    if words.is_empty() { Err("say why, in a few words") } else { Ok(words.join(" ")) }
+}
+
 /// The file and the offset that an error points at.
 fn place(error: &Error) -> Option<(String, usize)> {
     error.span.as_ref().map(|span| (span.file.name.clone(), span.range.start))

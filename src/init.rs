@@ -24,7 +24,7 @@ pub struct Args {
     /// Its folder, made if need be
     #[arg(default_value = ".", value_name = "DIR")]
     folder: PathBuf,
-    /// Also write a file that runs the pipeline `nightly` every night; works in an existing project too
+    /// Also write the jobs that run the pipeline `nightly` every night and on pull requests; works in an existing project too
     #[arg(long, value_name = "PROVIDER", value_delimiter = ',')]
     ci: Vec<ci::Provider>,
 }
@@ -36,7 +36,7 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
         return Err(Error::usage(format!("{} is a project already", root.display())).help("name another folder"));
     }
     let mut files = if is_new { STARTER.to_vec() } else { Vec::new() };
-    files.extend(args.ci.into_iter().map(ci::file));
+    files.extend(args.ci.into_iter().flat_map(ci::files));
     let (kept, mut new): (Vec<_>, Vec<_>) =
         files.into_iter().partition(|(path, _)| root.join(path).symlink_metadata().is_ok());
     let gitignore = completed_gitignore(&root.join(".gitignore"))?;

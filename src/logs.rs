@@ -8,6 +8,7 @@ use boardrig_core::{Context as _, Error, Result, text};
 use boardrig_engine::driver::STUDY_STATE;
 use boardrig_engine::log_path;
 use boardrig_engine::plan::Planner;
+use boardrig_engine::states::OTHER_STATE;
 use serde_json::json;
 use std::path::PathBuf;
 
@@ -17,10 +18,17 @@ use std::path::PathBuf;
 pub struct Args {
     /// A task's id, or a target that stands for several
     target: String,
+    /// Its log on the other side of `run --against`, or in the last state that `bisect` tried
+    #[arg(long)]
+    other: bool,
 }
 
 pub fn run(args: Args, context: &Context) -> Result<u8> {
-    let state_dir = state_dir(&args.target, context)?;
+    let state_dir = if args.other {
+        context.root()?.join(boardrig_recipe::STATE_DIR).join("states").join(OTHER_STATE)
+    } else {
+        state_dir(&args.target, context)?
+    };
     // An id finds its log whatever has become of the recipe.
     let ids = if log_path(&state_dir, &args.target).is_file() {
         vec![args.target.clone()]

@@ -2,6 +2,7 @@
 
 mod baseline;
 mod bench;
+mod bisect;
 mod boards;
 mod check;
 mod ci;
@@ -58,6 +59,7 @@ enum Command {
     Check(check::Args),
     Plan(plan::Args),
     Run(run::Args),
+    Bisect(bisect::Args),
     Profile(profile::Args),
     Tune(tune::Args),
     Lock(run::LockArgs),
@@ -119,6 +121,7 @@ fn dispatch(command: Command, context: &Context) -> Result<u8> {
         Command::Check(args) => check::run(args, context),
         Command::Plan(args) => plan::run(args, context),
         Command::Run(args) => run::run(args, context),
+        Command::Bisect(args) => bisect::run(args, context),
         Command::Profile(args) => profile::run(args, context),
         Command::Tune(args) => tune::run(args, context),
         Command::Lock(args) => run::lock(args, context),

@@ -5,7 +5,7 @@
 use super::{diagnostic, summary};
 use boardrig_core::{Notice, text};
 use boardrig_engine::plan::Task;
-use boardrig_engine::{Event, Outcome};
+use boardrig_engine::{Event, Outcome, TaskRef};
 use boardrig_recipe::Reference;
 use boardrig_results::Status;
 use bytesize::ByteSize;
@@ -45,8 +45,9 @@ impl Progress {
                 self.live.entry(task.id.clone()).or_default().0.clone_from(reason)
             }
             Event::Started(task, reason) => self.line(style("building").cyan(), task, &format!(": {reason}")),
-            Event::Notice(task, notice) => self.notice(task.as_deref(), notice),
+            Event::Notice(task, notice) => self.notice(task.as_ref(), notice),
             Event::Attempted(..) => {}
+            Event::Turn(task) => self.count(task),
             Event::Finished(task, outcome) => {
                 self.count(task);
                 self.finished(task, outcome);
@@ -74,8 +75,8 @@ impl Progress {
         self.redraw();
     }
 
-    fn notice(&mut self, task: Option<&Task>, notice: &Notice) {
-        let about = task.map(|task| format!("{}: ", task.id)).unwrap_or_default();
+    fn notice(&mut self, task: Option<&TaskRef>, notice: &Notice) {
+        let about = task.map(|task| format!("{}: ", name(task))).unwrap_or_default();
         match (notice, task) {
             (Notice::Info(line), _) => self.say(&format!("{:>WORD$} {about}{line}", style("note").dim().for_stderr())),
             (Notice::Warning(line), _) => self.say(&diagnostic::warning(&format!("{about}{line}"))),
@@ -93,7 +94,7 @@ impl Progress {
         }
     }
 
-    fn finished(&self, task: &Task, outcome: &Outcome) {
+    fn finished(&self, task: &TaskRef, outcome: &Outcome) {
         let word = summary::styled(outcome);
         let took = format!(" in {}", summary::seconds(outcome.seconds));
         match (outcome.status, &outcome.error) {
@@ -110,9 +111,9 @@ impl Progress {
                 for line in &outcome.log_tail {
                     self.say(&format!("{:>WORD$} {line}", style("|").dim().for_stderr()));
                 }
-                let mut error = error.clone().during(&task.id);
+                let mut error = error.clone().during(name(task));
                 if error.help.is_none() && !outcome.log_tail.is_empty() {
-                    error.help = Some(format!("see `boardrig logs {}`", text::shell_word(&task.id)));
+                    error.help = Some(task.log_help());
                 }
                 self.say(&diagnostic::render(&error));
             }
@@ -133,8 +134,8 @@ impl Progress {
         }
     }
 
-    fn line(&self, word: console::StyledObject<&str>, task: &Task, rest: &str) {
-        self.say(&format!("{:>WORD$} {}{rest}", word.bold().for_stderr(), task.id));
+    fn line(&self, word: console::StyledObject<&str>, task: &TaskRef, rest: &str) {
+        self.say(&format!("{:>WORD$} {}{rest}", word.bold().for_stderr(), name(task)));
     }
 
     /// Prints a line above the live display.
@@ -168,6 +169,14 @@ impl Drop for Progress {
         if let Some(bar) = &self.bar {
             bar.finish_and_clear();
         }
+    }
+}
+
+/// A task's id, with its state where a run has several.
+fn name(task: &TaskRef) -> String {
+    match &task.locked.title {
+        Some(state) => format!("{} at {state}", task.id),
+        None => task.id.clone(),
     }
 }
 

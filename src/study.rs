@@ -5,7 +5,7 @@ use crate::{Context, run};
 use boardrig_core::{Error, Result, text};
 use boardrig_engine::driver::{Driver, Plans};
 use boardrig_engine::plan::Study;
-use boardrig_engine::{Backends, Engine, Event, Mode, NewTask, Settings, Workspace, new_run_id, sharing};
+use boardrig_engine::{Backends, Engine, Event, Mode, NewTask, Settings, Workspace, new_run_id};
 use boardrig_recipe::{Kind, Project};
 use std::cell::RefCell;
 use std::collections::HashSet;
@@ -66,13 +66,10 @@ impl Options {
                 run::check_lock(locked, &locked.plan.order, Mode::Run, &ctx)?;
             }
         }
-        let shared = if self.limits.policy().offline { None } else { sharing::open(project)?.map(Arc::new) };
-        let cluster = sharing::cluster(project, shared.as_ref(), &ctx)?;
         let run = new_run_id(jiff::Timestamp::now());
-        let workspace = Arc::new(Workspace::open(&project.state_dir(), &run, None, &ctx)?);
-        let settings = Settings { wait: self.wait, ..self.limits.settings() };
-        let engine =
-            Engine::new(&run, settings, Backends { workspace: workspace.clone(), shared, cluster }, &ctx.cancel);
+        let backends = Backends::of(project, self.limits.policy().offline, &run, None, &ctx)?;
+        let workspace = backends.workspace.clone();
+        let engine = Engine::new(&run, Settings { wait: self.wait, ..self.limits.settings() }, backends, &ctx.cancel);
         engine.drive(tasks, driver, &mut |event| match &event {
             // A search makes hundreds of these, and its command says what became of them.
             Event::Started(task, _) | Event::Finished(task, _) | Event::Notice(Some(task), _)

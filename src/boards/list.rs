@@ -1,7 +1,7 @@
 //! `boardrig boards list`: the project's boards as their recipes state them and, with `--status`, as they are now.
 
 use crate::context::{Context, table};
-use boardrig_board::Access;
+use boardrig_board::{Access, DisabledBoards};
 use boardrig_core::{Result, TaskContext, parallel};
 use serde_json::{Value, json};
 
@@ -25,16 +25,19 @@ struct Status {
 
 /// Prints the table.
 pub fn run(args: Args, context: &Context) -> Result<u8> {
-    let boards = super::farm(&context.project()?)?;
+    let project = context.project()?;
+    let boards = super::farm(&project)?;
+    let disabled = DisabledBoards::load(&project.root)?;
     let ctx = context.ctx();
     // All at once, so that those that are down cost one wait together.
     let statuses = parallel::map_on(boards.len(), &boards, |access| Ok(status(access, &args, &ctx)))?;
     ctx.cancel.check()?;
     let header = ["board", "type", "labels", "address", "has", "status"];
-    context.output(
-        || json!({"boards": boards.iter().zip(&statuses).map(json_row).collect::<Vec<_>>()}),
-        || table(&header[..header.len() - usize::from(!args.status)], boards.iter().zip(&statuses).map(table_row)),
-    );
+    let mut text =
+        table(&header[..header.len() - usize::from(!args.status)], boards.iter().zip(&statuses).map(table_row));
+    text.extend(disabled.boards.keys().filter_map(|name| Some(format!("\n{}", disabled.why(name)?))));
+    let rows = Vec::from_iter(boards.iter().zip(&statuses).map(json_row));
+    context.output(|| json!({"boards": rows, "disabled": disabled.boards}), || text);
     Ok(0)
 }
 

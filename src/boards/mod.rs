@@ -1,8 +1,10 @@
 //! `boardrig boards`: the commands that look at, enter, power and free boards outside a run.
 //!
-//! `list`, `probe`, `check` and `shell` have files of their own. The short commands are here, with the way from a name to a board.
+//! `list`, `probe`, `check`, `shell` and `disabling` have files of their own. The short commands are here, with the way from
+//! a name to a board.
 
 mod check;
+mod disabling;
 mod list;
 mod probe;
 mod recognise;
@@ -23,6 +25,7 @@ use serde_json::json;
   boardrig boards probe root@192.168.1.50 --name sbc-01
   boardrig boards check sbc-01
   boardrig boards shell sbc-01 -- uname -a
+  boardrig boards disable sbc-01 --reason fan
   boardrig boards power sbc-01 cycle")]
 pub struct Args {
     #[command(subcommand)]
@@ -50,6 +53,19 @@ enum Action {
         #[arg(long)]
         force: bool,
     },
+    /// Take boards out of the farm, so that no run uses them
+    Disable {
+        #[arg(required = true)]
+        boards: Vec<String>,
+        /// Why, for the listing and the reports
+        #[arg(long, value_name = "TEXT", value_parser = crate::context::reason)]
+        reason: String,
+    },
+    /// Put boards back into the farm
+    Enable {
+        #[arg(required = true)]
+        boards: Vec<String>,
+    },
     /// Accept the host keys that boards have now
     Trust {
         #[arg(required = true)]
@@ -71,6 +87,8 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
         Action::Shell(args) => shell::run(args, context),
         Action::Console { board } => find(&context.project()?, &board)?.attach_console(&context.ctx()).map(|()| 0),
         Action::Power { board, action, force } => power(board, action, force, context),
+        Action::Disable { boards, reason } => disabling::disable(&boards, &reason, context),
+        Action::Enable { boards } => disabling::enable(&boards, context),
         Action::Trust { boards } => for_each_board(&boards, "host_key", context, trust),
         Action::Release { boards } => for_each_board(&boards, "released", context, release),
     }

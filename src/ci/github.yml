@@ -18,6 +18,9 @@ jobs:
     timeout-minutes: 360
     steps:
       - uses: actions/checkout@v4
+        with:
+          # `bisect` finds the baseline's recipes and files in the project's history.
+          fetch-depth: 0
 
       - name: Restore the history
         uses: actions/cache/restore@v4

@@ -1,22 +1,28 @@
-//! Runs one plan under the project's own lock, from the first check to the exit code.
+//! Runs one plan, from the first check to the exit code.
 //!
-//! The engine does the work, with the driver that confirms suspects. `judging` gives that driver its verdicts, and
-//! `record` stores each cell as it ends and closes the run.
+//! The engine does the work, with the driver that confirms suspects or with the one of `--against`. `judging` gives
+//! either its verdicts, and `known` excuses the failures that a pipeline lists. `record` stores each cell as it ends and
+//! closes the run, once `culprits` has looked into its regressions.
 
 use super::judging::Judging;
+use super::known::KnownFailures;
 use super::optional::{Excuses, Optional};
+use super::ranges::Ranges;
 use super::record::{Record, Summary};
+use super::{Selection, culprits};
+use crate::bisect::Lab;
 use crate::progress::Progress;
 use crate::{Context, diagnostic};
-use boardrig_core::{Log, Result, TaskContext};
-use boardrig_engine::driver::Confirm;
+use boardrig_core::{Error, Log, Notice, Result, TaskContext};
+use boardrig_engine::driver::{Against, Confirm, Driver, Paired};
 use boardrig_engine::plan::{Plan, TaskIndex, Work};
+use boardrig_engine::states::{OtherSide, SourceRevision};
 use boardrig_engine::{
-    Backends, BoardChoice, CellOptions, Engine, Event, LockedPlan, Mode, NewTask, Outcome, Settings, Workspace,
+    Backends, BoardChoice, CellOptions, Engine, Event, LockedPlan, Mode, Outcome, Settings, Workspace,
 };
 use boardrig_engine::{Exporter, ReadAhead, sharing};
 use boardrig_lock::{self as lock, Lockfile, Policy};
-use boardrig_recipe::Project;
+use boardrig_recipe::{Project, Source, Typed};
 use std::sync::{Arc, mpsc};
 
 /// What the command line says of a run.
@@ -29,6 +35,9 @@ pub struct Options {
     pub resume: bool,
     /// Make the results the pipelines' baselines.
     pub accept: bool,
+    pub at: Vec<SourceRevision>,
+    pub against: Option<OtherSide>,
+    pub selection: Selection,
     /// Whether `--board` or `--only` left cells out.
     pub narrowed: bool,
     /// The backends that `bench` has picked by itself.
@@ -71,64 +80,129 @@ pub fn execute_and_keep<'p>(
     let wanted = wanted(plan, mode);
     let (sender, notices) = mpsc::channel();
     let ctx = TaskContext::new(interrupt.clone(), Log::default(), move |notice| drop(sender.send(notice)));
-    let lockfile = Lockfile::open(&project.root, options.policy.clone())?;
-    let shared = if options.policy.offline { None } else { sharing::open(project)?.map(Arc::new) };
-    let cluster = sharing::cluster(project, shared.as_ref(), &ctx)?;
-    let locked = LockedPlan::new(project, plan.clone(), lockfile, None);
-    check_lock(&locked, &wanted, mode, &ctx)?;
-    let judging = Judging::open(project, plan, options)?;
+    let mut lockfile = lock_at(project, plan, options, &ctx)?;
     let mut record = Record::open(project, plan, &wanted, options, &ctx)?;
-    let workspace = Arc::new(Workspace::open(&project.state_dir(), &record.run.id, store, &ctx)?);
-    record.begin()?;
-    let history = if record.db.is_some() { shared.clone() } else { None };
+    // A resumed run stays with the commits that it began with, wherever their branches are by now.
+    for (id, commit) in &record.run.commits {
+        if lockfile.commit_of(id).is_none() {
+            lockfile.take_at(id, commit);
+        }
+    }
+    let mut locked = LockedPlan::new(project, plan.clone(), lockfile, None);
+    check_lock(&locked, &wanted, mode, &ctx)?;
+    let ranges = Ranges::new(project, locked.lockfile.clone(), &ctx);
+    let judging = Judging::open(project, plan, options, &ranges)?;
+    let backends = Backends::of(project, options.policy.offline, &record.run.id, store, &ctx)?;
+    let workspace = backends.workspace.clone();
+    let mut other_side = None;
+    if let Some(against) = &options.against {
+        let counterparts = |other| options.selection.counterparts(plan, other);
+        let sides = against.sides(project, plan, &locked.lockfile, counterparts, &workspace, &ctx)?;
+        record.note_sides(&sides);
+        locked = sides.own;
+        other_side = Some(sides.other);
+    }
+    record.begin(&backends)?;
+    let history = if record.is_in_history() { backends.shared.clone() } else { None };
     if let Some(shared) = &history {
         sharing::try_exchange(shared, project, true, &ctx);
     }
     Exporter { locked: &locked, workspace: &workspace, mode, ctx: &ctx }.sweep();
-    for notice in notices.try_iter() {
-        progress.show(&Event::Notice(None, notice));
-    }
+    show(&notices, &mut progress);
 
-    let mut tasks = Vec::with_capacity(wanted.len());
-    for index in wanted {
-        let board = judging.board(index).map_or(BoardChoice::Any, BoardChoice::Prefer);
-        let resumed = record.resumed(&plan.tasks[index].id).map(Box::new);
-        tasks.push(NewTask { task: locked.task(index), options: CellOptions { board, resumed, repeat: None } });
-    }
-    let backends = Backends { workspace: workspace.clone(), shared, cluster };
-    let engine = Engine::new(&record.run.id, options.settings, backends, &interrupt);
-    let mut outcomes: Vec<Option<Outcome>> = plan.tasks.iter().map(|_| None).collect();
     let mut excuses = Excuses::default();
-    let mut confirm = Confirm::new(|task, outcome: &mut Outcome| {
-        if let Some(optional) = &options.optional {
-            excuses.apply(optional, plan, task, outcome);
+    let (tasks, driver): (_, Box<dyn Driver>) = match other_side {
+        Some(other) => {
+            let judge = |task, outcome: &mut Outcome, paired: Paired| judging.judge(task, outcome, Some(paired));
+            let mut against = Against::new(locked.clone(), other, judge);
+            (against.start(), Box::new(against))
         }
-        judging.judge(task, outcome)
-    });
-    engine.drive(tasks, &mut confirm, &mut |event| {
+        None => {
+            let mut confirm = Confirm::new(|task, outcome: &mut Outcome| {
+                if let Some(optional) = &options.optional {
+                    excuses.apply(optional, plan, task, outcome);
+                }
+                judging.judge(task, outcome, None)
+            });
+            let first =
+                wanted.iter().map(|task| confirm.start(locked.task(*task), first_attempt(*task, &judging, &record)));
+            (first.collect(), Box::new(confirm))
+        }
+    };
+    let mut driver = KnownFailures::new(plan, driver);
+    let engine = Engine::new(&record.run.id, options.settings, backends.clone(), &interrupt);
+    let mut outcomes: Vec<Option<Outcome>> = plan.tasks.iter().map(|_| None).collect();
+    engine.drive(tasks, &mut driver, &mut |event| {
         record.store(&event);
         progress.show(&event);
-        if let Event::Finished(task, outcome) = event {
+        if let Event::Finished(task, outcome) = event
+            && Arc::ptr_eq(&task.locked, &locked)
+        {
             outcomes[task.index] = Some(*outcome);
         }
     });
+    let mut outcomes = Vec::from_iter(plan.order.iter().filter_map(|task| Some((*task, outcomes[*task].take()?))));
+    if record.is_in_history() {
+        record.add_ranges(&outcomes, &ranges);
+        let lockfile = &locked.lockfile;
+        let lab = Lab {
+            project,
+            lockfile,
+            boards: &options.selection.boards,
+            settings: options.settings,
+            backends,
+            ctx: &ctx,
+        };
+        show(&notices, &mut progress);
+        culprits::find(&lab, plan, &mut outcomes, &mut record, &mut progress);
+    }
     if let Err(error) = workspace.store.index.flush() {
         ctx.warn(error.message);
     }
 
-    let outcomes = plan.order.iter().filter_map(|task| Some((*task, outcomes[*task].take()?))).collect();
     let summary = record.finish(outcomes, &judging, locked.lockfile.changes(), &ctx);
     if let Some(shared) = &history {
         sharing::try_exchange(shared, project, false, &ctx);
     }
-    for notice in notices.try_iter() {
-        progress.show(&Event::Notice(None, notice));
-    }
+    show(&notices, &mut progress);
     drop(progress);
     for error in &summary.errors {
         diagnostic::say(&diagnostic::render(error));
     }
     Ok(Executed { summary, locked, workspace })
+}
+
+fn show(notices: &mpsc::Receiver<Notice>, progress: &mut Progress) {
+    for notice in notices.try_iter() {
+        progress.show(&Event::Notice(None, notice));
+    }
+}
+
+/// The project's lock. With `--at` or `--against` it is detached, and has the commits that `--at` names.
+fn lock_at(project: &Project, plan: &Plan, options: &Options, ctx: &TaskContext) -> Result<Lockfile> {
+    let mut lockfile = Lockfile::open(&project.root, options.policy.clone())?;
+    if !options.at.is_empty() || options.against.is_some() {
+        lockfile = lockfile.detached();
+    }
+    for revision in &options.at {
+        let (id, commit) = revision.resolve(project, plan, &lockfile, ctx)?;
+        if lockfile.commit_of(&id).is_some_and(|other| other != commit) {
+            return Err(
+                Error::usage(format!("`--at` names two revisions of {id}")).help("compare two with `--against`")
+            );
+        }
+        lockfile.take_at(&id, &commit);
+    }
+    Ok(lockfile)
+}
+
+fn first_attempt(task: TaskIndex, judging: &Judging, record: &Record) -> CellOptions {
+    CellOptions {
+        board: judging.board(task).map_or(BoardChoice::Any, BoardChoice::Prefer),
+        resumed: record.resumed(task).map(Box::new),
+        extent: judging.extent(task),
+        ..CellOptions::default()
+    }
 }
 
 /// The tasks that a mode runs.
@@ -148,7 +222,9 @@ pub fn check_lock(locked: &LockedPlan, wanted: &[TaskIndex], mode: Mode, ctx: &T
     let LockedPlan { project, plan, lockfile, .. } = locked;
     for task in wanted.iter().map(|task| &plan.tasks[*task]) {
         let spec = match &task.work {
-            Work::Fetch(source) => Some(lock::source::spec(source)),
+            Work::Fetch(source) if lock::source::is_pinned(&task.id, source, lockfile) => {
+                Some(lock::source::spec(source))
+            }
             Work::Toolchain(toolchain, _) => lock::toolchain::spec(toolchain),
             _ => None,
         };
@@ -157,7 +233,8 @@ pub fn check_lock(locked: &LockedPlan, wanted: &[TaskIndex], mode: Mode, ctx: &T
         }
     }
     if mode == Mode::Lock {
-        lockfile.prune(|id| project.by_id(id).is_some(), ctx)?;
+        let follows = |recipe| Source::of(recipe).is_some_and(|source| source.follow);
+        lockfile.prune(|id| project.by_id(id).is_some_and(|recipe| !follows(recipe)), ctx)?;
     }
     let has_image = plan.tasks.iter().any(|task| matches!(task.work, Work::Image(..)));
     lockfile.use_version(has_image.then_some(boardrig_image::FORMAT), mode == Mode::Lock, ctx)?;

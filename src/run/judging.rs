@@ -1,26 +1,30 @@
 //! The pipelines' baselines and gates, applied to a run: each cell as it ends, and the whole at the end.
 
 use super::execute::Options;
+use super::ranges::Ranges;
 use boardrig_core::{Class, Error, Result, TaskContext};
-use boardrig_engine::plan::{PipelineRun, Plan, Planner, Task, TaskIndex};
-use boardrig_engine::{Mode, Outcome};
-use boardrig_recipe::{FailOn, Kind, Pipeline, Project, Recipe, Typed};
-use boardrig_results::judge::{self, Candidate, Judge, Next};
+use boardrig_engine::driver::Paired;
+use boardrig_engine::plan::{PipelineRun, Plan, Planner, Task, TaskIndex, Work};
+use boardrig_engine::{Extent, Mode, Outcome};
+use boardrig_recipe::{FailOn, Kind, Pipeline, Project, Recipe, Typed, Until};
+use boardrig_results::judge::{self, Candidate, Circumstances, Judge, Next};
 use boardrig_results::{Category, Database, Finding, Measurement, Run, Status};
 use indexmap::IndexSet;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 pub struct Judging<'a> {
     project: &'a Project,
     plan: &'a Plan<'a>,
     options: &'a Options,
-    /// Those that name a baseline.
+    ranges: &'a Ranges<'a>,
+    /// Those that name a baseline. Under `--against`, those with gates too, and then the default gate for all other cells.
     pipelines: Vec<Judged<'a>>,
 }
 
 struct Judged<'a> {
-    recipe: &'a Recipe,
-    judge: Judge,
+    recipe: Option<&'a Recipe>,
+    judge: Arc<Judge>,
     cells: BTreeSet<TaskIndex>,
 }
 
@@ -33,21 +37,36 @@ pub struct Shortfall {
 
 impl<'a> Judging<'a> {
     /// Fails if a baseline is missing or damaged.
-    pub fn open(project: &'a Project, plan: &'a Plan<'a>, options: &'a Options) -> Result<Self> {
+    pub fn open(
+        project: &'a Project,
+        plan: &'a Plan<'a>,
+        options: &'a Options,
+        ranges: &'a Ranges<'a>,
+    ) -> Result<Self> {
         let mut pipelines = Vec::new();
         for PipelineRun { recipe, pipeline, tasks, .. } in &plan.pipelines {
-            if options.settings.mode == Mode::Run
-                && let Some(judge) = Judge::load(&project.root, pipeline, options.accept)?
-            {
+            let has_gates = pipeline.baseline.is_some() || !pipeline.gates.is_empty() || !pipeline.fail_on.is_empty();
+            let judge = match &options.against {
+                _ if options.settings.mode != Mode::Run => None,
+                Some(other) => has_gates.then(|| Judge::without_baseline(&other.to_string(), pipeline)),
+                None => Judge::load(&project.root, pipeline, options.accept)?,
+            };
+            if let Some(judge) = judge {
                 let cells = tasks.iter().copied().filter(|task| plan.tasks[*task].is_cell()).collect();
-                pipelines.push(Judged { recipe, judge, cells });
+                pipelines.push(Judged { recipe: Some(*recipe), judge: Arc::new(judge), cells });
             }
+        }
+        if let Some(other) = &options.against {
+            let mut cells = BTreeSet::from_iter((0..plan.tasks.len()).filter(|task| plan.tasks[*task].is_cell()));
+            cells.retain(|cell| pipelines.iter().all(|judged| !judged.cells.contains(cell)));
+            let judge = Arc::new(Judge::without_baseline(&other.to_string(), &Pipeline::default()));
+            pipelines.push(Judged { recipe: None, judge, cells });
         }
         if options.accept && pipelines.iter().all(|pipeline| pipeline.cells.is_empty()) {
             return Err(Error::usage("`--accept` needs a pipeline with benchmarks and a baseline")
                 .help("add `baseline: main` to the pipeline, and name the pipeline as the target"));
         }
-        Ok(Judging { project, plan, options, pipelines })
+        Ok(Judging { project, plan, options, ranges, pipelines })
     }
 
     /// The board that measured the cell's baseline.
@@ -55,12 +74,28 @@ impl<'a> Judging<'a> {
         self.pipelines_of(task).find_map(|pipeline| pipeline.judge.board(&self.plan.tasks[task].id)).map(str::to_owned)
     }
 
+    /// How much of the cell to measure. Under `until: verdict`, all of its pipelines must be sure.
+    pub fn extent(&self, task: TaskIndex) -> Extent {
+        let Work::Measure(measure) = &self.plan.tasks[task].work else { return Extent::Whole };
+        let judges = Vec::from_iter(self.pipelines_of(task).map(|judged| (judged.judge.clone(), judged.cells.len())));
+        if judges.is_empty() || measure.benchmark.until() != Some(Until::Verdict) {
+            return Extent::Whole;
+        }
+        let Task { id, recipe, axes, .. } = &self.plan.tasks[task];
+        let (id, benchmark, axes) = (id.clone(), recipe.name.value.clone(), axes.clone());
+        Extent::UntilSure(Arc::new(move |so_far| {
+            let cell =
+                Measurement { id: id.clone(), benchmark: benchmark.clone(), axes: axes.clone(), ..so_far.clone() };
+            judges.iter().all(|(judge, cells)| judge.is_sure(&cell, *cells))
+        }))
+    }
+
     fn pipelines_of(&self, task: TaskIndex) -> impl Iterator<Item = &Judged<'a>> {
         self.pipelines.iter().filter(move |pipeline| pipeline.cells.contains(&task))
     }
 
     /// Gives a finished cell its verdicts, and fails the outcome for each gate that does not hold.
-    pub fn judge(&self, task: TaskIndex, outcome: &mut Outcome) -> Next {
+    pub fn judge(&self, task: TaskIndex, outcome: &mut Outcome, paired: Option<Paired>) -> Next {
         if outcome.status == Status::Unsupported {
             self.fail_on_unsupported(task, outcome);
         }
@@ -69,7 +104,12 @@ impl<'a> Judging<'a> {
         let mut judged: Vec<Measurement> = Vec::new();
         for Judged { judge, cells, .. } in self.pipelines_of(task) {
             let copy = judged.push_mut(Measurement::clone(cell));
-            if judge.judge(copy, cells.len()) == Next::MeasureAgain {
+            let against = paired.as_ref().map(|paired| judge.against(paired.other));
+            let judge = against.as_ref().unwrap_or(judge);
+            let ranges = judge.commits(copy).map(|old| self.ranges.between(old, &copy.provenance.commits));
+            let pairs = paired.as_ref().map(|paired| paired.pairs);
+            let circumstances = Circumstances { cells: cells.len(), ranges: &ranges.unwrap_or_default(), pairs };
+            if judge.judge(copy, circumstances) == Next::MeasureAgain {
                 next = Next::MeasureAgain;
             }
         }
@@ -124,15 +164,16 @@ impl<'a> Judging<'a> {
         for Judged { recipe, judge, cells } in &self.pipelines {
             let own = outcomes.iter().filter(|(task, _)| cells.contains(task));
             let own: Vec<_> = own.filter_map(|(_, outcome)| outcome.measurement.as_deref()).collect();
-            if !self.options.narrowed {
+            if !self.options.narrowed && self.options.against.is_none() {
                 // If another pipeline has errors, only this one's cells are known to be there.
                 let existing = baseline_cells(self.project, judge.name());
                 let existing = existing.unwrap_or_else(|| own.iter().map(|cell| cell.id.clone()).collect());
                 failed.extend(judge.vanished(&existing));
             }
             // A cell that `--board` left out might have given a gate its metric.
-            if !self.options.narrowed || cells_of(self.project, &[recipe.id()]).0.iter().all(|task| was_run(task, &own))
-            {
+            let is_whole =
+                |recipe: &Recipe| cells_of(self.project, &[recipe.id()]).0.iter().all(|task| was_run(task, &own));
+            if !self.options.narrowed || recipe.is_some_and(is_whole) {
                 failed.extend(judge.idle(&own));
             }
             unjudged.extend(judge.judged_nothing(&own));

@@ -3,9 +3,12 @@
 //! This file has their arguments, and plans what each asks for. `execute` runs the plan.
 
 mod coverage;
+mod culprits;
 mod execute;
 mod judging;
+mod known;
 mod optional;
+mod ranges;
 mod record;
 pub mod release;
 mod resume;
@@ -19,6 +22,7 @@ pub use record::Summary;
 use super::{Context, diagnostic, summary};
 use boardrig_core::{Class, Error, Result, text};
 use boardrig_engine::plan::{Plan, Planner};
+use boardrig_engine::states::{OtherSide, SourceRevision};
 use boardrig_engine::{Mode, ReadAhead, Settings, out_folder};
 use boardrig_lock::{Policy, Update};
 use boardrig_recipe::{Kind, Project, Reference};
@@ -34,7 +38,9 @@ use std::time::Duration;
 #[command(after_help = "Examples:
   boardrig run quickstart
   boardrig run 'upper[lang=en]' --jobs 4
-  boardrig run nightly --locked --wait 30m")]
+  boardrig run nightly --locked --wait 30m
+  boardrig run nightly --at app=v1.2
+  boardrig run nightly --against origin/main")]
 pub struct Args {
     #[command(flatten)]
     selection: Selection,
@@ -46,6 +52,12 @@ pub struct Args {
     /// Start or replace the pipeline's baseline with this run's valid results
     #[arg(long)]
     accept: bool,
+    /// Take this git source at another revision, and leave the lock alone; may be repeated
+    #[arg(long, value_name = "SOURCE=REV")]
+    at: Vec<SourceRevision>,
+    /// Judge by pairs of turns with that source revision, or with the project at that git revision; nothing is stored
+    #[arg(long, value_name = "[SOURCE=]REV", conflicts_with_all = ["accept", "resume"])]
+    against: Option<OtherSide>,
     /// Give up on a board that is in use after this long, such as 30m
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     wait: Option<Duration>,
@@ -76,7 +88,7 @@ pub struct LockArgs {
     building: Building,
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone, Default)]
 pub struct Selection {
     /// [KIND/]NAME[[axis=value,…]] [default: `default` in boardrig.yaml, or else all of the project's own]
     #[arg(value_name = "TARGET")]
@@ -136,6 +148,18 @@ impl Selection {
         planner.targets(&self.targets);
         planner
     }
+
+    /// Plans the benchmarks of these cells in another version of the project, as far as that has them.
+    fn counterparts<'p>(&self, plan: &Plan, other: &'p Project) -> Result<Plan<'p>> {
+        let cells = plan.tasks.iter().filter(|task| task.is_cell());
+        let mut benchmarks = BTreeSet::from_iter(cells.map(|cell| cell.recipe.id()));
+        benchmarks.retain(|id| other.by_id(id).is_some());
+        let mut planner = Planner::new(other, &self.boards);
+        if !benchmarks.is_empty() {
+            planner.targets(&Vec::from_iter(benchmarks));
+        }
+        planner.into_plan()
+    }
 }
 
 pub fn run(args: Args, context: &Context) -> Result<u8> {
@@ -144,7 +168,9 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
     let (project, errors) = context.load().inspect_err(|_| latest::withdraw(&root))?;
     let state_dir = project.state_dir();
     let store = std::thread::spawn(move || ReadAhead::try_open(&state_dir));
-    let plan = context.plan(args.selection.planner(&project), errors);
+    let mut planner = args.selection.planner(&project);
+    planner.is_paired = args.against.is_some();
+    let plan = context.plan(planner, errors);
     let store = store.join().ok().flatten();
     let plan = plan.inspect_err(|_| latest::withdraw(&root))?;
     if plan.tasks.is_empty() || plan.tasks.iter().any(|task| task.is_cell()) {
@@ -154,7 +180,11 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
         return Err(Error::usage("there is nothing to run")
             .help("name a target, or add a step, benchmark or pipeline in a `.yaml` file below `recipes/`"));
     }
-    let mut targets = args.selection.targets;
+    if args.against.is_some() && plan.tasks.iter().all(|task| !task.is_cell()) {
+        return Err(Error::usage("`--against` compares measurements, and these targets have none")
+            .help("name a benchmark, or a pipeline that has one"));
+    }
+    let mut targets = args.selection.targets.clone();
     if targets.is_empty() {
         targets.extend(project.settings.default.iter().map(|target| target.value.clone()));
     }
@@ -163,9 +193,13 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
         accept: args.accept,
         narrowed: !args.selection.boards.is_empty() || !args.selection.only.is_empty(),
         resume: args.resume,
+        at: args.at,
+        against: args.against,
+        selection: args.selection,
         ..args.building.options(Mode::Run)
     };
     options.settings.wait = args.wait;
+    options.settings.keeps_ingredients = options.against.is_none();
     let summary = execute(context, &project, &plan, &options, store)?;
     let answer = answer(context, &project, &plan, &summary, Mode::Run);
     if let Err(error) = context.try_print(&answer) {

@@ -2,17 +2,24 @@
 
 use super::execute::Options;
 use super::judging::Judging;
+use super::ranges::Ranges;
 use super::{coverage, resume, webhook};
+use boardrig_board::Access;
 use boardrig_core::{Class, Error, Result, TaskContext, text};
-use boardrig_engine::plan::{Plan, TaskIndex};
-use boardrig_engine::{Event, Mode, Outcome, new_run_id};
+use boardrig_engine::plan::{Plan, TaskIndex, Work};
+use boardrig_engine::states::Sides;
+use boardrig_engine::{Backends, Event, Mode, Outcome, new_run_id};
+use boardrig_lock::source;
 use boardrig_recipe::{Dataset, Kind, Project, Recipe, Typed};
 use boardrig_report as report;
 use boardrig_results::{Database, Finding, Measurement, Run, Status};
 use jiff::Timestamp;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
+
+/// How far back a cell's last result is looked for.
+const MAX_RUNS_BACK: usize = 100;
 
 /// How a run ended, for the command to print.
 pub struct Summary {
@@ -20,6 +27,9 @@ pub struct Summary {
     pub exit: u8,
     /// Whether anything was measured and then could not be judged.
     pub has_unjudged: bool,
+    /// What `--against` named.
+    pub against: Option<String>,
+    pub notes: Vec<String>,
     /// Each after all that it needs.
     pub outcomes: Vec<(TaskIndex, Outcome)>,
     /// Failures that belong to no single task.
@@ -44,10 +54,12 @@ pub struct Record<'a> {
     project: &'a Project,
     plan: &'a Plan<'a>,
     options: &'a Options,
-    /// Only a run that measures is stored.
-    pub db: Option<Database>,
+    /// Only a run that measures is stored. One with `--against` has a database of its own, for its reports.
+    db: Option<Database>,
     resumed: HashMap<String, Measurement>,
     errors: Vec<Error>,
+    /// What was known beforehand to stay unjudged.
+    unjudged: Vec<Error>,
 }
 
 impl<'a> Record<'a> {
@@ -60,13 +72,15 @@ impl<'a> Record<'a> {
     ) -> Result<Self> {
         let start = Instant::now();
         let measures = options.settings.mode == Mode::Run && wanted.iter().any(|task| plan.tasks[*task].is_cell());
-        let db = if measures { Some(Database::open(&project.state_dir())?) } else { None };
+        let is_kept = measures && options.against.is_none();
+        let db = if is_kept { Some(Database::open(&project.state_dir())?) } else { None };
         let started = Timestamp::now();
         let mut run = Run {
             id: new_run_id(started),
             started,
             targets: options.targets.clone(),
             command: options.command.clone(),
+            against: options.against.as_ref().map(ToString::to_string),
             version: env!("CARGO_PKG_VERSION").to_owned(),
             ..Run::default()
         };
@@ -88,26 +102,95 @@ impl<'a> Record<'a> {
             run.descriptions =
                 plan.recipes.iter().filter_map(|recipe| Some((recipe.id(), description(recipe)?))).collect();
         }
-        Ok(Record { run, start, project, plan, options, db, resumed, errors: Vec::new() })
+        Ok(Record { run, start, project, plan, options, db, resumed, errors: Vec::new(), unjudged: Vec::new() })
     }
 
     /// Stores the run as unfinished, with reports that say so until it ends.
-    pub fn begin(&self) -> Result<()> {
+    pub fn begin(&mut self, backends: &Backends) -> Result<()> {
+        if self.run.against.is_some() {
+            self.db = Some(Database::open(&backends.workspace.unused_path("results-"))?);
+        }
         let Some(db) = &self.db else { return Ok(()) };
+        let is_in_plan = |name: &&String| {
+            let board = format!("board/{}", Access::recipe_name(name));
+            self.plan.recipes.iter().any(|recipe| recipe.id() == board)
+        };
+        let disabled = backends.disabled.boards.keys().filter(is_in_plan);
+        self.run.notes.extend(disabled.filter_map(|name| backends.disabled.why(name)));
         db.save_run(&self.run)?;
         // The same error comes again at the end, where it counts.
         let _ = report::render(self.project, db, &self.run, &wanted_reports(self.plan));
         Ok(())
     }
 
+    /// Whether the run is added to the project's results.
+    pub fn is_in_history(&self) -> bool {
+        self.db.is_some() && self.run.against.is_none()
+    }
+
+    /// Takes note of what `--against` cannot compare.
+    pub fn note_sides(&mut self, sides: &Sides) {
+        let other = sides.other.title.as_deref().unwrap_or_default();
+        for id in &sides.unlike_types {
+            self.unjudged.push(
+                Error::lab(format!("{id} is not as at {other}, and both sides were measured with today's"))
+                    .help("judge that change by the baseline, with `boardrig run` alone"),
+            );
+        }
+        if !self.options.narrowed {
+            let own = HashSet::<&str>::from_iter(self.plan.tasks.iter().map(|task| task.id.as_str()));
+            let gone = sides.other.plan.tasks.iter().filter(|task| task.is_cell() && !own.contains(task.id.as_str()));
+            let gone = Vec::from_iter(gone.map(|task| &task.id));
+            if !gone.is_empty() {
+                self.run.notes.push(format!("only {other} has {}", text::list(gone)));
+            }
+        }
+    }
+
     /// The cell's result from before the interruption.
-    pub fn resumed(&self, id: &str) -> Option<Measurement> {
-        self.resumed.get(id).cloned()
+    pub fn resumed(&self, task: TaskIndex) -> Option<Measurement> {
+        self.resumed.get(&self.plan.tasks[task].id).cloned()
+    }
+
+    /// Stores the commits since each cell's last result on its board, for the history in reports.
+    pub fn add_ranges(&mut self, outcomes: &[(TaskIndex, Outcome)], ranges: &Ranges) {
+        let cells = outcomes.iter().filter_map(|(_, outcome)| outcome.measurement.as_deref());
+        let from_git = cells.filter(|cell| cell.is_valid() && !cell.provenance.commits.is_empty());
+        let mut open: HashMap<_, _> = from_git.map(|cell| ((cell.id.clone(), cell.board.name.clone()), cell)).collect();
+        let Some(db) = self.db.as_ref().filter(|_| !open.is_empty()) else { return };
+        let earlier = db.runs().unwrap_or_default().into_iter().rev().filter(|run| run.started < self.run.started);
+        for run in earlier.take(MAX_RUNS_BACK) {
+            let valid =
+                db.summaries(&run.id).unwrap_or_default().into_iter().filter(|past| past.status == Status::Measured);
+            for past in valid {
+                let Some(cell) = open.remove(&(past.id, past.board)) else { continue };
+                for range in
+                    ranges.between(&db.setup(&past.setup).unwrap_or_default().commits, &cell.provenance.commits)
+                {
+                    if !self.run.ranges.contains(&range) {
+                        self.run.ranges.push(range);
+                    }
+                }
+            }
+            if open.is_empty() {
+                break;
+            }
+        }
     }
 
     /// Takes note of a task's end. A cell is stored whatever became of it, also if it is to be measured again.
     pub fn store(&mut self, event: &Event) {
         let (Event::Finished(task, outcome) | Event::Attempted(task, outcome)) = event else { return };
+        if task.locked.label.is_some() {
+            return;
+        }
+        if let (Work::Fetch(recipe), Some(commit)) = (&task.work, &outcome.commit)
+            && !source::is_pinned(&task.id, recipe, &task.locked.lockfile)
+        {
+            // At once, so that `--resume` has it after a kill.
+            self.run.commits.insert(task.id.clone(), commit.clone());
+            self.errors.extend(self.db.as_ref().and_then(|db| db.save_run(&self.run).err()));
+        }
         let Some(measurement) = &outcome.measurement else {
             let error = outcome.error.as_ref().map(|error| error.message.clone());
             if outcome.class.is_some()
@@ -122,10 +205,15 @@ impl<'a> Record<'a> {
         if outcome.status == Status::Cancelled && self.resumed.contains_key(&task.id) {
             return;
         }
+        self.save(measurement);
+    }
+
+    /// Stores a cell's result, in place of any that it has in this run.
+    pub fn save(&mut self, cell: &Measurement) {
         if let Some(db) = &self.db
-            && let Err(error) = db.save(&self.run.id, measurement)
+            && let Err(error) = db.save(&self.run.id, cell)
         {
-            self.errors.push(error.during(format!("cannot store the result of {}", task.id)));
+            self.errors.push(error.during(format!("cannot store the result of {}", cell.id)));
         }
     }
 
@@ -145,12 +233,16 @@ impl<'a> Record<'a> {
         }
         let elapsed = self.start.elapsed();
         let reports = self.conclude(of_tasks);
-        if self.options.settings.mode == Mode::Run {
+        // The pipeline's webhook is for its nights, and a pull request has its own page.
+        if self.options.settings.mode == Mode::Run && self.run.against.is_none() {
             webhook::announce(self.plan, &self.run, &outcomes, ctx);
         }
         Summary {
             exit: self.exit(of_tasks),
-            has_unjudged: !self.run.unjudged.is_empty() || outcomes.iter().any(|(_, one)| !one.unjudged.is_empty()),
+            has_unjudged: !self.run.unjudged.is_empty()
+                || outcomes.iter().any(|(_, one)| one.class.is_some() && !one.unjudged.is_empty()),
+            against: self.run.against,
+            notes: self.run.notes,
             run: self.run.id,
             outcomes,
             errors: self.errors,
@@ -169,6 +261,7 @@ impl<'a> Record<'a> {
             None => coverage::unmeasured(self.plan, outcomes, self.options.narrowed),
         };
         unjudged.extend(shortfall.unjudged.into_iter().map(Error::lab));
+        unjudged.append(&mut self.unjudged);
         self.run.unjudged = unjudged.iter().map(|error| error.message.clone()).collect();
         self.errors.append(&mut unjudged);
         if let Some(db) = &self.db
@@ -214,7 +307,9 @@ fn wanted_reports<'p>(plan: &Plan<'p>) -> Vec<&'p Recipe> {
 /// For a failure after the run has ended: makes the stored exit code and the reports agree, and returns that code.
 pub fn fail_afterwards(project: &Project, plan: &Plan, summary: &Summary, error: &Error) -> u8 {
     let exit = Class::of_exit(summary.exit).map_or(error.class, |class| class.min(error.class)).exit_code();
-    if !summary.reports.is_empty() && amend(project, plan, &summary.run, exit, error).is_err() {
+    if !summary.reports.is_empty()
+        && (summary.against.is_some() || amend(project, plan, &summary.run, exit, error).is_err())
+    {
         report::latest::withdraw(&project.root);
     }
     exit

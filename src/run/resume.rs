@@ -19,6 +19,6 @@ pub fn interrupted(
         db.measurements(&run.id)?.into_iter().filter(|cell| matches!(cell.status, Status::Measured | Status::Invalid));
     let finished = finished.map(|cell| (cell.id.clone(), cell)).collect();
     // Only what the run was is kept, and nothing of how it ended.
-    let Run { id, started, targets, version, .. } = run;
-    Ok(Some((Run { id, started, targets, version, ..Run::default() }, finished)))
+    let Run { id, started, targets, version, commits, .. } = run;
+    Ok(Some((Run { id, started, targets, version, commits, ..Run::default() }, finished)))
 }

@@ -11,7 +11,7 @@ use boardrig_core::text;
 use boardrig_engine::plan::{Plan, Task};
 use boardrig_engine::{Mode, Outcome};
 use boardrig_recipe::{Kind, Project};
-use boardrig_results::{Category, Finding, Measurement, Metric, Movement, Status};
+use boardrig_results::{Bisection, Category, Finding, Measurement, Metric, Movement, Status};
 use console::{StyledObject, style};
 use indexmap::IndexMap;
 use serde_json::{Value, json};
@@ -28,6 +28,17 @@ pub fn json(plan: &Plan, summary: &Summary) -> Value {
         "run": summary.run, "exit": summary.exit, "tasks": null, "errors": errors, "reports": summary.reports,
         "lock_changes": summary.lock_changes,
     });
+    if let Some(other) = &summary.against {
+        let cells = summary.outcomes.iter().filter_map(|(_, outcome)| outcome.measurement.as_deref());
+        let worst = cells.flat_map(|cell| cell.metrics.values()).filter(|metric| metric.verdict.is_some());
+        let worst = worst.min_by_key(|metric| metric.verdict);
+        document["against"] = json!(other);
+        document["verdict"] = json!(worst.and_then(|metric| metric.verdict));
+        document["change"] = json!(worst.and_then(|metric| metric.change.as_ref()));
+    }
+    if !summary.notes.is_empty() {
+        document["notes"] = json!(summary.notes);
+    }
     // `json!` would copy them, and there may be thousands.
     document["tasks"] = summary.outcomes.iter().map(|(task, outcome)| task_json(&plan.tasks[*task], outcome)).collect();
     document
@@ -41,6 +52,7 @@ fn task_json(task: &Task, outcome: &Outcome) -> Value {
     let unjudged = Vec::from_iter(outcome.unjudged.iter().map(|error| error.message.clone()));
     let unmet = Vec::from_iter(outcome.unmet.iter().map(Finding::to_string));
     let causes = cell.map(|cell| cell.judgement.sentences(Category::Cause));
+    let bisection = cell.and_then(|cell| cell.judgement.bisection());
     let gates = [unmet.as_slice(), &unjudged].concat().join("; ");
     let error = outcome.error.as_ref().map(|error| &error.message).or(Some(&gates).filter(|gates| !gates.is_empty()));
     let fields = [
@@ -54,6 +66,10 @@ fn task_json(task: &Task, outcome: &Outcome) -> Value {
         ("attempts", json!(cell.map(|cell| cell.judgement.attempts()).filter(|attempts| *attempts > 1))),
         ("board", json!(cell.and_then(|cell| cell.board.name.as_ref()))),
         ("outputs", if task.is_cell() { Value::Null } else { outputs.collect() }),
+        ("commit", json!(outcome.commit)),
+        ("known_failure", json!(cell.and_then(|cell| cell.judgement.known_failure()).map(Finding::to_string))),
+        ("culprit", json!(bisection.and_then(|bisection| bisection.culprits.first()))),
+        ("bisection", json!(bisection.map(Bisection::sentences))),
         ("provenance", json!(outcome.provenance)),
         ("metrics", if task.is_cell() || !metrics.is_empty() { figures } else { Value::Null }),
         ("causes", json!(causes.filter(|causes| !causes.is_empty()))),
@@ -99,7 +115,7 @@ pub fn text_after(mut parts: Vec<String>, project: &Project, plan: &Plan, summar
     let here = std::env::current_dir().unwrap_or_default();
     let mut verified = Vec::new();
     let mut outputs = Vec::new();
-    let mut drifts = Vec::new();
+    let mut remarks = Vec::from_iter(summary.notes.iter().map(|note| format!("~ {note}")));
     let mut problems = Vec::new();
     for (task, outcome) in summary.outcomes.iter().map(|(task, outcome)| (&plan.tasks[*task], outcome)) {
         match mode {
@@ -111,14 +127,25 @@ pub fn text_after(mut parts: Vec<String>, project: &Project, plan: &Plan, summar
             }
             _ => {}
         }
-        drifts.extend(
+        remarks.extend(
             outcome.measurement.iter().flat_map(|cell| excused(cell)).map(|why| format!("~ {}: {why}", task.id)),
         );
-        if outcome.class.is_some() {
+        let judgement = outcome.measurement.as_ref().map(|cell| &cell.judgement);
+        let known = judgement.and_then(|judgement| judgement.known_failure());
+        if outcome.class.is_some() || known.is_some() {
             let errors = outcome.error.iter().chain(&outcome.unjudged).map(|error| error.message.clone());
             let messages = Vec::from_iter(errors.chain(outcome.unmet.iter().map(Finding::to_string)));
             let why = Vec::from_iter(messages.iter().filter_map(|message| message.lines().next()));
-            problems.push(format!("{} {}: {}", style("✗").red(), task.id, why.join("; ")));
+            if let Some(known) = known {
+                remarks.push(format!("{} {}: {known}; {}", style("!").yellow(), task.id, why.join("; ")));
+                continue;
+            }
+            let mut problem = format!("{} {}: {}", style("✗").red(), task.id, why.join("; "));
+            if let Some(bisection) = judgement.and_then(|judgement| judgement.bisection()) {
+                let word = if bisection.culprits.is_empty() { "bisect" } else { "culprit" };
+                problem += &format!("\n  {}: {}", style(word).bold(), bisection.sentences().join("\n  "));
+            }
+            problems.push(problem);
         }
     }
     parts.push(match mode {
@@ -133,7 +160,7 @@ pub fn text_after(mut parts: Vec<String>, project: &Project, plan: &Plan, summar
         let path = style(relative(&project.root.join(report), &here)).bold();
         last += &format!("Report: {path}{}\n", if others.is_empty() { "" } else { &beside });
     }
-    parts.extend([listed(drifts.into_iter()), listed(problems.into_iter()), last]);
+    parts.extend([listed(remarks.into_iter()), listed(problems.into_iter()), last]);
     parts.retain(|part| !part.is_empty());
     let did_work = summary.outcomes.iter().any(|(_, outcome)| outcome.status != Status::Cached);
     let gap = if did_work && console::user_attended() { "\n" } else { "" };
@@ -172,7 +199,13 @@ fn tally(summary: &Summary) -> String {
         _ => style("Failed").red(),
     };
     let counts = if counts.is_empty() { "nothing to do" } else { &counts };
-    format!("{} in {}: {counts}\n", verdict.bold(), seconds(summary.elapsed.as_secs_f64()))
+    let cells = summary.outcomes.iter().filter_map(|(_, outcome)| outcome.measurement.as_deref());
+    let known = match cells.filter(|cell| cell.judgement.known_failure().is_some()).count() {
+        0 => String::new(),
+        count => format!(", with {}", text::count(count, "known failure")),
+    };
+    let against = summary.against.as_ref().map(|other| format!(" against {other}")).unwrap_or_default();
+    format!("{}{against} in {}{known}: {counts}\n", verdict.bold(), seconds(summary.elapsed.as_secs_f64()))
 }
 
 /// The status as a word in its colour.

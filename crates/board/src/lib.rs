@@ -8,6 +8,7 @@
 mod access;
 mod background;
 mod console;
+mod disabled;
 mod flashing;
 pub mod measure;
 mod net;
@@ -17,5 +18,6 @@ mod terminal;
 mod transport;
 
 pub use access::Access;
+pub use disabled::{Disabled, DisabledBoards};
 pub use session::{Command, Kept, Output, REQUIRED_TOOLS, Sent, Session, Streams, describe};
 pub use terminal::read_stdin;

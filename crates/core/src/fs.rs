@@ -163,3 +163,16 @@ pub fn user_cache() -> Result<PathBuf> {
 pub fn find_program(name: &str) -> Option<PathBuf> {
     which::which(name).ok()
 }
+
+/// An absolute path with its `.` and `..` worked out by their names alone.
+pub fn without_dots(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for part in path.components() {
+        if part == std::path::Component::ParentDir {
+            plain.pop();
+        } else {
+            plain.push(part);
+        }
+    }
+    plain
+}

@@ -30,7 +30,7 @@ pub use digest::{Digest, HashingWriter};
 pub use error::{Cause, Class, Context, Error, Result};
 pub use log::Log;
 pub use retry::Retry;
-pub use span::{MovedPath, SourceFile, Span};
+pub use span::{MovedPath, SourceFile, Span, StandIns};
 pub use task_context::{Notice, TaskContext};
 pub use wait::{wait, wait_timeout};
 

@@ -3,11 +3,13 @@
 //! A [`SourceFile`] stays in memory until the process ends. So an error can quote its line at any time, and the threads
 //! that copy a [`Span`] share no reference count.
 
+use crate::fs;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 /// A recipe file or a template, as it was read.
 #[derive(Default)]
@@ -21,6 +23,32 @@ pub struct SourceFile {
     pub text: String,
     /// In an unpacked archive, the paths that lead elsewhere than they say, as they are written.
     pub moved: BTreeMap<String, MovedPath>,
+    /// In another version of a project, where that version's files are.
+    pub stand_ins: Arc<StandIns>,
+}
+
+/// Files and folders that are read in place of others, by the absolute paths of those.
+#[derive(Default)]
+pub struct StandIns(BTreeMap<PathBuf, PathBuf>);
+
+impl StandIns {
+    /// Has `other` read in place of `path`, and what is below it in place of what is below that.
+    pub fn insert(&mut self, path: &Path, other: PathBuf) {
+        self.0.insert(fs::without_dots(path), other);
+    }
+
+    /// What to read for this path. Where the stand-in has nothing, as for a file that git ignores, it is the path itself.
+    pub fn apply(&self, path: PathBuf) -> PathBuf {
+        if self.0.is_empty() {
+            return path;
+        }
+        let plain = fs::without_dots(&path);
+        let nearest = plain.ancestors().find_map(|above| {
+            let below = plain.strip_prefix(above).ok()?;
+            Some(self.0.get(above)?.join(below).components().collect::<PathBuf>())
+        });
+        nearest.filter(|other| other.exists()).unwrap_or(path)
+    }
 }
 
 /// Where an archive has put what a path led to.

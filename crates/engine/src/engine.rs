@@ -3,17 +3,18 @@
 //! Workers take tasks from the scheduler and report by message. The calling thread shows each finished task to the
 //! driver, adds what the driver asks for, and passes every event to one observer, so that nothing else prints or stores.
 
-use crate::build::Workspace;
+use crate::build::{ReadAhead, Workspace};
 use crate::driver::Driver;
 use crate::farm::{Farm, MeasuringLock};
 use crate::graph::{Graph, NewTask, Node, Role, TaskRef};
 use crate::outcome::{Event, Outcome};
 use crate::plan::{Build, Place, Plan, Work};
 use crate::scheduler::{Demand, Entry, NodeId, Resources, Scheduler};
-use crate::{machine, worker};
-use boardrig_board::measure;
-use boardrig_core::{Cancel, Notice, parallel, process};
+use crate::{machine, sharing, worker};
+use boardrig_board::{DisabledBoards, measure};
+use boardrig_core::{Cancel, Notice, Result, TaskContext, parallel, process};
 use boardrig_exec::container::Cluster;
+use boardrig_recipe::Project;
 use boardrig_results::Status;
 use boardrig_store::shared::Shared;
 use std::sync::Arc;
@@ -41,13 +42,34 @@ pub struct Settings {
     pub fail_fast: bool,
     /// How long to wait for a board that another run holds. Without it, for as long as that takes.
     pub wait: Option<Duration>,
+    /// Whether cells record their ingredients, and have them kept for `bisect`.
+    pub keeps_ingredients: bool,
 }
 
-/// Where builds run and are kept.
+/// Where tasks run, and builds are kept.
+#[derive(Clone)]
 pub struct Backends {
     pub workspace: Arc<Workspace>,
     pub shared: Option<Arc<Shared>>,
     pub cluster: Option<Arc<Cluster>>,
+    pub disabled: DisabledBoards,
+}
+
+impl Backends {
+    /// Those that the project's settings and its farm say.
+    pub fn of(
+        project: &Project,
+        offline: bool,
+        run: &str,
+        store: Option<ReadAhead>,
+        ctx: &TaskContext,
+    ) -> Result<Self> {
+        let shared = if offline { None } else { sharing::open(project)?.map(Arc::new) };
+        let cluster = sharing::cluster(project, shared.as_ref(), ctx)?;
+        let disabled = DisabledBoards::load(&project.root)?;
+        let workspace = Arc::new(Workspace::open(&project.state_dir(), run, store, ctx)?);
+        Ok(Backends { workspace, shared, cluster, disabled })
+    }
 }
 
 /// What the threads of one run share.
@@ -84,7 +106,7 @@ impl<'p> Engine<'p> {
             wait: settings.wait,
             cancel: cancel.clone(),
         };
-        let farm = Farm::new(scheduler.clone(), options);
+        let farm = Farm::new(scheduler.clone(), options, backends.disabled.clone());
         Engine { settings, backends, graph: Graph::default(), scheduler, capacity, farm, cancel }
     }
 
@@ -99,20 +121,24 @@ impl<'p> Engine<'p> {
             worker::spawn(&self, &outbox, threads);
             while unfinished > 0 {
                 let (node, message) = receive(&inbox);
-                let task = self.graph.node(node).task.clone();
+                let node = self.graph.node(node);
+                let task = node.task.clone();
                 let Message::Finished(mut outcome) = message else {
                     observe(message.into_event(task));
                     continue;
                 };
                 has_run_anything |= outcome.status != Status::Cached;
                 let more = driver.finished(&task, &mut outcome);
-                if more.iter().any(|new| new.options.repeat.is_some() && new.task.is(&task)) {
+                if matches!(&node.role, Role::Score(attempt) if attempt.options.is_turn()) {
+                    observe(Event::Turn(task));
+                } else if more.iter().any(|new| new.options.repeat.is_some() && new.task.is(&task)) {
                     observe(Event::Attempted(task, outcome));
                 } else {
-                    if self.settings.fail_fast && outcome.class.is_some() {
-                        self.cancel.cancel();
-                    }
-                    observe(Event::Finished(task, outcome));
+                    self.announce(task, outcome, observe);
+                }
+                for (cell, outcome) in driver.concluded() {
+                    observe(Event::Planned(1));
+                    self.announce(cell, Box::new(outcome), observe);
                 }
                 unfinished = unfinished - 1 + self.add(more, observe);
             }
@@ -125,6 +151,13 @@ impl<'p> Engine<'p> {
         if has_run_anything {
             process::kill_orphans();
         }
+    }
+
+    fn announce(&self, task: TaskRef<'p>, outcome: Box<Outcome>, observe: &mut dyn FnMut(Event<'p>)) {
+        if self.settings.fail_fast && outcome.class.is_some() {
+            self.cancel.cancel();
+        }
+        observe(Event::Finished(task, outcome));
     }
 
     /// Adds tasks to the graph and the scheduler, and returns how many outcomes they will bring.
@@ -151,6 +184,7 @@ impl<'p> Engine<'p> {
         let plan = &task.locked.plan;
         let demand = match (&node.role, &task.work) {
             (Role::Measure(attempt), _) => Demand::cell_task(attempt.options.repeat.is_none()),
+            (Role::Score(attempt), _) if attempt.options.is_only_timed => Demand::cell_task(false),
             (Role::Score(_), Work::Measure(measure)) => match measure.own_score() {
                 Some(step) => self.build_demand(plan, step),
                 None => Demand::cell_task(measure.scored().is_some()),

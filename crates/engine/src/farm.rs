@@ -6,8 +6,8 @@
 use crate::build::{Activity, Workspace};
 use crate::durations::Durations;
 use crate::scheduler::{HostLock, Scheduler, Slot};
-use boardrig_board::Access;
-use boardrig_board::measure::{BoardWorker, Cell, Device, Options, Provisioning, Purpose, Request, Step};
+use boardrig_board::measure::{BoardWorker, Cell, Device, Extent, Options, Provisioning, Purpose, Request, Step};
+use boardrig_board::{Access, DisabledBoards};
 use boardrig_core::{Error, Result, TaskContext, locked};
 use boardrig_exec::{BoardState, Executor, Job};
 use boardrig_results::{Measurement, Status};
@@ -23,6 +23,7 @@ pub struct Farm(Arc<Shared>);
 struct Shared {
     scheduler: Arc<Scheduler>,
     options: Arc<Options>,
+    disabled: DisabledBoards,
     workers: Mutex<Vec<JoinHandle<()>>>,
     durations: OnceLock<Mutex<Durations>>,
     /// The places of each labgrid board, as they were when it was first needed.
@@ -30,10 +31,11 @@ struct Shared {
 }
 
 impl Farm {
-    pub fn new(scheduler: Arc<Scheduler>, options: Options) -> Farm {
+    pub fn new(scheduler: Arc<Scheduler>, options: Options, disabled: DisabledBoards) -> Farm {
         Farm(Arc::new(Shared {
             scheduler,
             options: Arc::new(options),
+            disabled,
             workers: Mutex::default(),
             durations: OnceLock::new(),
             places: Mutex::default(),
@@ -45,7 +47,8 @@ impl Farm {
         let boards = cell.boards.clone();
         let preferred = cell.preferred.clone();
         // On one board the order makes no difference to the total.
-        let expected = if boards.len() > 1 { Some(locked(self.durations()).expected(&cell.id)) } else { None };
+        let has_choice = boards.len() > 1 && !matches!(cell.extent, Extent::Turn);
+        let expected = if has_choice { Some(locked(self.durations()).expected(&cell.id)) } else { None };
         let farm = self.clone();
         let mut request = Request::cell(cell, move |result| {
             if expected.is_some() && result.status == Status::Measured {
@@ -78,7 +81,14 @@ impl Farm {
     }
 
     fn request(&self, request: Request, boards: &[Arc<Device>], preferred: Option<&str>) {
-        let boards = boards.iter().flat_map(|device| self.physical(device, &request.ctx)).collect();
+        let mut boards = Vec::from_iter(boards.iter().flat_map(|device| self.physical(device, &request.ctx)));
+        let disabled = Vec::from_iter(boards.iter().filter_map(|device| self.0.disabled.why(&device.name)));
+        boards.retain(|device| self.0.disabled.why(&device.name).is_none());
+        if boards.is_empty() && !disabled.is_empty() {
+            let help =
+                "put it back with `boardrig boards enable`, or list its cells in the pipeline's `known_failures`";
+            return request.turn_down(&Error::lab(disabled.join("; ")).help(help));
+        }
         for (index, device) in self.0.scheduler.request_board(request, boards, preferred) {
             let slot = Box::new(Slot { scheduler: self.0.scheduler.clone(), index });
             let worker = BoardWorker::new(slot, device, self.0.options.clone());

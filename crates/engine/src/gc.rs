@@ -3,12 +3,13 @@
 //! `store` cleans a project's builds, and `user_cache` the downloads and toolchains that all projects share.
 
 use crate::build::Workspace;
+use crate::states::kept::Kept;
 use boardrig_core::{Context, Digest, Result, TaskContext, fs};
 use boardrig_recipe::STATE_DIR;
-use boardrig_results::Baseline;
+use boardrig_results::{Accepted, Baseline};
 use boardrig_store::{Action, Blobs, Entry, INDEX, Index, Store, Usage};
 use serde::Serialize;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -46,7 +47,7 @@ impl Limits {
 pub fn store(root: &Path, limits: &Limits, ctx: &TaskContext) -> Result<Swept> {
     let state_dir = root.join(STATE_DIR);
     let _alone = fs::lock(&Workspace::store_lock(&state_dir), "the runs in this project to end", ctx)?;
-    let needed = needed_by_baselines(root)?;
+    let needed = HashSet::<String>::from_iter(accepted_cells(root)?.into_iter().flat_map(|accepted| accepted.builds));
     let blobs = Blobs::at(&Store::dir(&state_dir));
     let index = Store::dir(&state_dir).join(INDEX);
     let actions = Index::usage(&index)?;
@@ -77,6 +78,7 @@ pub fn store(root: &Path, limits: &Limits, ctx: &TaskContext) -> Result<Swept> {
         swept.freed_bytes += size(&path);
         limits.remove(&path)?;
     }
+    trim_kept(root, limits, &mut swept)?;
     // An entry that stays without its blobs only counts as not built, and the next clean-up takes it.
     if !limits.dry_run
         && let Err(error) = Index::open(&index).and_then(|index| index.forget(&evicted))
@@ -86,12 +88,39 @@ pub fn store(root: &Path, limits: &Limits, ctx: &TaskContext) -> Result<Swept> {
     Ok(swept)
 }
 
+/// Removes the earlier versions of ingredients that no baseline has, by the same limits as builds.
+fn trim_kept(root: &Path, limits: &Limits, swept: &mut Swept) -> Result<()> {
+    let kept = Kept::of(&root.join(STATE_DIR));
+    let mut needed = HashSet::new();
+    for accepted in accepted_cells(root)? {
+        needed.extend(accepted.ingredients.iter().map(|(name, digest)| kept.listing(name, digest)));
+    }
+    let mut listings = Vec::from_iter(entries(&kept.listings()).map(|path| (last_changed(&path), path)));
+    listings.sort_by_key(|(used, path)| (!needed.contains(path), std::cmp::Reverse(*used)));
+    let mut blobs = HashSet::new();
+    for (used, listing) in listings {
+        let added = BTreeSet::from_iter(Kept::blobs_of(&listing).into_iter().filter(|blob| !blobs.contains(blob)));
+        let bytes: u64 = added.iter().map(|blob| size(&kept.blobs.dir().join(blob))).sum();
+        if needed.contains(&listing) || !limits.evicts(used, swept.kept_bytes + bytes) {
+            swept.kept_bytes += bytes;
+            blobs.extend(added);
+        } else {
+            limits.remove(&listing)?;
+        }
+    }
+    for blob in entries(kept.blobs.dir()).filter(|blob| !blobs.contains(&name(blob))) {
+        swept.freed_bytes += size(&blob);
+        limits.remove(&blob)?;
+    }
+    Ok(())
+}
+
 /// Cleans the user's cache of what this project's lock does not pin and no run is using.
 pub fn user_cache(root: &Path, limits: &Limits, ctx: &TaskContext) -> Result<Swept> {
     let cache = fs::user_cache()?;
     let _alone = fs::lock(&Workspace::cache_lock(&cache), "your other runs to end", ctx)?;
     let pinned = boardrig_lock::Lockfile::open(root, Default::default())?.digests();
-    let environments = boardrig_lock::toolchain::cached(&cache);
+    let environments = [boardrig_lock::toolchain::cached(&cache), boardrig_lock::source::histories(&cache)].concat();
     let paths = entries(Blobs::at(&cache).dir()).chain(entries(&cache.join("downloads"))).chain(environments);
     let mut items: Vec<(i64, PathBuf, u64)> = paths.map(|path| (last_used(&path), path.clone(), size(&path))).collect();
     items.sort();
@@ -112,13 +141,12 @@ pub fn user_cache(root: &Path, limits: &Limits, ctx: &TaskContext) -> Result<Swe
 }
 
 /// A baseline that cannot be read stops the clean-up, since what it needs is unknown.
-fn needed_by_baselines(root: &Path) -> Result<HashSet<String>> {
-    let mut keys = HashSet::new();
+fn accepted_cells(root: &Path) -> Result<Vec<Accepted>> {
+    let mut cells = Vec::new();
     for name in Baseline::names(root) {
-        let cells = Baseline::require(root, &name)?.cells.into_values();
-        keys.extend(cells.flat_map(|boards| boards.into_values()).flat_map(|accepted| accepted.builds));
+        cells.extend(Baseline::require(root, &name)?.cells.into_values().flat_map(|boards| boards.into_values()));
     }
-    Ok(keys)
+    Ok(cells)
 }
 
 fn blobs_of(action: &Option<Action>) -> HashSet<String> {
@@ -132,6 +160,10 @@ fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 
 fn last_used(path: &Path) -> i64 {
     path.symlink_metadata().map_or(0, |found| found.atime().max(found.ctime()))
+}
+
+fn last_changed(path: &Path) -> i64 {
+    path.symlink_metadata().map_or(0, |found| found.mtime())
 }
 
 fn name(path: &Path) -> String {

@@ -11,7 +11,8 @@ use crate::build::{CommonProducts, Products};
 use crate::plan::{Plan, Task, TaskIndex, Work};
 use crate::scheduler::NodeId;
 use crate::worker::{Blocker, Handover};
-use boardrig_core::locked;
+use boardrig_board::measure::Extent;
+use boardrig_core::{locked, text};
 use boardrig_lock::Lockfile;
 use boardrig_recipe::Project;
 use boardrig_results::Measurement;
@@ -26,7 +27,11 @@ pub struct LockedPlan<'p> {
     pub lockfile: Arc<Lockfile>,
     /// Names a state other than the project's own. Such a state leaves `out/` alone, and has a folder of logs to itself.
     pub label: Option<String>,
+    /// What messages call that state, where there are several.
+    pub title: Option<String>,
     pub(crate) products: Products,
+    /// The digests of the ingredients that its cells have recorded so far, by name.
+    pub(crate) ingredients: Mutex<HashMap<String, String>>,
     /// What it has in common with other plans of the same project and lock.
     pub(crate) common: Option<Arc<CommonProducts>>,
     /// For each task that has ended badly, why those that need it cannot run.
@@ -58,6 +63,16 @@ pub struct CellOptions {
     pub resumed: Option<Box<Measurement>>,
     /// Why it is being measured again, for the user. Its inputs are at hand already.
     pub repeat: Option<String>,
+    pub extent: Extent,
+    /// Whether to leave out the model's scores, which another turn has given.
+    pub is_only_timed: bool,
+}
+
+impl CellOptions {
+    /// Whether this is one invocation, whose outcome is for the driver alone.
+    pub fn is_turn(&self) -> bool {
+        matches!(self.extent, Extent::Turn)
+    }
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -96,6 +111,18 @@ impl<'p> LockedPlan<'p> {
         Arc::new(LockedPlan::alone(project, plan, Arc::new(lockfile), label))
     }
 
+    /// A state that is compared with another.
+    pub fn other(
+        project: &'p Project,
+        plan: Arc<Plan<'p>>,
+        lockfile: Lockfile,
+        label: &str,
+        title: String,
+    ) -> Arc<Self> {
+        let locked = LockedPlan::alone(project, plan, Arc::new(lockfile), Some(label.to_owned()));
+        Arc::new(LockedPlan { title: Some(title), ..locked })
+    }
+
     pub(crate) fn alone(
         project: &'p Project,
         plan: Arc<Plan<'p>>,
@@ -103,6 +130,8 @@ impl<'p> LockedPlan<'p> {
         label: Option<String>,
     ) -> Self {
         LockedPlan {
+            title: None,
+            ingredients: Mutex::default(),
             common: None,
             products: Products::new(plan.tasks.len()),
             blockers: plan.tasks.iter().map(|_| OnceLock::new()).collect(),
@@ -121,6 +150,12 @@ impl<'p> LockedPlan<'p> {
 }
 
 impl TaskRef<'_> {
+    /// Where to read what it printed.
+    pub fn log_help(&self) -> String {
+        let state = if self.locked.title.is_some() { " --other" } else { "" };
+        format!("see `boardrig logs{state} {}`", text::shell_word(&self.id))
+    }
+
     /// Whether both are the same task under the same lock.
     pub fn is(&self, other: &Self) -> bool {
         self.index == other.index && Arc::ptr_eq(&self.locked, &other.locked)

@@ -11,7 +11,8 @@
 //! ties these together in one loop, in which a `driver` sees each outcome and may add tasks.
 //!
 //! Around that loop, `export` keeps `out/` up to date, `sharing` is the project's side of the shared cache, `preview` says
-//! what a run would do, `release` archives what it needs, and `gc` frees space.
+//! what a run would do, `release` archives what it needs, `states` brings back earlier versions of the project, and `gc`
+//! frees space.
 
 mod build;
 pub mod driver;
@@ -29,10 +30,12 @@ pub mod preview;
 pub mod release;
 mod scheduler;
 pub mod sharing;
+pub mod states;
 #[cfg(test)]
 mod testing;
 mod worker;
 
+pub use boardrig_board::measure::Extent;
 pub use build::{ReadAhead, Workspace};
 pub use engine::{Backends, Engine, Mode, Settings, new_run_id};
 pub use export::{Exporter, log_path, out_folder};

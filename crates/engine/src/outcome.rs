@@ -15,6 +15,8 @@ pub enum Event<'p> {
     Notice(Option<TaskRef<'p>>, Notice),
     /// A cell's result so far. It is being measured again.
     Attempted(TaskRef<'p>, Box<Outcome>),
+    /// A cell has had one turn. Its driver makes the result of them all.
+    Turn(TaskRef<'p>),
     Finished(TaskRef<'p>, Box<Outcome>),
 }
 
@@ -34,6 +36,8 @@ pub struct Outcome {
     pub log_tail: Vec<String>,
     pub outputs: Vec<Output>,
     pub provenance: Option<PathBuf>,
+    /// That of a git source.
+    pub commit: Option<String>,
     /// A build's metrics; a cell's are in its measurement.
     pub metrics: IndexMap<String, Metric>,
     pub flags: BTreeSet<Flag>,

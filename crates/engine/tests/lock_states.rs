@@ -3,7 +3,7 @@
 use boardrig_core::{Cancel, TaskContext};
 use boardrig_engine::driver::Driver;
 use boardrig_engine::plan::Planner;
-use boardrig_engine::{Backends, Engine, Event, LockedPlan, NewTask, Outcome, Settings, TaskRef, Workspace};
+use boardrig_engine::{Backends, Engine, Event, LockedPlan, NewTask, Outcome, Settings, TaskRef};
 use boardrig_lock::{Lockfile, Policy};
 use boardrig_recipe::Project;
 use std::path::Path;
@@ -73,8 +73,7 @@ fn two_lock_states_share_a_graph_and_every_build_whose_key_is_equal() {
         NewTask { task: LockedPlan::new(&project, plan.clone(), lockfile, label).task(0), options: Default::default() }
     });
 
-    let workspace = Arc::new(Workspace::open(&project.state_dir(), "test", None, &TaskContext::default()).unwrap());
-    let backends = Backends { workspace, shared: None, cluster: None };
+    let backends = Backends::of(&project, true, "test", None, &TaskContext::default()).unwrap();
     let mut speeds = Vec::new();
     let engine = Engine::new("test", Settings::default(), backends, &Cancel::default());
     engine.drive(vec![own], &mut Against { dir, other: Some(other) }, &mut |event| {

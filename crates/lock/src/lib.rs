@@ -9,7 +9,7 @@ pub mod source;
 pub mod toolchain;
 mod version;
 
-pub use lockfile::{FILE, Lockfile, Policy, Update};
+pub use lockfile::{FILE, Lockfile, Pinned, Policy, Update};
 pub use version::{VERSION, why_images_differ};
 
 /// A package's name as indexes spell it.

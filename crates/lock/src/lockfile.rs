@@ -2,6 +2,8 @@
 //!
 //! Each pin is stored with the digest of the recipe settings that it answers (its spec). A recipe that asks for
 //! something else gets a new pin; one that asks for the same keeps its pin until `lock --update`.
+//!
+//! A lock that is detached from its file holds other pins or commits for one run, and writes nothing.
 
 use crate::VERSION;
 use crate::source::Cache;
@@ -49,11 +51,20 @@ impl Contents {
     }
 }
 
+/// One entry of the lock.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Pinned {
+pub struct Pinned {
     spec: Digest,
     pin: Value,
+}
+
+impl Pinned {
+    fn new(id: &str, spec: &Digest, pin: &impl Serialize) -> Result<Pinned> {
+        let mut pin = serde_json::to_value(pin).context(|| format!("cannot pin {id}"))?;
+        pin.sort_all_objects();
+        Ok(Pinned { spec: *spec, pin })
+    }
 }
 
 /// What the command line allows.
@@ -85,18 +96,84 @@ pub struct Lockfile {
     pub(super) root: PathBuf,
     pub(super) file: Mutex<Contents>,
     pub(super) changes: Mutex<Vec<String>>,
+    is_detached: bool,
+    /// The commits that git sources are taken at, whatever their recipes and pins say, by id.
+    commits: BTreeMap<String, String>,
+    /// The pins that this run has made and the file does not get: those of such commits, and of branches' heads.
+    passing: Mutex<BTreeMap<String, Pinned>>,
 }
 
 impl Lockfile {
     /// Reads the lock of the project in `root`. A missing one is empty.
     pub fn open(root: &Path, policy: Policy) -> Result<Lockfile> {
-        let file = Mutex::new(read(root)?);
-        Ok(Lockfile { file, policy, cache_dir: fs::user_cache()?, root: root.to_owned(), changes: Mutex::default() })
+        Ok(Lockfile {
+            policy,
+            cache_dir: fs::user_cache()?,
+            root: root.to_owned(),
+            file: Mutex::new(read(root)?),
+            changes: Mutex::default(),
+            is_detached: false,
+            commits: BTreeMap::new(),
+            passing: Mutex::default(),
+        })
+    }
+
+    /// A copy whose changes stay in memory.
+    pub fn detached(&self) -> Lockfile {
+        Lockfile {
+            policy: self.policy.clone(),
+            cache_dir: self.cache_dir.clone(),
+            root: self.root.clone(),
+            file: Mutex::new(locked(&self.file).clone()),
+            changes: Mutex::default(),
+            is_detached: true,
+            commits: self.commits.clone(),
+            passing: Mutex::default(),
+        }
+    }
+
+    /// A detached copy with the pins of the lock in another folder, which holds an earlier version of the project.
+    pub fn as_in(&self, folder: &Path) -> Result<Lockfile> {
+        let policy = Policy { locked: false, ..self.policy.clone() };
+        Ok(Lockfile { file: Mutex::new(read(folder)?), policy, commits: BTreeMap::new(), ..self.detached() })
+    }
+
+    /// Puts an earlier pin in place of the one that a detached lock has.
+    pub fn restore(&mut self, id: &str, pinned: Pinned) {
+        locked(&self.file).pins.insert(id.to_owned(), pinned);
+    }
+
+    /// Has a git source taken at this commit, and its pin left as it is.
+    pub fn take_at(&mut self, id: &str, commit: &str) {
+        self.commits.insert(id.to_owned(), commit.to_owned());
+    }
+
+    /// The commit that `take_at` has named.
+    pub fn commit_of(&self, id: &str) -> Option<&str> {
+        self.commits.get(id).map(String::as_str)
+    }
+
+    /// The entry that the file has for this id.
+    pub fn entry(&self, id: &str) -> Option<Pinned> {
+        locked(&self.file).pins.get(id).cloned()
+    }
+
+    /// Notes a pin that holds for this run alone, so that an archive of the run can have it.
+    pub(super) fn put_in_passing(&self, id: &str, spec: &Digest, pin: &impl Serialize) -> Result<()> {
+        locked(&self.passing).insert(id.to_owned(), Pinned::new(id, spec, pin)?);
+        Ok(())
+    }
+
+    /// The file's contents, with the pins that hold for this run alone.
+    fn in_effect(&self) -> Contents {
+        let mut file = locked(&self.file).clone();
+        file.pins.extend(locked(&self.passing).clone());
+        file
     }
 
     /// Every SHA-256 that a pin names, and those in the listings of pinned trees.
     pub fn digests(&self) -> BTreeSet<Digest> {
-        let file = locked(&self.file);
+        let file = self.in_effect();
         let mut open: Vec<&Value> = file.pins.values().map(|pinned| &pinned.pin).collect();
         let cache = Cache::of(self);
         let mut found = BTreeSet::new();
@@ -155,9 +232,7 @@ impl Lockfile {
 
     /// Stores a pin, unless the lock has it already. A pin holds no address and no path of this machine.
     pub fn put(&self, id: &str, spec: &Digest, pin: &impl Serialize, ctx: &TaskContext) -> Result<()> {
-        let mut pin = serde_json::to_value(pin).context(|| format!("cannot pin {id}"))?;
-        pin.sort_all_objects();
-        let new = Pinned { spec: *spec, pin };
+        let new = Pinned::new(id, spec, pin)?;
         let old = locked(&self.file).pins.get(id).cloned();
         if old.as_ref() == Some(&new) {
             return Ok(());
@@ -220,7 +295,7 @@ impl Lockfile {
 
     /// The text of a lock of this boardrig's that has only the entries with these ids.
     pub fn excerpt(&self, ids: &BTreeSet<String>, image_format: u32) -> Result<String> {
-        let mut file = locked(&self.file).clone();
+        let mut file = self.in_effect();
         file.pins.retain(|id, _| ids.contains(id));
         file.catalog.retain(|id, _| ids.contains(id));
         Contents { boardrig: Some(VERSION.to_owned()), image_format: Some(image_format), ..file }.to_yaml()
@@ -228,6 +303,9 @@ impl Lockfile {
 
     /// What this process changed in the lock, a line for each difference.
     pub fn changes(&self) -> Vec<String> {
+        if self.is_detached {
+            return Vec::new();
+        }
         let mut changes = locked(&self.changes).clone();
         changes.sort();
         changes
@@ -244,6 +322,10 @@ impl Lockfile {
 
     /// Changes the file as it is on disk now, so that two runs keep each other's pins.
     pub(super) fn edit(&self, ctx: &TaskContext, change: impl FnOnce(&mut Contents)) -> Result<()> {
+        if self.is_detached {
+            change(&mut locked(&self.file));
+            return Ok(());
+        }
         let _guard = fs::lock(&self.root.join(".boardrig/locks/lock-file"), FILE, ctx)?;
         let mut file = read(&self.root)?;
         // An older lock gets no version by the way, which would hide that its images were another's.

@@ -31,6 +31,7 @@ mod template;
 pub mod units;
 mod values;
 mod version;
+mod versions;
 mod yaml;
 
 pub use arch::arch_family;
@@ -49,4 +50,5 @@ pub use settings::{CacheMode, Kubernetes, Settings};
 pub use template::{Mistake, Scope, is_template, names_in};
 pub use values::{At, Count, OneOrMore, Secret, Secrets, ShortOr, Text};
 pub use version::VersionRange;
+pub use versions::RecipeFiles;
 pub use yaml::Node;

@@ -16,13 +16,13 @@ const MAX_EXTENDS: usize = 64;
 pub(super) const COMMON_KEYS: [&str; 4] = ["kind", "name", "extends", "description"];
 
 #[derive(Clone)]
-struct Document {
+pub(super) struct Document {
     kind: Kind,
     name: Text,
     node: Node,
 }
 
-type Documents = BTreeMap<(Kind, String), Document>;
+pub(super) type Documents = BTreeMap<(Kind, String), Document>;
 
 impl Project {
     /// The folder with `boardrig.yaml`: `start` or the nearest above it.
@@ -39,8 +39,11 @@ impl Project {
     /// Loads all that can be loaded, and adds what is wrong to `errors`. Only unreadable settings give `None`.
     pub fn load(root: PathBuf, errors: &mut Vec<Error>) -> Option<Project> {
         let settings = read_settings(&root, errors).map_err(|error| errors.push(error)).ok()?;
-        let recipes = decode_all(&documents(&recipe_files(&root, errors), errors), errors);
-        Some(Project::new(root, settings?, recipes))
+        let files = recipe_files(&root, errors);
+        let recipes = decode_all(&documents(&files, errors), errors);
+        let mut project = Project::new(root, settings?, recipes);
+        project.files = files;
+        Some(project)
     }
 
     /// A project at `root` whose recipes a command has made: this YAML `text`, over those of the project at `base`.
@@ -101,12 +104,12 @@ fn catalog_document(key: &(Kind, String)) -> Option<Document> {
 }
 
 impl Document {
-    fn id(&self) -> String {
+    pub(super) fn id(&self) -> String {
         format!("{}/{}", self.kind.name(), self.name.value)
     }
 
     /// The recipe that this document makes with its ancestors. `errors` holds only this recipe's.
-    fn decode(&self, own: &Documents, errors: &mut Vec<Error>) -> Recipe {
+    pub(super) fn decode(&self, own: &Documents, errors: &mut Vec<Error>) -> Recipe {
         let chain = ancestry(self, own).map_err(|error| errors.push(error)).unwrap_or_default();
         let node = chain.iter().rev().map(|document| document.node.clone()).reduce(|base, node| node.over(&base));
         let body = node.as_ref().and_then(|node| Body::decode(self.kind, node, &COMMON_KEYS, errors));
@@ -167,7 +170,8 @@ fn read(root: &Path, path: &Path, moved: &mut MovedPaths) -> Result<&'static Sou
         .map_err(|cause| Error::usage(format!("{name} is not UTF-8 text: {cause}")).help("save it as UTF-8"))?;
     let text = text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text);
     let moved = moved.remove(&name).unwrap_or_default();
-    Ok(SourceFile { name, dir: path.parent().unwrap_or(root).to_owned(), catalog: false, text, moved }.keep())
+    let dir = path.parent().unwrap_or(root).to_owned();
+    Ok(SourceFile { name, dir, text, moved, ..SourceFile::default() }.keep())
 }
 
 fn walk(folder: &Path) -> impl Iterator<Item = Result<walkdir::DirEntry, walkdir::Error>> + use<> {
@@ -175,7 +179,7 @@ fn walk(folder: &Path) -> impl Iterator<Item = Result<walkdir::DirEntry, walkdir
     all.filter_entry(|entry| !catalog::is_skipped(&entry.file_name().to_string_lossy()))
 }
 
-fn recipe_files(root: &Path, errors: &mut Vec<Error>) -> Vec<&'static SourceFile> {
+pub(super) fn recipe_files(root: &Path, errors: &mut Vec<Error>) -> Vec<&'static SourceFile> {
     let mut files = Vec::new();
     let mut moved = moved_paths(root).map_err(|error| errors.push(error)).unwrap_or_default();
     for folder in catalog::folders().map(|folder| root.join(folder)) {
@@ -227,7 +231,7 @@ fn shown(root: &Path, path: &Path) -> String {
     path.strip_prefix(root).unwrap_or(path).display().to_string()
 }
 
-fn documents(files: &[&'static SourceFile], errors: &mut Vec<Error>) -> Documents {
+pub(super) fn documents(files: &[&'static SourceFile], errors: &mut Vec<Error>) -> Documents {
     let mut documents = Documents::new();
     for node in yaml::parse_all(files, errors) {
         if errors.len() > yaml::MAX_ERRORS {

@@ -1,7 +1,7 @@
 //! A loaded project: its own recipes over the catalog's, and the rules by which a name finds one of them.
 
 use super::{Body, Kind, Node, Settings, Text, catalog, load};
-use boardrig_core::{Digest, Error, Result, Span, text};
+use boardrig_core::{Digest, Error, Result, SourceFile, Span, text};
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::sync::OnceLock;
@@ -13,6 +13,8 @@ pub const STATE_DIR: &str = ".boardrig";
 pub struct Project {
     pub root: PathBuf,
     pub settings: Settings,
+    /// Those that its own recipes were read from.
+    pub(super) files: Vec<&'static SourceFile>,
     /// By kind, and then by name.
     slots: Vec<Slot>,
     /// The positions of the slots that have each name.
@@ -59,7 +61,8 @@ impl Recipe {
         !self.name.span.file.catalog
     }
 
-    fn has_catalog_name(&self) -> bool {
+    /// Whether the catalog has a recipe of its kind and name.
+    pub fn has_catalog_name(&self) -> bool {
         catalog::RECIPES.contains_key(&(self.kind, self.name.value.clone()))
     }
 
@@ -123,7 +126,7 @@ impl Project {
         for (position, slot) in slots.iter().enumerate() {
             by_name.entry(slot.name.clone()).or_default().push(position);
         }
-        Project { root, settings, slots, by_name }
+        Project { root, settings, files: Vec::new(), slots, by_name }
     }
 
     /// The project's `.boardrig` folder.

@@ -25,6 +25,31 @@ pub struct Celsius(pub f64);
 #[serde(try_from = "String")]
 pub struct Percent(pub f64);
 
+/// A day, such as `2027-01-31`.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+#[schemars(with = "String")]
+pub struct Date(pub jiff::civil::Date);
+
+impl Date {
+    /// In UTC, so that every machine of a lab agrees.
+    pub fn today() -> Date {
+        Date(jiff::tz::TimeZone::UTC.to_datetime(jiff::Timestamp::now()).date())
+    }
+}
+
+impl TryFrom<String> for Date {
+    type Error = String;
+
+    /// Only spellings that cannot be read in two ways.
+    fn try_from(text: String) -> Result<Self, String> {
+        const FORMS: [&str; 7] = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"];
+        let mut dates = FORMS.iter().filter_map(|form| jiff::civil::Date::strptime(form, text.trim()).ok());
+        let date = dates.find(|date| date.year() >= 1000).map(Date);
+        date.ok_or_else(|| format!("`{text}` is not a date; write the year, the month and the day, like `2027-01-31`"))
+    }
+}
+
 /// A longer duration would overflow a deadline.
 const TEN_YEARS: std::time::Duration = std::time::Duration::from_secs(10 * 365 * 24 * 3600);
 
@@ -95,5 +120,15 @@ mod tests {
         assert!("64M".parse::<Size>().is_err());
         assert!("55".parse::<Celsius>().is_err());
         assert!("NaN%".parse::<Percent>().is_err());
+    }
+
+    #[test]
+    fn a_date_is_read_only_where_day_and_month_cannot_be_confused() {
+        for written in ["2027-02-03", "2027-2-3", "2027/02/03", "3 Feb 2027", "3 february 2027", "February 3, 2027"] {
+            assert_eq!(Date::try_from(written.to_owned()), Ok(Date(jiff::civil::date(2027, 2, 3))), "{written}");
+        }
+        for written in ["03/02/2027", "03.02.27", "27-02-03", "2027-02-30", "tomorrow", ""] {
+            assert!(Date::try_from(written.to_owned()).is_err(), "{written}");
+        }
     }
 }

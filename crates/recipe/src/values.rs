@@ -85,6 +85,11 @@ impl Text {
 
     /// The path, taken from the folder of the file that holds it. It need not exist.
     pub fn path(&self) -> Result<PathBuf> {
+        Ok(self.span.file.stand_ins.apply(self.written_path()?))
+    }
+
+    /// The same, also in another version of the project, which reads its own files in place of those that it names.
+    pub fn written_path(&self) -> Result<PathBuf> {
         if !self.is_path() {
             let help = format!("a path starts with `./`, `../`, `/` or `~/`: try `./{}`", self.value);
             return Err(self.is_not("a path").help(help));

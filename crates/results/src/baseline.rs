@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-/// Format 1 lacks `companion`, `samples` and `tails`.
+/// Format 1 lacks `companion`, `samples`, `tails`, `commits`, `ingredients` and `decisions`.
 const FORMAT: u64 = 2;
 
 /// The results that later runs are judged against.
@@ -24,6 +24,22 @@ pub struct Baseline {
     format: u64,
     /// By cell id, then by board.
     pub cells: BTreeMap<String, BTreeMap<String, Accepted>>,
+    /// Why single cells were accepted or dropped, oldest first.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub decisions: BTreeMap<String, Decision>,
+}
+
+/// One cell's figures were replaced or dropped by name. The baseline keeps it under its time and the cell's id.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Decision {
+    pub date: jiff::civil::Date,
+    pub cell: String,
+    /// The run that was accepted. `None` for a cell that was dropped.
+    pub run: Option<String>,
+    /// Such as `latency_ms 50 ms → 70 ms (+40%)`.
+    pub changes: Vec<String>,
+    pub reason: String,
 }
 
 /// One cell's results on one board.
@@ -39,11 +55,14 @@ pub struct Accepted {
     /// Keys of the cached builds behind the results, which `gc` keeps.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub builds: BTreeSet<String>,
+    /// As in `Provenance`. `gc` keeps these too.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub ingredients: BTreeMap<String, String>,
 }
 
 /// A cell's results with the board that gave them.
 #[derive(Clone, Copy)]
-pub(crate) struct OnBoard<'a> {
+pub struct OnBoard<'a> {
     pub board: &'a str,
     pub accepted: &'a Accepted,
 }
@@ -171,6 +190,11 @@ impl Figure {
         Metric { value, unit: self.unit.clone(), statistic: self.statistic.clone(), low, ..Metric::default() }
     }
 
+    /// Enough of a metric to tell whether a gate applies.
+    pub(crate) fn as_gated(&self) -> Metric {
+        Metric { better: self.better, companion: self.companion, ..Metric::default() }
+    }
+
     /// How its values are written.
     pub fn notation(&self) -> Notation {
         self.as_metric().notation()
@@ -214,6 +238,7 @@ impl Accepted {
             temperature: cell.conditions.peak(Quantity::Temperature),
             setup: Setup::of(cell),
             builds: cell.provenance.builds.iter().cloned().collect(),
+            ingredients: cell.provenance.ingredients.clone(),
         }
     }
 
@@ -290,7 +315,7 @@ impl Baseline {
     }
 
     /// A cell's figures with their board: those of this board, or else of the one that measured it last.
-    pub(crate) fn entry(&self, id: &str, board: Option<&str>) -> Option<OnBoard<'_>> {
+    pub fn entry(&self, id: &str, board: Option<&str>) -> Option<OnBoard<'_>> {
         let boards = self.cells.get(id)?;
         let own = board.and_then(|board| boards.get_key_value(board));
         let found = own.or_else(|| boards.iter().max_by_key(|(_, accepted)| accepted.run()));

@@ -1,6 +1,6 @@
 //! The CSV export: one row for each run, cell and metric, and one column for each axis.
 
-use super::{Category, Database, Measurement, Metric, Run};
+use super::{Bisection, Category, Database, Measurement, Metric, Run};
 use boardrig_core::{Context, Result};
 use boardrig_recipe::Reference;
 use std::collections::BTreeSet;
@@ -62,7 +62,11 @@ pub fn export(database: &Database, runs: &[Run], separator: u8, to: impl Write) 
 fn row(run: &Run, cell: &Measurement, axes: &BTreeSet<String>, named: Option<(&String, &Metric)>) -> Vec<String> {
     let (name, metric) = named.unzip();
     let flags: BTreeSet<_> = cell.flags.iter().copied().chain(metric.and_then(|metric| metric.flag)).collect();
-    let problems = Vec::from_iter(cell.failure.error.iter().cloned().chain(cell.judgement.sentences(Category::Unmet)));
+    let mut problems = Vec::from_iter(cell.failure.error.clone());
+    problems.extend(cell.judgement.sentences(Category::Unmet));
+    problems.extend(cell.judgement.known_failure().map(ToString::to_string));
+    let mut causes = cell.judgement.bisection().map(Bisection::sentences).unwrap_or_default();
+    causes.extend(cell.judgement.sentences(Category::Cause));
     let mut fields = vec![
         Some(run.id.clone()),
         Some(format!("{:.0}", run.started)),
@@ -85,7 +89,7 @@ fn row(run: &Run, cell: &Measurement, axes: &BTreeSet<String>, named: Option<(&S
         metric.and_then(|metric| metric.scope.clone()),
         metric.and_then(|metric| metric.verdict).map(|verdict| verdict.name()),
         metric.and_then(|metric| metric.change.as_ref()).map(|change| change.from.to_string()),
-        Some(cell.judgement.sentences(Category::Cause).join("; ")),
+        Some(causes.join("; ")),
         Some(problems.join("; ")),
     ]);
     fields.into_iter().map(Option::unwrap_or_default).collect()

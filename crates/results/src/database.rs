@@ -38,6 +38,8 @@ pub struct Setup {
     #[serde(deserialize_with = "crate::format_1::pins")]
     pub pins: BTreeMap<String, String>,
     pub facts: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub commits: BTreeMap<String, String>,
 }
 
 impl Setup {
@@ -47,7 +49,7 @@ impl Setup {
         const VOLATILE: [&str; 4] = ["boot_id", "clock_skew", "load", "uptime"];
         let mut facts = measurement.conditions.facts.clone();
         facts.retain(|name, _| !VOLATILE.contains(&name.as_str()));
-        Setup { pins: measurement.provenance.pins.clone(), facts }
+        Setup { pins: measurement.provenance.pins.clone(), facts, commits: measurement.provenance.commits.clone() }
     }
 }
 

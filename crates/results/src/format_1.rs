@@ -102,6 +102,12 @@ pub(crate) fn pins<'de, D: Deserializer<'de>>(stored: D) -> Result<BTreeMap<Stri
     Ok(pins)
 }
 
+/// The commits that the pins of git sources name by their first digits, which is all that format 1 has of them.
+pub fn commits_in(pins: &BTreeMap<String, String>) -> BTreeMap<String, String> {
+    let named = pins.iter().filter_map(|(id, pin)| Some((id.clone(), pin.rsplit_once(" from commit ")?.1.to_owned())));
+    named.collect()
+}
+
 /// Completes a measurement that may be of format 1: gives its metrics their roles, and turns each sentence that states
 /// one of its own verdicts into that finding. Any other sentence stays text.
 pub(crate) fn migrate(cell: &mut Measurement) {

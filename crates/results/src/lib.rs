@@ -17,8 +17,9 @@ mod model;
 pub mod published;
 pub mod wording;
 
-pub use baseline::{Accepted, Baseline, Figure, Refusal};
+pub use baseline::{Accepted, Baseline, Decision, Figure, OnBoard, Refusal};
 pub use database::{Database, Past, Setup};
+pub use format_1::commits_in;
 pub use model::*;
 
 use boardrig_core::{Error, Result};

@@ -2,6 +2,7 @@
 //!
 //! Words go one way. Whoever needs to decide something looks at the `Finding`, never at what is written here.
 
+use crate::{Bisection, CommitRange, Culprit, Step};
 use crate::{Category, Cause, Finding, Flag, Judgement, Measurement, Metric, Movement, Unmet};
 use boardrig_core::text;
 use serde::{Deserialize, Serialize};
@@ -9,6 +10,9 @@ use std::fmt::{self, Display, Formatter};
 
 /// In one sentence. The report and the JSON have them all.
 const MAX_CAUSES: usize = 5;
+const MAX_SUBJECTS: usize = 3;
+/// In characters.
+const MAX_SUBJECT: usize = 72;
 
 /// How the values of a metric are written.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -121,6 +125,11 @@ impl Display for Finding {
             Finding::NotMeasured { metric, baseline } => {
                 write!(f, "{metric} is in baseline `{baseline}`, and was not measured")
             }
+            Finding::New { metric, baseline } => {
+                write!(f, "baseline `{baseline}` lacks {metric}, and the pipeline fails on what is new")
+            }
+            Finding::Known { reason, until } => write!(f, "known to fail until {until}: {reason}"),
+            Finding::Bisected(bisection) => f.write_str(&bisection.sentences().join("; ")),
             Finding::Cause(cause) => cause.fmt(f),
             Finding::Setback { error, has_rebooted } => {
                 let reboot = if *has_rebooted { "; the board has rebooted since" } else { "" };
@@ -136,10 +145,11 @@ impl Display for Movement {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         let Movement { metric, value, notation, change, causes } = self;
         let gate = change.gate.as_ref().map(|gate| format!(", gate {gate}")).unwrap_or_default();
+        let pairs = change.pairs.map(|pairs| format!(", {pairs} pairs")).unwrap_or_default();
         let why = Vec::from_iter(change.reason.iter().cloned().chain(first_causes(causes, MAX_CAUSES)));
         let why = if why.is_empty() { "nothing that is recorded differs".to_owned() } else { why.join("; ") };
         let from = notation.amount(change.from);
-        write!(f, "{metric} {} ({from} → {}{gate}): {why}", change.text, notation.amount(*value))
+        write!(f, "{metric} {} ({from} → {}{gate}{pairs}): {why}", change.text, notation.amount(*value))
     }
 }
 
@@ -152,6 +162,7 @@ impl Display for Cause {
                 let colon = if from.as_ref().is_some_and(|from| from.contains(", ")) { ":" } else { "" };
                 write!(f, "{}{colon} {}", pin.replacen('/', " ", 1), version_change(from, to))
             }
+            Cause::Commits(range) => range.fmt(f),
             Cause::Fact { fact, from, to } => {
                 let name = fact.strip_prefix("probe.").unwrap_or(fact).replacen("setting.", "setting ", 1);
                 write!(f, "{name} {}", version_change(from, to))
@@ -162,6 +173,97 @@ impl Display for Cause {
             }
             Cause::Text(text) => f.write_str(text),
         }
+    }
+}
+
+/// `source app 1a2b3c4d5e6f..6f5e4d3c2b1a, 5 commits: "Fuse the loops", …`.
+impl Display for CommitRange {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        write!(f, "{} {:.12}..{:.12}, ", self.source.replacen('/', " ", 1), self.from, self.to)?;
+        match (self.added, self.removed) {
+            (0, removed) => write!(f, "{} back", text::count(removed, "commit"))?,
+            (added, 0) => write!(f, "{}", text::count(added, "commit"))?,
+            (added, removed) => write!(f, "{} in place of {removed}", text::count(added, "commit"))?,
+        }
+        let subjects = text::list(self.newest.iter().take(MAX_SUBJECTS).map(|commit| quoted(&commit.subject)));
+        let listed = if self.added == 0 { self.removed } else { self.added };
+        write!(f, ": {subjects}{}", if listed > MAX_SUBJECTS { ", …" } else { "" })
+    }
+}
+
+/// A commit's subject in quotes, cut short if it is long.
+pub fn quoted(subject: &str) -> String {
+    let ending = if subject.chars().count() > MAX_SUBJECT { "…" } else { "" };
+    format!("\"{subject:.MAX_SUBJECT$}{ending}\"")
+}
+
+/// `latency_ms +12% (10 ms → 11.2 ms)`.
+impl Display for Step {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        write!(f, "{} {} ({} → {})", self.metric, self.change, self.before, self.after)
+    }
+}
+
+/// `commit 1a2b3c4d5e6f "Check every index" of source app: latency_ms +12% (…), confirmed against its parent on 4 pairs`.
+impl Display for Culprit {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        let Culprit { from, to, step, untested, .. } = self;
+        let pin = if self.pin.starts_with(['.', '/']) { self.pin.clone() } else { self.pin.replacen('/', " ", 1) };
+        let pairs = text::count(step.pairs, "pair");
+        let Some(subject) = &self.subject else {
+            write!(
+                f,
+                "{pin} {}: {step}, confirmed on {pairs}",
+                version_change(&Some(from.clone()), &Some(to.clone()))
+            )?;
+            if !untested.is_empty() {
+                write!(f, "; it could only be measured together with {}", text::list(untested))?;
+            }
+            return Ok(());
+        };
+        let subject = quoted(subject);
+        if self.is_removal {
+            write!(f, "the lack of commit {from:.12} {subject} of {pin}: {step}, confirmed on {pairs}")?;
+        } else if untested.is_empty() {
+            write!(f, "commit {to:.12} {subject} of {pin}: {step}, confirmed against its parent on {pairs}")?;
+        } else {
+            write!(f, "commit {to:.12} {subject} of {pin}: {step}, confirmed against {from:.12} on {pairs}")?;
+        }
+        if !untested.is_empty() {
+            let commits = text::list(untested.iter().map(|commit| abridged(commit)));
+            write!(f, "; or else a commit in between that cannot be built or run: {commits}")?;
+        }
+        match &self.merge {
+            Some(merge) => write!(f, "; merged by {:.12} {}", merge.id, quoted(&merge.subject)),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Bisection {
+    /// Each culprit, and then what else there is to say.
+    pub fn sentences(&self) -> Vec<String> {
+        let mut sentences = Vec::from_iter(self.culprits.iter().map(Culprit::to_string));
+        let lab = match &self.lab[..] {
+            [] => "nothing that is recorded of them differs, so a probe is missing".to_owned(),
+            causes => text::list(causes.iter().map(Cause::to_string)),
+        };
+        match (&self.ends, self.ends_differ, &self.stored_change) {
+            (Some(ends), Some(false), Some(stored)) => sentences.push(format!(
+                "no pin or commit is to blame: the old and the new ones measure alike now, {ends}. \
+                 The {stored} came from the board or the lab: {lab}"
+            )),
+            (Some(ends), Some(false), None) => {
+                sentences.push(format!("no pin or commit is to blame: the two ends measure alike, {ends}"));
+            }
+            (Some(ends), _, Some(stored)) => sentences.push(format!(
+                "the pins explain only {} of {stored}, and the rest came from the board or the lab: {lab}",
+                ends.change
+            )),
+            _ => {}
+        }
+        sentences.extend(self.open.clone());
+        sentences
     }
 }
 

@@ -78,6 +78,23 @@ impl Blobs {
         if file.metadata().context(storing)?.nlink() == 1 && seal(&file, &item.from, blob, mode).is_ok() {
             return Ok(());
         }
+        self.copy(item, blob, mode, cancel)
+    }
+
+    /// Takes in copies of files that are the user's, which no other account may read.
+    pub fn copy_in(&self, files: &Files, cancel: &Cancel) -> Result<()> {
+        for item in files.0.values() {
+            if let Entry::File { sha256, size, .. } = &item.entry
+                && !self.holds(sha256, *size)
+            {
+                self.copy(item, &self.path(sha256), 0o400, cancel)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn copy(&self, item: &Item, blob: &Path, mode: u32, cancel: &Cancel) -> Result<()> {
+        let storing = || format!("cannot store {}", item.from.display());
         let copy = fs::with_parents(blob, || tempfile::NamedTempFile::new_in(&self.dir)).context(storing)?;
         item.write_to(copy.as_file(), cancel)?;
         seal(copy.as_file(), copy.path(), blob, mode).context(storing)

@@ -91,7 +91,7 @@ impl<'a> Lab<'a> {
         let shared = sharing::open(&self.project)?.map(Arc::new);
         let cluster = sharing::cluster(&self.project, shared.as_ref(), &ctx)?;
         let workspace = Arc::new(Workspace::open(&project.state_dir(), &self.run, None, &ctx)?);
-        let backends = Backends { workspace: workspace.clone(), shared, cluster };
+        let backends = Backends { workspace: workspace.clone(), shared, cluster, disabled: Default::default() };
         let engine = Engine::new(&self.run, Settings { wait: self.wait, ..Settings::default() }, backends, &ctx.cancel);
         let tasks = tasks.iter().map(|task| NewTask { task: locked.task(*task), options: Default::default() });
         let mut progress = Progress::new(false);

@@ -74,7 +74,7 @@ impl CellRun {
         CellRun {
             phase: Phase::Starting,
             scripts: CellScripts::default(),
-            repeats: Repeats::new(&cell.recipe),
+            repeats: Repeats::new(&cell),
             samples: Samples::new(cell.time.parser.clone(), cell.warmup),
             validity: Validity::new(thermal.clone(), leased),
             thermal: ThermalGuard::new(thermal, &cell.ctx),

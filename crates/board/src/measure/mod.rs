@@ -44,4 +44,4 @@ pub use request::{BoardClaim, Request};
 pub use samples::added_metrics;
 pub use settings::{Obstacles as SettingObstacles, obstacles as setting_obstacles};
 pub use step::{Purpose, Step};
-pub use work::{Cell, Command, Device, Inferred, Need, Options};
+pub use work::{Cell, Command, Device, Extent, Inferred, IsSure, Need, Options};

@@ -1,10 +1,12 @@
-//! How often a cell is invoked: a fixed number of times, until its interval is narrow enough, or for a `duration`.
+//! How often a cell is invoked: a fixed number of times, until its interval is narrow enough or its verdict is sure,
+//! or for a `duration`.
 
 use super::samples::{Metrics, Samples};
 use super::stopping::Stopping;
+use super::{Cell, Extent, IsSure};
 use boardrig_core::text;
-use boardrig_recipe::{Benchmark, ShortOr};
-use boardrig_results::Measurement;
+use boardrig_recipe::Until;
+use boardrig_results::{Measurement, Status};
 use std::time::{Duration, Instant};
 
 /// The invocations that a benchmark asks for, and those that have run.
@@ -14,8 +16,8 @@ pub struct Repeats {
     max: usize,
     /// For a soak.
     duration: Option<Duration>,
-    /// For an adaptive count, with the width to reach.
-    adaptive: Option<(Stopping, f64)>,
+    /// For an adaptive count.
+    adaptive: Option<(Stopping, Goal)>,
     first_start: Option<Instant>,
     /// With those that were dropped, or only warmed up.
     pub invoked: usize,
@@ -23,14 +25,26 @@ pub struct Repeats {
     elapsed: Duration,
 }
 
+/// What ends an adaptive count.
+enum Goal {
+    /// The interval is within this share.
+    Width(f64),
+    Verdict(IsSure),
+}
+
 impl Repeats {
-    pub fn new(benchmark: &Benchmark) -> Repeats {
+    pub fn new(cell: &Cell) -> Repeats {
+        let benchmark = &cell.recipe;
         let (min, max) = benchmark.invocation_range();
         let mut repeats = Repeats { min: min as usize, max: max as usize, ..Repeats::default() };
         repeats.duration = benchmark.duration.as_ref().map(|duration| duration.0);
-        if let Some(ShortOr::Long(range)) = benchmark.invocations.as_deref() {
-            repeats.adaptive = Some((Stopping::new(repeats.min, repeats.max), range.until.0));
-        }
+        let goal = match (&cell.extent, benchmark.until()) {
+            (Extent::Turn, _) => return Repeats { min: 1, max: 1, ..repeats },
+            (_, Some(Until::Within(share))) => Goal::Width(share.0),
+            (Extent::UntilSure(is_sure), Some(Until::Verdict)) => Goal::Verdict(is_sure.clone()),
+            _ => return Repeats { min: repeats.max, ..repeats },
+        };
+        repeats.adaptive = Some((Stopping::new(repeats.min, repeats.max), goal));
         repeats
     }
 
@@ -67,7 +81,14 @@ impl Repeats {
         if let Some(duration) = self.duration {
             return count > 0 && self.first_start.is_some_and(|start| start.elapsed() >= duration);
         }
-        let Some((stopping, until)) = &mut self.adaptive else { return count >= self.max };
+        let (stopping, until) = match &mut self.adaptive {
+            Some((stopping, Goal::Width(until))) => (stopping, until),
+            Some((_, Goal::Verdict(is_sure))) if (self.min..self.max).contains(&count) => {
+                let metrics = samples.clone().into_metrics();
+                return is_sure(&Measurement { status: Status::Measured, metrics, ..result.clone() });
+            }
+            _ => return count >= self.max,
+        };
         if count >= self.min && stopping.is_within(&samples.main_values(), *until) {
             return true;
         }

@@ -113,6 +113,11 @@ impl Request {
         }
     }
 
+    /// Answers with this error, since no board may take it.
+    pub fn turn_down(self, error: &Error) {
+        self.answer(failure(None, error));
+    }
+
     /// Answers with the try that got furthest, and the reasons of all.
     pub fn give_up(mut self) {
         if self.ctx.cancel.is_cancelled() {

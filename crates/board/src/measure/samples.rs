@@ -33,6 +33,7 @@ pub fn added_metrics(benchmark: &Benchmark, parser: Option<&Parser>, warmup: u32
 }
 
 /// The mean of one sensor's readings over an invocation.
+#[derive(Clone)]
 pub struct Power {
     sensor: String,
     watts: f64,
@@ -55,6 +56,7 @@ impl Power {
 }
 
 /// The power during one invocation.
+#[derive(Clone)]
 struct PowerSample {
     span: Invocation,
     power: Power,
@@ -63,7 +65,7 @@ struct PowerSample {
 }
 
 /// What the invocations of one cell have given so far.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Samples {
     parser: Option<Arc<Parser>>,
     warmup: usize,

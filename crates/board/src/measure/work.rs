@@ -132,10 +132,26 @@ pub struct Cell {
     pub provisioning: super::Provisioning,
     pub time: Command,
     pub warmup: u32,
+    pub extent: Extent,
     /// Run once, untimed.
     pub infer: Option<(Command, Arc<Inferred>)>,
     pub ctx: TaskContext,
 }
+
+/// How much of a cell to measure.
+#[derive(Clone, Default)]
+pub enum Extent {
+    /// As its recipe says.
+    #[default]
+    Whole,
+    /// The same, but under `until: verdict` only until this says so of the result so far.
+    UntilSure(IsSure),
+    /// One invocation, which a driver pairs with one of another state. A soak is still a whole one.
+    Turn,
+}
+
+/// Whether more invocations could no longer change a result's verdict.
+pub type IsSure = Arc<dyn Fn(&Measurement) -> bool + Send + Sync>;
 
 /// Where the results of a cell's `infer` go.
 pub struct Inferred {

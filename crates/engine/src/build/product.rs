@@ -27,6 +27,8 @@ pub struct Product {
     pub model: Option<Box<Description>>,
     /// What results record of a source or a toolchain. For anything else they record the digest of its files.
     pub summary: Option<String>,
+    /// That of a git source.
+    pub commit: Option<String>,
     /// The digests of the project's files that went in, by input.
     pub local_inputs: BTreeMap<String, Digest>,
     /// Its own, and those of everything upstream.

@@ -65,5 +65,5 @@ fn own_failure(task: &TaskRef, outcome: &Outcome) -> Option<Error> {
     if outcome.log_tail.is_empty() {
         return Some(error);
     }
-    Some(error.or_help(format!("see `boardrig logs {}`", text::shell_word(&task.id))))
+    Some(error.or_help(task.log_help()))
 }

@@ -8,6 +8,7 @@ use crate::graph::{BoardChoice, CellOptions, NewTask, TaskRef};
 use crate::outcome::Outcome;
 use crate::plan::{TaskIndex, Work};
 use crate::worker::conclude;
+use boardrig_board::measure::Extent;
 use boardrig_results::judge::{MAX_ATTEMPTS, Next};
 use boardrig_results::{Measurement, Movement, Status, Verdict};
 use std::collections::HashMap;
@@ -17,11 +18,21 @@ pub struct Confirm<J> {
     judge: J,
     /// The result so far of each cell that is being measured again.
     open: HashMap<TaskIndex, Measurement>,
+    /// How much of each cell its first attempt was asked for.
+    extents: HashMap<TaskIndex, Extent>,
 }
 
 impl<J: FnMut(TaskIndex, &mut Outcome) -> Next> Confirm<J> {
     pub fn new(judge: J) -> Self {
-        Confirm { judge, open: HashMap::new() }
+        Confirm { judge, open: HashMap::new(), extents: HashMap::new() }
+    }
+
+    /// The first attempt at a task.
+    pub fn start<'p>(&mut self, task: TaskRef<'p>, options: CellOptions) -> NewTask<'p> {
+        if matches!(options.extent, Extent::UntilSure(_)) {
+            self.extents.insert(task.index, options.extent.clone());
+        }
+        NewTask { task, options }
     }
 }
 
@@ -51,10 +62,12 @@ impl<'p, J: FnMut(TaskIndex, &mut Outcome) -> Next> Driver<'p> for Confirm<J> {
         let attempt = so_far.judgement.attempts() + 1;
         let options = CellOptions {
             board: so_far.board.name.clone().map_or(BoardChoice::Any, BoardChoice::Only),
-            resumed: None,
+            // Only the second attempt is judged by itself, and so can tell when it is sure.
+            extent: self.extents.remove(&task.index).unwrap_or_default(),
             repeat: Some(format!(
                 "its verdict is open, so measuring again: attempt {attempt} of at most {MAX_ATTEMPTS}"
             )),
+            ..CellOptions::default()
         };
         self.open.insert(task.index, Measurement::clone(so_far));
         vec![NewTask { task: task.clone(), options }]

@@ -3,7 +3,7 @@
 use super::{Command, Inference, Measure, PipelineRun, Task, Work};
 use boardrig_board::measure;
 use boardrig_core::{Error, text};
-use boardrig_recipe::Gate;
+use boardrig_recipe::{FailOn, Gate};
 use boardrig_results::metrics::definitions::{self, MODEL_BYTES, Role};
 use std::collections::BTreeSet;
 
@@ -32,7 +32,29 @@ pub(super) fn check(run: &PipelineRun, tasks: &[Task]) -> Vec<Error> {
             }
         }
     }
+    for known in &run.pipeline.known_failures {
+        if !cells.iter().any(|cell| Gate::picks(&known.cells, &cell.recipe.name, &cell.axes)) {
+            let error = known.cells.error(format!("the known failure `{}` matches no cell of {id}", known.cells.value));
+            errors.push(error.help("`boardrig plan` lists the pipeline's cells"));
+        }
+    }
     errors
+}
+
+/// Refuses what has no effect in a pipeline without a baseline.
+pub(super) fn check_baseline(run: &PipelineRun) -> Option<Error> {
+    let pipeline = &run.pipeline;
+    if pipeline.baseline.is_some() {
+        return None;
+    }
+    let cause = "has nothing to compare with, since the pipeline names no baseline";
+    let error = match pipeline.gates.values().next() {
+        Some(gate) => gate.regression.error(format!("a gate {cause}")),
+        None if pipeline.bisect.is_some() => run.recipe.name.error(format!("`bisect` {cause}")),
+        None if pipeline.fail_on.contains(&FailOn::New) => run.recipe.name.error(format!("`fail_on: new` {cause}")),
+        None => return None,
+    };
+    Some(error.help("add `baseline: main`, and start it with `boardrig run --accept`"))
 }
 
 /// Every metric that a cell may give.

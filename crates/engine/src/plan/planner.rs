@@ -27,6 +27,8 @@ pub struct Planner<'p> {
     pub(super) has_narrowed: bool,
     /// `--only`.
     pub(super) only_cells: Vec<String>,
+    /// Whether the gates judge pairs, as under `--against`, and so need no baseline.
+    pub is_paired: bool,
     pub(super) trials: Trials,
     pub(super) tasks: Vec<Task<'p>>,
     pub(super) pipelines: Vec<PipelineRun<'p>>,
@@ -63,6 +65,7 @@ impl<'p> Planner<'p> {
             only_boards: only_boards.to_vec(),
             has_narrowed: false,
             only_cells: Vec::new(),
+            is_paired: false,
             trials: Trials::default(),
             tasks: Vec::new(),
             pipelines: Vec::new(),
@@ -117,6 +120,9 @@ impl<'p> Planner<'p> {
         }
         self.prerender();
         self.check_selections();
+        if !self.is_paired {
+            errors.extend(self.pipelines.iter().filter_map(gates::check_baseline));
+        }
         let is_whole = self.only_boards.is_empty() && self.only_cells.is_empty();
         if is_whole && errors.is_empty() && self.errors.is_empty() {
             errors.extend(self.pipelines.iter().flat_map(|run| gates::check(run, &self.tasks)));

@@ -82,6 +82,7 @@ impl Lab {
                 timeout: None,
             },
             warmup: 0,
+            extent: Default::default(),
             infer: None,
             ctx: TaskContext::default(),
         };

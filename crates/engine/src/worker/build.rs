@@ -64,14 +64,21 @@ impl Worker<'_, '_> {
         let fetched = source::fetch(id, recipe, index, lockfile, &self.ctx)?;
         product.files = fetched.files;
         product.summary = Some(fetched.summary);
+        product.commit.clone_from(&fetched.commit);
         let mut outcome = Outcome::done(fetched.fresh.then(|| "not in the download cache".to_owned()));
+        if fetched.fresh && !source::is_pinned(id, recipe, lockfile) {
+            outcome.reason = fetched.commit.as_ref().map(|commit| format!("at commit {commit:.12}"));
+        }
+        outcome.commit.clone_from(&fetched.commit);
         self.publish(product, &mut outcome, false)?;
         // The answer changes no file, so what needs this source does not wait for the remote.
         self.engine.scheduler.finish(self.node);
-        if let Some(commit) = fetched.pinned_commit
+        if let Some(commit) = fetched.commit.filter(|_| fetched.was_pinned && self.task.locked.title.is_none())
             && let Some(behind) = source::behind(id, recipe, &commit, index, lockfile, &self.ctx)
         {
-            self.ctx.warn(format!("{behind}; `boardrig lock --update {id}` moves the pin"));
+            self.ctx.warn(format!(
+                "{behind}; `boardrig lock --update {id}` moves the pin, and `follow: true` takes the head on every run"
+            ));
             outcome.reason = Some(behind);
         }
         Ok(outcome)

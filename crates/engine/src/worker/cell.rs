@@ -3,12 +3,13 @@
 //! The measuring node gathers the cell's inputs and pins, and passes it to the farm. The board's answer is left in a
 //! `Handover` for the scoring node, which adds what only this machine can work out, and checks `require`.
 
-use super::{Start, Worker, catch_panic, conclude, parsed_scores, pins, provisioning, scoring};
+use super::{Start, Worker, catch_panic, conclude, parsed_scores, pins, provisioning, requirements, scoring};
 use crate::build::{self, Product};
 use crate::graph::{Attempt, BoardChoice, CellOptions};
 use crate::outcome::Outcome;
 use crate::plan::{self, Build, Inference, Input, Measure, Scoring, Task, Work};
-use boardrig_board::measure::{self, Cell, Inferred};
+use crate::states::ingredients::Recorder;
+use boardrig_board::measure::{self, Cell, Extent, Inferred};
 use boardrig_core::{Digest, Error, Result, TaskContext, fs, locked};
 use boardrig_model::Description;
 use boardrig_results::{Finding, Flag, Measurement, Status};
@@ -66,7 +67,12 @@ impl Worker<'_, '_> {
         product: Product,
         attempt: &Arc<Attempt>,
     ) -> Result<Option<Handover>> {
-        let known = self.known_beforehand(measure, product)?;
+        let mut known = self.known_beforehand(measure, product)?;
+        if self.engine.settings.keeps_ingredients && !attempt.options.is_turn() {
+            let workspace = &self.engine.backends.workspace;
+            let recorder = Recorder { locked: &self.task.locked, workspace, ctx: &self.ctx };
+            known.provenance.ingredients = recorder.record(self.task, measure)?;
+        }
         let cell = self.cell(measure, inputs, &attempt.options, &known)?;
         let prepared = Box::new(Prepared {
             known,
@@ -130,7 +136,9 @@ impl Worker<'_, '_> {
     /// The cell as a board needs it, with all its files.
     fn cell(&self, measure: &Measure, inputs: Inputs, options: &CellOptions, known: &Measurement) -> Result<Cell> {
         let mut infer = None;
-        if let Some(Inference::OnBoard(runner)) = measure.scored().map(|scored| &scored.outputs) {
+        if let Some(Inference::OnBoard(runner)) = measure.scored().map(|scored| &scored.outputs)
+            && !options.is_only_timed
+        {
             let folder = self.engine.backends.workspace.unused_path("inferred-");
             fs::create_dir(&folder)?;
             let inferred = Arc::new(Inferred { folder, parsed: Default::default() });
@@ -151,6 +159,10 @@ impl Worker<'_, '_> {
             provisioning: provisioning::resolve(&self.task.locked, &measure.time, &inputs)?,
             time: self.board_command(&measure.time, inputs)?,
             warmup: measure.warmup,
+            extent: match &options.extent {
+                Extent::UntilSure(is_sure) => Extent::UntilSure(requirements::also_met(measure, is_sure.clone())),
+                other => other.clone(),
+            },
             infer,
             ctx: self.ctx.clone(),
         };
@@ -203,6 +215,7 @@ impl Worker<'_, '_> {
         measurement.conditions.facts.extend(prepared.known.conditions.facts);
         measurement.provenance = prepared.known.provenance;
         if let Some(model) = &measure.model
+            && !attempt.options.is_only_timed
             && let Err(error) = catch_panic(|| self.score(model, prepared.inferred, &mut measurement))
         {
             measurement.status = Status::of(&error);

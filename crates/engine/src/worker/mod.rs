@@ -13,7 +13,7 @@ mod provisioning;
 mod requirements;
 mod scoring;
 
-pub use cell::Handover;
+pub use cell::{Handover, label};
 pub use requirements::conclude;
 
 use crate::build::{Product, gather_for};
@@ -180,6 +180,12 @@ impl<'a, 'p> Worker<'a, 'p> {
         let workspace = &self.engine.backends.workspace;
         export::Exporter { locked: &self.task.locked, workspace, mode: self.engine.settings.mode, ctx: &self.ctx }
     }
+}
+
+/// The outcome of a task that its recipes rule out.
+pub fn unsupported(task: &TaskRef) -> Outcome {
+    let reason = if let Work::Unsupported(reason) = &task.work { reason.clone() } else { String::new() };
+    Blocker::Unsupported(reason).outcome()
 }
 
 fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {

@@ -24,6 +24,7 @@ pub fn add_upstream(locked: &LockedPlan, cell: TaskIndex, provenance: &mut Prove
         let task = &plan.tasks[index];
         let pin = product.summary.clone().unwrap_or_else(|| shown(&product.files.digest()));
         provenance.pins.insert(task.id.clone(), pin);
+        provenance.commits.extend(product.commit.clone().map(|commit| (task.id.clone(), commit)));
         for (name, digest) in &product.local_inputs {
             provenance.pins.insert(format!("{} input {name}", task.id), shown(digest));
         }

@@ -6,10 +6,12 @@
 use super::scoring::RANDOM_INPUTS;
 use crate::outcome::Outcome;
 use crate::plan::Measure;
+use boardrig_board::measure::IsSure;
 use boardrig_core::{Class, Error};
 use boardrig_results::metrics::Condition;
 use boardrig_results::metrics::definitions::Role;
 use boardrig_results::{Category, Failure, Finding, Measurement, Metric, Status, Unmet};
+use std::sync::Arc;
 
 /// The outcome that a measurement amounts to, before any baseline is looked at.
 pub fn conclude(measure: &Measure, mut measurement: Measurement) -> Outcome {
@@ -46,6 +48,18 @@ pub fn conclude(measure: &Measure, mut measurement: Measurement) -> Outcome {
     measurement.judgement.findings.extend(outcome.unmet.clone());
     outcome.measurement = Some(Box::new(measurement));
     outcome
+}
+
+/// A verdict is only sure while every invocation meets the `require` on its metrics, so that more could not tip it.
+pub fn also_met(measure: &Measure, is_sure: IsSure) -> IsSure {
+    let require = measure.require.clone();
+    Arc::new(move |so_far| {
+        let is_met = require.iter().all(|condition| {
+            let Some(metric) = so_far.metrics.get(&condition.metric) else { return true };
+            condition.unmet(&metric.observations(), metric.unit.as_deref(), std::iter::empty()).is_none()
+        });
+        is_met && is_sure(so_far)
+    })
 }
 
 /// Such as " for the scores in `output0`".

@@ -5,10 +5,11 @@
 
 use super::cache::insert;
 use super::{Attempt, Origin, http, tool, unpack};
-use boardrig_core::{Class, Error, Result, fs};
-use boardrig_recipe::Text;
+use boardrig_core::{Class, Error, Result, TaskContext, fs};
+use boardrig_recipe::{Source, Text};
 use boardrig_store::Files;
 use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
@@ -17,16 +18,18 @@ const MAX_SUBMODULE_DEPTH: usize = 8;
 /// A run does not need to know where a branch is, so it does not wait long for that.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// Git's settings that hold a secret, which go through the environment since a command line is public.
+pub type Settings = Vec<(String, String)>;
+
 struct Repository<'a> {
     attempt: &'a Attempt<'a>,
     dir: tempfile::TempDir,
-    /// Settings that hold a secret, which go through the environment since a command line is public.
     settings: &'a [(String, String)],
 }
 
 /// The files of the pinned commit, or else of the recipe's revision. Only the first address gets the token.
 pub fn fetch(attempt: &Attempt, address: &Text, is_first: bool) -> Result<(Files, Origin)> {
-    let (address, settings) = access(attempt, address, is_first)?;
+    let (address, settings) = access(attempt.place, address, is_first, attempt.ctx)?;
     let revision = attempt.commit.or(attempt.place.revision.as_ref().map(|revision| revision.as_str()));
     let (files, commit) = export(attempt, &address, revision.unwrap_or("HEAD"), &settings, 0)?;
     Ok((files, Origin { commit: Some(commit), ..Origin::default() }))
@@ -56,7 +59,7 @@ fn compare_head(attempt: &Attempt, address: &Text, branch: &str, pinned: &str) -
     if !address.is_path() && !address.starts_with("file://") && attempt.need_network().is_err() {
         return Ok(None);
     }
-    let (address, settings) = access(attempt, address, true)?;
+    let (address, settings) = access(attempt.place, address, true, attempt.ctx)?;
     let repository = Repository { attempt, dir: attempt.cache.scratch()?, settings: &settings };
     let is_full = branch == "HEAD" || branch.starts_with("refs/");
     let name = if is_full { branch.to_owned() } else { format!("refs/heads/{branch}") };
@@ -81,14 +84,14 @@ fn compare_head(attempt: &Attempt, address: &Text, branch: &str, pinned: &str) -
 }
 
 /// The address as git takes it, and the settings that carry the token.
-fn access(attempt: &Attempt, address: &Text, is_first: bool) -> Result<(String, Vec<(String, String)>)> {
-    let address = if address.is_path() { address.path()?.display().to_string() } else { address.value.clone() };
+pub fn access(place: &Source, address: &Text, is_first: bool, ctx: &TaskContext) -> Result<(String, Settings)> {
+    let address = if address.is_path() { address.written_path()?.display().to_string() } else { address.value.clone() };
     let mut settings = Vec::new();
     if is_first
         && let Some(url) = url::Url::parse(&address).ok().filter(|url| url.scheme().starts_with("http"))
-        && let Some(authorization) = http::authorization(attempt.place, Some("x-access-token"), attempt.ctx)?
+        && let Some(authorization) = http::authorization(place, Some("x-access-token"), ctx)?
     {
-        attempt.ctx.log.hide(authorization.trim_start_matches("Basic "));
+        ctx.log.hide(authorization.trim_start_matches("Basic "));
         let scope = format!("http.{}/", url.origin().ascii_serialization());
         settings.push((format!("{scope}.extraHeader"), format!("Authorization: {authorization}")));
         // git would send the header on to wherever it is redirected.
@@ -112,7 +115,7 @@ fn export(
     let repository = Repository { attempt, dir: cache.scratch()?, settings };
     repository.git(&["init", "--quiet", "--bare", "--template="])?;
     fs::write_atomic(&repository.dir.path().join("info/attributes"), AS_COMMITTED)?;
-    let help = if attempt.commit.is_some() && depth == 0 {
+    let help = if attempt.pin.is_some() && attempt.commit.is_some() && depth == 0 {
         format!("if history was rewritten, move on with `boardrig lock --update {}`", attempt.id)
     } else {
         "check the address and `revision`; a private repository needs a `token` or an SSH key".to_owned()
@@ -165,27 +168,45 @@ fn locate(parent: &str, submodule: &str) -> Result<String> {
     Ok(format!("{base}{}{rest}", if base.ends_with(':') { "" } else { "/" }))
 }
 
+/// The `.git` folder of a checkout, or a bare repository itself.
+pub fn folder_of(repository: &Path) -> Result<PathBuf> {
+    let found = [repository.join(".git"), repository.join("HEAD")].into_iter().position(|path| path.exists());
+    match found {
+        Some(0) => Ok(repository.join(".git")),
+        Some(_) => Ok(repository.to_owned()),
+        None => Err(Error::failed(format!("{} is not a git repository", repository.display()))),
+    }
+}
+
+/// git on the repository in this folder, whatever the environment says.
+pub fn command(dir: &Path, settings: &[(String, String)]) -> Result<Command> {
+    let mut command = tool::command("git", "a `git` source needs the git program")?;
+    command
+        .current_dir(dir.ancestors().find(|folder| folder.is_dir()).unwrap_or(dir))
+        .env("GIT_DIR", dir)
+        .env("GIT_TERMINAL_PROMPT", "0");
+    // Set when boardrig runs from a git hook.
+    for name in ["GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR"] {
+        command.env_remove(name);
+    }
+    // A question from ssh would wait for ever, since no task has the terminal.
+    if std::env::var_os("SSH_ASKPASS").is_none() {
+        command.env("SSH_ASKPASS", "false");
+    }
+    command.env("SSH_ASKPASS_REQUIRE", "force");
+    let mut count: usize = std::env::var("GIT_CONFIG_COUNT").ok().and_then(|n| n.parse().ok()).unwrap_or(0);
+    for (key, value) in settings {
+        command.env(format!("GIT_CONFIG_KEY_{count}"), key).env(format!("GIT_CONFIG_VALUE_{count}"), value);
+        count += 1;
+    }
+    command.env("GIT_CONFIG_COUNT", count.to_string());
+    command.args(["-c", "http.lowSpeedLimit=1", "-c", "http.lowSpeedTime=300", "-c", "maintenance.auto=false"]);
+    Ok(command)
+}
+
 impl Repository<'_> {
     fn command(&self) -> Result<Command> {
-        let mut command = tool::command("git", "a `git` source needs the git program")?;
-        command.current_dir(self.dir.path()).env("GIT_DIR", self.dir.path()).env("GIT_TERMINAL_PROMPT", "0");
-        // Set when boardrig runs from a git hook.
-        for name in ["GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR"] {
-            command.env_remove(name);
-        }
-        // A question from ssh would wait for ever, since no task has the terminal.
-        if std::env::var_os("SSH_ASKPASS").is_none() {
-            command.env("SSH_ASKPASS", "false");
-        }
-        command.env("SSH_ASKPASS_REQUIRE", "force");
-        let mut count: usize = std::env::var("GIT_CONFIG_COUNT").ok().and_then(|n| n.parse().ok()).unwrap_or(0);
-        for (key, value) in self.settings {
-            command.env(format!("GIT_CONFIG_KEY_{count}"), key).env(format!("GIT_CONFIG_VALUE_{count}"), value);
-            count += 1;
-        }
-        command.env("GIT_CONFIG_COUNT", count.to_string());
-        command.args(["-c", "http.lowSpeedLimit=1", "-c", "http.lowSpeedTime=300", "-c", "maintenance.auto=false"]);
-        Ok(command)
+        command(self.dir.path(), self.settings)
     }
 
     fn git(&self, arguments: &[&str]) -> Result<String> {

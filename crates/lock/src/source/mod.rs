@@ -2,17 +2,21 @@
 //!
 //! What is pinned is the outputs, not the way to them: each place fetches its originals, `unpack` shapes them, and the
 //! result must equal the pin. Commits and versions in a pin only help a place to find those bytes again.
+//!
+//! The exception is a git source that follows a branch or is asked for at some commit, which `revision` fetches.
 
 mod apt;
 mod cache;
 mod debian;
 mod download;
 mod git;
+mod history;
 mod http;
 mod huggingface;
 mod pin;
 mod pip;
 mod pypi;
+mod revision;
 mod supplied;
 mod tool;
 mod unpack;
@@ -23,6 +27,7 @@ use boardrig_core::{Class, Digest, Error, Result, TaskContext};
 use boardrig_recipe::{Debian, Pypi, Source};
 use boardrig_store::{Files, Index};
 pub(crate) use cache::{Cache, without_bytes};
+pub use history::{Commit, History, histories};
 use pin::{Origin, Pin};
 use serde_json::{Value, json};
 
@@ -33,8 +38,10 @@ pub struct Fetched {
     pub summary: String,
     /// Whether it had to be fetched or unpacked now.
     pub fresh: bool,
-    /// The commit that a git source was pinned to already. One that was pinned just now is its branch's head.
-    pub pinned_commit: Option<String>,
+    /// The commit of a git source.
+    pub commit: Option<String>,
+    /// Whether the lock chose that commit. Otherwise it is the branch's head, or was asked for.
+    pub was_pinned: bool,
 }
 
 /// One try at one place.
@@ -69,6 +76,7 @@ pub fn spec(source: &Source) -> Digest {
         ("files", json!(sorted(&source.files))),
         ("filename", json!(source.filename.as_deref())),
         ("revision", json!(source.revision.as_deref())),
+        ("follow", json!(source.follow)),
         ("submodules", json!(source.submodules)),
         ("sha256", json!(source.sha256.as_deref())),
         ("unpack", json!(source.unpack)),
@@ -80,8 +88,17 @@ pub fn spec(source: &Source) -> Digest {
     Digest::of_json(&settings)
 }
 
+/// Whether the source's files are those of a pin in the lock. Only a release's lock pins a source that follows a branch.
+pub fn is_pinned(id: &str, source: &Source, lockfile: &Lockfile) -> bool {
+    let is_asked_for = !source.git.is_empty() && lockfile.commit_of(id).is_some();
+    !is_asked_for && (!source.follow || lockfile.has(id, &spec(source)))
+}
+
 /// The source's files, pinned now if they were not.
 pub fn fetch(id: &str, source: &Source, index: &Index, lockfile: &Lockfile, ctx: &TaskContext) -> Result<Fetched> {
+    if !is_pinned(id, source, lockfile) {
+        return revision::fetch(id, source, index, lockfile, ctx);
+    }
     let spec = spec(source);
     let cache = &Cache::of(lockfile);
     let pinned: Option<Pin> = lockfile.get(id, &spec)?;
@@ -97,7 +114,8 @@ pub fn fetch(id: &str, source: &Source, index: &Index, lockfile: &Lockfile, ctx:
         None => try_places(&attempt)?,
     };
     lockfile.put(id, &spec, &pin, ctx)?;
-    Ok(Fetched { files, summary: pin.summary(), fresh, pinned_commit: commit.map(str::to_owned) })
+    let commit_now = if source.git.is_empty() { None } else { pin.origin.commit.clone() };
+    Ok(Fetched { files, summary: pin.summary(), fresh, commit: commit_now, was_pinned: commit.is_some() })
 }
 
 /// A sentence, if the commit is behind the branch that the recipe names, or that branch is gone. This asks the remote.
@@ -109,18 +127,30 @@ pub fn behind(
     lockfile: &Lockfile,
     ctx: &TaskContext,
 ) -> Option<String> {
+    if source.follow {
+        return None;
+    }
     let cache = &Cache::of(lockfile);
     git::behind(&Attempt { id, place: source, pin: None, commit: Some(commit), cache, index, lockfile, ctx })
 }
 
 /// Makes sure that the lock has the source's pin, fetching only if none is known.
 pub fn pin(id: &str, source: &Source, index: &Index, lockfile: &Lockfile, ctx: &TaskContext) -> Result<()> {
+    if !is_pinned(id, source, lockfile) {
+        return Ok(());
+    }
     let spec = spec(source);
     // The catalog's versions of Debian packages are taken over only if they can be had.
     match lockfile.get::<Pin>(id, &spec)? {
         Some(pin) if source.debian.is_none() || lockfile.has(id, &spec) => lockfile.put(id, &spec, &pin, ctx),
         _ => fetch(id, source, index, lockfile, ctx).map(drop),
     }
+}
+
+/// The commit that the lock has for a git source.
+pub fn pinned_commit(id: &str, source: &Source, lockfile: &Lockfile) -> Option<String> {
+    let pin: Pin = lockfile.get(id, &spec(source)).ok()??;
+    pin.origin.commit.filter(|_| !source.git.is_empty())
 }
 
 /// The source's files if they are pinned and on this machine. Nothing is changed.
@@ -251,27 +281,36 @@ impl Attempt<'_> {
         self.lockfile.need_network(&format!("fetch {}", self.id))
     }
 
-    /// The result from the first place or address that gives one. `fetch` is told whether it has the list's first.
     fn any_of<P, T>(&self, places: impl IntoIterator<Item = P>, fetch: impl Fn(P, bool) -> Result<T>) -> Result<T> {
-        let mut failures = Vec::new();
-        for place in places {
-            let mut error = match fetch(place, failures.is_empty()) {
-                Ok(found) => {
-                    for failure in failures {
-                        self.ctx.warn(format!("{} came from a later place, because {failure}", self.id));
-                    }
-                    return Ok(found);
-                }
-                Err(error) => error,
-            };
-            self.ctx.cancel.check()?;
-            error.message = self.ctx.log.mask(&error.message);
-            self.ctx.log.line(&error.message);
-            if error.class == Class::Cancelled {
-                return Err(error);
-            }
-            failures.push(error);
-        }
-        Err(all_failed(failures))
+        any_of(self.id, places, self.ctx, fetch)
     }
+}
+
+/// The result from the first place or address that gives one. `fetch` is told whether it has the list's first.
+fn any_of<P, T>(
+    id: &str,
+    places: impl IntoIterator<Item = P>,
+    ctx: &TaskContext,
+    fetch: impl Fn(P, bool) -> Result<T>,
+) -> Result<T> {
+    let mut failures = Vec::new();
+    for place in places {
+        let mut error = match fetch(place, failures.is_empty()) {
+            Ok(found) => {
+                for failure in failures {
+                    ctx.warn(format!("{id} came from a later place, because {failure}"));
+                }
+                return Ok(found);
+            }
+            Err(error) => error,
+        };
+        ctx.cancel.check()?;
+        error.message = ctx.log.mask(&error.message);
+        ctx.log.line(&error.message);
+        if error.class == Class::Cancelled {
+            return Err(error);
+        }
+        failures.push(error);
+    }
+    Err(all_failed(failures))
 }

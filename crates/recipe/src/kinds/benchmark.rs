@@ -61,7 +61,7 @@ pub struct Benchmark {
     pub setup: Option<Text>,
     /// A script that runs on the board after each cell.
     pub teardown: Option<Text>,
-    /// How often each cell runs: a count, or `{min: 6, max: 40, until: 2%}`. By default 10.
+    /// How often each cell runs: a count, `{min: 6, max: 40, until: 2%}` or `{until: verdict}`. By default 10.
     pub invocations: Option<At<ShortOr<u32, Adaptive>>>,
     /// Samples dropped from the start of each invocation.
     pub warmup: Option<u32>,
@@ -77,12 +77,43 @@ pub struct Benchmark {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Adaptive {
-    /// The fewest invocations.
-    pub min: u32,
-    /// The most invocations.
-    pub max: u32,
-    /// Stops once half the confidence interval is within this share of the result, such as `2%`.
-    pub until: Percent,
+    /// The fewest invocations. By default 6, or 4 until a verdict.
+    pub min: Option<u32>,
+    /// The most invocations. By default 40, or 10 until a verdict.
+    pub max: Option<u32>,
+    /// When to stop.
+    pub until: Until,
+}
+
+/// `verdict` stops once the pipeline's gates are sure of theirs. A share such as `2%` stops once half the confidence
+/// interval is within that much of the result.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+#[schemars(with = "String")]
+pub enum Until {
+    Verdict,
+    Within(Percent),
+}
+
+impl TryFrom<String> for Until {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        if text.trim().eq_ignore_ascii_case("verdict") {
+            return Ok(Until::Verdict);
+        }
+        let share = text.parse().map_err(|_| format!("`{text}` is not a percentage or `verdict`; write it like `2%`"));
+        share.map(Until::Within)
+    }
+}
+
+impl Adaptive {
+    /// A limit that is not stated gives way to the one that is.
+    fn range(&self) -> (u32, u32) {
+        let (usual_min, usual_max) = if self.until == Until::Verdict { (4, DEFAULT_INVOCATIONS) } else { (6, 40) };
+        let min = self.min.unwrap_or(usual_min.min(self.max.unwrap_or(usual_max)));
+        (min, self.max.unwrap_or(usual_max.max(min)))
+    }
 }
 
 /// Limits on a board's temperature.
@@ -142,15 +173,24 @@ pub struct Runner {
     pub timeout: Option<Duration>,
 }
 
+const DEFAULT_INVOCATIONS: u32 = 10;
 const MAX_INVOCATIONS: u32 = 100_000;
 
 impl Benchmark {
     /// The fewest and the most invocations of a cell.
     pub fn invocation_range(&self) -> (u32, u32) {
         match self.invocations.as_deref() {
-            None => (10, 10),
+            None => (DEFAULT_INVOCATIONS, DEFAULT_INVOCATIONS),
             Some(ShortOr::Short(count)) => (*count, *count),
-            Some(ShortOr::Long(adaptive)) => (adaptive.min, adaptive.max),
+            Some(ShortOr::Long(adaptive)) => adaptive.range(),
+        }
+    }
+
+    /// What ends an adaptive number of invocations.
+    pub fn until(&self) -> Option<Until> {
+        match self.invocations.as_deref() {
+            Some(ShortOr::Long(adaptive)) => Some(adaptive.until),
+            _ => None,
         }
     }
 

@@ -3,8 +3,9 @@
 //! A [`Gate`] holds the [`Allowance`]s of one metric. The `results` crate judges measurements by them.
 
 use super::{Better, Kind, is_http_url};
+use crate::units::{Date, Duration};
 use crate::{At, Axes, Reference, Secret, ShortOr, Text, is_name};
-use boardrig_core::{Error, units};
+use boardrig_core::{Error, Span, units};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -25,6 +26,30 @@ pub struct Pipeline {
     pub fail_on: Vec<FailOn>,
     /// A URL that is told when the run fails.
     pub webhook: Option<ShortOr<Text, Secret>>,
+    /// Looks for the pin or the commit behind each regression, before the reports are written.
+    pub bisect: Option<AutoBisect>,
+    /// Failures that are shown, and do not fail the run until their date has passed.
+    pub known_failures: Vec<KnownFailure>,
+}
+
+/// How a pipeline bisects its regressions.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AutoBisect {
+    /// The board time for all of a run's regressions together, such as `30m`.
+    pub budget: Duration,
+}
+
+/// Cells whose failure someone is dealing with.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct KnownFailure {
+    /// A reference to them, such as `detect[board=sbc-02]`.
+    pub cells: Text,
+    /// The last day on which they may fail, in UTC.
+    pub until: Date,
+    /// What is wrong, for the reports.
+    pub reason: Text,
 }
 
 /// An outcome that a pipeline can count as a failed gate.
@@ -33,6 +58,7 @@ pub struct Pipeline {
 pub enum FailOn {
     Unsupported,
     Inconclusive,
+    New,
 }
 
 /// How one metric is judged against the baseline.
@@ -107,6 +133,11 @@ impl Gate {
         })
     }
 
+    /// The same, for the cell with this id.
+    pub fn picks_id(key: &str, id: &str) -> bool {
+        Reference::parse(id).is_ok_and(|cell| Gate::picks(key, &cell.name, &cell.axes))
+    }
+
     /// The allowance of one cell.
     pub fn allowance(&self, benchmark: &str, axes: &Axes) -> &Allowance {
         let special = self.cells.iter().rfind(|(key, _)| Gate::picks(key, benchmark, axes));
@@ -115,11 +146,7 @@ impl Gate {
 
     fn check(&self, metric: &str, errors: &mut Vec<Error>) {
         for (key, allowance) in &self.cells {
-            match Reference::parse(key) {
-                Ok(Reference { kind: None | Some(Kind::Benchmark), file: None, .. }) => {}
-                Ok(_) => errors.push(allowance.error(format!("`{key}` does not name cells of a benchmark"))),
-                Err(error) => errors.push(error.at(&allowance.span)),
-            }
+            errors.extend(check_cells(key, &allowance.span).err());
         }
         let Some(unit) = units::of_name(metric) else { return };
         for allowance in self.cells.values().chain([&self.regression]) {
@@ -129,6 +156,13 @@ impl Gate {
                 errors.push(error.help(format!("write a share such as `5%`, or an amount such as `2{unit}`")));
             }
         }
+    }
+}
+
+fn check_cells(written: &str, at: &Span) -> Result<(), Error> {
+    match Reference::parse(written).map_err(|error| error.at(at))? {
+        Reference { kind: None | Some(Kind::Benchmark), file: None, .. } => Ok(()),
+        _ => Err(Error::usage(format!("`{written}` does not name cells of a benchmark")).at(at)),
     }
 }
 
@@ -143,10 +177,11 @@ impl Pipeline {
         if let Some(baseline) = self.baseline.as_ref().filter(|baseline| !is_name(baseline)) {
             errors.push(baseline.is_not("a baseline's name").help("write a word, like `main`"));
         }
-        if let (None, Some(gate)) = (&self.baseline, self.gates.values().next()) {
-            let message = "a gate has nothing to compare with, since the pipeline names no baseline";
-            let help = "add `baseline: main`, and start it with `boardrig run --accept`";
-            errors.push(gate.regression.error(message).help(help));
+        for known in &self.known_failures {
+            errors.extend(check_cells(&known.cells, &known.cells.span).err());
+            if known.reason.trim().is_empty() {
+                errors.push(known.reason.error("a known failure needs a reason").help("say what is wrong"));
+            }
         }
         if let Some(ShortOr::Short(address)) = &self.webhook
             && !is_http_url(address)

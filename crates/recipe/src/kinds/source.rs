@@ -37,6 +37,8 @@ pub struct Source {
     pub filename: Option<Text>,
     /// A branch, a tag or a commit of `git` or `huggingface`.
     pub revision: Option<Text>,
+    /// Takes the head of the git branch on every run, and stores the commit with the results and not in the lock.
+    pub follow: bool,
     /// Also fetches the git repository's submodules.
     pub submodules: bool,
     /// The access token, as `{env: NAME}` or `{file: PATH}`.
@@ -164,6 +166,10 @@ pub fn debian_name(request: &str) -> &str {
     request.split(['=', '/']).next().unwrap_or(request)
 }
 
+fn is_commit(revision: &str) -> bool {
+    revision.len() >= 40 && revision.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
 fn is_inner_path(path: &str) -> bool {
     path.split('/').all(|part| !matches!(part, "" | "." | "..") && !part.contains(char::is_control))
 }
@@ -223,6 +229,13 @@ impl Source {
 
     pub(super) fn check(&self, name: &Text, errors: &mut Vec<Error>) {
         self.check_place(name, errors);
+        if let Some(place) = self.also.first().filter(|_| self.places().any(|place| place.follow)) {
+            let error = place.error("`also` must give the same bytes, which a branch that is followed does not keep");
+            errors.push(error.help("list the repository's other addresses under `git`"));
+        }
+        if let Some(revision) = self.revision.as_ref().filter(|revision| self.follow && is_commit(revision)) {
+            errors.push(revision.error("a commit has no head to follow").help("name a branch, or remove `follow`"));
+        }
         let outputs = self.outputs();
         for place in &self.also {
             place.check_place(&place.with_value(name.value.clone()), errors);
@@ -285,6 +298,7 @@ impl Source {
             ("filename", self.filename.is_some(), url && self.files.is_empty(), "the `url` of one file"),
             ("revision", self.revision.is_some(), git || hub, "`git` or `huggingface`"),
             ("submodules", self.submodules, git, "`git`"),
+            ("follow", self.follow, git, "`git`"),
             ("token", self.token.is_some(), url || hub || git, "`url`, `huggingface` or `git`"),
             ("user", self.user.is_some(), self.token.is_some(), "`token`"),
             ("sha256", self.sha256.is_some(), single || url && self.files.is_empty(), "a place that gives one file"),

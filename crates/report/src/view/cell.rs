@@ -9,7 +9,9 @@ use boardrig_recipe::{Axes, Better};
 use boardrig_results::judge::tails;
 use boardrig_results::metrics::definitions::{self, Role};
 use boardrig_results::metrics::stats;
-use boardrig_results::{Category, Change, Flag, Measurement, Metric, Quantity, Run, Status, Verdict};
+use boardrig_results::{
+    Category, Cause, Change, CommitRange, Flag, Measurement, Metric, Quantity, Run, Status, Verdict,
+};
 use indexmap::IndexMap;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
@@ -56,6 +58,10 @@ pub struct Cell {
     facts: BTreeMap<String, String>,
     notes: Vec<String>,
     kernel_log: Vec<String>,
+    /// The commits since its baseline, by source.
+    commits: Vec<CommitRange>,
+    /// Whether a pipeline knows of its failure.
+    known: bool,
     /// Measures it again.
     command: Option<String>,
 }
@@ -79,6 +85,8 @@ pub struct Figure {
     flag: Option<Flag>,
     verdict: Option<Verdict>,
     change: Option<Change>,
+    /// The value that it changed from, with its unit.
+    before: Option<String>,
 }
 
 /// The spread of the main metric over all invocations.
@@ -157,6 +165,7 @@ impl Figure {
             flag: metric.flag,
             verdict: metric.verdict,
             change: metric.change.clone(),
+            before: metric.change.as_ref().map(|change| table_text(cell, metric, change.from)),
         })
     }
 }
@@ -236,6 +245,11 @@ impl Cell {
             facts: cell.conditions.facts.clone(),
             notes: cell.judgement.sentences(Category::Note).into_iter().chain(attempts(cell)).collect(),
             kernel_log: cell.conditions.kernel_log.clone(),
+            commits: Vec::from_iter(cell.judgement.causes().into_iter().filter_map(|cause| match cause {
+                Cause::Commits(range) => Some(range),
+                _ => None,
+            })),
+            known: cell.judgement.known_failure().is_some(),
             command: if cell.flags.contains(&Flag::Published) { None } else { Some(command(cell, run)) },
         }
     }
@@ -264,5 +278,9 @@ fn command(cell: &Measurement, run: &Run) -> String {
     if let Some(board) = cell.board.name.as_ref().filter(|board| *board != "local") {
         words.push(format!("--board {}", text::shell_word(board)));
     }
+    for (id, commit) in run.commits.iter().filter(|(id, _)| cell.provenance.commits.contains_key(*id)) {
+        words.push(format!("--at {}={commit}", id.trim_start_matches("source/")));
+    }
+    words.extend(run.against.iter().map(|other| format!("--against {}", text::shell_word(other))));
     words.join(" ")
 }

@@ -96,7 +96,9 @@ impl Series<'_> {
 
     /// What differs between the run at this index and the one before it.
     fn event(&self, db: &Database, at: usize, change: Option<String>) -> Result<Event> {
-        let all = causes::setups(&db.setup(&self.points[at - 1].1.setup)?, &db.setup(&self.points[at].1.setup)?);
+        let old = db.setup(&self.points[at - 1].1.setup)?;
+        let new = db.setup(&self.points[at].1.setup)?;
+        let all = causes::with_commits(causes::setups(&old, &new), &old, &new, &self.points[at].0.ranges);
         let causes = wording::first_causes(&all, MAX_CAUSES);
         Ok(Event { date: self.date(at), run: self.points[at].0.id.clone(), change, causes })
     }
@@ -106,6 +108,8 @@ impl Series<'_> {
         let moved = Vec::from_iter((1..runs).filter(|at| self.points[*at].1.setup != self.points[at - 1].1.setup));
         let notation = self.metric.notation();
         let mut steps = Vec::new();
+        let mut pins = moved.iter().rev().take(2).map(|at| self.event(db, *at, None)).collect::<Result<Vec<_>>>()?;
+        pins.retain(|event| !event.causes.is_empty());
         for step in self.steps.iter().rev().take(MAX_EVENTS) {
             // Noise can put a change point a run or two beside its cause.
             let near = moved.iter().copied().filter(|at| at.abs_diff(step.index) <= 2);
@@ -124,7 +128,7 @@ impl Series<'_> {
             overall: ends.map(|(first, last)| notation.difference(first.from, last.to)),
             change_points: self.steps.len(),
             steps,
-            pins: moved.iter().rev().take(2).map(|at| self.event(db, *at, None)).collect::<Result<_>>()?,
+            pins,
             chart: with_chart.then(|| time::history(&subject, &axis, &self.values, &dates, &self.steps, &moved)),
         })
     }

@@ -22,6 +22,8 @@ pub struct Case {
 /// The JUnit element that a finding makes of its case, if it is more than a remark.
 fn kind(finding: &Item) -> Option<&'static str> {
     match (finding.level, finding.label) {
+        (_, Label::Culprit | Label::Bisect) => None,
+        (_, Label::Known) => Some("skipped"),
         (Level::Failed, _) => Some("failure"),
         (Level::Lab, _) => Some("error"),
         (_, Label::Status(Status::Skipped | Status::Unsupported | Status::Cancelled)) => Some("skipped"),
@@ -61,7 +63,7 @@ pub fn cases(run: &Run, cells: &[Measurement], outcome: &Outcome) -> Vec<Case> {
         cases.push(Case { seconds: cell.seconds, ..case });
     }
     cases.extend(run.failures.keys().map(|id| Case::new("builds", id, by_task.entry(id).or_default())));
-    let general = outcome.findings.iter().filter(|finding| finding.tasks.is_empty());
+    let general = outcome.findings.iter().filter(|finding| finding.tasks.is_empty() && finding.label != Label::Note);
     cases.extend(general.map(|finding| Case::new("gates", &finding.text, &[finding])));
     // A run that did not pass must not look green for want of a cell to blame.
     if outcome.level <= Level::Lab && outcome.findings.iter().all(|finding| finding.level > Level::Lab) {

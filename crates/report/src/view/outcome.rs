@@ -32,6 +32,11 @@ pub enum Label {
     Improved,
     /// A change beyond the gate that passed.
     Drift,
+    /// What a bisection found, and one that found no culprit.
+    Culprit,
+    Bisect,
+    /// A failure that a pipeline knows of.
+    Known,
     Gate,
     Unjudged,
     Unpinned,
@@ -142,6 +147,18 @@ fn cell_items(cell: &Measurement) -> Vec<Item> {
     let mut items = Vec::from_iter(status_item(cell));
     items.extend(cell.judgement.of(Category::Unmet).map(|unmet| Item::new(Level::Failed, Label::Unmet, unmet)));
     items.extend(gate_items(cell));
+    if let Some(known) = cell.judgement.known_failure() {
+        let failures =
+            items.extract_if(.., |item| item.level <= Level::Lab || item.label == Label::Status(Status::Skipped));
+        let failures = Vec::from_iter(failures.map(|item| format!("{} {}", item.label, item.text)));
+        items.insert(0, Item::new(Level::Note, Label::Known, format!("{known}; {}", failures.join("; "))));
+    }
+    if let Some(bisection) = cell.judgement.bisection() {
+        for (number, sentence) in bisection.sentences().into_iter().enumerate() {
+            let label = if number < bisection.culprits.len() { Label::Culprit } else { Label::Bisect };
+            items.push(Item::new(Level::Failed, label, sentence));
+        }
+    }
     if cell.flags.contains(&Flag::Unpinned) {
         let text = "made with something that the lock does not pin, so a later run may differ";
         items.push(Item::new(Level::Note, Label::Unpinned, text));
@@ -159,7 +176,9 @@ fn cell_items(cell: &Measurement) -> Vec<Item> {
         let text = format!("the graph is cut into {} parts on the accelerator", subgraphs.value);
         items.push(Item::new(Level::Note, Label::Split, text + &names.unwrap_or_default()));
     }
-    items.extend(cell.judgement.of(Category::Note).map(|note| Item::new(Level::Note, Label::Note, note)));
+    let notes =
+        cell.judgement.of(Category::Note).filter(|note| !matches!(note, Finding::Known { .. } | Finding::Bisected(_)));
+    items.extend(notes.map(|note| Item::new(Level::Note, Label::Note, note)));
     items
 }
 
@@ -178,6 +197,7 @@ fn run_items(run: &Run) -> Vec<Item> {
     }
     items.extend(run.failed_gates.iter().map(|gate| Item::new(Level::Failed, Label::Gate, gate)));
     items.extend(run.unjudged.iter().map(|why| Item::new(Level::Lab, Label::Unjudged, why)));
+    items.extend(run.notes.iter().map(|note| Item::new(Level::Note, Label::Note, note)));
     items
 }
 
@@ -198,7 +218,11 @@ impl Outcome {
             merged.entry((item.label, item.text.clone())).or_insert(item).tasks.extend(tasks);
         }
         let mut findings: Vec<Item> = merged.into_values().collect();
-        findings.sort_by_key(|item| (item.label == Label::Note, item.level, item.label != Label::Regressed));
+        const FIRST: [Label; 4] = [Label::Culprit, Label::Regressed, Label::Bisect, Label::Known];
+        findings.sort_by_key(|item| {
+            let rank = FIRST.iter().position(|first| *first == item.label).unwrap_or(FIRST.len());
+            (item.label == Label::Note, item.level, rank)
+        });
 
         let mut statuses: Vec<Status> = cells.iter().map(|cell| cell.status).collect();
         let mut verdicts: Vec<Verdict> = cells.iter().filter_map(Measurement::verdict).collect();
@@ -240,7 +264,7 @@ fn headline(run: &Run, cells: &[Measurement], items: &[Item]) -> (Level, String)
     let measured = cells.iter().filter(|cell| cell.status == Status::Measured).count();
     let verdicts = cells.iter().filter_map(Measurement::verdict);
     let judged = verdicts.filter(|verdict| matches!(verdict, Verdict::Unchanged | Verdict::Improved)).count();
-    match (run.exit, worst) {
+    let (level, headline) = match (run.exit, worst) {
         _ if run.published => (Level::Note, "Published figures, not measured here".to_owned()),
         (None, _) => (worst.min(Level::Lab), format!("Unfinished{problems}")),
         (Some(130), _) => (worst.min(Level::Lab), format!("Interrupted{problems}")),
@@ -249,5 +273,9 @@ fn headline(run: &Run, cells: &[Measurement], items: &[Item]) -> (Level, String)
         _ if measured == 0 => (Level::Note, "Nothing was measured".to_owned()),
         _ if judged > 0 => (Level::Good, format!("Passed: no regression in {}", text::count(judged, "cell"))),
         _ => (Level::Good, format!("Passed: {} measured", text::count(measured, "cell"))),
+    };
+    match cells.iter().filter(|cell| cell.judgement.known_failure().is_some()).count() {
+        0 => (level, headline),
+        known => (level.min(Level::Note), format!("{headline}; {}", text::count(known, "known failure"))),
     }
 }

@@ -90,6 +90,18 @@ pub fn accept(
     candidates: Vec<Candidate>,
     wanted: Option<&BTreeSet<String>>,
 ) -> Result<Acceptance> {
+    let (baseline, outcome) = renewed(root, name, candidates, wanted)?;
+    baseline.save(root, name)?;
+    Ok(outcome)
+}
+
+/// The baseline that `accept` would write.
+pub(super) fn renewed(
+    root: &Path,
+    name: &str,
+    candidates: Vec<Candidate>,
+    wanted: Option<&BTreeSet<String>>,
+) -> Result<(Baseline, Acceptance)> {
     if !is_name(name) {
         return Err(Error::usage(format!("`{name}` is not a baseline's name")).help("write a word, like `main`"));
     }
@@ -154,8 +166,8 @@ pub fn accept(
             baseline.cells.insert(id, boards);
         }
     }
-    baseline.save(root, name)?;
-    Ok(outcome)
+    baseline.decisions = earlier.decisions;
+    Ok((baseline, outcome))
 }
 
 fn nothing_to_accept(name: &str, refused: &[Refusal], has_regressed: bool) -> Error {

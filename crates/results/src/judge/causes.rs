@@ -1,7 +1,7 @@
 //! Finds what differs between the circumstances of two results, and puts the likeliest cause of a change first.
 
 use crate::baseline::OnBoard;
-use crate::{Cause, Figure, Setup};
+use crate::{Cause, CommitRange, Figure, Setup};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Smaller differences of peak temperature happen on any night.
@@ -27,13 +27,27 @@ fn setup_changes(old: &Setup, new: &Setup) -> (Vec<Cause>, Vec<Cause>) {
     (named.chain(facts).collect(), digests.collect())
 }
 
+/// The same causes, with each git source's commits in place of its pin. They come first, unless the board differs.
+pub fn with_commits(mut causes: Vec<Cause>, old: &Setup, new: &Setup, ranges: &[CommitRange]) -> Vec<Cause> {
+    for cause in &mut causes {
+        let Cause::Pin { pin, .. } = cause else { continue };
+        let ends = old.commits.get(pin).zip(new.commits.get(pin));
+        let range = ranges.iter().find(|range| range.source == *pin && ends == Some((&range.from, &range.to)));
+        if let Some(range) = range {
+            *cause = Cause::Commits(range.clone());
+        }
+    }
+    causes.sort_by_key(|cause| (!matches!(cause, Cause::Board { .. }), !matches!(cause, Cause::Commits(_))));
+    causes
+}
+
 /// Whether a pin is what a build gave, which changes because something else did.
-fn is_product(id: &str) -> bool {
+pub fn is_product(id: &str) -> bool {
     !id.contains("input ") && (id.starts_with("step/") || id.contains('['))
 }
 
 /// All that differs between two results, each with its board.
-pub(super) fn results(old: OnBoard, new: OnBoard) -> Vec<Cause> {
+pub fn results(old: OnBoard, new: OnBoard) -> Vec<Cause> {
     let (mut found, digests) = setup_changes(&old.accepted.setup, &new.accepted.setup);
     if old.board != new.board {
         found.insert(0, Cause::Board { from: old.board.to_owned(), to: new.board.to_owned() });

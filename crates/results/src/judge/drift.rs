@@ -2,7 +2,7 @@
 
 use super::noise::{self, Drift, TypicalDrift};
 use crate::metrics::{stats, units};
-use crate::{Baseline, Figure, Flag};
+use crate::{Baseline, Figure, Flag, Measurement, Metric};
 use boardrig_recipe::Better;
 use std::collections::HashMap;
 
@@ -23,6 +23,11 @@ pub fn assumed(figure: &Figure) -> f64 {
         }
     };
     if drifts { ASSUMED_DRIFT } else { 0.0 }
+}
+
+/// Whether a metric of a cell is the same whenever it is measured.
+pub fn is_exact(cell: &Measurement, metric: &Metric) -> bool {
+    metric.invocations.is_empty() && assumed(&Figure::of("", cell, metric)) == 0.0
 }
 
 /// The ids of the runs that lie far from the figure's others, or that came before a speed-up.

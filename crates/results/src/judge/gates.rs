@@ -4,10 +4,14 @@
 
 use super::causes;
 use super::drift::{self, BoardDrift};
+use super::pairs::{self, Pairs};
 use super::ruling::{AttemptKind, Comparison, Ruling};
+use super::sure::Sure;
 use crate::baseline::OnBoard;
 use crate::metrics::{stats, units};
-use crate::{Accepted, Baseline, Category, Change, Figure, Finding, Flag, Measurement, Metric, Status, Verdict};
+use crate::{
+    Accepted, Baseline, Category, Change, CommitRange, Figure, Finding, Flag, Measurement, Metric, Status, Verdict,
+};
 use boardrig_core::{Error, Result, text};
 use boardrig_recipe::{Allowance, Better, FailOn, Pipeline};
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,18 +23,27 @@ pub const MAX_ATTEMPTS: u32 = 5;
 const MAX_SPEED_UP: f64 = 20.0;
 /// A metric must come from this share of the invocations that gave it in the baseline.
 const MIN_COVERAGE: f64 = 0.7;
-const MEASURE_ALIKE: &str = "measure it as the baseline did, or run with `--accept` to start from this result";
 
 /// Holds a pipeline's cells against its baseline.
 pub struct Judge {
     name: String,
     baseline: Baseline,
     pipeline: Pipeline,
-    /// The gate of a pipeline that states none.
-    default: Allowance,
     drift: BoardDrift,
     /// Whether this run is about to replace the baseline, so that changes are shown and not judged.
     is_accepting: bool,
+    is_paired: bool,
+}
+
+/// What a verdict depends on, beside the cell and its baseline.
+#[derive(Clone, Copy, Default)]
+pub struct Circumstances<'a> {
+    /// The number of benchmark cells in the pipeline.
+    pub cells: usize,
+    /// The commits that lie between the two, where those are known.
+    pub ranges: &'a [CommitRange],
+    /// For a baseline that took turns with the cell.
+    pub pairs: Option<&'a Pairs>,
 }
 
 /// What the scheduler should do with a cell that was judged.
@@ -47,7 +60,37 @@ pub(super) fn is_gated_by_default(cell: &Measurement, metric: &Metric) -> bool {
     metric.better.is_some() && !(metric.companion && has_headline)
 }
 
+/// How much worse the pipeline lets one of a cell's metrics get, and which way is better. `None` without a gate.
+pub fn gate_of(
+    pipeline: &Pipeline,
+    cell: &Measurement,
+    name: &str,
+    metric: &Metric,
+) -> Option<(Allowance, Option<Better>)> {
+    let Some(gate) = pipeline.gates.get(name) else {
+        let has_default = pipeline.gates.is_empty() && is_gated_by_default(cell, metric);
+        return has_default.then(|| (Allowance::default_gate(), metric.better));
+    };
+    let allowance = gate.allowance(&cell.benchmark, &cell.axes);
+    allowance.amount.is_some().then(|| (allowance.clone(), gate.better.or(metric.better)))
+}
+
 impl Judge {
+    /// A judge for two sides that take turns. `name` is that of the other side.
+    pub fn without_baseline(name: &str, pipeline: &Pipeline) -> Judge {
+        Judge { is_paired: true, ..Judge::new(name, Baseline::default(), pipeline.clone()) }
+    }
+
+    /// The same for one cell, with its other side for a baseline, if it has one there.
+    pub fn against(&self, other: Option<&Measurement>) -> Judge {
+        let mut judge = Judge::without_baseline(&self.name, &self.pipeline);
+        if let Some(other) = other {
+            let on_board = BTreeMap::from([(other.board_name().to_owned(), Accepted::of("", other))]);
+            judge.baseline.cells.insert(other.id.clone(), on_board);
+        }
+        judge
+    }
+
     /// `None` if the pipeline names no baseline. With `accept`, that need not exist yet.
     pub fn load(root: &Path, pipeline: &Pipeline, accept: bool) -> Result<Option<Judge>> {
         let Some(name) = &pipeline.baseline else { return Ok(None) };
@@ -58,8 +101,7 @@ impl Judge {
 
     pub(super) fn new(name: &str, baseline: Baseline, pipeline: Pipeline) -> Judge {
         let drift = BoardDrift::of(&baseline);
-        let default = Allowance::default_gate();
-        Judge { name: name.to_owned(), baseline, pipeline, default, drift, is_accepting: false }
+        Judge { name: name.to_owned(), baseline, pipeline, drift, is_accepting: false, is_paired: false }
     }
 
     /// The baseline's name.
@@ -72,16 +114,52 @@ impl Judge {
         self.baseline.entry(id, None).map(|entry| entry.board)
     }
 
-    fn allowance(&self, cell: &Measurement, name: &str, metric: &Metric) -> Option<&Allowance> {
-        match self.pipeline.gates.get(name) {
-            Some(gate) => Some(gate.allowance(&cell.benchmark, &cell.axes)).filter(|gate| gate.amount.is_some()),
-            None => (self.pipeline.gates.is_empty() && is_gated_by_default(cell, metric)).then_some(&self.default),
+    /// The commits that the baseline has for this cell's git sources.
+    pub fn commits(&self, cell: &Measurement) -> Option<&BTreeMap<String, String>> {
+        Some(&self.baseline.entry(&cell.id, Some(cell.board_name()))?.accepted.setup.commits)
+    }
+
+    fn allowance(&self, cell: &Measurement, name: &str, metric: &Metric) -> Option<Allowance> {
+        gate_of(&self.pipeline, cell, name, metric).map(|(allowance, _)| allowance)
+    }
+
+    /// The number of gated figures in the pipeline. A cell that is run alone is held to the same standard.
+    fn tests(&self, gated: usize, cells: usize) -> usize {
+        cells.max(self.baseline.cells.len()) * gated
+    }
+
+    /// Whether the timed metrics of a cell that is still being measured have settled its verdict.
+    pub fn is_sure(&self, cell: &Measurement, cells: usize) -> bool {
+        let reference = self.baseline.entry(&cell.id, Some(cell.board_name()));
+        let Some(reference) = reference.filter(|one| one.board == cell.board_name() && !self.is_accepting) else {
+            return false;
+        };
+        let old_figures = &reference.accepted.metrics;
+        let gated = old_figures.iter().filter(|(name, old)| self.allowance(cell, name, &old.as_gated()).is_some());
+        let tests = self.tests(gated.count(), cells);
+        let invocations = cell.metrics.values().map(|metric| metric.invocations.len()).max();
+        let mut verdicts = Vec::new();
+        for (name, old) in old_figures.iter().filter(|(_, old)| old.scored_on.is_none()) {
+            let Some(metric) = cell.metrics.get(name) else { return false };
+            let Some((allowance, better)) = gate_of(&self.pipeline, cell, name, metric) else { continue };
+            let new = &Figure::of("", cell, metric);
+            let old = &drift::without_outliers(old);
+            let Ok((better, allowed)) = limits(name, &Metric { better, ..metric.clone() }, &allowance, old.value())
+            else {
+                return false;
+            };
+            if old.unit != new.unit || Some(metric.invocations.len()) != invocations {
+                return false;
+            }
+            let drift = self.drift.get(cell.board_name(), name, old);
+            let attempt = AttemptKind::Confirming;
+            verdicts.push(Comparison { old, new, metric, better, allowed, drift, tests, attempt }.sure());
         }
+        verdicts.iter().all(Option::is_some) || verdicts.contains(&Some(Sure::Regressed))
     }
 
     /// Sets the cell's verdicts, causes and findings on gates; an implausible one becomes invalid.
-    /// `cells` is the number of benchmark cells in the pipeline.
-    pub fn judge(&self, cell: &mut Measurement, cells: usize) -> Next {
+    pub fn judge(&self, cell: &mut Measurement, circumstances: Circumstances) -> Next {
         cell.judgement.baseline = Some(self.name.clone());
         cell.judgement.clear(Category::FailedGate);
         cell.judgement.clear(Category::Unjudged);
@@ -95,6 +173,7 @@ impl Judge {
         let tonight = Accepted::of("", cell);
         if let Some(reference) = reference {
             let causes = causes::results(reference, OnBoard { board: cell.board_name(), accepted: &tonight });
+            let causes = causes::with_commits(causes, &reference.accepted.setup, &tonight.setup, circumstances.ranges);
             cell.judgement.clear(Category::Cause);
             cell.judgement.findings.extend(causes.into_iter().map(Finding::Cause));
             if !self.is_accepting {
@@ -106,17 +185,23 @@ impl Judge {
         }
         let gated = cell.metrics.iter().filter(|(name, metric)| self.allowance(cell, name, metric).is_some()).count();
         if !self.is_accepting {
-            let note = if gated == 0 { self.ungated(cell) } else { self.blind_spot(reference, &tonight) };
+            let note = match circumstances.pairs {
+                _ if gated == 0 => self.ungated(cell),
+                Some(_) => reference.is_none().then(|| format!("{} lacks it, so it is not judged", self.name)),
+                None => self.blind_spot(reference, &tonight),
+            };
             cell.add_notes(note);
         }
-        // A cell that is run alone is held to the same standard as among the others.
-        let tests = cells.max(self.baseline.cells.len()) * gated;
+        let tests = self.tests(gated, circumstances.cells);
         let mut wants_more = false;
         for name in tonight.metrics.keys() {
-            let ruling = self.judge_metric(cell, name, &tonight, reference, tests);
-            wants_more |= ruling.is_some_and(|ruling| ruling.wants_more);
+            let ruling = self.judge_metric(cell, name, &tonight, reference, tests, circumstances.pairs);
+            // Further pairs are only timed.
+            let can_improve = circumstances.pairs.is_none() || tonight.metrics[name].scored_on.is_none();
+            wants_more |= can_improve && ruling.is_some_and(|ruling| ruling.wants_more);
         }
-        if wants_more && cell.judgement.attempts() < MAX_ATTEMPTS { Next::MeasureAgain } else { Next::Done }
+        let is_last = circumstances.pairs.map_or(cell.judgement.attempts() >= MAX_ATTEMPTS, |pairs| pairs.is_last);
+        if wants_more && !is_last { Next::MeasureAgain } else { Next::Done }
     }
 
     /// The note on a cell without a gated metric, unless its gates are `off` on purpose.
@@ -146,15 +231,14 @@ impl Judge {
         if let Some(why) = cell.metrics.iter().find_map(|(name, new)| implausible(name, old.get(name)?, new)) {
             cell.flags.insert(Flag::Implausible);
             cell.status = Status::Invalid;
-            let help = "check that the benchmark still does its work; if so, run it with `--accept`";
-            cell.failure = Error::lab(why).help(help).into();
+            let accept = if self.is_paired { "" } else { "; if so, run it with `--accept`" };
+            cell.failure = Error::lab(why).help(format!("check that the benchmark still does its work{accept}")).into();
             return;
         }
         // Sensors differ between boards, so another board need only give the gated metrics.
         let is_same_board = reference.board == cell.board_name();
         for (name, figure) in old.iter().filter(|(name, _)| !cell.metrics.contains_key(*name)) {
-            let metric = Metric { better: figure.better, companion: figure.companion, ..Metric::default() };
-            if self.allowance(cell, name, &metric).is_some() || is_same_board && figure.scored_on.is_none() {
+            if self.allowance(cell, name, &figure.as_gated()).is_some() || is_same_board && figure.scored_on.is_none() {
                 let finding = Finding::NotMeasured { metric: name.clone(), baseline: self.name.clone() };
                 cell.judgement.findings.push(finding);
             }
@@ -169,7 +253,9 @@ impl Judge {
         tonight: &Accepted,
         reference: Option<OnBoard>,
         tests: usize,
+        all_pairs: Option<&Pairs>,
     ) -> Option<Ruling> {
+        let pairs = all_pairs.and_then(|all| all.of(name));
         let new = &tonight.metrics[name];
         let mut metric = cell.metrics[name].clone();
         metric.better = self.pipeline.gates.get(name).and_then(|gate| gate.better).or(metric.better);
@@ -186,7 +272,7 @@ impl Judge {
         let allowance = self.allowance(cell, name, &metric);
         let compared = old.as_ref().filter(|old| old.unit == new.unit && !self.is_accepting);
         let from = compared.map_or(metric.value, Figure::value);
-        let ruling = match (allowance.map(|allowance| limits(name, &metric, allowance, from)), &old) {
+        let ruling = match (allowance.as_ref().map(|allowance| limits(name, &metric, allowance, from)), &old) {
             (None, _) => None,
             (Some(Err(text)), _) => {
                 cell.judgement.findings.push(Finding::Text { category: Category::FailedGate, text });
@@ -194,15 +280,12 @@ impl Judge {
             }
             (Some(Ok(_)), None) => Some(Ruling::plain(Verdict::New)),
             _ if self.is_accepting => Some(Ruling::plain(Verdict::New)),
-            _ if !unlike.is_empty() => Some(Ruling::not_comparable(&unlike.join("; "), MEASURE_ALIKE)),
+            _ if !unlike.is_empty() => Some(Ruling::not_comparable(&unlike.join("; "), self.cure_for_unlike())),
             (Some(Ok((better, allowed))), Some(old)) => {
-                let attempt = match cell.judgement.attempts() {
-                    1 => AttemptKind::First,
-                    MAX_ATTEMPTS.. => AttemptKind::Last,
-                    _ => AttemptKind::Confirming,
-                };
+                let attempt = attempt_kind(cell, all_pairs, &metric);
                 let drift = self.drift.get(cell.board_name(), name, old);
-                Some(Comparison { old, new, metric: &metric, better, allowed, drift, tests, attempt }.rule())
+                let comparison = Comparison { old, new, metric: &metric, better, allowed, drift, tests, attempt };
+                Some(pairs.map_or_else(|| comparison.rule(), |pairs| comparison.rule_in_pairs(pairs)))
             }
         };
         metric.verdict = ruling.as_ref().map(|ruling| ruling.verdict);
@@ -212,15 +295,30 @@ impl Judge {
             gate: allowance.map(|allowance| allowance.written.clone()),
             reason: ruling.as_ref().and_then(|ruling| ruling.reason.clone()),
             help: ruling.as_ref().and_then(|ruling| ruling.help.clone()),
+            ..Change::default()
         });
+        let notation = metric.notation();
+        if let Some((change, pairs)) = metric.change.as_mut().zip(pairs) {
+            pairs::describe(change, pairs, &notation);
+        }
         cell.metrics.insert(name.to_owned(), metric);
         let fails = self.pipeline.fail_on.contains(&FailOn::Inconclusive);
         cell.judgement.findings.extend(match (cell.metrics[name].verdict, cell.movement(name)) {
             (Some(Verdict::Regressed), Some(movement)) => Some(Finding::Regressed(movement)),
             (Some(Verdict::Inconclusive), Some(movement)) => Some(Finding::Inconclusive { movement, fails }),
+            (Some(Verdict::New), _) if !self.is_accepting && self.pipeline.fail_on.contains(&FailOn::New) => {
+                Some(Finding::New { metric: name.to_owned(), baseline: self.name.clone() })
+            }
             _ => None,
         });
         ruling
+    }
+
+    fn cure_for_unlike(&self) -> &'static str {
+        if self.is_paired {
+            return "change how it is measured apart from any change that is to be judged";
+        }
+        "measure it as the baseline did, or run with `--accept` to start from this result"
     }
 
     /// The baseline's cells that are not among `ids`, which are those of every pipeline that has this baseline.
@@ -268,10 +366,23 @@ impl Judge {
             let has_gate = valid.iter().any(|cell| self.has_stated_gate(cell));
             return (!has_gate).then(|| "nothing was judged, since no gate names a metric of these cells".to_owned());
         }
+        if self.is_paired {
+            return Some(format!("nothing was judged, since {name} has none of these results"));
+        }
         let reason = format!(
             "nothing was judged, since baseline `{name}` has none of these results: run with `--accept` to add them"
         );
         (!self.is_accepting).then_some(reason)
+    }
+}
+
+fn attempt_kind(cell: &Measurement, pairs: Option<&Pairs>, metric: &Metric) -> AttemptKind {
+    match (pairs, cell.judgement.attempts()) {
+        (Some(pairs), _) if pairs.is_last || metric.invocations.is_empty() => AttemptKind::Last,
+        (Some(_), _) => AttemptKind::Confirming,
+        (None, 1) => AttemptKind::First,
+        (None, MAX_ATTEMPTS..) => AttemptKind::Last,
+        (None, _) => AttemptKind::Confirming,
     }
 }
 

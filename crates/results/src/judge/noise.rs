@@ -133,6 +133,11 @@ impl Contrast {
         self.in_unit(self.margin(0.05))
     }
 
+    /// The shift that the noise within runs alone exceeds with this probability, in the metric's unit.
+    pub fn noise(&self, chance: f64) -> f64 {
+        self.in_unit(stats::student(1.0 - chance, self.freedom) * self.error)
+    }
+
     /// How far an unchanged night can lie from this baseline however long it is measured, in the metric's unit.
     pub fn drift_range(&self, tests: usize, better: Better) -> f64 {
         self.loss_of(normal(significance(tests)) * self.drift.hypot(self.baseline_error), better)

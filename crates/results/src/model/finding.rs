@@ -2,7 +2,7 @@
 //!
 //! They are stored as they are here, so a variant or a field is never renamed.
 
-use super::Change;
+use super::{Bisection, Change, CommitRange};
 use crate::wording::Notation;
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +24,12 @@ pub enum Finding {
     NowUnsupported { baseline: String },
     /// The baseline has a metric that the cell did not give.
     NotMeasured { metric: String, baseline: String },
+    /// The baseline lacks a gated metric, and the pipeline has `fail_on: new`.
+    New { metric: String, baseline: String },
+    /// A pipeline knows that the cell fails, so its failure does not count up to and on that day.
+    Known { reason: String, until: jiff::civil::Date },
+    /// What the pipeline's bisection made of a regression.
+    Bisected(Box<Bisection>),
     /// Something differs from the baseline's setup.
     Cause(Cause),
     /// The lab spoilt an earlier try, of which nothing is kept.
@@ -55,9 +61,9 @@ impl Finding {
             Finding::Unmet(_) | Finding::ScoreUnmet(_) | Finding::UnsupportedIn { .. } => Category::Unmet,
             Finding::Inconclusive { fails: false, .. } => Category::Unjudged,
             Finding::Regressed(_) | Finding::Inconclusive { .. } => Category::FailedGate,
-            Finding::NowUnsupported { .. } | Finding::NotMeasured { .. } => Category::FailedGate,
+            Finding::NowUnsupported { .. } | Finding::NotMeasured { .. } | Finding::New { .. } => Category::FailedGate,
             Finding::Cause(_) => Category::Cause,
-            Finding::Setback { .. } => Category::Note,
+            Finding::Setback { .. } | Finding::Known { .. } | Finding::Bisected(_) => Category::Note,
             Finding::Text { category, .. } => *category,
         }
     }
@@ -103,6 +109,8 @@ pub enum Cause {
     Board { from: String, to: String },
     /// Something upstream changed. `None` is a pin that one side lacks.
     Pin { pin: String, from: Option<String>, to: Option<String> },
+    /// A git source is at another commit.
+    Commits(CommitRange),
     /// The board, a probe or a setting says something else.
     Fact { fact: String, from: Option<String>, to: Option<String> },
     /// A count that describes the converted model changed.

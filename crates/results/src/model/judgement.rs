@@ -1,6 +1,6 @@
 //! What was concluded about a cell: its findings, the attempts that it took, and each metric's verdict.
 
-use super::{Category, Cause, Finding};
+use super::{Bisection, Category, Cause, Finding};
 use crate::format_1::StoredJudgement;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -43,6 +43,19 @@ impl Judgement {
     /// Removes the findings of one category, before they are worked out again.
     pub fn clear(&mut self, category: Category) {
         self.findings.retain(|finding| finding.category() != category);
+    }
+
+    /// The finding that keeps the cell's failure from failing the run.
+    pub fn known_failure(&self) -> Option<&Finding> {
+        self.findings.iter().find(|finding| matches!(finding, Finding::Known { .. }))
+    }
+
+    /// What a bisection made of the cell's regression.
+    pub fn bisection(&self) -> Option<&Bisection> {
+        self.findings.iter().find_map(|finding| match finding {
+            Finding::Bisected(bisection) => Some(&**bisection),
+            _ => None,
+        })
     }
 
     /// What differs from the baseline's setup, the likeliest cause first.
@@ -92,4 +105,9 @@ pub struct Change {
     /// What would settle an inconclusive verdict.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub help: Option<String>,
+    /// For two sides that took turns: the number of pairs behind `text`, and the 95% interval of that change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pairs: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub interval: Option<String>,
 }

@@ -70,6 +70,13 @@ pub struct Provenance {
     pub pins: BTreeMap<String, String>,
     /// Keys of the cached builds upstream, which `gc` keeps for a baseline.
     pub builds: Vec<String>,
+    /// The full commit of each git source upstream, by id.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub commits: BTreeMap<String, String>,
+    /// The digest of each recipe with its pin, and of each of the project's files, that went in. `bisect` finds their
+    /// earlier versions by these.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub ingredients: BTreeMap<String, String>,
 }
 
 impl Measurement {
@@ -108,6 +115,23 @@ impl Measurement {
         self.conditions.prepend(earlier.conditions, delay);
         self.started = earlier.started;
         self.seconds += earlier.seconds;
+    }
+
+    /// Adds the invocations and readings of a later turn of the same cell. What only the first turn gave stays.
+    pub fn add_turn(&mut self, mut later: Measurement) {
+        let first = std::mem::take(self);
+        let order: Vec<String> = first.metrics.keys().cloned().collect();
+        let mut only_first = first.metrics.clone();
+        only_first.retain(|name, _| later.metrics.get(name).is_none_or(|again| again.invocations.is_empty()));
+        later.judgement.findings.retain(|finding| !first.judgement.findings.contains(finding));
+        later.judgement.findings.splice(..0, first.judgement.findings.clone());
+        later.flags.extend(&first.flags);
+        later.conditions.facts.extend(first.conditions.facts.clone());
+        later.provenance = first.provenance.clone();
+        later.prepend(first);
+        later.metrics.extend(only_first);
+        later.metrics.sort_by_cached_key(|name, _| order.iter().position(|known| known == name).unwrap_or(usize::MAX));
+        *self = later;
     }
 
     /// Whether its figures may be ranked, judged or accepted as a baseline.

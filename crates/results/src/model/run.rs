@@ -1,6 +1,6 @@
 //! The record of one run. Its cells are stored beside it, each as a `Measurement`.
 
-use super::Status;
+use super::{CommitRange, Status};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -32,6 +32,18 @@ pub struct Run {
     pub failed_gates: Vec<String>,
     /// Why the run proves nothing although no cell is to blame, such as an empty baseline, each as a sentence.
     pub unjudged: Vec<String>,
+    /// What a reader should know that belongs to no cell, such as a board that is out of the farm.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+    /// The commits of the sources that the lock did not decide, by id. `--at` with each runs the same again.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub commits: BTreeMap<String, String>,
+    /// The commits that came since the baselines and since the run before.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ranges: Vec<CommitRange>,
+    /// What `--against` named. Such a run is never in the history.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub against: Option<String>,
     /// Whether this holds figures imported from a publication, and was never run.
     pub published: bool,
 }

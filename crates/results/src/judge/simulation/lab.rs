@@ -1,6 +1,6 @@
 //! A seeded farm of made-up cells, whose nights go through the real judging code.
 
-use crate::judge::{Judge, Next};
+use crate::judge::{Circumstances, Judge, Next};
 use crate::{Baseline, Category, Invocation, Measurement, Metric, Status};
 use boardrig_recipe::{Better, Pipeline};
 
@@ -10,6 +10,8 @@ pub struct Conditions {
     /// Each cell's noise between invocations.
     pub noise: Vec<f64>,
     pub invocations: usize,
+    /// With `until: verdict`, the fewest invocations. All nights of the baseline but its first then stop early too.
+    pub until_verdict: Option<usize>,
     /// Between nights: the part that each cell has for itself, and the part that all share.
     pub drift: f64,
     pub shared_drift: f64,
@@ -27,6 +29,7 @@ impl Default for Conditions {
         Conditions {
             noise: vec![0.02; 5],
             invocations: 10,
+            until_verdict: None,
             drift: 0.01,
             shared_drift: 0.0,
             stalls: 0.0,
@@ -41,6 +44,7 @@ impl Default for Conditions {
 pub struct Judged {
     pub exit: u8,
     pub attempts: u32,
+    pub invocations: usize,
     /// Whether a fixed threshold of 5% on the first attempt would have failed it.
     pub fails_threshold: bool,
 }
@@ -48,11 +52,12 @@ pub struct Judged {
 pub struct Lab {
     random: fastrand::Rng,
     conditions: Conditions,
+    invoked: usize,
 }
 
 impl Lab {
     pub fn new(seed: u64, conditions: Conditions) -> Lab {
-        Lab { random: fastrand::Rng::with_seed(seed), conditions }
+        Lab { random: fastrand::Rng::with_seed(seed), conditions, invoked: 0 }
     }
 
     fn normal(&mut self) -> f64 {
@@ -73,37 +78,52 @@ impl Lab {
         level * (self.conditions.noise[cell] * self.normal()).exp() * stall * speed
     }
 
-    fn measure(&mut self, cell: usize, level: f64) -> Measurement {
-        let invocations = (0..self.conditions.invocations)
-            .map(|_| Invocation { samples: vec![self.invoke(cell, level)], ..Default::default() });
-        let metric = Metric::from_invocations(invocations.collect()).unwrap();
-        let metric = Metric { better: Some(Better::Lower), unit: Some("ms".to_owned()), ..metric };
-        let metrics = [("latency_ms".to_owned(), metric)].into();
-        Measurement { id: cell.to_string(), status: Status::Measured, metrics, ..Default::default() }
+    fn measure(&mut self, cell: usize, level: f64, judge: Option<&Judge>) -> Measurement {
+        let mut invocations = Vec::new();
+        loop {
+            invocations.push(Invocation { samples: vec![self.invoke(cell, level)], ..Default::default() });
+            self.invoked += 1;
+            let is_last = invocations.len() == self.conditions.invocations;
+            if !is_last && self.conditions.until_verdict.is_none_or(|min| invocations.len() < min) {
+                continue;
+            }
+            let metric = Metric::from_invocations(invocations.clone()).unwrap();
+            let metric = Metric { better: Some(Better::Lower), unit: Some("ms".to_owned()), ..metric };
+            let metrics = [("latency_ms".to_owned(), metric)].into();
+            let result = Measurement { id: cell.to_string(), status: Status::Measured, metrics, ..Default::default() };
+            if is_last || judge.is_some_and(|judge| judge.is_sure(&result, self.conditions.noise.len())) {
+                return result;
+            }
+        }
     }
 
     /// A judge with a new baseline and the default gate of 5%.
     pub fn judge(&mut self) -> Judge {
         let mut baseline = Baseline::default();
         let nights = self.conditions.baseline_nights;
+        let mut first_night = None;
         for night in 0..nights {
             let factor = if night == nights / 2 { self.conditions.odd_night } else { 1.0 };
             for (cell, level) in self.night().into_iter().enumerate() {
-                assert!(baseline.add(&night.to_string(), &self.measure(cell, level * factor)).is_empty());
+                let result = self.measure(cell, level * factor, first_night.as_ref());
+                assert!(baseline.add(&night.to_string(), &result).is_empty());
             }
+            first_night.get_or_insert_with(|| Judge::new("main", baseline.clone(), Pipeline::default()));
         }
         Judge::new("main", baseline, Pipeline::default())
     }
 
     /// Measures a cell for as long as the judge asks.
     pub fn run(&mut self, judge: &Judge, cell: usize, level: f64) -> Judged {
-        let cells = self.conditions.noise.len();
-        let mut result = self.measure(cell, level);
+        let cells = Circumstances { cells: self.conditions.noise.len(), ..Circumstances::default() };
+        self.invoked = 0;
+        let mut result = self.measure(cell, level, Some(judge));
         let mut next = judge.judge(&mut result, cells);
         let first = &result.metrics[0];
         let fails_threshold = first.value > 1.05 * first.change.as_ref().unwrap().from;
         while next == Next::MeasureAgain {
-            let earlier = std::mem::replace(&mut result, self.measure(cell, level));
+            let may_stop = result.judgement.attempts() == 1;
+            let earlier = std::mem::replace(&mut result, self.measure(cell, level, may_stop.then_some(judge)));
             result.follow(earlier);
             next = judge.judge(&mut result, cells);
         }
@@ -114,6 +134,6 @@ impl Lab {
         } else {
             0
         };
-        Judged { exit, attempts: result.judgement.attempts(), fails_threshold }
+        Judged { exit, attempts: result.judgement.attempts(), invocations: self.invoked, fails_threshold }
     }
 }

@@ -10,6 +10,8 @@ struct Rates {
     false_alarms: f64,
     /// For each of `SLOWDOWNS`, those that exit 0.
     missed: [f64; 3],
+    /// Of a cell on an unchanged night.
+    invocations: f64,
 }
 
 /// Each baseline serves only `nights_each` nights, so that a lucky one does not decide the result.
@@ -19,6 +21,7 @@ fn simulate(name: &str, conditions: Conditions, nights: usize, nights_each: usiz
     let mut alarms = 0;
     let mut threshold_alarms = 0;
     let mut attempts = 0;
+    let mut invocations = 0;
     let mut doublings_regressed = 0;
     let mut missed = [0; 3];
     let slowed_each = cells.div_ceil(20);
@@ -30,6 +33,7 @@ fn simulate(name: &str, conditions: Conditions, nights: usize, nights_each: usiz
             alarms += u32::from(night.iter().any(|cell| cell.exit != 0));
             threshold_alarms += u32::from(night.iter().any(|cell| cell.fails_threshold));
             attempts += night.iter().map(|cell| cell.attempts).sum::<u32>();
+            invocations += night.iter().map(|cell| cell.invocations).sum::<usize>();
             for (cell, level) in levels.iter().enumerate().take(slowed_each) {
                 let exits = SLOWDOWNS.map(|factor| lab.run(&judge, cell, level * factor).exit);
                 for (missed, exit) in missed.iter_mut().zip(exits) {
@@ -41,11 +45,12 @@ fn simulate(name: &str, conditions: Conditions, nights: usize, nights_each: usiz
     }
     let of_nights = |count: u32| f64::from(count) / nights as f64;
     let of_slowed = |count: u32| of_nights(count) / slowed_each as f64;
-    let rates = Rates { false_alarms: of_nights(alarms), missed: missed.map(of_slowed) };
+    let invocations = invocations as f64 / (nights * cells) as f64;
+    let rates = Rates { false_alarms: of_nights(alarms), missed: missed.map(of_slowed), invocations };
     let shares = [rates.false_alarms, of_nights(threshold_alarms)].into_iter().chain(rates.missed);
     let columns: String =
         shares.chain([of_slowed(doublings_regressed)]).map(|one| format!(" {:.1}% |", one * 100.0)).collect();
-    println!("| {name} |{columns} {:.2} |", of_nights(attempts) / cells as f64);
+    println!("| {name} |{columns} {:.2} | {invocations:.1} |", of_nights(attempts) / cells as f64);
     assert!(rates.false_alarms <= 0.01, "{name}: too many false alarms");
     assert_eq!(rates.missed[2], 0.0, "{name}: a doubling passed");
     rates
@@ -115,6 +120,37 @@ fn two_invocations() {
 fn two_invocations_against_one_run() {
     let conditions = Conditions { invocations: 2, noise: vec![0.04; 5], baseline_nights: 1, ..Conditions::default() };
     small("Two invocations, a baseline of one run", conditions);
+}
+
+/// The same nights with `until: verdict`, which may miss a slowdown only a little more often.
+fn until_verdict(name: &str, conditions: Conditions) -> Rates {
+    let fixed = small(name, conditions.clone());
+    let early = small(&format!("{name}, `until: verdict`"), Conditions { until_verdict: Some(4), ..conditions });
+    for (early, fixed) in early.missed.iter().zip(fixed.missed) {
+        assert!(*early <= fixed + 0.03, "{name}: {early} missed, against {fixed}");
+    }
+    early
+}
+
+#[test]
+fn a_calm_farm_needs_half_the_invocations_until_its_verdict() {
+    assert!(until_verdict("A calm farm", Conditions::default()).invocations <= 5.0);
+}
+
+#[test]
+fn drift_until_the_verdict() {
+    until_verdict("3% drift", Conditions { drift: 0.03, ..Conditions::default() });
+}
+
+#[test]
+fn stalls_until_the_verdict() {
+    until_verdict("3% noise, 3% stalls", Conditions { noise: vec![0.03; 5], stalls: 0.03, ..Conditions::default() });
+}
+
+#[test]
+fn two_speeds_until_the_verdict() {
+    let conditions = Conditions { second_speed: 1.3, noise: vec![0.01; 5], ..Conditions::default() };
+    until_verdict("Two speeds, 30% apart", conditions);
 }
 
 #[test]

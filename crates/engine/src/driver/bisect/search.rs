@@ -1,0 +1,321 @@
+//! The search, as a function of the pairs so far: it says which two states to measure next.
+//!
+//! It works on stretches of a line of states. The ends of one must prove to differ. Then `locate` finds a suspect step,
+//! which is tested on fresh pairs. A step that holds is looked into, if it is a source's move or a merge. If it does not
+//! explain its stretch, or the search cannot settle, the stretch is split there and both parts are searched.
+
+use super::locate::{self, Lead, Observation, Standing};
+use super::{Space, StateId};
+use boardrig_core::Result;
+use boardrig_results::judge::sequential::{Scale, Shift};
+use boardrig_results::metrics::stats::{self, Spread};
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+/// The chance, at each look, of taking two states that are alike for different.
+const FALSE_STEP: f64 = 0.005;
+/// And of taking two for alike that differ by twice the smallest step.
+const MISSED_STEP: f64 = 0.01;
+/// The fewest and the most pairs that test two states. The fewest must leave a stalled turn in the minority.
+const MIN_PAIRS: usize = 3;
+pub const MAX_PAIRS: usize = 40;
+/// A state that so many pairs have not placed on either side of the step lies between two steps.
+const MAX_PROBES: usize = 8;
+const MAX_CULPRITS: usize = 8;
+
+/// How one metric is compared.
+#[derive(Clone, Copy)]
+pub struct Gauge {
+    pub scale: Scale,
+    /// 1 if the bad end has the larger value, and otherwise -1.
+    pub direction: f64,
+    /// The smallest step that is worth blaming, on the scale.
+    pub smallest: f64,
+    /// Whether a state always gives the same value, as with a size or a score.
+    pub is_exact: bool,
+}
+
+/// What pairs say of two states.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Test {
+    Differ,
+    Alike,
+    NeedsMore,
+    TooNoisy,
+}
+
+impl Gauge {
+    fn differences(&self, pairs: &[[f64; 2]]) -> Vec<f64> {
+        pairs.iter().map(|pair| self.direction * self.scale.difference(*pair)).collect()
+    }
+
+    /// Whether the second state is further towards the bad end. `noise` is what other pairs have shown.
+    pub fn test(&self, pairs: &[[f64; 2]], noise: Option<Spread>) -> Test {
+        let fewest = match noise {
+            _ if self.is_exact => 1,
+            Some(_) => MIN_PAIRS,
+            None => MIN_PAIRS + 1,
+        };
+        if pairs.len() < fewest {
+            return Test::NeedsMore;
+        }
+        let differences = self.differences(pairs);
+        let shift = noise.map_or_else(|| Shift::of(&differences), |noise| Shift::with_noise(&differences, noise));
+        if shift.size > self.smallest && shift.size > shift.margin(FALSE_STEP) {
+            Test::Differ
+        } else if shift.size + shift.margin(MISSED_STEP) <= 2.0 * self.smallest {
+            Test::Alike
+        } else if pairs.len() < MAX_PAIRS {
+            Test::NeedsMore
+        } else {
+            Test::TooNoisy
+        }
+    }
+}
+
+/// A step that has held on fresh pairs.
+pub struct Found {
+    pub states: [StateId; 2],
+    /// The broken states between the two.
+    pub untested: Vec<StateId>,
+    pub pairs: Vec<[f64; 2]>,
+    /// Whether a step within it has held too, and so is the better answer.
+    pub is_refined: bool,
+}
+
+struct Stretch {
+    line: Vec<StateId>,
+    /// The step that it lies within.
+    within: Option<usize>,
+    stage: Stage,
+    /// The suspects that did not hold, by their later state.
+    cleared: Vec<StateId>,
+}
+
+#[derive(Clone, Copy)]
+enum Stage {
+    Ends,
+    Locating,
+    /// The positions of the suspect's states, and the number of pairs before the fresh ones.
+    Confirming {
+        from: usize,
+        to: usize,
+        start: usize,
+    },
+}
+
+/// The two states of the next pair, the earlier first.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Wanted {
+    pub states: [StateId; 2],
+    /// Whether it must be measured anew even if the metric is exact.
+    pub is_fresh: bool,
+}
+
+pub struct Search {
+    gauge: Gauge,
+    pairs: Vec<([StateId; 2], [f64; 2])>,
+    broken: HashSet<StateId>,
+    /// The last is being searched.
+    stretches: Vec<Stretch>,
+    pub found: Vec<Found>,
+}
+
+impl Search {
+    /// `pairs` have shown that the ends differ.
+    pub fn new<'p>(space: &mut dyn Space<'p>, gauge: Gauge, pairs: &[[f64; 2]]) -> Result<Search> {
+        let ends = space.ends();
+        let spanning = space.lines_within(ends[0], ends[1])?.into_iter().find(|line| ends_of(line) == ends);
+        let line = spanning.unwrap_or(ends.to_vec());
+        Ok(Search {
+            gauge,
+            pairs: pairs.iter().map(|pair| (ends, *pair)).collect(),
+            broken: HashSet::new(),
+            stretches: vec![Stretch { line, within: None, stage: Stage::Locating, cleared: Vec::new() }],
+            found: Vec::new(),
+        })
+    }
+
+    pub fn add(&mut self, states: [StateId; 2], values: [f64; 2]) {
+        self.pairs.push((states, values));
+    }
+
+    /// Takes note of a state that cannot be built or run.
+    pub fn add_broken(&mut self, state: StateId) {
+        self.broken.insert(state);
+    }
+
+    /// The steps that no step within them explains better.
+    pub fn culprits(&self) -> impl Iterator<Item = &Found> {
+        self.found.iter().filter(|found| !found.is_refined)
+    }
+
+    /// The typical difference in these pairs, towards the bad end.
+    pub fn size(&self, pairs: &[[f64; 2]]) -> f64 {
+        stats::trimmed_mean(&self.gauge.differences(pairs))
+    }
+
+    /// How much of the difference between these states the culprits clearly leave unexplained, if any.
+    pub fn unexplained(&self, ends: [StateId; 2]) -> Option<f64> {
+        let total = self.shift(&self.between(ends, 0));
+        let steps = Vec::from_iter(self.culprits().map(|found| self.shift(&found.pairs)));
+        let rest = total.size - steps.iter().map(|step| step.size).sum::<f64>();
+        let margin = steps.iter().chain([&total]).map(|shift| shift.margin(FALSE_STEP)).fold(0.0, f64::hypot);
+        (rest > 2.0 * self.gauge.smallest && rest > margin).then_some(rest)
+    }
+
+    /// `None` once the search is over.
+    pub fn next<'p>(&mut self, space: &mut dyn Space<'p>) -> Result<Option<Wanted>> {
+        while self.culprits().count() < MAX_CULPRITS
+            && let Some(mut stretch) = self.stretches.pop()
+        {
+            // A merged branch may begin or end with commits that do not build.
+            let usable = stretch.line.iter().enumerate().filter(|(_, state)| !self.broken.contains(state));
+            let usable = Vec::from_iter(usable.map(|(at, _)| at));
+            let [first, .., last] = usable[..] else { continue };
+            if last - first + 1 < stretch.line.len() {
+                stretch = Stretch { line: stretch.line[first..=last].to_vec(), stage: Stage::Ends, ..stretch };
+            }
+            let wanted = match stretch.stage {
+                Stage::Ends => self.test_ends(stretch),
+                Stage::Locating => self.locate(stretch),
+                Stage::Confirming { from, to, start } => self.confirm(stretch, [from, to], start, space)?,
+            };
+            if wanted.is_some() {
+                return Ok(wanted);
+            }
+        }
+        Ok(None)
+    }
+
+    /// The pairs of these two states, from the pair with that number on.
+    pub fn between(&self, states: [StateId; 2], start: usize) -> Vec<[f64; 2]> {
+        self.pairs[start..].iter().filter(|(its, _)| *its == states).map(|(_, values)| *values).collect()
+    }
+
+    /// The noise within all pairs that were taken more than once.
+    fn noise(&self) -> Spread {
+        let mut groups: BTreeMap<[StateId; 2], Vec<f64>> = BTreeMap::new();
+        for (states, values) in &self.pairs {
+            groups.entry(*states).or_default().push(self.gauge.scale.difference(*values));
+        }
+        stats::trimmed_spread(&Vec::from_iter(groups.into_values()))
+    }
+
+    fn shift(&self, pairs: &[[f64; 2]]) -> Shift {
+        Shift::with_noise(&self.gauge.differences(pairs), self.noise())
+    }
+
+    fn resume(&mut self, stretch: Stretch, stage: Stage) {
+        self.stretches.push(Stretch { stage, ..stretch });
+    }
+
+    fn test_ends(&mut self, stretch: Stretch) -> Option<Wanted> {
+        let states = ends_of(&stretch.line);
+        match self.gauge.test(&self.between(states, 0), Some(self.noise())) {
+            Test::Differ => self.resume(stretch, Stage::Locating),
+            Test::Alike | Test::TooNoisy => {}
+            Test::NeedsMore => {
+                self.resume(stretch, Stage::Ends);
+                return Some(Wanted { states, is_fresh: false });
+            }
+        }
+        None
+    }
+
+    fn locate(&mut self, stretch: Stretch) -> Option<Wanted> {
+        let line = &stretch.line;
+        let total = self.shift(&self.between(ends_of(line), 0));
+        let positions: HashMap<StateId, usize> = line.iter().enumerate().map(|(at, state)| (*state, at)).collect();
+        let mut standings = vec![Standing::Untried; line.len()];
+        let mut observations = Vec::new();
+        for (states, values) in &self.pairs {
+            let Some((&from, &to)) = positions.get(&states[0]).zip(positions.get(&states[1])) else { continue };
+            standings[from] = Standing::Built;
+            standings[to] = Standing::Built;
+            observations.push(Observation { from, to, difference: self.size(&[*values]) });
+        }
+        for at in self.broken.iter().filter_map(|state| positions.get(state)) {
+            standings[*at] = Standing::Broken;
+        }
+        let noise = if self.gauge.is_exact { None } else { Some(self.noise().deviation) };
+        match locate::lead(&standings, &observations, total.size.max(self.gauge.smallest).max(1e-12), noise) {
+            Lead::Suspect(from, to) if stretch.cleared.contains(&line[to]) => self.split(stretch, [from, to]),
+            Lead::Suspect(from, to) => self.resume(stretch, Stage::Confirming { from, to, start: self.pairs.len() }),
+            Lead::Probe(at) => {
+                let states = [line[0], line[at]];
+                if self.lies_between_steps(&self.between(states, 0), &total) {
+                    self.split(stretch, [at, at]);
+                } else {
+                    self.resume(stretch, Stage::Locating);
+                    return Some(Wanted { states, is_fresh: false });
+                }
+            }
+        }
+        None
+    }
+
+    /// Whether a state's pairs with the good end show that it is neither like that end nor like the bad one.
+    fn lies_between_steps(&self, pairs: &[[f64; 2]], total: &Shift) -> bool {
+        if pairs.len() < MIN_PAIRS {
+            return false;
+        }
+        let own = self.shift(pairs);
+        let margin = own.margin(FALSE_STEP);
+        pairs.len() >= MAX_PROBES || own.size > margin && total.size - own.size > margin.hypot(total.margin(FALSE_STEP))
+    }
+
+    fn confirm<'p>(
+        &mut self,
+        mut stretch: Stretch,
+        [from, to]: [usize; 2],
+        start: usize,
+        space: &mut dyn Space<'p>,
+    ) -> Result<Option<Wanted>> {
+        let states = [stretch.line[from], stretch.line[to]];
+        if states.iter().any(|state| self.broken.contains(state)) {
+            self.resume(stretch, Stage::Locating);
+            return Ok(None);
+        }
+        let pairs = self.between(states, start);
+        match self.gauge.test(&pairs, Some(self.noise())) {
+            Test::Differ => {}
+            Test::NeedsMore => {
+                self.stretches.push(stretch);
+                return Ok(Some(Wanted { states, is_fresh: true }));
+            }
+            Test::Alike | Test::TooNoisy => {
+                stretch.cleared.push(states[1]);
+                self.resume(stretch, Stage::Locating);
+                return Ok(None);
+            }
+        }
+        let total = self.shift(&self.between(ends_of(&stretch.line), 0));
+        let step = self.shift(&pairs);
+        let untested = stretch.line[from + 1..to].to_vec();
+        let lines = if untested.is_empty() { space.lines_within(states[0], states[1])? } else { Vec::new() };
+        if let Some(outer) = stretch.within {
+            self.found[outer].is_refined = true;
+        }
+        let within = Some(self.found.len());
+        self.found.push(Found { states, untested, pairs, is_refined: false });
+        if total.size - step.size > self.gauge.smallest.max(total.margin(0.1).hypot(step.margin(0.1))) {
+            self.split(stretch, [from, to]);
+        }
+        for line in lines {
+            self.stretches.push(Stretch { line, within, stage: Stage::Ends, cleared: Vec::new() });
+        }
+        Ok(None)
+    }
+
+    /// Goes on with what lies up to the first position, and from the second on.
+    fn split(&mut self, stretch: Stretch, [from, to]: [usize; 2]) {
+        for part in [&stretch.line[to..], &stretch.line[..=from]] {
+            let line = part.to_vec();
+            self.stretches.push(Stretch { line, within: stretch.within, stage: Stage::Ends, cleared: Vec::new() });
+        }
+    }
+}
+
+fn ends_of(line: &[StateId]) -> [StateId; 2] {
+    [line[0], line[line.len() - 1]]
+}

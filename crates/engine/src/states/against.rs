@@ -1,0 +1,154 @@
+//! The two sides of `run --against`.
+
+use super::checkout::Repository;
+use super::{OTHER_STATE, SourceRevision, history_of};
+use crate::plan::{Plan, Work};
+use crate::{LockedPlan, Workspace};
+use boardrig_core::{Error, Result, TaskContext};
+use boardrig_lock::{Lockfile, source};
+use boardrig_recipe::{Kind, Project, Recipe, RecipeFiles, Source};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// The keys of a board type that cannot change a figure.
+const ONLY_OBSERVING: [&str; 3] = ["price", "probes", "sensors"];
+
+/// What the project as it stands is held against.
+#[derive(Clone, Debug)]
+pub enum OtherSide {
+    Source(SourceRevision),
+    /// A revision of the project's own repository.
+    Project(String),
+}
+
+impl std::str::FromStr for OtherSide {
+    type Err = String;
+
+    fn from_str(written: &str) -> Result<Self, String> {
+        if written.contains('=') {
+            written.parse().map(OtherSide::Source)
+        } else {
+            Ok(OtherSide::Project(written.to_owned()))
+        }
+    }
+}
+
+impl std::fmt::Display for OtherSide {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            OtherSide::Source(SourceRevision { source, revision }) => write!(f, "{source}={revision}"),
+            OtherSide::Project(revision) => f.write_str(revision),
+        }
+    }
+}
+
+/// Both sides, ready to run. Neither writes to the lock.
+pub struct Sides<'p> {
+    pub own: Arc<LockedPlan<'p>>,
+    pub other: Arc<LockedPlan<'p>>,
+    /// The board types that differ between the two, which one board cannot show.
+    pub unlike_types: Vec<String>,
+}
+
+impl OtherSide {
+    /// `plan_of` plans the same targets in another version of the project.
+    pub fn sides<'p>(
+        &self,
+        project: &'p Project,
+        plan: &Arc<Plan<'p>>,
+        lockfile: &Lockfile,
+        plan_of: impl FnOnce(&'p Project) -> Result<Plan<'p>>,
+        workspace: &Workspace,
+        ctx: &TaskContext,
+    ) -> Result<Sides<'p>> {
+        // A branch that moved between the two sides' fetches would pass for the change under test.
+        let mut own = lockfile.detached();
+        let mut heads = BTreeMap::new();
+        for (id, source) in followed(plan, lockfile) {
+            let head = history_of(project, id, lockfile, ctx)?.head()?;
+            own.take_at(id, &head);
+            heads.insert((id, source::spec(source)), head);
+        }
+        let revision = match self {
+            OtherSide::Project(revision) => revision,
+            OtherSide::Source(revision) => {
+                let (id, commit) = revision.resolve(project, plan, lockfile, ctx)?;
+                let mut other = own.detached();
+                other.take_at(&id, &commit);
+                let other = LockedPlan::other(project, plan.clone(), other, OTHER_STATE, self.to_string());
+                return Ok(Sides {
+                    own: LockedPlan::new(project, plan.clone(), own, None),
+                    other,
+                    unlike_types: Vec::new(),
+                });
+            }
+        };
+
+        let repository = Repository::of(&project.root, ctx)?;
+        let checkout = repository.check_out(&repository.resolve(revision)?, &workspace.unused_path("against-"))?;
+        let at_revision = |error: Error| error.during(format!("at {revision}"));
+        let earlier =
+            project.version(&checkout.recipes, &BTreeMap::new(), checkout.stand_ins()).map_err(at_revision)?;
+        // Plans borrow their project, and these two last until the process ends.
+        let earlier: &'p Project = Box::leak(Box::new(earlier));
+        let earlier_plan = plan_of(earlier).map_err(at_revision)?;
+        let mut other = lockfile.as_in(&checkout.root).map_err(at_revision)?;
+
+        // A source that is the project's own repository goes with the project, whichever branch it names.
+        let git_dir = repository.top.join(".git");
+        for (id, _) in followed(plan, lockfile) {
+            if history_of(project, id, lockfile, ctx)?.is_in(&git_dir) {
+                own.take_at(id, &repository.resolve("HEAD")?);
+                if repository.is_dirty() {
+                    ctx.warn(format!("{id} is taken at HEAD, without the changes that are not committed"));
+                }
+            }
+        }
+        for (id, source) in followed(&earlier_plan, &lockfile.as_in(&checkout.root)?) {
+            if history_of(earlier, id, lockfile, ctx)?.is_in(&git_dir) {
+                other.take_at(id, &checkout.commit);
+            } else if let Some(head) = heads.get(&(id, source::spec(source))) {
+                other.take_at(id, head);
+            }
+        }
+        Ok(Sides {
+            unlike_types: unlike_types(project, plan, &checkout.recipes),
+            own: LockedPlan::new(project, plan.clone(), own, None),
+            other: LockedPlan::other(earlier, Arc::new(earlier_plan), other, OTHER_STATE, self.to_string()),
+        })
+    }
+}
+
+/// The plan's sources that take a branch's head.
+fn followed<'a>(plan: &'a Plan, lockfile: &Lockfile) -> Vec<(&'a str, &'a Source)> {
+    let mut found = Vec::new();
+    for task in &plan.tasks {
+        if let Work::Fetch(source) = &task.work
+            && source.follow
+            && lockfile.commit_of(&task.id).is_none()
+        {
+            found.push((task.id.as_str(), &**source));
+        }
+    }
+    found
+}
+
+fn unlike_types(project: &Project, plan: &Plan, earlier: &RecipeFiles) -> Vec<String> {
+    let effective = |recipe: &Recipe| {
+        let mut content = recipe.content();
+        content.retain(|key, _| !ONLY_OBSERVING.contains(key));
+        serde_json::json!(content)
+    };
+    let earlier = project.board_types_in(earlier);
+    let mut unlike = Vec::new();
+    for recipe in plan.recipes.iter().filter(|recipe| recipe.kind == Kind::BoardType) {
+        let is_unlike = match earlier.iter().find(|other| other.name.value == recipe.name.value) {
+            Some(other) => effective(other) != effective(recipe),
+            None => recipe.is_own() && recipe.has_catalog_name(),
+        };
+        if is_unlike {
+            unlike.push(recipe.id());
+        }
+    }
+    unlike
+}
