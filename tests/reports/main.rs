@@ -5,6 +5,7 @@ mod support;
 
 mod baselines;
 mod browser;
+mod chores;
 mod comparison;
 mod formats;
 mod gates;

@@ -66,13 +66,13 @@ fn the_gitlab_job_carries_the_history_from_night_to_night_and_keeps_the_exit_cod
 
 #[test]
 #[ignore = "slow"]
-fn the_github_workflow_passes_actionlint() {
+fn the_github_workflows_pass_actionlint() {
     let rig = Rig::empty();
     rig.json(&["init", "--ci", "github"], 0);
     let program = support::conda_forge(&["actionlint"]).join("actionlint");
     let lint = || {
         let mut command = Command::new(&program);
-        command.arg(rig.path(".github/workflows/nightly.yml"));
+        command.args(["nightly", "pull-request"].map(|name| rig.path(&format!(".github/workflows/{name}.yml"))));
         support::Running::new(command).wait()
     };
     lint().exits(0);

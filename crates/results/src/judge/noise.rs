@@ -83,9 +83,8 @@ impl Contrast {
         let pooled = stats::trimmed_spread(&all);
         let old_spread = stats::trimmed_spread(old).deviation;
         let new_spread = stats::trimmed_spread(tonight).deviation;
-        let old_values = old.concat();
-        let old_level = stats::trimmed_mean(&old_values);
-        let old_count = (old_values.len() as f64).sqrt();
+        let old_level = stats::trimmed_mean(&equally_weighted(old));
+        let old_count = old.len() as f64 / old.iter().map(|run| (run.len() as f64).recip()).sum::<f64>().sqrt();
         let new_count = (new.len() as f64).sqrt();
         let scale = if logarithmic { 1.0 } else { old_level.abs() };
         let variance = drift_variance(old).max(drift.floor(old.len()) * scale * scale);
@@ -187,6 +186,13 @@ pub fn outliers(runs: &[Vec<f64>], assumed_drift: f64) -> Vec<usize> {
 /// The standard deviations that chance exceeds, in one direction, with this probability.
 fn normal(chance: f64) -> f64 {
     Normal::standard().inverse_cdf(1.0 - chance)
+}
+
+/// The values of all runs, those of short runs repeated. A night that looks slow is measured for longer, and must not
+/// count for more because of that.
+fn equally_weighted(runs: &[Vec<f64>]) -> Vec<f64> {
+    let longest = runs.iter().map(Vec::len).max().unwrap_or_default();
+    runs.iter().flat_map(|run| run.repeat((longest + run.len() / 2) / run.len().max(1))).collect()
 }
 
 fn is_positive(runs: &[Vec<f64>]) -> bool {

@@ -22,11 +22,10 @@ impl Comparison<'_> {
         let contrast = Contrast::new(&self.old.observations(), &self.new.values(), self.drift);
         let loss = contrast.loss(self.better);
         let noise = contrast.noise(EARLY_STOP);
-        let ruling = self.rule();
-        if ruling.passes() && loss + noise <= self.allowed {
-            return Some(Sure::Passes);
+        if loss + noise <= self.allowed {
+            return self.rule().passes().then_some(Sure::Passes);
         }
-        let excused = self.allowed.max(contrast.nightly_range(self.tests, self.better));
-        (ruling.verdict == Verdict::Regressed && loss - noise > excused).then_some(Sure::Regressed)
+        let is_far_beyond = loss - noise > self.allowed.max(contrast.nightly_range(self.tests, self.better));
+        (is_far_beyond && self.rule().verdict == Verdict::Regressed).then_some(Sure::Regressed)
     }
 }

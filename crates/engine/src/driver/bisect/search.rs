@@ -13,8 +13,10 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 /// The chance, at each look, of taking two states that are alike for different.
 const FALSE_STEP: f64 = 0.005;
+/// The same for the test that blames a step.
+const FALSE_CULPRIT: f64 = 0.001;
 /// And of taking two for alike that differ by twice the smallest step.
-const MISSED_STEP: f64 = 0.01;
+const MISSED_STEP: f64 = 0.025;
 /// The fewest and the most pairs that test two states. The fewest must leave a stalled turn in the minority.
 const MIN_PAIRS: usize = 3;
 pub const MAX_PAIRS: usize = 40;
@@ -50,6 +52,10 @@ impl Gauge {
 
     /// Whether the second state is further towards the bad end. `noise` is what other pairs have shown.
     pub fn test(&self, pairs: &[[f64; 2]], noise: Option<Spread>) -> Test {
+        self.test_at(FALSE_STEP, pairs, noise)
+    }
+
+    fn test_at(&self, chance: f64, pairs: &[[f64; 2]], noise: Option<Spread>) -> Test {
         let fewest = match noise {
             _ if self.is_exact => 1,
             Some(_) => MIN_PAIRS,
@@ -60,7 +66,7 @@ impl Gauge {
         }
         let differences = self.differences(pairs);
         let shift = noise.map_or_else(|| Shift::of(&differences), |noise| Shift::with_noise(&differences, noise));
-        if shift.size > self.smallest && shift.size > shift.margin(FALSE_STEP) {
+        if shift.size > self.smallest && shift.size > shift.margin(chance) {
             Test::Differ
         } else if shift.size + shift.margin(MISSED_STEP) <= 2.0 * self.smallest {
             Test::Alike
@@ -277,7 +283,7 @@ impl Search {
             return Ok(None);
         }
         let pairs = self.between(states, start);
-        match self.gauge.test(&pairs, Some(self.noise())) {
+        match self.gauge.test_at(FALSE_CULPRIT, &pairs, Some(self.noise())) {
             Test::Differ => {}
             Test::NeedsMore => {
                 self.stretches.push(stretch);
@@ -298,7 +304,9 @@ impl Search {
         }
         let within = Some(self.found.len());
         self.found.push(Found { states, untested, pairs, is_refined: false });
-        if total.size - step.size > self.gauge.smallest.max(total.margin(0.1).hypot(step.margin(0.1))) {
+        let rest = total.size - step.size;
+        let could_hide_a_step = rest + total.margin(0.1).hypot(step.margin(0.1)) > 4.0 * self.gauge.smallest;
+        if rest > self.gauge.smallest || could_hide_a_step {
             self.split(stretch, [from, to]);
         }
         for line in lines {

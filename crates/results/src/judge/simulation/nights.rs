@@ -122,35 +122,30 @@ fn two_invocations_against_one_run() {
     small("Two invocations, a baseline of one run", conditions);
 }
 
-/// The same nights with `until: verdict`, which may miss a slowdown only a little more often.
-fn until_verdict(name: &str, conditions: Conditions) -> Rates {
-    let fixed = small(name, conditions.clone());
-    let early = small(&format!("{name}, `until: verdict`"), Conditions { until_verdict: Some(4), ..conditions });
+/// The same nights with `until: verdict`, whose rates must be those of ten invocations, give or take chance.
+fn until_verdict(name: &str, conditions: Conditions, nights: usize) -> Rates {
+    let fixed = simulate(name, conditions.clone(), nights, 2);
+    let name = format!("{name}, `until: verdict`");
+    let early = simulate(&name, Conditions { until_verdict: Some(4), ..conditions }, nights, 2);
     for (early, fixed) in early.missed.iter().zip(fixed.missed) {
-        assert!(*early <= fixed + 0.03, "{name}: {early} missed, against {fixed}");
+        assert!(*early <= 1.3 * fixed + 0.005, "{name}: {early} missed, against {fixed}");
     }
     early
 }
 
 #[test]
 fn a_calm_farm_needs_half_the_invocations_until_its_verdict() {
-    assert!(until_verdict("A calm farm", Conditions::default()).invocations <= 5.0);
+    assert!(until_verdict("A calm farm", Conditions::default(), 1000).invocations <= 5.0);
 }
 
 #[test]
-fn drift_until_the_verdict() {
-    until_verdict("3% drift", Conditions { drift: 0.03, ..Conditions::default() });
-}
-
-#[test]
-fn stalls_until_the_verdict() {
-    until_verdict("3% noise, 3% stalls", Conditions { noise: vec![0.03; 5], stalls: 0.03, ..Conditions::default() });
-}
-
-#[test]
-fn two_speeds_until_the_verdict() {
-    let conditions = Conditions { second_speed: 1.3, noise: vec![0.01; 5], ..Conditions::default() };
-    until_verdict("Two speeds, 30% apart", conditions);
+#[ignore = "slow"]
+fn farms_until_their_verdicts() {
+    let calm = Conditions::default;
+    until_verdict("A calm farm", calm(), 10_000);
+    until_verdict("3% drift", Conditions { drift: 0.03, ..calm() }, 10_000);
+    until_verdict("3% noise, 3% stalls", Conditions { noise: vec![0.03; 5], stalls: 0.03, ..calm() }, 10_000);
+    until_verdict("Two speeds, 30% apart", Conditions { second_speed: 1.3, noise: vec![0.01; 5], ..calm() }, 10_000);
 }
 
 #[test]
