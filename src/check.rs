@@ -3,6 +3,7 @@
 //! It loads the recipes, the lock, the baselines and the reports' templates, and plans every recipe.
 
 use super::Context;
+use boardrig_board::DisabledBoards;
 use boardrig_core::{Result, text};
 use boardrig_engine::plan::Planner;
 use boardrig_lock::{Lockfile, Policy};
@@ -19,6 +20,7 @@ pub struct Args {}
 pub fn run(_: Args, context: &Context) -> Result<u8> {
     let (project, mut errors) = context.load()?;
     errors.extend(Lockfile::open(&project.root, Policy::default()).err());
+    errors.extend(DisabledBoards::load(&project.root).err());
     let baselines = Baseline::names(&project.root);
     errors.extend(baselines.iter().filter_map(|name| Baseline::load(&project.root, name).err()));
     errors.extend(project.of_kind(Kind::Report).filter(|one| !one.damaged).filter_map(|one| report::check(one).err()));

@@ -5,7 +5,7 @@ use boardrig_engine::plan::Plan;
 use boardrig_engine::states::{Landmark, SourceRevision, State};
 use boardrig_lock::Lockfile;
 use boardrig_recipe::{Pipeline, Project};
-use boardrig_results::{Accepted, Baseline, Database, Finding, Measurement, Status, commits_in};
+use boardrig_results::{Accepted, Baseline, Database, Figure, Finding, Measurement, Status, commits_in};
 use indexmap::IndexSet;
 use std::path::Path;
 use std::sync::Arc;
@@ -32,6 +32,18 @@ pub fn regressions(cell: &Measurement) -> impl Iterator<Item = (String, f64)> {
         }
         _ => None,
     })
+}
+
+/// The metrics that both ends have stored, the one that moved most first.
+pub fn moved(good: &End, bad: &End) -> Vec<String> {
+    let Some(((_, old), (_, new))) = good.stored.as_ref().zip(bad.stored.as_ref()) else { return Vec::new() };
+    let mut shares = Vec::new();
+    for (name, new) in &new.metrics {
+        let Some(old) = old.metrics.get(name).map(Figure::value) else { continue };
+        shares.push((name.clone(), (new.value() - old).abs() / old.abs().max(f64::MIN_POSITIVE)));
+    }
+    shares.sort_by(|a, b| b.1.total_cmp(&a.1));
+    shares.into_iter().map(|(name, _)| name).collect()
 }
 
 impl End {

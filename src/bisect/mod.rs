@@ -86,7 +86,7 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
     };
     let names = [good.name.clone(), bad.name.clone()];
     let metric = args.metric.or(bad.regressed.clone().filter(|_| args.good.is_none()));
-    let question = Question { metric, change: args.change, pipelines };
+    let question = Question { metric, change: args.change, moved: ends::moved(&good, &bad), pipelines };
     let inquiry = Inquiry { cell: cell.clone(), good, bad, question, budget: args.budget };
     let bisected = lab.bisect(inquiry, &run_id, &mut Progress::new(false))?;
     if let Err(error) = lab.backends.workspace.store.index.flush() {

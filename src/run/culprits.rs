@@ -77,7 +77,7 @@ fn search(
         cell: cell.id.clone(),
         good: End::of_baseline(&lab.project.root, baseline, &cell.id, cell.board.name.as_deref())?,
         bad: End::of_result(run_id, cell),
-        question: Question { metric: Some(metric), change: None, pipelines: vec![run.pipeline.clone()] },
+        question: Question { metric: Some(metric), pipelines: vec![run.pipeline.clone()], ..Question::default() },
         budget: Some(budget),
     };
     let bisected = lab.bisect(inquiry, run_id, progress)?;

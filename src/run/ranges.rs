@@ -5,10 +5,13 @@ use boardrig_engine::states::history_of;
 use boardrig_lock::Lockfile;
 use boardrig_lock::source::History;
 use boardrig_recipe::Project;
-use boardrig_results::{Commit, CommitRange};
+use boardrig_results::{Commit, CommitRange, Database, Measurement, Run, Status};
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+
+/// How far back a cell's last result is looked for.
+const MAX_RUNS_BACK: usize = 100;
 
 type Commits = BTreeMap<String, String>;
 
@@ -40,6 +43,35 @@ impl<'a> Ranges<'a> {
             ranges.extend(range.clone());
         }
         ranges
+    }
+
+    /// The ranges between these cells of a run and the last valid result of each on its board.
+    pub fn since_last_results<'c>(
+        &self,
+        db: &Database,
+        run: &Run,
+        cells: impl Iterator<Item = &'c Measurement>,
+    ) -> Result<Vec<CommitRange>> {
+        let from_git = cells.filter(|cell| cell.is_valid() && !cell.provenance.commits.is_empty());
+        let mut open: HashMap<_, _> = from_git.map(|cell| ((cell.id.clone(), cell.board.name.clone()), cell)).collect();
+        let mut ranges = Vec::new();
+        if open.is_empty() {
+            return Ok(ranges);
+        }
+        for earlier in db.runs()?.into_iter().rev().filter(|other| other.started < run.started).take(MAX_RUNS_BACK) {
+            for past in db.summaries(&earlier.id)?.into_iter().filter(|past| past.status == Status::Measured) {
+                let Some(cell) = open.remove(&(past.id, past.board)) else { continue };
+                for range in self.between(&db.setup(&past.setup)?.commits, &cell.provenance.commits) {
+                    if !ranges.contains(&range) {
+                        ranges.push(range);
+                    }
+                }
+            }
+            if open.is_empty() {
+                break;
+            }
+        }
+        Ok(ranges)
     }
 
     fn list(&self, source: &str, from: &str, to: &str) -> Result<CommitRange> {

@@ -18,9 +18,6 @@ use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-/// How far back a cell's last result is looked for.
-const MAX_RUNS_BACK: usize = 100;
-
 /// How a run ended, for the command to print.
 pub struct Summary {
     pub run: String,
@@ -152,29 +149,13 @@ impl<'a> Record<'a> {
         self.resumed.get(&self.plan.tasks[task].id).cloned()
     }
 
-    /// Stores the commits since each cell's last result on its board, for the history in reports.
+    /// Stores the commits since each cell's last result, for the history in reports.
     pub fn add_ranges(&mut self, outcomes: &[(TaskIndex, Outcome)], ranges: &Ranges) {
+        let Some(db) = &self.db else { return };
         let cells = outcomes.iter().filter_map(|(_, outcome)| outcome.measurement.as_deref());
-        let from_git = cells.filter(|cell| cell.is_valid() && !cell.provenance.commits.is_empty());
-        let mut open: HashMap<_, _> = from_git.map(|cell| ((cell.id.clone(), cell.board.name.clone()), cell)).collect();
-        let Some(db) = self.db.as_ref().filter(|_| !open.is_empty()) else { return };
-        let earlier = db.runs().unwrap_or_default().into_iter().rev().filter(|run| run.started < self.run.started);
-        for run in earlier.take(MAX_RUNS_BACK) {
-            let valid =
-                db.summaries(&run.id).unwrap_or_default().into_iter().filter(|past| past.status == Status::Measured);
-            for past in valid {
-                let Some(cell) = open.remove(&(past.id, past.board)) else { continue };
-                for range in
-                    ranges.between(&db.setup(&past.setup).unwrap_or_default().commits, &cell.provenance.commits)
-                {
-                    if !self.run.ranges.contains(&range) {
-                        self.run.ranges.push(range);
-                    }
-                }
-            }
-            if open.is_empty() {
-                break;
-            }
+        match ranges.since_last_results(db, &self.run, cells) {
+            Ok(found) => self.run.ranges = found,
+            Err(error) => self.errors.push(error),
         }
     }
 

@@ -123,6 +123,16 @@ fn where_the_pins_measure_alike_the_board_is_blamed_with_its_facts() {
 }
 
 #[test]
+fn the_commit_is_found_although_the_sources_recipe_changed_too() {
+    let (rig, app) = started(RECIPES);
+    app.idle(3);
+    let slow = app.commit("Slow", "echo 150 > cost");
+    app.idle(3);
+    rig.recipes(&RECIPES.replace("../../app", "file://@TMP@/app"));
+    assert_eq!(culprits(&bisected(&rig)), [slow]);
+}
+
+#[test]
 fn a_killed_search_goes_on_from_its_last_pair() {
     let (rig, app) = started(RECIPES);
     app.idle(20);

@@ -8,6 +8,7 @@ fn each_run_takes_the_head_and_any_night_can_be_run_again() {
     let lock = rig.read("boardrig.lock");
     assert_eq!(rig.json(&["run", "--locked", "nightly", "--accept"], 0).field("source/app", "commit"), first);
     let again = report(&rig, "html");
+    app.git("git tag main");
     app.idle(3);
     let slow = app.commit("Check <every> index", "echo 130 > cost");
     let range = format!("source app {first:.12}..{slow:.12}, 4 commits: \"Check <every> index\", \"Edit the notes\"");

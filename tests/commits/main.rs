@@ -72,7 +72,10 @@ impl Repository {
 
     /// Commits that change nothing that is measured.
     fn idle(&self, count: usize) -> String {
-        (0..count).map(|_| self.commit("Edit the notes", "echo >> notes-$(git branch --show-current)")).last().unwrap()
+        for _ in 0..count {
+            self.commit("Edit the notes", "echo >> notes-$(git branch --show-current)");
+        }
+        self.git("git rev-parse HEAD")
     }
 }
 

@@ -77,6 +77,30 @@ fn a_board_is_flashed_only_when_it_reports_another_image_and_its_new_host_key_is
 }
 
 #[test]
+fn bisection_flashes_the_earlier_image_back_and_blames_it() {
+    let mut lab = Lab::new();
+    let night = |lab: &Lab, motd: &str| {
+        lab.describe(motd, MUX);
+        let card = lab.server.path("card").display().to_string();
+        let run = format!("run: \"echo took $(/sbin/debugfs -R 'cat /etc/motd' '{card}?offset=1048576') ms\"");
+        let parse = "parse: {metrics: {latency_ms: {regex: 'took ([0-9]+) ms'}}}";
+        lab.rig.write(
+            "recipes/main.yaml",
+            lab.rig.read("recipes/main.yaml").replace("run: 'true'", &format!("{run}, {parse}")),
+        );
+    };
+    for motd in ["'10'", "'15'"] {
+        night(&lab, motd);
+        lab.run(&["run", "job"]).exits(0);
+    }
+    lab.events();
+    let found = lab.run(&["bisect", "job", "--good", "previous", "--json"]).exits(0).json();
+    assert_eq!([&found["culprit"]["pin"], &found["culprit"]["change"]], ["image/card", "+50%"]);
+    let pairs = found["steps"].as_array().unwrap().len();
+    assert_eq!(lab.events().matches("host").count(), pairs + 1, "once for the first turn, and once for each pair");
+}
+
+#[test]
 fn a_flasher_that_fails_or_changes_nothing_is_a_lab_error() {
     let mut lab = Lab::new();
     lab.describe("one", "flash: {run: 'echo no card in the mux >&2; exit 1', after: 'echo board >> @TMP@/events'}");

@@ -18,6 +18,7 @@ mod axes;
 mod bare_board;
 mod bench;
 mod benchncnn;
+mod bisecting;
 mod board_check;
 mod checks;
 mod conversions;

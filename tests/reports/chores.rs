@@ -129,7 +129,8 @@ fn a_build_is_excused_only_if_every_cell_that_needs_it_is() {
     };
     let rig = started("");
     rig.recipes(&recipes("spin[size=1]"));
-    assert_eq!(night(&rig, 0).status("step/build[size=1]"), "failed");
+    let run = rig.json(&["run", "nightly", "--fail-fast", "--jobs", "1"], 0);
+    assert_eq!([run.status("step/build[size=1]"), run.status(TWO)], ["failed", "measured"]);
     rig.recipes(&recipes("spin[size=2]"));
     night(&rig, 1);
 }

@@ -4,6 +4,7 @@
 //! [`toolchain`] a toolchain recipe into a place where scripts run. Both offer `pin`, which only completes the lock,
 //! and `peek`, which changes nothing. What they fetch is kept in the user's cache, which all projects share.
 
+mod detached;
 mod lockfile;
 pub mod source;
 pub mod toolchain;

@@ -2,8 +2,6 @@
 //!
 //! Each pin is stored with the digest of the recipe settings that it answers (its spec). A recipe that asks for
 //! something else gets a new pin; one that asks for the same keeps its pin until `lock --update`.
-//!
-//! A lock that is detached from its file holds other pins or commits for one run, and writes nothing.
 
 use crate::VERSION;
 use crate::source::Cache;
@@ -96,11 +94,11 @@ pub struct Lockfile {
     pub(super) root: PathBuf,
     pub(super) file: Mutex<Contents>,
     pub(super) changes: Mutex<Vec<String>>,
-    is_detached: bool,
+    pub(super) is_detached: bool,
     /// The commits that git sources are taken at, whatever their recipes and pins say, by id.
-    commits: BTreeMap<String, String>,
+    pub(super) commits: BTreeMap<String, String>,
     /// The pins that this run has made and the file does not get: those of such commits, and of branches' heads.
-    passing: Mutex<BTreeMap<String, Pinned>>,
+    pub(super) passing: Mutex<BTreeMap<String, Pinned>>,
 }
 
 impl Lockfile {
@@ -116,41 +114,6 @@ impl Lockfile {
             commits: BTreeMap::new(),
             passing: Mutex::default(),
         })
-    }
-
-    /// A copy whose changes stay in memory.
-    pub fn detached(&self) -> Lockfile {
-        Lockfile {
-            policy: self.policy.clone(),
-            cache_dir: self.cache_dir.clone(),
-            root: self.root.clone(),
-            file: Mutex::new(locked(&self.file).clone()),
-            changes: Mutex::default(),
-            is_detached: true,
-            commits: self.commits.clone(),
-            passing: Mutex::default(),
-        }
-    }
-
-    /// A detached copy with the pins of the lock in another folder, which holds an earlier version of the project.
-    pub fn as_in(&self, folder: &Path) -> Result<Lockfile> {
-        let policy = Policy { locked: false, ..self.policy.clone() };
-        Ok(Lockfile { file: Mutex::new(read(folder)?), policy, commits: BTreeMap::new(), ..self.detached() })
-    }
-
-    /// Puts an earlier pin in place of the one that a detached lock has.
-    pub fn restore(&mut self, id: &str, pinned: Pinned) {
-        locked(&self.file).pins.insert(id.to_owned(), pinned);
-    }
-
-    /// Has a git source taken at this commit, and its pin left as it is.
-    pub fn take_at(&mut self, id: &str, commit: &str) {
-        self.commits.insert(id.to_owned(), commit.to_owned());
-    }
-
-    /// The commit that `take_at` has named.
-    pub fn commit_of(&self, id: &str) -> Option<&str> {
-        self.commits.get(id).map(String::as_str)
     }
 
     /// The entry that the file has for this id.
@@ -349,7 +312,7 @@ fn malformed(cause: String) -> Error {
         .help("restore it from version control, or delete it to pin everything afresh")
 }
 
-fn read(root: &Path) -> Result<Contents> {
+pub(super) fn read(root: &Path) -> Result<Contents> {
     match std::fs::read_to_string(root.join(FILE)) {
         Ok(text) => parse(&text),
         Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => {

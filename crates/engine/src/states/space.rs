@@ -93,16 +93,28 @@ impl<'p> Between<'p> {
         self.commits.get(child).is_some_and(|child| child.parents.iter().any(|known| known == parent))
     }
 
-    fn version(&self, state: StateId, pin: &str) -> String {
-        let own = &self.states[state];
-        let [good, bad] = self.ends.map(|end| self.states[end].commits.get(pin));
-        if let Some(commit) = own.commits.get(pin).filter(|_| good != bad) {
-            return commit.clone();
+    /// What to call the two versions of a pin.
+    fn versions(&self, step: [StateId; 2], pin: &str) -> [String; 2] {
+        if let [Some(from), Some(to)] = step.map(|state| self.states[state].commits.get(pin))
+            && from != to
+        {
+            return [from.clone(), to.clone()];
         }
-        let end = self.ends.iter().position(|end| self.states[*end].ingredients.get(pin) == own.ingredients.get(pin));
-        let is_telling = self.summaries[0].get(pin) != self.summaries[1].get(pin);
-        let summary = end.and_then(|end| self.summaries[end].get(pin)).filter(|_| is_telling);
-        summary.or(own.ingredients.get(pin)).cloned().unwrap_or_default()
+        let summaries = self.summaries.each_ref().map(|pins| pins.get(pin));
+        let is_git = self.states[step[0]].commits.contains_key(pin);
+        match summaries {
+            [Some(from), Some(to)] if from != to && !is_git => [from.clone(), to.clone()],
+            _ => step.map(|state| self.states[state].ingredients.get(pin).cloned().unwrap_or_default()),
+        }
+    }
+
+    /// For a git source whose recipe and commit both differ: first the recipe, and then the commit.
+    fn line_within_source(&mut self, from: StateId, to: StateId, source: &str) -> Vec<Vec<StateId>> {
+        if self.states[from].commits.get(source) == self.states[to].commits.get(source) {
+            return Vec::new();
+        }
+        let between = State { ingredients: self.states[to].ingredients.clone(), ..self.states[from].clone() };
+        vec![vec![from, self.states.insert_full(between).0, to]]
     }
 }
 
@@ -125,7 +137,9 @@ impl<'p> Space<'p> for Between<'p> {
         let [source] = &pins[..] else {
             return Ok(if pins.is_empty() { Vec::new() } else { vec![self.line_of_pins(from, to, &pins)] });
         };
-        let Some((old, new)) = self.source_between(from, to, source) else { return Ok(Vec::new()) };
+        let Some((old, new)) = self.source_between(from, to, source) else {
+            return Ok(self.line_within_source(from, to, source));
+        };
         if self.is_parent(&new, &old) {
             return Ok(Vec::new());
         }
@@ -177,7 +191,8 @@ impl<'p> Space<'p> for Between<'p> {
     fn culprit(&self, from: StateId, to: StateId, untested: &[StateId]) -> Culprit {
         let mut pins = self.changes(from, to);
         let pin = pins.pop().unwrap_or_default();
-        let mut culprit = Culprit { from: self.version(from, &pin), to: self.version(to, &pin), ..Culprit::default() };
+        let [old, new] = self.versions([from, to], &pin);
+        let mut culprit = Culprit { from: old, to: new, ..Culprit::default() };
         let on_the_way = untested.iter().filter_map(|state| self.states[*state].commits.get(&pin).cloned());
         let on_the_way = Vec::from_iter(on_the_way);
         let before = on_the_way.last().unwrap_or(&culprit.from);

@@ -130,7 +130,9 @@ impl<'a, 'p> Worker<'a, 'p> {
         if !outcome.is_good() && !has_outputs_to_verify {
             let _ = locked.blockers[self.task.index].set(blocker.unwrap_or(Blocker::Failed(self.task.id.clone())));
         }
-        if self.engine.settings.fail_fast && outcome.class.is_some() {
+        // A failure that a pipeline knows of is none, and only the driver can tell.
+        let may_be_known = locked.plan.pipelines.iter().any(|run| !run.pipeline.known_failures.is_empty());
+        if self.engine.settings.fail_fast && outcome.class.is_some() && !may_be_known {
             self.engine.cancel.cancel();
         }
         outcome

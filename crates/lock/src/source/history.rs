@@ -144,6 +144,10 @@ impl History {
 
     /// The head of the recipe's branch.
     pub fn head(&self) -> Result<String> {
+        // Elsewhere a tag goes before a branch of its name.
+        if let Some(head) = self.commit_of(&format!("refs/heads/{}", self.branch)) {
+            return Ok(head);
+        }
         self.resolve(&self.branch).map_err(|error| match error.class {
             Class::Usage => {
                 error.with_class(Class::Failed).help("name a branch that it has as the source's `revision`")

@@ -4,34 +4,31 @@
 
 use super::causes;
 use super::drift::{self, BoardDrift};
+use super::limits::{gate_of, implausible, limits};
 use super::pairs::{self, Pairs};
 use super::ruling::{AttemptKind, Comparison, Ruling};
-use super::sure::Sure;
 use crate::baseline::OnBoard;
-use crate::metrics::{stats, units};
 use crate::{
     Accepted, Baseline, Category, Change, CommitRange, Figure, Finding, Flag, Measurement, Metric, Status, Verdict,
 };
 use boardrig_core::{Error, Result, text};
-use boardrig_recipe::{Allowance, Better, FailOn, Pipeline};
+use boardrig_recipe::{Allowance, FailOn, Pipeline};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 /// A cell that is still open after this many attempts is `inconclusive`.
 pub const MAX_ATTEMPTS: u32 = 5;
-/// A speed-up by more than this factor is more likely a broken benchmark than a faster one.
-const MAX_SPEED_UP: f64 = 20.0;
 /// A metric must come from this share of the invocations that gave it in the baseline.
 const MIN_COVERAGE: f64 = 0.7;
 
 /// Holds a pipeline's cells against its baseline.
 pub struct Judge {
     name: String,
-    baseline: Baseline,
-    pipeline: Pipeline,
-    drift: BoardDrift,
+    pub(super) baseline: Baseline,
+    pub(super) pipeline: Pipeline,
+    pub(super) drift: BoardDrift,
     /// Whether this run is about to replace the baseline, so that changes are shown and not judged.
-    is_accepting: bool,
+    pub(super) is_accepting: bool,
     is_paired: bool,
 }
 
@@ -52,27 +49,6 @@ pub enum Next {
     /// A verdict is open: measure the cell again on the same board.
     MeasureAgain,
     Done,
-}
-
-/// Whether the default gate applies. Companions, such as a tool's maximum, are too noisy to gate beside another figure.
-pub(super) fn is_gated_by_default(cell: &Measurement, metric: &Metric) -> bool {
-    let has_headline = cell.metrics.values().any(|other| other.better.is_some() && !other.companion);
-    metric.better.is_some() && !(metric.companion && has_headline)
-}
-
-/// How much worse the pipeline lets one of a cell's metrics get, and which way is better. `None` without a gate.
-pub fn gate_of(
-    pipeline: &Pipeline,
-    cell: &Measurement,
-    name: &str,
-    metric: &Metric,
-) -> Option<(Allowance, Option<Better>)> {
-    let Some(gate) = pipeline.gates.get(name) else {
-        let has_default = pipeline.gates.is_empty() && is_gated_by_default(cell, metric);
-        return has_default.then(|| (Allowance::default_gate(), metric.better));
-    };
-    let allowance = gate.allowance(&cell.benchmark, &cell.axes);
-    allowance.amount.is_some().then(|| (allowance.clone(), gate.better.or(metric.better)))
 }
 
 impl Judge {
@@ -119,43 +95,13 @@ impl Judge {
         Some(&self.baseline.entry(&cell.id, Some(cell.board_name()))?.accepted.setup.commits)
     }
 
-    fn allowance(&self, cell: &Measurement, name: &str, metric: &Metric) -> Option<Allowance> {
+    pub(super) fn allowance(&self, cell: &Measurement, name: &str, metric: &Metric) -> Option<Allowance> {
         gate_of(&self.pipeline, cell, name, metric).map(|(allowance, _)| allowance)
     }
 
     /// The number of gated figures in the pipeline. A cell that is run alone is held to the same standard.
-    fn tests(&self, gated: usize, cells: usize) -> usize {
+    pub(super) fn tests(&self, gated: usize, cells: usize) -> usize {
         cells.max(self.baseline.cells.len()) * gated
-    }
-
-    /// Whether the timed metrics of a cell that is still being measured have settled its verdict.
-    pub fn is_sure(&self, cell: &Measurement, cells: usize) -> bool {
-        let reference = self.baseline.entry(&cell.id, Some(cell.board_name()));
-        let Some(reference) = reference.filter(|one| one.board == cell.board_name() && !self.is_accepting) else {
-            return false;
-        };
-        let old_figures = &reference.accepted.metrics;
-        let gated = old_figures.iter().filter(|(name, old)| self.allowance(cell, name, &old.as_gated()).is_some());
-        let tests = self.tests(gated.count(), cells);
-        let invocations = cell.metrics.values().map(|metric| metric.invocations.len()).max();
-        let mut verdicts = Vec::new();
-        for (name, old) in old_figures.iter().filter(|(_, old)| old.scored_on.is_none()) {
-            let Some(metric) = cell.metrics.get(name) else { return false };
-            let Some((allowance, better)) = gate_of(&self.pipeline, cell, name, metric) else { continue };
-            let new = &Figure::of("", cell, metric);
-            let old = &drift::without_outliers(old);
-            let Ok((better, allowed)) = limits(name, &Metric { better, ..metric.clone() }, &allowance, old.value())
-            else {
-                return false;
-            };
-            if old.unit != new.unit || Some(metric.invocations.len()) != invocations {
-                return false;
-            }
-            let drift = self.drift.get(cell.board_name(), name, old);
-            let attempt = AttemptKind::Confirming;
-            verdicts.push(Comparison { old, new, metric, better, allowed, drift, tests, attempt }.sure());
-        }
-        verdicts.iter().all(Option::is_some) || verdicts.contains(&Some(Sure::Regressed))
     }
 
     /// Sets the cell's verdicts, causes and findings on gates; an implausible one becomes invalid.
@@ -384,57 +330,4 @@ fn attempt_kind(cell: &Measurement, pairs: Option<&Pairs>, metric: &Metric) -> A
         (None, MAX_ATTEMPTS..) => AttemptKind::Last,
         (None, _) => AttemptKind::Confirming,
     }
-}
-
-/// The metric's direction and its allowance in its own unit, or why the gate cannot be applied.
-fn limits(name: &str, metric: &Metric, allowance: &Allowance, from: f64) -> Result<(Better, f64), String> {
-    let better = metric.better.ok_or_else(|| {
-        format!("the gate on {name} does not know which way is better: add `better: lower` or `better: higher` to it")
-    })?;
-    let written = &allowance.written;
-    let allowed = allowance.around(from, metric.unit.as_deref()).ok_or_else(|| {
-        let unit = metric.unit.as_deref().unwrap_or("no unit");
-        format!("the gate of {written} does not fit {name} ({unit}): write a share such as `5%`")
-    })?;
-    let value = text::number(from);
-    let stated_unit = allowance.amount.as_ref().map_or("", |(_, unit)| unit);
-    let is_share = metric.unit.is_none() && from > 0.0 && from < 1.0;
-    if stated_unit == "pp" && metric.unit.is_none() && from > 1.0 {
-        return Err(format!(
-            "the gate of {written} is for a share, and {name} is {value}: give the metric `unit: '%'` if it is a percentage"
-        ));
-    }
-    if stated_unit.is_empty() && is_share && allowed >= 0.5 {
-        return Err(format!(
-            "the gate of {written} is on another scale than {name}, which is {value}: write `{written}pp` or `{written}%`"
-        ));
-    }
-    let whole = if metric.unit.is_none() { 1.0 } else { 100.0 };
-    if stated_unit == "pp" && allowed >= whole {
-        return Err(format!("the gate of {written} on {name} can never fail: write a smaller one"));
-    }
-    if better == Better::Higher && from > 0.0 && allowed >= from {
-        return Err(format!("the gate of {written} can never fail, since {name} is only {value}: write a smaller one"));
-    }
-    // A change of exactly the allowance passes, however the arithmetic rounds.
-    Ok((better, allowed + from.abs() * 1e-12))
-}
-
-/// The reason, if this is a time or a rate that became too good to be true.
-pub(super) fn implausible(name: &str, old: &Figure, new: &Metric) -> Option<String> {
-    let unit = new.unit.as_deref()?;
-    if new.invocations.is_empty() || old.scope != new.scope || old.origin.is_some() {
-        return None;
-    }
-    let from = old.converted(Some(unit))?.value();
-    // A few invocations that did no work would pull the level down, so the best fifth decides.
-    let values = stats::sorted(&new.observations());
-    let fifth = values.len() / 5;
-    let (to, factor) = match new.better? {
-        Better::Lower => units::convert(1.0, unit, "s").map(|_| (values[fifth], from / values[fifth]))?,
-        Better::Higher => (values[values.len() - 1 - fifth], values[values.len() - 1 - fifth] / from),
-    };
-    let [before, now] = [from, to].map(|value| new.notation().amount(value));
-    let why = format!("{name} went from {before} to {now}, and a speed-up of over {MAX_SPEED_UP} times is implausible");
-    (from > 0.0 && factor > MAX_SPEED_UP).then_some(why)
 }

@@ -2,7 +2,7 @@
 //! one: whatever would weaken a gate needs to be asked for.
 
 use super::drift::{self, BoardDrift};
-use super::gates::{implausible, is_gated_by_default};
+use super::limits::{implausible, is_gated_by_default};
 use super::noise::Contrast;
 use super::ruling::{AttemptKind, Comparison};
 use crate::baseline::OnBoard;

@@ -1,6 +1,6 @@
 //! The first question of a bisection: whether its two ends differ at all, and in which metric.
 
-use super::search::{Gauge, Test};
+use super::gauge::{AT_THE_ENDS, Gauge, MAX_PAIRS, Test};
 use boardrig_core::{Error, Result, text};
 use boardrig_recipe::{Allowance, Pipeline};
 use boardrig_results::judge::sequential::Scale;
@@ -16,6 +16,8 @@ pub struct Question {
     pub metric: Option<String>,
     /// A change of this size is found, and one of less than half of it is not. By default the metric's gate.
     pub change: Option<Allowance>,
+    /// The metrics of the ends' stored results, the one that moved most first. If none differs now, that one is reported.
+    pub moved: Vec<String>,
     /// Those that have the cell, for their gates.
     pub pipelines: Vec<Arc<Pipeline>>,
 }
@@ -70,8 +72,12 @@ impl Question {
             Test::TooNoisy => 1,
             Test::Alike => 0,
         };
+        let rank = |one: &Compared| match self.moved.iter().position(|name| *name == one.metric) {
+            Some(position) if one.test == Test::Alike => -(position as f64),
+            _ => one.weight,
+        };
         let deciding =
-            all.into_iter().rev().max_by(|a, b| urgency(a).cmp(&urgency(b)).then(a.weight.total_cmp(&b.weight)));
+            all.into_iter().rev().max_by(|a, b| urgency(a).cmp(&urgency(b)).then(rank(a).total_cmp(&rank(b))));
         deciding.ok_or_else(|| Error::failed("the two ends have no metric in common"))
     }
 
@@ -101,8 +107,8 @@ impl Question {
             looked_for / 2.0
         };
         let gauge = Gauge { scale, direction: if size < 0.0 { -1.0 } else { 1.0 }, smallest, is_exact };
-        let is_starved = turns.len() >= super::search::MAX_PAIRS;
-        let test = match gauge.test(&pairs, None) {
+        let is_starved = turns.len() >= MAX_PAIRS;
+        let test = match gauge.test(AT_THE_ENDS, &pairs, None) {
             Test::NeedsMore if is_starved => Test::TooNoisy,
             test => test,
         };

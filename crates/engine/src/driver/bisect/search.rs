@@ -4,79 +4,17 @@
 //! which is tested on fresh pairs. A step that holds is looked into, if it is a source's move or a merge. If it does not
 //! explain its stretch, or the search cannot settle, the stretch is split there and both parts are searched.
 
+use super::gauge::{FOR_A_SUSPECT, Gauge, MIN_PAIRS, ON_THE_WAY, Test};
 use super::locate::{self, Lead, Observation, Standing};
 use super::{Space, StateId};
 use boardrig_core::Result;
-use boardrig_results::judge::sequential::{Scale, Shift};
+use boardrig_results::judge::sequential::Shift;
 use boardrig_results::metrics::stats::{self, Spread};
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-/// The chance, at each look, of taking two states that are alike for different.
-const FALSE_STEP: f64 = 0.005;
-/// The same for the test that blames a step.
-const FALSE_CULPRIT: f64 = 0.001;
-/// And of taking two for alike that differ by twice the smallest step.
-const MISSED_STEP: f64 = 0.025;
-/// The fewest and the most pairs that test two states. The fewest must leave a stalled turn in the minority.
-const MIN_PAIRS: usize = 3;
-pub const MAX_PAIRS: usize = 40;
 /// A state that so many pairs have not placed on either side of the step lies between two steps.
 const MAX_PROBES: usize = 8;
 const MAX_CULPRITS: usize = 8;
-
-/// How one metric is compared.
-#[derive(Clone, Copy)]
-pub struct Gauge {
-    pub scale: Scale,
-    /// 1 if the bad end has the larger value, and otherwise -1.
-    pub direction: f64,
-    /// The smallest step that is worth blaming, on the scale.
-    pub smallest: f64,
-    /// Whether a state always gives the same value, as with a size or a score.
-    pub is_exact: bool,
-}
-
-/// What pairs say of two states.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Test {
-    Differ,
-    Alike,
-    NeedsMore,
-    TooNoisy,
-}
-
-impl Gauge {
-    fn differences(&self, pairs: &[[f64; 2]]) -> Vec<f64> {
-        pairs.iter().map(|pair| self.direction * self.scale.difference(*pair)).collect()
-    }
-
-    /// Whether the second state is further towards the bad end. `noise` is what other pairs have shown.
-    pub fn test(&self, pairs: &[[f64; 2]], noise: Option<Spread>) -> Test {
-        self.test_at(FALSE_STEP, pairs, noise)
-    }
-
-    fn test_at(&self, chance: f64, pairs: &[[f64; 2]], noise: Option<Spread>) -> Test {
-        let fewest = match noise {
-            _ if self.is_exact => 1,
-            Some(_) => MIN_PAIRS,
-            None => MIN_PAIRS + 1,
-        };
-        if pairs.len() < fewest {
-            return Test::NeedsMore;
-        }
-        let differences = self.differences(pairs);
-        let shift = noise.map_or_else(|| Shift::of(&differences), |noise| Shift::with_noise(&differences, noise));
-        if shift.size > self.smallest && shift.size > shift.margin(chance) {
-            Test::Differ
-        } else if shift.size + shift.margin(MISSED_STEP) <= 2.0 * self.smallest {
-            Test::Alike
-        } else if pairs.len() < MAX_PAIRS {
-            Test::NeedsMore
-        } else {
-            Test::TooNoisy
-        }
-    }
-}
 
 /// A step that has held on fresh pairs.
 pub struct Found {
@@ -165,7 +103,8 @@ impl Search {
         let total = self.shift(&self.between(ends, 0));
         let steps = Vec::from_iter(self.culprits().map(|found| self.shift(&found.pairs)));
         let rest = total.size - steps.iter().map(|step| step.size).sum::<f64>();
-        let margin = steps.iter().chain([&total]).map(|shift| shift.margin(FALSE_STEP)).fold(0.0, f64::hypot);
+        let margin =
+            steps.iter().chain([&total]).map(|shift| shift.margin(ON_THE_WAY.false_step)).fold(0.0, f64::hypot);
         (rest > 2.0 * self.gauge.smallest && rest > margin).then_some(rest)
     }
 
@@ -217,7 +156,7 @@ impl Search {
 
     fn test_ends(&mut self, stretch: Stretch) -> Option<Wanted> {
         let states = ends_of(&stretch.line);
-        match self.gauge.test(&self.between(states, 0), Some(self.noise())) {
+        match self.gauge.test(ON_THE_WAY, &self.between(states, 0), Some(self.noise())) {
             Test::Differ => self.resume(stretch, Stage::Locating),
             Test::Alike | Test::TooNoisy => {}
             Test::NeedsMore => {
@@ -266,8 +205,9 @@ impl Search {
             return false;
         }
         let own = self.shift(pairs);
-        let margin = own.margin(FALSE_STEP);
-        pairs.len() >= MAX_PROBES || own.size > margin && total.size - own.size > margin.hypot(total.margin(FALSE_STEP))
+        let margin = own.margin(ON_THE_WAY.false_step);
+        pairs.len() >= MAX_PROBES
+            || own.size > margin && total.size - own.size > margin.hypot(total.margin(ON_THE_WAY.false_step))
     }
 
     fn confirm<'p>(
@@ -283,7 +223,7 @@ impl Search {
             return Ok(None);
         }
         let pairs = self.between(states, start);
-        match self.gauge.test_at(FALSE_CULPRIT, &pairs, Some(self.noise())) {
+        match self.gauge.test(FOR_A_SUSPECT, &pairs, Some(self.noise())) {
             Test::Differ => {}
             Test::NeedsMore => {
                 self.stretches.push(stretch);

@@ -82,7 +82,14 @@ impl Tuned {
             return self.trials.iter().find(|trial| trial.changes == *winner);
         }
         let accurate = self.trials.iter().filter(|trial| trial.is_accurate());
-        if let Some(nearest) = accurate.min_by_key(|trial| (trial.unmet.len(), trial.changes.nodes.len())) {
+        // Those that the held-out samples have passed go first, and those that they have refused last.
+        let doubt = |trial: &Trial| match self.held_out.iter().find(|other| other.changes == trial.changes) {
+            Some(other) if other.is_accurate() => 0,
+            None => 1,
+            Some(_) => 2,
+        };
+        if let Some(nearest) = accurate.min_by_key(|trial| (doubt(trial), trial.unmet.len(), trial.changes.nodes.len()))
+        {
             return Some(nearest);
         }
         let least = self.trials.iter().map(Trial::error).fold(f64::INFINITY, f64::min);
@@ -328,4 +335,31 @@ fn trial_of<'p>(changes: Changes, cell: &TaskRef<'p>, outcome: &Outcome, awaited
         is_cached: true,
         listed: Default::default(),
     })
+}
+
+#[cfg(test)]
+mod best {
+    use super::*;
+
+    fn trial(calibration_count: usize, failure: Option<Error>) -> Trial {
+        let changes = Changes { calibration_count: Some(calibration_count), ..Changes::default() };
+        Trial {
+            changes,
+            cell: Default::default(),
+            failure,
+            unmet: Vec::new(),
+            is_cached: false,
+            listed: Default::default(),
+        }
+    }
+
+    #[test]
+    fn the_best_so_far_is_one_that_the_held_out_samples_passed() {
+        let tuned = Tuned {
+            trials: vec![trial(1, None), trial(2, None), trial(3, None)],
+            held_out: vec![trial(1, Some(Error::failed("refused"))), trial(3, None)],
+            ..Tuned::default()
+        };
+        assert_eq!(tuned.best().unwrap().changes.calibration_count, Some(3));
+    }
 }
