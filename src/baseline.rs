@@ -124,7 +124,11 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
                 }
             }
             let mut text = table(&["cell", "board", "metric", "value", "runs"], rows);
-            text.extend(decisions.iter().map(|decision| format!("\n{} {}", decision.date, describe(decision))));
+            text.extend(
+                decisions
+                    .iter()
+                    .map(|decision| format!("\n{} {}", decision.time.strftime("%Y-%m-%d"), describe(decision))),
+            );
             context.output(|| json!({"cells": cells, "decisions": decisions}), || text);
         }
     }
@@ -146,6 +150,12 @@ fn accept(root: &Path, cells: &Cells, run: Option<&str>, context: &Context) -> R
     let mut results = database.measurements(&chosen.id)?;
     cells.check(results.iter().map(|cell| &cell.id), &format!("run {}", chosen.id))?;
     results.retain(|cell| cells.picks(&cell.id));
+    let judged = wanted_cells(root, &cells.name);
+    if let Some(foreign) = results.iter().find(|cell| judged.as_ref().is_some_and(|judged| !judged.contains(&cell.id)))
+    {
+        let error = Error::usage(format!("no pipeline with baseline `{}` has {}", cells.name, foreign.id));
+        return Err(error.help("add it to the pipeline's `targets` first"));
+    }
     let candidate = Candidate { run: chosen.id, cells: results, is_named: true };
     announce(&cells.name, &judge::accept_cells(root, &cells.name, candidate, &cells.reason)?, context);
     Ok(())
@@ -192,13 +202,14 @@ fn set(root: &Path, name: &str, runs: &[String], last: Option<NonZeroUsize>, con
     for (_, run) in in_order {
         candidates.push(Candidate { cells: database.measurements(&run)?, is_named: named.contains(&run), run });
     }
-    // Stored results can be accepted whatever has become of the recipes. No cell is dropped then.
-    let mut errors = Vec::new();
-    let wanted = match Project::load(root.to_owned(), &mut errors) {
-        Some(project) if errors.is_empty() => crate::run::baseline_cells(&project, name),
-        _ => None,
-    };
-    let outcome = judge::accept(root, name, candidates, wanted.as_ref())?;
+    let outcome = judge::accept(root, name, candidates, wanted_cells(root, name).as_ref())?;
     context.output(|| json!(outcome), || outcome.describe(name));
     Ok(())
+}
+
+/// The cells of the pipelines with this baseline. Stored results can be accepted whatever has become of the recipes.
+fn wanted_cells(root: &Path, name: &str) -> Option<BTreeSet<String>> {
+    let mut errors = Vec::new();
+    let project = Project::load(root.to_owned(), &mut errors).filter(|_| errors.is_empty())?;
+    crate::run::baseline_cells(&project, name)
 }

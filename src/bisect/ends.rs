@@ -5,7 +5,7 @@ use boardrig_engine::plan::Plan;
 use boardrig_engine::states::{Landmark, SourceRevision, State};
 use boardrig_lock::Lockfile;
 use boardrig_recipe::{Pipeline, Project};
-use boardrig_results::{Accepted, Baseline, Database, Figure, Finding, Measurement, Status, commits_in};
+use boardrig_results::{Accepted, Baseline, Database, Figure, Finding, Measurement, Movement, Status, commits_in};
 use indexmap::IndexSet;
 use std::path::Path;
 use std::sync::Arc;
@@ -20,18 +20,24 @@ pub struct End {
     pub landmark: Option<Landmark>,
     /// What was measured then, and on which board.
     pub stored: Option<(String, Accepted)>,
-    /// The metric that regressed most in it.
-    pub regressed: Option<String>,
+    pub is_baseline: bool,
+    /// What regressed in it, the worst first.
+    pub regressed: Vec<Movement>,
 }
 
-/// The metrics that regressed in a result, each with the size of its change as a share.
-pub fn regressions(cell: &Measurement) -> impl Iterator<Item = (String, f64)> {
-    cell.judgement.findings.iter().filter_map(|finding| match finding {
-        Finding::Regressed(movement) => {
-            Some((movement.metric.clone(), (movement.value / movement.change.from - 1.0).abs()))
-        }
+/// What regressed in a result, the worst first.
+pub fn regressions(cell: &Measurement) -> Vec<Movement> {
+    let mut found = Vec::from_iter(cell.judgement.findings.iter().filter_map(|finding| match finding {
+        Finding::Regressed(movement) => Some(movement.clone()),
         _ => None,
-    })
+    }));
+    found.sort_by(|a, b| share(b).total_cmp(&share(a)));
+    found
+}
+
+/// The size of a change, as a share of where it started.
+pub fn share(movement: &Movement) -> f64 {
+    (movement.value / movement.change.from - 1.0).abs()
 }
 
 /// The metrics that both ends have stored, the one that moved most first.
@@ -51,7 +57,7 @@ impl End {
         let mut commits = commits_in(&accepted.setup.pins);
         commits.extend(accepted.setup.commits.clone());
         let state = State { ingredients: accepted.ingredients.clone(), commits };
-        End { name, state, landmark: Some(landmark), stored: Some((board.to_owned(), accepted)), regressed: None }
+        End { name, state, landmark: Some(landmark), stored: Some((board.to_owned(), accepted)), ..End::default() }
     }
 
     /// The cell in a baseline, on this board if the baseline has it there.
@@ -61,14 +67,17 @@ impl End {
             Error::usage(format!("baseline `{name}` lacks {cell}")).help("name a run, or `SOURCE=REV`, as that end")
         })?;
         let landmark = Landmark::LastChangeOf(Baseline::path(name));
-        Ok(End::of(format!("baseline `{name}`"), entry.board, entry.accepted.clone(), landmark))
+        Ok(End {
+            is_baseline: true,
+            ..End::of(format!("baseline `{name}`"), entry.board, entry.accepted.clone(), landmark)
+        })
     }
 
     /// A valid result of a run.
     pub fn of_result(run: &str, cell: &Measurement) -> End {
         let board = cell.board.name.as_deref().unwrap_or_default();
         let end = End::of(format!("run {run}"), board, Accepted::of(run, cell), Landmark::Before(cell.started));
-        End { regressed: regressions(cell).max_by(|a, b| a.1.total_cmp(&b.1)).map(|(metric, _)| metric), ..end }
+        End { regressed: regressions(cell), ..end }
     }
 
     fn board(&self) -> Option<&str> {
@@ -161,11 +170,24 @@ impl Finder<'_> {
     /// The latest run that has a valid result of the cell.
     fn latest(&self) -> Result<Option<End>> {
         let database = Database::open(&self.project.state_dir())?;
+        let mut ends = Vec::new();
         for run in database.runs()?.iter().rev() {
             if database.summaries(&run.id)?.iter().any(|past| past.id == self.cell && past.status == Status::Measured) {
-                return self.stored(&run.id, None).map(Some);
+                ends.push(self.stored(&run.id, None)?);
+            }
+            if ends.len() == 2 {
+                break;
             }
         }
-        Ok(None)
+        if let [latest, before] = &ends[..]
+            && latest.regressed.is_empty()
+            && !before.regressed.is_empty()
+        {
+            self.ctx.warn(format!(
+                "the cell did not regress in its latest run, but in {}: name that with `--bad`",
+                before.name
+            ));
+        }
+        Ok(ends.into_iter().next())
     }
 }

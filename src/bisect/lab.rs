@@ -9,7 +9,7 @@ use boardrig_engine::{Backends, Engine, Event, Settings};
 use boardrig_lock::Lockfile;
 use boardrig_recipe::Project;
 use boardrig_results::judge::causes;
-use boardrig_results::{Accepted, Cause, Measurement, OnBoard};
+use boardrig_results::{Accepted, Bisection, Cause, Measurement, Movement, OnBoard};
 use console::style;
 use std::cell::RefCell;
 use std::time::Duration;
@@ -50,6 +50,7 @@ impl Lab<'_> {
         for (state, end) in states.iter_mut().zip([&good, &bad]) {
             restorer.complete(state, end.landmark.as_ref()).map_err(|error| error.during(&end.name))?;
         }
+        let fingerprints = [restorer.fingerprint(&states[0])?, restorer.fingerprint(&states[1])?];
         let summaries =
             [&good, &bad].map(|end| stored(end).map(|one| one.accepted.setup.pins.clone()).unwrap_or_default());
         let mut space = Between::new(restorer, states, summaries)?;
@@ -63,7 +64,14 @@ impl Lab<'_> {
         progress.say(&line("bisecting", &format!("{cell} from {} to {}: {differences}", good.name, bad.name)));
 
         let change = question.change.as_ref().map(|change| &change.written);
-        let key = Digest::of_json(&(&cell, ends.map(|end| space.key(end)), &question.metric, change, self.boards));
+        let key = Digest::of_json(&(
+            &cell,
+            ends.map(|end| space.key(end)),
+            fingerprints,
+            &question.metric,
+            change,
+            self.boards,
+        ));
         let journal = Journal::open(self.project.state_dir().join("bisect").join(key.short() + ".json"));
         if journal.pairs() > 0 {
             progress.say(&line("resuming", &format!("after {}", text::count(journal.pairs(), "pair"))));
@@ -86,6 +94,9 @@ impl Lab<'_> {
                 Some(format!("the search was cut short: {}{resume}", error.message.lines().next().unwrap_or_default()));
         } else if let Some((good, bad)) = stored(&good).zip(stored(&bad)) {
             hold_against_stored(&mut bisected, good, bad);
+        }
+        if good.is_baseline {
+            doubt_likeness(&mut bisected.bisection, &bad.regressed);
         }
         Ok(bisected)
     }
@@ -150,6 +161,18 @@ fn hold_against_stored(bisected: &mut Bisected, good: OnBoard, bad: OnBoard) -> 
         bisection.lab = causes;
     }
     Some(())
+}
+
+/// A regression that is not in a figure's level, such as one of stalls, is not cleared by levels that are alike.
+fn doubt_likeness(bisection: &mut Bisection, regressed: &[Movement]) {
+    let is_cleared = bisection.ends_differ == Some(false) && bisection.stored_change.is_none();
+    let Some(ends) = bisection.ends.as_ref().filter(|_| is_cleared) else { return };
+    let movement = regressed.iter().find(|movement| movement.metric == ends.metric);
+    if let Some(reason) = movement.and_then(|movement| movement.change.reason.as_ref()) {
+        bisection.open =
+            Some(format!("the levels are alike, {ends}, and pairs cannot follow what regressed: {reason}"));
+        bisection.ends_differ = None;
+    }
 }
 
 /// Whether both ends have this pin. What only one has comes and goes with a recipe.

@@ -5,7 +5,7 @@
 mod ends;
 mod lab;
 
-pub use ends::{End, regressions};
+pub use ends::{End, regressions, share};
 pub use lab::{Inquiry, Lab};
 
 use crate::progress::Progress;
@@ -38,7 +38,7 @@ pub struct Args {
     /// The later end [default: the cell's latest result]
     #[arg(long, value_name = "END")]
     bad: Option<String>,
-    /// The metric to follow [default: the one that regressed, or else the gated one that moved most]
+    /// The metric to follow [default: the one that regressed, or else the gated one that got worst]
     #[arg(long, value_name = "NAME")]
     metric: Option<String>,
     /// The smallest change that must be found, such as 2% or 0.5pp [default: the metric's gate]
@@ -85,7 +85,12 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
         ctx,
     };
     let names = [good.name.clone(), bad.name.clone()];
-    let metric = args.metric.or(bad.regressed.clone().filter(|_| args.good.is_none()));
+    let regressed = if good.is_baseline { &bad.regressed[..] } else { &[] };
+    if args.metric.is_none() && regressed.len() > 1 {
+        let others = text::list(regressed[1..].iter().map(|movement| &movement.metric));
+        ctx.warn(format!("{others} regressed too, perhaps for another reason: name each with `--metric`"));
+    }
+    let metric = args.metric.or(regressed.first().map(|movement| movement.metric.clone()));
     let question = Question { metric, change: args.change, moved: ends::moved(&good, &bad), pipelines };
     let inquiry = Inquiry { cell: cell.clone(), good, bad, question, budget: args.budget };
     let bisected = lab.bisect(inquiry, &run_id, &mut Progress::new(false))?;
@@ -138,6 +143,7 @@ fn document(cell: &str, [good, bad]: &[String; 2], bisected: &Bisected, exit: u8
         "board": bisected.ends.as_ref().and_then(|ends| ends[0].board.name.as_ref()),
         "ends": bisection.ends, "ends_differ": bisection.ends_differ,
         "culprit": bisection.culprits.first(), "culprits": bisection.culprits,
+        "undone": bisection.undone, "opposed": bisection.opposed,
         "lab": Vec::from_iter(bisection.lab.iter().map(ToString::to_string)),
         "conclusions": bisection.sentences(), "open": bisection.open,
         "steps": Vec::from_iter(bisected.visits.iter().map(step)),

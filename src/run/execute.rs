@@ -90,8 +90,6 @@ pub fn execute_and_keep<'p>(
     }
     let mut locked = LockedPlan::new(project, plan.clone(), lockfile, None);
     check_lock(&locked, &wanted, mode, &ctx)?;
-    let ranges = Ranges::new(project, locked.lockfile.clone(), &ctx);
-    let judging = Judging::open(project, plan, options, &ranges)?;
     let backends = Backends::of(project, options.policy.offline, &record.run.id, store, &ctx)?;
     let workspace = backends.workspace.clone();
     let mut other_side = None;
@@ -102,6 +100,8 @@ pub fn execute_and_keep<'p>(
         locked = sides.own;
         other_side = Some(sides.other);
     }
+    let ranges = Ranges::new(project, locked.lockfile.clone(), &ctx);
+    let judging = Judging::open(project, plan, options, &ranges)?;
     record.begin(&backends)?;
     let history = if record.is_in_history() { backends.shared.clone() } else { None };
     if let Some(shared) = &history {

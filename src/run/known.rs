@@ -3,7 +3,7 @@
 //! They are applied to what a driver has made of a task, so a known failure is still measured, confirmed and stored.
 
 use boardrig_engine::driver::Driver;
-use boardrig_engine::plan::{Plan, TaskIndex};
+use boardrig_engine::plan::{PipelineRun, Plan, Task, TaskIndex};
 use boardrig_engine::{NewTask, Outcome, TaskRef};
 use boardrig_recipe::units::Date;
 use boardrig_recipe::{Gate, KnownFailure};
@@ -28,7 +28,7 @@ impl<'a, 'p> KnownFailures<'a, 'p> {
                 for &index in &run.tasks {
                     let task = &plan.tasks[index];
                     let is_later = cells.get(&index).is_none_or(|other| other.until.0 < known.until.0);
-                    if is_later && task.is_cell() && Gate::picks(&known.cells, &task.recipe.name, &task.axes) {
+                    if is_later && picks(known, task) && is_agreed(plan, index) {
                         cells.insert(index, known);
                     }
                 }
@@ -70,6 +70,17 @@ impl<'a, 'p> KnownFailures<'a, 'p> {
         };
         cell.add_notes([note]);
     }
+}
+
+fn picks(known: &KnownFailure, task: &Task) -> bool {
+    task.is_cell() && Gate::picks(&known.cells, &task.recipe.name, &task.axes)
+}
+
+/// Whether every pipeline that has the cell lists it, or has or is in one that does. A release is not excused by a night.
+fn is_agreed(plan: &Plan, cell: TaskIndex) -> bool {
+    let having = Vec::from_iter(plan.pipelines.iter().filter(|run| run.tasks.contains(&cell)));
+    let lists = |run: &&&PipelineRun| run.pipeline.known_failures.iter().any(|known| picks(known, &plan.tasks[cell]));
+    having.iter().all(|run| having.iter().filter(lists).any(|other| run.has(other) || other.has(run)))
 }
 
 impl<'p> Driver<'p> for KnownFailures<'_, 'p> {

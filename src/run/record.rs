@@ -12,7 +12,7 @@ use boardrig_engine::{Backends, Event, Mode, Outcome, new_run_id};
 use boardrig_lock::source;
 use boardrig_recipe::{Dataset, Kind, Project, Recipe, Typed};
 use boardrig_report as report;
-use boardrig_results::{Database, Finding, Measurement, Run, Status};
+use boardrig_results::{Cause, Database, Finding, Measurement, Run, Status, Verdict};
 use jiff::Timestamp;
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
@@ -134,6 +134,7 @@ impl<'a> Record<'a> {
                     .help("judge that change by the baseline, with `boardrig run` alone"),
             );
         }
+        self.run.notes.extend(sides.notes.clone());
         if !self.options.narrowed {
             let own = HashSet::<&str>::from_iter(self.plan.tasks.iter().map(|task| task.id.as_str()));
             let gone = sides.other.plan.tasks.iter().filter(|task| task.is_cell() && !own.contains(task.id.as_str()));
@@ -234,6 +235,15 @@ impl<'a> Record<'a> {
     }
 
     fn judge_whole(&mut self, outcomes: &[(TaskIndex, Outcome)], judging: &Judging, ctx: &TaskContext) {
+        let mut compared = outcomes.iter().filter_map(|(_, outcome)| outcome.measurement.as_deref()).peekable();
+        let is_same = |cell: &Measurement| {
+            let differs = |cause: &Cause| matches!(cause, Cause::Pin { .. } | Cause::Commits(_));
+            cell.verdict().is_some_and(|verdict| verdict != Verdict::New)
+                && !cell.judgement.causes().iter().any(differs)
+        };
+        if self.run.against.is_some() && compared.peek().is_some() && compared.all(is_same) {
+            self.run.notes.push("no pin differs between the two sides, so both ran the same".to_owned());
+        }
         let shortfall = judging.shortfall(outcomes);
         self.errors.extend(shortfall.failed_gates.iter().map(|why| Error::new(Class::Gate, why)));
         self.run.failed_gates = shortfall.failed_gates;

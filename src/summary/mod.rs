@@ -11,7 +11,7 @@ use boardrig_core::text;
 use boardrig_engine::plan::{Plan, Task};
 use boardrig_engine::{Mode, Outcome};
 use boardrig_recipe::{Kind, Project};
-use boardrig_results::{Bisection, Category, Finding, Measurement, Metric, Movement, Status};
+use boardrig_results::{Category, Finding, Measurement, Metric, Movement, Status};
 use console::{StyledObject, style};
 use indexmap::IndexMap;
 use serde_json::{Value, json};
@@ -52,7 +52,8 @@ fn task_json(task: &Task, outcome: &Outcome) -> Value {
     let unjudged = Vec::from_iter(outcome.unjudged.iter().map(|error| error.message.clone()));
     let unmet = Vec::from_iter(outcome.unmet.iter().map(Finding::to_string));
     let causes = cell.map(|cell| cell.judgement.sentences(Category::Cause));
-    let bisection = cell.and_then(|cell| cell.judgement.bisection());
+    let bisections = Vec::from_iter(cell.iter().flat_map(|cell| cell.judgement.bisections()));
+    let conclusions = Vec::from_iter(bisections.iter().flat_map(|bisection| bisection.sentences()));
     let gates = [unmet.as_slice(), &unjudged].concat().join("; ");
     let error = outcome.error.as_ref().map(|error| &error.message).or(Some(&gates).filter(|gates| !gates.is_empty()));
     let fields = [
@@ -68,8 +69,8 @@ fn task_json(task: &Task, outcome: &Outcome) -> Value {
         ("outputs", if task.is_cell() { Value::Null } else { outputs.collect() }),
         ("commit", json!(outcome.commit)),
         ("known_failure", json!(cell.and_then(|cell| cell.judgement.known_failure()).map(Finding::to_string))),
-        ("culprit", json!(bisection.and_then(|bisection| bisection.culprits.first()))),
-        ("bisection", json!(bisection.map(Bisection::sentences))),
+        ("culprit", json!(bisections.iter().find_map(|bisection| bisection.culprits.first()))),
+        ("bisection", json!(Some(conclusions).filter(|conclusions| !conclusions.is_empty()))),
         ("provenance", json!(outcome.provenance)),
         ("metrics", if task.is_cell() || !metrics.is_empty() { figures } else { Value::Null }),
         ("causes", json!(causes.filter(|causes| !causes.is_empty()))),
@@ -141,7 +142,7 @@ pub fn text_after(mut parts: Vec<String>, project: &Project, plan: &Plan, summar
                 continue;
             }
             let mut problem = format!("{} {}: {}", style("✗").red(), task.id, why.join("; "));
-            if let Some(bisection) = judgement.and_then(|judgement| judgement.bisection()) {
+            for bisection in judgement.iter().flat_map(|judgement| judgement.bisections()) {
                 let word = if bisection.culprits.is_empty() { "bisect" } else { "culprit" };
                 problem += &format!("\n  {}: {}", style(word).bold(), bisection.sentences().join("\n  "));
             }

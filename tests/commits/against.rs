@@ -106,6 +106,66 @@ fn the_project_is_held_against_its_own_history_and_the_checkout_is_only_read() {
 }
 
 #[test]
+fn a_link_into_the_checkout_leads_to_the_other_sides_file() {
+    for (input, links) in [
+        ("./current.big", "ln -s files/cost recipes/current.big"),
+        ("./files/absolute", "ln -s $PWD/recipes/files/cost recipes/files/absolute"),
+        ("'@TMP@/alias/recipes/files/cost'", "ln -s project ../alias"),
+    ] {
+        let (rig, repository) = versioned();
+        rig.recipes(
+            &OWN_FILES
+                .replace("{{ inputs.data }}/* ", "{{ inputs.data }} ")
+                .replace("./files", input)
+                .replace("../../shared/cost", "./outside"),
+        );
+        repository.commit(
+            "Link",
+            &format!("{links}; ln -s ../../shared/cost recipes/outside; git config core.autocrlf true"),
+        );
+        rig.json(&["run", "--against", "HEAD"], 0).says("no pin differs between the two sides");
+        rig.write("recipes/files/cost", "130\n");
+        rig.json(&["run", "--against", "HEAD"], 3).says("+100%");
+    }
+}
+
+#[test]
+fn a_submodule_is_at_its_own_commit_even_if_plain_files_have_replaced_it() {
+    let (rig, repository) = versioned();
+    Repository::new(&rig.outside("library")).commit("Start", "echo 60 > cost");
+    rig.recipes(&OWN_FILES.replace("./files", "../library/cost").replace("{{ inputs.data }}/*", "{{ inputs.data }}"));
+    repository.commit("Add it", "git -c protocol.file.allow=always submodule -q add ../library library");
+    repository.commit("Copy it in", "git rm -qf library; mkdir library; echo 130 > library/cost");
+    rig.json(&["run", "--against", "HEAD~1"], 3).says("+100%");
+    rig.sh("rm -rf .git/modules");
+    rig.json(&["run", "--against", "HEAD~1"], 2).says("library/cost");
+}
+
+#[test]
+fn a_source_that_names_the_clones_origin_goes_with_the_project() {
+    for follow in ["follow: true", ""] {
+        let rig =
+            Rig::new(&RECIPES.replace("../../app", "https://example.com/team/app").replace("follow: true", follow));
+        board_does(&rig, "speed=100");
+        let repository = Repository::new(&rig.root());
+        repository.commit("Start", "git remote add origin git@example.com:team/app.git; echo 100 > cost");
+        repository.commit("Slower", "git checkout -qb feature; echo 120 > cost");
+        rig.json(&["run", "spin", "--offline", "--against", "main"], 3).says(r#"1 commit: \"Slower\""#);
+    }
+}
+
+#[test]
+fn a_gate_that_the_change_itself_turns_off_is_pointed_out() {
+    let (rig, repository) = versioned();
+    let pipeline = |gate: &str| format!("{{kind: pipeline, name: pr, targets: [spin], gates: {{latency_ms: {gate}}}}}");
+    rig.write("pipelines/pr.yaml", pipeline("{regression: 5%}"));
+    repository.commit("Gate it", ":");
+    rig.write("pipelines/pr.yaml", pipeline("{regression: 5%, cells: {'spin[size=1]': off}}"));
+    rig.json(&["run", "pr", "--against", "HEAD"], 0).says("pipeline/pr has other `gates` than at HEAD");
+    has(&report(&rig, "md"), "**not judged**: no gate applies");
+}
+
+#[test]
 fn a_change_that_one_board_cannot_show_is_not_passed() {
     let (rig, repository) = versioned();
     let boards = |setup: &str| {
@@ -119,6 +179,8 @@ fn a_change_that_one_board_cannot_show_is_not_passed() {
     rig.json(&["run", "--against", "HEAD"], 0);
     rig.write("boards/farm.yaml", boards("echo powersave"));
     rig.json(&["run", "--against", "HEAD"], 4).says("board-type/sbc is not as at HEAD");
+    rig.sh("sed -i s/sbc/renamed/ boards/farm.yaml recipes/main.yaml");
+    rig.json(&["run", "--against", "HEAD"], 4).says("nothing was judged");
 }
 
 #[test]

@@ -133,6 +133,107 @@ fn the_commit_is_found_although_the_sources_recipe_changed_too() {
 }
 
 #[test]
+fn a_commit_that_was_reverted_or_that_both_ends_have_is_not_blamed() {
+    let (rig, app) = started(RECIPES);
+    app.idle(2);
+    let reverted = app.commit("Debug output", "echo 100 > cost-debug");
+    app.idle(8);
+    app.git(&format!("git revert --no-edit {reverted}"));
+    let slow = app.commit("Slow", "echo 130 > cost");
+    let found = bisected(&rig);
+    assert_eq!((culprits(&found), &found["undone"][0]["to"]), (vec![slow.as_str()], &reverted.into()));
+
+    let fast = app.commit("Speed up", "echo 70 > cost");
+    app.idle(4);
+    rig.json(&["run", "nightly", "--accept"], 0);
+    app.git(&format!("git tag before; git reset -q --hard {slow}"));
+    app.idle(1);
+    app.git(&format!("git cherry-pick {fast}"));
+    let slow = app.commit("Slow again", "echo 25 > cost-more");
+    assert_eq!(culprits(&bisected(&rig)), [slow]);
+}
+
+#[test]
+fn a_merge_whose_branch_does_not_build_is_named_with_those_commits() {
+    let (rig, app) = started(RECIPES);
+    app.git("git checkout -qb side");
+    app.idle(1);
+    let slow = app.commit("Slow and broken", "touch broken; echo 150 > cost");
+    app.git("git checkout -q main");
+    app.idle(1);
+    let merge = app.commit("Merge", "git merge -q --no-ff --no-commit side; rm broken");
+    let culprit = &bisected(&rig)["culprit"];
+    assert_eq!([&culprit["to"], &culprit["untested"][0]], [&merge, &slow]);
+}
+
+/// The benchmark, with this script in place of its own. It has `$cost`.
+fn printing(script: &str) -> String {
+    let own = "echo took $(($(cat {{ inputs.cost }}) * speed)) us";
+    RECIPES.replace(own, &format!("cost=$(cat {{{{ inputs.cost }}}}); {script}"))
+}
+
+#[test]
+fn a_worse_tail_and_what_only_later_invocations_show_are_followed_too() {
+    for script in [
+        "for run in 1 2 3 4 5 6 7 8 9; do echo took 100 us; done; echo took $cost us",
+        "if [ -e cache ]; then echo took $cost us; else echo took 100 us; fi; touch cache",
+    ] {
+        let (rig, app) = started(&printing(script).replace("invocations: 3", "invocations: 10"));
+        app.idle(3);
+        let slow = app.commit("Slow", "echo 900 > cost");
+        app.idle(2);
+        assert_eq!(culprits(&bisected(&rig)), [slow], "{script}");
+        rig.json(&["run", "spin", "--against", "app=main~3"], 3);
+    }
+}
+
+#[test]
+fn a_regression_that_pairs_cannot_follow_clears_no_commit() {
+    let script = "echo took 100 us; echo errors $(($(wc -l < @TMP@/turns) % 5 == 0 && cost > 100))";
+    let recipes = printing(script).replace("unit: us}", "unit: us}, errors: {regex: 'errors (.)', better: lower}");
+    let (rig, app) = started(&recipes.replace("invocations: 3", "invocations: 10"));
+    app.commit("Flaky", "echo 101 > cost");
+    rig.json(&["run", "nightly"], 3);
+    std::fs::write(rig.outside("board"), format!(": > {0}; echo > {0}", rig.outside("turns").display())).unwrap();
+    rig.json(&["bisect", "spin"], 4).says("pairs cannot follow what regressed");
+}
+
+#[test]
+fn what_got_worse_goes_before_what_got_better_and_a_pipeline_follows_each_regression() {
+    let script = "echo took $((cost % 1000)) us; echo held $((cost / 1000)) MiB";
+    let recipes =
+        printing(script).replace("unit: us}", "unit: us}, held: {regex: 'held (.+) MiB', unit: MiB, better: lower}");
+    let (rig, app) = project(&format!("{recipes}bisect: {{budget: 1h}}"));
+    app.commit("Start again", "echo 80100 > cost");
+    rig.json(&["run", "nightly", "--accept"], 0);
+    app.commit("Halve the memory", "echo 40100 > cost");
+    let slow = app.commit("Slow", "echo 40130 > cost");
+    rig.json(&["run", "nightly"], 3);
+    assert_eq!(culprits(&rig.json(&["bisect", "spin", "--good", "previous"], 0).json()), [&slow]);
+    let large = app.commit("Large", "echo 200130 > cost");
+    let night = rig.run(&["run", "nightly"]).exits(3);
+    night.says(&format!("culprit: commit {large:.12}")).says(&format!("culprit: commit {slow:.12}"));
+}
+
+#[test]
+fn pairs_of_another_recipe_are_not_resumed_and_one_failure_does_not_break_a_commit() {
+    let (rig, app) = project(RECIPES);
+    app.idle(3);
+    let slow = app.commit("Slow", "echo 150 > cost");
+    let command = ["bisect", "spin", "--good", "app=main~4", "--bad", "app=main"];
+    rig.json(&[&command[..], &["--budget", "1ms"]].concat(), 4);
+    rig.recipes(&RECIPES.replace("* speed", "* speed * 2"));
+    turns(&rig);
+    board_does(&rig, &format!("speed=100; test $(wc -l < {}) != 10", rig.outside("turns").display()));
+    let found = rig.json(&command, 0).json();
+    assert!(
+        found["steps"].as_array().unwrap().iter().all(|step| step["resumed"] == false && step["error"].is_null()),
+        "{found}"
+    );
+    assert_eq!(culprits(&found), [slow]);
+}
+
+#[test]
 fn a_killed_search_goes_on_from_its_last_pair() {
     let (rig, app) = started(RECIPES);
     app.idle(20);

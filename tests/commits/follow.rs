@@ -16,6 +16,7 @@ fn each_run_takes_the_head_and_any_night_can_be_run_again() {
     let page = report(&rig, "html");
     has(page.split("id=\"history\"").nth(1).unwrap(), "4 commits: &quot;Check &lt;every&gt; index&quot;");
 
+    rig.json(&["run", "spin", "--at", "app=main~1"], 2).says("both a branch and a tag");
     has(&again, &format!("--at app={first}"));
     let night = rig.json(&["run", "--locked", "nightly", "--at", &format!("app={first}")], 0);
     assert_eq!(latency(&night)["value"], 10.0);

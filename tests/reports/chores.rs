@@ -56,6 +56,11 @@ fn one_cell_is_accepted_or_dropped_and_the_reason_outlives_renewals() {
 
     rig.json(&["baseline", "drop", "main", "spin[size=2]", "--reason", "the model is retired"], 0);
     assert_eq!(night(&rig, 0).task(TWO)["metrics"]["latency_ms"]["verdict"], "new");
+    rig.run(&["baseline", "set", "main", "--last", "4"]).exits(0).says("from before the cell was dropped");
+    assert_eq!(night(&rig, 0).task(TWO)["metrics"]["latency_ms"]["change"]["from"], 30.0);
+    rig.write("recipes/other.yaml", "{kind: benchmark, name: other, invocations: 1, run: 'true'}");
+    rig.json(&["run", "other"], 0);
+    rig.json(&["baseline", "accept", "main", "other", "--reason", "x"], 2).says("no pipeline with baseline `main`");
     accept(&rig);
     rig.run(&["baseline", "show", "main"])
         .exits(0)
@@ -120,6 +125,16 @@ fn a_known_failure_counts_again_after_its_day_and_must_name_a_cell() {
 }
 
 #[test]
+fn a_known_failure_excuses_no_pipeline_beside_its_own() {
+    let rig = started(&known("2999-01-01"));
+    let others = "{kind: pipeline, name: release, targets: [spin], baseline: main}\n---\n{kind: pipeline, name: all, targets: [nightly]}";
+    rig.write("pipelines/others.yaml", others);
+    size_does(&rig, 1, "echo took 99 ms");
+    rig.json(&["run", "all"], 0);
+    rig.json(&["run", "all", "release"], 3);
+}
+
+#[test]
 fn a_build_is_excused_only_if_every_cell_that_needs_it_is() {
     let recipes = |cells: &str| {
         let step =
@@ -174,7 +189,7 @@ fn until_verdict_stops_a_sure_cell_early_and_goes_on_with_a_doubtful_one() {
     for (printed, exit, expected) in [
         ("echo took 10 ms", 0, 4),
         ("echo took 20 ms", 3, 8),
-        ("echo took $((n == 2 ? 18 : 10)) ms", 0, 5),
+        ("echo took $((n == 2 ? 18 : 10)) ms", 0, 10),
         ("echo took $((n % 2 ? 9 : 11)) ms", 0, 10),
     ] {
         script(&rig, printed);

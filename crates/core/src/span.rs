@@ -37,17 +37,20 @@ impl StandIns {
         self.0.insert(fs::without_dots(path), other);
     }
 
-    /// What to read for this path. Where the stand-in has nothing, as for a file that git ignores, it is the path itself.
+    /// What to read for this path, also if it gets to a place with a stand-in through a link.
     pub fn apply(&self, path: PathBuf) -> PathBuf {
         if self.0.is_empty() {
             return path;
         }
-        let plain = fs::without_dots(&path);
-        let nearest = plain.ancestors().find_map(|above| {
-            let below = plain.strip_prefix(above).ok()?;
-            Some(self.0.get(above)?.join(below).components().collect::<PathBuf>())
-        });
-        nearest.filter(|other| other.exists()).unwrap_or(path)
+        let through_links = || self.nearest(&path.canonicalize().ok()?);
+        self.nearest(&fs::without_dots(&path)).or_else(through_links).unwrap_or(path)
+    }
+
+    fn nearest(&self, path: &Path) -> Option<PathBuf> {
+        path.ancestors().find_map(|above| {
+            let below = path.strip_prefix(above).ok()?;
+            Some(self.0.get(above)?.join(below).components().collect())
+        })
     }
 }
 

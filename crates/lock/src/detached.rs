@@ -3,6 +3,8 @@
 use crate::lockfile::read;
 use crate::{Lockfile, Pinned, Policy};
 use boardrig_core::{Result, locked};
+use boardrig_recipe::{Source, Text};
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Mutex;
@@ -18,6 +20,7 @@ impl Lockfile {
             changes: Mutex::default(),
             is_detached: true,
             commits: self.commits.clone(),
+            checkouts: self.checkouts.clone(),
             passing: Mutex::default(),
         }
     }
@@ -25,7 +28,13 @@ impl Lockfile {
     /// A detached copy with the pins of the lock in another folder, which holds an earlier version of the project.
     pub fn as_in(&self, folder: &Path) -> Result<Lockfile> {
         let policy = Policy { locked: false, ..self.policy.clone() };
-        Ok(Lockfile { file: Mutex::new(read(folder)?), policy, commits: BTreeMap::new(), ..self.detached() })
+        Ok(Lockfile {
+            file: Mutex::new(read(folder)?),
+            policy,
+            commits: BTreeMap::new(),
+            checkouts: BTreeMap::new(),
+            ..self.detached()
+        })
     }
 
     /// Puts an earlier pin in place of the one that a detached lock has.
@@ -36,6 +45,20 @@ impl Lockfile {
     /// Has a git source taken at this commit, and its pin left as it is.
     pub fn take_at(&mut self, id: &str, commit: &str) {
         self.commits.insert(id.to_owned(), commit.to_owned());
+    }
+
+    /// Has a git source read from a clone on this machine, which may have commits that were never pushed.
+    pub fn take_from(&mut self, id: &str, clone: &Path) {
+        self.checkouts.insert(id.to_owned(), clone.to_owned());
+    }
+
+    /// The source, with the address that `take_from` has given it.
+    pub(super) fn redirected<'s>(&self, id: &str, source: &'s Source) -> Cow<'s, Source> {
+        let Some((clone, address)) = self.checkouts.get(id).zip(source.git.first()) else {
+            return Cow::Borrowed(source);
+        };
+        let address = Text { value: clone.display().to_string(), span: address.span.clone() };
+        Cow::Owned(Source { git: vec![address], ..source.clone() })
     }
 
     /// The commit that `take_at` has named.

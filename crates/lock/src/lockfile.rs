@@ -97,6 +97,8 @@ pub struct Lockfile {
     pub(super) is_detached: bool,
     /// The commits that git sources are taken at, whatever their recipes and pins say, by id.
     pub(super) commits: BTreeMap<String, String>,
+    /// The clones that git sources are read from in place of their addresses, by id.
+    pub(super) checkouts: BTreeMap<String, PathBuf>,
     /// The pins that this run has made and the file does not get: those of such commits, and of branches' heads.
     pub(super) passing: Mutex<BTreeMap<String, Pinned>>,
 }
@@ -112,6 +114,7 @@ impl Lockfile {
             changes: Mutex::default(),
             is_detached: false,
             commits: BTreeMap::new(),
+            checkouts: BTreeMap::new(),
             passing: Mutex::default(),
         })
     }

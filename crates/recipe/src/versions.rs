@@ -77,16 +77,21 @@ impl Project {
             let is_wanted =
                 |kind, id: &str| !is_of_the_lab(kind) && replaced.get(id).map_or(base, Arc::as_ref) == files;
             decode_where(&own, is_wanted, &mut recipes, &mut errors);
+            // Its recipes may name a board or a type that has been renamed since.
+            let is_gone = |kind, id: &str| matches!(kind, Kind::Board | Kind::BoardType) && self.by_id(id).is_none();
+            if files == base {
+                decode_where(&own, is_gone, &mut recipes, &mut errors);
+            }
         }
         let project = Project::new(self.root.clone(), self.settings.clone(), recipes);
         errors.into_iter().next().map_or(Ok(project), Err)
     }
 
-    /// The board types of these files, which no version uses.
-    pub fn board_types_in(&self, files: &RecipeFiles) -> Vec<Recipe> {
+    /// The boards, board types and pipelines of these files, in whose place a version has today's.
+    pub fn lab_in(&self, files: &RecipeFiles) -> Vec<Recipe> {
         let mut recipes = Vec::new();
         let own = files.documents(&self.root, &Arc::default(), &mut Vec::new());
-        decode_where(&own, |kind, _| kind == Kind::BoardType, &mut recipes, &mut Vec::new());
+        decode_where(&own, |kind, _| is_of_the_lab(kind), &mut recipes, &mut Vec::new());
         recipes
     }
 }

@@ -33,7 +33,7 @@ pub struct Baseline {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Decision {
-    pub date: jiff::civil::Date,
+    pub time: jiff::Timestamp,
     pub cell: String,
     /// The run that was accepted. `None` for a cell that was dropped.
     pub run: Option<String>,

@@ -65,7 +65,7 @@ fn row(run: &Run, cell: &Measurement, axes: &BTreeSet<String>, named: Option<(&S
     let mut problems = Vec::from_iter(cell.failure.error.clone());
     problems.extend(cell.judgement.sentences(Category::Unmet));
     problems.extend(cell.judgement.known_failure().map(ToString::to_string));
-    let mut causes = cell.judgement.bisection().map(Bisection::sentences).unwrap_or_default();
+    let mut causes = Vec::from_iter(cell.judgement.bisections().flat_map(Bisection::sentences));
     causes.extend(cell.judgement.sentences(Category::Cause));
     let mut fields = vec![
         Some(run.id.clone()),

@@ -113,6 +113,10 @@ impl CellRun {
         };
         while self.invoke(&command, leased)? == Invoked::Disturbed {}
         let must_stop = self.has_rebooted() || self.validity.has(Flag::Overheated);
+        // Without a parser, whole invocations may have warmed up already.
+        if !must_stop && self.scripts.has_left_files(leased, &self.cell.ctx)? && self.samples.count > 0 {
+            self.samples = Samples::new(self.cell.time.parser.clone(), self.cell.warmup);
+        }
         let has_enough = self.repeats.has_enough(&self.samples, &mut self.result);
         if has_enough {
             self.phase = Phase::Inferring;

@@ -4,7 +4,7 @@ use super::journal::{Part, SCRIPT_TIMEOUT};
 use super::leased_board::LeasedBoard;
 use super::remote_dir::RemoteDir;
 use super::validity::Validity;
-use super::{Cell, step, work};
+use super::{Cell, Extent, step, work};
 use crate::Command;
 use boardrig_core::{Class, Error, Result, TaskContext, locked};
 use boardrig_recipe::Text;
@@ -15,6 +15,8 @@ use boardrig_results::metrics;
 pub struct CellScripts {
     dir: Option<RemoteDir>,
     teardown: Option<Command>,
+    /// For a turn, what its folder held before the first invocation.
+    listing: Option<String>,
 }
 
 impl CellScripts {
@@ -38,7 +40,16 @@ impl CellScripts {
             ctx.status(format!("setting up on {}", leased.device.name));
             leased.run(&setup, ctx).map_err(|error| during_script(error, "setup"))?;
         }
+        if matches!(cell.extent, Extent::Turn) && recipe.duration.is_none() {
+            self.listing = Some(dir.listing(leased, ctx)?);
+        }
         Ok(command)
+    }
+
+    /// Whether a turn's first invocation has left files for the next. It says so only once.
+    pub fn has_left_files(&mut self, leased: &LeasedBoard, ctx: &TaskContext) -> Result<bool> {
+        let Some((before, dir)) = self.listing.take().zip(self.dir.as_ref()) else { return Ok(false) };
+        Ok(dir.listing(leased, ctx)? != before)
     }
 
     /// Runs the `teardown` and stops what `setup` started, also after a cancellation. The first error is returned.

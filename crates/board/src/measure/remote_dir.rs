@@ -76,6 +76,11 @@ impl RemoteDir {
         Command { shell, env, dir, ..Command::new(rendered.script, timeout.unwrap_or(TIMEOUT)) }
     }
 
+    /// The paths of all that is in it, as one text.
+    pub fn listing(&self, leased: &LeasedBoard, ctx: &TaskContext) -> Result<String> {
+        leased.session.ask(&format!("ls -AR {} 2>/dev/null || :", shell_word(&self.root)), ctx)
+    }
+
     /// Removes the folder. What cannot be removed now goes with the lease.
     pub fn clear(self, leased: &LeasedBoard, ctx: &TaskContext) {
         let _ = leased.session.ask(&format!("rm -rf {}", shell_word(&self.root)), ctx);

@@ -146,7 +146,8 @@ pub enum Extent {
     Whole,
     /// The same, but under `until: verdict` only until this says so of the result so far.
     UntilSure(IsSure),
-    /// One invocation, which a driver pairs with one of another state. A soak is still a whole one.
+    /// One invocation, which a driver pairs with one of another state. A soak is still a whole one. If that leaves files
+    /// in its folder, a second counts in its place, as most of a whole cell's do.
     Turn,
 }
 

@@ -58,6 +58,15 @@ pub struct PipelineRun<'p> {
     pub pipeline: Arc<Pipeline>,
     pub tasks: Vec<TaskIndex>,
     pub reports: Vec<&'p Recipe>,
+    /// The pipelines among its targets, and theirs.
+    pub nested: Vec<&'p Recipe>,
+}
+
+impl PipelineRun<'_> {
+    /// Whether it is the other, or has it among its targets.
+    pub fn has(&self, other: &PipelineRun) -> bool {
+        self.nested.iter().chain([&self.recipe]).any(|recipe| std::ptr::eq(*recipe, other.recipe))
+    }
 }
 
 pub struct Task<'p> {

@@ -124,7 +124,16 @@ impl<'p> Planner<'p> {
         tasks.sort_unstable();
         tasks.dedup();
         let reports = all(pipeline.reports.iter().map(|name| Ok(self.named::<Report>(name)?.0))).unwrap_or_default();
-        self.pipelines.push(PipelineRun { recipe, pipeline: pipeline.clone(), tasks: tasks.clone(), reports });
+        let mut nested = Vec::new();
+        for target in &pipeline.targets {
+            let Ok((inner, _)) = find(self.project, target, Some(&target.span), Some(recipe)) else { continue };
+            if let Some(run) = self.pipelines.iter().find(|run| std::ptr::eq(run.recipe, inner)) {
+                nested.extend(run.nested.iter().chain([&inner]));
+            }
+        }
+        nested.sort_unstable_by_key(|recipe| std::ptr::from_ref::<Recipe>(*recipe));
+        nested.dedup_by_key(|recipe| std::ptr::from_ref(*recipe));
+        self.pipelines.push(PipelineRun { recipe, pipeline: pipeline.clone(), tasks: tasks.clone(), reports, nested });
         Ok(tasks)
     }
 }

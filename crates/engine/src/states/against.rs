@@ -6,7 +6,7 @@ use crate::plan::{Plan, Work};
 use crate::{LockedPlan, Workspace};
 use boardrig_core::{Error, Result, TaskContext};
 use boardrig_lock::{Lockfile, source};
-use boardrig_recipe::{Kind, Project, Recipe, RecipeFiles, Source};
+use boardrig_recipe::{Kind, Project, Recipe, Source};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -48,6 +48,8 @@ pub struct Sides<'p> {
     pub other: Arc<LockedPlan<'p>>,
     /// The board types that differ between the two, which one board cannot show.
     pub unlike_types: Vec<String>,
+    /// How the pipelines differ, each as a sentence.
+    pub notes: Vec<String>,
 }
 
 impl OtherSide {
@@ -64,7 +66,13 @@ impl OtherSide {
         // A branch that moved between the two sides' fetches would pass for the change under test.
         let mut own = lockfile.detached();
         let mut heads = BTreeMap::new();
-        for (id, source) in followed(plan, lockfile) {
+        let repository = match self {
+            OtherSide::Project(_) => Some(Repository::of(&project.root, ctx)?),
+            OtherSide::Source(_) => None,
+        };
+        let is_elsewhere =
+            |source: &Source| !repository.iter().any(|own| source.git.iter().any(|address| own.is_at(address)));
+        for (id, source) in followed(plan, lockfile).into_iter().filter(|(_, source)| is_elsewhere(source)) {
             let head = history_of(project, id, lockfile, ctx)?.head()?;
             own.take_at(id, &head);
             heads.insert((id, source::spec(source)), head);
@@ -80,11 +88,12 @@ impl OtherSide {
                     own: LockedPlan::new(project, plan.clone(), own, None),
                     other,
                     unlike_types: Vec::new(),
+                    notes: Vec::new(),
                 });
             }
         };
 
-        let repository = Repository::of(&project.root, ctx)?;
+        let repository = repository.ok_or_else(Error::crashed)?;
         let checkout = repository.check_out(&repository.resolve(revision)?, &workspace.unused_path("against-"))?;
         let at_revision = |error: Error| error.during(format!("at {revision}"));
         let earlier =
@@ -95,24 +104,27 @@ impl OtherSide {
         let mut other = lockfile.as_in(&checkout.root).map_err(at_revision)?;
 
         // A source that is the project's own repository goes with the project, whichever branch it names.
-        let git_dir = repository.top.join(".git");
-        for (id, _) in followed(plan, lockfile) {
-            if history_of(project, id, lockfile, ctx)?.is_in(&git_dir) {
-                own.take_at(id, &repository.resolve("HEAD")?);
-                if repository.is_dirty() {
-                    ctx.warn(format!("{id} is taken at HEAD, without the changes that are not committed"));
-                }
+        for id in of_own_repository(project, plan, lockfile, &repository, ctx)? {
+            own.take_from(id, &repository.top);
+            own.take_at(id, &repository.resolve("HEAD")?);
+            if repository.is_dirty() {
+                ctx.warn(format!("{id} is taken at HEAD, without the changes that are not committed"));
             }
         }
-        for (id, source) in followed(&earlier_plan, &lockfile.as_in(&checkout.root)?) {
-            if history_of(earlier, id, lockfile, ctx)?.is_in(&git_dir) {
-                other.take_at(id, &checkout.commit);
-            } else if let Some(head) = heads.get(&(id, source::spec(source))) {
+        let earlier_lock = other.detached();
+        for (id, source) in followed(&earlier_plan, &earlier_lock) {
+            if let Some(head) = heads.get(&(id, source::spec(source))) {
                 other.take_at(id, head);
             }
         }
+        for id in of_own_repository(earlier, &earlier_plan, &earlier_lock, &repository, ctx)? {
+            other.take_from(id, &repository.top);
+            other.take_at(id, &checkout.commit);
+        }
+        let earlier_lab = project.lab_in(&checkout.recipes);
         Ok(Sides {
-            unlike_types: unlike_types(project, plan, &checkout.recipes),
+            unlike_types: unlike_types(plan, &earlier_lab),
+            notes: pipeline_changes(plan, &earlier_lab, revision),
             own: LockedPlan::new(project, plan.clone(), own, None),
             other: LockedPlan::other(earlier, Arc::new(earlier_plan), other, OTHER_STATE, self.to_string()),
         })
@@ -133,16 +145,56 @@ fn followed<'a>(plan: &'a Plan, lockfile: &Lockfile) -> Vec<(&'a str, &'a Source
     found
 }
 
-fn unlike_types(project: &Project, plan: &Plan, earlier: &RecipeFiles) -> Vec<String> {
+/// The ids of the plan's sources that would take a branch's head of this repository, for want of a pin.
+fn of_own_repository<'a>(
+    project: &Project,
+    plan: &'a Plan,
+    lockfile: &Lockfile,
+    repository: &Repository,
+    ctx: &TaskContext,
+) -> Result<Vec<&'a str>> {
+    let mut found = Vec::new();
+    for task in &plan.tasks {
+        let Work::Fetch(source) = &task.work else { continue };
+        let is_decided =
+            lockfile.commit_of(&task.id).is_some() || source::pinned_commit(&task.id, source, lockfile).is_some();
+        if is_decided || !source.git.iter().any(|address| repository.is_at(address)) {
+            continue;
+        }
+        let mut here = lockfile.detached();
+        here.take_from(&task.id, &repository.top);
+        if source.follow || history_of(project, &task.id, &here, ctx)?.names_a_branch() {
+            found.push(task.id.as_str());
+        }
+    }
+    Ok(found)
+}
+
+/// Today's pipelines decide what is measured and what passes, so a reviewer should see that they changed.
+fn pipeline_changes(plan: &Plan, earlier: &[Recipe], revision: &str) -> Vec<String> {
+    let mut notes = Vec::new();
+    for run in &plan.pipelines {
+        let Some(other) = earlier.iter().find(|other| other.id() == run.recipe.id()) else { continue };
+        let [old, new] = [other.content(), run.recipe.content()];
+        for key in
+            ["targets", "gates", "fail_on", "known_failures"].into_iter().filter(|key| old.get(key) != new.get(key))
+        {
+            let before = old.get(key).map_or("nothing".to_owned(), ToString::to_string);
+            notes.push(format!("{} has other `{key}` than at {revision}, where it had {before}", other.id()));
+        }
+    }
+    notes
+}
+
+fn unlike_types(plan: &Plan, earlier: &[Recipe]) -> Vec<String> {
     let effective = |recipe: &Recipe| {
         let mut content = recipe.content();
         content.retain(|key, _| !ONLY_OBSERVING.contains(key));
         serde_json::json!(content)
     };
-    let earlier = project.board_types_in(earlier);
     let mut unlike = Vec::new();
     for recipe in plan.recipes.iter().filter(|recipe| recipe.kind == Kind::BoardType) {
-        let is_unlike = match earlier.iter().find(|other| other.name.value == recipe.name.value) {
+        let is_unlike = match earlier.iter().find(|other| other.id() == recipe.id()) {
             Some(other) => effective(other) != effective(recipe),
             None => recipe.is_own() && recipe.has_catalog_name(),
         };

@@ -1,7 +1,8 @@
 //! The project at a revision of its own git repository, in a folder of the run. The user's checkout is only read.
 
+use crate::plan::real_path;
 use boardrig_core::{Context, Error, Result, StandIns, TaskContext, fs, process};
-use boardrig_recipe::{RecipeFiles, STATE_DIR};
+use boardrig_recipe::{RecipeFiles, STATE_DIR, Text};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -28,8 +29,8 @@ pub struct Checkout {
     pub recipes: RecipeFiles,
     /// The project's folder in it.
     pub root: PathBuf,
-    top: PathBuf,
-    users_top: PathBuf,
+    /// The top of the user's checkout with the top of this one, and then each path that has no versions with itself.
+    places: Vec<(PathBuf, PathBuf)>,
 }
 
 impl Repository {
@@ -83,6 +84,17 @@ impl Repository {
         Some(self.git(&arguments, None).ok()?.trim().to_owned()).filter(|commit| !commit.is_empty())
     }
 
+    /// Whether a git source's address leads here, or to where this was cloned from.
+    pub fn is_at(&self, address: &Text) -> bool {
+        let own = match address.written_path() {
+            Ok(path) => place_of(&path.to_string_lossy()),
+            Err(_) => place_of(address),
+        };
+        let remotes = self.git(&["config", "--get-regexp", r"^remote\..*\.url$"], None).unwrap_or_default();
+        let mut urls = remotes.lines().filter_map(|line| line.split_once(' ')).map(|(_, url)| url);
+        own == place_of(&self.top.to_string_lossy()) || urls.any(|url| place_of(url) == own)
+    }
+
     /// Whether tracked files have changes that are not committed.
     pub fn is_dirty(&self) -> bool {
         self.git(&["status", "--porcelain", "--untracked-files=no"], None).is_ok_and(|changes| !changes.is_empty())
@@ -91,61 +103,150 @@ impl Repository {
     /// Writes a commit's files below `scratch`, as a checkout would.
     pub fn check_out(&self, commit: &str, scratch: &Path) -> Result<Checkout> {
         let top = scratch.join(self.top.file_name().unwrap_or("top".as_ref()));
-        fs::create_dir(&top)?;
-        let index = scratch.join(".index");
-        self.git(&["read-tree", commit], Some(&index))?;
-        self.git(&["checkout-index", "--all", &format!("--prefix={}/", top.display())], Some(&index))?;
-        self.add_submodules(commit, &top)?;
-        self.add_ignored(&top)?;
+        let mut links = Vec::new();
+        self.write_commit(commit, &self.top.join(".git"), &top, scratch, &mut links)?;
+        let mut places = vec![(self.top.clone(), top.clone())];
+        self.add_untracked(&top, &mut links, &mut places)?;
+        for link in links {
+            self.lead_as_before(&link, &top).context(|| format!("cannot make the link {}", link.display()))?;
+        }
         let root = top.join(self.root.strip_prefix(&self.top).unwrap_or(Path::new("")));
         if !root.join("boardrig.yaml").exists() {
             return Err(Error::usage(format!("the project does not exist yet at commit {commit:.12}")));
         }
         let recipes = RecipeFiles::read(&root).map_err(|error| error.during(format!("at commit {commit:.12}")))?;
-        Ok(Checkout { commit: commit.to_owned(), recipes, root, top, users_top: self.top.clone() })
+        Ok(Checkout { commit: commit.to_owned(), recipes, root, places })
     }
 
-    /// Each submodule at the commit that this one names, as far as the user has checked it out.
-    fn add_submodules(&self, commit: &str, top: &Path) -> Result<()> {
-        let listing = self.git(&["ls-tree", "-r", "-z", commit], None)?;
-        for (linked, path) in
-            listing.split('\0').filter_map(|line| line.strip_prefix("160000 commit ")?.split_once('\t'))
+    /// Writes a commit of the repository in `git_dir`, with its submodules, and notes the links among its files.
+    fn write_commit(
+        &self,
+        commit: &str,
+        git_dir: &Path,
+        to: &Path,
+        scratch: &Path,
+        links: &mut Vec<PathBuf>,
+    ) -> Result<()> {
+        fs::create_dir(to)?;
+        let index = scratch.join(".index");
+        let _ = std::fs::remove_file(&index);
+        // A checkout may have been made before `core.autocrlf` was set, and the two sides must not differ by that.
+        let converts = self.git(&["ls-files", "--eol"], None)?.lines().any(|line| line.starts_with("i/lf    w/crlf"));
+        let options = [
+            format!("--git-dir={}", git_dir.display()),
+            format!("--work-tree={}", to.display()),
+            "-c".to_owned(),
+            format!("core.autocrlf={converts}"),
+        ];
+        let git = |arguments: &[&str]| {
+            self.git(&Vec::from_iter(options.iter().map(String::as_str).chain(arguments.iter().copied())), Some(&index))
+        };
+        git(&["read-tree", commit])?;
+        git(&["checkout-index", "--all"])?;
+        let modules = PathBuf::from(git(&["rev-parse", "--absolute-git-dir"])?.trim_end()).join("modules");
+        for (entry, path) in
+            git(&["ls-tree", "-r", "-z", "--full-tree", commit])?.split('\0').filter_map(|line| line.split_once('\t'))
         {
-            let inner = Repository { top: self.top.join(path), root: self.top.join(path), ctx: self.ctx.clone() };
-            if inner.top.join(".git").exists() {
-                let index = top.with_file_name(".index");
-                let prefix = format!("--prefix={}/", top.join(path).display());
-                let _ = std::fs::remove_file(&index);
-                inner
-                    .git(&["read-tree", linked], Some(&index))
-                    .map_err(|error| error.during(format!("submodule {path}")))?;
-                inner.git(&["checkout-index", "--all", &prefix], Some(&index))?;
-                inner.add_submodules(linked, &top.join(path))?;
+            let inner = to.join(path);
+            if entry.starts_with("120000 ") {
+                links.push(inner);
+            } else if let Some(linked) = entry.strip_prefix("160000 commit ") {
+                let checked_out = git_dir.with_file_name(path).join(".git");
+                let Some(git_dir) = [checked_out, modules.join(path)].into_iter().find(|place| place.exists()) else {
+                    // Whatever reads it then fails, where an empty folder might pass.
+                    let _ = std::fs::remove_dir(&inner);
+                    continue;
+                };
+                let written = self.write_commit(linked, &git_dir, &inner, scratch, links);
+                written.map_err(|error| error.during(format!("submodule {path}")))?;
             }
         }
         Ok(())
     }
 
-    /// What git ignores has no versions, so a folder has today's at every commit.
-    fn add_ignored(&self, top: &Path) -> Result<()> {
-        let listing =
-            self.git(&["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"], None)?;
-        for path in listing.split('\0').filter(|path| !path.is_empty()).map(|path| path.trim_end_matches('/')) {
-            let (original, copy) = (self.top.join(path), top.join(path));
-            let is_ours = [STATE_DIR, "out"].iter().any(|folder| original.starts_with(self.root.join(folder)));
-            if !is_ours && copy.symlink_metadata().is_err() && copy.parent().is_some_and(Path::is_dir) {
-                std::os::unix::fs::symlink(&original, &copy).context(|| format!("cannot link to {path}"))?;
+    /// What git does not track has no versions, so it is today's at every commit. If git ignores it, its folder has it too.
+    fn add_untracked(&self, top: &Path, links: &mut Vec<PathBuf>, places: &mut Vec<(PathBuf, PathBuf)>) -> Result<()> {
+        let ours = [STATE_DIR, "out"].map(|folder| self.root.join(folder));
+        places.extend(ours.iter().map(|folder| (folder.clone(), folder.clone())));
+        for is_ignored in [true, false] {
+            let mut arguments = vec!["ls-files", "-z", "--others", "--exclude-standard", "--directory"];
+            arguments.extend(is_ignored.then_some("--ignored"));
+            for path in self.git(&arguments, None)?.split('\0').filter(|path| !path.is_empty()) {
+                let original = self.top.join(path.trim_end_matches('/'));
+                let copy = top.join(path.trim_end_matches('/'));
+                if ours.iter().any(|folder| original.starts_with(folder)) || copy.symlink_metadata().is_ok() {
+                    continue;
+                }
+                let target = original.read_link().ok();
+                if is_ignored || target.is_some() {
+                    let make = || std::os::unix::fs::symlink(target.as_ref().unwrap_or(&original), &copy);
+                    fs::with_parents(&copy, make).context(|| format!("cannot link to {path}"))?;
+                    links.extend(target.map(|_| copy));
+                } else {
+                    places.push((original.clone(), original));
+                }
             }
         }
         Ok(())
     }
+
+    /// Has a link that would lead into the user's checkout lead into the copy, and one that leaves it go where it did.
+    fn lead_as_before(&self, link: &Path, top: &Path) -> std::io::Result<()> {
+        let Ok(target) = link.read_link() else { return Ok(()) };
+        let original = self.top.join(link.strip_prefix(top).unwrap_or(link));
+        let meant = fs::without_dots(&original.with_file_name(&target));
+        let new = match real_path(&meant).strip_prefix(&self.top) {
+            Ok(inside) if target.is_absolute() && top.join(inside).exists() => top.join(inside),
+            _ if target.is_relative() && !link.exists() && meant.exists() && !self.is_tracked(&meant) => meant,
+            _ => return Ok(()),
+        };
+        std::fs::remove_file(link)?;
+        std::os::unix::fs::symlink(new, link)
+    }
+
+    fn is_tracked(&self, path: &Path) -> bool {
+        self.git(&["ls-files", "--", &path.to_string_lossy()], None).is_ok_and(|files| !files.is_empty())
+    }
+}
+
+/// An address without what differs between ways of reaching one repository: `example.com/team/app`.
+fn place_of(address: &str) -> String {
+    let rest = address.split_once("://").map_or(address, |(_, rest)| rest);
+    let place = if rest.starts_with('/') {
+        real_path(Path::new(rest)).to_string_lossy().into_owned()
+    } else {
+        let after_user = rest.split_once('@').map_or(rest, |(_, after)| after);
+        let (host, path) =
+            after_user.split_once(if address.contains("://") { '/' } else { ':' }).unwrap_or((after_user, ""));
+        format!("{}/{}", host.split(':').next().unwrap_or(host), path.trim_start_matches('/')).to_lowercase()
+    };
+    place.trim_end_matches('/').trim_end_matches(".git").trim_end_matches('/').to_owned()
 }
 
 impl Checkout {
     /// Has its files read in place of the user's.
     pub fn stand_ins(&self) -> StandIns {
         let mut stand_ins = StandIns::default();
-        stand_ins.insert(&self.users_top, self.top.clone());
+        for (path, other) in &self.places {
+            stand_ins.insert(path, other.clone());
+        }
         stand_ins
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::place_of;
+
+    #[test]
+    fn one_repository_has_one_place_however_it_is_reached() {
+        for address in [
+            "https://ci:token@example.com/Team/app.git/",
+            "git@example.com:team/app",
+            "ssh://git@example.com:22/team/app",
+        ] {
+            assert_eq!(place_of(address), "example.com/team/app");
+        }
+        assert_eq!(place_of("file:///no/such/app/.git"), place_of("/no/such/app"));
     }
 }

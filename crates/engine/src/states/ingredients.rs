@@ -6,11 +6,12 @@
 use super::kept::Kept;
 use crate::LockedPlan;
 use crate::build::{self, Workspace};
-use crate::plan::{Bindings, Describe, Inference, Input, Measure, Task, Work};
-use boardrig_core::{Digest, Result, TaskContext, fs, locked};
+use crate::plan::{Bindings, Inference, Input, Measure, Task};
+use boardrig_core::{Cancel, Digest, Result, TaskContext, fs, locked};
 use boardrig_lock::{Lockfile, Pinned};
+use boardrig_model::{Format, ModelFile};
 use boardrig_recipe::{Kind, Recipe, Source, Text, Typed};
-use boardrig_store::{Files, scan};
+use boardrig_store::{Entry, Files, Index, Inputs, Item, scan};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -44,7 +45,27 @@ pub fn of_recipe(recipe: &Recipe, lockfile: &Lockfile) -> (String, Option<Pinned
         content.iter_mut().for_each(|content| content.retain(|key, _| !matches!(*key, "revision" | "follow")));
         pin = None;
     }
-    (Digest::of_json(&(content, &pin)).short(), pin)
+    // Its paths start from its folder.
+    let folder = content.as_ref().and_then(|_| Path::new(&recipe.name.span.file.name).parent());
+    (Digest::of_json(&(content, folder, &pin)).short(), pin)
+}
+
+/// The files of a path, and if it is a model, those beside it that hold its weights.
+pub fn with_weights(mut files: Files, path: &Path, index: &Index, cancel: &Cancel) -> Result<Files> {
+    if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(Format::Onnx.name())) {
+        return Ok(files);
+    }
+    for name in ModelFile::read(path, Format::Onnx).map(|model| model.weights).unwrap_or_default().into_keys() {
+        // Whether a missing one matters is for the task that reads the model to say.
+        let weights = scan(&path.with_file_name(&name), Some(index), cancel).unwrap_or_default();
+        cancel.check()?;
+        let Some(item) = weights.0.into_values().next() else { continue };
+        for (end, _) in name.match_indices('/') {
+            files.0.insert(name[..end].to_owned(), Item { entry: Entry::Folder, from: PathBuf::new() });
+        }
+        files.0.insert(name, item);
+    }
+    Ok(files)
 }
 
 /// Works out the ingredients of one cell, and has each version kept.
@@ -79,9 +100,8 @@ impl Recorder<'_, '_> {
         }
         for index in upstream {
             let task = &plan.tasks[index];
-            let weights = if let Work::Describe(describe) = &task.work { self.weights(describe, index)? } else { None };
             let gather = || build::gather_for(task, plan, &self.locked.products, self.workspace, &self.ctx.cancel);
-            self.add_paths(task.work.bindings(), weights, gather, &mut found)?;
+            self.add_paths(task.work.bindings(), gather, &mut found)?;
         }
         let infer = match measure.scored().map(|scored| &scored.outputs) {
             Some(Inference::OnBoard(command)) => Some(&**command),
@@ -91,23 +111,15 @@ impl Recorder<'_, '_> {
         {
             let gather =
                 || build::gather(&command.inputs, plan, &self.locked.products, self.workspace, &self.ctx.cancel);
-            self.add_paths(Some(&command.inputs), None, gather, &mut found)?;
+            self.add_paths(Some(&command.inputs), gather, &mut found)?;
         }
         Ok(found)
-    }
-
-    /// The files beside a model that hold its weights, which count as part of it.
-    fn weights(&self, describe: &Describe, index: usize) -> Result<Option<Files>> {
-        let mut weights = self.locked.products.get(index)?.files.clone();
-        weights.0.remove(&Describe::file_name(describe.format));
-        Ok(if weights.0.is_empty() { None } else { Some(weights) })
     }
 
     fn add_paths(
         &self,
         bindings: Option<&Bindings>,
-        weights: Option<Files>,
-        gather: impl Fn() -> Result<boardrig_store::Inputs>,
+        gather: impl Fn() -> Result<Inputs>,
         found: &mut BTreeMap<String, String>,
     ) -> Result<()> {
         for (input_name, input) in bindings.into_iter().flatten() {
@@ -117,11 +129,13 @@ impl Recorder<'_, '_> {
             }
             let name = path_name(&self.locked.project.root, written)?;
             let digest = self.once(&name, |kept| {
-                let mut files = gather()?.remove(input_name).unwrap_or_default();
-                if input_name == "model" {
-                    files.0.extend(weights.iter().flat_map(|weights| weights.0.clone()));
-                }
-                self.files(&name, &files, path, kept)
+                let files = gather()?.remove(input_name).unwrap_or_default();
+                self.files(
+                    &name,
+                    &with_weights(files, path, &self.workspace.store.index, &self.ctx.cancel)?,
+                    path,
+                    kept,
+                )
             })?;
             found.insert(name, digest);
         }

@@ -6,9 +6,9 @@ use super::checkout::{Checkout, Landmark, Repository};
 use super::ingredients::{self, is_path, path_of};
 use super::kept::{Kept, MAX_KEPT_BYTES};
 use super::{OTHER_STATE, history_of};
-use crate::plan::{Plan, Planner, Work};
+use crate::plan::{Input, Plan, Planner, Work};
 use crate::{LockedPlan, TaskRef, Workspace};
-use boardrig_core::{Error, Result, StandIns, TaskContext, text};
+use boardrig_core::{Digest, Error, Result, StandIns, TaskContext, text};
 use boardrig_lock::source::{self, History};
 use boardrig_lock::{Lockfile, Pinned};
 use boardrig_recipe::{Project, RecipeFiles};
@@ -132,12 +132,30 @@ impl<'p> Restorer<'p> {
         Ok(version.map(|version| self.versions.insert(key, version)).is_some())
     }
 
+    fn digest_of(&self, path: &Path, links: Links) -> Option<String> {
+        let index = &self.workspace.store.index;
+        let files = scan_input(path, links, index, &self.ctx.cancel).ok()?;
+        Some(ingredients::with_weights(files, path, index, &self.ctx.cancel).ok()?.digest().short())
+    }
+
     fn has_digest(&self, path: &Path, digest: &str) -> bool {
         let out = self.project.root.join("out");
-        [Links::Follow { out: &out }, Links::Keep].into_iter().any(|links| {
-            let files = scan_input(path, links, &self.workspace.store.index, &self.ctx.cancel);
-            files.is_ok_and(|files| files.digest().short() == digest)
-        })
+        [Links::Follow { out: &out }, Links::Keep]
+            .into_iter()
+            .any(|links| self.digest_of(path, links).as_deref() == Some(digest))
+    }
+
+    /// Stands for all that a state is made from, with what it takes from today's project.
+    pub fn fingerprint(&mut self, state: &State) -> Result<Digest> {
+        let (_, plan) = self.planned(state)?;
+        let lockfile = self.lockfile_of(state);
+        let recipes = plan.recipes.iter().map(|recipe| (recipe.id(), ingredients::of_recipe(recipe, &lockfile).0));
+        let inputs = plan.tasks.iter().filter_map(|task| task.work.bindings()).flat_map(BTreeMap::values);
+        let mut paths = Vec::from_iter(inputs.filter_map(Input::path).map(Path::to_owned));
+        paths.extend(plan.templates.iter().filter_map(|written| written.path().ok()));
+        let out = self.project.root.join("out");
+        let files = Vec::from_iter(paths.iter().map(|path| self.digest_of(path, Links::Follow { out: &out })));
+        Ok(Digest::of_json(&(BTreeMap::from_iter(recipes), files)))
     }
 
     /// Takes out of `missing` what the project had at the landmark.
@@ -202,9 +220,7 @@ impl<'p> Restorer<'p> {
         Ok(&self.histories[id])
     }
 
-    /// The cell in this state. `title` names the state in messages.
-    pub(super) fn cell(&mut self, state: &State, title: String) -> Result<TaskRef<'p>> {
-        let (project, plan) = self.planned(state)?;
+    fn lockfile_of(&self, state: &State) -> Lockfile {
         let mut lockfile = self.lockfile.detached();
         for (name, version) in self.versions_of(state) {
             if let Version::Recipe(_, Some(pin)) = version {
@@ -214,8 +230,14 @@ impl<'p> Restorer<'p> {
         for (id, commit) in &state.commits {
             lockfile.take_at(id, commit);
         }
+        lockfile
+    }
+
+    /// The cell in this state. `title` names the state in messages.
+    pub(super) fn cell(&mut self, state: &State, title: String) -> Result<TaskRef<'p>> {
+        let (project, plan) = self.planned(state)?;
         let index = plan.tasks.iter().position(|task| task.id == self.cell);
         let index = index.ok_or_else(|| Error::failed(format!("its recipes have no cell {}", self.cell)))?;
-        Ok(LockedPlan::other(project, plan, lockfile, OTHER_STATE, title).task(index))
+        Ok(LockedPlan::other(project, plan, self.lockfile_of(state), OTHER_STATE, title).task(index))
     }
 }

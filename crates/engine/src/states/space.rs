@@ -41,7 +41,8 @@ impl<'p> Between<'p> {
             let Some((old, new)) = between.source_between(ends[0], ends[1], &pin) else { continue };
             let history = between.restorer.history(&between.states[ends[1]], &pin)?;
             for commit in [old, new] {
-                let help = "if its history was rewritten, name other ends with `--good` and `--bad`";
+                let help =
+                    "deepen a shallow clone; if its history was rewritten, name other ends with `--good` and `--bad`";
                 history.resolve(&commit).map_err(|error| error.help(help))?;
                 between.commits.insert(commit.clone(), history.commit(&commit)?);
             }
@@ -151,8 +152,9 @@ impl<'p> Space<'p> for Between<'p> {
             for parent in merge.parents.iter().filter(|parent| **parent != old) {
                 let Some(base) = history.merge_base(&old, parent).filter(|base| base != parent) else { continue };
                 let branch = history.line(&base, parent)?;
+                let outermost = self.merges.get(&merge.id).unwrap_or(merge).clone();
                 for commit in &branch[1..] {
-                    self.merges.entry(commit.id.clone()).or_insert_with(|| merge.clone());
+                    self.merges.entry(commit.id.clone()).or_insert_with(|| outermost.clone());
                 }
                 lines.push(branch);
             }
@@ -188,13 +190,15 @@ impl<'p> Space<'p> for Between<'p> {
         }
     }
 
-    fn culprit(&self, from: StateId, to: StateId, untested: &[StateId]) -> Culprit {
+    fn culprit(&self, [from, to]: [StateId; 2], between: &[StateId], inside: &[StateId]) -> Culprit {
         let mut pins = self.changes(from, to);
         let pin = pins.pop().unwrap_or_default();
         let [old, new] = self.versions([from, to], &pin);
         let mut culprit = Culprit { from: old, to: new, ..Culprit::default() };
-        let on_the_way = untested.iter().filter_map(|state| self.states[*state].commits.get(&pin).cloned());
-        let on_the_way = Vec::from_iter(on_the_way);
+        let commits_of = |states: &[StateId]| {
+            Vec::from_iter(states.iter().filter_map(|state| self.states[*state].commits.get(&pin).cloned()))
+        };
+        let on_the_way = commits_of(between);
         let before = on_the_way.last().unwrap_or(&culprit.from);
         if !pins.is_empty() {
             culprit.untested = pins;
@@ -204,11 +208,13 @@ impl<'p> Space<'p> for Between<'p> {
                 .merges
                 .get(&culprit.to)
                 .map(|merge| boardrig_results::Commit { id: merge.id.clone(), subject: merge.subject.clone() });
-            culprit.untested = on_the_way;
+            culprit.untested = [on_the_way, commits_of(inside)].concat();
         } else if self.is_parent(on_the_way.first().unwrap_or(&culprit.to), &culprit.from) {
             culprit.subject = Some(self.commits[&culprit.from].subject.clone());
             culprit.is_removal = true;
             culprit.untested = on_the_way;
+        } else {
+            culprit.is_range = self.states[from].commits.get(&pin) != self.states[to].commits.get(&pin);
         }
         Culprit { pin, ..culprit }
     }

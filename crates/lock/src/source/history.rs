@@ -46,6 +46,7 @@ impl History {
         if source.git.is_empty() {
             return Err(Error::usage(format!("{id} has no revisions, since it is not a `git` source")));
         }
+        let source = &*lockfile.redirected(id, source);
         let branch = source.revision.as_ref().map_or("HEAD", |revision| revision.as_str());
         any_of(id, &source.git, ctx, |written, is_first| {
             let (address, settings) = git::access(source, written, is_first, ctx)?;
@@ -72,11 +73,6 @@ impl History {
             history.update(&address).map_err(|error| error.during(format!("cannot read the history of {id}")))?;
             Ok(history)
         })
-    }
-
-    /// Whether this is the repository with that `.git` folder.
-    pub fn is_in(&self, git_dir: &Path) -> bool {
-        self.dir.canonicalize().is_ok_and(|own| git_dir.canonicalize().is_ok_and(|other| own == other))
     }
 
     fn update(&self, address: &str) -> Result<()> {
@@ -132,6 +128,13 @@ impl History {
 
     /// The full id of a revision, in any form that git takes, such as `v1.2`, `main~3` or a short id.
     pub fn resolve(&self, revision: &str) -> Result<String> {
+        let name = revision.split(['~', '^']).next().unwrap_or_default();
+        if let Some(tag) = self.commit_of(&format!("refs/tags/{name}"))
+            && self.commit_of(&format!("refs/heads/{name}")).is_some_and(|branch| branch != tag)
+        {
+            let error = Error::usage(format!("{} has both a branch and a tag `{name}`", self.id));
+            return Err(error.help(format!("write `heads/{name}` or `tags/{name}`")));
+        }
         if let Some(commit) = self.commit_of(revision) {
             return Ok(commit);
         }
@@ -142,9 +145,15 @@ impl History {
         })
     }
 
+    /// Whether the recipe names a branch, or none, and not a tag or a commit.
+    pub fn names_a_branch(&self) -> bool {
+        let prefixes = ["refs/heads/", "refs/remotes/origin/"];
+        self.branch == "HEAD"
+            || prefixes.iter().any(|prefix| self.commit_of(&format!("{prefix}{}", self.branch)).is_some())
+    }
+
     /// The head of the recipe's branch.
     pub fn head(&self) -> Result<String> {
-        // Elsewhere a tag goes before a branch of its name.
         if let Some(head) = self.commit_of(&format!("refs/heads/{}", self.branch)) {
             return Ok(head);
         }

@@ -22,7 +22,8 @@ pub fn fetch(id: &str, source: &Source, index: &Index, lockfile: &Lockfile, ctx:
     let (files, pin) = match held {
         Some(found) => found,
         None => {
-            let attempt = Attempt { id, place: source, pin: None, commit: Some(&commit), cache, index, lockfile, ctx };
+            let place = &*lockfile.redirected(id, source);
+            let attempt = Attempt { id, place, pin: None, commit: Some(&commit), cache, index, lockfile, ctx };
             let (files, origin) = attempt.outputs()?;
             let (pin, files) = attempt.check_or_pin(files, origin)?;
             fs::write_atomic(&memo, serde_json::to_vec(&pin).expect("a pin has string keys"))?;

@@ -153,7 +153,7 @@ fn cell_items(cell: &Measurement) -> Vec<Item> {
         let failures = Vec::from_iter(failures.map(|item| format!("{} {}", item.label, item.text)));
         items.insert(0, Item::new(Level::Note, Label::Known, format!("{known}; {}", failures.join("; "))));
     }
-    if let Some(bisection) = cell.judgement.bisection() {
+    for bisection in cell.judgement.bisections() {
         for (number, sentence) in bisection.sentences().into_iter().enumerate() {
             let label = if number < bisection.culprits.len() { Label::Culprit } else { Label::Bisect };
             items.push(Item::new(Level::Failed, label, sentence));

@@ -3,7 +3,6 @@
 use super::accept::{Candidate, renewed};
 use crate::{Baseline, Decision};
 use boardrig_core::{Error, Result};
-use boardrig_recipe::units::Date;
 use std::path::Path;
 
 /// Gives these cells of a run their new figures, whatever they changed by. All must be valid, or none is taken.
@@ -33,13 +32,12 @@ pub fn drop_cells(root: &Path, name: &str, ids: &[String], reason: &str) -> Resu
 }
 
 fn decision(cell: &str, run: Option<String>, changes: Vec<String>, reason: &str) -> Decision {
-    Decision { date: Date::today().0, cell: cell.to_owned(), run, changes, reason: reason.to_owned() }
+    Decision { time: jiff::Timestamp::now(), cell: cell.to_owned(), run, changes, reason: reason.to_owned() }
 }
 
 fn record(mut baseline: Baseline, root: &Path, name: &str, decisions: Vec<Decision>) -> Result<Vec<Decision>> {
-    let now = jiff::Timestamp::now();
     for decision in &decisions {
-        baseline.decisions.insert(format!("{now:.3} {}", decision.cell), decision.clone());
+        baseline.decisions.insert(format!("{:.3} {}", decision.time, decision.cell), decision.clone());
     }
     baseline.save(root, name)?;
     Ok(decisions)

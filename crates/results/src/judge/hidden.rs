@@ -9,7 +9,7 @@ use crate::{Figure, Verdict};
 use boardrig_recipe::Better;
 
 /// How much worse the slowest tenth of the samples may get, unless the gate allows more.
-const TAIL_GATE: f64 = 0.5;
+pub const TAIL_GATE: f64 = 0.5;
 /// Tails move more from night to night than levels do.
 const TAIL_DRIFT: Drift = Drift { assumed: 0.1, typical: None };
 /// An invocation has stalled if it is this many times slower than four in five of the baseline's.
@@ -19,6 +19,8 @@ const MIN_STALL_SHARE: f64 = 0.18;
 const STALL_GROWTH: f64 = 3.0;
 /// …or once they make all invocations together take this many times as long.
 const STALLED_TOTAL: f64 = 2.0;
+/// An excess of this share is measured for longer.
+const STALLS_WORTH_A_LOOK: f64 = 0.06;
 /// How far the number of samples in an invocation may move: where it was always the same, and where it varies.
 const FIXED_COUNT_FACTOR: f64 = 1.1;
 const VARYING_COUNT_FACTOR: f64 = 2.0;
@@ -72,7 +74,9 @@ impl Comparison<'_> {
         let fewest_long = if self.attempt == AttemptKind::Last { 2 } else { 1 };
         let are_long =
             now.hits >= fewest_long && stats::mean(&new) > STALLED_TOTAL.max(gate_factor) * stats::mean(&old);
-        if !are_many && !are_long {
+        // Few invocations show a share badly, so a smaller excess is not cleared while more may follow.
+        let may_be_many = self.attempt == AttemptKind::Confirming && now.value() - before.value() > STALLS_WORTH_A_LOOK;
+        if !are_many && !are_long && !may_be_many {
             return None;
         }
         let reason = format!(
@@ -80,7 +84,7 @@ impl Comparison<'_> {
             now.hits, now.count, before.hits, before.count
         );
         let is_real = stats::chance_of_larger_share(before, now) <= noise::significance(self.tests);
-        Some(if is_real && self.attempt != AttemptKind::First {
+        Some(if is_real && (are_many || are_long) && self.attempt != AttemptKind::First {
             Ruling::because(Verdict::Regressed, reason)
         } else {
             Ruling::open(reason, "find what stalls them; if something always has, accept five runs with `--run`")

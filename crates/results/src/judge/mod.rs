@@ -28,5 +28,6 @@ pub use accept::{Candidate, accept};
 pub use decisions::{accept_cells, drop_cells};
 pub use drift::is_exact;
 pub use gates::{Circumstances, Judge, MAX_ATTEMPTS, Next};
+pub use hidden::TAIL_GATE;
 pub use limits::gate_of;
 pub use pairs::Pairs;

@@ -62,12 +62,9 @@ impl Comparison<'_> {
     /// The verdict by these pairs, and by what a level hides.
     pub(super) fn rule_in_pairs(&self, pairs: &[[f64; 2]]) -> Ruling {
         let level = self.level_in_pairs(pairs);
-        if !level.passes() {
-            return level;
-        }
         match self.hidden_by_level() {
-            Some(hidden) => Ruling { help: None, ..hidden },
-            None => level,
+            Some(hidden) if hidden.verdict < level.verdict => Ruling { help: None, ..hidden },
+            _ => level,
         }
     }
 

@@ -37,6 +37,14 @@ impl<'a> Renewal<'a> {
 
     /// Why this valid result must not enter the baseline, if it must not.
     pub fn objection(&mut self, cell: &Measurement, run: &str) -> Option<String> {
+        let mut drops = self.earlier.decisions.values().filter(|one| one.cell == cell.id && one.run.is_none());
+        let is_kept = self
+            .earlier
+            .entry(&cell.id, None)
+            .is_some_and(|entry| entry.accepted.run().is_some_and(|newest| newest == run));
+        if let Some(drop) = drops.find(|drop| cell.started < drop.time).filter(|_| !is_kept) {
+            return Some(format!("it is from before the cell was dropped: {}", drop.reason));
+        }
         let OnBoard { board, accepted } = self.earlier.entry(&cell.id, cell.board.name.as_deref())?;
         if accepted.metrics.values().any(|figure| figure.runs.contains_key(run)) {
             return None;

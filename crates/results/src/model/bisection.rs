@@ -13,6 +13,10 @@ pub struct Bisection {
     pub ends_differ: Option<bool>,
     /// The largest first.
     pub culprits: Vec<Culprit>,
+    /// Steps that went the same way, and that another one undoes.
+    pub undone: Vec<Culprit>,
+    /// Steps that went the other way.
+    pub opposed: Vec<Culprit>,
     /// If the stored results moved by more than the ends do now: by how much, such as `+40%`.
     pub stored_change: Option<String>,
     /// What then differs in the board and in the lab.
@@ -47,6 +51,8 @@ pub struct Culprit {
     pub merge: Option<Commit>,
     /// Whether the step takes the commit `from` away: only the good end has it.
     pub is_removal: bool,
+    /// Whether it is a git source's whole move, within which no commit was found.
+    pub is_range: bool,
     /// The commits or pins just before it that could not be measured apart from it, and so may be to blame instead.
     pub untested: Vec<String>,
     #[serde(flatten)]

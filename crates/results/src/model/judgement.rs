@@ -50,9 +50,9 @@ impl Judgement {
         self.findings.iter().find(|finding| matches!(finding, Finding::Known { .. }))
     }
 
-    /// What a bisection made of the cell's regression.
-    pub fn bisection(&self) -> Option<&Bisection> {
-        self.findings.iter().find_map(|finding| match finding {
+    /// What bisections made of the cell's regressions.
+    pub fn bisections(&self) -> impl Iterator<Item = &Bisection> {
+        self.findings.iter().filter_map(|finding| match finding {
             Finding::Bisected(bisection) => Some(&**bisection),
             _ => None,
         })

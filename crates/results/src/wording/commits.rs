@@ -77,6 +77,8 @@ impl Bisection {
     /// Each culprit, and then what else there is to say.
     pub fn sentences(&self) -> Vec<String> {
         let mut sentences = Vec::from_iter(self.culprits.iter().map(Culprit::to_string));
+        sentences.extend(self.undone.iter().map(|step| format!("not to blame, since another step undoes it: {step}")));
+        sentences.extend(self.opposed.iter().map(|step| format!("a step the other way: {step}")));
         let lab = match &self.lab[..] {
             [] => "nothing that is recorded of them differs, so a probe is missing".to_owned(),
             causes => text::list(causes.iter().map(Cause::to_string)),

@@ -1,10 +1,11 @@
 //! The first question of a bisection: whether its two ends differ at all, and in which metric.
 
 use super::gauge::{AT_THE_ENDS, Gauge, MAX_PAIRS, Test};
+use super::journal::tail_of;
 use boardrig_core::{Error, Result, text};
-use boardrig_recipe::{Allowance, Pipeline};
+use boardrig_recipe::{Allowance, Better, Pipeline};
 use boardrig_results::judge::sequential::Scale;
-use boardrig_results::judge::{gate_of, is_exact};
+use boardrig_results::judge::{TAIL_GATE, gate_of, is_exact};
 use boardrig_results::metrics::stats;
 use boardrig_results::{Measurement, Metric};
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use std::sync::Arc;
 /// What a bisection looks for.
 #[derive(Clone, Default)]
 pub struct Question {
-    /// Without one, every gated metric is looked at, and the one that moved most is followed.
+    /// Without one, every gated metric is looked at, and the one that got worst is followed.
     pub metric: Option<String>,
     /// A change of this size is found, and one of less than half of it is not. By default the metric's gate.
     pub change: Option<Allowance>,
@@ -28,6 +29,8 @@ pub struct Compared {
     pub gauge: Gauge,
     pub pairs: Vec<[f64; 2]>,
     pub test: Test,
+    is_tail: bool,
+    is_worse: bool,
     /// The change, as a multiple of the one that is looked for.
     weight: f64,
 }
@@ -65,12 +68,23 @@ impl Question {
                 bad.main_metric("").map(|(name, _)| name).filter(|name| shared.contains(name) && can_be_paired(name)),
             );
         }
-        let all = names.into_iter().map(|name| self.compare_metric(name, turns)).collect::<Result<Vec<_>>>()?;
-        let urgency = |one: &Compared| match one.test {
-            Test::Differ => 3,
-            Test::NeedsMore => 2,
-            Test::TooNoisy => 1,
-            Test::Alike => 0,
+        let mut all = Vec::new();
+        for name in names {
+            all.push(self.compare_metric(name, false, turns)?);
+            if let Some(tail) = shared.iter().find(|other| ***other == tail_of(name)) {
+                all.push(self.compare_metric(tail, true, turns)?);
+            }
+        }
+        // A level that got worse decides at once. Anything else waits until no such level can turn up.
+        let urgency = |one: &Compared| match (one.test, one.is_tail) {
+            (Test::Differ, false) if one.is_worse => 7,
+            (Test::NeedsMore, _) => 6,
+            (Test::Differ, true) if one.is_worse => 5,
+            (Test::Differ, false) => 4,
+            (Test::Differ, true) => 3,
+            (Test::TooNoisy, false) => 2,
+            (Test::Alike, false) => 1,
+            (Test::TooNoisy | Test::Alike, true) => 0,
         };
         let rank = |one: &Compared| match self.moved.iter().position(|name| *name == one.metric) {
             Some(position) if one.test == Test::Alike => -(position as f64),
@@ -81,7 +95,7 @@ impl Question {
         deciding.ok_or_else(|| Error::failed("the two ends have no metric in common"))
     }
 
-    fn compare_metric(&self, name: &str, turns: &[[Measurement; 2]]) -> Result<Compared> {
+    fn compare_metric(&self, name: &str, is_tail: bool, turns: &[[Measurement; 2]]) -> Result<Compared> {
         let [good, bad] = &turns[0];
         let metric = &bad.metrics[name];
         if good.metrics[name].unit != metric.unit {
@@ -95,6 +109,7 @@ impl Question {
             let error = Error::usage(format!("a change of {} does not fit {name}", change.written));
             error.help("write a share such as `5%`")
         })?;
+        let amount = if is_tail { amount.max(TAIL_GATE * from) } else { amount };
         // A count may reach zero on the way, where it has no logarithm.
         let scale = if metric.unit.is_some() { Scale::of(&pairs) } else { Scale::Linear };
         let size = stats::trimmed_mean(&scale.differences(&pairs));
@@ -113,7 +128,9 @@ impl Question {
             test => test,
         };
         let weight = if size == 0.0 { 0.0 } else { size.abs() / looked_for };
-        Ok(Compared { metric: name.to_owned(), gauge, pairs, test, weight })
+        let mut stated = self.pipelines.iter().filter_map(|pipeline| pipeline.gates.get(name)?.better);
+        let is_worse = stated.next().or(metric.better).is_none_or(|better| (better == Better::Lower) == (size > 0.0));
+        Ok(Compared { metric: name.to_owned(), gauge, pairs, test, is_tail, is_worse, weight })
     }
 }
 

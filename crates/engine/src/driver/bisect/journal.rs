@@ -4,7 +4,7 @@
 
 use super::Broken;
 use boardrig_core::{Result, fs};
-use boardrig_results::{Invocation, Measurement};
+use boardrig_results::{Figure, Invocation, Measurement, Metric};
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 
@@ -68,8 +68,18 @@ impl Journal {
     }
 }
 
-/// A turn without its samples and readings, which the search does not use.
+/// The name under which a search follows the slowest tenth of a metric's samples.
+pub fn tail_of(metric: &str) -> String {
+    format!("the slowest tenth of {metric}")
+}
+
+/// A turn without its samples and readings. Their tails become metrics, so that a search can follow those too.
 pub fn slim(mut turn: Measurement) -> Measurement {
+    for (name, metric) in turn.metrics.clone() {
+        if let Some(value) = Figure::of("", &turn, &metric).tail() {
+            turn.metrics.insert(tail_of(&name), Metric { value, companion: true, ..metric });
+        }
+    }
     turn.conditions.telemetry.clear();
     turn.judgement = Default::default();
     for metric in turn.metrics.values_mut() {

@@ -1,9 +1,10 @@
 //! All that a bisection knows, whichever pairs it came from: first of its ends, and then of the states between them.
 
+use super::blame::blame;
 use super::ends::{Compared, Question, values_of};
 use super::gauge::Test;
 use super::outcome::{Bisected, Broken, Measured};
-use super::search::{Search, Wanted};
+use super::search::{Found, Search, Wanted};
 use super::{Space, StateId};
 use boardrig_core::{Error, Result};
 use boardrig_results::metrics::stats;
@@ -116,12 +117,17 @@ impl Knowledge {
             }
             (_, Some(search)) => {
                 bisection.ends_differ = Some(true);
-                let mut found = Vec::from_iter(search.culprits());
-                found.sort_by(|a, b| search.size(&b.pairs).total_cmp(&search.size(&a.pairs)));
-                for one in found {
-                    let culprit = space.culprit(one.states[0], one.states[1], &one.untested);
-                    bisection.culprits.push(Culprit { step: self.step(compared, &one.pairs), ..culprit });
-                }
+                let blame = blame(search);
+                let named = |steps: Vec<&Found>| {
+                    let culprits = steps.into_iter().map(|one| {
+                        let culprit = space.culprit(one.states, &one.untested, &search.broken_inside(one));
+                        Culprit { step: self.step(compared, &one.pairs), ..culprit }
+                    });
+                    Vec::from_iter(culprits)
+                };
+                bisection.culprits = named(blame.culprits);
+                bisection.undone = named(blame.undone);
+                bisection.opposed = named(blame.opposed);
                 if ended.error.is_none() {
                     bisection.open = left_open(search, space.ends(), &bisection, &ends);
                 }
@@ -163,5 +169,9 @@ fn left_open(search: &Search, states: [StateId; 2], bisection: &Bisection, ends:
     if bisection.culprits.is_empty() {
         return Some(format!("the ends differ, {ends}, but no single step held: the change may be {spread}"));
     }
-    search.unexplained(states).map(|_| format!("the ends differ by {}, and the rest is {spread}", ends.change))
+    if let Some(range) = bisection.culprits.iter().find(|culprit| culprit.is_range) {
+        let causes = "they have no history in common, as in a shallow clone, or the change is";
+        return Some(format!("no one commit of {} was found: {causes} {spread}", range.pin));
+    }
+    search.is_short_of(states).then(|| format!("the ends differ by {}, and the rest is {spread}", ends.change))
 }

@@ -3,6 +3,7 @@
 //! A `Space` has the states. `knowledge` says which two to measure next: by `ends` until those have proved to differ, and
 //! then by `search`. This file has them built and measured, and keeps the `journal` of what came of it.
 
+mod blame;
 mod ends;
 mod gauge;
 mod journal;
@@ -51,7 +52,8 @@ pub trait Space<'p> {
     fn title(&self, state: StateId) -> String;
 
     /// What changes in a step. Its figures are the caller's to add.
-    fn culprit(&self, from: StateId, to: StateId, untested: &[StateId]) -> Culprit;
+    /// `between` are the broken states on its own line, and `inside` those on the lines within it.
+    fn culprit(&self, states: [StateId; 2], between: &[StateId], inside: &[StateId]) -> Culprit;
 }
 
 pub struct Bisector<'p, 'a> {
@@ -81,6 +83,7 @@ struct Board {
 struct PairUnderWay {
     wanted: Wanted,
     turns: [Option<Measurement>; 2],
+    has_failed: bool,
 }
 
 impl<'p, 'a> Bisector<'p, 'a> {
@@ -135,7 +138,7 @@ impl<'p, 'a> Bisector<'p, 'a> {
                     continue;
                 }
                 self.check_limits()?;
-                self.pair = Some(PairUnderWay { wanted, turns: self.knowledge.turns_of(wanted) });
+                self.pair = Some(PairUnderWay { wanted, turns: self.knowledge.turns_of(wanted), has_failed: false });
             }
             if let Some(tasks) = self.work_on_pair()? {
                 return Ok(tasks);
@@ -219,6 +222,12 @@ impl<'p, 'a> Bisector<'p, 'a> {
             // Work that takes no time is the state's fault.
             Status::Invalid if result.flags.contains(&Flag::Implausible) => self.fail(side, error()),
             Status::Invalid | Status::LabError => Err(error().with_class(Class::Lab)),
+            // It may have failed by chance.
+            Status::Failed if !pair.has_failed => {
+                pair.has_failed = true;
+                pair.turns = self.knowledge.turns_of(pair.wanted);
+                Ok(())
+            }
             _ => self.fail(side, error()),
         }
     }

@@ -2,7 +2,8 @@
 //!
 //! It works on stretches of a line of states. The ends of one must prove to differ. Then `locate` finds a suspect step,
 //! which is tested on fresh pairs. A step that holds is looked into, if it is a source's move or a merge. If it does not
-//! explain its stretch, or the search cannot settle, the stretch is split there and both parts are searched.
+//! explain its stretch, or the search cannot settle, the stretch is split there and both parts are searched. A part may
+//! go either way, since a step can be undone by a later one.
 
 use super::gauge::{FOR_A_SUSPECT, Gauge, MIN_PAIRS, ON_THE_WAY, Test};
 use super::locate::{self, Lead, Observation, Standing};
@@ -14,7 +15,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 /// A state that so many pairs have not placed on either side of the step lies between two steps.
 const MAX_PROBES: usize = 8;
-const MAX_CULPRITS: usize = 8;
+const MAX_STEPS: usize = 12;
 
 /// A step that has held on fresh pairs.
 pub struct Found {
@@ -22,17 +23,40 @@ pub struct Found {
     /// The broken states between the two.
     pub untested: Vec<StateId>,
     pub pairs: Vec<[f64; 2]>,
+    /// Sorts the steps from the good end to the bad one.
+    pub place: Vec<usize>,
+    /// The states of the lines within it.
+    inside: Vec<StateId>,
+    direction: f64,
     /// Whether a step within it has held too, and so is the better answer.
-    pub is_refined: bool,
+    is_refined: bool,
 }
 
 struct Stretch {
     line: Vec<StateId>,
+    /// The position of its start on its line, after those of the steps that it lies within.
+    place: Vec<usize>,
     /// The step that it lies within.
     within: Option<usize>,
+    /// In its own direction.
+    gauge: Gauge,
     stage: Stage,
     /// The suspects that did not hold, by their later state.
     cleared: Vec<StateId>,
+}
+
+impl Stretch {
+    /// The part between these positions, whose ends have yet to prove that they differ.
+    fn part(&self, first: usize, last: usize) -> Stretch {
+        let line = self.line[first..=last].to_vec();
+        Stretch { line, place: self.place_of(first), stage: Stage::Ends, cleared: Vec::new(), ..*self }
+    }
+
+    fn place_of(&self, position: usize) -> Vec<usize> {
+        let mut place = self.place.clone();
+        *place.last_mut().expect("a stretch has a place") += position;
+        place
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -61,7 +85,7 @@ pub struct Search {
     broken: HashSet<StateId>,
     /// The last is being searched.
     stretches: Vec<Stretch>,
-    pub found: Vec<Found>,
+    found: Vec<Found>,
 }
 
 impl Search {
@@ -74,7 +98,14 @@ impl Search {
             gauge,
             pairs: pairs.iter().map(|pair| (ends, *pair)).collect(),
             broken: HashSet::new(),
-            stretches: vec![Stretch { line, within: None, stage: Stage::Locating, cleared: Vec::new() }],
+            stretches: vec![Stretch {
+                line,
+                place: vec![0],
+                within: None,
+                gauge,
+                stage: Stage::Locating,
+                cleared: Vec::new(),
+            }],
             found: Vec::new(),
         })
     }
@@ -88,29 +119,34 @@ impl Search {
         self.broken.insert(state);
     }
 
-    /// The steps that no step within them explains better.
-    pub fn culprits(&self) -> impl Iterator<Item = &Found> {
+    /// The steps that no step within them explains better, whichever way they go.
+    pub fn steps(&self) -> impl Iterator<Item = &Found> {
         self.found.iter().filter(|found| !found.is_refined)
     }
 
-    /// The typical difference in these pairs, towards the bad end.
-    pub fn size(&self, pairs: &[[f64; 2]]) -> f64 {
-        stats::trimmed_mean(&self.gauge.differences(pairs))
+    /// The states within a step that could not be measured.
+    pub fn broken_inside(&self, found: &Found) -> Vec<StateId> {
+        found.inside.iter().copied().filter(|state| self.broken.contains(state)).collect()
     }
 
-    /// How much of the difference between these states the culprits clearly leave unexplained, if any.
-    pub fn unexplained(&self, ends: [StateId; 2]) -> Option<f64> {
+    /// The typical difference in these pairs, towards the bad end.
+    pub fn shift(&self, pairs: &[[f64; 2]]) -> Shift {
+        self.shift_by(&self.gauge, pairs)
+    }
+
+    /// Whether the steps clearly leave some of the difference between these states unexplained.
+    pub fn is_short_of(&self, ends: [StateId; 2]) -> bool {
         let total = self.shift(&self.between(ends, 0));
-        let steps = Vec::from_iter(self.culprits().map(|found| self.shift(&found.pairs)));
-        let rest = total.size - steps.iter().map(|step| step.size).sum::<f64>();
+        let steps = Vec::from_iter(self.steps().map(|found| self.shift(&found.pairs)));
+        let rest = (total.size - steps.iter().map(|step| step.size).sum::<f64>()).abs();
         let margin =
             steps.iter().chain([&total]).map(|shift| shift.margin(ON_THE_WAY.false_step)).fold(0.0, f64::hypot);
-        (rest > 2.0 * self.gauge.smallest && rest > margin).then_some(rest)
+        rest > 2.0 * self.gauge.smallest && rest > margin
     }
 
     /// `None` once the search is over.
     pub fn next<'p>(&mut self, space: &mut dyn Space<'p>) -> Result<Option<Wanted>> {
-        while self.culprits().count() < MAX_CULPRITS
+        while self.steps().count() < MAX_STEPS
             && let Some(mut stretch) = self.stretches.pop()
         {
             // A merged branch may begin or end with commits that do not build.
@@ -118,7 +154,7 @@ impl Search {
             let usable = Vec::from_iter(usable.map(|(at, _)| at));
             let [first, .., last] = usable[..] else { continue };
             if last - first + 1 < stretch.line.len() {
-                stretch = Stretch { line: stretch.line[first..=last].to_vec(), stage: Stage::Ends, ..stretch };
+                stretch = stretch.part(first, last);
             }
             let wanted = match stretch.stage {
                 Stage::Ends => self.test_ends(stretch),
@@ -133,7 +169,7 @@ impl Search {
     }
 
     /// The pairs of these two states, from the pair with that number on.
-    pub fn between(&self, states: [StateId; 2], start: usize) -> Vec<[f64; 2]> {
+    fn between(&self, states: [StateId; 2], start: usize) -> Vec<[f64; 2]> {
         self.pairs[start..].iter().filter(|(its, _)| *its == states).map(|(_, values)| *values).collect()
     }
 
@@ -146,17 +182,21 @@ impl Search {
         stats::trimmed_spread(&Vec::from_iter(groups.into_values()))
     }
 
-    fn shift(&self, pairs: &[[f64; 2]]) -> Shift {
-        Shift::with_noise(&self.gauge.differences(pairs), self.noise())
+    fn shift_by(&self, gauge: &Gauge, pairs: &[[f64; 2]]) -> Shift {
+        Shift::with_noise(&gauge.differences(pairs), self.noise())
     }
 
     fn resume(&mut self, stretch: Stretch, stage: Stage) {
         self.stretches.push(Stretch { stage, ..stretch });
     }
 
-    fn test_ends(&mut self, stretch: Stretch) -> Option<Wanted> {
+    fn test_ends(&mut self, mut stretch: Stretch) -> Option<Wanted> {
         let states = ends_of(&stretch.line);
-        match self.gauge.test(ON_THE_WAY, &self.between(states, 0), Some(self.noise())) {
+        let pairs = self.between(states, 0);
+        if !pairs.is_empty() && self.shift_by(&stretch.gauge, &pairs).size < 0.0 {
+            stretch.gauge.direction = -stretch.gauge.direction;
+        }
+        match stretch.gauge.test(ON_THE_WAY, &pairs, Some(self.noise())) {
             Test::Differ => self.resume(stretch, Stage::Locating),
             Test::Alike | Test::TooNoisy => {}
             Test::NeedsMore => {
@@ -169,7 +209,8 @@ impl Search {
 
     fn locate(&mut self, stretch: Stretch) -> Option<Wanted> {
         let line = &stretch.line;
-        let total = self.shift(&self.between(ends_of(line), 0));
+        let gauge = &stretch.gauge;
+        let total = self.shift_by(gauge, &self.between(ends_of(line), 0));
         let positions: HashMap<StateId, usize> = line.iter().enumerate().map(|(at, state)| (*state, at)).collect();
         let mut standings = vec![Standing::Untried; line.len()];
         let mut observations = Vec::new();
@@ -177,7 +218,7 @@ impl Search {
             let Some((&from, &to)) = positions.get(&states[0]).zip(positions.get(&states[1])) else { continue };
             standings[from] = Standing::Built;
             standings[to] = Standing::Built;
-            observations.push(Observation { from, to, difference: self.size(&[*values]) });
+            observations.push(Observation { from, to, difference: gauge.direction * gauge.scale.difference(*values) });
         }
         for at in self.broken.iter().filter_map(|state| positions.get(state)) {
             standings[*at] = Standing::Broken;
@@ -188,7 +229,7 @@ impl Search {
             Lead::Suspect(from, to) => self.resume(stretch, Stage::Confirming { from, to, start: self.pairs.len() }),
             Lead::Probe(at) => {
                 let states = [line[0], line[at]];
-                if self.lies_between_steps(&self.between(states, 0), &total) {
+                if self.lies_between_steps(gauge, &self.between(states, 0), &total) {
                     self.split(stretch, [at, at]);
                 } else {
                     self.resume(stretch, Stage::Locating);
@@ -200,14 +241,15 @@ impl Search {
     }
 
     /// Whether a state's pairs with the good end show that it is neither like that end nor like the bad one.
-    fn lies_between_steps(&self, pairs: &[[f64; 2]], total: &Shift) -> bool {
+    fn lies_between_steps(&self, gauge: &Gauge, pairs: &[[f64; 2]], total: &Shift) -> bool {
         if pairs.len() < MIN_PAIRS {
             return false;
         }
-        let own = self.shift(pairs);
+        let own = self.shift_by(gauge, pairs);
         let margin = own.margin(ON_THE_WAY.false_step);
-        pairs.len() >= MAX_PROBES
-            || own.size > margin && total.size - own.size > margin.hypot(total.margin(ON_THE_WAY.false_step))
+        let is_unlike_good = own.size.abs() > margin;
+        let is_unlike_bad = (total.size - own.size).abs() > margin.hypot(total.margin(ON_THE_WAY.false_step));
+        pairs.len() >= MAX_PROBES || is_unlike_good && is_unlike_bad
     }
 
     fn confirm<'p>(
@@ -223,7 +265,8 @@ impl Search {
             return Ok(None);
         }
         let pairs = self.between(states, start);
-        match self.gauge.test(FOR_A_SUSPECT, &pairs, Some(self.noise())) {
+        let gauge = stretch.gauge;
+        match gauge.test(FOR_A_SUSPECT, &pairs, Some(self.noise())) {
             Test::Differ => {}
             Test::NeedsMore => {
                 self.stretches.push(stretch);
@@ -235,32 +278,44 @@ impl Search {
                 return Ok(None);
             }
         }
-        let total = self.shift(&self.between(ends_of(&stretch.line), 0));
-        let step = self.shift(&pairs);
+        let total = self.shift_by(&gauge, &self.between(ends_of(&stretch.line), 0));
+        let step = self.shift_by(&gauge, &pairs);
         let untested = stretch.line[from + 1..to].to_vec();
         let lines = if untested.is_empty() { space.lines_within(states[0], states[1])? } else { Vec::new() };
-        if let Some(outer) = stretch.within {
-            self.found[outer].is_refined = true;
+        if let Some(outer) = stretch.within.map(|outer| &mut self.found[outer]) {
+            outer.is_refined |= outer.direction == gauge.direction;
         }
         let within = Some(self.found.len());
-        self.found.push(Found { states, untested, pairs, is_refined: false });
+        let place = stretch.place_of(from);
+        let inner_place = [place.clone(), vec![0]].concat();
+        let inside = lines.concat();
+        self.found.push(Found {
+            states,
+            untested,
+            pairs,
+            place,
+            inside,
+            direction: gauge.direction,
+            is_refined: false,
+        });
+
         let rest = total.size - step.size;
-        let could_hide_a_step = rest + total.margin(0.1).hypot(step.margin(0.1)) > 4.0 * self.gauge.smallest;
-        if rest > self.gauge.smallest || could_hide_a_step {
+        let margin = |chance| total.margin(chance).hypot(step.margin(chance));
+        let falls_short = rest > gauge.smallest || rest + margin(0.1) > 4.0 * gauge.smallest;
+        let overshoots = -rest > gauge.smallest.max(margin(0.01));
+        if falls_short || overshoots {
             self.split(stretch, [from, to]);
         }
         for line in lines {
-            self.stretches.push(Stretch { line, within, stage: Stage::Ends, cleared: Vec::new() });
+            let place = inner_place.clone();
+            self.stretches.push(Stretch { line, place, within, gauge, stage: Stage::Ends, cleared: Vec::new() });
         }
         Ok(None)
     }
 
     /// Goes on with what lies up to the first position, and from the second on.
     fn split(&mut self, stretch: Stretch, [from, to]: [usize; 2]) {
-        for part in [&stretch.line[to..], &stretch.line[..=from]] {
-            let line = part.to_vec();
-            self.stretches.push(Stretch { line, within: stretch.within, stage: Stage::Ends, cleared: Vec::new() });
-        }
+        self.stretches.extend([stretch.part(to, stretch.line.len() - 1), stretch.part(0, from)]);
     }
 }
 

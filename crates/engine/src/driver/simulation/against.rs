@@ -11,6 +11,10 @@ use boardrig_results::judge::{Circumstances, Judge};
 
 /// The percentages of trials that regressed and that passed, when the own side takes `factor` times as long.
 fn simulate(name: &str, conditions: Conditions, factor: f64, trials: usize) -> (f64, f64) {
+    simulate_with(name, conditions, || factor, trials)
+}
+
+fn simulate_with(name: &str, conditions: Conditions, factor: impl Fn() -> f64, trials: usize) -> (f64, f64) {
     let (_folder, project) = testing::project(RECIPES);
     let own = testing::locked(&project);
     let other = LockedPlan::other(&project, own.plan.clone(), own.lockfile.detached(), "other", "main".to_owned());
@@ -24,10 +28,11 @@ fn simulate(name: &str, conditions: Conditions, factor: f64, trials: usize) -> (
             judge.against(paired.other).judge(outcome.measurement.as_mut().unwrap(), circumstances)
         });
         let first = driver.start();
-        invocations
-            .push(board.drive(first, &mut driver, |task| {
-                Some(if task.locked.title.is_some() { 10.0 } else { 10.0 * factor })
-            }));
+        invocations.push(
+            board.drive(first, &mut driver, |task| {
+                Some(if task.locked.title.is_some() { 10.0 } else { 10.0 * factor() })
+            }),
+        );
         let (_, outcome) = driver.concluded().pop().unwrap();
         verdicts.push(outcome.measurement.unwrap().verdict().unwrap());
     }
@@ -67,4 +72,14 @@ fn a_slowdown_within_the_gate_passes_and_drift_changes_nothing() {
 fn without_noise_the_gate_is_exact() {
     assert_eq!(simulate("At the gate", QUIET, 1.05, 1), (0.0, 100.0));
     assert_eq!(simulate("Just beyond it", QUIET, 1.051, 1), (100.0, 0.0));
+}
+
+#[test]
+fn stalls_that_only_one_side_has_do_not_pass() {
+    let random = std::cell::RefCell::new(fastrand::Rng::with_seed(2));
+    let factor = || if random.borrow_mut().f64() < 0.3 { 5.0 } else { 1.0 };
+    assert!(
+        simulate_with("Five times slower in 30% of invocations", Conditions { stalls: 0.0, ..ROUGH }, factor, 1000).1
+            <= 10.0
+    );
 }

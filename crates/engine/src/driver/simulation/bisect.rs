@@ -40,9 +40,8 @@ impl<'p> Space<'p> for Line<'p> {
         state.to_string()
     }
 
-    fn culprit(&self, from: StateId, to: StateId, untested: &[StateId]) -> Culprit {
-        let untested = untested.iter().map(ToString::to_string).collect();
-        Culprit { from: from.to_string(), to: to.to_string(), untested, ..Culprit::default() }
+    fn culprit(&self, [from, to]: [StateId; 2], _: &[StateId], _: &[StateId]) -> Culprit {
+        Culprit { from: from.to_string(), to: to.to_string(), ..Culprit::default() }
     }
 }
 
@@ -149,6 +148,22 @@ fn broken_commits_are_stepped_over() {
 fn without_noise_every_trial_is_right() {
     for factors in [&[1.1][..], &[1.2, 1.2], &[1.5, 1.06], &[1.1, 1.1, 1.1]] {
         assert_eq!(simulate("No noise", QUIET, factors, 0, 100).right, 100.0, "{factors:?}");
+    }
+}
+
+#[test]
+fn a_step_that_is_undone_is_not_blamed() {
+    let (_folder, project) = testing::project(RECIPES);
+    let locked = testing::locked(&project);
+    let mut random = fastrand::Rng::with_seed(3);
+    for _ in 0..200 {
+        let mut places = random.choose_multiple(1..=COMMITS, 3);
+        random.shuffle(&mut places);
+        let history =
+            History { steps: places.iter().copied().zip([1.2, 1.7, 1.0 / 1.7]).collect(), ..History::default() };
+        let (bisected, _) = bisect(&locked, &mut Board::new(1, QUIET), &history);
+        let named = Vec::from_iter(bisected.bisection.culprits.iter().map(|culprit| culprit.to.clone()));
+        assert_eq!(named, [places[0].to_string()], "{places:?}");
     }
 }
 
