@@ -154,10 +154,11 @@ impl<'a> Record<'a> {
     pub fn add_ranges(&mut self, outcomes: &[(TaskIndex, Outcome)], ranges: &Ranges) {
         let Some(db) = &self.db else { return };
         let cells = outcomes.iter().filter_map(|(_, outcome)| outcome.measurement.as_deref());
-        match ranges.since_last_results(db, &self.run, cells) {
-            Ok(found) => self.run.ranges = found,
-            Err(error) => self.errors.push(error),
-        }
+        let stored = ranges.since_last_results(db, &self.run, cells).and_then(|found| {
+            self.run.ranges = found;
+            db.save_run(&self.run)
+        });
+        self.errors.extend(stored.err());
     }
 
     /// Takes note of a task's end. A cell is stored whatever became of it, also if it is to be measured again.

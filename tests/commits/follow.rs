@@ -14,7 +14,8 @@ fn each_run_takes_the_head_and_any_night_can_be_run_again() {
     let range = format!("source app {first:.12}..{slow:.12}, 4 commits: \"Check <every> index\", \"Edit the notes\"");
     has(&rig.json(&["run", "--locked", "nightly"], 3).field(SPIN, "error"), &range);
     let page = report(&rig, "html");
-    has(page.split("id=\"history\"").nth(1).unwrap(), "4 commits: &quot;Check &lt;every&gt; index&quot;");
+    let history = page.split("id=\"history\"").nth(1).unwrap().split("</section>").next().unwrap();
+    has(history, "4 commits: &quot;Check &lt;every&gt; index&quot;");
 
     rig.json(&["run", "spin", "--at", "app=main~1"], 2).says("both a branch and a tag");
     has(&again, &format!("--at app={first}"));
