@@ -77,15 +77,17 @@ impl<'a> Record<'a> {
             started,
             targets: options.targets.clone(),
             command: options.command.clone(),
+            at: options.at.iter().map(ToString::to_string).collect(),
             against: options.against.as_ref().map(ToString::to_string),
             version: env!("CARGO_PKG_VERSION").to_owned(),
             ..Run::default()
         };
+        run.at.sort();
         let mut resumed = HashMap::new();
         if let Some(db) = &db
             && options.resume
         {
-            match resume::interrupted(db, &project.state_dir(), &run.targets)? {
+            match resume::interrupted(db, &project.state_dir(), &run)? {
                 Some((interrupted, finished)) => {
                     run = interrupted;
                     resumed = finished;

@@ -155,6 +155,54 @@ fn a_source_that_names_the_clones_origin_goes_with_the_project() {
 }
 
 #[test]
+fn a_source_that_names_another_worktree_goes_with_the_project() {
+    let rig = Rig::new(RECIPES);
+    board_does(&rig, "speed=100");
+    let repository = Repository::new(&rig.root());
+    repository.commit("Start", "echo 100 > cost; git checkout -qb feature");
+    repository.git(&format!("git worktree add -q -b main {}", rig.outside("app").display()));
+    repository.commit("Slower", "echo 120 > cost");
+    rig.json(&["run", "spin", "--against", "main"], 3).says("source/app is this repository");
+}
+
+#[test]
+fn a_change_that_moves_the_projects_own_source_to_another_branch_is_judged_by_those_branches() {
+    let rig = Rig::new(&RECIPES.replace("../../app", "../"));
+    board_does(&rig, "speed=100");
+    let repository = Repository::new(&rig.root());
+    repository.commit("Start", "echo 100 > cost");
+    repository.commit("Slower", "git checkout -qb next; echo 120 > cost");
+    repository
+        .commit("Go on", "git checkout -qb change main; sed -i 's/revision: main/revision: next/' recipes/*.yaml");
+    rig.json(&["run", "spin", "--against", "main"], 3).says(r#"1 commit: \"Slower\""#);
+}
+
+#[test]
+fn a_tracked_file_that_a_source_takes_is_each_sides_own() {
+    for place in ["supplied: {file: cost, from: the vendor}", "url: file://@ROOT@/supplied/cost"] {
+        let rig = Rig::new("");
+        let place = place.replace("@ROOT@", &rig.root().display().to_string());
+        let recipes = RECIPES.replace("git: ../../app\nrevision: main\nfollow: true", &place);
+        rig.write(
+            "recipes/all.yaml",
+            recipes.replace("@TMP@/turns", "/dev/null").replace(". @TMP@/board", "speed=100"),
+        );
+        let repository = Repository::new(&rig.root());
+        repository.commit("Start", "mkdir supplied; echo 100 > supplied/cost");
+        repository.commit("Slower", "echo 120 > supplied/cost");
+        assert_eq!(latency(&rig.json(&["run", "spin", "--against", "HEAD~1"], 3))["change"]["text"], "+20%");
+    }
+}
+
+#[test]
+fn a_change_cannot_pass_by_turning_a_metrics_direction() {
+    let (rig, repository) = versioned();
+    repository
+        .commit("Turn it", "echo 90 > recipes/files/cost; sed -i 's/{regex:/{better: higher, regex:/' recipes/*.yaml");
+    rig.json(&["run", "spin", "--against", "HEAD~1"], 4).says("its `better` has changed");
+}
+
+#[test]
 fn a_gate_that_the_change_itself_turns_off_is_pointed_out() {
     let (rig, repository) = versioned();
     let pipeline = |gate: &str| format!("{{kind: pipeline, name: pr, targets: [spin], gates: {{latency_ms: {gate}}}}}");

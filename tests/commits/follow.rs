@@ -85,17 +85,19 @@ fn a_rewritten_branch_is_followed_and_its_cause_says_so() {
 }
 
 #[test]
-fn a_resumed_run_stays_with_its_commit() {
-    let (rig, app) = project(RECIPES);
-    board_does(&rig, &format!("touch {}; sleep 600", rig.outside("began").display()));
-    let running = rig.start(&["run", "spin"]);
-    support::wait_for_file(&rig.outside("began"));
-    running.signal("INT");
-    running.wait().exits(130);
-    app.commit("Slower", "echo 200 > cost");
-    board_does(&rig, "speed=100");
-    assert_eq!(latency(&rig.json(&["run", "spin", "--resume"], 0))["value"], 10.0);
-    assert_eq!(latency(&rig.json(&["run", "spin"], 0))["value"], 20.0);
+fn a_resumed_run_stays_with_its_commit_unless_that_came_from_another_at() {
+    for (command, resumed) in [(&["run", "spin"][..], 10.0), (&["run", "spin", "--at", "app=main"], 20.0)] {
+        let (rig, app) = project(RECIPES);
+        board_does(&rig, &format!("touch {}; sleep 600", rig.outside("began").display()));
+        let running = rig.start(command);
+        support::wait_for_file(&rig.outside("began"));
+        running.signal("INT");
+        running.wait().exits(130);
+        app.commit("Slower", "echo 200 > cost");
+        board_does(&rig, "speed=100");
+        assert_eq!(latency(&rig.json(&["run", "spin", "--resume"], 0))["value"], resumed);
+        assert_eq!(latency(&rig.json(&["run", "spin"], 0))["value"], 20.0);
+    }
 }
 
 #[test]

@@ -295,6 +295,18 @@ fn a_costly_shift_towards_the_slower_of_two_speeds_does_not_pass() {
 }
 
 #[test]
+fn a_require_holds_a_steady_count_in_every_invocation_and_a_time_at_its_median() {
+    let rig = with_invocations(10, "");
+    let counted = "    errors: {regex: '(\\d+) errors', better: lower}\n    fps:";
+    let recipes = rig.read("recipes/main.yaml").replace("    fps:", counted);
+    rig.recipes(&recipes.replace("invocations: 10", "invocations: 10\nrequire: [errors == 0, latency_ms < 12]"));
+    script(&rig, "echo took $((n % 5 == 0 ? 14 : 10)) ms, 0 errors");
+    rig.json(&["run", "spin"], 0);
+    script(&rig, "echo took 10 ms, $((n % 5 == 0 ? 999 : 0)) errors");
+    rig.json(&["run", "spin"], 3).says("`errors == 0` is not met: errors is 999");
+}
+
+#[test]
 fn a_minority_of_bad_invocations_does_not_pass() {
     let rig = with_invocations(10, "");
     let counted = "    errors: {regex: '(\\d+) errors', better: lower}\n    fps:";
@@ -304,6 +316,7 @@ fn a_minority_of_bad_invocations_does_not_pass() {
     accept(&rig);
     for (every, action, exit, said) in [
         (10, "yes 'took 10 ms' | head -n 20; echo 7 errors at 100 fps", 3, "1 of 10 invocations were beyond the gate"),
+        (3, "yes 'took 10 ms' | head -n 20; echo 1 errors at 100 fps", 3, "of 10 invocations were beyond the gate"),
         (10, "yes 'took 900 ms' | head -n 20; echo 0 errors at 100 fps", 4, "4 of 40 invocations stalled"),
         (3, "yes 'took 0 ms' | head -n 20; echo 0 errors at 100 fps", 4, "which no real work gives"),
         (3, "yes 'took 0.01 ms' | head -n 20; echo 0 errors at 100 fps", 4, "implausible"),

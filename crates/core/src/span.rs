@@ -28,7 +28,7 @@ pub struct SourceFile {
 }
 
 /// Files and folders that are read in place of others, by the absolute paths of those.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct StandIns(BTreeMap<PathBuf, PathBuf>);
 
 impl StandIns {

@@ -2,7 +2,7 @@
 
 use crate::lockfile::read;
 use crate::{Lockfile, Pinned, Policy};
-use boardrig_core::{Result, locked};
+use boardrig_core::{Result, StandIns, locked};
 use boardrig_recipe::{Source, Text};
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -21,6 +21,7 @@ impl Lockfile {
             is_detached: true,
             commits: self.commits.clone(),
             checkouts: self.checkouts.clone(),
+            stand_ins: self.stand_ins.clone(),
             passing: Mutex::default(),
         }
     }
@@ -50,6 +51,11 @@ impl Lockfile {
     /// Has a git source read from a clone on this machine, which may have commits that were never pushed.
     pub fn take_from(&mut self, id: &str, clone: &Path) {
         self.checkouts.insert(id.to_owned(), clone.to_owned());
+    }
+
+    /// Has supplied files and `file:` addresses read from an earlier version of the project.
+    pub fn read_instead(&mut self, stand_ins: StandIns) {
+        self.stand_ins = stand_ins;
     }
 
     /// The source, with the address that `take_from` has given it.

@@ -5,7 +5,7 @@
 
 use crate::VERSION;
 use crate::source::Cache;
-use boardrig_core::{Context, Digest, Error, Result, TaskContext, fs, locked, text};
+use boardrig_core::{Context, Digest, Error, Result, StandIns, TaskContext, fs, locked, text};
 use boardrig_recipe::CATALOG_LOCK;
 use boardrig_store::{Entry, Tree};
 use serde::de::DeserializeOwned;
@@ -99,6 +99,8 @@ pub struct Lockfile {
     pub(super) commits: BTreeMap<String, String>,
     /// The clones that git sources are read from in place of their addresses, by id.
     pub(super) checkouts: BTreeMap<String, PathBuf>,
+    /// What is read in place of the files that sources take from this machine.
+    pub(super) stand_ins: StandIns,
     /// The pins that this run has made and the file does not get: those of such commits, and of branches' heads.
     pub(super) passing: Mutex<BTreeMap<String, Pinned>>,
 }
@@ -115,6 +117,7 @@ impl Lockfile {
             is_detached: false,
             commits: BTreeMap::new(),
             checkouts: BTreeMap::new(),
+            stand_ins: StandIns::default(),
             passing: Mutex::default(),
         })
     }

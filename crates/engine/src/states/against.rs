@@ -36,7 +36,7 @@ impl std::str::FromStr for OtherSide {
 impl std::fmt::Display for OtherSide {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
-            OtherSide::Source(SourceRevision { source, revision }) => write!(f, "{source}={revision}"),
+            OtherSide::Source(revision) => revision.fmt(f),
             OtherSide::Project(revision) => f.write_str(revision),
         }
     }
@@ -48,7 +48,7 @@ pub struct Sides<'p> {
     pub other: Arc<LockedPlan<'p>>,
     /// The board types that differ between the two, which one board cannot show.
     pub unlike_types: Vec<String>,
-    /// How the pipelines differ, each as a sentence.
+    /// What a reviewer should know of them, each as a sentence.
     pub notes: Vec<String>,
 }
 
@@ -103,28 +103,41 @@ impl OtherSide {
         let earlier_plan = plan_of(earlier).map_err(at_revision)?;
         let mut other = lockfile.as_in(&checkout.root).map_err(at_revision)?;
 
-        // A source that is the project's own repository goes with the project, whichever branch it names.
-        for id in of_own_repository(project, plan, lockfile, &repository, ctx)? {
-            own.take_from(id, &repository.top);
-            own.take_at(id, &repository.resolve("HEAD")?);
-            if repository.is_dirty() {
-                ctx.warn(format!("{id} is taken at HEAD, without the changes that are not committed"));
-            }
-        }
+        other.read_instead(checkout.stand_ins());
         let earlier_lock = other.detached();
         for (id, source) in followed(&earlier_plan, &earlier_lock) {
             if let Some(head) = heads.get(&(id, source::spec(source))) {
                 other.take_at(id, head);
             }
         }
-        for id in of_own_repository(earlier, &earlier_plan, &earlier_lock, &repository, ctx)? {
+        let earlier_lab = project.lab_in(&checkout.recipes);
+        let mut notes = pipeline_changes(plan, &earlier_lab, revision);
+
+        // A source that is the project's own repository goes with the project, unless the change moves it to another branch.
+        let mut earlier_sources = of_own_repository(earlier, &earlier_plan, &earlier_lock, &repository, ctx)?;
+        for (id, source) in of_own_repository(project, plan, lockfile, &repository, ctx)? {
+            if earlier_sources.get(id).is_some_and(|before| branch_of(before) != branch_of(source))
+                && history_of(earlier, id, &earlier_lock, ctx)?.head()?
+                    != history_of(project, id, lockfile, ctx)?.head()?
+            {
+                earlier_sources.remove(id);
+                notes.push(format!("{id} names another branch than at {revision}, so each side has its branch's head"));
+                continue;
+            }
+            own.take_from(id, &repository.top);
+            own.take_at(id, &repository.resolve("HEAD")?);
+            notes.push(format!("{id} is this repository, so it is taken at HEAD and not at its branch's head"));
+            if repository.is_dirty() {
+                ctx.warn(format!("{id} is taken at HEAD, without the changes that are not committed"));
+            }
+        }
+        for id in earlier_sources.into_keys() {
             other.take_from(id, &repository.top);
             other.take_at(id, &checkout.commit);
         }
-        let earlier_lab = project.lab_in(&checkout.recipes);
         Ok(Sides {
             unlike_types: unlike_types(plan, &earlier_lab),
-            notes: pipeline_changes(plan, &earlier_lab, revision),
+            notes,
             own: LockedPlan::new(project, plan.clone(), own, None),
             other: LockedPlan::other(earlier, Arc::new(earlier_plan), other, OTHER_STATE, self.to_string()),
         })
@@ -145,15 +158,19 @@ fn followed<'a>(plan: &'a Plan, lockfile: &Lockfile) -> Vec<(&'a str, &'a Source
     found
 }
 
-/// The ids of the plan's sources that would take a branch's head of this repository, for want of a pin.
+fn branch_of(source: &Source) -> Option<&str> {
+    source.revision.as_ref().map(|revision| revision.as_str())
+}
+
+/// The plan's sources that would take a branch's head of this repository, for want of a pin, by id.
 fn of_own_repository<'a>(
     project: &Project,
     plan: &'a Plan,
     lockfile: &Lockfile,
     repository: &Repository,
     ctx: &TaskContext,
-) -> Result<Vec<&'a str>> {
-    let mut found = Vec::new();
+) -> Result<BTreeMap<&'a str, &'a Source>> {
+    let mut found = BTreeMap::new();
     for task in &plan.tasks {
         let Work::Fetch(source) = &task.work else { continue };
         let is_decided =
@@ -164,7 +181,7 @@ fn of_own_repository<'a>(
         let mut here = lockfile.detached();
         here.take_from(&task.id, &repository.top);
         if source.follow || history_of(project, &task.id, &here, ctx)?.names_a_branch() {
-            found.push(task.id.as_str());
+            found.insert(task.id.as_str(), &**source);
         }
     }
     Ok(found)

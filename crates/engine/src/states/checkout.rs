@@ -84,15 +84,17 @@ impl Repository {
         Some(self.git(&arguments, None).ok()?.trim().to_owned()).filter(|commit| !commit.is_empty())
     }
 
-    /// Whether a git source's address leads here, or to where this was cloned from.
+    /// Whether a git source's address leads to one of this repository's worktrees, or to where it was cloned from.
     pub fn is_at(&self, address: &Text) -> bool {
         let own = match address.written_path() {
             Ok(path) => place_of(&path.to_string_lossy()),
             Err(_) => place_of(address),
         };
         let remotes = self.git(&["config", "--get-regexp", r"^remote\..*\.url$"], None).unwrap_or_default();
-        let mut urls = remotes.lines().filter_map(|line| line.split_once(' ')).map(|(_, url)| url);
-        own == place_of(&self.top.to_string_lossy()) || urls.any(|url| place_of(url) == own)
+        let urls = remotes.lines().filter_map(|line| line.split_once(' ')).map(|(_, url)| url);
+        let worktrees = self.git(&["worktree", "list", "--porcelain"], None).unwrap_or_default();
+        let folders = worktrees.lines().filter_map(|line| line.strip_prefix("worktree "));
+        own == place_of(&self.top.to_string_lossy()) || urls.chain(folders).any(|place| place_of(place) == own)
     }
 
     /// Whether tracked files have changes that are not committed.

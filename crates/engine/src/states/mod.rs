@@ -32,6 +32,12 @@ pub struct SourceRevision {
     pub revision: String,
 }
 
+impl std::fmt::Display for SourceRevision {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{}={}", self.source, self.revision)
+    }
+}
+
 impl std::str::FromStr for SourceRevision {
     type Err = String;
 

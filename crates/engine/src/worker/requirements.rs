@@ -8,8 +8,8 @@ use crate::outcome::Outcome;
 use crate::plan::Measure;
 use boardrig_board::measure::IsSure;
 use boardrig_core::{Class, Error};
-use boardrig_results::metrics::Condition;
 use boardrig_results::metrics::definitions::Role;
+use boardrig_results::metrics::{Condition, units};
 use boardrig_results::{Category, Failure, Finding, Measurement, Metric, Status, Unmet};
 use std::sync::Arc;
 
@@ -80,8 +80,15 @@ fn unmet(condition: &Condition, measurement: &Measurement) -> Option<Unmet> {
     if !is_checked {
         return None;
     }
-    let values = Vec::from_iter(metric.map(|metric| metric.value));
+    let values = metric.map(values_to_check).unwrap_or_default();
     condition.unmet(&values, metric.and_then(|metric| metric.unit.as_deref()), measurement.metrics.keys())
+}
+
+/// The median, and for a count or a score that most invocations agree on, each of theirs: no noise excuses one that differs.
+fn values_to_check(metric: &Metric) -> Vec<f64> {
+    let all = metric.observations();
+    let is_steady = 2 * all.iter().filter(|value| **value == metric.value).count() > all.len();
+    if is_steady && !units::is_physical(metric.unit.as_deref()) { all } else { vec![metric.value] }
 }
 
 /// A backend's default fails only by more than the metric's interval, unless its value alone is evidence enough.

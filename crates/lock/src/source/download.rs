@@ -35,7 +35,7 @@ pub fn file(attempt: &Attempt, http: &Http, url: &Url, name: &str, announced: Op
     let path = cache.downloads.join(Digest::of(url.as_str()).to_string());
     let part = path.with_extension("part");
     let download = Download { attempt, http, url, name, expected, part, validator: path.with_extension("validator") };
-    if let Some(path) = local_path(url) {
+    if let Some(path) = local_path(url).map(|path| attempt.lockfile.stand_ins.apply(path)) {
         let file = File::open(&path).context(|| format!("cannot read {}", path.display()))?;
         let item = cache.keep(file, ctx).map_err(|error| error.during(path.display()))?;
         download.verify(item.entry.sha256().expect("it is a file"))?;

@@ -14,7 +14,7 @@ fn candidates(supplied: &Supplied, lockfile: &Lockfile) -> Result<Vec<PathBuf>> 
     let stated = supplied.path.as_ref().map(|path| path.path()).transpose()?;
     let name = supplied.file.as_str();
     let stated = stated.map(|path| if path.is_dir() { path.join(name) } else { path });
-    Ok(stated.into_iter().chain(folders.map(|dir| dir.join(name))).collect())
+    Ok(stated.into_iter().chain(folders.map(|dir| lockfile.stand_ins.apply(dir.join(name)))).collect())
 }
 
 /// The file and its digest, if the user has put it in place.

@@ -211,6 +211,10 @@ impl Judge {
         if reference.is_some_and(|reference| reference.board != cell.board_name()) {
             unlike.push("another board".to_owned());
         }
+        let is_stated = self.pipeline.gates.get(name).is_some_and(|gate| gate.better.is_some());
+        if !is_stated && old.as_ref().and_then(|old| old.better).zip(new.better).is_some_and(|(was, is)| was != is) {
+            unlike.push("its `better` has changed".to_owned());
+        }
         let usual = reference.and_then(|one| Some(one.accepted.coverage(one.accepted.metrics.get(name)?)));
         if new.scored_on.is_none() && usual.is_some_and(|usual| tonight.coverage(new) < MIN_COVERAGE * usual) {
             unlike.push(format!("only {} gave it", text::count(metric.n, "invocation")));

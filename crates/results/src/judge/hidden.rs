@@ -100,11 +100,10 @@ impl Comparison<'_> {
     }
 
     /// A count or a score that was the same in every invocation has no noise, so any invocation beyond the gate counts.
-    fn deviations(&self) -> Option<Ruling> {
+    pub(super) fn deviations(&self) -> Option<Ruling> {
         let old = self.old.values();
         let is_constant = old.len() > 1 && old.iter().all(|value| *value == old[0]);
-        let is_physical = self.old.unit.as_deref().and_then(units::quantity).is_some_and(|kind| kind != "share");
-        if !is_constant || is_physical {
+        if !is_constant || units::is_physical(self.old.unit.as_deref()) {
             return None;
         }
         let new = self.new.values();

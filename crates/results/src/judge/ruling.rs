@@ -95,7 +95,8 @@ impl Comparison<'_> {
     /// The verdict.
     pub fn rule(&self) -> Ruling {
         let level = self.level();
-        if level.passes() { self.hidden_by_level().unwrap_or(level) } else { level }
+        let hidden = if level.passes() { self.hidden_by_level() } else { self.deviations() };
+        hidden.filter(|hidden| hidden.verdict < level.verdict).unwrap_or(level)
     }
 
     fn level(&self) -> Ruling {

@@ -15,3 +15,8 @@ pub fn stored(metric: &str, rule: &MetricRule) -> Option<String> {
 pub fn is_speed(unit: Option<&str>) -> bool {
     matches!(unit.and_then(quantity), Some("time" | "rate" | "throughput"))
 }
+
+/// Whether it is that of a time, a size or another quantity, and not of a count or a score.
+pub fn is_physical(unit: Option<&str>) -> bool {
+    unit.and_then(quantity).is_some_and(|kind| kind != "share")
+}

@@ -38,6 +38,9 @@ pub struct Run {
     /// The commits of the sources that the lock did not decide, by id. `--at` with each runs the same again.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub commits: BTreeMap<String, String>,
+    /// What `--at` named, sorted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub at: Vec<String>,
     /// The commits that came since the baselines and since the run before.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ranges: Vec<CommitRange>,
