@@ -210,6 +210,9 @@ fn set(root: &Path, name: &str, runs: &[String], last: Option<NonZeroUsize>, con
 /// The cells of the pipelines with this baseline. Stored results can be accepted whatever has become of the recipes.
 fn wanted_cells(root: &Path, name: &str) -> Option<BTreeSet<String>> {
     let mut errors = Vec::new();
-    let project = Project::load(root.to_owned(), &mut errors).filter(|_| errors.is_empty())?;
+    let project = Project::load(root.to_owned(), &mut errors)?;
+    if !errors.is_empty() {
+        return None;
+    }
     crate::run::baseline_cells(&project, name)
 }

@@ -20,7 +20,7 @@ pub use workspace::Workspace;
 use crate::run::{self, Optional, Options, Summary};
 use crate::summary::{self, CellTable};
 use crate::{Context, diagnostic};
-use boardrig_core::{Result, text};
+use boardrig_core::{Error, Result, text};
 use boardrig_engine::Mode;
 use boardrig_engine::plan::{Plan, Planner};
 use boardrig_recipe::{Kind, Project};
@@ -154,7 +154,7 @@ fn closing_text(recipes: &Recipes, saved: &[String], project: &Project, plan: &P
     let rows = summary::cell_rows(plan, summary);
     let mut remarks = IndexSet::new();
     for (task, outcome) in rows.iter().filter(|(_, outcome)| outcome.status == Status::Unsupported) {
-        let reason = outcome.error.as_ref().and_then(|error| error.message.lines().next()).unwrap_or_default();
+        let reason = outcome.error.as_ref().map(Error::first_line).unwrap_or_default();
         remarks.insert(format!("{} {}: {reason}\n", style("unsupported:").yellow(), task.axes["model"]));
     }
     remarks.extend(recipes.notes().iter().map(|note| format!("{} {note}\n", style("note:").bold())));

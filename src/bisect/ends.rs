@@ -162,9 +162,13 @@ impl Finder<'_> {
                 .help("`boardrig results` lists the runs, and a revision is written `SOURCE=REV`"),
             _ => error,
         })?;
-        let cell = database.measurements(&run.id)?.into_iter().find(|cell| cell.id == self.cell && cell.is_valid());
-        let cell = cell.ok_or_else(|| Error::usage(format!("run {} has no valid result of {}", run.id, self.cell)))?;
-        Ok(End::of_result(&run.id, &cell))
+        self.in_run(&database, &run.id)
+    }
+
+    fn in_run(&self, database: &Database, run: &str) -> Result<End> {
+        let cell = database.measurements(run)?.into_iter().find(|cell| cell.id == self.cell && cell.is_valid());
+        let cell = cell.ok_or_else(|| Error::usage(format!("run {run} has no valid result of {}", self.cell)))?;
+        Ok(End::of_result(run, &cell))
     }
 
     /// The latest run that has a valid result of the cell.
@@ -173,7 +177,7 @@ impl Finder<'_> {
         let mut ends = Vec::new();
         for run in database.runs()?.iter().rev() {
             if database.summaries(&run.id)?.iter().any(|past| past.id == self.cell && past.status == Status::Measured) {
-                ends.push(self.stored(&run.id, None)?);
+                ends.push(self.in_run(&database, &run.id)?);
             }
             if ends.len() == 2 {
                 break;

@@ -90,8 +90,7 @@ impl Lab<'_> {
             let command = format!("boardrig bisect {}", text::shell_word(cell.trim_start_matches("benchmark/")));
             let resume =
                 if error.class == Class::Lab { format!("; `{command}` goes on from there") } else { String::new() };
-            bisected.bisection.open =
-                Some(format!("the search was cut short: {}{resume}", error.message.lines().next().unwrap_or_default()));
+            bisected.bisection.open = Some(format!("the search was cut short: {}{resume}", error.first_line()));
         } else if let Some((good, bad)) = stored(&good).zip(stored(&bad)) {
             hold_against_stored(&mut bisected, good, bad);
         }
@@ -165,8 +164,10 @@ fn hold_against_stored(bisected: &mut Bisected, good: OnBoard, bad: OnBoard) -> 
 
 /// A regression that is not in a figure's level, such as one of stalls, is not cleared by levels that are alike.
 fn doubt_likeness(bisection: &mut Bisection, regressed: &[Movement]) {
-    let is_cleared = bisection.ends_differ == Some(false) && bisection.stored_change.is_none();
-    let Some(ends) = bisection.ends.as_ref().filter(|_| is_cleared) else { return };
+    if bisection.ends_differ != Some(false) || bisection.stored_change.is_some() {
+        return;
+    }
+    let Some(ends) = &bisection.ends else { return };
     let movement = regressed.iter().find(|movement| movement.metric == ends.metric);
     if let Some(reason) = movement.and_then(|movement| movement.change.reason.as_ref()) {
         bisection.open =

@@ -26,9 +26,9 @@ pub fn find(
         };
         let mut cases = Vec::new();
         for (position, (task, outcome)) in outcomes.iter().enumerate() {
-            let Some(cell) = outcome.measurement.as_deref().filter(|_| outcome.class.is_some()) else { continue };
+            let Some(cell) = outcome.measurement.as_deref() else { continue };
             let is_judged_here = run.tasks.contains(task) && cell.judgement.baseline.as_ref() == Some(&baseline.value);
-            if is_judged_here && cell.judgement.bisections().next().is_none() {
+            if outcome.class.is_some() && is_judged_here && cell.judgement.bisections().next().is_none() {
                 cases.extend(separate_regressions(cell).into_iter().map(|movement| (position, movement)));
             }
         }

@@ -52,7 +52,7 @@ impl Excuses {
 
 /// The error in one line, with the converter's last words if it has none of them.
 fn cause(error: &Error, log: &[String]) -> String {
-    let message = error.message.lines().next().unwrap_or_default();
+    let message = error.first_line();
     match log.iter().map(|line| line.trim()).rfind(|line| !line.is_empty()) {
         Some(last) if !log.iter().any(|line| line.trim().len() > 10 && message.contains(line.trim())) => {
             format!("{message}: {last}")

@@ -151,6 +151,11 @@ impl Error {
         self.cause == Some(cause)
     }
 
+    /// The message without the output that may follow it.
+    pub fn first_line(&self) -> &str {
+        self.message.lines().next().unwrap_or_default()
+    }
+
     /// Puts the blame elsewhere.
     pub fn with_class(mut self, class: Class) -> Self {
         self.class = class;

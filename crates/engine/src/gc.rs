@@ -47,7 +47,8 @@ impl Limits {
 pub fn store(root: &Path, limits: &Limits, ctx: &TaskContext) -> Result<Swept> {
     let state_dir = root.join(STATE_DIR);
     let _alone = fs::lock(&Workspace::store_lock(&state_dir), "the runs in this project to end", ctx)?;
-    let needed = HashSet::<String>::from_iter(accepted_cells(root)?.into_iter().flat_map(|accepted| accepted.builds));
+    let accepted = accepted_cells(root)?;
+    let needed = HashSet::<&String>::from_iter(accepted.iter().flat_map(|cell| &cell.builds));
     let blobs = Blobs::at(&Store::dir(&state_dir));
     let index = Store::dir(&state_dir).join(INDEX);
     let actions = Index::usage(&index)?;
@@ -78,7 +79,7 @@ pub fn store(root: &Path, limits: &Limits, ctx: &TaskContext) -> Result<Swept> {
         swept.freed_bytes += size(&path);
         limits.remove(&path)?;
     }
-    trim_kept(root, limits, &mut swept)?;
+    trim_kept(&Kept::of(&state_dir), &accepted, limits, &mut swept)?;
     // An entry that stays without its blobs only counts as not built, and the next clean-up takes it.
     if !limits.dry_run
         && let Err(error) = Index::open(&index).and_then(|index| index.forget(&evicted))
@@ -89,12 +90,9 @@ pub fn store(root: &Path, limits: &Limits, ctx: &TaskContext) -> Result<Swept> {
 }
 
 /// Removes the earlier versions of ingredients that no baseline has, by the same limits as builds.
-fn trim_kept(root: &Path, limits: &Limits, swept: &mut Swept) -> Result<()> {
-    let kept = Kept::of(&root.join(STATE_DIR));
-    let mut needed = HashSet::new();
-    for accepted in accepted_cells(root)? {
-        needed.extend(accepted.ingredients.iter().map(|(name, digest)| kept.listing(name, digest)));
-    }
+fn trim_kept(kept: &Kept, accepted: &[Accepted], limits: &Limits, swept: &mut Swept) -> Result<()> {
+    let ingredients = accepted.iter().flat_map(|cell| &cell.ingredients);
+    let needed = HashSet::<PathBuf>::from_iter(ingredients.map(|(name, digest)| kept.listing(name, digest)));
     let mut listings = Vec::from_iter(entries(&kept.listings()).map(|path| (last_changed(&path), path)));
     listings.sort_by_key(|(used, path)| (!needed.contains(path), std::cmp::Reverse(*used)));
     let mut blobs = HashSet::new();

@@ -122,7 +122,7 @@ impl<'p, J: FnMut(TaskIndex, &mut Outcome, Paired) -> Next> Against<'p, J> {
 
     fn unmeasured(&self, error: Error) -> Error {
         let side = self.other.title.as_deref().unwrap_or_default();
-        let error = Error { message: error.message.lines().next().unwrap_or_default().to_owned(), ..error };
+        let error = Error { message: error.first_line().to_owned(), ..error };
         error.during(format!("there is nothing to compare with, since it cannot be measured at {side}"))
     }
 

@@ -106,7 +106,9 @@ impl Repository {
     pub fn check_out(&self, commit: &str, scratch: &Path) -> Result<Checkout> {
         let top = scratch.join(self.top.file_name().unwrap_or("top".as_ref()));
         let mut links = Vec::new();
-        self.write_commit(commit, &self.top.join(".git"), &top, scratch, &mut links)?;
+        // A checkout may have been made before `core.autocrlf` was set, and the two sides must not differ by that.
+        let has_crlf = self.git(&["ls-files", "--eol"], None)?.lines().any(|line| line.starts_with("i/lf    w/crlf"));
+        self.write_commit(commit, &self.top.join(".git"), &top, scratch, has_crlf, &mut links)?;
         let mut places = vec![(self.top.clone(), top.clone())];
         self.add_untracked(&top, &mut links, &mut places)?;
         for link in links {
@@ -127,18 +129,17 @@ impl Repository {
         git_dir: &Path,
         to: &Path,
         scratch: &Path,
+        has_crlf: bool,
         links: &mut Vec<PathBuf>,
     ) -> Result<()> {
         fs::create_dir(to)?;
         let index = scratch.join(".index");
         let _ = std::fs::remove_file(&index);
-        // A checkout may have been made before `core.autocrlf` was set, and the two sides must not differ by that.
-        let converts = self.git(&["ls-files", "--eol"], None)?.lines().any(|line| line.starts_with("i/lf    w/crlf"));
         let options = [
             format!("--git-dir={}", git_dir.display()),
             format!("--work-tree={}", to.display()),
             "-c".to_owned(),
-            format!("core.autocrlf={converts}"),
+            format!("core.autocrlf={has_crlf}"),
         ];
         let git = |arguments: &[&str]| {
             self.git(&Vec::from_iter(options.iter().map(String::as_str).chain(arguments.iter().copied())), Some(&index))
@@ -159,7 +160,7 @@ impl Repository {
                     let _ = std::fs::remove_dir(&inner);
                     continue;
                 };
-                let written = self.write_commit(linked, &git_dir, &inner, scratch, links);
+                let written = self.write_commit(linked, &git_dir, &inner, scratch, has_crlf, links);
                 written.map_err(|error| error.during(format!("submodule {path}")))?;
             }
         }

@@ -80,7 +80,9 @@ impl<'p> Restorer<'p> {
                 missing.push((name.clone(), digest.clone()));
             }
         }
-        if let Some(landmark) = landmark.filter(|_| !missing.is_empty()) {
+        if !missing.is_empty()
+            && let Some(landmark) = landmark
+        {
             self.find_in_history(landmark, &mut missing)?;
         }
         if !missing.is_empty() {

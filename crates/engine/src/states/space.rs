@@ -63,8 +63,10 @@ impl<'p> Between<'p> {
     /// The two commits, if this pin is a git source that differs in nothing else.
     fn source_between(&self, from: StateId, to: StateId, pin: &str) -> Option<(String, String)> {
         let [from, to] = [&self.states[from], &self.states[to]];
-        let commits = from.commits.get(pin).cloned().zip(to.commits.get(pin).cloned());
-        commits.filter(|_| from.ingredients.get(pin) == to.ingredients.get(pin))
+        if from.ingredients.get(pin) != to.ingredients.get(pin) {
+            return None;
+        }
+        from.commits.get(pin).cloned().zip(to.commits.get(pin).cloned())
     }
 
     fn line_of_pins(&mut self, from: StateId, to: StateId, pins: &[String]) -> Vec<StateId> {

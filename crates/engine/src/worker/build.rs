@@ -73,7 +73,9 @@ impl Worker<'_, '_> {
         self.publish(product, &mut outcome, false)?;
         // The answer changes no file, so what needs this source does not wait for the remote.
         self.engine.scheduler.finish(self.node);
-        if let Some(commit) = fetched.commit.filter(|_| fetched.was_pinned && self.task.locked.title.is_none())
+        if fetched.was_pinned
+            && self.task.locked.title.is_none()
+            && let Some(commit) = fetched.commit
             && let Some(behind) = source::behind(id, recipe, &commit, index, lockfile, &self.ctx)
         {
             self.ctx.warn(format!(

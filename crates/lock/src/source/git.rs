@@ -170,11 +170,12 @@ fn locate(parent: &str, submodule: &str) -> Result<String> {
 
 /// The `.git` folder of a checkout, or a bare repository itself.
 pub fn folder_of(repository: &Path) -> Result<PathBuf> {
-    let found = [repository.join(".git"), repository.join("HEAD")].into_iter().position(|path| path.exists());
-    match found {
-        Some(0) => Ok(repository.join(".git")),
-        Some(_) => Ok(repository.to_owned()),
-        None => Err(Error::failed(format!("{} is not a git repository", repository.display()))),
+    if repository.join(".git").exists() {
+        Ok(repository.join(".git"))
+    } else if repository.join("HEAD").exists() {
+        Ok(repository.to_owned())
+    } else {
+        Err(Error::failed(format!("{} is not a git repository", repository.display())))
     }
 }
 

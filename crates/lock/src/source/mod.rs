@@ -149,8 +149,11 @@ pub fn pin(id: &str, source: &Source, index: &Index, lockfile: &Lockfile, ctx: &
 
 /// The commit that the lock has for a git source.
 pub fn pinned_commit(id: &str, source: &Source, lockfile: &Lockfile) -> Option<String> {
+    if source.git.is_empty() {
+        return None;
+    }
     let pin: Pin = lockfile.get(id, &spec(source)).ok()??;
-    pin.origin.commit.filter(|_| !source.git.is_empty())
+    pin.origin.commit
 }
 
 /// The source's files if they are pinned and on this machine. Nothing is changed.

@@ -229,7 +229,9 @@ impl Source {
 
     pub(super) fn check(&self, name: &Text, errors: &mut Vec<Error>) {
         self.check_place(name, errors);
-        if let Some(place) = self.also.first().filter(|_| self.places().any(|place| place.follow)) {
+        if let Some(place) = self.also.first()
+            && self.places().any(|place| place.follow)
+        {
             let error = place.error("`also` must give the same bytes, which a branch that is followed does not keep");
             errors.push(error.help("list the repository's other addresses under `git`"));
         }

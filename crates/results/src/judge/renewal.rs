@@ -42,7 +42,7 @@ impl<'a> Renewal<'a> {
             .earlier
             .entry(&cell.id, None)
             .is_some_and(|entry| entry.accepted.run().is_some_and(|newest| newest == run));
-        if let Some(drop) = drops.find(|drop| cell.started < drop.time).filter(|_| !is_kept) {
+        if !is_kept && let Some(drop) = drops.find(|drop| cell.started < drop.time) {
             return Some(format!("it is from before the cell was dropped: {}", drop.reason));
         }
         let OnBoard { board, accepted } = self.earlier.entry(&cell.id, cell.board.name.as_deref())?;

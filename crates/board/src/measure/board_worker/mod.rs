@@ -200,7 +200,7 @@ impl BoardWorker {
 
     fn warn_out_of_run(&self, error: &Error, ctx: &TaskContext) {
         if error.class != Class::Cancelled {
-            let cause = error.message.lines().next().unwrap_or_default();
+            let cause = error.first_line();
             ctx.warn(format!("board {} takes no more work in this run: {cause}", self.device.name));
         }
     }

@@ -238,7 +238,7 @@ impl<'p, 'a> Bisector<'p, 'a> {
         if matches!(error.class, Class::Lab | Class::Cancelled) || self.space.ends().contains(&state) {
             return Err(error.during(format!("{} cannot be measured", self.space.title(state))));
         }
-        self.answer(Answer::Broken(Broken { side, why: error.message.lines().next().unwrap_or_default().to_owned() }))
+        self.answer(Answer::Broken(Broken { side, why: error.first_line().to_owned() }))
     }
 
     fn answer(&mut self, answer: Answer) -> Result<()> {
