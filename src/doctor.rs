@@ -18,7 +18,7 @@ use std::path::Path;
 /// Below this, an environment or a model may not fit.
 const MIN_FREE_SPACE: u64 = 1 << 30;
 
-/// Say what this machine has, and what it lacks for this project
+/// Check this machine's tools, and exit 4 if the project needs one that is missing
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  boardrig -C lab doctor")]
 pub struct Args {}

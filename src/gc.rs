@@ -22,10 +22,11 @@ pub struct Args {
     /// Remove what has not been used for this long
     #[arg(long, visible_alias = "older-than", value_name = "DURATION", value_parser = humantime::parse_duration)]
     max_age: Option<Duration>,
-    /// Apply the same limits to the downloads and environments that all your projects share
+    /// Apply the same limits to the downloads and environments that all your projects share, except for downloads that
+    /// this project's lock pins
     #[arg(long)]
     downloads: bool,
-    /// Only say what would go
+    /// Print what would be removed, and remove nothing
     #[arg(long)]
     dry_run: bool,
 }

@@ -17,14 +17,15 @@ const STARTER: [(&str, &str); 5] = [
 ];
 const IGNORED: [&str; 2] = ["/out/", "/.boardrig/"];
 
-/// Start a project that runs as it is
+/// Create a project with working examples, without overwriting any file
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  boardrig init lab\n  boardrig init --ci github")]
 pub struct Args {
-    /// Its folder, made if need be
+    /// The project's folder, which is created if it is missing
     #[arg(default_value = ".", value_name = "DIR")]
     folder: PathBuf,
-    /// Also write the jobs that run the pipeline `nightly` every night and on pull requests; works in an existing project too
+    /// Also write CI jobs that run the pipeline `nightly` every night and on pull requests; works in an existing
+    /// project too
     #[arg(long, value_name = "PROVIDER", value_delimiter = ',')]
     ci: Vec<ci::Provider>,
 }

@@ -12,13 +12,13 @@ use boardrig_engine::states::OTHER_STATE;
 use serde_json::json;
 use std::path::PathBuf;
 
-/// Print what a task wrote when it last ran
+/// Print the log of a task's last run
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  boardrig logs 'step/upper[lang=en]'\n  boardrig logs upper")]
 pub struct Args {
     /// A task's id, or a target that stands for several
     target: String,
-    /// Its log on the other side of `run --against`, or in the last state that `bisect` tried
+    /// Print its log from the other revision of `run --against`, or from the last state that `bisect` tried
     #[arg(long)]
     other: bool,
 }

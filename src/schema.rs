@@ -11,7 +11,7 @@ use boardrig_recipe::schema;
 and start a recipe file with:
   # yaml-language-server: $schema=../boardrig.schema.json")]
 pub struct Args {
-    /// Print that of boardrig.yaml instead
+    /// Print the schema of boardrig.yaml instead
     #[arg(long)]
     settings: bool,
 }

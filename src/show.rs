@@ -9,7 +9,7 @@ use boardrig_engine::plan::{Plan, Planner, Task, Work};
 use boardrig_recipe::{Image, Kind, Project, Recipe, Reference, Typed};
 use serde_json::{Value, json};
 
-/// Print a recipe after `extends`, with the script of each of its cells; or list the recipes
+/// Print a recipe with `extends` resolved and each cell's script rendered, or list all recipes
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  boardrig show\n  boardrig show backend/ncnn\n  boardrig show 'upper[lang=en]'")]
 pub struct Args {

@@ -46,7 +46,8 @@ pub struct Args {
     selection: Selection,
     #[command(flatten)]
     building: Building,
-    /// Finish the interrupted run of these targets, without measuring its finished cells again
+    /// Finish the interrupted run of the same targets and --at; a finished cell is measured again only if its pins or
+    /// its board have changed
     #[arg(long)]
     resume: bool,
     /// Start or replace the pipeline's baseline with this run's valid results
@@ -55,7 +56,8 @@ pub struct Args {
     /// Take this git source at another revision, and leave the lock alone; may be repeated
     #[arg(long, value_name = "SOURCE=REV")]
     at: Vec<SourceRevision>,
-    /// Judge by pairs of turns with that source revision, or with the project at that git revision; nothing is stored
+    /// Instead of using a baseline, measure alternately with this revision of a source, or of the project, and compare
+    /// the two; nothing is stored
     #[arg(long, value_name = "[SOURCE=]REV", conflicts_with_all = ["accept", "resume"])]
     against: Option<OtherSide>,
     /// Give up on a board that is in use after this long, such as 30m
@@ -93,7 +95,7 @@ pub struct Selection {
     /// [KIND/]NAME[[axis=value,…]] [default: `default` in boardrig.yaml, or else all of the project's own]
     #[arg(value_name = "TARGET")]
     targets: Vec<String>,
-    /// Measure only on this board or board type, which also stands in for `local`
+    /// Measure only on this board or board type; it replaces `local` in a benchmark that does not list it
     #[arg(long = "board", value_name = "NAME", value_delimiter = ',')]
     boards: Vec<String>,
     /// Measure only these cells of the targets, such as 'spin[threads=2]'; a pipeline's gates still apply
@@ -113,13 +115,13 @@ struct Building {
 // What every command that builds may be held to.
 #[derive(clap::Args, Default)]
 pub struct Limits {
-    /// Builds at a time [default: one for each CPU]
+    /// How many builds run in parallel [default: one for each CPU]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
-    /// Refuse any change to boardrig.lock
+    /// Exit 2 rather than change boardrig.lock
     #[arg(long)]
     locked: bool,
-    /// Download nothing
+    /// Download nothing, and turn the shared cache off; cached and local files still work
     #[arg(long)]
     offline: bool,
 }

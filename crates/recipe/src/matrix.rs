@@ -91,7 +91,7 @@ pub struct Matrix {
     axes: Vec<(At<String>, Vec<At<AxisValue>>)>,
     /// Removes the cells that match an entry, such as `{size: 320, precision: fp32}`.
     exclude: Vec<At<PartialCell>>,
-    /// Further cells, such as `{size: 640, precision: int8}`.
+    /// Adds cells, such as `{size: 640, precision: int8}`.
     include: Vec<At<PartialCell>>,
 }
 

@@ -22,7 +22,7 @@ pub struct Settings {
     /// The version of the project's format: 1.
     #[expect(dead_code, reason = "loading checks it before the rest is read")]
     format: u32,
-    /// What `run` and `plan` do when given no target.
+    /// The targets of `run` and `plan` when the command line names none.
     #[serde(default)]
     pub default: Vec<Text>,
     /// The cache that machines share.
@@ -37,7 +37,7 @@ pub struct Settings {
 pub struct Cache {
     /// The bucket that holds the cache.
     pub s3: S3,
-    /// Whether this project reads and writes the shared cache.
+    /// `read-write` (the default), `read-only` or `off`. `BOARDRIG_CACHE` overrides it.
     #[serde(default)]
     pub mode: CacheMode,
 }
@@ -56,13 +56,13 @@ pub enum CacheMode {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct S3 {
-    /// The server's URL. By default, that of the AWS variables, or else Amazon's.
+    /// The server's URL. By default `AWS_ENDPOINT_URL_S3`, `AWS_ENDPOINT_URL`, or else Amazon's.
     pub endpoint: Option<Endpoint>,
-    /// The bucket's name alone.
+    /// The name of an existing bucket.
     pub bucket: BucketName,
-    /// The bucket's region, such as `eu-west-1`.
+    /// The bucket's region. By default `AWS_REGION`, `AWS_DEFAULT_REGION`, or else `us-east-1`.
     pub region: Option<String>,
-    /// A folder of the bucket.
+    /// A folder in the bucket. Projects with the same prefix share their builds and their result history.
     pub prefix: Option<Prefix>,
 }
 
@@ -100,9 +100,11 @@ pub struct Kubernetes {
     pub context: Option<String>,
     /// The namespace of the Jobs. By default, the context's.
     pub namespace: Option<Namespace>,
-    /// A repository for the images that no registry has.
+    /// A repository to push images to when they are made from an archive or a Dockerfile, such as
+    /// `registry.example.com/toolchains`. Pushing needs a local container engine.
     pub registry: Option<Repository>,
-    /// An image with sh, curl, tar, gzip and sha256sum.
+    /// The image that transfers inputs and outputs. It needs sh, curl, tar, gzip and sha256sum. By default
+    /// `curlimages/curl:8.11.1`.
     pub helper_image: Option<String>,
     /// The pods' service account, which holds any pull secrets.
     pub service_account: Option<String>,

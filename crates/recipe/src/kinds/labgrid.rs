@@ -11,15 +11,16 @@ use std::collections::BTreeMap;
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Labgrid {
-    /// One place, by its name.
+    /// One place, by its name. Either `place` or `tags` is required.
     pub place: Option<String>,
-    /// Every place that has all these tags.
+    /// Selects every place that has all these tags. Each becomes a board named `BOARD@PLACE`.
     pub tags: BTreeMap<String, String>,
     /// The coordinator's `HOST[:PORT]`, in place of `LG_COORDINATOR`.
     pub coordinator: Option<String>,
     /// The path of `labgrid-client`, if it is not on `PATH`.
     pub client: Option<Text>,
-    /// How to log in. The address comes from the place, and so do the port, user and password unless stated.
+    /// SSH settings, without `host`. The address comes from the place, and so do the port, user, password and jump host
+    /// unless they are set here.
     pub ssh: Option<Ssh>,
 }
 

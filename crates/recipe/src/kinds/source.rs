@@ -15,19 +15,23 @@ use url::Url;
 /// The endings that `decompress` removes.
 const COMPRESSED: [&str; 4] = [".gz", ".xz", ".zst", ".bz2"];
 
-/// Files from outside the project, which the lock pins.
+/// Files from outside the project, which the lock pins. A source has exactly one of `url`, `huggingface`, `git`,
+/// `debian`, `pypi` and `supplied`. Its values are not templates.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Source {
-    /// Addresses of the same bytes: of one file, or of the folder that holds `files`.
+    /// The `http`, `https` or `file` URL of one file, or of the folder that holds `files`. A list gives mirrors, which
+    /// are tried in order.
     pub url: Vec<Text>,
     /// A Hugging Face repository that holds `files`: `OWNER/NAME` or `datasets/OWNER/NAME`.
     pub huggingface: Option<Text>,
-    /// Addresses or paths of the same repository.
+    /// A git repository: a URL or a path, or a list of mirrors. The outputs are the files of one commit, without
+    /// `.git`.
     pub git: Vec<Text>,
-    /// Debian packages, which this machine's apt fetches.
+    /// Debian packages, which this machine's apt fetches. Each becomes the output `PACKAGE.deb`.
     pub debian: Option<Debian>,
-    /// A wheel or an sdist from pip's index: `NAME` or `NAME==VERSION`.
+    /// A wheel or an sdist from pip's index: `NAME` for the latest final release, or `NAME==VERSION`. It is downloaded,
+    /// not installed.
     pub pypi: Option<Pypi>,
     /// A file that you supply, because boardrig may not download it.
     pub supplied: Option<Supplied>,
@@ -35,26 +39,29 @@ pub struct Source {
     pub files: Vec<Text>,
     /// The output's name, where the address does not end in it.
     pub filename: Option<Text>,
-    /// A branch, a tag or a commit of `git` or `huggingface`.
+    /// A branch, a tag or a commit. By default the remote's HEAD for `git`, and `main` for `huggingface`.
     pub revision: Option<Text>,
     /// Takes the head of the git branch on every run, and stores the commit with the results and not in the lock.
     pub follow: bool,
     /// Also fetches the git repository's submodules.
     pub submodules: bool,
-    /// The access token, as `{env: NAME}` or `{file: PATH}`.
+    /// The access token, as `{env: NAME}` or `{file: PATH}`. It is sent as a bearer token unless `user` is set. With a
+    /// token, git does not follow redirects.
     pub token: Option<Secret>,
     /// A login name, which makes `token` its password.
     pub user: Option<Text>,
-    /// The digest of the one file that the place gives, before any unpacking.
+    /// The expected SHA-256 of a single downloaded file, before any unpacking. With it, the first download is checked
+    /// too.
     #[schemars(with = "Option<String>")]
     pub sha256: Option<At<Digest>>,
-    /// Replaces tar, zip, wheel and `.deb` files by their content.
+    /// Replaces tar, zip, wheel and `.deb` files by their content. Several archives are merged.
     pub unpack: bool,
-    /// Unpacks, and makes each file or folder that matches one of these patterns a top-level output.
+    /// Unpacks, and makes each file or folder that matches one of these patterns a top-level output. It also selects
+    /// from a git tree. `*` stays within one name and `**` crosses folders, so `*/*` drops an archive's top folder.
     pub take: Vec<At<Glob>>,
     /// Replaces each `.gz`, `.xz`, `.zst` and `.bz2` file by its content.
     pub decompress: bool,
-    /// Further places, each of which must give the same outputs.
+    /// Fallback sources, tried in order. Each must give the same outputs, but may package them differently.
     pub also: Vec<At<Source>>,
 }
 
@@ -71,9 +78,9 @@ pub struct Packages {
     pub packages: Vec<Text>,
     /// Debian's name of the architecture, such as `armhf`. By default the machine's.
     pub arch: Option<Text>,
-    /// Adds what the packages depend on, as for an empty system.
+    /// Adds their Depends and Pre-Depends, resolved as for an empty system.
     pub dependencies: bool,
-    /// Adds the packages that every other one may assume.
+    /// Adds the packages that Debian marks Essential.
     pub essential: bool,
     /// Lines of a `sources.list`, in place of the machine's.
     pub repositories: Vec<Text>,
@@ -98,7 +105,8 @@ pub struct Pypi(pub Distribution);
 pub struct Distribution {
     /// `NAME` or `NAME==VERSION`.
     pub package: Text,
-    /// `wheel`, `sdist`, or a pattern for the file's name.
+    /// `wheel`, `sdist`, or a pattern for the file's name, such as `*cp311*aarch64.whl`. By default a pure wheel is
+    /// preferred, then a platform's wheel, then the sdist.
     pub file: Option<Glob>,
 }
 
@@ -124,7 +132,7 @@ impl Distribution {
 pub struct Supplied {
     /// The file's name.
     pub file: Text,
-    /// Where a person gets it.
+    /// Where a person gets the file. It is shown when the file is missing.
     pub from: Text,
     /// Where to look first, before the project's `supplied/` folder and those of `BOARDRIG_SUPPLIED`.
     pub path: Option<Text>,

@@ -16,21 +16,23 @@ use std::collections::BTreeMap;
 pub struct Step {
     /// The script. It writes its outputs into `{{ out }}`.
     pub run: Option<Text>,
-    /// The shell that runs the script, with `-eu` and checked pipes.
+    /// `sh` (the default) or `bash`. Either runs with `-eu`, and a failure inside a pipe fails the script.
     pub shell: Shell,
-    /// Where the script runs. By default `host`: this machine, unpinned.
+    /// The toolchain that the script runs in. By default `host`: this machine, unpinned.
     pub toolchain: Option<Text>,
     /// A board or a board type to run on, in place of a toolchain.
     pub board: Option<Text>,
     /// Axes and their values. Each combination is a task.
     pub matrix: Matrix,
-    /// Paths and references, by name. Templates see each as `inputs.NAME`.
+    /// Files that the script reads, by name: paths such as `./files/a.txt`, or references to outputs such as
+    /// `weights:w.bin`. Templates see each as `inputs.NAME`. An input whose template renders as empty is left out.
     pub inputs: BTreeMap<String, Text>,
     /// Values for templates, as `params.NAME`.
     pub params: BTreeMap<String, Node>,
     /// Environment variables.
     pub env: BTreeMap<String, Text>,
-    /// Secret variables: `[NAME]` to pass one on, or `{NAME: {env: OTHER}}`, `{NAME: {file: PATH}}`.
+    /// Environment variables that are masked in logs: `[NAME]` to pass one on, or `{NAME: {env: OTHER}}`, `{NAME:
+    /// {file: PATH}}`. A changed value rebuilds the step, so it must be set even when the step is cached.
     pub secrets: Secrets,
     /// Files to render into the working folder, by name: `{config.yaml: ./files/config.j2}`.
     pub templates: BTreeMap<String, Text>,
@@ -38,17 +40,20 @@ pub struct Step {
     pub outputs: Vec<Text>,
     /// Reads metrics from the script's output: a parser's name, or a parser written in place.
     pub parse: Option<ParserChoice>,
-    /// Conditions on the parsed metrics, such as `subgraphs == 1`.
+    /// Conditions on the parsed metrics, such as `subgraphs == 1`, checked on every run. If one fails or its metric is
+    /// missing, the run exits 3 and skips the tasks that need this one.
     pub require: Vec<Requirement>,
-    /// `false` runs it every time.
+    /// `false` runs the script on every run, instead of reusing its cached outputs.
     pub cache: Option<bool>,
     /// What the scheduler reserves for it. A container enforces these limits.
     pub resources: Resources,
     /// Lets a container reach the network, which flags the result `unpinned`.
     pub network: bool,
-    /// `false` declares that the tool gives other bytes each time.
+    /// `false` declares that the tool writes different bytes each time. `verify` then reports a difference without
+    /// failing, and dependent results are flagged `irreproducible`.
     pub reproducible: Option<bool>,
-    /// Ends the script, and all that it started, after this long: `90s`, `10m`.
+    /// Kills the script and its child processes after this long, such as `90s` or `10m`. By default `1h` on a board,
+    /// and no limit elsewhere.
     pub timeout: Option<Duration>,
 }
 
@@ -58,7 +63,7 @@ pub struct Step {
 pub struct Resources {
     /// A number of CPUs, such as `2` or `0.5`. By default 1.
     pub cpus: Option<At<f64>>,
-    /// An amount of memory, such as `6GB`.
+    /// An amount of memory, such as `6GB`. A step that asks for more than the machine has fails at once.
     pub memory: Option<At<Size>>,
 }
 

@@ -19,9 +19,10 @@ pub struct Toolchain {
     pub conda: Option<Conda>,
     /// A Python virtual environment, on top of the host, the container or conda.
     pub python: Option<Python>,
-    /// Variables for every script; a step's own `env` wins.
+    /// Environment variables for every script; a step's own `env` wins. Values may use `{{ site_packages }}` and `{{
+    /// conda_prefix }}`.
     pub env: BTreeMap<String, Text>,
-    /// Folders to put in front of PATH.
+    /// Folders to put in front of PATH. They may use `{{ site_packages }}` and `{{ conda_prefix }}`.
     pub path: Vec<Text>,
 }
 
@@ -29,7 +30,7 @@ pub struct Toolchain {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Host {
-    /// Programs on PATH. A change to the content of one causes a rebuild.
+    /// Programs on PATH. A change to the content of one causes a rebuild; a change to what it loads or calls does not.
     pub tools: Vec<Text>,
 }
 
@@ -37,21 +38,23 @@ pub struct Host {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Container {
-    /// An image of a registry or of the engine. Beside `archive`, it chooses among the archive's images.
+    /// An image that the engine has, or else pulls with the credentials of `docker login`. With `archive`, it chooses
+    /// among the archive's images.
     pub image: Option<Text>,
     /// A file that `docker save` wrote: a path, or a recipe's output.
     pub archive: Option<Text>,
     /// The path of a Dockerfile to build the image from.
     pub dockerfile: Option<Text>,
-    /// The build's folder; by default the Dockerfile's.
+    /// The build context, by default the Dockerfile's folder. `.dockerignore` applies.
     pub context: Option<Text>,
-    /// Paths and references to add to the build's folder, each in a folder of this name.
+    /// Paths and references to add to the build context, each in a folder of this name.
     pub inputs: BTreeMap<String, Text>,
     /// Values for the Dockerfile's `ARG`s.
     pub args: BTreeMap<String, String>,
     /// Lets the build reach the network, which flags results `unpinned`.
     pub network: bool,
-    /// Who runs scripts: `image` for the image's own user, or a name or `UID[:GID]`. By default, the caller.
+    /// Who runs scripts: `image` for the image's own user, or a name or `UID[:GID]`. By default, the user who runs
+    /// boardrig.
     pub user: Option<Text>,
     /// `image` for the image's own entry point, or `{command: […]}`. By default, none.
     pub entrypoint: Option<ShortOr<Entrypoint, Command>>,
@@ -90,11 +93,11 @@ pub struct Conda {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Python {
-    /// The interpreter to look for, such as `3.11`.
+    /// The Python version, such as `3.11`. By default, that of `python3`.
     pub version: Option<Text>,
     /// Packages of an index, such as `numpy` or `onnx==1.17.0`.
     pub packages: Vec<Text>,
-    /// Packages to install without what they depend on.
+    /// Packages to install without their dependencies.
     pub no_deps: Vec<Text>,
     /// Wheels that no index has: paths, or recipes' outputs.
     pub wheels: Vec<Text>,
