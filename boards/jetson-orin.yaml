@@ -1,3 +1,4 @@
+# It reads temperature and power from `tegrastats`, and records the `nvpmodel` power mode without setting it.
 kind: board-type
 name: jetson-orin
 description: NVIDIA Jetson Orin with JetPack 5 or 6.

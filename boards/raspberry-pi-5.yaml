@@ -1,3 +1,4 @@
+# It sets the `performance` governor, and watches the firmware's throttling and under-voltage bits. `send_libc` is off.
 kind: board-type
 name: raspberry-pi-5
 description: Raspberry Pi 5 on its CPU. Only ncnn must be installed there, for its `python3`.

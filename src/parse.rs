@@ -15,12 +15,18 @@ const MAX_LOG_BYTES: u64 = 256 << 20;
 
 /// Print what a parser reads from a saved log; needs no project
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  boardrig parse\n  boardrig parse hb-mapper makertbin.log")]
+#[command(after_help = "With --json each metric is a number, or a list if it has several samples. `statistic`
+and `scope` describe `latency_ms`, `missing` lists the metrics that a task would fail without, and
+`rows`, `facts`, `failed` and `error` appear where they apply.
+
+Examples:
+  boardrig parse
+  boardrig parse hb-mapper makertbin.log")]
 pub struct Args {
     /// A parser of the project or the catalog [default: list them]
     #[arg(requires = "file")]
     parser: Option<String>,
-    /// The log, or `-` for stdin
+    /// The log, of up to 256 MiB, or `-` for stdin
     file: Option<PathBuf>,
 }
 

@@ -18,11 +18,17 @@ const MAX_FIGURES: usize = 2;
 
 /// Show each layer's time, device, precision and effect on the output
 #[derive(clap::Args)]
-#[command(after_help = "Examples:
+#[command(after_help = "With --json, `layers` has the worst error first. Each has `name`, `op`, `device`,
+`precision`, `subgraph`, `ms`, `estimated`, `error` with its parts `weights_error` and
+`activations_error`, `inputs_error`, the count of its `weights`, the vendor's `figures` and the
+`fused` nodes. The runtime's own operators are under `added`. A second cell is under `beside`, and
+the times of both under `changes`.
+
+Examples:
   boardrig profile 'shootout[board=rdk-x5,precision=int8]'
   boardrig profile 'cpu[backend=onnxruntime]' 'cpu[backend=openvino]'")]
 pub struct Args {
-    /// One cell of a benchmark of models, and perhaps a second to set beside it
+    /// One cell of a benchmark of models, and optionally a second to compare it with
     #[arg(value_name = "CELL", required = true, num_args = 1..=2)]
     cells: Vec<String>,
     #[command(flatten)]

@@ -17,6 +17,21 @@ failures:
   nncase exited 0 without using the KPU: '^error: the .kmodel has no KPU code'
   an override cannot be applied: '^error: (?:`precision|the KPU cannot|nncase can raise)'
 ---
+# Simulates up to 100 samples. `latency_ms` is the interpreter's run call. A `.kmodel` without KPU code fails the
+# conversion.
+#
+# - The option `method` is `NoClip` (default) or `Kld`, which `tune` tries.
+# - The options `activations` and `weights` are `uint8` (default), `int8` or `int16`.
+# - The option `nodes` raises layers with constant weights. `precision: int16` widens only the weights, and cannot go with
+#   `activations: int16`. `fp32` moves the layer to the CPU.
+#
+# With `nodes`, nncase may also move a layer with very large weights to the CPU, which `profile` shows. `profile` has no
+# times. Nothing can be raised in a model that computes a convolution's weights.
+#
+# For a board with another version of nncase, change both recipes:
+#
+# - `{kind: toolchain, name: nncase, extends: nncase, python: {packages: [nncase==2.9.0, nncase-kpu==2.9.0, numpy]}}`
+# - `{kind: backend, name: nncase, extends: nncase, needs: {runtime: "2.9"}}`
 kind: backend
 name: nncase
 description: The KPU of the Kendryte K230, under Linux.
@@ -64,6 +79,10 @@ check:
   run: python3 -B {{ inputs.scripts }}/kmodel.py check
   parse: model-runner-failure
 ---
+# Put the SDK's Xuantie GCC on `PATH`, and run `boardrig run k230-runner`, which says how to supply the SDK's archives. Then
+# write `{kind: board-type, name: k230, extends: k230, backends: [nncase-native]}`. For another nncase than 2.11, also set
+# `params.version` of that step. A model's `options` go under `nncase-native`. The compiler is this machine's, so results
+# are flagged `unpinned`.
 kind: backend
 name: nncase-native
 extends: nncase

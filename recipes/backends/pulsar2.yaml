@@ -10,6 +10,14 @@ description: Axera's compiler and simulator, from its Docker archive.
 # The image's profile sets up its PATH.
 container: {archive: pulsar2-archive, login: true}
 ---
+# Simulates up to 100 samples. `latency_ms` is `axclrtEngineExecute` on the first card, for `runs` (100) runs. Pulsar2
+# reports `subgraphs` but no count of operators, and `profile` shows its cosines but no times.
+#
+# - The option `cores` is 1 to 3 (default), and is fixed when compiling.
+# - The option `method` is `MinMax` (default), `Percentile`, `MSE` or `KL`. `tune` tries `MSE` and `Percentile`.
+# - The option `target` is Pulsar2's `--target_hardware`. The default, `AX650`, also serves the AX8850.
+# - In the option `nodes`, `precision: int16` is U16, which leaves weights 8 bits wide. `type` passes any `data_type` of
+#   Pulsar2's unchecked, such as `S16`.
 kind: backend
 name: pulsar2
 description: The NPU of an Axera AX650 or AX8850 card, through AXCL. Times leave out the copies over PCIe.

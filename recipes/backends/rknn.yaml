@@ -5,6 +5,17 @@ conda: {packages: [python=3.11, "pytorch=2.4.0=cpu_generic*", numpy=1.26.4, pip]
 # Later versions of setuptools lack pkg_resources.
 python: {packages: [rknn-toolkit2==2.5.0, setuptools==80.9.0]}
 ---
+# Takes models with the channels first, and simulates up to 1,000 samples. `latency_ms` is `rknn_run`, for `runs` (100)
+# runs. Two builds differ in their bytes, so the output is flagged `irreproducible`.
+#
+# - The axis `cores` is a mask: 1 (default), 2 or 4 for one core, 3 for two, and 7 for all three.
+# - The option `target` is the chip, by default `rk3588`.
+# - The option `method` is the toolkit's `quantized_algorithm`, by default `normal`. `tune` tries `kl_divergence`.
+# - The option `nodes: {PATTERN: {precision: fp16}}` uses hybrid quantisation. Whatever is fused with a node is raised with
+#   it, and the added conversions count among `npu_ops`.
+#
+# `profile` shows the cosines of `accuracy_analysis` for one sample. On a board it times the layers with
+# `RKNN_FLAG_COLLECT_PERF_MASK`, which slows them.
 kind: backend
 name: rknn
 description: The NPU of Rockchip's RK3588.

@@ -1,3 +1,4 @@
+# Gives `npu_ops`, `cpu_ops`, `sram_kib` and `est_ms`.
 kind: parser
 name: vela
 description: "Arm's Vela compiler: placement, memory and the time that it estimates"

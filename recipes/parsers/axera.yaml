@@ -1,3 +1,4 @@
+# Gives `subgraphs`, `min_cosine`, `output_cosine`, `macs` and `est_cycles`.
 kind: parser
 name: pulsar2
 description: "`pulsar2 build`: subgraphs, and cosines from its precision table"

@@ -1,3 +1,4 @@
+# Gives `npu_ops`, `cpu_ops`, `subgraphs`, `min_cosine`, `output_cosine`, `est_ms` and the fact `cpu_op_names`.
 kind: parser
 name: hb-mapper
 description: "`hb_mapper checker` and `makertbin`: placement, cosines and the BPU time that it estimates"
@@ -29,6 +30,7 @@ failures:
   hb_mapper could not convert the model: 'ERROR-OCCUR-DURING.*(?:\nerror message:.*)?'
   an entry of `nodes` cannot be applied: '^error: .*the node `.*'
 ---
+# `latency_ms` is the mean. It also gives `min_ms`, `max_ms`, `fps` and `load_ms`.
 kind: parser
 name: hrt-model-exec
 description: "`hrt_model_exec perf` and `infer`; with several threads the time includes waiting for the BPU"

@@ -1,3 +1,4 @@
+# Gives `instructions` and `layers`.
 kind: parser
 name: tensil
 description: "`tensil compile -s true`: the size of the program"
@@ -9,6 +10,7 @@ metrics:
 failures:
   Tensil failed: '^Error: |^Exception in thread'
 ---
+# `latency_ms` is each single run, with its copies.
 kind: parser
 name: tensil-pynq
 description: Tensil's driver on PYNQ, timed as in its demo notebook

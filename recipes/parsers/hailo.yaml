@@ -1,3 +1,4 @@
+# `latency_ms` is the mean. It also gives `fps`, the `power_w` of all devices together, and on HailoRT 5 `temp_c`.
 kind: parser
 name: hailortcli
 description: "`hailortcli benchmark`: its summary; HailoRT 5 gives a temperature, and no latency"

@@ -1,3 +1,5 @@
+# Gives `npu_ops`, `cpu_ops`, `subgraphs`, `min_cosine` and `output_cosine`. Its `latency_ms` is the operators' total while
+# they are profiled.
 kind: parser
 name: rknn-toolkit2
 description: "A script that uses rknn-toolkit2: the verbose layer table, `accuracy_analysis` and `eval_perf`"
@@ -39,6 +41,7 @@ failures:
   the runtime could not load the model: 'Invalid RKNN format|load[ _]model failed|rknn_init (?:error|fail)'
   the model did not run: 'rknn[ _]run (?:error|fail)|failed to submit'
 ---
+# `latency_ms` is the mean. It also gives `min_ms`, `max_ms`, `fps`, and the single runs as `samples_ms`.
 kind: parser
 name: rknn-benchmark
 description: "`rknn_benchmark`, without its warm-up rows"

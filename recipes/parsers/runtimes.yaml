@@ -1,3 +1,5 @@
+# `latency_ms` is the mean. It fails if a delegate other than XNNPACK or Flex took nothing, did not load or failed, and if
+# NNAPI has only its CPU reference.
 kind: parser
 name: tflite-benchmark-model
 description: "TensorFlow Lite's `benchmark_model`, without its warm-up, and what a delegate took"
@@ -34,6 +36,7 @@ failures:
   a delegate or an operator failed: 'Restored (?:original|previous) execution plan after delegate application failure|Node number \d+ \(\w+\) failed to invoke'
   the benchmark failed: 'Benchmarking failed|Failed to (?:load|mmap) model'
 ---
+# `latency_ms` is the mean. It fails if the execution provider did not start or took no node.
 kind: parser
 name: onnxruntime-perf-test
 description: "`onnxruntime_perf_test`; give it `-s` for percentiles"
@@ -54,6 +57,7 @@ failures:
   the execution provider did not start, so the CPU was timed: 'Failed to create \w+ExecutionProvider|Falling back to \W*CPUExecutionProvider|is not in available provider names|QNN SetupBackend failed|Failed to load library \S*libonnxruntime_providers_'
   the execution provider took nothing: 'number of nodes supported by \w+: 0\b|No graph will run on TensorRT'
 ---
+# `latency_ms` is the mean of whole queries, and `fps` the rate. It fails if the result is `INVALID`.
 kind: parser
 name: mlperf-loadgen
 description: "MLPerf LoadGen's `mlperf_log_summary.txt`; in the Offline scenario, only the rate"

@@ -28,7 +28,7 @@ run: |
   version=$(sed -n 's/^#define NNCASE_VERSION "\(.*\)".*/\1/p' {{ inputs.sdk }}/include/nncase/version.h)
   wanted={{ params.version }}
   case $version in "$wanted" | "$wanted".*) ;; *)
-    echo "error: the SDK has nncase $version, and models are compiled with $wanted; see docs/stacks/k230.md"
+    echo "error: the SDK has nncase $version, and models are compiled with $wanted; see docs/stacks.md"
     exit 1
   esac
   cp {{ inputs.core }}/* .

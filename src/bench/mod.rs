@@ -35,7 +35,14 @@ use std::time::Duration;
 
 /// Measure model files on every runtime that can run them, with no project and no YAML
 #[derive(clap::Args)]
-#[command(after_help = "Examples:
+#[command(after_help = "Unless told otherwise, it guesses how images are prepared, and prints the guess:
+  a YOLO head      --resize letterbox --std 255
+  one channel      --resize stretch --std 255
+  channels last    --resize crop --mean 127.5 --std 127.5
+  channels first   --resize crop, with ImageNet's mean and deviation
+An input of integers is only resized.
+
+Examples:
   boardrig bench model.onnx
   boardrig bench small.onnx large.onnx --data photos --precision fp32,int8
   boardrig bench yolo.onnx --shape images=1x3x320x320 --shape images=1x3x640x640
@@ -44,25 +51,29 @@ pub struct Args {
     /// An .onnx, .tflite or .gguf file, or one on Hugging Face as hf:OWNER/REPO/FILE
     #[arg(value_name = "MODEL", required = true)]
     models: Vec<PathBuf>,
-    /// A board or type of the project, any host that SSH reaches, or a device of adb [default: this machine]
+    /// A board or board type of the project, any SSH host, or an adb device [default: this machine]
     #[arg(long = "board", value_name = "NAME|[USER@]HOST[:PORT]|adb:SERIAL", value_delimiter = ',')]
     boards: Vec<String>,
-    /// The runtimes to use [default: those that suit the file and the board]
+    /// The runtimes to use [default: those of the board's type; else onnxruntime, ncnn and openvino for ONNX, litert
+    /// for .tflite, and llama-cpp for GGUF]
     #[arg(long = "backend", value_name = "A,B", value_delimiter = ',')]
     backends: Vec<String>,
-    /// The precisions to convert to [default: the file's own]
+    /// The precisions to convert to, on each backend that has them; int8 needs --data [default: the file's own]
     #[arg(long = "precision", value_name = "A,B", value_delimiter = ',')]
     precisions: Vec<String>,
-    /// The sizes of an input that the file leaves open; give it again to compare sizes
+    /// The sizes of an input that the file leaves open; repeat it to compare sizes [default: those of the data's
+    /// arrays; else a batch of 1, 128 tokens, 224 pixels or 16,000 audio samples]
     #[arg(long = "shape", value_name = "INPUT=1x3x320x320")]
     shapes: Vec<shapes::Asked>,
-    /// Samples to score and calibrate on: a folder of images, an .npy or .npz file, or a text for GGUF
+    /// Samples to score on: a folder of images, an .npy or .npz file, or a text for GGUF. If calibration is needed, a
+    /// third of them (8 to 100) is set aside for it [default: random inputs, or a built-in text]
     #[arg(long, value_name = "PATH")]
     data: Option<PathBuf>,
     /// Score only this many of them [default: all that do not calibrate]
     #[arg(long, value_name = "N", requires = "data")]
     samples: Option<NonZeroU32>,
-    /// Write the recipes, so that `boardrig run` measures the same again
+    /// Write recipes/bench.yaml, and outside a project boardrig.yaml and the lock, so that `boardrig run` measures the
+    /// same again. No file is overwritten
     #[arg(long)]
     save: bool,
     /// Give up on a board that is in use after this long, such as 30m

@@ -19,17 +19,21 @@ use wording::Words;
 
 /// Search for the fastest variant of a cell that meets its conditions
 #[derive(clap::Args)]
-#[command(after_help = "Examples:
+#[command(after_help = "With --json it prints `met`, `conversions`, `variant` (the backend's options),
+`calibration_count` and `saved`, and the `metrics` and `unmet` conditions of each of the `trials`,
+`held_out` and `finals`.
+
+Examples:
   boardrig tune 'shootout[board=rdk-x5,precision=int8]'
   boardrig tune embed --budget 100 --save")]
 pub struct Args {
     /// One cell of a benchmark of models
     #[arg(value_name = "CELL")]
     cell: String,
-    /// The most conversions, with those that are cached
+    /// The most conversions to try, counting the original and cached ones
     #[arg(long, value_name = "N", default_value = "50")]
     budget: NonZeroUsize,
-    /// Add the variant to the model's recipe, if it meets the conditions
+    /// Add the winner to the model's recipe as the variant `tuned`. A built-in model gets a new file in recipes/
     #[arg(long)]
     save: bool,
     #[command(flatten)]

@@ -9,15 +9,20 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use std::collections::BTreeMap;
 
-/// How one runtime converts, times and runs models.
+/// How one runtime converts, times and runs models. Besides `matrix`, the templates of its stages see `options` and
+/// `model`, and on a board `warmup`, `board.params`, `board.machine` (the type's `arch`, or else this machine's) and
+/// `board.foreign` (whether those two differ). `model` has `name`, `format`, `precision`, `weights`, `outputs`,
+/// `described_by` and `inputs`, each with its `type`, `height` and `width`; `model.input` is the first. A stage's
+/// `inputs`, `outputs` and `toolchain` are chosen before a model that a step builds exists, so they should depend only
+/// on `model.format` and `model.precision`.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Backend {
-    /// The precisions that it can make. The first is the default.
+    /// The precisions that it can convert a model to. The first is the default.
     pub precisions: Vec<String>,
     /// The precisions that need the model's calibration set.
     pub calibrated: Vec<Text>,
-    /// Whether it runs on any Linux board whose type lists no backends.
+    /// Offers the backend on every board whose type lists no backends.
     pub portable: bool,
     /// When `boardrig bench` picks it by itself.
     pub bench: Bench,
@@ -27,25 +32,33 @@ pub struct Backend {
     pub inputs: BTreeMap<String, Text>,
     /// Environment variables for every stage. A stage's own win.
     pub env: BTreeMap<String, Text>,
-    /// What a model may set, with the defaults. The keys of `nodes` must name nodes of the network.
+    /// The options that a model may set for this backend, with their defaults. Any other option is an error, and the
+    /// keys of the option `nodes` must name nodes of the network.
     pub options: Option<Node>,
-    /// What `boardrig tune` may change, and what the option `nodes` may say.
+    /// What `boardrig tune` may change, and what the option `nodes` may say. Templates see the model's nodes and the
+    /// expanded overrides as `network`.
     pub tuning: Option<Tuning>,
-    /// The format that it converts: `onnx`, or an entry of a model's `files`. Of a list, the first that the model has.
+    /// The format that it converts: `onnx` (the default), or a key of a model's `files`. From a list, it takes the
+    /// first that the model has. A model without `onnx` is scored against the backend `float-FORMAT`, such as
+    /// `float-tflite`.
     pub takes: Option<OneOrMore<Text>>,
-    /// Whether it runs a file of its first format in the precision that the file has, even one that it cannot make.
+    /// Lets it run a file of its first format unchanged, in the file's own precision and without calibration.
     pub as_given: bool,
-    /// Limits on the models that it can take.
+    /// Limits on the models that it can take. A model outside them is `unsupported`.
     pub accepts: Accepts,
-    /// Conditions for each metric that is there, unless the benchmark has its own on that metric.
+    /// Default conditions, as templates over `matrix`. Each is checked where its metric exists, unless the benchmark
+    /// has its own `require` on that metric.
     pub expect: Vec<Text>,
-    /// The most samples that `simulate` is given.
+    /// The most samples that `simulate` is given, or `infer` if there is no `simulate`.
     pub budget: Option<std::num::NonZeroU32>,
-    /// Declares that its outputs cannot be scored.
+    /// Declares that its outputs cannot be scored, which each result then says. Any other backend needs `infer` or
+    /// `simulate`.
     pub timing_only: bool,
-    /// Only times a model that has no file to be scored against, in place of refusing it.
+    /// Times a model that has no file to be scored against, such as a lone `.hef`, instead of refusing it.
     pub times_without_reference: bool,
     /// Takes the scores from the parser of `infer` or `simulate`, which get the reference's outputs as `inputs.float`.
+    /// The parser gives the sample count as `scored` and a mean's standard error as `NAME_stderr`. A fact whose name
+    /// ends in `_note` becomes a note of the cell.
     pub scores_itself: bool,
     /// The toolchain of the stages that name none.
     pub toolchain: Option<Text>,
@@ -53,35 +66,43 @@ pub struct Backend {
     pub needs: BTreeMap<String, Text>,
     /// Turns a dataset into the model's samples. Only the backends that give a reference, such as `float`, have it.
     pub prepare: Option<Step>,
-    /// Converts a model into the files that the runtime loads.
+    /// A step that converts `inputs.model` into the files that the runtime loads, with `inputs.calibration` if the
+    /// precision needs it. Its parsed metrics join the cell's, and it may list each layer's device, precision and
+    /// rounding in `layers.json`. That file and the folders `simulator` and `alternative` do not count towards
+    /// `model_bytes`.
     pub convert: Option<Step>,
-    /// Runs the converted model on samples in the toolchain, and writes its outputs.
+    /// A step that runs `inputs.converted` on `inputs.samples` without a board, and writes the outputs. It also gets
+    /// the inputs of `convert`.
     pub simulate: Option<Step>,
-    /// Turns samples into the files that `time` and `infer` get in their place.
+    /// A step that turns `inputs.samples` into the files that `time` and `infer` get under that name instead.
     pub pack: Option<Step>,
-    /// Times the converted model on a board.
+    /// Runs on the board in each invocation, and its `parse` gives `latency_ms`. It gets `inputs.converted`, one sample
+    /// as `inputs.samples`, and the outputs' kinds as `inputs.outputs`.
     pub time: Option<Runner>,
-    /// Runs the converted model on samples on a board, and writes its outputs.
+    /// Runs `inputs.converted` on `inputs.samples` on the board, once, and writes the outputs.
     pub infer: Option<Runner>,
-    /// Proves on a board, with no model, that the runtime is there. `boards check` runs it.
+    /// Runs on the board without a model, and fails if the runtime is missing. `boardrig boards check` runs it.
     pub check: Option<Runner>,
-    /// Writes the vendor's own figures for each layer to `layers.json`, for `boardrig profile`.
+    /// A step that writes the vendor's own figures for each layer to `layers.json`, for `boardrig profile`. It gets the
+    /// inputs of `simulate`.
     pub analyse: Option<Step>,
-    /// Has the runtime time each operator on a board, and writes those times in any form.
+    /// Has the runtime time each operator on the board, and writes those times in any form. It gets the inputs of
+    /// `time`.
     pub trace: Option<Runner>,
-    /// Turns what `trace` wrote into `layers.json`.
+    /// A step that turns `inputs.trace` into `layers.json`. It also gets `inputs.model` and `inputs.converted`.
     pub read_trace: Option<Step>,
     /// Measures each layer's effect on the output. Only the backends that give a reference have it.
     pub sensitivity: Option<Step>,
 }
 
-/// A backend's knobs.
+/// The options that `boardrig tune` may change on a backend.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Tuning {
-    /// Sets of options to try first. They leave the converted model's speed as it is.
+    /// Sets of options to try first, such as `[{method: Percentile}]`. They must not change the converted model's
+    /// speed.
     pub calibration: Vec<Node>,
-    /// Sets of options to try that change its speed too.
+    /// Sets of options that change the speed too, such as `[{activations: dynamic}]`.
     pub arithmetic: Vec<Node>,
     /// The precisions that a node can be raised to, the cheapest first.
     pub node_precisions: Vec<Text>,
@@ -104,13 +125,14 @@ impl Tuning {
 pub struct Bench {
     /// The formats of the files that it is picked for, such as `onnx`.
     pub formats: Vec<String>,
-    /// The architectures of the new hosts to which its runtime is always sent.
+    /// The architectures of new hosts to which the runtime is always copied.
     pub send_to: Vec<String>,
-    /// Scripts for such a host. What each prints, as JSON, is that parameter of the board's type.
+    /// Scripts to run on such a host, by parameter name. The JSON that each prints becomes that parameter of the
+    /// board's type.
     pub params: BTreeMap<String, String>,
-    /// A script that must print the same on any other new host as on this machine, for the runtime to be sent there.
+    /// For other architectures: the runtime is copied if this script prints the same on the host as on this machine.
     pub send_if_same: Option<String>,
-    /// How to use a runtime that any other host has by itself.
+    /// How to use the host's own runtime when none can be copied to it.
     pub installed: Option<InstalledRuntime>,
 }
 

@@ -9,15 +9,23 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Dataset {
-    /// How the samples and labels are stored.
+    /// How the data is stored. `images` is a folder whose labels are detected, while `yolo`, `voc`, `coco` and `csv`
+    /// name the labels' format. `npy` is a NumPy array with one sample a row, `npz` has an array under each input's
+    /// name (4 GiB in all), `idx` is MNIST's format, and `text` is a file or a folder of text for a language model.
     pub format: DatasetFormat,
-    /// The samples' folder or file, as a path or a reference.
+    /// The samples' folder or file, as a path or a reference. If a path names `images/` or `JPEGImages/`, labels are
+    /// taken from `labels/` or `Annotations/` beside it. A reference must name the folder that holds both.
     pub samples: Text,
-    /// The labels' file or folder, as a path or a reference. `csv` and `coco` need it.
+    /// The labels, as a path or a reference: an instances JSON for `coco`, a list of file names and classes for `csv`
+    /// (with more columns, head the classes `label`), a folder for `yolo` and `voc`, or an array of class numbers,
+    /// names or one-hot rows. Only `csv` and `coco` need it. An `npz` file may hold its own, as `labels`, `label`, `y`,
+    /// `target` or `targets`.
     pub labels: Option<Text>,
-    /// A text file of class names, one a line, in the model's order.
+    /// A text file with one class name a line, or a `data.yaml`, in the model's order. By default a `classes.txt`,
+    /// `labels.txt`, `obj.names` or `data.yaml` in the dataset gives the order. Without any, names are numbered
+    /// alphabetically, and COCO's categories by id.
     pub classes: Option<Text>,
-    /// The terms under which the data may be used.
+    /// The terms under which the data may be used. The report shows them.
     pub licence: Option<String>,
 }
 

@@ -17,14 +17,16 @@ pub const ONNX: &str = "onnx";
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Model {
-    /// A path or a reference to the network. Weight files that it names are taken from beside it.
+    /// The ONNX file, as a path or a reference. External weight files are taken from beside it, and pinned with it.
     pub onnx: Option<Text>,
-    /// The network in other formats, such as `tflite` or `gguf`, for the backends that take one of them.
+    /// The network in other formats, for the backends that take them: `tflite`, `gguf` or `hef`. A model with one of
+    /// these needs no `onnx`.
     #[serde(default)]
     pub files: BTreeMap<String, Text>,
     /// The precision of a file that a step or a source gives, if it is not `fp32`.
     pub precision: Option<Text>,
-    /// Axes, such as the input's size, that every benchmark of this model has.
+    /// Axes, such as the input's size, that every benchmark of this model has, unless it gives them other values. The
+    /// model's files, `shape`, `options`, datasets and counts may be templates over them.
     #[serde(default)]
     pub matrix: Matrix,
     /// What the file cannot say of its input, such as the preprocessing. A list for several inputs.
@@ -35,14 +37,19 @@ pub struct Model {
     pub outputs: BTreeMap<String, At<ShortOr<OutputKind, ModelOutput>>>,
     /// The samples for calibration, which quantised conversions need.
     pub calibration: Option<Samples>,
-    /// The samples on which each converted model is scored, unless a benchmark names others.
+    /// The samples on which each converted model is scored, unless a benchmark names others. By default eight random
+    /// inputs.
     pub accuracy: Option<Samples>,
-    /// Scores a converted model's outputs, in addition to the built-in scores.
+    /// A step whose parsed metrics join each cell's, without an interval. It gets the folders `inputs.outputs`,
+    /// `inputs.float`, `inputs.samples` and `inputs.dataset`. A metric that the cell already has gets a prefix, as in
+    /// `own_top1`, and the step's `require` must hold for every value that it prints.
     pub score: Option<Step>,
-    /// Options by backend, for every variant.
+    /// Options by backend, such as `{onnxruntime: {method: Entropy}}`, for every variant. The catalog lists each
+    /// backend's.
     #[serde(default)]
     pub options: BTreeMap<String, Node>,
-    /// Named sets of options by backend, laid over `options`.
+    /// Named sets of options by backend, which override `options`. Each variant is a cell on the backends that it
+    /// names, or on all if it names none.
     #[serde(default)]
     pub variants: IndexMap<String, ModelVariant>,
 }
@@ -53,7 +60,8 @@ pub struct Model {
 pub struct Samples {
     /// The dataset's name.
     pub dataset: Text,
-    /// How many samples to take from its start. By default all.
+    /// How many samples to take from its start, by default all. A dataset that is grouped by class gives its classes in
+    /// turns.
     pub count: Option<Count>,
 }
 

@@ -11,17 +11,21 @@ use serde::{Deserialize, Serialize};
 pub struct ModelInput {
     /// The input's name in the model's file. A model with one input needs none.
     pub name: Option<String>,
-    /// Its shape, if the file leaves a size other than the batch open: `[1, 3, 224, 224]`.
+    /// Its shape, such as `[1, 3, 224, 224]`, if the file leaves a size open that the dataset's arrays do not give. An
+    /// open batch is 1.
     pub shape: Option<Vec<Count>>,
     /// The order of the dimensions. By default `nhwc` if only the last one can be the colours, and otherwise `nchw`.
     pub layout: Option<Layout>,
-    /// The order of the colours. By default `rgb` for 3 channels, `gray` for 1, and otherwise `none`.
+    /// The order of the colours, or `none` for an input that is not an image. By default `rgb` for 3 channels, `gray`
+    /// for 1, and otherwise `none`.
     pub color: Option<Color>,
-    /// How an image is brought to the input's size. By default `stretch`.
+    /// How an image is brought to the input's size, always bilinearly: `stretch` (the default), `crop` (the centre) or
+    /// `letterbox` (centred on grey, 114).
     pub resize: Option<Resize>,
-    /// The share of the shorter side that `resize: crop` keeps.
+    /// The share of the shorter side that `resize: crop` keeps. By default 1.
     pub crop: Option<f64>,
-    /// Subtracted from each value: one number, or one for each channel. By default 0.
+    /// Subtracted from each value, with pixels from 0 to 255: one number, or one for each channel in the model's order.
+    /// By default 0. A uint8 input gets the pixels themselves.
     pub mean: Vec<f64>,
     /// Then divides each value: one number, or one for each channel. By default 1.
     pub std: Vec<f64>,
@@ -64,14 +68,18 @@ pub enum Resize {
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ModelOutput {
-    /// What its values stand for.
+    /// What its values stand for: `classes` (a score for each, or one for yes or no), `class-numbers` (the best first),
+    /// `boxes` (a YOLO head), `embedding`, `mask` (each pixel's class or scores) or `values` (anything else).
+    /// `logits: classes` is short for `logits: {kind: classes}`.
     pub kind: OutputKind,
-    /// For `boxes`, the family of the detector's head.
+    /// For `boxes`, the family of the head. `yolov8`, which covers YOLO11, has a box and class scores for each anchor,
+    /// merged or split by stride; `yolov5` adds an objectness. `end-to-end` has two corners, a score and a class, as
+    /// from YOLOv10, YOLO26 or NMS in the graph.
     pub head: Option<Head>,
     /// For `boxes`, whether they run from 0 to 1 rather than in pixels.
     #[serde(alias = "normalized")]
     pub normalised: Option<bool>,
-    /// For `classes`, where the background class is that the dataset does not name.
+    /// For `classes`, the position of a background class that the dataset does not name.
     pub background: Option<Background>,
 }
 

@@ -12,12 +12,14 @@ pub const NODES: &str = "nodes";
 /// Another way to convert a model.
 #[derive(Clone, Debug, Default, JsonSchema)]
 pub struct ModelVariant {
-    /// Limits it to the cells that have these values, such as `{model: net, precision: int8}`.
+    /// Limits the variant to the cells that have these values, such as `{model: net, precision: int8}`.
     #[schemars(default)]
     pub only: IndexMap<String, Text>,
     /// Another `count` of the model's calibration samples.
     pub calibration: Option<VariantCalibration>,
-    /// Overrides by node, such as `{conv7: {precision: high}}`, for every backend that takes them.
+    /// Overrides by node name or `*` pattern, such as `{conv7: {precision: high}}`, for every backend that takes them.
+    /// `precision` is `int8`, one that the backend can raise to, or `high` for its highest. `on` is `CPU` or the
+    /// accelerator, for which `NPU` always works.
     // Kept as a map with that one key, which is a layer of options like any other.
     #[schemars(rename = "nodes")]
     pub shared: Option<Node>,

@@ -16,20 +16,23 @@ pub type ParserChoice = ShortOr<Text, Parser>;
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Parser {
-    /// The numbers to read, by name.
+    /// The numbers to read, by name. A suffix such as `_ms`, `_w`, `_c` or `_pct` fixes the unit that is stored. With
+    /// `_per_s`, `_per_w` and `_per_j`, higher is better.
     pub metrics: IndexMap<String, MetricRule>,
     /// Text to keep with the result, such as a runtime's version: the first group of the first match.
     pub facts: IndexMap<String, At<Pattern>>,
-    /// Facts that list every match, such as the operators left on the CPU.
+    /// Facts that list every match, such as the operators left on the CPU. Further groups follow the first in brackets.
     pub names: IndexMap<String, At<Pattern>>,
-    /// Output that means failure, whatever the exit status.
+    /// Patterns that mean failure, whatever the exit status.
     pub fail_on: Vec<At<Pattern>>,
-    /// The same, each under the cause that it shows. Unlike a list, these add up under `extends`.
+    /// Patterns that mean failure, each under the cause to report. The earliest in the output is reported. Unlike
+    /// `fail_on`, these add up under `extends`.
     pub failures: IndexMap<String, At<Pattern>>,
-    /// For a tool that times several models: each match is a row, and its named groups are the columns.
+    /// For a tool that times several models: `boardrig parse` lists each match as a row, with its named groups as
+    /// columns.
     pub rows: Option<At<Pattern>>,
-    /// What the tool prints for each result. Matches that capture the same text belong to one result, and output that
-    /// has several results fails.
+    /// A pattern that the tool prints for each result; output with several results fails. With a group, each different
+    /// text is a result. Without one, each match is.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result: Option<At<Pattern>>,
 }
@@ -38,31 +41,34 @@ pub struct Parser {
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct MetricRule {
-    /// The first group that takes part in a match is the number; every match is a sample.
+    /// The first group that takes part in a match is the number, and `0x` starts a hexadecimal one. A match without
+    /// such a group is skipped, so `PMIC@\S+|@([0-9.]+)C` leaves one sensor out.
     pub regex: Option<At<Pattern>>,
     /// In place of `regex`: another metric of this parser, whose values this one repeats.
     pub same_as: Option<Text>,
     /// Only the output after the last match of this is read.
     pub after: Option<At<Pattern>>,
-    /// Output that does not match this lacks the metric, so that a count is unknown rather than 0.
+    /// Without a match of this the metric is missing, so that a count is unknown rather than 0.
     pub when: Option<At<Pattern>>,
-    /// What to make of several matches.
+    /// What to make of several matches. By default `each` is a sample.
     pub take: Take,
-    /// An expression that gives the sample from the number `x` and the regex's named groups.
+    /// A minijinja expression that computes the sample from the number `x` and the regex's named groups, such as
+    /// `x % 2`.
     pub value: Option<Text>,
     /// Whether commas in the number group thousands.
     pub thousands: bool,
     /// The unit that the tool prints. A name such as `latency_ms` fixes the unit that is stored.
     pub unit: Option<Text>,
-    /// Which direction is better.
+    /// Which direction is better, where the unit does not tell.
     pub better: Option<Better>,
-    /// Whether the output may lack it.
+    /// Lets the output lack this metric. Otherwise the task fails.
     pub optional: bool,
-    /// What one printed number is, where it is not a single run: `mean`, `median`, `min`.
+    /// What one printed number is, if it is not a single run: `mean`, `median`, `min` or `p99`, for example.
     pub statistic: Option<String>,
-    /// What was timed, such as `inference`. Only like is ranked with like.
+    /// What was timed, such as `inference`. Only figures with the same scope and statistic are ranked together.
     pub scope: Option<String>,
-    /// Whether it only accompanies another metric, as a tool's maximum does, so that the default gate leaves it alone.
+    /// Exempts the metric from the default regression gate. Beside `latency_ms`, that is the default for a `statistic`
+    /// other than `mean` and `median`.
     #[serde(skip_serializing)]
     pub companion: Option<bool>,
 }
