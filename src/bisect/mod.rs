@@ -41,7 +41,8 @@ pub struct Args {
     /// The metric to follow [default: the one that regressed, or else the gated one that got worst]
     #[arg(long, value_name = "NAME")]
     metric: Option<String>,
-    /// The smallest change that must be found, such as 2% or 0.5pp [default: the metric's gate]
+    /// The smallest change that must be found, such as 2% or 0.5pp [default: the metric's gate, or 5%; any change in a
+    /// score or a size that --metric names]
     #[arg(long, value_name = "AMOUNT", value_parser = change)]
     change: Option<Allowance>,
     /// Stop after this much board time, such as 30m; the same command then goes on from there

@@ -38,11 +38,11 @@ enum Action {
     List(list::Args),
     /// Say what a board is; for a new host, print a recipe for it
     Probe(probe::Args),
-    /// Prove on a board all that a run will rely on, and leave it as it was
+    /// Test everything that a run relies on, from the login to one inference, and leave the board as it was
     Check(check::Args),
     /// Open a shell on a board, or run one command there, while holding its lease
     Shell(shell::Args),
-    /// Attach to a board's serial console
+    /// Attach to a board's serial console; Ctrl-] leaves it
     Console { board: String },
     /// Switch a board on or off, or off and on again
     Power {
@@ -53,7 +53,7 @@ enum Action {
         #[arg(long)]
         force: bool,
     },
-    /// Take boards out of the farm, so that no run uses them
+    /// Take boards out of the farm, so that no run uses them; commit boards/disabled.json afterwards
     Disable {
         #[arg(required = true)]
         boards: Vec<String>,

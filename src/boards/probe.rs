@@ -22,7 +22,8 @@ pub struct Args {
     /// The name for the new board
     #[arg(long, requires = "target", help_heading = NEW)]
     name: Option<String>,
-    /// Its type, so that several boards can share one; a type that does not exist yet is printed too
+    /// Its type, so that several boards can share one; a type that does not exist yet is printed too [default: the
+    /// known type whose `compatible` and `devices` fit best, or else a new one]
     #[arg(long = "type", value_name = "NAME", requires = "target", help_heading = NEW)]
     board_type: Option<String>,
     #[arg(short, long, requires = "target", help_heading = NEW)]

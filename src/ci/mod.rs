@@ -1,4 +1,4 @@
-//! The files that run a pipeline every night and on each pull request, for `init`. `docs/nightly.md` explains them.
+//! The files that run a pipeline every night and on each pull request, for `init`. `docs/baselines.md` explains them.
 
 /// A CI service that `init --ci` has files for.
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]

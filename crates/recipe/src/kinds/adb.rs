@@ -9,7 +9,8 @@ use serde::Deserialize;
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Adb {
-    /// Its serial as `adb devices` lists it, or `HOST:PORT`. Without one, it is the only device that adb has.
+    /// Its serial as `adb devices` lists it, or `HOST:PORT`, for which boardrig runs `adb connect`. Without one, it is
+    /// the only device that adb has. `ANDROID_SERIAL` is not read.
     pub serial: Option<Text>,
 }
 

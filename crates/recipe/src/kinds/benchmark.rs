@@ -22,7 +22,7 @@ pub struct Benchmark {
     pub matrix: Matrix,
 
     // The general form.
-    /// The script to measure, in place of `models`.
+    /// The script to measure, in place of `models`. It keeps one working folder through all of a cell's invocations.
     pub run: Option<Text>,
     /// The shell that runs the script, with `-eu` and checked pipes.
     pub shell: Shell,
@@ -51,25 +51,30 @@ pub struct Benchmark {
 
     /// Conditions on the metrics, such as `top1 >= 0.85`. `{that: …, backends: […]}` limits one to some cells.
     pub require: Vec<Requirement>,
-    /// Versions that a board's probes must report, such as `runtime: ">=1.24"`.
+    /// Versions that a board's probes must report, such as `runtime: ">=1.24, <2"`. Versions are compared in as many
+    /// parts as the range states, so `2.3` admits 2.3.9.
     pub needs: BTreeMap<String, Text>,
     /// The image that the board must run. A board that reports another is flashed first.
     pub image: Option<Text>,
     /// Kernel modules to load on the running board.
     pub modules: Vec<Text>,
-    /// A script that runs on the board before each cell.
+    /// A script that runs on the board before each cell, with the folder, inputs and `env` of `run`. What it starts in
+    /// the background keeps running until after `teardown`.
     pub setup: Option<Text>,
     /// A script that runs on the board after each cell.
     pub teardown: Option<Text>,
     /// How often each cell runs: a count, `{min: 6, max: 40, until: 2%}` or `{until: verdict}`. By default 10.
     pub invocations: Option<At<ShortOr<u32, Adaptive>>>,
-    /// Samples dropped from the start of each invocation.
+    /// Samples dropped from the start of each invocation. Without a parser, it is the number of whole invocations to
+    /// drop. It does not apply to a metric that sums up its invocation, such as one with a `statistic`.
     pub warmup: Option<u32>,
     /// The temperatures at which the board is measured.
     pub thermal: Option<Thermal>,
     /// The time limit of one invocation. By default `1h`.
     pub timeout: Option<Duration>,
-    /// Makes it a soak test that runs for this long, in place of `invocations`.
+    /// Makes it a soak test that runs for this long, in place of `invocations`. It reports `peak_fps` (the median of
+    /// the best tenth of the time), `sustained_fps` (that of the last quarter), their ratio `sustained_pct`, and
+    /// `first_throttle_s`.
     pub duration: Option<At<Duration>>,
 }
 
@@ -124,9 +129,9 @@ pub struct Thermal {
     pub start_below: Option<Celsius>,
     /// A temperature above this makes the result invalid.
     pub limit: Option<Celsius>,
-    /// How long the board gets to cool. By default `10m`.
+    /// How long the board gets to cool. By default `10m`. A board that is still too warm then is not measured.
     pub wait: Option<Duration>,
-    /// Keeps a throttled result valid, for a soak test that is meant to throttle.
+    /// Keeps a `throttled` or `unsteady` result valid, for a soak test that is meant to throttle.
     pub allow_throttling: bool,
 }
 

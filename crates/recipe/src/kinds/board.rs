@@ -19,7 +19,7 @@ pub struct Board {
     pub board_type: Option<Text>,
     /// Words that benchmarks choose boards by.
     pub labels: Vec<String>,
-    /// `{}` makes this machine the board.
+    /// `{}` makes this machine the board. Each such board counts as a separate one.
     pub local: Option<Local>,
     /// Reaches the board over SSH.
     pub ssh: Option<Ssh>,
@@ -31,20 +31,23 @@ pub struct Board {
     pub flash: Option<At<Flasher>>,
     /// Gets the board from a labgrid coordinator.
     pub labgrid: Option<At<Labgrid>>,
-    /// Runs everything on the board as root: `true`, or `{password: SECRET}`.
+    /// Runs everything on the board as root, apart from an interactive shell: `true`, or `{password: SECRET}`.
     pub sudo: Option<ShortOr<bool, Sudo>>,
-    /// A folder on the board for the lease, the inputs and scratch files. By default, one on the board's storage.
+    /// A folder on the board for the lease, the inputs and scratch files. It may start with `~/`, must allow programs
+    /// to run, and must not be shared between devices over NFS. By default it is the first usable one that is not in
+    /// RAM of `/var/tmp/boardrig`, `/data/local/tmp/boardrig`, `~/.boardrig-work` and `/tmp/boardrig`.
     pub workdir: Option<Text>,
-    /// The most that inputs may take up on the board, such as `2GiB`.
+    /// The most that inputs may take up on the board, such as `2GiB`. Those unused for longest are removed first.
+    /// Without it, older inputs are removed past 4 GiB, or 64 MiB in RAM, and none is refused.
     pub cache_size: Option<Size>,
     /// Has inputs go with the lease, in place of staying in the board's cache.
     #[serde(skip)]
     pub keeps_no_inputs: bool,
     /// How to switch its power.
     pub power: Option<At<PowerSwitch>>,
-    /// Its serial console.
+    /// Its serial console. A run appends up to 32 MiB of its output to `.boardrig/logs/console/NAME.log`.
     pub console: Option<At<Console>>,
-    /// How long a lost board gets to come back.
+    /// How long a lost board gets to come back. By default `2m` after a power cycle, and `30s` without a power switch.
     pub boot_timeout: Option<Duration>,
 }
 
@@ -65,11 +68,12 @@ pub struct Sudo {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct PowerSwitch {
-    /// Switches with shell commands on this machine.
+    /// Switches with shell commands on this machine. They run in the recipe's folder, with `BOARD` set to the board's
+    /// name, for at most 60 s.
     pub command: Option<PowerCommands>,
-    /// Switches with HTTP requests.
+    /// Switches with HTTP requests. They use no proxy, and need a 2xx answer within 15 s.
     pub http: Option<PowerRequests>,
-    /// How long a cycle leaves the power off.
+    /// How long a cycle leaves the power off. By default `3s`.
     pub off_for: Option<Duration>,
 }
 
@@ -114,9 +118,9 @@ pub struct PowerRequest {
 pub struct Console {
     /// A serial device of this machine, such as `/dev/ttyUSB0`.
     pub device: Option<Text>,
-    /// The device's speed.
+    /// The device's speed. By default 115200. The format is always 8N1.
     pub baud: Option<u32>,
-    /// `HOST:PORT` of a raw serial server.
+    /// `HOST:PORT` of a raw serial server, such as ser2net.
     pub tcp: Option<Text>,
 }
 

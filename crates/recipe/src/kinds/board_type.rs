@@ -25,35 +25,40 @@ pub struct BoardType {
     pub price: Option<f64>,
     /// Entries of the device tree's root `compatible`, by any of which `boards probe` knows a board of this type.
     pub compatible: Vec<String>,
-    /// Paths that must exist, such as the NPU's device node.
+    /// Paths that must exist, such as the NPU's device node. A path may hold `*`.
     pub devices: Vec<Text>,
-    /// The share of all CPUs that other programs may keep busy.
+    /// The share of all CPUs that other programs may keep busy. `100%` allows any load. By default they may use the
+    /// CPUs that the benchmark leaves free, up to three quarters of the board, and a tenth of those that it needs.
     pub max_idle_load: Option<Percent>,
-    /// Whether its power mode keeps clocks below the hardware's, so that only a limit that falls is throttling.
+    /// Whether its power mode keeps clocks below the hardware's, so that only a limit that falls is throttling. A
+    /// Jetson's power modes need this.
     pub capped_clocks: bool,
     /// Says that it never lowers a clock, so that `boards check` asks for no sensor of throttling.
     pub fixed_clocks: bool,
-    /// The names of discovered sensors that are not to be read.
+    /// The names of discovered sensors that are not to be read, such as the thermal zone of a part without power.
     pub ignored_sensors: Vec<String>,
-    /// Sensors to read beside those that are discovered. `{}` turns telemetry off.
+    /// Sensors to read beside those that are discovered. One with the same file or name replaces the discovered one.
+    /// `{}` turns all sensors off.
     pub sensors: Option<IndexMap<String, At<Sensor>>>,
     /// How often sensors are read. By default, files every 500 ms and commands every second.
     pub sample_every: Option<At<Duration>>,
-    /// Values to write before measuring, by path. A path may hold `*`.
+    /// Values to write before measuring, by path. A path may hold `*`. Each value is read back, stored with the result
+    /// as the fact `setting.PATH`, and restored when the lease ends.
     pub settings: IndexMap<String, Setting>,
-    /// Commands whose output is recorded with each result.
+    /// Commands whose output is recorded with each result. A `needs` is checked against the first dotted number in the
+    /// output.
     pub probes: IndexMap<String, Text>,
     /// The image that its boards must run.
     pub image: Option<Text>,
     /// Kernel modules to load for each lease.
     pub modules: Vec<Text>,
-    /// A script for the start of a lease.
+    /// A script for the start of a lease. Its templates see `board.name`, `board.arch` and `board.params`.
     pub setup: Option<Text>,
-    /// A script for the end of a lease.
+    /// A script for the end of a lease. If boardrig is killed or cut off, the board runs it by itself, without secrets.
     pub teardown: Option<Text>,
     /// Where sensors are discovered, in place of `/sys`.
     pub sysfs: Option<Text>,
-    /// A file whose content changes with every boot.
+    /// A file whose content changes with every boot. By default `/proc/sys/kernel/random/boot_id`.
     pub boot_id: Option<Text>,
     /// A command in place of `dmesg`.
     pub kernel_log: Option<Text>,
@@ -72,7 +77,8 @@ pub struct SettingKeys {
     pub value: Text,
     /// The path to write on a board that lacks the setting's own.
     pub fallback: Option<Text>,
-    /// Whether a board that lacks the file is measured all the same.
+    /// Whether a board that lacks the file is measured all the same. The setting is then stored as `not applied`. A
+    /// file that exists must take the value.
     #[serde(default)]
     pub optional: bool,
 }
@@ -95,15 +101,20 @@ impl std::ops::Deref for Setting {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Sensor {
-    /// The file to read, in place of `run`.
+    /// The file to read, in place of `run`. The path may hold `*`.
     pub file: Option<Text>,
-    /// A command that prints the reading, in place of `file`.
+    /// A command that prints the reading, in place of `file`. It must end by itself.
     pub run: Option<Text>,
-    /// The unit of one bare number, such as `kHz`. Without `unit` or `parse`, the text is lines like `temp_c=41.5`.
+    /// The unit of one bare number: `millicelsius`, `C`, `Hz`, `kHz`, `MHz`, `uW`, `mW`, `W`, `percent`, `MiB` or
+    /// `number`. `throttled` and `undervoltage` are for a number that is not 0 while the condition holds, and
+    /// `throttled-count` and `undervoltage-count` for a counter. Without `unit` or `parse`, the text is lines like
+    /// `temp_c=41.5`.
     pub unit: Option<SensorUnit>,
-    /// A parser for the text, or its name, in place of `unit`.
+    /// A parser for the text, or its name, in place of `unit`. A metric's name gives its meaning: it ends in `_c`,
+    /// `_mhz`, `_w`, `_pct` or `_mib`, or is `throttled_` or `undervoltage_` followed by `now`, `count` or
+    /// `since_boot`. A counter makes a result invalid only when it rises.
     pub parse: Option<ParserChoice>,
-    /// Read on the machine that runs boardrig, as a bench meter is.
+    /// Reads it on the machine that runs boardrig, from the recipe's folder, as for a bench power meter.
     pub host: bool,
     /// A reading under this, in the sensor's `unit`, means that the board throttles.
     pub throttled_below: Option<f64>,

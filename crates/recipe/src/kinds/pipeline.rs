@@ -19,16 +19,20 @@ pub struct Pipeline {
     /// The name of a file in `baselines/`.
     pub baseline: Option<Text>,
     /// How much worse each metric may get. With a baseline and no gates, every metric that has a direction may lose 5%.
+    /// That leaves out cold start, power and energy from a sensor, and what a parser marks as a `companion`.
     pub gates: IndexMap<String, Gate>,
     /// The reports to write.
     pub reports: Vec<Text>,
-    /// Outcomes that count as a failed gate.
+    /// Outcomes that count as a failed gate, so that the run exits 3.
     pub fail_on: Vec<FailOn>,
-    /// A URL that is told when the run fails.
+    /// A URL, `{env: NAME}` or `{file: PATH}`. A run that exits 1, 3 or 4 posts JSON there, with `run`, `exit`,
+    /// `targets`, `findings` and `text`. A refused connection or an answer of 408, 429 or 5xx is tried three times; a
+    /// webhook that still fails gives only a warning.
     pub webhook: Option<ShortOr<Text, Secret>>,
     /// Looks for the pin or the commit behind each regression, before the reports are written.
     pub bisect: Option<AutoBisect>,
-    /// Failures that are shown, and do not fail the run until their date has passed.
+    /// Failures that are shown, and do not fail the run until their date has passed. That covers regressions, crashes,
+    /// lost boards, and builds that only those cells need. JUnit reports show them as skipped.
     pub known_failures: Vec<KnownFailure>,
 }
 
@@ -36,7 +40,8 @@ pub struct Pipeline {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AutoBisect {
-    /// The board time for all of a run's regressions together, such as `30m`.
+    /// The board time for all of a run's regressions together, such as `30m`. The largest regression goes first.
+    /// Flashing and waiting for the board count, and builds do not.
     pub budget: Duration,
 }
 

@@ -10,19 +10,23 @@ use std::collections::BTreeMap;
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Report {
+    /// The report's title.
     pub title: Option<String>,
+    /// The kinds of file to write. By default, all of them.
     pub formats: Vec<ReportFormat>,
-    /// Of the HTML report, in order. The verdict always comes first.
+    /// The sections of the HTML report, in order. The verdict always comes first. By default, all of them.
     pub sections: Vec<Section>,
-    /// What cells are compared by, where they have it.
+    /// What cells are compared by, where they have it. By default `latency_ms`.
     pub metric: String,
-    /// The axes along which cells compete. Any other axis changes the work, so cells are not ranked across it.
+    /// The axes along which cells compete. Any other axis changes the work, so cells are not ranked across it. By
+    /// default `board`, `backend`, `precision` and `variant`.
     pub rank_across: Vec<String>,
-    /// How many runs the history goes back.
+    /// How many runs the history goes back. By default 365.
     pub history: usize,
-    /// Whether imported published figures are shown beside the measured ones.
+    /// Whether imported published figures are shown beside the measured ones. By default they are.
     pub published: bool,
-    /// Further files, by name, and the template of each.
+    /// Further files, by name, and the minijinja template of each. Values are escaped for the file's type: `.html`,
+    /// `.xml`, `.svg`, `.md`, `.csv` or `.json`.
     pub templates: BTreeMap<String, Text>,
 }
 

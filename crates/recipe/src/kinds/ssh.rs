@@ -15,9 +15,11 @@ pub struct Ssh {
     pub port: Option<NonZeroU16>,
     /// The login name, in place of the one in the SSH configuration.
     pub user: Option<String>,
-    /// The private key, as `{file: PATH}` or `{env: NAME}`.
+    /// The private key, as `{file: PATH}` or `{env: NAME}`. Only this key and its certificates are then offered.
+    /// Without `key` or `password`, the agent's keys and the identity files are tried in OpenSSH's order.
     pub key: Option<Secret>,
-    /// The key's certificate, as `{file: PATH}` or `{env: NAME}`. By default, `KEY-cert.pub` beside the key's file.
+    /// The key's certificate, as `{file: PATH}` or `{env: NAME}`. By default, `KEY-cert.pub` beside the key's file. The
+    /// board's clock decides whether it is valid, so a board that boots in 1970 refuses one that has a start date.
     pub certificate: Option<Secret>,
     /// The key's passphrase, as `{env: NAME}` or `{file: PATH}`.
     pub passphrase: Option<Secret>,
@@ -26,13 +28,16 @@ pub struct Ssh {
     /// One that labgrid gave, which is tried after the keys.
     #[serde(skip)]
     pub known_password: Option<String>,
-    /// The key that the host must have: `ssh-ed25519 AAAA…`, `SHA256:…` or `any`.
+    /// The key that the host must have: `ssh-ed25519 AAAA…`, `SHA256:…` or `any`. `any` is for images that make new
+    /// keys at each boot, and gives no protection against an impostor. By default the key is trusted on first use.
     pub host_key: Option<HostKey>,
-    /// A jump host: `[USER@]HOST[:PORT]`, several with commas, or a map like this one.
+    /// A jump host: `[USER@]HOST[:PORT]`, several with commas, or a map like this one. It is also offered the board's
+    /// key and certificate, but never its password.
     pub jump: Option<ShortOr<String, Box<Ssh>>>,
-    /// A file in place of `~/.ssh/config`.
+    /// A file in place of `~/.ssh/config`. boardrig uses its `HostName`, `Port`, `User`, `IdentityFile`,
+    /// `CertificateFile`, `IdentitiesOnly`, `IdentityAgent`, `ProxyJump` and `ProxyCommand`, as `ssh -G` gives them.
     pub config: Option<Text>,
-    /// Allows the SHA-1 algorithms of dropbear before 2020.79.
+    /// Allows the SHA-1 algorithms of dropbear before 2020.79. It needs OpenSSH's client, 8.4 or later.
     pub legacy: bool,
 }
 

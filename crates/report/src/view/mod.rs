@@ -1,4 +1,4 @@
-//! What a report says, as the data that templates are given. `docs/reports.md` lists it for users' own templates.
+//! What a report says, as the data that templates are given. `docs/results.md` lists it for users' own templates.
 //!
 //! A `Page` is the whole. `outcome` has the verdict, and `junit` the same as test cases. `cell` shows one measurement.
 //! `group` sets cells side by side, with `ranking`, `group_charts`, `sweep` and `overview`, and `front` does so across
