@@ -1,5 +1,5 @@
-# It reads the thermal zone as a raw register, as the kernels of both SDKs give it. If yours gives millidegrees, replace the
-# sensor `soc`.
+# It reads the thermal zone as a raw register, as the kernels of both SDKs give it. If yours gives millidegrees, replace
+# the sensor `soc`.
 kind: board-type
 name: k230
 description: Kendryte K230 with a Linux-only image that has Python, NumPy and `nncaseruntime`.

@@ -1,5 +1,5 @@
-# Its `params` say where things are on the board: `bitstream` (`/home/xilinx/tensil_pynqz1.bit`, with its `.hwh` beside it),
-# `driver` (`/home/xilinx`, the folder that holds Tensil's `tcu_pynq`) and `python`
+# Its `params` say where things are on the board: `bitstream` (`/home/xilinx/tensil_pynqz1.bit`, with its `.hwh` beside
+# it), `driver` (`/home/xilinx`, the folder that holds Tensil's `tcu_pynq`) and `python`
 # (`/usr/local/share/pynq-venv/bin/python3`). It reads the XADC's temperature, and records the bitstream's digest.
 kind: board-type
 name: pynq-z1

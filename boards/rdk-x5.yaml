@@ -1,5 +1,5 @@
-# It sets the CPU's and the BPU's governors to `performance`, reads the BPU's load and both clocks, and records whether CPU
-# boost is on.
+# It sets the CPU's and the BPU's governors to `performance`, reads the BPU's load and both clocks, and records whether
+# CPU boost is on.
 kind: board-type
 name: rdk-x5
 description: D-Robotics RDK X5, with eight Cortex-A55 cores and a BPU.

@@ -1,5 +1,5 @@
-# It sets the governors of the CPUs, the NPU and the memory to `performance`, and turns off the CPUs' deep idle state, as
-# far as the kernel has them.
+# It sets the governors of the CPUs, the NPU and the memory to `performance`, and turns off the CPUs' deep idle state,
+# as far as the kernel has them.
 kind: board-type
 name: rk3588
 description: A Rockchip RK3588 board with `librknnrt.so`. Its sensors are discovered.

@@ -27,16 +27,17 @@ sensitivity:
 #
 # - `harness.py`: `harness.main(load)` is a whole runner, with the commands `time MODEL SAMPLES` and
 #   `infer MODEL SAMPLES OUT`. Both take `--threads`, and `time` also `--runs`, `--warmup` and
-#   `--outputs {{ inputs.outputs }}`, without which it times no postprocessing. The parser `model-runner` reads its output.
-# - `runner.sh` starts the native runner in `$RUNNER` with the same commands, and `check`. It also takes `--library PATH`
-#   and `--set NAME=VALUE`.
+#   `--outputs {{ inputs.outputs }}`, without which it times no postprocessing. The parser `model-runner` reads its
+#   output.
+# - `runner.sh` starts the native runner in `$RUNNER` with the same commands, and `check`. It also takes
+#   `--library PATH` and `--set NAME=VALUE`.
 # - `pack.py SAMPLES OUT --as FORM` writes a file for each sample, and `list.txt`. `FORM` is `uint8`, `float32`,
-#   `normalised` or `nv12`. It also takes `--layout nhwc`, `--name '{index}.npy'`, `--joined`, and `--for-runner` for the
-#   native runner's format.
+#   `normalised` or `nv12`. It also takes `--layout nhwc`, `--name '{index}.npy'`, `--joined`, and `--for-runner` for
+#   the native runner's format.
 # - `interchange.py` has `Samples(folder)`, whose `feeds()` gives each run's inputs by name, `write_outputs` and
 #   `read_outputs`.
-# - `layers.py` reads `{{ network | tojson }}` from `network.json`. Given the runtime's operators, `Network.check` fails on
-#   an override that had no effect, and `Network.write` writes `layers.json`.
+# - `layers.py` reads `{{ network | tojson }}` from `network.json`. Given the runtime's operators, `Network.check` fails
+#   on an override that had no effect, and `Network.write` writes `layers.json`.
 # - `quantised.py`: `print_share(weights)` prints `quantised_pct` for the parser `model-conversion`.
 # - `copy_model.sh MODEL FOLDER WEIGHTS…` copies an ONNX file to `FOLDER/model.onnx`, with its weight files.
 # - `bundle.py OUT PACKAGE…` copies Python packages into a folder for a board, and `python.sh` starts the board's Python

@@ -1,16 +1,16 @@
-# - `latency_ms` is a frame's time on the chip at a batch of 1, for `runs` frames. HailoRT cannot measure it for a HEF with
-#   several inputs or with NMS on the chip, so such a cell fails.
+# - `latency_ms` is a frame's time on the chip at a batch of 1, for `runs` frames. HailoRT cannot measure it for a HEF
+#   with several inputs or with NMS on the chip, so such a cell fails.
 # - `with_copies_ms` adds writing the frame, reading the outputs as floats, and any postprocessing in HailoRT.
 # - `fps`, `streaming_fps`, `mean_ms` and `power_w` come from `hailortcli benchmark`. The parameter `seconds` (5) is the
 #   length of each of its three measurements, and 0 skips them.
 #
-# State `input` for the ONNX model. The runner detects whether the HEF takes pixels or normalised values, and records that
-# as the fact `hef_input`. Outputs are paired by size, so those of one shape must be in the ONNX model's order. A HEF that
-# takes NV12 or another image size cannot be scored.
+# State `input` for the ONNX model. The runner detects whether the HEF takes pixels or normalised values, and records
+# that as the fact `hef_input`. Outputs are paired by size, so those of one shape must be in the ONNX model's order. A
+# HEF that takes NV12 or another image size cannot be scored.
 #
-# To only time every model, write `{kind: backend, name: hailo, extends: hailo, timing_only: true}`. For a HailoRT 4 after
-# 4.23, supply its headers and extend the backend with `needs: {runtime: "4"}`. The Hailo-10H needs HailoRT 5, for which
-# there is only the parser `hailortcli`.
+# To only time every model, write `{kind: backend, name: hailo, extends: hailo, timing_only: true}`. For a HailoRT 4
+# after 4.23, supply its headers and extend the backend with `needs: {runtime: "4"}`. The Hailo-10H needs HailoRT 5, for
+# which there is only the parser `hailortcli`.
 kind: backend
 name: hailo
 description: The Hailo-8, through HailoRT 4, on the model's `files.hef`. It is scored if the model also has `onnx`.

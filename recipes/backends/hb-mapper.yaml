@@ -23,15 +23,16 @@ container: {archive: openexplorer-archive}
 #
 # - The option `optimize` is `O0` to `O3` (default). Higher levels compile for longer.
 # - The option `calibration` is hb_mapper's `calibration_type`, by default `default`. `tune` tries `mix`.
-# - In the option `nodes`, `precision` is `int8` or `int16` on the BPU, or `fp32` on the CPU, and `on` is `BPU` or `CPU`.
-#   `type` sets hb_mapper's `InputType` and `OutputType`, unchecked.
+# - In the option `nodes`, `precision` is `int8` or `int16` on the BPU, or `fp32` on the CPU, and `on` is `BPU` or
+#   `CPU`. `type` sets hb_mapper's `InputType` and `OutputType`, unchecked.
 # - `int16` widens a layer's input but not its weights. A MatMul of two tensors and a GlobalAveragePool refuse it.
-# - `fp32` in mid-network splits the model. One Swish, HardSwish, Mish or GELU on the CPU stops the others of its kind from
-#   being fused.
+# - `fp32` in mid-network splits the model. One Swish, HardSwish, Mish or GELU on the CPU stops the others of its kind
+#   from being fused.
 #
-# `latency_ms` covers `hbDNNInfer` and `hbDNNWaitTaskDone`, with any operators on the CPU, for `runs` (200) runs. `profile`
-# shows the compiler's estimated times. It can overstate a layer's error after the `default` calibration, and its column
-# `output cosine alone` is then the better guide. The output embeds temporary paths, so it is flagged `irreproducible`.
+# `latency_ms` covers `hbDNNInfer` and `hbDNNWaitTaskDone`, with any operators on the CPU, for `runs` (200) runs.
+# `profile` shows the compiler's estimated times. It can overstate a layer's error after the `default` calibration, and
+# its column `output cosine alone` is then the better guide. The output embeds temporary paths, so it is flagged
+# `irreproducible`.
 kind: backend
 name: hb-mapper
 description: The BPU of the D-Robotics RDK X5.

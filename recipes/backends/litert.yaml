@@ -63,15 +63,16 @@ inputs: {runtime: ../runner/files/runtimes/litert.c}
 # Runs on the CPU through XNNPACK, and reads the axis `threads` (default 1) and the parameter `runs`. A board type's
 # `litert_library`, `litert_python`, `python` and `send_libc` work as for `onnxruntime`.
 #
-# - An ONNX model must be fp32 and under 2 GiB. With both files, the `.tflite` one is run and scored against the ONNX one. A
-#   lone `.tflite` file is scored against itself without XNNPACK.
-# - `int8` uses AI Edge Quantizer and keeps float inputs and outputs. A detector's last operators stay in float, as does all
-#   of a transformer but its matrix products and lookups. `int8-dynamic` needs no calibration.
+# - An ONNX model must be fp32 and under 2 GiB. With both files, the `.tflite` one is run and scored against the ONNX
+#   one. A lone `.tflite` file is scored against itself without XNNPACK.
+# - `int8` uses AI Edge Quantizer and keeps float inputs and outputs. A detector's last operators stay in float, as does
+#   all of a transformer but its matrix products and lookups. `int8-dynamic` needs no calibration.
 # - The option `tensors` pairs the ONNX file's tensors with those of your `.tflite` file where names and shapes are
-#   ambiguous: `{mask: {name: "StatefulPartitionedCall:1", channels_last: true}}`. The pairs are written to `mapping.txt`.
+#   ambiguous: `{mask: {name: "StatefulPartitionedCall:1", channels_last: true}}`. The pairs are written to
+#   `mapping.txt`.
 # - Custom operators, such as the Edge TPU's, fail the conversion.
-# - A model with a stateful recurrent layer or an output of varying size runs in Python, and `profile` then has no times. On
-#   another architecture than this machine's it needs `litert_python`.
+# - A model with a stateful recurrent layer or an output of varying size runs in Python, and `profile` then has no
+#   times. On another architecture than this machine's it needs `litert_python`.
 #
 # Quantising an input and dequantising an output count only in `end_to_end_ms`. `profile` counts whole microseconds, and
 # `tune` has nothing to change.

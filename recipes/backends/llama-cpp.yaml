@@ -31,23 +31,23 @@ simulate:
   parse: {failures: {the model was not scored: '^error: '}}
 ---
 # Needs x86-64 and 1.2 GB of disk on this machine. A file in `f32`, `f16` or `bf16` can become any of those, or `q8_0`,
-# `q6_k`, `q5_k_m`, `q5_k_s`, `q5_1`, `q5_0`, `q4_k_m`, `q4_k_s`, `q4_1`, `q4_0`, `iq4_nl`, `iq4_xs`, `q3_k_l`, `q3_k_m`,
-# `q3_k_s` or `q2_k`. llama.cpp falls back to other types for some tensors, so `bits_per_weight` and the fact `weight_types`
-# say what the file really holds. A model that also has `onnx` or its own `score` is `unsupported`.
+# `q6_k`, `q5_k_m`, `q5_k_s`, `q5_1`, `q5_0`, `q4_k_m`, `q4_k_s`, `q4_1`, `q4_0`, `iq4_nl`, `iq4_xs`, `q3_k_l`,
+# `q3_k_m`, `q3_k_s` or `q2_k`. llama.cpp falls back to other types for some tensors, so `bits_per_weight` and the fact
+# `weight_types` say what the file really holds. A model that also has `onnx` or its own `score` is `unsupported`.
 #
-# - `threads` (1), `prompt_tokens` (64) and `generated_tokens` (16) are axes or parameters. The parameter `runs` (1) repeats
-#   each test of `llama-bench`.
+# - `threads` (1), `prompt_tokens` (64) and `generated_tokens` (16) are axes or parameters. The parameter `runs` (1)
+#   repeats each test of `llama-bench`.
 # - `latency_ms` and `decode_tps` describe one generated token, from an empty context.
 # - `ttft_ms` and `prefill_tps` describe the uncached prompt, without tokenising and sampling.
-# - `load_ms` includes one token, and `peak_rss_mib` the mapped weights. The fact `system_info` lists the instructions in
-#   use.
-# - `kl_divergence` (in nats) and `top_token_agreement` compare each next-token distribution with the unquantised model's.
-#   Their default gates are 0.5 and 0.6. `perplexity` must be at most 200, and `float_perplexity` is the unquantised
-#   model's.
+# - `load_ms` includes one token, and `peak_rss_mib` the mapped weights. The fact `system_info` lists the instructions
+#   in use.
+# - `kl_divergence` (in nats) and `top_token_agreement` compare each next-token distribution with the unquantised
+#   model's. Their default gates are 0.5 and 0.6. `perplexity` must be at most 200, and `float_perplexity` is the
+#   unquantised model's.
 #
 # `llama-perplexity` scores 127 tokens of each passage of 256, and the intervals treat those as independent. The default
-# text is 1,000 words of English, written by a language model. Your own is a dataset with `format: text` and at least 512
-# tokens; `count` is then the number of passages, by default up to 8.
+# text is 1,000 words of English, written by a language model. Your own is a dataset with `format: text` and at least
+# 512 tokens; `count` is then the number of passages, by default up to 8.
 kind: backend
 name: llama-cpp
 description: llama.cpp, on the model's `files.gguf`.

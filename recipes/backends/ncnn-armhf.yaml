@@ -64,8 +64,8 @@ run: |
 outputs: [runner]
 ---
 # Converts as `ncnn` does, and takes one float32 input with a batch of 1. It times `runs` (20) runs, each with a new
-# extractor, and no decoding, resizing or postprocessing. The library has the 31 layers of common vision models. For all of
-# them, write `{kind: step, name: ncnn-armhf-library, extends: ncnn-armhf-library, params: {layers: []}}`.
+# extractor, and no decoding, resizing or postprocessing. The library has the 31 layers of common vision models. For all
+# of them, write `{kind: step, name: ncnn-armhf-library, extends: ncnn-armhf-library, params: {layers: []}}`.
 kind: backend
 name: ncnn-armhf
 extends: ncnn
@@ -96,9 +96,9 @@ read_trace: null
 # The runner is static, so it needs nothing of the board.
 check: null
 ---
-# Add it to a board type's `backends`, and install a `benchncnn` that is recent enough to take `param=`. Its parameters are
-# `program` and `runs` (8). It times dummy weights with 16-bit arithmetic turned off, so it is ranked apart from other
-# backends.
+# Add it to a board type's `backends`, and install a `benchncnn` that is recent enough to take `param=`. Its parameters
+# are `program` and `runs` (8). It times dummy weights with 16-bit arithmetic turned off, so it is ranked apart from
+# other backends.
 kind: backend
 name: benchncnn
 extends: ncnn

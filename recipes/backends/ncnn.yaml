@@ -23,16 +23,16 @@ failures:
   pnnx cannot read or run the model: 'FATAL ERROR|^ort \w+ failed'
   ncnn lacks a layer that the model needs: 'layer .* not exists or registered'
 ---
-# Takes an fp32 file under 2 GiB, and reads the axis `threads` (default 1) and the parameter `runs`. ncnn's 16-bit storage
-# and arithmetic are off. An integer input must index an embedding or be cast to float. A board type's parameter
+# Takes an fp32 file under 2 GiB, and reads the axis `threads` (default 1) and the parameter `runs`. ncnn's 16-bit
+# storage and arithmetic are off. An integer input must index an embedding or be cast to float. A board type's parameter
 # `ncnn_python`, or `python`, names a Python that has ncnn installed.
 #
-# `int8` scales the weights of 2-D convolutions and dense layers per channel, and calibrates their inputs by least squared
-# error. `Gemm`, `MultiHeadAttention` and `Embed` scale their inputs at run time. Other layers, and the data between layers,
-# stay float.
+# `int8` scales the weights of 2-D convolutions and dense layers per channel, and calibrates their inputs by least
+# squared error. `Gemm`, `MultiHeadAttention` and `Embed` scale their inputs at run time. Other layers, and the data
+# between layers, stay float.
 #
-# `profile` adds about a microsecond to each layer, and matches layers to ONNX nodes by kind and position, since pnnx keeps
-# no names. `tune` has nothing to change.
+# `profile` adds about a microsecond to each layer, and matches layers to ONNX nodes by kind and position, since pnnx
+# keeps no names. `tune` has nothing to change.
 kind: backend
 name: ncnn
 description: ncnn on the CPU, converted by pnnx.

@@ -22,8 +22,8 @@ failures:
 #
 # - The option `method` is `NoClip` (default) or `Kld`, which `tune` tries.
 # - The options `activations` and `weights` are `uint8` (default), `int8` or `int16`.
-# - The option `nodes` raises layers with constant weights. `precision: int16` widens only the weights, and cannot go with
-#   `activations: int16`. `fp32` moves the layer to the CPU.
+# - The option `nodes` raises layers with constant weights. `precision: int16` widens only the weights, and cannot go
+#   with `activations: int16`. `fp32` moves the layer to the CPU.
 #
 # With `nodes`, nncase may also move a layer with very large weights to the CPU, which `profile` shows. `profile` has no
 # times. Nothing can be raised in a model that computes a convolution's weights.
@@ -79,10 +79,10 @@ check:
   run: python3 -B {{ inputs.scripts }}/kmodel.py check
   parse: model-runner-failure
 ---
-# Put the SDK's Xuantie GCC on `PATH`, and run `boardrig run k230-runner`, which says how to supply the SDK's archives. Then
-# write `{kind: board-type, name: k230, extends: k230, backends: [nncase-native]}`. For another nncase than 2.11, also set
-# `params.version` of that step. A model's `options` go under `nncase-native`. The compiler is this machine's, so results
-# are flagged `unpinned`.
+# Put the SDK's Xuantie GCC on `PATH`, and run `boardrig run k230-runner`, which says how to supply the SDK's archives.
+# Then write `{kind: board-type, name: k230, extends: k230, backends: [nncase-native]}`. For another nncase than 2.11,
+# also set `params.version` of that step. A model's `options` go under `nncase-native`. The compiler is this machine's,
+# so results are flagged `unpinned`.
 kind: backend
 name: nncase-native
 extends: nncase

@@ -28,26 +28,26 @@ extends: onnxruntime-aarch64
 description: The same for an x86-64 board.
 pypi: {file: "*cp312-cp312-manylinux*x86_64.whl"}
 ---
-# Takes any inputs, types and batch size, external weights, and models over 2 GiB. It reads the axis `threads` (default 1)
-# and the parameter `runs`.
+# Takes any inputs, types and batch size, external weights, and models over 2 GiB. It reads the axis `threads` (default
+# 1) and the parameter `runs`.
 #
-# - `int8` is static QDQ with per-channel weights. It leaves in float a detector's box decoding, attention masks, and all of
-#   a transformer but the layers with weights.
+# - `int8` is static QDQ with per-channel weights. It leaves in float a detector's box decoding, attention masks, and
+#   all of a transformer but the layers with weights.
 # - `int8-dynamic` scales activations at run time, so it needs no calibration.
 # - `fp16` halves the file and keeps float inputs and outputs. On x86 it is computed in fp32, and is no faster.
-# - The option `method` calibrates by `MinMax` (default), `Entropy` or `Percentile`. `activations: dynamic` makes `int8` the
-#   same as `int8-dynamic`. `tune` tries all of these.
+# - The option `method` calibrates by `MinMax` (default), `Entropy` or `Percentile`. `activations: dynamic` makes `int8`
+#   the same as `int8-dynamic`. `tune` tries all of these.
 # - The option `nodes: {PATTERN: {precision: fp32}}` keeps layers in float. A one-input `Sum` is put before each, which
 #   stops ONNX Runtime from quantising it again at load time.
-# - A board type's parameter `onnxruntime_library` is the path of the board's own library. Otherwise `onnxruntime_python`,
-#   or `python`, names a Python whose installed package replaces the native runner.
-# - A board type's parameter `send_libc` also copies glibc and libstdc++, which this machine must get from Debian or Ubuntu.
-#   It is on by default where `arch` is not this machine's. They are used only if the runtime does not load without them,
-#   and the fact `runner_libc` then says so.
+# - A board type's parameter `onnxruntime_library` is the path of the board's own library. Otherwise
+#   `onnxruntime_python`, or `python`, names a Python whose installed package replaces the native runner.
+# - A board type's parameter `send_libc` also copies glibc and libstdc++, which this machine must get from Debian or
+#   Ubuntu. It is on by default where `arch` is not this machine's. They are used only if the runtime does not load
+#   without them, and the fact `runner_libc` then says so.
 #
-# `simulate: true` scores the 8-bit file with kernels that cannot overflow. `profile` shows ONNX Runtime's own times, which
-# include a few microseconds of profiling for each operator. Its signal-to-noise ratios come from `qdq_loss_debug`, whose
-# `alone` counts a fused ReLU as noise.
+# `simulate: true` scores the 8-bit file with kernels that cannot overflow. `profile` shows ONNX Runtime's own times,
+# which include a few microseconds of profiling for each operator. Its signal-to-noise ratios come from
+# `qdq_loss_debug`, whose `alone` counts a fused ReLU as noise.
 kind: backend
 name: onnxruntime
 description: ONNX Runtime on the CPU.

@@ -24,17 +24,17 @@ run: |
   rm -f cache.json *_intel_[gn]pu_*
   find . -name '*_frontend.so*' ! -name '*_ir_frontend.so*' -delete
 ---
-# Reads the axis `threads` (default 1) and the parameter `runs`. A board type's parameter `openvino_python`, or `python`,
-# names a Python that has OpenVINO installed. `fp32` really computes in 32 bits, although OpenVINO's default is 16 where the
-# processor can.
+# Reads the axis `threads` (default 1) and the parameter `runs`. A board type's parameter `openvino_python`, or
+# `python`, names a Python that has OpenVINO installed. `fp32` really computes in 32 bits, although OpenVINO's default
+# is 16 where the processor can.
 #
 # - The option `weight_bits` is 7 by default, since x86 without VNNI overflows on 8. Set 8 for other processors.
 # - The option `method` is `MinMax` (default), `Percentile`, which `tune` tries, or `Histogram`.
 # - The option `nodes: {PATTERN: {precision: fp32}}` keeps a node's weights and inputs in float.
 #
-# In `int8` a detector's last operators stay in float, and a transformer gets NNCF's settings for transformers. NNCF gives
-# no channel a range under 1% of its layer's largest weight, so one outlier can ruin the others. `profile` counts whole
-# microseconds. Intel's `openvino-telemetry` is not installed, and is kept from loading where a board has it.
+# In `int8` a detector's last operators stay in float, and a transformer gets NNCF's settings for transformers. NNCF
+# gives no channel a range under 1% of its layer's largest weight, so one outlier can ruin the others. `profile` counts
+# whole microseconds. Intel's `openvino-telemetry` is not installed, and is kept from loading where a board has it.
 kind: backend
 name: openvino
 description: OpenVINO on the CPU, quantised by NNCF.

@@ -11,8 +11,8 @@ python: {packages: [rknn-toolkit2==2.5.0, setuptools==80.9.0]}
 # - The axis `cores` is a mask: 1 (default), 2 or 4 for one core, 3 for two, and 7 for all three.
 # - The option `target` is the chip, by default `rk3588`.
 # - The option `method` is the toolkit's `quantized_algorithm`, by default `normal`. `tune` tries `kl_divergence`.
-# - The option `nodes: {PATTERN: {precision: fp16}}` uses hybrid quantisation. Whatever is fused with a node is raised with
-#   it, and the added conversions count among `npu_ops`.
+# - The option `nodes: {PATTERN: {precision: fp16}}` uses hybrid quantisation. Whatever is fused with a node is raised
+#   with it, and the added conversions count among `npu_ops`.
 #
 # `profile` shows the cosines of `accuracy_analysis` for one sample. On a board it times the layers with
 # `RKNN_FLAG_COLLECT_PERF_MASK`, which slows them.

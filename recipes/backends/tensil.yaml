@@ -13,19 +13,19 @@ names:
 failures:
   the model cannot be rewritten for Tensil: '^error: '
 ---
-# Emulates up to 50 samples. `latency_ms` runs from sending the program until the accelerator has finished, without copies.
-# For another design than Tensil's 8×8, extend both this backend and the step `tensil-rtl` with
+# Emulates up to 50 samples. `latency_ms` runs from sending the program until the accelerator has finished, without
+# copies. For another design than Tensil's 8×8, extend both this backend and the step `tensil-rtl` with
 # `inputs: {architecture: ./files/wide.tarch}`. Its `data_type` must be `FP16BP8`.
 #
-# Tensil silently ignores many attributes, so a model is first rewritten into these operators, and any other node fails the
-# conversion:
+# Tensil silently ignores many attributes, so a model is first rewritten into these operators, and any other node fails
+# the conversion:
 #
-# - `Conv` in two dimensions, where groups and dilations cost as much as a full kernel; `Gemm` and `MatMul` of one row by
-#   constants
-# - `Relu`, `LeakyRelu`, `Clip`, `BatchNormalization`, and `Add`, `Sub`, `Mul` and `Div` without broadcasting between two
-#   tensors
-# - `MaxPool`, `AveragePool` with strides as large as its kernel, and `GlobalAveragePool` and `ReduceMean` over height and
-#   width
+# - `Conv` in two dimensions, where groups and dilations cost as much as a full kernel; `Gemm` and `MatMul` of one row
+#   by constants
+# - `Relu`, `LeakyRelu`, `Clip`, `BatchNormalization`, and `Add`, `Sub`, `Mul` and `Div` without broadcasting between
+#   two tensors
+# - `MaxPool`, `AveragePool` with strides as large as its kernel, and `GlobalAveragePool` and `ReduceMean` over height
+#   and width
 # - `Pad` with zeros, `Concat` of channels, and linear `Resize` by whole factors
 # - `Flatten`, `Reshape`, `Transpose`, `Squeeze` and `Unsqueeze`, if no convolution or pooling follows
 # - a final `Softmax`, which the board's CPU computes outside `latency_ms`

@@ -1,9 +1,9 @@
-# `latency_ms` is the GPU's time for each of the last 1,000 runs, without copies, from `seconds` (3) of timing. `mean_ms`,
-# `min_ms`, `max_ms`, the percentiles and `fps` are `trtexec`'s summary of all runs.
+# `latency_ms` is the GPU's time for each of the last 1,000 runs, without copies, from `seconds` (3) of timing.
+# `mean_ms`, `min_ms`, `max_ms`, the percentiles and `fps` are `trtexec`'s summary of all runs.
 #
-# Scoring starts `trtexec` once for each sample, so it takes at most 200 unless `accuracy.budget` says otherwise. Outputs
-# keep six digits and cannot be uint8. Input names may not contain a comma or a quote. float64 inputs become float32, and
-# int64 becomes int32 on TensorRT 8. The board needs an `awk` that writes binary files, as Ubuntu's does.
+# Scoring starts `trtexec` once for each sample, so it takes at most 200 unless `accuracy.budget` says otherwise.
+# Outputs keep six digits and cannot be uint8. Input names may not contain a comma or a quote. float64 inputs become
+# float32, and int64 becomes int32 on TensorRT 8. The board needs an `awk` that writes binary files, as Ubuntu's does.
 kind: backend
 name: tensorrt
 description: TensorRT's `trtexec`. An engine fits one GPU and one version, so it is built on a board of the type `builder`.

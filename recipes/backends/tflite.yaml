@@ -1,6 +1,6 @@
 # Only times the model, with a `benchmark_model` on the board's `PATH`. It reads the axis `threads` and the parameters
-# `runs` (50) and `program`. A board type's `params: {delegate: /usr/lib/libNAME.so}` loads a delegate, and the cell fails
-# if that takes no operator.
+# `runs` (50) and `program`. A board type's `params: {delegate: /usr/lib/libNAME.so}` loads a delegate, and the cell
+# fails if that takes no operator.
 kind: backend
 name: tflite
 description: TensorFlow Lite's `benchmark_model`, on the model's `files.tflite`.

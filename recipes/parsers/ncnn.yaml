@@ -9,8 +9,8 @@ failures:
   the inputs or outputs do not fit the model: 'find_blob_index_by_name .* failed|input \d+ tensors while model has \d+ inputs'
   the GPU failed, or Vulkan lost it: '\bvk(?:Queue|Wait|Allocate|Begin|End|Reset|Map|Flush|Invalidate|Bind|Create(?:[^I]|Im))\w* failed'
 ---
-# `latency_ms` is the mean, with dummy weights. It fails if a Vulkan call failed, or if a GPU was asked for and is missing
-# or is llvmpipe or SwiftShader.
+# `latency_ms` is the mean, with dummy weights. It fails if a Vulkan call failed, or if a GPU was asked for and is
+# missing or is llvmpipe or SwiftShader.
 kind: parser
 name: benchncnn
 description: "`benchncnn`: a row for each model, and the metrics too if there is only one"

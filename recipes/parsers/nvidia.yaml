@@ -8,8 +8,8 @@ failures:
   the DLA took no layer, so the GPU was timed: '--useDLACore=\d(?s:.*)Layers Running on DLA -+\n.*Layers Running on GPU'
   trtexec failed: '^&&&& FAILED'
 ---
-# `latency_ms` is the mean. It also gives `min_ms`, `max_ms`, percentiles such as `p99_ms`, and `fps`. It fails on a CUDA
-# error, or if a DLA was asked for and took no layer.
+# `latency_ms` is the mean. It also gives `min_ms`, `max_ms`, percentiles such as `p99_ms`, and `fps`. It fails on a
+# CUDA error, or if a DLA was asked for and took no layer.
 kind: parser
 name: trtexec
 description: "`trtexec`; its latency includes the copies to and from the GPU, and `compute_ms` does not"
@@ -28,8 +28,8 @@ metrics:
 facts:
   runtime: '\[TensorRT v(\d+)\]'
 ---
-# `temp_c` is that of the hottest real sensor. `power_w` is the input rail, or the sum of the module's rails on AGX Orin and
-# AGX Xavier, which have none.
+# `temp_c` is that of the hottest real sensor. `power_w` is the input rail, or the sum of the module's rails on AGX Orin
+# and AGX Xavier, which have none.
 kind: parser
 name: tegrastats
 description: "`tegrastats`: temperature, input power and GPU load of a Jetson"

@@ -1,5 +1,5 @@
-# Gives `npu_ops`, `cpu_ops`, `subgraphs`, `min_cosine` and `output_cosine`. Its `latency_ms` is the operators' total while
-# they are profiled.
+# Gives `npu_ops`, `cpu_ops`, `subgraphs`, `min_cosine` and `output_cosine`. Its `latency_ms` is the operators' total
+# while they are profiled.
 kind: parser
 name: rknn-toolkit2
 description: "A script that uses rknn-toolkit2: the verbose layer table, `accuracy_analysis` and `eval_perf`"

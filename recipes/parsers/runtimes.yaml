@@ -1,5 +1,5 @@
-# `latency_ms` is the mean. It fails if a delegate other than XNNPACK or Flex took nothing, did not load or failed, and if
-# NNAPI has only its CPU reference.
+# `latency_ms` is the mean. It fails if a delegate other than XNNPACK or Flex took nothing, did not load or failed, and
+# if NNAPI has only its CPU reference.
 kind: parser
 name: tflite-benchmark-model
 description: "TensorFlow Lite's `benchmark_model`, without its warm-up, and what a delegate took"

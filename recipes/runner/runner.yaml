@@ -4,8 +4,8 @@ description: Zig's C compiler, which has the headers and link stubs of every gli
 python: {packages: [ziglang==0.17.1]}
 path: ["{{ site_packages }}/ziglang"]
 ---
-# It is compiled with warnings as errors, against glibc 2.17, or 2.27 for `riscv64`. For a vendor's library that needs musl,
-# uClibc or Android's C library, override `params.targets` or `toolchain`.
+# It is compiled with warnings as errors, against glibc 2.17, or 2.27 for `riscv64`. For a vendor's library that needs
+# musl, uClibc or Android's C library, override `params.targets` or `toolchain`.
 kind: step
 name: onnxruntime-runner
 description: >-
