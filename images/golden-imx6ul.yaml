@@ -1,3 +1,6 @@
+# Needs Debian 12 in apt's sources, and `qemu-system-arm`, `qemu-user-static`, `gcc-arm-linux-gnueabihf`, `make`,
+# `device-tree-compiler`, `kmod`, `cpio` and `openssh-client`. When Debian has dropped this kernel, override the sources
+# `debian-armmp-kernel` and `debian-armmp` with the current package names.
 kind: image
 name: golden-imx6ul
 description: Debian armhf for the i.MX6UL EVK, with the demonstration NPU driver. It has no boot loader; see imx6ul.

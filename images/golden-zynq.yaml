@@ -1,3 +1,4 @@
+# Needs what `golden-imx6ul` needs, and `gcc`, `flex`, `bison` and `bc`.
 kind: image
 name: golden-zynq
 description: Debian armhf for the Zynq ZC702, with a kernel built from source, the demonstration driver and a UIO node. It has no boot loader.

@@ -28,7 +28,8 @@ const CHECK_HELP: &str = "a card that has booted differs; one with its own hostn
   boardrig flash golden --to /dev/sdb --cards cards.csv --card 07
   boardrig flash golden --board sbc-01")]
 pub struct Args {
-    /// An image recipe, which is built if need be, or a file: plain, compressed, tar, zip or Android sparse
+    /// An image recipe, which is built if need be, or a file: plain, gzip, xz, zstd, bzip2, Android sparse, or a tar or
+    /// zip archive with one image
     image: String,
     /// The card, such as /dev/sdb, or an existing file that stands in for one
     #[arg(long, value_name = "DEVICE_OR_FILE", required_unless_present = "board")]
@@ -42,19 +43,19 @@ pub struct Args {
     /// Do not ask before erasing
     #[arg(long, short)]
     yes: bool,
-    /// Write nothing: only compare the card with the image
+    /// Write nothing: only compare the card with the image. Repeat the options that the card was flashed with
     #[arg(long)]
     check: bool,
-    /// Admit a fixed disk, or one that is larger than cards are
+    /// Allow a fixed disk, or a USB disk of more than 260 GB
     #[arg(long)]
     any_disk: bool,
-    /// Use this block map, even if another tool made it
+    /// Use this block map, even if another tool made it. Other tools' maps skip zeros that a used card needs
     #[arg(long, value_name = "FILE")]
     bmap: Option<PathBuf>,
     /// Write every byte of the image
     #[arg(long, conflicts_with = "bmap")]
     no_bmap: bool,
-    /// Ignore the checksums that lie beside the image
+    /// Ignore the checksum files beside the image, such as NAME.sha256 and SHA256SUMS
     #[arg(long)]
     no_checksum: bool,
     #[command(flatten)]

@@ -9,31 +9,37 @@ use std::path::PathBuf;
 #[derive(clap::Args)]
 #[command(next_help_heading = "For this card alone")]
 pub struct CardArgs {
-    /// Its hostname
+    /// Its hostname, for /etc/hostname and /etc/hosts
     #[arg(long, value_name = "NAME")]
     hostname: Option<String>,
-    /// Give it new SSH host keys and a machine-id, and log the public keys
+    /// Give it a machine-id and new SSH host keys for OpenSSH or dropbear, and log the public keys. This turns off key
+    /// regeneration in cloud-init, Raspberry Pi OS and Armbian
     #[arg(long)]
     host_keys: bool,
-    /// Let the keys in a .pub file log in as this user of the image
+    /// Let the keys in a .pub file log in as this user of the image. They go where sshd's AuthorizedKeysFile says; of
+    /// Match blocks, only `User` and `all` count
     #[arg(long, value_name = "USER=FILE")]
     ssh_key: Vec<String>,
-    /// Copy a local file to it; `,mode=0600` and `,owner=USER:GROUP` may follow
+    /// Copy a local file of up to 256 MiB to it; `,mode=0600` and `,owner=USER:GROUP` may follow. A file that others
+    /// cannot read here stays private, so it cannot go on FAT
     #[arg(long, value_name = "[PARTITION:]/PATH=LOCAL")]
     file: Vec<String>,
     /// A root slot, by name or number, if the image leaves that unclear
     #[arg(long, value_name = "PARTITION")]
     root: Vec<String>,
-    /// A CSV file with a row for each card of a batch
+    /// A CSV file with a row for each card of a batch. Paths start at its folder, a `text` column writes the cell
+    /// itself, and `-` gives nothing
     #[arg(long, value_name = "FILE", requires = "card")]
     cards: Option<PathBuf>,
     /// Which row of --cards this card is
     #[arg(long, value_name = "ID", requires = "cards")]
     card: Option<String>,
-    /// Allow a hostname that the log gives to another card
+    /// Allow a hostname that the log gives to another card. A USB reader hides a card's identity, so flashing the same
+    /// card again needs this too
     #[arg(long)]
     reuse_hostname: bool,
-    /// The log of flashed cards [default: ~/.local/state/boardrig/flashed.jsonl]
+    /// The log of flashed cards; with this option, plain cards are logged too [default:
+    /// ~/.local/state/boardrig/flashed.jsonl]
     #[arg(long, value_name = "FILE")]
     log: Option<PathBuf>,
 }

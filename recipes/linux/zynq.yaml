@@ -10,6 +10,9 @@ description: This machine's programs for building a whole 32-bit Arm kernel.
 host:
   tools: [make, gcc, flex, bison, bc, perl, xz, gzip, arm-linux-gnueabihf-gcc, arm-linux-gnueabihf-ld]
 ---
+# It has only what the card, the network, the console and UIO need. For more, extend it with your own `config` input; an
+# option that Kconfig would drop for a missing dependency fails the build. Keep `CONFIG_KALLSYMS`: `qemu-zynq` needs it
+# to leave the Cadence timer off, on which QEMU can lock up.
 kind: step
 name: zynq-kernel
 description: A small kernel for the Zynq-7000, which Debian's own does not support, and the tree that modules are built against.

@@ -3,6 +3,10 @@ name: host-rauc
 description: This machine's RAUC, and the mksquashfs that it runs.
 host: {tools: [rauc, mksquashfs, python3]}
 ---
+# Writes `update.raucb` with this machine's `rauc`, `mksquashfs` and `python3`. `slots` names a partition for each slot
+# class, and the secret `RAUC_KEY` is the private key as PEM or a `pkcs11:` URI, which is never written to a file.
+# Optional are the params `version` and `format`, and the inputs `intermediate` and `keyring`, which the signature must
+# pass.
 kind: step
 name: rauc-bundle
 description: >-

@@ -33,42 +33,54 @@ use std::collections::BTreeMap;
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Image {
-    /// Builds one image for each combination of these axes. Every value in the recipe is then a template.
+    /// Builds one image for each combination of these axes. Every value in the recipe is then a template; without a
+    /// matrix, `{{` is plain text. Axes that a benchmark's `image` leaves open follow the benchmark's, `board`
+    /// included.
     pub matrix: Matrix,
     /// The recipe as it is rendered for this cell, if it has a matrix.
     #[serde(skip)]
     pub rendered: Option<Node>,
-    /// A vendor's image to start from. `partitions` then names those of its partitions that change.
+    /// An image to start from, as a source or a path: plain, compressed, in an archive, or Android sparse. `partitions`
+    /// then names those of its partitions that change. A bare filesystem counts as one partition, and a disk with 4 KiB
+    /// sectors is not supported.
     pub base: Option<Text>,
     /// The kind of partition table. By default `mbr`.
     pub table: Option<At<PartitionTable>>,
-    /// Where a GPT keeps its entries, and whether it has a backup.
+    /// Where a GPT keeps its entries, and whether it has a backup. By default there are fewer entries where a loader
+    /// takes their place (56 for one at 8 KiB). If fewer than 16 would fit, they move to just before the first
+    /// partition.
     pub gpt: Option<At<GptOptions>>,
     /// What offsets and sizes that are not stated are rounded up to. By default 1MiB.
     pub align: Option<At<Size>>,
-    /// The MBR's signature or the GPT's GUID.
+    /// The MBR's signature or the GPT's GUID. A new one changes the PARTUUIDs of an MBR.
     pub id: Option<At<HexId>>,
     /// The size of the whole image. By default it ends with the last partition.
     pub size: Option<At<Size>>,
-    /// Fails the build if the image is larger. Cards hold less than their label says.
+    /// Fails the build if the image is larger. Cards hold less than their label says: use `15GB` for a 16 GB card.
     pub max_size: Option<At<Size>>,
-    /// Files at fixed offsets outside the partitions, such as boot loaders.
+    /// Files at fixed offsets outside the partitions, such as boot loaders. One may lie over the partition table where
+    /// its own bytes are zero, or are listed in `holes`.
     pub raw: Vec<RawLoader>,
     /// The partitions, in order.
     pub partitions: Vec<Partition>,
-    /// Kernel modules to check, install and load at boot: `kernel-module` recipes, or files.
+    /// Kernel modules to check, install and load at boot: `kernel-module` recipes, `.ko` files, or folders of `.ko` and
+    /// `.dtbo` files. If the image has several kernels, they must be for the one that `extlinux.conf`, `uEnv.txt`,
+    /// `config.txt` or a link such as `/boot/vmlinuz` names, or else for the newest of their flavour.
     pub modules: Vec<Text>,
     /// The hostname to set in the root filesystem.
     pub hostname: Option<Text>,
     /// Accounts in the root filesystem, by login name.
     pub users: BTreeMap<String, ImageUser>,
-    /// Removes the machine-id, SSH host keys and random seeds, and has each board make its own.
+    /// Removes the machine-id, SSH host keys and random seeds, and has each board make its own under systemd, SysV or
+    /// BusyBox init. That includes dhcpcd's DUID, NVMe's and iSCSI's host ids, the snake-oil TLS key, and the
+    /// identities of Tailscale, ZeroTier and fwupd. It leaves other private keys, and host keys in an initramfs.
     pub first_boot: bool,
-    /// Values that only the image gets: as `@secret:NAME@` in text, and as variables of `run` entries.
+    /// Values that only the image gets: as `@secret:NAME@` in `text`, `append`, `with` and `password_hash`, and as
+    /// variables of `run` entries. A secret is text, without a file's last line break.
     pub secrets: Secrets,
     /// What the image may contain although it should differ from board to board.
     pub allow: Vec<BakedIn>,
-    /// Also writes a compressed copy of the image.
+    /// Also writes a compressed copy of the image, as `NAME.img.zst`, `NAME.img.xz` or `NAME.img.gz`.
     pub compress: Option<ImageCompression>,
 }
 

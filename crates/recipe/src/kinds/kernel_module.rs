@@ -34,21 +34,25 @@ pub struct KernelModule {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct KernelModuleKeys {
-    /// Where the compiler is. By default `host`.
+    /// Where the compiler is, by default `host`. It needs `make`, the cross-compiler for the architecture in the
+    /// kernel's `.config`, and for overlays `dtc` and `fdtoverlay`.
     toolchain: Option<Text>,
-    /// Debian's header packages, or a kernel's build tree as a folder or a tar archive.
+    /// Debian's header packages, or a kernel's build tree as a folder or a tar archive. It must have `Module.symvers`.
+    /// The programs in `linux-kbuild` run under `qemu-user-static`, so list `libc6` with the packages.
     kernel: Text,
     /// A folder with a `Kbuild` or a `Makefile`, or one C file.
     source: Option<Text>,
-    /// Sources of device-tree overlays.
+    /// Sources of device-tree overlays, which may `#include` the kernel's `dt-bindings` and the headers in `source`.
     #[serde(default)]
     overlays: Vec<Text>,
-    /// A board's compiled device tree, to merge the overlays into.
+    /// A board's compiled device tree, to merge the overlays into, for boot loaders that apply none. The merged tree is
+    /// an output of the same name.
     device_tree: Option<Text>,
-    /// Paths that must appear once the modules are loaded.
+    /// Paths that must appear on the board within 15 s once the modules are loaded, or the run fails.
     #[serde(default)]
     device: Vec<Text>,
-    /// The overlays' `compatible` strings whose drivers are part of the kernel itself.
+    /// The overlays' `compatible` strings whose drivers are part of the kernel itself, such as `generic-uio`. They are
+    /// not checked.
     #[serde(default)]
     built_in: Vec<String>,
     /// Environment variables, such as `CROSS_COMPILE`, `KCFLAGS` and `CONFIG_…`.

@@ -20,7 +20,7 @@ pub struct Qemu {
     pub machine: String,
     /// The CPU to emulate.
     pub cpu: Option<String>,
-    /// The guest's memory, such as `512MiB`.
+    /// The guest's memory. By default `512MiB`.
     pub memory: Option<Size>,
     /// The kernel in the image, as `[PARTITION:]/PATH`.
     pub kernel: Option<Text>,
@@ -30,9 +30,10 @@ pub struct Qemu {
     pub dtb: Option<Text>,
     /// The kernel's command line.
     pub append: Option<Text>,
-    /// A boot loader on this machine, which finds the boot files on the card by itself.
+    /// A boot loader on this machine, such as U-Boot, which finds the boot files on the card by itself. It replaces
+    /// `kernel`, and needs `key` or `password`.
     pub bios: Option<Text>,
-    /// How the card is attached, as options of `-drive`. By default `if=sd`.
+    /// How the card is attached, as options of `-drive`. By default `if=sd`; the machine `virt` needs `if=virtio`.
     pub drive: Option<String>,
     /// Which of the machine's network ports the guest uses, from 1.
     pub nic: Option<NonZeroU8>,
@@ -55,13 +56,14 @@ pub struct Qemu {
 pub struct Flasher {
     /// Where the card appears on this machine.
     pub device: Option<Text>,
-    /// A command that writes `$IMAGE`, in place of `device`.
+    /// A command that writes `$IMAGE`, whose block map is `$BMAP`, in place of `device`.
     pub run: Option<Text>,
     /// A command that gives the card to this machine.
     pub before: Option<Text>,
     /// A command that gives the card back to the board.
     pub after: Option<Text>,
-    /// The hostname that this board's card gets in place of the image's.
+    /// The hostname that this board's card gets in place of the image's. After changing it, run `boardrig flash IMAGE
+    /// --board NAME`.
     pub hostname: Option<Text>,
     /// Gives the card new SSH host keys and a machine-id each time, and logs the public keys.
     pub host_keys: bool,

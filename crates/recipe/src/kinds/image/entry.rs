@@ -11,31 +11,38 @@ use serde::Deserialize;
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct ImageEntry {
-    /// Copies a file or a folder to `to`, or with `unpack` a tar archive's content.
+    /// Copies a file or a folder to `to`, owned by 0:0 and with mode 0644 or 0755. Links stay links, and names must be
+    /// UTF-8. With `unpack`, it is a tar archive: plain, gzip, xz, zstd or bzip2.
     pub from: Option<Text>,
-    /// Writes a file with this content at `to`.
+    /// Writes a file with this content at `to`. If it holds a secret, its mode is 0600 by default.
     pub text: Option<String>,
     /// Makes a symbolic link to this target at `to`.
     pub link: Option<Text>,
     /// Makes a folder at this path.
     pub folder: Option<Text>,
-    /// Installs a `.deb` file, a folder of them, or a `debian` source.
+    /// Installs a `.deb` file, a folder of them, or a `debian` source. An edited configuration file stays, and an
+    /// upgrade that would break an installed package or replace a held one is an error. dpkg's database must be on the
+    /// same partition.
     pub packages: Option<Text>,
-    /// Runs this shell script inside the partition, as its root user and without a network.
+    /// Runs this shell script inside the partition, as its root user and without a network. Its environment has `PATH`,
+    /// `HOME`, `SOURCE_DATE_EPOCH`, the C locale and the image's secrets. It can use ids up to 65535, capabilities and
+    /// ACLs, but cannot make a device, or set SELinux labels or file flags.
     pub run: Option<Text>,
-    /// Removes this path, which may hold wildcards.
+    /// Removes this path, which may hold wildcards. It is an error if nothing matches.
     pub remove: Option<Text>,
-    /// Changes this text file, with `replace` and `append`.
+    /// Changes this text file with `replace` and `append`, and keeps its line endings.
     pub edit: Option<Text>,
-    /// An absolute path in the partition, for `from`, `text` and `link`.
+    /// An absolute path in the partition, for `from`, `text` and `link`. A copied file goes into it if it is a folder
+    /// or ends in `/`.
     pub to: Option<Text>,
-    /// Unpacks the tar archive in `from`, with its owners and modes. Of `packages`, takes only the files.
+    /// Unpacks the tar archive in `from`, with its owners, modes, times, hard links, devices, xattrs, ACLs and holes.
+    /// Of `packages`, takes only the files and runs no scripts.
     pub unpack: bool,
     /// `USER:GROUP`, each a number or a name in the image.
     pub owner: Option<At<Owner>>,
     /// Permission bits in octal, such as `0644`.
     pub mode: Option<Mode>,
-    /// Replacements to make in the file of `edit`.
+    /// Replacements to make in the file of `edit`. One that matches nothing is an error.
     pub replace: Vec<Replacement>,
     /// Lines to add to the file of `edit`.
     pub append: Vec<String>,

@@ -25,21 +25,30 @@ pub struct Partition {
     /// Lets it cover bytes that the base has outside its partitions, or behind its filesystem.
     #[serde(default)]
     pub overwrite: bool,
-    /// The filesystem to make.
+    /// The filesystem to make. A new `fat` is FAT32 from 512 MiB on. A new `ext4` has 4 KiB blocks, a 256-byte inode
+    /// for each 16 KiB, 5% reserved, `metadata_csum`, no `64bit`, and from 16 MiB on a journal; for other settings,
+    /// make an empty one with `mke2fs` and name it in `from`. In place of a base's filesystem of the same kind, it
+    /// keeps the label and UUID.
     pub filesystem: Option<At<Filesystem>>,
-    /// How a squashfs or erofs is compressed. By default `gzip` for squashfs, and `lz4` for erofs.
+    /// How a squashfs or erofs is compressed. By default `gzip` for squashfs, and `lz4` for erofs. The board's kernel
+    /// needs that decompressor.
     pub compression: Option<At<Compression>>,
-    /// Puts a dm-verity hash tree behind a squashfs or erofs.
+    /// Puts a dm-verity hash tree (SHA-256, with a superblock) behind a squashfs or erofs. The manifest and
+    /// `@verity:PARTITION:FIELD@` then have the fields `root_hash`, `salt`, `uuid`, `algorithm`, `block_size`,
+    /// `hash_offset`, `data_blocks`, `data_sectors`, `hash_start_block`, `table` and `dm_mod_create`. The last two name
+    /// the partition by its PARTUUID.
     pub verity: Option<At<bool>>,
-    /// A file with the partition's bytes. With `filesystem`, its files are the starting point instead.
+    /// A file with the partition's bytes. A compressed filesystem image is unpacked, but a kernel stays compressed.
+    /// With `filesystem`, its files are the starting point instead, which converts ext2 to ext4 or FAT16 to FAT32.
     pub from: Option<Text>,
     /// Where it starts. By default, at the next multiple of `align`.
     pub offset: Option<At<Size>>,
-    /// Its size. By default it reaches to the next `offset` or the image's `size`, or else fits its content.
+    /// Its size. By default it reaches to the next `offset` or the image's `size`, or else fits its content: a file
+    /// exactly, and ext4 or FAT with a tenth to spare.
     pub size: Option<At<Size>>,
     /// How much to add to a partition of the base.
     pub grow: Option<At<Size>>,
-    /// Makes it fit its content, with this much to spare.
+    /// Makes it fit its content, with this much to spare. Like `size`, it can shrink a partition of the base.
     pub free: Option<At<Size>>,
     /// What its offset and size are rounded up to, where they are not stated. By default the image's `align`.
     pub align: Option<At<Size>>,
@@ -60,7 +69,8 @@ pub struct Partition {
     pub uuid: Option<At<HexId>>,
     /// The partition's own GUID in a GPT.
     pub partuuid: Option<At<HexId>>,
-    /// Marks the root filesystem, which gets the manifest, users and hostname.
+    /// Marks the root filesystem, which gets the manifest, users, hostname and modules. By default it is the partition
+    /// with `/etc` and an init. To change one A/B slot alone, mark it, and list the other without a mark.
     #[serde(default)]
     pub root: bool,
     /// What to add, edit and remove, in order.

@@ -52,7 +52,7 @@ pub struct GptOptions {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RawLoader {
-    /// The file, as a path or a reference. Without one, `size` bytes are cleared.
+    /// The file, as a path or a reference. Without one, `size` bytes are cleared, such as a U-Boot environment.
     pub from: Option<Text>,
     /// Where it starts, such as `1KiB`.
     pub offset: At<Size>,
