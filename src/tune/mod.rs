@@ -33,7 +33,8 @@ pub struct Args {
     /// The most conversions to try, counting the original and cached ones
     #[arg(long, value_name = "N", default_value = "50")]
     budget: NonZeroUsize,
-    /// Add the winner to the model's recipe as the variant `tuned`. A built-in model gets a new file in recipes/
+    /// Add the winner to the model's recipe as the variant `tuned`, or `tuned-2` and so on if that is taken. A built-in
+    /// model gets a new file in recipes/
     #[arg(long)]
     save: bool,
     #[command(flatten)]

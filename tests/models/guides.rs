@@ -68,7 +68,7 @@ fn int8_goes_from_the_failed_run_to_the_saved_variant() {
         regex::Regex::new(r"(?m)^worst error .*\n/block6/Conv .* weights").unwrap().is_match(&profile),
         "{profile}"
     );
-    guide.follow(&rig, "Search for the cure").says("Met after 5 conversions: /block6/Conv in fp32.");
+    guide.follow(&rig, "Search for a fix").says("Met after 5 conversions: /block6/Conv in fp32.");
     guide.follow(&rig, "Run it again");
     passes(&again(&rig, "quantised").find("benchmark/quantised precision=int8 variant=tuned"));
 }
