@@ -19,20 +19,20 @@ fn own_model_compares_three_backends() {
     sh.args(["-c", copy]).arg(rig.outside("home/parts")).current_dir(made.path("out/made"));
     assert!(sh.status().unwrap().success());
 
-    let guide = Guide::open("own-model").with("224, 224", "8, 8").with("count: 100", "count: 24");
+    let guide = Guide::open("own-model").with("224, 224", "8, 8").with("count: 16", "count: 24");
     let timed = guide.follow(&rig, "Time it").says("bench-reports/").stdout;
     let ranked = regex::Regex::new(r"(?m)^\d=? +(onnxruntime|ncnn|openvino) +fp32 +[\d.]+ \[").unwrap();
     assert_eq!(ranked.find_iter(&timed).count(), 3, "{timed}");
-    let scored = guide.follow(&rig, "Score it").says("--resize crop --mean").stdout;
+    let scored = guide.follow(&rig, "Try int8").says("--resize crop --mean").stdout;
     assert_eq!(scored.lines().filter(|line| line.contains("100.00% [")).count(), 6, "{scored}");
-    guide.follow(&rig, "State the model");
-    let table = guide.follow(&rig, "Compare two runtimes").says("report.html").stdout;
+    guide.follow(&rig, "State what you require");
+    let table = guide.follow(&rig, "Tune it").says("meets its conditions as it is").says("report.html").stdout;
     let scored = regex::Regex::new(r"100\.00% \[9\d\.\d\d%, 100\.00%\] .* 36 +measured").unwrap();
-    assert_eq!(scored.find_iter(&table).count(), 4, "{table}");
-    guide.follow(&rig, "Add an NPU's compiler").says("input image is dynamic: [batch, 3, 8, 8]");
-    guide.follow(&rig, "Fix the shape");
+    assert_eq!(scored.find_iter(&table).count(), 2, "{table}");
+    guide.follow(&rig, "Try an NPU's compiler").says("input image is dynamic: [batch, 3, 8, 8]");
+    guide.follow(&rig, "Fix a dynamic shape");
     let run = again(&rig, "three");
-    for backend in ["onnxruntime", "ncnn", "nncase"] {
+    for backend in ["onnxruntime", "openvino", "nncase"] {
         let cell = run.find(&format!("benchmark/three backend={backend}"));
         passes(&cell);
         assert!(value(&cell, "top1") == 1.0 && cell["metrics"]["top1"]["n"] == 30, "{cell:#}");
