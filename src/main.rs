@@ -15,6 +15,7 @@ mod flash_card;
 mod gc;
 mod init;
 mod logs;
+mod man;
 mod parse;
 mod plan;
 mod profile;
@@ -83,8 +84,10 @@ enum Command {
         after_help = "Example:\n  boardrig completions bash > ~/.local/share/bash-completion/completions/boardrig"
     )]
     Completions {
+        /// The shell that will read it
         shell: clap_complete::Shell,
     },
+    Man(man::Args),
 }
 
 fn main() -> ExitCode {
@@ -140,6 +143,7 @@ fn dispatch(command: Command, context: &Context) -> Result<u8> {
         Command::Doctor(args) => doctor::run(args, context),
         Command::Schema(args) => schema::run(args, context),
         Command::Gc(args) => gc::run(args, context),
+        Command::Man(args) => man::run(args, context),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "boardrig", &mut script);

@@ -3,7 +3,7 @@
 //! Clients are asynchronous only so that [`crate::wait`] can cut their waits short. The errors made here carry
 //! [`Cause::Transient`] where another try may succeed, which is what [`crate::Retry`] goes by.
 //!
-//! TLS is the system's OpenSSL, which libssh2 needs anyway, so a server that `curl` trusts is trusted here.
+//! TLS is OpenSSL, which libssh2 needs anyway, with the machine's certificate authorities, so a server that `curl` trusts is trusted here.
 
 use super::{Cause, Class, Error, Result};
 use reqwest::header::{HeaderMap, RETRY_AFTER};

@@ -52,7 +52,7 @@ impl Farm {
         let farm = self.clone();
         let mut request = Request::cell(cell, move |result| {
             if expected.is_some() && result.status == Status::Measured {
-                locked(farm.durations()).note(&result.id, result.seconds);
+                farm.note_duration(&result);
             }
             done(result);
         });
@@ -73,6 +73,14 @@ impl Farm {
         }
         for worker in std::mem::take(&mut *locked(&self.0.workers)) {
             let _ = worker.join();
+        }
+    }
+
+    fn note_duration(&self, result: &Measurement) {
+        let mut durations = locked(self.durations());
+        durations.note(&result.id, result.seconds);
+        if durations.take_revision() {
+            self.0.scheduler.revise_expected(|id| durations.expected(id));
         }
     }
 

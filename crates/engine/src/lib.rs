@@ -18,6 +18,7 @@ mod build;
 pub mod driver;
 mod durations;
 mod engine;
+mod estimates;
 mod export;
 mod farm;
 pub mod gc;

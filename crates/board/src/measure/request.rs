@@ -39,7 +39,7 @@ pub struct BoardClaim {
     pub is_step: bool,
     /// Its benchmark, if that lets its cells take turns.
     pub group: Option<String>,
-    /// How long it took the last time, where that matters.
+    /// How long it is likely to take, where that matters.
     pub expected: Option<Duration>,
     /// Decides between requests that are otherwise equal.
     pub order: usize,
@@ -87,6 +87,15 @@ impl Request {
     pub fn step(step: Step, ctx: TaskContext, answer: Sender<Result<()>>) -> Request {
         let claim = BoardClaim { is_step: true, ..BoardClaim::default() };
         Request { ctx, work: Work::Step(Arc::new(step)), claim, setbacks: Vec::new(), reply: Some(Reply::Step(answer)) }
+    }
+
+    /// Takes a new estimate of a cell's length, by its id, if it had one.
+    pub fn revise_expected(&mut self, expected: impl Fn(&str) -> Duration) {
+        if let Work::Cell(cell) = &self.work
+            && self.claim.expected.is_some()
+        {
+            self.claim.expected = Some(expected(&cell.id));
+        }
     }
 
     pub(super) fn provisioning(&self) -> &Provisioning {

@@ -119,6 +119,13 @@ impl Scheduler {
         None
     }
 
+    /// Gives the cells that wait for a board new estimates of their length, by their ids.
+    pub fn revise_expected(&self, expected: impl Fn(&str) -> Duration) {
+        for request in &mut locked(&self.state).boards.waiting {
+            request.revise_expected(&expected);
+        }
+    }
+
     /// Queues a request for any one of these boards. Returns the slots that are new, and so have no worker yet.
     pub fn request_board(
         &self,

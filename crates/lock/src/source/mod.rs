@@ -57,6 +57,22 @@ struct Attempt<'a> {
     ctx: &'a TaskContext,
 }
 
+/// What it takes to download into the user's cache.
+pub(crate) struct Downloader<'a> {
+    pub index: &'a Index,
+    pub lockfile: &'a Lockfile,
+    pub ctx: &'a TaskContext,
+}
+
+/// The content of an archive that boardrig itself needs. `sha256` stands in for a pin, so the lock is left alone.
+pub(crate) fn unpacked(id: &str, url: &url::Url, sha256: Digest, downloader: &Downloader) -> Result<Files> {
+    let Downloader { index, lockfile, ctx } = downloader;
+    let cache = &Cache::of(lockfile);
+    let attempt = Attempt { id, place: &Source::default(), pin: None, commit: None, cache, index, lockfile, ctx };
+    let archive = download::file(&attempt, &http::Http::new(http::client(), ctx)?, url, id, Some(sha256))?;
+    unpack::whole(&archive.from, cache, ctx)
+}
+
 /// What a pin answers: the first place and the files. Further places, credentials and local paths are left out.
 pub fn spec(source: &Source) -> Digest {
     let debian = source.debian.as_ref().map(|Debian(debian)| debian);

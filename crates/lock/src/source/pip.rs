@@ -4,7 +4,8 @@
 //! this machine's wheels.
 
 use super::http::{self, Http, percent_decoded};
-use super::{Attempt, download, tool};
+use super::{Attempt, Downloader, download, tool};
+use crate::toolchain;
 use boardrig_core::http::{client, client_trusting};
 use boardrig_core::{Context, Digest, Error, Result};
 use regex::Regex;
@@ -17,7 +18,6 @@ use std::sync::LazyLock;
 use std::time::Duration;
 use url::Url;
 
-const NO_PIP: &str = "a `pypi` source needs python3 with pip, such as Debian's python3-pip or python3-venv";
 const FORMATS: &str = "application/vnd.pypi.simple.v1+json, text/html;q=0.1";
 
 #[derive(Deserialize)]
@@ -57,10 +57,13 @@ fn locate(place: &str) -> Option<Url> {
 impl<'a> Pip<'a> {
     /// `package` is in its normal form.
     pub fn new(attempt: &'a Attempt<'a>, package: &str) -> Result<Pip<'a>> {
-        let mut command = tool::command("python3", NO_PIP)?;
-        command.args(["-c", include_str!("pip_settings.py")]);
         let reading = "cannot read pip's settings";
-        let json = tool::output(command, attempt.ctx).map_err(|error| error.during(reading).help(NO_PIP))?;
+        let downloader = Downloader { index: attempt.index, lockfile: attempt.lockfile, ctx: attempt.ctx };
+        let json = toolchain::with_pip(&downloader, |python| {
+            let mut command = std::process::Command::new(python);
+            command.args(["-c", include_str!("pip_settings.py")]).env("LC_ALL", "C");
+            tool::output(command, attempt.ctx).map_err(|error| error.during(reading))
+        })?;
         let settings: Settings = serde_json::from_str(&json).context(|| reading)?;
         let mut pages: Vec<Url> = settings.find_links.iter().filter_map(|place| locate(place)).collect();
         if !settings.no_index {

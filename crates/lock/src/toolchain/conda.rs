@@ -3,20 +3,21 @@
 //! The lock holds no address, so the solver is asked where the pinned builds are on this machine's channels. They are
 //! then installed from an explicit list, with the lock's hashes, before any of their code runs.
 
-use super::site::{FailurePatterns, Memo, Stack, WorkDir};
-use super::{Package, Packages, archived, from_json, values};
-use boardrig_core::{Class, Context, Digest, Error, Result, fs, text};
+use super::site::{FailurePatterns, Memo, Site, Stack, WorkDir};
+use super::{Package, Packages, archived, from_json, micromamba, values};
+use crate::source::Downloader;
+use boardrig_core::{Class, Digest, Error, Result, text};
 use boardrig_recipe::Conda;
 use boardrig_store as store;
 use serde::Deserialize;
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 const FAILURES: FailurePatterns = FailurePatterns {
     changed: &["SHA256 doesn't match", "SHA256 sum doesn't match", "incorrect checksum"],
     network: &["Download error", "Transfer finalized, status: 5", "Subdir", "Multiple errors occurred"],
     cause: &["does not exist", "nothing provides", "is not installable", "critical"],
-    settings: "the channels in `micromamba config list`",
+    settings: "the channels in ~/.condarc",
 };
 
 /// The start of a command that creates an environment.
@@ -46,12 +47,16 @@ impl Build {
     }
 }
 
-/// Where the program is.
-pub fn micromamba() -> Result<PathBuf> {
-    fs::find_program("micromamba").ok_or_else(|| {
-        Error::failed("conda environments need micromamba, which is not installed")
-            .help("put that one program on PATH; it needs no set-up")
-    })
+/// Installs the newest release of this version of Python, with pip, as the environment `key`. No lock pins it.
+pub fn install_python(version: &str, key: &Digest, site: &mut dyn Site, downloader: &Downloader) -> Result<()> {
+    let Downloader { lockfile, ctx, .. } = downloader;
+    let action = format!("install conda-forge's Python {version}");
+    lockfile.need_network(&action)?;
+    let work_dir = work_dir(downloader)?;
+    ctx.status(format!("installing Python {version}"));
+    let python = text::shell_word(&format!("python={version}"));
+    let script = format!(r#"{CREATE} --prefix "$PREFIX" --override-channels --channel=conda-forge {python} pip"#);
+    site.install(key, &script, &work_dir, ctx).map_err(|error| FAILURES.explain(error, &action, ctx))
 }
 
 /// Puts the conda environment on the stack.
@@ -110,7 +115,7 @@ fn solve(recipe: &Conda, specs: &[String], options: &str, stack: &Stack) -> Resu
     let channels = if recipe.channels.is_empty() { vec!["conda-forge"] } else { values(&recipe.channels) };
     let channels = channels.iter().map(|channel| format!("--channel={channel}"));
     let words: Vec<String> = channels.chain(specs.iter().cloned()).map(|word| text::shell_word(&word)).collect();
-    let work_dir = work_dir(stack)?;
+    let work_dir = work_dir(&stack.downloader())?;
     let words = words.join(" ");
     let create = format!(r#"{CREATE} --dry-run --prefix "$OUT/env" --override-channels {options} {words}"#);
     // With `--json` the reason for a failure is not in plain lines, so a failure is repeated without it.
@@ -184,16 +189,15 @@ fn locate(recipe: &Conda, packages: &Packages, solved: Option<Vec<Build>>, stack
 /// A work folder whose `explicit.txt` lists these builds.
 fn explicit(builds: &[Build], stack: &Stack) -> Result<WorkDir> {
     let lines: String = builds.iter().map(|build| format!("{}#sha256:{}\n", build.url, build.sha256)).collect();
-    let work_dir = work_dir(stack)?;
+    let work_dir = work_dir(&stack.downloader())?;
     work_dir.write("explicit.txt", format!("@EXPLICIT\n{lines}"))?;
     Ok(work_dir)
 }
 
 /// A work folder that has micromamba, which an image seldom does.
-fn work_dir(stack: &Stack) -> Result<WorkDir> {
-    let work_dir = WorkDir::new(stack.cache_dir())?;
-    let program = micromamba()?;
-    std::fs::copy(&program, work_dir.input("micromamba")).context(|| format!("cannot copy {}", program.display()))?;
+fn work_dir(downloader: &Downloader) -> Result<WorkDir> {
+    let work_dir = WorkDir::new(&downloader.lockfile.cache_dir)?;
+    micromamba::copy_to(&work_dir.input("micromamba"), downloader)?;
     Ok(work_dir)
 }
 

@@ -127,12 +127,12 @@ fn network_settings(work_dir: &WorkDir, ctx: &TaskContext) -> Result<BTreeMap<St
         }
     }
     if work_dir.input("micromamba").exists() {
-        let query = "micromamba config list channel_alias custom_channels mirrored_channels proxy_servers";
-        work_dir.write("condarc", output_of(query, ctx))?;
+        let query = "config list channel_alias custom_channels mirrored_channels proxy_servers";
+        work_dir.write("condarc", output_of(&work_dir.input("micromamba"), query, ctx))?;
         variables.insert("CONDARC".to_owned(), format!("{ROOT}/in/condarc"));
     }
     if work_dir.input("orders.json").exists() {
-        let listing = output_of("python3 -m pip config list", ctx);
+        let listing = output_of(Path::new("python3"), "-m pip config list", ctx);
         for setting in PIP_SETTINGS {
             let name = format!("PIP_{}", setting.to_uppercase().replace('-', "_"));
             let Some(value) = std::env::var(&name).ok().or_else(|| pip_setting(&listing, setting)) else { continue };
@@ -168,10 +168,9 @@ fn copy_in(path: &Path, work_dir: &WorkDir, ctx: &TaskContext) -> Result<String>
     Ok(format!("{ROOT}/in/{folder}/{}", file.unwrap_or_default().display()))
 }
 
-/// What a command of plain words prints on this machine, or nothing if it fails.
-fn output_of(words: &str, ctx: &TaskContext) -> String {
-    let mut words = words.split(' ');
-    let mut command = Command::new(words.next().unwrap_or_default());
-    command.args(words).current_dir("/");
+/// What a program prints on this machine for arguments that are plain words, or nothing if it fails.
+fn output_of(program: &Path, words: &str, ctx: &TaskContext) -> String {
+    let mut command = Command::new(program);
+    command.args(words.split(' ')).current_dir("/");
     process::capture(command, None, &TaskContext::quiet(&ctx.cancel)).unwrap_or_default()
 }

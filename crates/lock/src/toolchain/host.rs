@@ -37,6 +37,11 @@ pub fn tools(request: &Request, first: &[String], ctx: &TaskContext) -> Result<B
     Ok(found)
 }
 
+/// This machine's processor, as conda names its platforms.
+pub fn platform() -> String {
+    format!("linux-{}", std::env::consts::ARCH.replace("x86_64", "64"))
+}
+
 /// Marks a folder as used now, and as in use until the result is dropped.
 pub fn hold(folder: &Path) -> Result<File> {
     let file = File::open(folder).and_then(|file| file.lock_shared().map(|()| file));
@@ -64,7 +69,7 @@ impl HostSite {
 
 impl Site for HostSite {
     fn platform(&self) -> String {
-        format!("linux-{}", std::env::consts::ARCH.replace("x86_64", "64"))
+        platform()
     }
 
     fn run(&self, script: &str, key: Option<&Digest>, work_dir: &WorkDir, ctx: &TaskContext) -> Result<()> {

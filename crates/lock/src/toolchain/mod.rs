@@ -10,13 +10,16 @@ mod dockerfile;
 mod dockerignore;
 mod host;
 mod image;
+mod interpreter;
+mod micromamba;
 mod python;
 mod site;
 
 pub use archived::{BuildFiles, TOOLCHAINS, archive, build_files};
+pub(crate) use interpreter::with_pip;
 
 use super::{Lockfile, sorted};
-use boardrig_core::{Context, Digest, Error, Result, TaskContext, process};
+use boardrig_core::{Context, Digest, Error, Result, TaskContext};
 use boardrig_exec::Executor;
 use boardrig_exec::container::{Cluster, ClusterExecutor, Engine, PodImage, Settings};
 use boardrig_recipe::{Scope, ShortOr, Text, Toolchain};
@@ -189,13 +192,7 @@ pub fn cached(cache_dir: &Path) -> Vec<PathBuf> {
 /// The programs that toolchains use, each with its version or the reason that it cannot be used.
 pub fn requirements() -> Vec<(&'static str, Result<String>)> {
     let ctx = TaskContext::default();
-    let python = python::find_on_host(None, &ctx).and_then(python::Interpreter::describe);
-    let micromamba = conda::micromamba().and_then(|program| {
-        let mut command = std::process::Command::new(program);
-        command.arg("--version");
-        Ok(process::capture(command, None, &ctx)?.trim().to_owned())
-    });
-    vec![("Python environments", python), ("conda environments", micromamba)]
+    vec![("Python environments", interpreter::describe(&ctx)), ("conda environments", micromamba::describe(&ctx))]
 }
 
 /// Whether there is nothing to install.
@@ -268,7 +265,7 @@ fn assemble<'a>(
 fn last_seen(request: &Request, pin: &Pin, ctx: &TaskContext) -> Result<Memo> {
     let recipe = request.recipe;
     let on_host = if recipe.container.is_none() && recipe.conda.is_none() { recipe.python.as_ref() } else { None };
-    let interpreter = on_host.map(|python| python::remembered(python, &request.lockfile.cache_dir));
+    let interpreter = on_host.map(|python| interpreter::remembered(python, &request.lockfile.cache_dir));
     let inputs: Vec<Digest> = request.inputs.values().map(Files::digest).collect();
     let provider = recipe.container.as_ref().map(|recipe| image::ImageProvider { recipe, request, ctx });
     let image = provider.map(|provider| provider.inputs_digest()).transpose()?;

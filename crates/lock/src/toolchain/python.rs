@@ -1,19 +1,16 @@
 //! Python environments. pip, with the machine's own configuration, chooses and downloads; the lock holds each file's
 //! hash; a virtual environment gets exactly those files. `python_env.py` does the part that needs the interpreter.
 
-use super::site::{FailurePatterns, Memo, Stack, WorkDir};
+use super::interpreter::{self, HELPER, Interpreter};
+use super::site::{FailurePatterns, Stack, WorkDir};
 use super::{Packages, archived, from_json, values};
-use boardrig_core::{Class, Context, Digest, Error, Result, TaskContext, process, text};
+use boardrig_core::{Class, Context, Digest, Error, Result, text};
 use boardrig_recipe::Python;
 use boardrig_store::{self as store, Entry, Item};
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::time::Duration;
 
-const HELPER: &str = include_str!("python_env.py");
 const FAILURES: FailurePatterns = FailurePatterns {
     changed: &["DO NOT MATCH THE HASHES"],
     network: &[
@@ -28,46 +25,9 @@ const FAILURES: FailurePatterns = FailurePatterns {
     settings: "the index in `pip config list`",
 };
 
-/// What `python_env.py probe` says of a Python.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Interpreter {
-    executable: String,
-    version: String,
-    /// What decides which wheels fit, such as `cp311-linux-x86_64`.
-    tag: String,
-    /// Below an environment's folder.
-    site_packages: String,
-    has_pip: bool,
-}
-
-impl Interpreter {
-    /// Its version and place, or the reason that it cannot make environments.
-    pub fn describe(self) -> Result<String> {
-        self.need_pip()?;
-        Ok(format!("{} at {}", self.version, self.executable))
-    }
-
-    fn need_pip(&self) -> Result<()> {
-        if !self.has_pip {
-            let error = Error::failed(format!("{} has neither pip nor ensurepip", self.executable));
-            return Err(error.help("install one of them (on Debian, python3-pip)"));
-        }
-        Ok(())
-    }
-
-    fn is_version(&self, wanted: Option<&str>) -> bool {
-        wanted.is_none_or(|wanted| format!("{}.", self.version).starts_with(&format!("{wanted}.")))
-    }
-
-    /// Changes when the program is replaced.
-    fn stamp(&self) -> Option<(u64, u64, i64)> {
-        std::fs::metadata(&self.executable).ok().map(|file| (file.ino(), file.len(), file.ctime()))
-    }
-}
-
 /// Puts the Python environment on the stack.
 pub fn add(recipe: &Python, pins: &mut BTreeMap<String, Packages>, install: bool, stack: &mut Stack) -> Result<()> {
-    let interpreter = interpreter(recipe, stack)?;
+    let interpreter = interpreter::of_stack(recipe, stack)?;
     let wheels = wheels(recipe, stack)?;
     let mut installer = Installer { interpreter: &interpreter, wheels: &wheels, work_dir: None };
     let packages = match pins.get(&interpreter.tag) {
@@ -206,74 +166,4 @@ impl Installer<'_> {
         let installed = stack.site.install(key, &script, work_dir, stack.ctx);
         installed.map_err(|error| stack.explain(error, "install the Python packages", &FAILURES))
     }
-}
-
-/// The conda environment's interpreter, the image's, or this machine's.
-fn interpreter(recipe: &Python, stack: &Stack) -> Result<Interpreter> {
-    let version = recipe.version.as_deref().map(String::as_str);
-    let toolchain = stack.request.recipe;
-    if toolchain.conda.is_none() && toolchain.container.is_none() {
-        if let Some(known) = remembered(recipe, stack.cache_dir()) {
-            return Ok(known);
-        }
-        let found = find_on_host(version, stack.ctx)?;
-        if found.has_pip {
-            host_memo(recipe, stack.cache_dir()).put(&(&found, found.stamp()))?;
-        }
-        return Ok(found);
-    }
-    let (names, place, help) = match stack.path.first() {
-        Some(conda) => (vec![format!("{conda}/python3")], "the conda environment", "add `python` to its packages"),
-        None => (names(version), "the image", "use an image that has it, or add `conda: {packages: [python]}`"),
-    };
-    let question = (stack.identity, &names, version, super::settings(toolchain));
-    Memo::about(stack.cache_dir(), &question).get_or(|| {
-        let names = names.iter().map(|name| text::shell_word(name)).collect::<Vec<_>>().join(" ");
-        let script =
-            format!(r#"for name in {names}; do "$name" -E "$IN/python_env.py" probe || :; done >"$OUT/answer""#);
-        let answer = stack.ask(&script, &helper_dir(&BTreeMap::new(), stack)?)?;
-        choose(answer.lines().map(str::to_owned), version, place).map_err(|error| error.help(help))
-    })
-}
-
-/// The interpreter that an earlier run found with this PATH, unless it has been replaced. Starting one takes long.
-pub fn remembered(recipe: &Python, cache_dir: &Path) -> Option<Interpreter> {
-    let (interpreter, stamp): (Interpreter, _) = host_memo(recipe, cache_dir).get()?;
-    (interpreter.stamp() == Some(stamp)).then_some(interpreter)
-}
-
-fn host_memo(recipe: &Python, cache_dir: &Path) -> Memo {
-    Memo::about(cache_dir, &("interpreter", values(&recipe.version), std::env::var("PATH").ok()))
-}
-
-/// Starts each Python on PATH until one has this version and pip.
-pub fn find_on_host(version: Option<&str>, ctx: &TaskContext) -> Result<Interpreter> {
-    let programs = names(version).into_iter().flat_map(|name| which::which_all(name).into_iter().flatten());
-    let answers = programs.filter_map(|program| {
-        let mut command = std::process::Command::new(program);
-        command.args(["-E", "-c", HELPER, "probe"]).current_dir("/");
-        process::capture(command, Some(Duration::from_secs(60)), ctx).ok()
-    });
-    let chosen = choose(answers, version, "PATH");
-    ctx.cancel.check()?;
-    chosen.map_err(|error| error.help("install it, or have conda supply it: `conda: {packages: [python=VERSION]}`"))
-}
-
-fn names(version: Option<&str>) -> Vec<String> {
-    let minor = version.map(|version| format!("python{}", version.split('.').take(2).collect::<Vec<_>>().join(".")));
-    minor.into_iter().chain(["python3".to_owned(), "python".to_owned()]).collect()
-}
-
-/// The first interpreter of this version that has pip, or else the first of this version.
-fn choose(answers: impl Iterator<Item = String>, version: Option<&str>, place: &str) -> Result<Interpreter> {
-    let mut seen = Vec::new();
-    for interpreter in answers.filter_map(|answer| serde_json::from_str::<Interpreter>(&answer).ok()) {
-        if interpreter.is_version(version) && interpreter.has_pip {
-            return Ok(interpreter);
-        }
-        seen.push(interpreter);
-    }
-    let other = seen.first().map(|other| format!(", only {}", other.version)).unwrap_or_default();
-    let found = seen.into_iter().find(|interpreter| interpreter.is_version(version));
-    found.ok_or_else(|| Error::failed(format!("{place} has no Python {}{other}", version.unwrap_or("3.7 or later"))))
 }

@@ -5,6 +5,7 @@
 
 use super::{Packages, Request};
 use crate::normalized;
+use crate::source::Downloader;
 use boardrig_core::{Class, Context, Digest, Error, Result, TaskContext, fs};
 use boardrig_exec::Executor;
 use boardrig_recipe::{Scope, Text};
@@ -12,6 +13,8 @@ use serde::{Serialize, de::DeserializeOwned};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+const DISK_FULL: &str = "No space left on device";
 
 /// Installers' scripts see the network and this machine's settings for it. They read `$IN` and write `$OUT`, which
 /// are the folders of a `WorkDir`, and may keep downloads in `$DOWNLOADS`.
@@ -62,7 +65,35 @@ pub struct Stack<'a> {
     pub needs: Vec<String>,
 }
 
-impl Stack<'_> {
+/// Whether an environment is there.
+pub enum Found {
+    /// In this folder.
+    Installed(String),
+    /// Other runs wait for it while this lock is held.
+    Missing(std::fs::File),
+}
+
+/// Takes up the environment with this key, after waiting for any run that is installing it.
+pub fn look_for(site: &mut dyn Site, key: &Digest, cache_dir: &Path, ctx: &TaskContext) -> Result<Found> {
+    if let Some(prefix) = site.enter(key, ctx)? {
+        return Ok(Found::Installed(prefix));
+    }
+    let lock = cache_dir.join("locks").join(format!("environment-{}", key.short()));
+    let lock = fs::lock(&lock, "another run to install it", ctx)?;
+    Ok(site.enter(key, ctx)?.map_or(Found::Missing(lock), Found::Installed))
+}
+
+/// Takes up the environment that has just been installed.
+pub fn enter_new(site: &mut dyn Site, key: &Digest, ctx: &TaskContext) -> Result<String> {
+    let prefix = site.enter(key, ctx)?;
+    prefix.ok_or_else(|| Error::failed("the environment was removed as soon as it was installed").help("run again"))
+}
+
+impl<'a> Stack<'a> {
+    pub fn downloader(&self) -> Downloader<'a> {
+        Downloader { index: self.request.index, lockfile: self.request.lockfile, ctx: self.ctx }
+    }
+
     pub fn cache_dir(&self) -> &Path {
         &self.request.lockfile.cache_dir
     }
@@ -81,18 +112,15 @@ impl Stack<'_> {
 
     /// The folder of the environment with this key. If it is missing, one run calls `install` while others wait.
     pub fn environment(&mut self, key: &Digest, install: impl FnOnce(&mut Self) -> Result<()>) -> Result<String> {
-        if let Some(prefix) = self.site.enter(key, self.ctx)? {
-            return Ok(prefix);
+        let cache_dir = &self.request.lockfile.cache_dir;
+        match look_for(self.site.as_mut(), key, cache_dir, self.ctx)? {
+            Found::Installed(prefix) => Ok(prefix),
+            Found::Missing(_our_turn) => {
+                install(self)?;
+                self.fresh = true;
+                enter_new(self.site.as_mut(), key, self.ctx)
+            }
         }
-        let lock = self.cache_dir().join("locks").join(format!("environment-{}", key.short()));
-        let _lock = fs::lock(&lock, "another run to install it", self.ctx)?;
-        if let Some(prefix) = self.site.enter(key, self.ctx)? {
-            return Ok(prefix);
-        }
-        install(self)?;
-        self.fresh = true;
-        let prefix = self.site.enter(key, self.ctx)?;
-        prefix.ok_or_else(|| Error::failed("the environment was removed as soon as it was installed").help("run again"))
     }
 
     /// Runs a script and returns what it wrote to `$OUT/answer`.
@@ -103,23 +131,11 @@ impl Stack<'_> {
 
     /// Gives an installer's failure its cause and class, from what the installer printed.
     pub fn explain(&self, error: Error, action: &str, patterns: &FailurePatterns) -> Error {
-        if error.class != Class::Failed {
-            return error;
+        let has_changed = error.class == Class::Failed && last_line(patterns.changed, self.ctx).is_some();
+        if has_changed && last_line(&[DISK_FULL], self.ctx).is_none() {
+            return self.changed(&format!("cannot {action}: a download differs from its pin"));
         }
-        let lines = self.ctx.log.tail(60);
-        let last = |patterns: &[&str]| {
-            let line = patterns.iter().find_map(|pattern| lines.iter().rfind(|line| line.contains(pattern)));
-            line.map(|line| format!("cannot {action}: {}", line.trim_start_matches([' ', '└', '├', '─', '│']).trim()))
-        };
-        if let Some(message) = last(&["No space left on device"]) {
-            Error::failed(message).help("the disk is full: free some space, for example with `boardrig gc`")
-        } else if last(patterns.changed).is_some() {
-            self.changed(&format!("cannot {action}: a download differs from its pin"))
-        } else if let Some(message) = last(patterns.network) {
-            Error::lab(message).help(format!("check the network, and {}", patterns.settings))
-        } else {
-            last(patterns.cause).map_or_else(|| error.during(format!("cannot {action}")), Error::failed)
-        }
+        patterns.explain(error, action, self.ctx)
     }
 
     /// The error for a package that is not the pinned one.
@@ -145,6 +161,31 @@ pub struct FailurePatterns {
     pub cause: &'static [&'static str],
     /// Where its network settings are.
     pub settings: &'static str,
+}
+
+impl FailurePatterns {
+    /// The cause and class of a failure that has nothing to do with a pin.
+    pub fn explain(&self, error: Error, action: &str, ctx: &TaskContext) -> Error {
+        if error.class != Class::Failed {
+            error
+        } else if let Some(line) = last_line(&[DISK_FULL], ctx) {
+            let help = "the disk is full: free some space, for example with `boardrig gc`";
+            Error::failed(format!("cannot {action}: {line}")).help(help)
+        } else if let Some(line) = last_line(self.network, ctx) {
+            Error::lab(format!("cannot {action}: {line}")).help(format!("check the network, and {}", self.settings))
+        } else if let Some(line) = last_line(self.cause, ctx) {
+            Error::failed(format!("cannot {action}: {line}"))
+        } else {
+            error.during(format!("cannot {action}"))
+        }
+    }
+}
+
+/// The installer's last line that has the first of these texts that it printed at all.
+fn last_line(patterns: &[&str], ctx: &TaskContext) -> Option<String> {
+    let lines = ctx.log.tail(60);
+    let line = patterns.iter().find_map(|pattern| lines.iter().rfind(|line| line.contains(pattern)))?;
+    Some(line.trim_start_matches([' ', '└', '├', '─', '│']).trim().to_owned())
 }
 
 /// A temporary folder in the cache, since `/tmp` is often too small for a compiler's packages.
