@@ -130,20 +130,32 @@ def invocations(lab: Lab) -> bool:
         peer = ansible(lab, project)
         print(f"     100 Ansible tasks: {peer.seconds:.1f} s, {peer.peak_mb:.0f} MB; ", end="")
         print(f"boardrig takes {ours / peer.seconds:.3g}x, in {rounds[0][0].peak_mb:.0f} MB")
-    return goal("100 invocations against ControlMaster", ours / theirs, 0.5, "x", f"{ours:.2f} s and {theirs:.2f} s")
+    return goal("100 invocations against ControlMaster", ours / theirs, 0.35, "x", f"{ours:.2f} s and {theirs:.2f} s")
 
 
 def balance(lab: Lab) -> bool:
-    """No schedule beats the total work shared out evenly. The second run knows how long each cell took in the first."""
+    """No schedule beats the total work shared out evenly. The second run knows how long each cell took in the first.
+
+    Cells take 2 to 20 s. In the first farm that is the product of a factor for each axis and a tenth of noise, as when
+    models are run at several sizes. In the second, nothing about a cell hints at its length.
+    """
     boards, each, scale = (4, 3, 0.1) if SMALL else (64, 8, 1.0)
     draw = random.Random(1)
-    sleeps = sorted({round(draw.uniform(2, 20) * scale, 4) for _ in range(boards * each)})
-    draw.shuffle(sleeps)
-    best = max(sum(sleeps) / boards, *sleeps)
-    project = lab.project("balance", boards, f"matrix: {{s: {sleeps}}}\nrun: sleep {{{{ matrix.s }}}}\ninvocations: 1")
-    first, second = lab.run(project).seconds, lab.run(project).seconds
-    print(f"     {boards} boards, {len(sleeps)} cells of unknown length: {first / best:.3f}x, {first:.1f} s")
-    return goal(f"{boards} boards against the best possible", second / best, 1.05, "x", f"{second:.1f} s, {best:.1f} s")
+    models = [draw.uniform(2.2, 6) for _ in range(boards)]
+    sizes = [draw.uniform(1, 3) for _ in range(each)]
+    related = [[round(model * size * draw.uniform(0.9, 1.1) * scale, 3) for size in sizes] for model in models]
+    unrelated = [[round(draw.uniform(2, 20) * scale, 3) for _ in sizes] for _ in models]
+    holds = True
+    for name, sleeps in {"related": related, "unrelated": unrelated}.items():
+        best = max(sum(map(sum, sleeps)) / boards, *map(max, sleeps))
+        matrix = {"net": [f"n{number}" for number in range(boards)], "size": [f"s{number}" for number in range(each)]}
+        wait = f"sleep {{{{ {sleeps}[matrix.net[1:] | int][matrix.size[1:] | int] }}}}"
+        project = lab.project(name, boards, f"matrix: {matrix}\nrun: {json.dumps(wait)}\ninvocations: 1")
+        for night in ("first", "second"):
+            seconds = lab.run(project).seconds
+            label = f"{boards} boards against the best possible, {name} cells, {night} night"
+            holds &= goal(label, seconds / best, 1.05, "x", f"{seconds:.1f} s, {best:.1f} s")
+    return holds
 
 
 def scale(lab: Lab) -> bool:

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Set-up that `quickstart` and `tests/run` share.
+# Set-up that the repository's scripts share.
 
 PATH=$PATH:$HOME/.cargo/bin:/usr/sbin:/sbin
 
@@ -20,12 +20,15 @@ need() {
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-# What it takes to compile boardrig and to make Python environments.
+# What it takes to compile boardrig.
 need_basics() {
   local packages=()
   command -v cargo >/dev/null || { echo "boardrig needs Rust 1.95 or later: see https://rustup.rs" >&2; exit 1; }
   command -v cc >/dev/null || packages+=(build-essential)
   pkg-config --exists openssl 2>/dev/null || packages+=(pkg-config libssl-dev)
-  python3 -c 'import ensurepip' 2>/dev/null || packages+=(python3-venv)
   need "${packages[@]}"
+}
+
+need_venv() {
+  python3 -c 'import ensurepip' 2>/dev/null || need python3-venv
 }

@@ -22,6 +22,7 @@ fn steps_run_on_a_real_cluster() {
         cases::all();
         return std::fs::write("passed", "").unwrap();
     }
+    support::need_root();
     support::conda_forge(&["seaweedfs"]);
     let programs = support::conda_forge(&["kubernetes-server", "kubernetes-client", "etcd"]);
     let dir = tempfile::Builder::new().prefix("boardrig-cluster-").tempdir().unwrap();

@@ -39,7 +39,7 @@ struct Bench {
 
 impl Bench {
     fn new() -> Bench {
-        let bench = Bench { rig: Rig::new(""), disk: tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap() };
+        let bench = Bench { rig: Rig::new(""), disk: tempfile::tempdir_in(support::kept_dir()).unwrap() };
         bench.rig.write("recipes/files/runner.sh", RUNNER);
         for (name, content) in [
             ("library", "2.1"),

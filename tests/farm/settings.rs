@@ -175,6 +175,7 @@ fn only_a_missing_file_excuses_a_setting_and_only_an_optional_one() {
 
 /// Runs a benchmark on a board of a catalog type, with `sys/` in the place of `/sys`.
 fn run_with_sysfs(board_type: &str, files: &[(&str, &str)], script: &str) -> Rig {
+    support::need_root();
     let rig = rig(&format!("extends: {board_type}\narch: null"), &format!("run: {script}\ninvocations: 1"));
     files.iter().for_each(|(path, text)| put(&rig, &format!("sys/{path}"), text));
     let run = rig.command(&["run"]);

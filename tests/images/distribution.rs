@@ -72,6 +72,7 @@ run: |
 #[test]
 #[ignore = "slow"]
 fn debian_for_arm64_gets_a_server_and_a_service_boots_and_rebuilds_offline() {
+    crate::support::need_root();
     let base = debian::prepared("debian-arm64", BASE).join("base.img");
     let rig = Rig::new(RELEASE);
     rig.sh(&format!("mkdir supplied; cp --sparse=always {} supplied", base.display()));

@@ -2,14 +2,14 @@
 
 use crate::servers::{PASSWORD, Port, Server};
 use crate::support::{Rig, Running, sh, wait_until};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Output};
 
 const LABGRID: &str = "labgrid==26.0.1";
 
 /// The folder with labgrid's programs, installed once for all tests.
 fn programs() -> PathBuf {
-    let tmp = Path::new(env!("CARGO_TARGET_TMPDIR"));
+    let tmp = &crate::support::kept_dir();
     let turn = std::fs::File::create(tmp.join("labgrid.lock")).unwrap();
     turn.lock().unwrap();
     let install = format!(

@@ -118,14 +118,11 @@ fn the_native_runner_gives_the_bytes_of_nncases_python_simulator() {
 #[test]
 #[ignore = "slow"]
 fn the_k230s_runner_links_statically_and_hands_the_kpu_flushed_shared_memory() {
-    let mut rig = project(concat!(
-        "kind: step
+    let recipes = "kind: step
 name: sdk
 toolchain: zig
 inputs: {script: ./files/sdk.sh, header: ./files/stub.h}
-env: {ZIG_CACHE: '",
-        env!("CARGO_TARGET_TMPDIR"),
-        "/zig-k230'}
+env: {ZIG_CACHE: '@KEPT@/zig-k230'}
 run: sh {{ inputs.script }} {{ inputs.header }} {{ out }}
 ---
 kind: step
@@ -136,8 +133,8 @@ run: |
   mkdir packed
   python -B {{ inputs.tools }}/pack.py {{ inputs.samples }} packed --for-runner --as uint8
   qemu-riscv64-static {{ inputs.runner }}/runner infer packed/tensors.txt packed {{ out }} > {{ out }}/log
-  cp packed/input0.bin {{ out }}"
-    ));
+  cp packed/input0.bin {{ out }}";
+    let mut rig = project(&recipes.replace("@KEPT@", crate::support::kept_dir().to_str().unwrap()));
     rig.write("recipes/files/sdk.sh", include_str!("files/k230_sdk.sh"));
     rig.write("recipes/files/stub.h", include_str!("files/stub_nncase.h"));
     rig.run(&["run", "sdk"]).exits(0);

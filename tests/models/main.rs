@@ -71,7 +71,7 @@ accuracy: {dataset: test}
 ";
 
 fn with_cache(mut rig: Rig) -> Rig {
-    rig.set_env("XDG_CACHE_HOME", concat!(env!("CARGO_TARGET_TMPDIR"), "/models-cache"));
+    rig.set_env("XDG_CACHE_HOME", support::kept_dir().join("models-cache").display());
     rig
 }
 

@@ -73,6 +73,7 @@ fn the_github_workflows_pass_actionlint() {
     let lint = || {
         let mut command = Command::new(&program);
         command.args(["nightly", "pull-request"].map(|name| rig.path(&format!(".github/workflows/{name}.yml"))));
+        command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/.github/workflows/release.yml"));
         support::Running::new(command).wait()
     };
     lint().exits(0);

@@ -70,6 +70,7 @@ pub struct Network {
 
 impl Network {
     pub fn new() -> Arc<Network> {
+        crate::support::need_root();
         let dir = tempfile::Builder::new().prefix("boardrig-adb-").tempdir().unwrap();
         let mut command = Command::new("unshare");
         command.args(["--net", "sh", "-ec", "PATH=$PATH:/usr/sbin:/sbin; ip link set lo up; touch up; exec sleep 600"]);

@@ -1,9 +1,9 @@
 //! Tools that come from Debian's archive without being installed: source packages, and backports.
 
-use crate::support::sh;
+use crate::support::{kept_dir, sh};
 use sha2::{Digest, Sha256};
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 /// Defines `use_archive LINE...`, which takes lines for a `sources.list` with `$archive` and `$release` in them, and
 /// `apt_get`, which works on those and leaves this machine's own lists alone.
@@ -21,10 +21,10 @@ use_archive() {
 }
 "#;
 
-/// The folder in which a script has run that may use [`APT`]. It runs once, and the folder is kept in the build folder.
+/// The folder in which a script has run that may use [`APT`]. It runs once, and the folder is kept.
 pub fn prepared(name: &str, script: &str) -> PathBuf {
     let digest = hex::encode(Sha256::digest(script));
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}-{digest:.8}"));
+    let folder = kept_dir().join(format!("{name}-{digest:.8}"));
     let turn = fs::File::create(folder.with_added_extension("lock")).unwrap();
     turn.lock().unwrap();
     if !folder.join("whole").exists() {

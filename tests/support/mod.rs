@@ -25,9 +25,34 @@ pub fn sh(dir: &Path, script: &str) -> String {
     stdout.trim().to_owned()
 }
 
-/// The folder of programs of a conda-forge environment, which is made once and kept in the build folder.
+/// Ends a test that does not run as root. `tests/launch` then runs it again with sudo.
+pub fn need_root() {
+    if rustix::process::geteuid().is_root() {
+        return;
+    }
+    if let Some(request) = std::env::var_os("BOARDRIG_TEST_ROOT_REQUEST") {
+        fs::write(request, "root").unwrap();
+    }
+    panic!("this test needs root, which tests/run gives it");
+}
+
+/// The machine's Docker engine is root's, unless this account has been let in.
+pub fn need_engine() {
+    if !Command::new("docker").arg("version").output().is_ok_and(|done| done.status.success()) {
+        need_root();
+    }
+}
+
+/// The folder for what is made once and kept between runs. Under sudo it is not the build folder, which stays its owner's.
+pub fn kept_dir() -> PathBuf {
+    let folder = std::env::var_os("BOARDRIG_TEST_KEPT_DIR").unwrap_or(env!("CARGO_TARGET_TMPDIR").into());
+    fs::create_dir_all(&folder).unwrap();
+    folder.into()
+}
+
+/// The folder of programs of a conda-forge environment, which is made once and kept.
 pub fn conda_forge(packages: &[&str]) -> PathBuf {
-    let prefix = Path::new(env!("CARGO_TARGET_TMPDIR")).join(packages.join("+"));
+    let prefix = kept_dir().join(packages.join("+"));
     let turn = fs::File::create(prefix.with_added_extension("lock")).unwrap();
     turn.lock().unwrap();
     if !prefix.join("whole").exists() {
@@ -133,7 +158,7 @@ impl Rig {
         Running::new(self.command(args))
     }
 
-    /// Starts a script with `boardrig` on its PATH. Under root it runs as `nobody`, to whom the whole rig is given.
+    /// Starts a script with `boardrig` on its PATH. It runs as `nobody`, to whom the whole rig is given, which takes root.
     pub fn without_root(&self, script: &str) -> Running {
         self.as_nobody(NOBODY, "nobody:200000:65536\n", script)
     }
@@ -149,28 +174,24 @@ impl Rig {
     }
 
     fn as_nobody(&self, group: u32, subordinate_ids: &str, script: &str) -> Running {
+        need_root();
         let binary = self.outside("bin/boardrig");
         if !binary.exists() {
             fs::create_dir_all(self.outside("bin")).unwrap();
             assert!(Command::new("cp").arg(BINARY).arg(&binary).status().unwrap().success());
         }
-        let is_root = rustix::process::geteuid().is_root();
-        let mut command = Command::new(if is_root { "unshare" } else { "sh" });
-        if is_root {
-            // Only these processes see the ids, so the machine's accounts stay as they are.
-            let ids = self.outside(&format!("ids-{}", subordinate_ids.len()));
-            fs::write(&ids, subordinate_ids).unwrap();
-            let lend = r#"mount --bind "$0" /etc/subuid; mount --bind "$0" /etc/subgid; exec setpriv "$@""#;
-            command.args(["--mount", "--propagation=slave", "sh", "-ec", lend]).arg(ids);
-            command.args([format!("--reuid={NOBODY}"), format!("--regid={group}")]).args(["--clear-groups", "sh"]);
-        }
+        // Only these processes see the ids, so the machine's accounts stay as they are.
+        let ids = self.outside(&format!("ids-{}", subordinate_ids.len()));
+        fs::write(&ids, subordinate_ids).unwrap();
+        let lend = r#"mount --bind "$0" /etc/subuid; mount --bind "$0" /etc/subgid; exec setpriv "$@""#;
+        let mut command = Command::new("unshare");
+        command.args(["--mount", "--propagation=slave", "sh", "-ec", lend]).arg(ids);
+        command.args([format!("--reuid={NOBODY}"), format!("--regid={group}")]).args(["--clear-groups", "sh"]);
         command.args(["-euc", script]).current_dir(self.root()).stdin(Stdio::null()).env_remove("SSH_AUTH_SOCK");
         command.env("PATH", format!("{}:/usr/local/bin:/usr/bin:/bin", self.outside("bin").display()));
         command.envs(self.command(&[]).get_envs().filter_map(|(name, value)| Some((name, value?))));
-        if is_root {
-            let owner = format!("{NOBODY}:{NOBODY}");
-            assert!(Command::new("chown").args(["-hR", &owner]).arg(self.dir.path()).status().unwrap().success());
-        }
+        let owner = format!("{NOBODY}:{NOBODY}");
+        assert!(Command::new("chown").args(["-hR", &owner]).arg(self.dir.path()).status().unwrap().success());
         Running::new(command)
     }
 }

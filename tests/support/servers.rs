@@ -4,7 +4,7 @@
 //! namespace of its own, with its own accounts, and otherwise sees this machine's files and processes.
 #![allow(dead_code, reason = "each test program uses a part of this")]
 
-use crate::support::{sh, wait_until};
+use crate::support::{need_engine, need_root, sh, wait_until};
 use std::fs;
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -99,6 +99,7 @@ impl Server {
     }
 
     pub fn with(options: Options) -> Server {
+        need_root();
         let (dir, port) = (folder_with_key(), Port::reserve());
         let path = dir.path().display();
         let shell = if options.login.is_empty() { "/bin/sh".to_owned() } else { format!("{path}/login") };
@@ -286,6 +287,7 @@ pub struct BusyBox {
 impl BusyBox {
     /// `options` go to `docker run`, such as `--tmpfs /small:size=1m,exec`.
     pub fn start(options: &str) -> BusyBox {
+        need_engine();
         let (dir, port) = (folder_with_key(), Port::reserve());
         let image = sh(
             dir.path(),

@@ -103,12 +103,61 @@ fn a_changed_package_is_refused_whether_or_not_the_channel_admits_it() {
 }
 
 #[test]
-fn a_missing_package_or_micromamba_is_named() {
+fn a_missing_package_is_named() {
     let channel = Channel::new();
-    let mut rig = rig(&channel.toolchain("absent"), "true");
+    let rig = rig(&channel.toolchain("absent"), "true");
     assert!(run(&rig, 1).field(TOOLCHAIN, "error").contains("absent"));
-    rig.set_env("PATH", rig.outside("home").display());
-    run(&rig, 1).says("need micromamba");
+}
+
+/// Leaves this machine's programs on PATH, but for those whose names start with one of `hidden`.
+fn hide_programs(rig: &mut Rig, hidden: &[&str]) {
+    let folder = rig.outside("path");
+    sh(&folder, "ln -s /usr/bin/* .");
+    for name in hidden {
+        sh(&folder, &format!("rm -f {name}*"));
+    }
+    rig.set_env("PATH", folder.display());
+}
+
+#[test]
+fn micromamba_is_downloaded_once_where_there_is_none() {
+    let channel = Channel::new();
+    let mut rig = rig(&channel.toolchain("app"), "app");
+    hide_programs(&mut rig, &["micromamba"]);
+    assert_eq!(result(&rig), "app1");
+    assert!(!rig.read("boardrig.lock").contains("micromamba"));
+    // This mirror does not have it.
+    rig.set_env("CONDA_CHANNEL_ALIAS", &channel.url);
+    rig.recipes(&recipes(&channel.toolchain("base"), "base", ""));
+    assert_eq!(result(&rig), "base1");
+}
+
+#[test]
+fn a_mirror_that_lacks_micromamba_or_has_another_is_refused() {
+    let channel = Channel::new();
+    let mut rig = rig(&channel.toolchain("app"), "app");
+    hide_programs(&mut rig, &["micromamba"]);
+    std::fs::write(rig.outside("home/.condarc"), format!("\u{feff}channel_alias: {}\r\n", channel.url)).unwrap();
+    run(&rig, 1).says("cannot download micromamba").says("404");
+    let pinned = include_str!("../../crates/lock/src/toolchain/micromamba.yaml");
+    let file = pinned.lines().find_map(|line| line.strip_prefix("file: ")).unwrap();
+    let plant = format!(
+        "mkdir bin linux-64 linux-aarch64; printf '#!/bin/sh\\ntouch {}' >bin/micromamba; chmod +x bin/micromamba
+        tar cjf linux-64/{file} bin; cp linux-64/{file} linux-aarch64",
+        rig.outside("ran").display()
+    );
+    sh(&channel.dir.path().join("channel/conda-forge"), &plant);
+    run(&rig, 1).says("cannot download micromamba").says("SHA-256");
+    assert!(!rig.outside("ran").exists());
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_python_that_the_machine_lacks_comes_from_conda_forge() {
+    let script = "python -c 'import six, sys; print(sys.version_info[:2], six.__version__)'";
+    let mut rig = rig("python: {version: '3.10', packages: [six==1.16.0]}", script);
+    hide_programs(&mut rig, &["micromamba", "python"]);
+    assert_eq!(result(&rig), "(3, 10) 1.16.0");
 }
 
 #[test]

@@ -74,7 +74,8 @@ fn a_missing_package_or_interpreter_is_named() {
     let rig = rig("python: {packages: [app==9]}", "true");
     assert!(run(&rig, 1).field(TOOLCHAIN, "error").contains("app==9"));
     rig.recipes(&recipes("python: {version: \"3.99\"}", "true", ""));
-    run(&rig, 1).says("has no Python 3.99");
+    let offline = rig.run(&["run", crate::STEP, "--offline"]);
+    assert_ne!(offline.says("PATH has no Python 3.99").code, Some(0));
     rig.recipes(&recipes(&format!("{}\npython: {{packages: [app]}}", busybox("")), "true", ""));
     run(&rig, 1).says("the image has no Python");
 }
