@@ -78,7 +78,10 @@ impl Progress {
     fn notice(&mut self, task: Option<&TaskRef>, notice: &Notice) {
         let about = task.map(|task| format!("{}: ", name(task))).unwrap_or_default();
         match (notice, task) {
-            (Notice::Info(line), _) => self.say(&format!("{:>WORD$} {about}{line}", style("note").dim().for_stderr())),
+            (Notice::Info(line), _) => {
+                let line = line.strip_prefix(&about).unwrap_or(line);
+                self.say(&format!("{:>WORD$} {about}{line}", style("note").dim().for_stderr()));
+            }
             (Notice::Warning(line), _) => self.say(&diagnostic::warning(&format!("{about}{line}"))),
             (Notice::Status(status), Some(task)) => {
                 self.live.insert(task.id.clone(), (status.clone(), String::new()));

@@ -6,6 +6,7 @@ use crate::estimates::Estimates;
 use boardrig_core::fs;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::Path;
 use std::time::Duration;
 
@@ -25,6 +26,12 @@ pub struct Durations {
     noted_at_revision: usize,
 }
 
+/// A cell that is unlike any that has run may be the longest of all. Such cells are shuffled, so that the first few cover
+/// every value of every axis, and the rest can be estimated.
+fn unknown_length(id: &str) -> Duration {
+    Duration::MAX - Duration::from_nanos(BuildHasherDefault::<DefaultHasher>::default().hash_one(id))
+}
+
 impl Durations {
     pub fn load(state_dir: &Path) -> Durations {
         let read =
@@ -37,10 +44,9 @@ impl Durations {
         durations
     }
 
-    /// A cell that is unlike any that has run may be the longest of all.
     pub fn expected(&self, id: &str) -> Duration {
         let last_time = self.seconds.get(id).and_then(|seconds| Duration::try_from_secs_f64(*seconds).ok());
-        last_time.or_else(|| self.estimates.of(id)).unwrap_or(Duration::MAX)
+        last_time.or_else(|| self.estimates.of(id)).unwrap_or_else(|| unknown_length(id))
     }
 
     pub fn note(&mut self, id: &str, seconds: f64) {
@@ -65,5 +71,24 @@ impl Durations {
         {
             let _ = fs::write_atomic(&state_dir.join(FILE), json);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::collections::BTreeSet;
+
+    #[test]
+    fn new_cells_go_before_known_ones_and_the_first_of_them_cover_most_models() {
+        let mut durations = Durations::default();
+        durations.note("benchmark/old", 1e6);
+        let mut cells = Vec::from_iter((0..16).flat_map(|model| (0..16).map(move |size| (model, size))));
+        let expected =
+            |(model, size): &(u32, u32)| durations.expected(&format!("benchmark/b[model={model},size={size}]"));
+        assert!(cells.iter().all(|cell| expected(cell) > durations.expected("benchmark/old")));
+        cells.sort_by_key(|cell| std::cmp::Reverse(expected(cell)));
+        let models = BTreeSet::from_iter(cells[..32].iter().map(|(model, _)| model));
+        assert!(models.len() > 8, "{models:?}");
     }
 }
