@@ -190,6 +190,7 @@ fn a_step_fails_with_any_part_of_its_script(board: &Board) {
         ("(exit 4) & true & wait", Some("exited with status 4")),
         ("trap 'echo bye' EXIT; (exit 5) &", Some("exited with status 5")),
         ("sh -c 'tail -f /dev/null &'", Some("a background process (tail) was still running")),
+        ("sh -c 'env -i tail -f /dev/null &'", Some("a background process (tail) was still running")),
     ];
     let mut steps = String::new();
     for (at, (script, _)) in cases.iter().enumerate() {

@@ -213,7 +213,7 @@ fn framed(command: &Command, fence: Fence, mark: &str, has_input: bool, merged: 
     let mut has_leftovers = String::from("kill -0 \"-$_job\" 2>/dev/null");
     if !command.inline {
         text.push_str("BOARDRIG_JOB=${BOARDRIG_JOB}job; ");
-        has_leftovers += " || { [ -z \"$_setsid\" ] && grep -qs \"=${BOARDRIG_JOB}job\" /proc/[0-9]*/environ; }";
+        has_leftovers += " || { [ -z \"$_setsid\" ] && may_have_left \"$_job\"; }";
     }
     let mut shell = command.shell.command().join(" ");
     if command.daemons {

@@ -178,7 +178,7 @@ fn await_leftovers(shell: &mut RemoteShell, group: u32, stdout: &mut dyn Write, 
             await_leftovers {group} 0
         else
             read -r stat </proc/$$/stat; set -- ${{stat##*\)}}
-            await_leftovers "$4" 0 "=${{BOARDRIG_JOB}}job"
+            await_leftovers "$4" {group} "=${{BOARDRIG_JOB}}job"
         fi
         printf %s "$leftover" >&2"#,
         boardrig_exec::LEFTOVERS

@@ -26,6 +26,23 @@ else
     _setsid=
 fi
 
+# may_have_left JOB: tells without `setsid` whether the command of that process id may have left something running.
+# A process shows no tag while it starts a program, so any newer process of this session counts too.
+may_have_left() {
+    if grep -qs "=${BOARDRIG_JOB}job" /proc/[0-9]*/environ; then return 0; fi
+    for _process in /proc/[0-9]*; do
+        if [ "${_process#/proc/}" -gt "$1" ] && [ "$(session_of "$_process")" = "$(session_of "/proc/$$")" ]; then return 0; fi
+    done
+    return 1
+}
+
+session_of() {
+    { read -r _stat <"$1/stat"; } 2>/dev/null || return 0
+    # shellcheck disable=SC2086
+    set -- ${_stat##*\)}
+    echo "$4"
+}
+
 # For `sh -c`: leaves a process in this session, and becomes its arguments. By that anchor `stop.sh` finds the session
 # of daemons whose script has ended, and meanwhile no other process can get the session's number.
 # shellcheck disable=SC2016
