@@ -7,8 +7,14 @@ as_root() {
   if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
 }
 
-# Installs those of the Debian packages that are missing.
+# Installs those of the Debian packages that are missing. To make room, apt may remove a backport of one that was there,
+# so it looks twice.
 need() {
+  install_missing "$@"
+  install_missing "$@"
+}
+
+install_missing() {
   local package missing=()
   for package; do
     [ "$(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")

@@ -1,6 +1,6 @@
 //! squashfs, erofs, dm-verity and RAUC bundles, judged by unsquashfs, fsck.erofs, veritysetup and rauc.
 
-use super::support::Rig;
+use super::support::{Rig, need_root};
 use serde_json::Value;
 
 /// A system with files of every length that matters, in the folder `tree`.
@@ -12,7 +12,7 @@ const TREE: &str = "mkdir -p tree/etc/init.d tree/sbin tree/usr tree/lib tree/ma
     (cd many; seq -f 'a-name-that-is-long-enough-%g' 400 | xargs touch); echo first >'many/+'
     chmod 4750 sbin/init; chmod 1777 empty; find . -exec touch -h -d @1500000000 {} +; cd ..";
 
-/// Prints all that an ordinary user can extract of the current folder.
+/// Prints all that can be extracted of the current folder.
 const LIST: &str = "find . -mindepth 1 ! -path './etc/boardrig*' ! -path ./etc -printf '%p %y %m %n %Ts %l\\n' | sort
     find . -type f ! -path './etc/boardrig/*' -exec sha256sum {} + | sort";
 
@@ -47,6 +47,8 @@ fn manifest(rig: &Rig) -> Value {
 /// Asserts that a partition has the files of `tree`, as the filesystem's own tool extracts them.
 #[track_caller]
 fn assert_holds_tree(rig: &Rig, filesystem: &str, partition: &str) {
+    // Only for root does unsquashfs keep the setuid bit.
+    need_root();
     let is_squashfs = filesystem == "squashfs";
     let extract = if is_squashfs { "unsquashfs -q -n -d got" } else { "fsck.erofs --preserve-perms --extract=got" };
     rig.sh(&format!("rm -rf got; {extract} {partition}"));

@@ -220,7 +220,7 @@ fn a_full_disk_fails_clearly_and_the_next_run_is_right() {
         mkdir "$XDG_CACHE_HOME"; mount -t tmpfs -o size=512k tmpfs "$XDG_CACHE_HOME"
         "$0" run source/it || echo "first exit $?"
         echo "left over: $(find "$XDG_CACHE_HOME" -type f -size +100k | wc -l)"
-        mount -o remount,size=16m "$XDG_CACHE_HOME"
+        mount --options-mode ignore -o remount,size=16m "$XDG_CACHE_HOME"
         "$0" run source/it"#;
     let mut command = Command::new("unshare");
     command.args(["--map-root-user", "--mount", "sh", "-euc", script, BINARY]).current_dir(rig.root());

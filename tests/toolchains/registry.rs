@@ -1,7 +1,7 @@
 //! Images from a registry that asks for a password.
 
 use crate::fixtures::{Daemon, Docker, Image};
-use crate::support::{Rig, wait_until};
+use crate::support::{Rig, need_engine, wait_until};
 use crate::{STEP, assert_not_stored, go_cold, recipes, result, run, sh, unique};
 use std::process::Command;
 
@@ -17,6 +17,7 @@ struct Registry {
 
 impl Registry {
     fn start() -> Registry {
+        need_engine();
         let dir = tempfile::tempdir().unwrap();
         sh(dir.path(), "htpasswd -Bbc -C 4 users me s3cret");
         let settings = "version: 0.1\nstorage: {filesystem: {rootdirectory: data}}\nhttp: {addr: '127.0.0.1:0'}\n\
