@@ -14,11 +14,13 @@ fn a_second_checkout_runs_the_quickstart_with_no_conversion_rebuilt() {
         assert!(matches!(outcome.code, Some(0 | 4)), "{outcome:?}");
         outcome
     });
-    let is_conversion = |task: &&serde_json::Value| task["id"].as_str().unwrap().starts_with("model/");
     let tasks = first.tasks();
-    assert!(tasks.iter().filter(is_conversion).count() >= 8, "{first:?}");
-    for task in tasks.iter().filter(is_conversion) {
-        let again = second.task(task["id"].as_str().unwrap());
-        assert_eq!([&task["status"], &again["status"], &again["reason"]], ["built", "cached", "from the shared cache"]);
+    let ids = tasks.iter().map(|task| task["id"].as_str().unwrap());
+    // A model's file is only read.
+    let conversions = Vec::from_iter(ids.filter(|id| id.starts_with("model/") && !id.contains("stage=file")));
+    assert!(conversions.len() >= 8, "{first:?}");
+    for id in conversions {
+        let seen = [first.field(id, "status"), second.field(id, "status"), second.field(id, "reason")];
+        assert_eq!(seen, ["built", "cached", "from the shared cache"], "{id}");
     }
 }

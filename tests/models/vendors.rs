@@ -1,6 +1,6 @@
 //! The vendors' real compilers and simulators.
 
-use crate::support::Rig;
+use crate::support::{Rig, need_engine};
 use crate::{Find, ends, passes, project, value, with_cache};
 
 #[test]
@@ -70,6 +70,7 @@ fn what_nncase_and_rknn_quietly_leave_on_the_cpu_is_caught() {
 #[test]
 #[ignore = "slow"]
 fn ncnn_is_cross_built_and_times_and_scores_on_the_emulated_imx6ul() {
+    need_engine();
     let rig = with_cache(Rig::new(
         "{kind: benchmark, name: here, extends: imx6ul-emulated, boards: [local], backends: [ncnn], simulate: true}",
     ));
