@@ -5,7 +5,7 @@ use super::context::{Context, table};
 use boardrig_core::{Error, Result, text};
 use boardrig_recipe::{Gate, Project, Reference};
 use boardrig_results::judge::{self, Candidate};
-use boardrig_results::{Baseline, Decision, Run};
+use boardrig_results::{Baseline, Database, Decision, Run};
 use serde_json::json;
 use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
@@ -187,14 +187,10 @@ fn set(root: &Path, name: &str, runs: &[String], last: Option<NonZeroUsize>, con
     let mut chosen = runs.iter().map(|id| database.run(Some(id))).collect::<Result<Vec<_>>>()?;
     let named: BTreeSet<String> = chosen.iter().map(|run| run.id.clone()).collect();
     if let Some(last) = last {
-        let mut all = database.runs()?;
-        if last.get() > all.len() {
-            let message = format!("`--last {last}` asks for more than the {} stored", text::count(all.len(), "run"));
-            return Err(Error::usage(message).help("`boardrig results` lists the runs"));
-        }
-        chosen.extend(all.split_off(all.len() - last.get()));
+        chosen.extend(latest_runs(&database, last.get())?);
     } else if chosen.is_empty() {
-        chosen.push(database.run(None)?);
+        refuse_published(&database.run(None)?)?;
+        chosen = latest_runs(&database, 1)?;
     }
     chosen.iter().try_for_each(refuse_published)?;
     let in_order: BTreeSet<_> = chosen.into_iter().map(|run| (run.started, run.id)).collect();
@@ -205,6 +201,18 @@ fn set(root: &Path, name: &str, runs: &[String], last: Option<NonZeroUsize>, con
     let outcome = judge::accept(root, name, candidates, wanted_cells(root, name).as_ref())?;
     context.output(|| json!(outcome), || outcome.describe(name));
     Ok(())
+}
+
+/// A run with `--at` may be of an unmerged branch or an old release, so it counts only when it is named.
+fn latest_runs(database: &Database, count: usize) -> Result<Vec<Run>> {
+    let mut runs = database.runs()?;
+    runs.retain(|run| run.at.is_empty());
+    let Some(older) = runs.len().checked_sub(count) else {
+        let message = format!("`--last {count}` asks for more than the {} stored", text::count(runs.len(), "run"));
+        let help = "`boardrig results` lists the runs; one that was made with `--at` counts only with `--run ID`";
+        return Err(Error::usage(message).help(help));
+    };
+    Ok(runs.split_off(older))
 }
 
 /// The cells of the pipelines with this baseline. Stored results can be accepted whatever has become of the recipes.

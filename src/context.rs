@@ -73,7 +73,8 @@ impl Context {
 
     /// Fails with all of these errors, if there are any.
     pub fn refuse(&self, mut errors: Vec<Error>) -> Result<()> {
-        errors.sort_by_cached_key(place);
+        // One with no place, such as an unknown target, may only follow from a file that could not be read.
+        errors.sort_by_cached_key(|error| (error.span.is_none(), place(error)));
         let mut seen = std::collections::HashSet::new();
         errors.retain(|error| seen.insert((error.message.clone(), place(error))));
         if errors.len() > MAX_ERRORS {

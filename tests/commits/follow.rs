@@ -29,6 +29,20 @@ fn each_run_takes_the_head_and_any_night_can_be_run_again() {
 }
 
 #[test]
+fn a_run_of_another_revision_enters_the_baseline_only_when_it_is_named() {
+    let (rig, app) = project(RECIPES);
+    rig.json(&["run", "nightly", "--accept"], 0);
+    app.git("git checkout -qb idea");
+    app.commit("Skip half", "echo 50 > cost");
+    rig.json(&["run", "nightly", "--at", "app=idea"], 0);
+    let tried = rig.json(&["run", "nightly", "--at", "app=idea"], 0).json();
+    rig.json(&["baseline", "set", "main", "--last", "3"], 2).says("`--at` counts only with `--run ID`");
+    rig.json(&["baseline", "set", "main"], 0);
+    rig.json(&["run", "nightly"], 0);
+    rig.run(&["baseline", "set", "main", "--run", tried["run"].as_str().unwrap()]).exits(0).says("10 ms → 5 ms");
+}
+
+#[test]
 fn at_takes_any_revision_of_a_pinned_source_and_leaves_the_lock_alone() {
     for address in ["../../app", "file://@TMP@/app"] {
         let (rig, app) = project(&RECIPES.replace("follow: true", "").replace("../../app", address));

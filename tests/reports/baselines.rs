@@ -95,6 +95,35 @@ fn a_regression_enters_the_baseline_only_when_its_run_is_named() {
 }
 
 #[test]
+fn renewing_after_bad_nights_keeps_the_drift_that_was_measured() {
+    for (bad_night, exit) in [("echo took 11.2 ms", 3), ("exit 1", 1)] {
+        let rig = project("");
+        accept(&rig);
+        for _ in 0..4 {
+            night(&rig, 0);
+        }
+        rig.json(&["baseline", "set", "main", "--last", "5"], 0);
+        let before = rig.read("baselines/main.json");
+        script(&rig, bad_night);
+        for _ in 0..4 {
+            night(&rig, exit);
+        }
+        rig.json(&["baseline", "set", "main", "--last", "5"], 0);
+        assert_eq!(rig.read("baselines/main.json"), before);
+
+        prints(&rig, "took 10.1 ms");
+        night(&rig, 0);
+        rig.run(&["baseline", "set", "main"]).exits(0).says("from 5 runs");
+        prints(&rig, "took 11.2 ms");
+        night(&rig, 3);
+
+        prints(&rig, "took 5 ms");
+        night(&rig, 0);
+        rig.run(&["baseline", "set", "main"]).exits(0).says("from 1 run:").says("10 ms → 5 ms");
+    }
+}
+
+#[test]
 fn renewing_does_not_undo_an_accepted_change() {
     let rig = project("");
     accept(&rig);

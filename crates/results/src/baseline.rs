@@ -248,6 +248,29 @@ impl Accepted {
         figure.values().len() as f64 / invocations as f64
     }
 
+    /// The ids of the runs that it holds.
+    pub fn runs(&self) -> BTreeSet<&String> {
+        self.metrics.values().flat_map(|figure| figure.runs.keys()).collect()
+    }
+
+    /// Takes over the newest runs of `earlier`, until it holds this many.
+    pub(crate) fn fill_up(&mut self, earlier: &Accepted, count: usize) {
+        let own = self.runs();
+        let others = earlier.runs().into_iter().rev().filter(|run| !own.contains(run));
+        let taken = BTreeSet::from_iter(others.take(count.saturating_sub(own.len())));
+        if taken.is_empty() {
+            return;
+        }
+        for (name, figure) in &mut self.metrics {
+            let alike = earlier.metrics.get(name).filter(|old| old.unlike(figure).is_empty());
+            if let Some(mut old) = alike.and_then(|old| old.converted(figure.unit.as_deref())) {
+                old.runs.retain(|run, _| taken.contains(run));
+                old.tails.retain(|run, _| taken.contains(run));
+                figure.extend(old);
+            }
+        }
+    }
+
     /// The newest run that it holds.
     pub fn run(&self) -> Option<&String> {
         self.metrics.values().filter_map(|figure| figure.runs.keys().next_back()).max()

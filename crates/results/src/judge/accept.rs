@@ -28,7 +28,8 @@ pub struct Candidate {
 pub struct Acceptance {
     /// From the project's root.
     pub path: PathBuf,
-    pub runs: Vec<String>,
+    /// Those behind the accepted cells.
+    pub runs: BTreeSet<String>,
     pub accepted: BTreeSet<String>,
     pub changes: Vec<Replacement>,
     pub refused: Vec<Refusal>,
@@ -112,6 +113,7 @@ pub(super) fn renewed(
     let mut outcome = Acceptance { path: Baseline::path(name), ..Acceptance::default() };
     let mut unsupported = BTreeSet::new();
     let mut has_regressed = false;
+    let offered = candidates.len();
     for candidate in candidates.into_iter().rev() {
         for cell in &candidate.cells {
             if cell.status == Status::Unsupported && candidate.is_named {
@@ -132,12 +134,12 @@ pub(super) fn renewed(
                 outcome.mixed.insert(cell.id.clone());
             }
         }
-        outcome.runs.insert(0, candidate.run);
     }
     if !is_named {
         let crept = renewal.remove_crept(&mut baseline);
         has_regressed |= !crept.is_empty();
         outcome.refused.extend(crept);
+        renewal.keep_earlier_runs(&mut baseline, offered);
     }
     if baseline.cells.is_empty() {
         return Err(nothing_to_accept(name, &outcome.refused, has_regressed));
@@ -145,6 +147,7 @@ pub(super) fn renewed(
     for (id, boards) in &baseline.cells {
         outcome.accepted.insert(id.clone());
         for (board, new) in boards {
+            outcome.runs.extend(new.runs().into_iter().cloned());
             outcome.outliers.extend(outliers(id, new));
             if new.metrics.values().any(is_too_noisy) {
                 outcome.noisy.insert(id.clone());

@@ -10,6 +10,9 @@ use crate::{Accepted, Baseline, Figure, Measurement, Metric, Refusal, Verdict};
 use boardrig_recipe::{Allowance, Better};
 use std::collections::HashMap;
 
+/// So many nights show the drift well enough.
+const ENOUGH_RUNS: usize = 5;
+
 /// Checks the results that are offered against the baseline that they would replace.
 pub struct Renewal<'a> {
     earlier: &'a Baseline,
@@ -115,14 +118,43 @@ impl<'a> Renewal<'a> {
     }
 
     fn creep(&self, id: &str, board: &str, renewed: &Accepted) -> Option<String> {
-        let OnBoard { board: old_board, accepted } = self.earlier.entry(id, Some(board))?;
-        renewed.metrics.iter().find_map(|(name, new)| {
+        let is_worse = |shift: &Shift| shift.loss > shift.allowed && shift.contrast.is_likely(1);
+        self.shifts(id, board, renewed).into_iter().find(is_worse).map(|shift| shift.text)
+    }
+
+    /// With fewer runs a cell would lose what is known of its drift, and its gate would widen. So earlier runs stay in place
+    /// of the `offered` ones that were refused or lack the cell, unless it has improved since.
+    pub fn keep_earlier_runs(&self, renewed: &mut Baseline, offered: usize) {
+        let is_better = |shift: &Shift| -shift.loss > shift.allowed && shift.contrast.is_real(1);
+        for (id, boards) in &mut renewed.cells {
+            for (board, new) in boards {
+                if let Some(earlier) = self.earlier.cells.get(id).and_then(|boards| boards.get(board))
+                    && !self.shifts(id, board, new).iter().any(is_better)
+                {
+                    new.fill_up(earlier, offered.max(ENOUGH_RUNS));
+                }
+            }
+        }
+    }
+
+    fn shifts(&self, id: &str, board: &str, renewed: &Accepted) -> Vec<Shift> {
+        let shifts = renewed.metrics.iter().filter_map(|(name, new)| {
+            let OnBoard { board: old_board, accepted } = self.earlier.entry(id, Some(board))?;
             let &(better, allowed) = self.gates.get(&(id.to_owned(), name.clone()))?;
             let old = drift::without_outliers(&accepted.metrics.get(name)?.converted(new.unit.as_deref())?);
             let new = drift::without_outliers(new);
             let contrast = Contrast::new(&old.observations(), &new.values(), self.drift.get(old_board, name, &old));
-            let has_crept = contrast.loss(better) > allowed && contrast.is_likely(1);
-            has_crept.then(|| format!("{name} {}", new.notation().transition(old.value(), new.value())))
-        })
+            let text = format!("{name} {}", new.notation().transition(old.value(), new.value()));
+            Some(Shift { loss: contrast.loss(better), allowed, contrast, text })
+        });
+        shifts.collect()
     }
+}
+
+/// How a gated figure differs between the earlier baseline and the renewed one.
+struct Shift {
+    loss: f64,
+    allowed: f64,
+    contrast: Contrast,
+    text: String,
 }
