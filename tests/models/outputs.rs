@@ -18,6 +18,8 @@ run: python {{ inputs.script }} {{ out }}
 ---
 {kind: dataset, name: unrelated, extends: named, labels: 'made:unrelated.npy'}
 ---
+{kind: dataset, name: from-six, extends: rows, labels: 'made:from-six.npy'}
+---
 {kind: dataset, name: yes-or-no, extends: rows, labels: 'made:is-first.npy'}
 ---
 {kind: dataset, name: scenes, format: images, samples: 'made:scenes'}
@@ -132,6 +134,7 @@ fn labels_find_their_output_or_stop_the_run_with_the_line_to_add() {
         ("told-first", "background-first", "numbered", "y: {kind: classes, background: first}"),
         ("told-head", "two-heads", "numbered", "y: classes"),
         ("yes-no", "yes-no", "yes-or-no", ""),
+        ("twelve", "twelve", "from-six", ""),
     ];
     let refused = [
         ("numbered-first", "background-first", "numbered", ""),
@@ -140,6 +143,7 @@ fn labels_find_their_output_or_stop_the_run_with_the_line_to_add() {
         ("embedding", "embedding", "numbered", ""),
         ("misstated", "plain", "rows", "y: class-numbers"),
         ("sequence", "sequence", "rows", ""),
+        ("by-name", "by-name", "from-six", ""),
     ];
     let outcome = run(&[right, refused].concat(), "", 1);
     for (model, ..) in right {
@@ -149,6 +153,7 @@ fn labels_find_their_output_or_stop_the_run_with_the_line_to_add() {
     is_refused(&outcome, "numbered-first", "mostly gives the class after the label", first);
     is_refused(&outcome, "guessing", "they have 6 names, and output `y` has 7 classes", first);
     is_refused(&outcome, "wide", "they have 6 names, and output `y` has 9 classes", "the dataset's `classes`");
+    is_refused(&outcome, "by-name", "in the order of names, as in 0, 1, 10, 2", "the dataset's `classes`");
     is_refused(&outcome, "embedding", "no output gives a class", "accuracy: {metric: output_error}");
     outcome.says("stated as class-numbers, but it holds fractions").says("output list has the type sequence");
     let excused = run(&refused[3..4], "accuracy: {metric: output_error}", 0).says("the labels cannot be used");

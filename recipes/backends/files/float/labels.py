@@ -9,6 +9,9 @@ from interchange import Array
 from kinds import OWN_SCORE, Output, Unreadable
 
 CLASS_KINDS = ("classes", "class-numbers")
+# More classes than this did not come from a folder each.
+MAX_FOLDERS = 100_000
+LIST = "list them in the model's order in the dataset's `classes`, or in a classes.txt beside its images"
 
 
 def holds_numbers(output: Output) -> bool:
@@ -83,6 +86,15 @@ def clearly_more(hits: Array, others: Array, labels: Array, in_every_class: bool
     return bool(hits.sum() >= 5 + 3 * others.sum())
 
 
+def check_are_numbers(given: Array, labels: Array, classes: int) -> None:
+    """torchvision and Keras take folders such as `2` and `10` for names, and so put `10` first."""
+    places = np.argsort(sorted(range(classes), key=str))[labels]
+    differs = places != labels
+    if clearly_more((given == places)[differs], (given == labels)[differs], labels, in_every_class=False):
+        message = "the labels cannot be used: the model has its classes in the order of names, as in 0, 1, 10, 2"
+        raise Unreadable(message, LIST)
+
+
 def offset(output: Output, labels: Array, names: int | None, are_listed: bool) -> int:
     """What to add to a label to get its class in this output: 1 behind a background class."""
     given = answers(output)
@@ -98,7 +110,10 @@ def offset(output: Output, labels: Array, names: int | None, are_listed: bool) -
         shift = int(background == "first")
         if classes and labels.max() + shift >= classes:
             message = f"the labels cannot be used: they go up to {labels.max()}, and output `{output.name}` {has}"
-            raise Unreadable(message, "number the labels from 0, in the order of the model's classes")
+            raise Unreadable(message, f"number the labels from 0 in the model's order, or if they are names, {LIST}")
+        count = classes - shift if classes else int(max(labels.max(), given.max() - shift)) + 1
+        if count <= MAX_FOLDERS:
+            check_are_numbers(given - shift, labels, count)
         has_room = classes is not None and labels.max() + 1 < classes
         if has_room and not background and is_first:
             message = f"the labels cannot be used: output `{output.name}` mostly gives the class after the label"
