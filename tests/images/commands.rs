@@ -81,11 +81,16 @@ fn a_failing_command_fails_the_build_and_shows_its_output() {
         "",
     ));
     rig.run(&["run", "card"]).exits(0);
-    rig.recipes(&root_recipe(
-        &format!("{BUSYBOX}, {{run: 'date +%N | md5sum > /r; head -c 9 /dev/urandom >> /r'}}"),
-        "",
-    ));
-    rig.run(&["verify", "card"]).exits(3).says("root:/r");
+}
+
+#[test]
+fn verify_names_the_file_in_which_a_command_put_chance_or_the_date() {
+    for command in ["head -c 9 /dev/urandom > /r", "date +%Y > /r"] {
+        let rig = with_commands(&format!("{{run: '{command}'}}"), "");
+        rig.run(&["verify", "card"]).exits(3).says("root:/r");
+    }
+    let rig = with_commands("{run: 'date -d @$SOURCE_DATE_EPOCH > /r; uname -n >> /r; umask >> /r'}", "");
+    rig.run(&["verify", "card"]).exits(0);
 }
 
 #[test]

@@ -45,6 +45,14 @@ pub struct Variation {
     pub hostname: &'static str,
 }
 
+impl Variation {
+    /// Statements on one line that put the date ahead for the rest of a script. They keep programs in the folder `shims`.
+    pub fn date_prelude(&self, shims: &str) -> String {
+        let functions = text::shell_line(include_str!("sh/vary.sh"));
+        format!("{functions}_boardrig_vary_date {} {}; ", text::shell_word(shims), self.days)
+    }
+}
+
 impl Job<'_> {
     /// Where the executor leaves the outputs.
     pub fn out_dir(&self) -> PathBuf {
@@ -55,10 +63,9 @@ impl Job<'_> {
     pub fn render(&self, root: &str) -> Result<Rendered> {
         let mut rendered = self.script.render_under(root)?;
         if let Some(variation) = self.variation {
-            let Variation { umask, days, hostname, .. } = variation;
-            let functions = text::shell_line(include_str!("sh/vary.sh"));
-            let shims = text::shell_word(&format!("{root}/shims"));
-            let prelude = format!("{functions}_boardrig_vary {shims} {days} {hostname}; umask {umask:03o}; ");
+            let Variation { umask, hostname, .. } = variation;
+            let date = variation.date_prelude(&format!("{root}/shims"));
+            let prelude = format!("{date}_boardrig_vary_host {hostname}; umask {umask:03o}; ");
             rendered.script.insert_str(0, &prelude);
             if !self.script.env.contains_key("TZ") {
                 rendered.env.insert("TZ".to_owned(), variation.time_zone.clone());

@@ -27,6 +27,8 @@ pub struct Request<'a> {
     pub wanted: &'a BTreeMap<String, Wanted>,
     /// The value of each of the recipe's `secrets`.
     pub secrets: &'a BTreeMap<String, String>,
+    /// Shell statements that go before each script that runs in a root, such as dpkg's.
+    pub prelude: &'a str,
     /// Stands for the recipe and its inputs' content. Every identifier derives from it.
     pub identity: Digest,
     pub out: &'a Path,

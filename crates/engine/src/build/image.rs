@@ -4,6 +4,7 @@ use super::implicit::Implicit;
 use super::{Builder, Keyed, Workspace, outputs};
 use crate::plan::{Bindings, Input, Plan, Task, Work};
 use boardrig_core::{Class, Error, Result, TaskContext, fs};
+use boardrig_exec::Variation;
 use boardrig_image::{Request, Wanted};
 use boardrig_recipe::Image;
 use boardrig_store::{Files, Inputs};
@@ -36,6 +37,7 @@ impl<'a> Builder<'a> {
         image: &Image,
         bindings: &Bindings,
         dir: &Path,
+        variation: Option<&Variation>,
         ctx: &TaskContext,
     ) -> Result<Files> {
         let secrets = self.secrets.as_ref().map_err(Error::clone)?;
@@ -51,6 +53,8 @@ impl<'a> Builder<'a> {
         if !secrets.is_empty() || outputs::has_private(&self.inputs) {
             fs::set_mode(&out, 0o700)?;
         }
+        // An image's commands always have the same path, time zone, host name and umask. Only the date can reach them.
+        let prelude = variation.map(|variation| variation.date_prelude("/dev/shims")).unwrap_or_default();
         let request = Request {
             name: &self.task.recipe.name,
             recipe: image,
@@ -58,6 +62,7 @@ impl<'a> Builder<'a> {
             words: &bindings.iter().map(|(name, input)| (name.clone(), input.words())).collect(),
             wanted: &self.wanted,
             secrets,
+            prelude: &prelude,
             identity: self.keyed.key,
             out: &out,
             scratch: &scratch,

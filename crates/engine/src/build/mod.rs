@@ -217,7 +217,9 @@ impl<'a> Builder<'a> {
         let start = Instant::now();
         let (files, parsed) = match (&self.task.work, executor) {
             (Work::Build(build), Some(executor)) => self.run_script(build, dir, variation, executor, ctx)?,
-            (Work::Image(image, bindings), _) => (self.build_image(image, bindings, dir, ctx)?, Default::default()),
+            (Work::Image(image, bindings), _) => {
+                (self.build_image(image, bindings, dir, variation, ctx)?, Default::default())
+            }
             _ => return Err(Error::failed(format!("{} is not a build", self.task.id))),
         };
         let action = Action {

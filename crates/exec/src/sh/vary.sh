@@ -9,8 +9,8 @@ _boardrig_shim() {
     eval "$1() { \"\$BOARDRIG_SHIMS/$1\" \"\$@\"; }"
 }
 
-# _boardrig_vary FOLDER DAYS NAME
-_boardrig_vary() {
+# _boardrig_vary_date FOLDER DAYS
+_boardrig_vary_date() {
     local library
     for library in /usr/lib/*/faketime/libfaketime.so.1 /usr/lib*/faketime/libfaketime.so.1 /usr/local/lib/faketime/libfaketime.so.1; do
         [ -f "$library" ] || continue
@@ -21,8 +21,13 @@ _boardrig_vary() {
     export BOARDRIG_SHIMS="$1" BOARDRIG_REAL_PATH="$PATH"
     # libfaketime does not reach a static `date`, and a shift on top of its own does no harm.
     _boardrig_shim date 'for word; do case $word in -[dfrs]* | -u[dfrs]* | --date* | --file* | --ref* | --set*) exec date "$@" ;; esac; done; exec date -d "@$(($(date +%s) + '"$2"' * 86400))" "$@"'
-    _boardrig_shim hostname "echo $3"
-    [ "$(uname -n 2>/dev/null)" = "$3" ] || _boardrig_shim uname 'case $* in *-*n*) ;; *-a*) ;; *) exec uname "$@" ;; esac; uname "$@" | sed -E "s/(^| )$(uname -n)( |\$)/\\1'"$3"'\\2/"'
-    [ -z "${HOSTNAME-}" ] || HOSTNAME=$3
     PATH=$1:$PATH
+}
+
+# _boardrig_vary_host NAME: follows `_boardrig_vary_date`, which makes the folder.
+_boardrig_vary_host() {
+    [ -n "${BOARDRIG_SHIMS-}" ] || return 0
+    _boardrig_shim hostname "echo $1"
+    [ "$(uname -n 2>/dev/null)" = "$1" ] || _boardrig_shim uname 'case $* in *-*n*) ;; *-a*) ;; *) exec uname "$@" ;; esac; uname "$@" | sed -E "s/(^| )$(uname -n)( |\$)/\\1'"$1"'\\2/"'
+    [ -z "${HOSTNAME-}" ] || HOSTNAME=$1
 }

@@ -109,7 +109,7 @@ impl Session {
         }
         let mut env = environment();
         env.extend(script.env);
-        self.helper.send(&Request::Run { script: script.text, env })?;
+        self.helper.send(&Request::Run { script: [inputs.request.prelude, &script.text].concat(), env })?;
         match self.helper.receive()? {
             Reply::Ran { failure: None } => {}
             Reply::Ran { failure } => return Ok(failure),
