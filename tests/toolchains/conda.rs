@@ -158,6 +158,7 @@ fn a_python_that_the_machine_lacks_comes_from_conda_forge() {
     let mut rig = rig("python: {version: '3.10', packages: [six==1.16.0]}", script);
     hide_programs(&mut rig, &["micromamba", "python"]);
     assert_eq!(result(&rig), "(3, 10) 1.16.0");
+    rig.run(&["boards", "shell", "local", "python3.10 -V"]).exits(0).says("Python 3.10.");
 }
 
 #[test]

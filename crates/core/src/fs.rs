@@ -159,6 +159,11 @@ pub fn user_cache() -> Result<PathBuf> {
         .ok_or_else(|| Error::usage("this account has no home folder for the cache").help("set XDG_CACHE_HOME"))
 }
 
+/// The folder of links to the Pythons that boardrig has installed, such as `python3.11`. A local board has it last on `PATH`.
+pub fn installed_pythons() -> Result<PathBuf> {
+    Ok(user_cache()?.join("pythons"))
+}
+
 /// Where a program is on `PATH`.
 pub fn find_program(name: &str) -> Option<PathBuf> {
     which::which(name).ok()

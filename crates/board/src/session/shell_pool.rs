@@ -102,6 +102,7 @@ impl ShellPool {
             if start.elapsed() > command.timeout { Err(process::timed_out(command.timeout)) } else { Ok(()) }
         };
         let mut ran = shell.run(command, self.fence.get(), &mut io, &keep_waiting);
+        let leftovers = ran.as_ref().ok().and_then(|ended| ended.leftovers);
         if let Ok(Ended { status: 0, leftovers: Some(group) }) = ran
             && command.must_finish
         {
@@ -112,7 +113,7 @@ impl ShellPool {
             Ok(ended) => ended,
             Err(error) if command.ends_with_lease && error.class == Class::Cancelled => return Err(error),
             Err(error) => {
-                let killed = self.kill(shell, None, ctx);
+                let killed = self.kill(shell, leftovers, ctx);
                 ctx.cancel.check()?;
                 return killed.and(Err(error));
             }
@@ -121,8 +122,8 @@ impl ShellPool {
             let mut parked = locked(&self.parked);
             parked.insert(0, shell);
             parked.truncate(MAX_PARKED);
-        } else if ended.leftovers.is_some() {
-            self.kill(shell, ended.leftovers, ctx)?;
+        } else if leftovers.is_some() {
+            self.kill(shell, leftovers, ctx)?;
         } else if !has_input {
             locked(&self.idle).push(shell);
         }

@@ -30,7 +30,16 @@ impl Transport for Local {
 
 impl Connection for Children {
     fn open(&self, line: &str, _: &TaskContext) -> Result<Channel> {
-        self.start(Command::new("/bin/sh").args(["-c", line]).current_dir("/").env_remove("SSH_CONNECTION"))
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", line]).current_dir("/").env_remove("SSH_CONNECTION");
+        if let Some(mut path) = std::env::var_os("PATH")
+            && let Ok(pythons) = fs::installed_pythons()
+        {
+            path.push(":");
+            path.push(pythons);
+            shell.env("PATH", path);
+        }
+        self.start(&mut shell)
     }
 
     fn interact(&self, tag: &str, _: &TaskContext) -> Result<()> {

@@ -7,9 +7,10 @@ use super::host::HostSite;
 use super::site::{self, Found, Memo, Site, Stack, WorkDir};
 use super::{conda, values};
 use crate::source::Downloader;
-use boardrig_core::{Digest, Error, Result, TaskContext, process, text};
+use boardrig_core::{Context, Digest, Error, Result, TaskContext, fs, process, text};
 use boardrig_recipe::Python;
 use serde::{Deserialize, Serialize};
+use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
@@ -132,7 +133,28 @@ fn from_conda_forge(version: Option<&str>, site: &mut dyn Site, downloader: &Dow
             site::enter_new(site, &key, ctx)?
         }
     };
-    probe(&Path::new(&prefix).join("bin/python3"), ctx)
+    let interpreter = probe(&Path::new(&prefix).join("bin/python3"), ctx)?;
+    lend_to_local_boards(&interpreter)?;
+    Ok(interpreter)
+}
+
+/// The packages that a backend sends to a board need the Python that they were installed for.
+fn lend_to_local_boards(interpreter: &Interpreter) -> Result<()> {
+    let link = fs::installed_pythons()?.join(name_of(&interpreter.version));
+    if link.exists() {
+        return Ok(());
+    }
+    // `gc` may have removed what it pointed to.
+    let _ = std::fs::remove_file(&link);
+    match fs::with_parents(&link, || std::os::unix::fs::symlink(&interpreter.executable, &link)) {
+        Err(cause) if cause.kind() == ErrorKind::AlreadyExists => Ok(()),
+        made => made.context(|| format!("cannot create {}", link.display())),
+    }
+}
+
+/// Such as `python3.11` for 3.11.7.
+fn name_of(version: &str) -> String {
+    format!("python{}", version.split('.').take(2).collect::<Vec<_>>().join("."))
 }
 
 fn probe(program: &Path, ctx: &TaskContext) -> Result<Interpreter> {
@@ -142,8 +164,7 @@ fn probe(program: &Path, ctx: &TaskContext) -> Result<Interpreter> {
 }
 
 fn names(version: Option<&str>) -> Vec<String> {
-    let minor = version.map(|version| format!("python{}", version.split('.').take(2).collect::<Vec<_>>().join(".")));
-    minor.into_iter().chain(["python3".to_owned(), "python".to_owned()]).collect()
+    version.map(name_of).into_iter().chain(["python3".to_owned(), "python".to_owned()]).collect()
 }
 
 /// Among answers to `probe`, the first interpreter of this version that has pip, or else the first of this version.
