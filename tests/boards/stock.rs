@@ -190,20 +190,24 @@ fn a_step_fails_with_any_part_of_its_script(board: &Board) {
         ("(exit 4) & true & wait", Some("exited with status 4")),
         ("trap 'echo bye' EXIT; (exit 5) &", Some("exited with status 5")),
         ("sh -c 'tail -f /dev/null &'", Some("a background process (tail) was still running")),
-        ("sh -c 'env -i tail -f /dev/null &'", Some("a background process (tail) was still running")),
+        ("sh -c 'env -i tail -n 1 -f /dev/null &'", Some("a background process (tail) was still running")),
     ];
     let mut steps = String::new();
     for (at, (script, _)) in cases.iter().enumerate() {
         let run = json!(format!("touch {{{{ out }}}}/done\n{script}"));
         steps += &format!("---\nkind: step\nname: s{at}\nboard: b\noutputs: [done]\nrun: {run}\n");
     }
-    let run = board.rig(&steps).json(&["run"], 1);
+    let rig = board.rig(&steps);
+    let run = rig.json(&["run"], 1);
     for (at, (script, error)) in cases.iter().enumerate() {
         let task = run.task(&format!("step/s{at}"));
         assert_eq!(task["status"], if error.is_some() { "failed" } else { "built" }, "{script:.60}: {task}");
         assert!(task["error"].to_string().contains(error.unwrap_or("null")), "{script:.60}: {task}");
     }
     assert!(!board.runs("tail -f /dev/null"));
+    // With neither a tag nor a session of its own, a process may be someone else's, and is left alone.
+    let has_setsid = on_board(&rig, "type setsid").code == Some(0);
+    assert_eq!(board.runs("tail -n 1 -f /dev/null"), !has_setsid);
 }
 
 fn a_step_runs_again_when_a_program_behind_its_wrapper_changes(board: &Board) {
