@@ -2,11 +2,12 @@
 
 use crate::fixtures::Image;
 use crate::sh;
-use crate::support::Rig;
+use crate::support::{Rig, need_engine};
 
 #[test]
 #[ignore = "slow"]
 fn the_cross_compiled_program_verifies_and_runs_on_armhf_and_one_with_the_time_does_not_verify() {
+    need_engine();
     let dated = "kind: step\nname: dated\ntoolchain: armhf-gcc\nrun: |\n  echo \"long built = $(date +%s);\" > stamp.c\n  \
                  $CC -c stamp.c -o {{ out }}/stamp.o\n";
     let rig = Rig::new(dated);
