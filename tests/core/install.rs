@@ -14,10 +14,15 @@ fn cargo_install(rig: &Rig, route: &str) -> PathBuf {
     git.args(["clone", "--quiet", CHECKOUT]).arg(&clone);
     Running::new(git).wait().exits(0);
     let from = format!("{}{}", if route == "--git" { "file://" } else { "" }, clone.display());
+    // Dependencies are kept between runs. cargo would also take the build of an earlier clone for this one's.
+    let target = kept_dir().join("install");
+    let turn = std::fs::File::create(target.with_extension("lock")).unwrap();
+    turn.lock().unwrap();
+    sh(&target, "rm -rf debug/.fingerprint/boardrig*");
     let mut cargo = Command::new("cargo");
     // What is installed does not depend on the profile, and a debug build is quicker.
     cargo.args(["install", "--locked", "--debug", route, &from, "--root"]).arg(rig.dir.path());
-    cargo.arg("--target-dir").arg(kept_dir().join("install"));
+    cargo.arg("--target-dir").arg(&target);
     Running::new(cargo).wait().exits(0);
     std::fs::remove_dir_all(clone).unwrap();
     rig.outside("bin/boardrig")
