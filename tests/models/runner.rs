@@ -78,7 +78,6 @@ infer:
   run: |
     sh {{{{ inputs.scripts }}}}/start.sh infer {{{{ inputs.converted }}}} {{{{ inputs.samples }}}} {{{{ out }}}} | tee said
     mkdir python
-    export MODEL_FILE={{{{ inputs.converted }}}}/model.onnx
     sh {{{{ inputs.tools }}}}/python.sh {{{{ inputs.scripts }}}}/run_{backend}.py \\
       infer {{{{ inputs.converted }}}} {{{{ inputs.samples }}}} python
     diff -r python {{{{ out }}}}

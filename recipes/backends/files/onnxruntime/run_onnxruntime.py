@@ -1,6 +1,6 @@
 """Times or runs a converted model with ONNX Runtime's Python package, on the CPU.
 
-$MODEL_FILE is the file that `start.sh` chose for the board's processor.
+$MODEL_FILE is the file that `start.sh` chose for the board's processor. Without it, `model.onnx` is run.
 $TRACE is a folder for a profile, and for the graph that ran.
 """
 
@@ -17,7 +17,8 @@ from interchange import Input, Network
 
 
 def load(arguments: Namespace, *inputs: Input) -> Network:
-    return session_of(os.environ["MODEL_FILE"], onnxruntime.SessionOptions(), arguments.threads, inputs)
+    model = os.environ.get("MODEL_FILE", f"{arguments.model}/model.onnx")
+    return session_of(model, onnxruntime.SessionOptions(), arguments.threads, inputs)
 
 
 def session_of(model: str, options: onnxruntime.SessionOptions, threads: int, inputs: tuple[Input, ...]) -> Network:
