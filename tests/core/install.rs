@@ -88,7 +88,7 @@ fn the_wheel_measures_a_model_on_a_bare_debian_and_the_archive_runs_on_glibc_2_1
     Running::new(package).wait().exits(0);
     assert_eq!(sh(&dist, "cat *.sha256 | sha256sum --check").lines().count(), 2);
 
-    let wheel = dist.join(sh(&dist, "ls *-manylinux_2_17_*.whl"));
+    let wheel = dist.join(sh(&dist, "ls *.manylinux_2_17_*.whl"));
     assert_ranks_three_runtimes(on_bare_debian(&rig, "pipx", &wheel, &format!("pipx install /opt/*.whl; {BENCH}")));
 
     rig.sh("tar -xf ../dist/*.tar.gz --strip-components=1; bash -n share/bash-completion/completions/boardrig");
