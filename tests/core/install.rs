@@ -52,7 +52,7 @@ fn on_bare_debian(rig: &Rig, packages: &str, file: &Path, script: &str) -> Outco
 #[track_caller]
 fn assert_ranks_three_runtimes(bench: Outcome) {
     let bench = bench.exits(0).says("3 measured");
-    let row = regex::Regex::new(r"(?m)^\d +(onnxruntime|openvino|ncnn) +fp32 +\d").unwrap();
+    let row = regex::Regex::new(r"(?m)^\d=? +(onnxruntime|openvino|ncnn) +fp32 +\d").unwrap();
     assert!(row.find_iter(&bench.stderr).count() >= 3, "{}", bench.stderr);
 }
 
@@ -92,7 +92,7 @@ fn the_wheel_measures_a_model_on_a_bare_debian_and_the_archive_runs_on_glibc_2_1
     assert_ranks_three_runtimes(on_bare_debian(&rig, "pipx", &wheel, &format!("pipx install /opt/*.whl; {BENCH}")));
 
     rig.sh("tar -xf ../dist/*.tar.gz --strip-components=1; bash -n share/bash-completion/completions/boardrig");
-    assert!(rig.read("share/man/man1/boardrig-boards-check.1").contains("Prove on a board"));
+    assert!(rig.read("share/man/man1/boardrig-boards-check.1").contains("Test everything that a run relies on"));
     let sysroot = conda_forge(&["sysroot_linux-64=2.17"]).with_file_name("x86_64-conda-linux-gnu/sysroot/lib64");
     let old = format!("{0}/ld-linux-x86-64.so.2 --inhibit-cache --library-path {0}", sysroot.display());
     let libraries = rig.sh(&format!("{old} --list bin/boardrig"));
