@@ -210,6 +210,30 @@ fn a_step_fails_with_any_part_of_its_script(board: &Board) {
     assert_eq!(board.runs("tail -n 1 -f /dev/null"), !has_setsid);
 }
 
+#[test]
+fn without_setsid_a_leftover_fails_its_own_step_although_process_ids_start_again() {
+    let boot = Userland::Yocto2016.boot();
+    let server = Server::with(Options { daemon: Daemon::Dropbear, boot, own_process_ids: true, ..Options::default() });
+    let go_on_from = |id: u32| format!("echo {id} >/proc/sys/kernel/ns_last_pid");
+    let leave = "sh -c 'env -i tail -f /dev/null &'";
+    let step = |name: &str, script: &str| {
+        format!("---\nkind: step\nname: {name}\nboard: b\noutputs: [o]\nrun: |\n  touch {{{{ out }}}}/o\n  {script}\n")
+    };
+    let board = board_with(&server, "user: root, key: {file: @SERVER@/key}").replace("workdir: ~/work\n", "");
+
+    // Whichever comes first leaves a process with an id above those of the other.
+    let once = format!("if mkdir /var/tmp/first; then {}; {leave}; {}; fi", go_on_from(30_000), go_on_from(20_000));
+    let run = Rig::new(&[board.clone(), step("a", &once), step("b", &once)].concat()).json(&["run"], 1);
+    let mut statuses = ["step/a", "step/b"].map(|id| run.task(id)["status"].as_str().unwrap().to_owned());
+    statuses.sort();
+    assert_eq!(statuses, ["built", "failed"]);
+
+    for (id, environment) in [(10_000, ""), (300, "A=1")] {
+        let script = format!("{}; sh -c 'env -i {environment} tail -f /dev/null &'", go_on_from(id));
+        Rig::new(&[board.clone(), step("lower", &script)].concat()).run(&["run"]).exits(1).says("process (tail)");
+    }
+}
+
 fn a_step_runs_again_when_a_program_behind_its_wrapper_changes(board: &Board) {
     let rig = board.rig("---\nkind: step\nname: s\nboard: b\noutputs: [o]\nrun: '@DIR@/wrapper >{{ out }}/o'\n");
     let folder = board.folder();

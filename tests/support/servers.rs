@@ -73,6 +73,8 @@ pub struct Options {
     pub boot: String,
     /// What every login runs first.
     pub login: String,
+    /// Gives the board process ids of its own, which its root may set.
+    pub own_process_ids: bool,
 }
 
 /// An SSH server with the accounts `root` and `lab`, which both take `key()`.
@@ -189,6 +191,9 @@ impl Server {
         );
         let log = fs::File::options().create(true).append(true).open(self.path("log")).unwrap();
         let mut command = Command::new("unshare");
+        if self.options.own_process_ids {
+            command.args(["--pid", "--fork", "--mount-proc"]);
+        }
         command.args(["--mount", "sh", "-euc", &script]).current_dir(self.dir.path());
         let mut child = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).spawn().unwrap();
         wait_until("the SSH server answers", || {

@@ -196,6 +196,9 @@ fn framed(command: &Command, fence: Fence, mark: &str, has_input: bool, merged: 
     // Data that the command left unread must never be taken for commands.
     let last = if has_input { "exit; " } else { "" };
     let errors = if merged { "2>&1" } else { "" };
+    if !command.inline {
+        text.push_str("[ -n \"$_setsid\" ] || note_job_start; ");
+    }
     // A subshell has no `$$` of its own, and `read` would take a system call for each byte of /proc/self/stat.
     // Only mksh needs that, since it does not follow this link.
     text.push_str("_job=$(cd -P /proc/self; _job=${PWD##*/}; [ \"$_job\" != self ] || read -r _job _rest <stat; ");
@@ -213,7 +216,7 @@ fn framed(command: &Command, fence: Fence, mark: &str, has_input: bool, merged: 
     let mut has_leftovers = String::from("kill -0 \"-$_job\" 2>/dev/null");
     if !command.inline {
         text.push_str("BOARDRIG_JOB=${BOARDRIG_JOB}job; ");
-        has_leftovers += " || { [ -z \"$_setsid\" ] && may_have_left \"$_job\"; }";
+        has_leftovers += " || { [ -z \"$_setsid\" ] && has_left; }";
     }
     let mut shell = command.shell.command().join(" ");
     if command.daemons {

@@ -172,14 +172,12 @@ impl ShellPool {
 
 /// Gives the processes that a script has left in its group a moment to end, and fails if one does not.
 fn await_leftovers(shell: &mut RemoteShell, group: u32, stdout: &mut dyn Write, wait: KeepWaiting) -> Result<()> {
-    // Without `setsid` they are in the shell's own session, where only their tag tells them from other processes.
     let script = format!(
         r#"{}
         if [ -n "$_setsid" ]; then
-            await_leftovers {group} 0
+            await_leftovers {group} true
         else
-            read -r stat </proc/$$/stat; set -- ${{stat##*\)}}
-            await_leftovers "$4" {group} "=${{BOARDRIG_JOB}}job"
+            read_stat $$; await_leftovers "$_session" is_of_job
         fi
         printf %s "$leftover" >&2"#,
         boardrig_exec::LEFTOVERS

@@ -70,7 +70,8 @@ count_kills; before=$kills
 {start}
 status=$?; leftover=
 if [ $status = 0 ] && [ -r /proc/$$/stat ] && read -r watchdog <{root}/{WATCHDOG}; then
-  read -r stat </proc/$$/stat; set -- ${{stat##*\)}}; await_leftovers "$4" "$watchdog"
+  follows_watchdog() {{ [ "$1" -gt "$watchdog" ]; }}
+  read -r stat </proc/$$/stat; set -- ${{stat##*\)}}; await_leftovers "$4" follows_watchdog
 fi
 count_kills
 echo $status $((kills - before)) $leftover >{root}/{STATUS}

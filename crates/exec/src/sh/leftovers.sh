@@ -1,12 +1,10 @@
 # shellcheck shell=sh
-# Finds what a script has left running, in a container or on a board. It needs no program, but uses `sleep`, and
-# `cat` for a TAG.
+# Finds what a script has left running, in a container or on a board. It needs no program, but uses `sleep`.
 
-# find_leftover SESSION FIRST [TAG]: sets `leftover` to the name of a process in that session whose id is above FIRST.
-# With a TAG, a process's environment decides instead, unless it is empty, as it is while a program is being started.
+# find_leftover SESSION TEST: sets `leftover` to the name of a process in that session for whose id TEST succeeds.
 # A bare `sleep` does not count: it is what a stopped loop or timer leaves, and it writes nothing.
 find_leftover() {
-    leftover='' session=$1 first=$2 tag=${3-}
+    leftover='' session=$1 is_of_script=$2
     for file in /proc/[0-9]*/stat; do
         { read -r stat <"$file"; } 2>/dev/null || continue
         name=${stat#*\(}
@@ -14,12 +12,7 @@ find_leftover() {
         # shellcheck disable=SC2086
         set -- ${stat##*\)}
         if [ "$1" = Z ] || [ "$4" != "$session" ] || [ "$name" = sleep ]; then continue; fi
-        environment=''
-        [ -z "$tag" ] || { environment=$(cat "${file%stat}environ"); } 2>/dev/null || :
-        case $environment in
-        '') [ "${stat%% *}" -le "$first" ] || leftover=$name ;;
-        *"$tag"*) leftover=$name ;;
-        esac
+        if "$is_of_script" "${stat%% *}"; then leftover=$name; fi
     done
 }
 

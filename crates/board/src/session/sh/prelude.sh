@@ -26,21 +26,39 @@ else
     _setsid=
 fi
 
-# may_have_left JOB: tells without `setsid` whether the command of that process id may have left something running.
-# A process shows no tag while it starts a program, so any newer process of this session counts too.
-may_have_left() {
-    if grep -qs "=${BOARDRIG_JOB}job" /proc/[0-9]*/environ; then return 0; fi
-    for _process in /proc/[0-9]*; do
-        if [ "${_process#/proc/}" -gt "$1" ] && [ "$(session_of "$_process")" = "$(session_of "/proc/$$")" ]; then return 0; fi
-    done
-    return 1
-}
-
-session_of() {
-    { read -r _stat <"$1/stat"; } 2>/dev/null || return 0
+# read_stat PROCESS: sets `_group`, `_session`, and `_start` to the clock tick at which that process began.
+read_stat() {
+    { read -r _stat <"/proc/$1/stat"; } 2>/dev/null || return
     # shellcheck disable=SC2086
     set -- ${_stat##*\)}
-    echo "$4"
+    _group=$3 _session=$4 _start=${20}
+}
+
+# Without `setsid`, commands stay in this shell's session and group. What is theirs is told by a tag, or else by when it
+# began: a process shows no tag while it starts a program, or once it has cleared its environment. Its id tells nothing,
+# since ids start again when they run out.
+note_job_start() {
+    read_stat $$
+    _job_group=$_group
+    _job_start=$(read_stat self && echo "$_start")
+}
+
+is_of_job() {
+    case $({ cat "/proc/$1/environ"; } 2>/dev/null) in
+    *"=${BOARDRIG_JOB}job"*) return 0 ;;
+    *BOARDRIG_JOB=*) return 1 ;;
+    *) read_stat "$1" && [ "$_group" = "$_job_group" ] && [ "$_start" -ge "$_job_start" ] ;;
+    esac
+}
+
+# Tells without `setsid` whether the last command has left something running.
+has_left() {
+    if grep -qs "=${BOARDRIG_JOB}job" /proc/[0-9]*/environ; then return 0; fi
+    for _process in /proc/[0-9]*; do
+        _process=${_process#/proc/}
+        if read_stat "$_process" && [ "$_group" = "$_job_group" ] && is_of_job "$_process"; then return 0; fi
+    done
+    return 1
 }
 
 # For `sh -c`: leaves a process in this session, and becomes its arguments. By that anchor `stop.sh` finds the session
