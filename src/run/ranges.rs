@@ -58,7 +58,8 @@ impl<'a> Ranges<'a> {
         if open.is_empty() {
             return Ok(ranges);
         }
-        for earlier in db.runs()?.into_iter().rev().filter(|other| other.started < run.started).take(MAX_RUNS_BACK) {
+        let history = db.runs()?.into_iter().filter(|other| other.started < run.started && run.continues(other));
+        for earlier in history.rev().take(MAX_RUNS_BACK) {
             for past in db.summaries(&earlier.id)?.into_iter().filter(|past| past.status == Status::Measured) {
                 let Some(cell) = open.remove(&(past.id, past.board)) else { continue };
                 for range in self.between(&db.setup(&past.setup)?.commits, &cell.provenance.commits) {

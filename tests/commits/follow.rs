@@ -1,5 +1,11 @@
 use crate::*;
 
+/// That section of the latest report.
+fn history(rig: &Rig) -> String {
+    let page = report(rig, "html");
+    page.split("id=\"history\"").nth(1).unwrap().split("</section>").next().unwrap().to_owned()
+}
+
 #[test]
 fn each_run_takes_the_head_and_any_night_can_be_run_again() {
     let (rig, app) = project(RECIPES);
@@ -13,9 +19,7 @@ fn each_run_takes_the_head_and_any_night_can_be_run_again() {
     let slow = app.commit("Check <every> index", "echo 130 > cost");
     let range = format!("source app {first:.12}..{slow:.12}, 4 commits: \"Check <every> index\", \"Edit the notes\"");
     has(&rig.json(&["run", "--locked", "nightly"], 3).field(SPIN, "error"), &range);
-    let page = report(&rig, "html");
-    let history = page.split("id=\"history\"").nth(1).unwrap().split("</section>").next().unwrap();
-    has(history, "4 commits: &quot;Check &lt;every&gt; index&quot;");
+    has(&history(&rig), "4 commits: &quot;Check &lt;every&gt; index&quot;");
 
     rig.json(&["run", "spin", "--at", "app=main~1"], 2).says("both a branch and a tag");
     has(&again, &format!("--at app={first}"));
@@ -40,6 +44,25 @@ fn a_run_of_another_revision_enters_the_baseline_only_when_it_is_named() {
     rig.json(&["baseline", "set", "main"], 0);
     rig.json(&["run", "nightly"], 0);
     rig.run(&["baseline", "set", "main", "--run", tried["run"].as_str().unwrap()]).exits(0).says("10 ms → 5 ms");
+}
+
+#[test]
+fn a_run_of_another_revision_is_no_part_of_the_nights_history() {
+    let (rig, app) = project(RECIPES);
+    rig.json(&["run", "nightly", "--accept"], 0);
+    app.idle(1);
+    rig.json(&["run", "nightly"], 0);
+    app.git("git checkout -qb idea");
+    let idea = app.commit("Skip half", "echo 50 > cost");
+    app.git("git checkout -q main");
+    rig.json(&["run", "nightly", "--at", "app=idea"], 0);
+    has(&history(&rig), "Skip half");
+
+    app.commit("Tidy up", "echo tidy > other");
+    rig.json(&["run", "nightly"], 0);
+    let nights = history(&rig);
+    has(&nights, "1 commit: &quot;Tidy up&quot;");
+    assert!(!nights.contains(&idea[..12]), "{nights}");
 }
 
 #[test]

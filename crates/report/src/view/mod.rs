@@ -64,6 +64,7 @@ impl Page {
             published.extend(db.measurements(&publication.id)?);
         }
         runs.truncate(runs.iter().position(|other| other.id == run.id).map_or(0, |at| at + 1));
+        runs.retain(|earlier| run.continues(earlier));
         runs.drain(..runs.len().saturating_sub(report.history.max(1)));
         let past = runs.into_iter().map(|run| Ok((db.summaries(&run.id)?, run))).collect::<Result<Vec<_>>>()?;
         let outcome = Outcome::new(run, &measured);

@@ -50,3 +50,11 @@ pub struct Run {
     /// Whether this holds figures imported from a publication, and was never run.
     pub published: bool,
 }
+
+impl Run {
+    /// Whether an earlier run leads up to this one. One with `--at` may be of an unmerged branch or an old release, and
+    /// would show as a change that the nights never had.
+    pub fn continues(&self, earlier: &Run) -> bool {
+        earlier.at.is_empty() || !self.at.is_empty()
+    }
+}
