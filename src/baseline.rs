@@ -98,8 +98,8 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
             let mut rows = Vec::new();
             for name in Baseline::names(&root) {
                 let cells = Baseline::require(&root, &name)?.cells;
-                let figures = cells.values().flatten().flat_map(|(_, accepted)| accepted.metrics.values());
-                let runs: BTreeSet<&String> = figures.flat_map(|figure| figure.runs.keys()).collect();
+                let runs: BTreeSet<&String> =
+                    cells.values().flatten().flat_map(|(_, accepted)| accepted.runs()).collect();
                 objects.push(json!({"name": name, "cells": cells.len(), "runs": runs}));
                 rows.push(vec![name, cells.len().to_string(), text::list(runs)]);
             }

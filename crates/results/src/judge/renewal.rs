@@ -118,18 +118,16 @@ impl<'a> Renewal<'a> {
     }
 
     fn creep(&self, id: &str, board: &str, renewed: &Accepted) -> Option<String> {
-        let is_worse = |shift: &Shift| shift.loss > shift.allowed && shift.contrast.is_likely(1);
-        self.shifts(id, board, renewed).into_iter().find(is_worse).map(|shift| shift.text)
+        self.shifts(id, board, renewed).into_iter().find(Shift::is_worse).map(|shift| shift.text)
     }
 
     /// With fewer runs a cell would lose what is known of its drift, and its gate would widen. So earlier runs stay in place
     /// of the `offered` ones that were refused or lack the cell, unless it has improved since.
     pub fn keep_earlier_runs(&self, renewed: &mut Baseline, offered: usize) {
-        let is_better = |shift: &Shift| -shift.loss > shift.allowed && shift.contrast.is_real(1);
         for (id, boards) in &mut renewed.cells {
             for (board, new) in boards {
                 if let Some(earlier) = self.earlier.cells.get(id).and_then(|boards| boards.get(board))
-                    && !self.shifts(id, board, new).iter().any(is_better)
+                    && !self.shifts(id, board, new).iter().any(Shift::is_better)
                 {
                     new.fill_up(earlier, offered.max(ENOUGH_RUNS));
                 }
@@ -157,4 +155,14 @@ struct Shift {
     allowed: f64,
     contrast: Contrast,
     text: String,
+}
+
+impl Shift {
+    fn is_worse(&self) -> bool {
+        self.loss > self.allowed && self.contrast.is_likely(1)
+    }
+
+    fn is_better(&self) -> bool {
+        -self.loss > self.allowed && self.contrast.is_real(1)
+    }
 }
