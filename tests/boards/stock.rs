@@ -191,6 +191,10 @@ fn a_step_fails_with_any_part_of_its_script(board: &Board) {
         ("trap 'echo bye' EXIT; (exit 5) &", Some("exited with status 5")),
         ("sh -c 'tail -f /dev/null &'", Some("a background process (tail) was still running")),
         ("sh -c 'env -i tail -n 1 -f /dev/null &'", Some("a background process (tail) was still running")),
+        (
+            "apart=setsid; type setsid || apart=env; ($apart tail -f /dev/null >{{ out }}/log &); sleep 1",
+            Some("was still running"),
+        ),
     ];
     let mut steps = String::new();
     for (at, (script, _)) in cases.iter().enumerate() {

@@ -90,6 +90,14 @@ fn nothing_fails_unseen_in_a_pipe_or_a_job_on_a_board() {
 }
 
 #[test]
+fn a_daemon_fails_a_step_only_if_it_works_on_the_outputs() {
+    for writer in ["timeout 60 tail -f /dev/null >{{ out }}/o", "env -i setsid tail -F {{ out }}/o"] {
+        step(&format!("run: touch {{{{ out }}}}/o; ({writer} &); sleep 1")).json(&["run"], 1).says("was still running");
+    }
+    step("run: touch {{ out }}/o; (setsid tail -f /dev/null &); sleep 1").json(&["run"], 0);
+}
+
+#[test]
 fn a_step_follows_the_programs_behind_wrappers_and_input_scripts() {
     for run in ["$TOOLS/wrapper", "sh {{ inputs.script }}"] {
         let rig =

@@ -88,6 +88,9 @@ fn nothing_fails_unseen_in_a_pipe_or_a_job() {
     run(&rig(&busybox(""), "(echo half; exit 3) | cat", ""), 1).says("exited with status 3");
     run(&rig(&busybox(""), "(exit 4) & wait", ""), 1).says("a background job exited with status 4");
     run(&rig(&busybox(""), "sh -c 'tail -f /dev/null &'", ""), 1).says("a background process (tail) was still running");
+    run(&rig(&busybox(""), "(setsid tail -f /dev/null >{{ out }}/log &)", ""), 1)
+        .says("process (tail) was still running");
+    assert_eq!(result(&rig(&busybox(""), "(setsid tail -f /dev/null >/dev/null &); echo y", "")), "y");
     assert_eq!(result(&rig(&busybox(""), "yes | head -n 1", "")), "y");
 }
 

@@ -85,7 +85,8 @@ pub fn infer(cell: &Cell, leased: &mut LeasedBoard) -> Result<()> {
     let Some((infer, inferred)) = &cell.infer else { return Ok(()) };
     let ctx = &cell.ctx;
     let dir = RemoteDir::new(leased, &infer.inputs, ctx)?;
-    let ran = prepare(&dir, infer, leased, ctx).and_then(|command| {
+    let ran = prepare(&dir, infer, leased, ctx).and_then(|mut command| {
+        command.outputs = Some(dir.out());
         ctx.status(format!("running the model's inputs through it on {}", leased.device.name));
         let output = leased.run_explained(&command, infer.parser.as_deref(), ctx)?;
         if let Some(parser) = &infer.parser {

@@ -178,6 +178,7 @@ fn run_in(place: &RemoteDir, job: &Job, leased: &mut LeasedBoard, ctx: &TaskCont
     }
     let mut command = place.command(rendered, job.script.shell, job.timeout);
     command.env.extend(job.secrets.clone());
+    command.outputs = Some(place.out());
     ctx.status(format!("running on {}", leased.device.name));
     leased.run(&command, ctx)?;
     fetch(place, &job.out_dir(), leased, ctx)

@@ -25,6 +25,8 @@ pub struct Command {
     pub inline: bool,
     /// Fails a script that succeeds and leaves something at work, which is otherwise killed without a word.
     pub must_finish: bool,
+    /// A folder that is fetched afterwards. With `must_finish`, a daemon that works on it fails the script too.
+    pub outputs: Option<String>,
 }
 
 impl Command {

@@ -196,7 +196,9 @@ fn framed(command: &Command, fence: Fence, mark: &str, has_input: bool, merged: 
     // Data that the command left unread must never be taken for commands.
     let last = if has_input { "exit; " } else { "" };
     let errors = if merged { "2>&1" } else { "" };
-    if !command.inline {
+    if command.outputs.is_some() {
+        text.push_str("note_job_start; ");
+    } else if !command.inline {
         text.push_str("[ -n \"$_setsid\" ] || note_job_start; ");
     }
     // A subshell has no `$$` of its own, and `read` would take a system call for each byte of /proc/self/stat.

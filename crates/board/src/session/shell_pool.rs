@@ -103,11 +103,12 @@ impl ShellPool {
         };
         let mut ran = shell.run(command, self.fence.get(), &mut io, &keep_waiting);
         let leftovers = ran.as_ref().ok().and_then(|ended| ended.leftovers);
-        if let Ok(Ended { status: 0, leftovers: Some(group) }) = ran
+        if let Ok(Ended { status: 0, .. }) = ran
             && command.must_finish
+            && (leftovers.is_some() || command.outputs.is_some())
         {
             // In the same shell, so that what they still print is part of the output.
-            ran = await_leftovers(&mut shell, group, io.stdout, &keep_waiting).and(ran);
+            ran = await_leftovers(&mut shell, leftovers, command.outputs.as_deref(), io.stdout, &keep_waiting).and(ran);
         }
         let ended = match ran {
             Ok(ended) => ended,
@@ -170,14 +171,23 @@ impl ShellPool {
     }
 }
 
-/// Gives the processes that a script has left in its group a moment to end, and fails if one does not.
-fn await_leftovers(shell: &mut RemoteShell, group: u32, stdout: &mut dyn Write, wait: KeepWaiting) -> Result<()> {
+/// Gives the processes that a script has left in its group, or at work on its outputs, a moment to end. Fails if one does not.
+fn await_leftovers(
+    shell: &mut RemoteShell,
+    group: Option<u32>,
+    outputs: Option<&str>,
+    stdout: &mut dyn Write,
+    wait: KeepWaiting,
+) -> Result<()> {
+    let group = group.map_or("none".to_owned(), |group| group.to_string());
+    let is_of_script = if outputs.is_some() { "began_with_job" } else { "true" };
+    let outputs = text::shell_word(outputs.unwrap_or_default());
     let script = format!(
         r#"{}
         if [ -n "$_setsid" ]; then
-            await_leftovers {group} true
+            await_leftovers {group} {is_of_script} {outputs}
         else
-            read_stat $$; await_leftovers "$_session" is_of_job
+            read_stat $$; await_leftovers "$_session" is_of_job {outputs}
         fi
         printf %s "$leftover" >&2"#,
         boardrig_exec::LEFTOVERS

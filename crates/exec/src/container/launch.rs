@@ -71,7 +71,7 @@ count_kills; before=$kills
 status=$?; leftover=
 if [ $status = 0 ] && [ -r /proc/$$/stat ] && read -r watchdog <{root}/{WATCHDOG}; then
   follows_watchdog() {{ [ "$1" -gt "$watchdog" ]; }}
-  read -r stat </proc/$$/stat; set -- ${{stat##*\)}}; await_leftovers "$4" follows_watchdog
+  read -r stat </proc/$$/stat; set -- ${{stat##*\)}}; await_leftovers "$4" follows_watchdog {root}/out
 fi
 count_kills
 echo $status $((kills - before)) $leftover >{root}/{STATUS}

@@ -34,20 +34,24 @@ read_stat() {
     _group=$3 _session=$4 _start=${20}
 }
 
-# Without `setsid`, commands stay in this shell's session and group. What is theirs is told by a tag, or else by when it
-# began: a process shows no tag while it starts a program, or once it has cleared its environment. Its id tells nothing,
-# since ids start again when they run out.
+# Process ids cannot tell what is newer than a command, since they start again when they run out.
 note_job_start() {
     read_stat $$
     _job_group=$_group
     _job_start=$(read_stat self && echo "$_start")
 }
 
+began_with_job() {
+    read_stat "$1" && [ "$_start" -ge "$_job_start" ]
+}
+
+# Without `setsid`, commands stay in this shell's session and group. What is theirs is told by a tag, or else by when it
+# began: a process shows no tag while it starts a program, or once it has cleared its environment.
 is_of_job() {
     case $({ cat "/proc/$1/environ"; } 2>/dev/null) in
     *"=${BOARDRIG_JOB}job"*) return 0 ;;
     *BOARDRIG_JOB=*) return 1 ;;
-    *) read_stat "$1" && [ "$_group" = "$_job_group" ] && [ "$_start" -ge "$_job_start" ] ;;
+    *) began_with_job "$1" && [ "$_group" = "$_job_group" ] ;;
     esac
 }
 
