@@ -38,7 +38,7 @@ enum Action {
     Accept {
         #[command(flatten)]
         cells: Cells,
-        /// The run to take them from [default: the latest that has any of them]
+        /// The run to take them from [default: the latest without `--at` that has any of them]
         #[arg(long, value_name = "ID")]
         run: Option<String>,
     },
@@ -138,15 +138,10 @@ pub fn run(args: Args, context: &Context) -> Result<u8> {
 fn accept(root: &Path, cells: &Cells, run: Option<&str>, context: &Context) -> Result<()> {
     let database = context.database()?;
     let mut chosen = database.run(run)?;
-    if run.is_none() {
-        for run in database.runs()?.into_iter().rev() {
-            if database.summaries(&run.id)?.iter().any(|past| cells.picks(&past.id)) {
-                chosen = run;
-                break;
-            }
-        }
-    }
     refuse_published(&chosen)?;
+    if run.is_none() {
+        chosen = latest_with(cells, &database)?;
+    }
     let mut results = database.measurements(&chosen.id)?;
     cells.check(results.iter().map(|cell| &cell.id), &format!("run {}", chosen.id))?;
     results.retain(|cell| cells.picks(&cell.id));
@@ -203,14 +198,29 @@ fn set(root: &Path, name: &str, runs: &[String], last: Option<NonZeroUsize>, con
     Ok(())
 }
 
+const NAME_A_RUN: &str = "`boardrig results` lists the runs; one that was made with `--at` counts only with `--run ID`";
+
 /// A run with `--at` may be of an unmerged branch or an old release, so it counts only when it is named.
+fn runs_without_at(database: &Database) -> Result<Vec<Run>> {
+    Ok(database.runs()?.into_iter().filter(|run| run.at.is_empty()).collect())
+}
+
+/// The latest run that has any of the cells, or else the latest of all, whose cells an error can suggest.
+fn latest_with(cells: &Cells, database: &Database) -> Result<Run> {
+    let mut runs = runs_without_at(database)?;
+    for run in runs.iter().rev() {
+        if database.summaries(&run.id)?.iter().any(|past| cells.picks(&past.id)) {
+            return Ok(run.clone());
+        }
+    }
+    runs.pop().ok_or_else(|| Error::usage("every stored run was made with `--at`").help(NAME_A_RUN))
+}
+
 fn latest_runs(database: &Database, count: usize) -> Result<Vec<Run>> {
-    let mut runs = database.runs()?;
-    runs.retain(|run| run.at.is_empty());
+    let mut runs = runs_without_at(database)?;
     let Some(older) = runs.len().checked_sub(count) else {
         let message = format!("`--last {count}` asks for more than the {} stored", text::count(runs.len(), "run"));
-        let help = "`boardrig results` lists the runs; one that was made with `--at` counts only with `--run ID`";
-        return Err(Error::usage(message).help(help));
+        return Err(Error::usage(message).help(NAME_A_RUN));
     };
     Ok(runs.split_off(older))
 }

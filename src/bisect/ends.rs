@@ -5,7 +5,7 @@ use boardrig_engine::plan::Plan;
 use boardrig_engine::states::{Landmark, SourceRevision, State};
 use boardrig_lock::Lockfile;
 use boardrig_recipe::{Pipeline, Project};
-use boardrig_results::{Accepted, Baseline, Database, Figure, Finding, Measurement, Movement, Status, commits_in};
+use boardrig_results::{Accepted, Baseline, Database, Figure, Finding, Measurement, Movement, Run, Status, commits_in};
 use indexmap::IndexSet;
 use std::path::Path;
 use std::sync::Arc;
@@ -171,19 +171,25 @@ impl Finder<'_> {
         Ok(End::of_result(run, &cell))
     }
 
-    /// The latest run that has a valid result of the cell.
+    /// The latest valid result of the cell. A night that regressed goes before later runs with `--at`, which may be of
+    /// another branch.
     fn latest(&self) -> Result<Option<End>> {
         let database = Database::open(&self.project.state_dir())?;
-        let mut ends = Vec::new();
-        for run in database.runs()?.iter().rev() {
-            if database.summaries(&run.id)?.iter().any(|past| past.id == self.cell && past.status == Status::Measured) {
-                ends.push(self.in_run(&database, &run.id)?);
-            }
-            if ends.len() == 2 {
-                break;
-            }
+        let runs = database.runs()?;
+        let mut nights = self.last_two(&database, runs.iter().filter(|run| run.at.is_empty()))?.into_iter();
+        if let Some((_, night)) = nights.next().filter(|(_, night)| !night.regressed.is_empty()) {
+            return Ok(Some(night));
         }
-        if let [latest, before] = &ends[..]
+        let mut ends = self.last_two(&database, runs.iter())?.into_iter();
+        let Some((run, latest)) = ends.next() else { return Ok(None) };
+        if !run.at.is_empty() {
+            self.ctx.warn(format!(
+                "the cell's latest result, in {}, was made with `--at {}`",
+                latest.name,
+                run.at.join(" --at ")
+            ));
+        }
+        if let Some((_, before)) = ends.next()
             && latest.regressed.is_empty()
             && !before.regressed.is_empty()
         {
@@ -192,6 +198,24 @@ impl Finder<'_> {
                 before.name
             ));
         }
-        Ok(ends.into_iter().next())
+        Ok(Some(latest))
+    }
+
+    /// The last two of these runs that have a valid result of the cell, the later one first.
+    fn last_two<'r>(
+        &self,
+        database: &Database,
+        runs: impl DoubleEndedIterator<Item = &'r Run>,
+    ) -> Result<Vec<(&'r Run, End)>> {
+        let mut ends = Vec::new();
+        for run in runs.rev() {
+            if database.summaries(&run.id)?.iter().any(|past| past.id == self.cell && past.status == Status::Measured) {
+                ends.push((run, self.in_run(database, &run.id)?));
+            }
+            if ends.len() == 2 {
+                break;
+            }
+        }
+        Ok(ends)
     }
 }

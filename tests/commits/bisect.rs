@@ -39,6 +39,21 @@ fn the_commit_is_named_with_its_parent_and_nothing_of_the_users_changes() {
 }
 
 #[test]
+fn a_night_that_regressed_goes_before_a_later_run_of_another_branch() {
+    let (rig, app) = started(RECIPES);
+    app.git("git checkout -qb idea");
+    let idea = app.commit("Try another way", "echo 200 > cost");
+    app.git("git checkout -q main");
+    rig.json(&["run", "nightly", "--at", "app=idea"], 3);
+    rig.run(&["bisect", "spin"]).exits(0).says("was made with `--at app=idea`").says(&idea[..12]);
+
+    let slow = app.commit("Check every index", "echo 130 > cost");
+    rig.json(&["run", "nightly"], 3);
+    rig.json(&["run", "nightly", "--at", "app=idea"], 3);
+    assert_eq!(culprits(&rig.json(&["bisect", "spin"], 0).json()), [slow]);
+}
+
+#[test]
 fn two_steps_are_both_named_the_larger_first() {
     let (rig, app) = started(RECIPES);
     app.idle(3);

@@ -42,6 +42,7 @@ fn a_run_of_another_revision_enters_the_baseline_only_when_it_is_named() {
     let tried = rig.json(&["run", "nightly", "--at", "app=idea"], 0).json();
     rig.json(&["baseline", "set", "main", "--last", "3"], 2).says("`--at` counts only with `--run ID`");
     rig.json(&["baseline", "set", "main"], 0);
+    rig.json(&["baseline", "accept", "main", "spin", "--reason", "as it is"], 0);
     rig.json(&["run", "nightly"], 0);
     rig.run(&["baseline", "set", "main", "--run", tried["run"].as_str().unwrap()]).exits(0).says("10 ms → 5 ms");
 }
